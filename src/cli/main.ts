@@ -1,0 +1,27 @@
+#!/usr/bin/env node
+import './polyfill.js'
+import { createRequire } from 'node:module'
+import { Command, CommanderError } from 'commander'
+import { addDedupe } from './commands/dedupe.js'
+import { addFind } from './commands/find.js'
+import { addFollow } from './commands/follow.js'
+import { addShare } from './commands/share.js'
+import { addStatus } from './commands/status.js'
+import { describeError, printError, UsageError } from './output.js'
+
+const { version, description } = createRequire(import.meta.url)('../../package.json')
+
+// Commands load their heavy parts in their actions, so `--help` and `dedupe` start without libp2p.
+const program = new Command('softstate').description(description).version(version).exitOverride()
+for (const add of [addShare, addFind, addFollow, addDedupe, addStatus]) add(program)
+
+try {
+  await program.parseAsync()
+} catch (error) {
+  if (error instanceof CommanderError) {
+    process.exitCode = error.exitCode === 0 ? 0 : 2
+  } else {
+    printError(describeError(error))
+    process.exitCode = error instanceof UsageError ? 2 : 1
+  }
+}

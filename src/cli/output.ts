@@ -1,0 +1,39 @@
+/** Wrong usage, which exits with status 2. Any other error exits with 1. */
+export class UsageError extends Error {
+  override name = 'UsageError'
+}
+
+/** Spells out control and direction characters, so that a file name cannot steer the terminal. */
+export function printable(text: string): string {
+  return text.replace(
+    /[\p{Cc}\p{Bidi_Control}\p{Zl}\p{Zp}]/gu,
+    (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`,
+  )
+}
+
+export function describeError(error: unknown): string {
+  return error instanceof Error ? error.message : String(error)
+}
+
+/** Data, on stdout. */
+export function printLine(line: string): void {
+  process.stdout.write(`${printable(line)}\n`)
+}
+
+/** One JSON object a line, on stdout. */
+export function printJson(value: object): void {
+  printLine(JSON.stringify(value))
+}
+
+/** Progress, on stderr. */
+export function printNote(line: string): void {
+  process.stderr.write(`${printable(line)}\n`)
+}
+
+export function printWarning(line: string): void {
+  printNote(`warning: ${line}`)
+}
+
+export function printError(line: string): void {
+  printNote(`error: ${line}`)
+}

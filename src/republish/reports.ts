@@ -1,0 +1,52 @@
+export type RepublisherEvent =
+  /** A snapshot was seeded: at the start, after the event queue overflowed, or at a rescan. */
+  | { type: 'seeded'; reason: 'start' | 'lag' | 'rescan'; added: number }
+  /** One batch ended. `error` is set when the receiver itself failed. */
+  | { type: 'sent'; receiver: string; accepted: number; failed: number; error?: unknown }
+  /** A port threw. Republishing goes on, and the work is tried again. */
+  | { type: 'fault'; source: FaultSource; error: unknown }
+  /** No receiver can be reached, or one can again. */
+  | { type: 'offline' | 'online' }
+  /** Keeping every hash alive takes a higher rate than the settings allow. */
+  | { type: 'overloaded'; demandPerSecond: number; allowedPerSecond: number }
+
+export type FaultSource = 'cached' | 'origin' | 'coverage' | 'lookup' | 'progress'
+
+export interface RepublisherStatus {
+  /** Every held hash was accepted by a peer, and none has waited long enough to lapse. */
+  findable: boolean
+  /** Peers are reachable, the rates allow the demand, and due hashes go out in good time. */
+  keepingUp: boolean
+  /** A snapshot is being read, so `held` may still rise. */
+  seeding: boolean
+  offline: boolean
+  held: number
+  announced: number
+  overdue: number
+  inFlight: number
+  /** Hashes waiting to be tried again, since no receiver accepted them. */
+  failing: number
+  /** Peers that accepted a record within the last cycle. */
+  receivers: number
+  /** Of the last 1,024 hashes sent, how many were accepted by 0, 1, 2, ... receivers. */
+  replicas: number[]
+  /** Totals since the start, with one record for each hash and receiver. */
+  recordsAccepted: number
+  recordsFailed: number
+  /** Hashes a second: what the timing needs, and what the rate settings allow. */
+  demandPerSecond: number
+  allowedPerSecond: number
+  intervalMs: number
+  nextDueAtMs: number | undefined
+  /** From 0 up to 1. Undefined under jitter. */
+  sweepPosition: number | undefined
+}
+
+export interface HashStatus {
+  announced: boolean
+  /** Queued for sending, or being sent. */
+  inFlight: boolean
+  dueAtMs: number
+  /** Attempts in a row that no receiver accepted. */
+  failures: number
+}
