@@ -1,0 +1,184 @@
+import { setTimeout as delay } from 'node:timers/promises'
+import { type Identify, identify } from '@libp2p/identify'
+import { type Libp2p, NotStartedError, type ServiceMap, TimeoutError } from '@libp2p/interface'
+import {
+  type KadDHT,
+  type KadDHTInit,
+  kadDHT,
+  passthroughMapper,
+  type SingleKadDHT,
+} from '@libp2p/kad-dht'
+import { noise } from '@libp2p/noise'
+import { type Ping, ping } from '@libp2p/ping'
+import { tcp } from '@libp2p/tcp'
+import { isLoopback } from '@libp2p/utils'
+import { yamux } from '@libp2p/yamux'
+import type { Multiaddr } from '@multiformats/multiaddr'
+import { createLibp2p, type Libp2pOptions } from 'libp2p'
+import { requireCount, requireInRange, withDefaults } from '../republish/settings.js'
+import { ServerDatastore } from './server-datastore.js'
+
+const PROTOCOL = '/ipfs/lan/kad/1.0.0'
+const BUCKET_SIZE = 20
+/** Every server connects to every other, so the start-up cost grows with the square of this. */
+const MOST_SERVERS = 100
+const JOIN_TIMEOUT_MS = 60_000
+
+export type TestnetServices = { identify: Identify; ping: Ping; dht: KadDHT }
+
+/** A node with the testnet's services, and `Extra` laid over them. */
+export type TestnetNode<Extra extends ServiceMap = Record<never, never>> = Libp2p<
+  Omit<TestnetServices, keyof Extra> & Extra
+>
+
+export interface TestnetOptions {
+  /** How many DHT servers to start, from 0 to 100. Default: 3. */
+  size?: number
+}
+
+export interface Testnet {
+  /** The DHT's protocol: `/ipfs/lan/kad/1.0.0`, which Kubo also speaks. */
+  readonly protocol: string
+  /** What a node passes to `kadDHT()` or `sweepingDHT()` to be a client of this network. */
+  readonly dhtInit: KadDHTInit
+  /** The servers that are running. */
+  readonly servers: TestnetNode[]
+  /** One address for each running server, with its peer id. */
+  readonly addresses: Multiaddr[]
+  /**
+   * Starts a node on loopback, joins it, and stops it with the network. `options` replace the
+   * defaults key by key, and `options.services` service by service.
+   */
+  createNode<Extra extends ServiceMap = Record<never, never>>(
+    options?: Libp2pOptions<Extra>,
+  ): Promise<TestnetNode<Extra>>
+  /** The same for one more DHT server. */
+  addServer(options?: Libp2pOptions): Promise<TestnetNode>
+  /** Connects any node to the servers, and waits until its `dht` service knows them. */
+  join(node: Libp2p<{ dht: KadDHT }>): Promise<void>
+  /** Stops the servers, and every node that `createNode` made. */
+  stop(): Promise<void>
+}
+
+/**
+ * Starts real DHT servers on loopback, in this process. They dial no other address.
+ *
+ * @example
+ * const testnet = await createTestnet({ size: 5 })
+ * const node = await testnet.createNode()
+ * await node.contentRouting.provide(cid)
+ * await testnet.stop()
+ * @throws {RangeError} For a size out of range.
+ */
+export async function createTestnet(options: TestnetOptions = {}): Promise<Testnet> {
+  const { size } = withDefaults({ size: 3 }, options)
+  requireInRange('size', size, 0, MOST_SERVERS)
+  if (size > 0) requireCount('size', size)
+
+  const testnet = new LoopbackNetwork()
+  try {
+    for (let started = 0; started < size; started++) await testnet.addServer()
+  } catch (error) {
+    await testnet.stop()
+    throw error
+  }
+  return testnet
+}
+
+class LoopbackNetwork implements Testnet {
+  readonly protocol = PROTOCOL
+  readonly dhtInit: KadDHTInit = {
+    protocol: PROTOCOL,
+    peerInfoMapper: passthroughMapper,
+    clientMode: true,
+    // Queries wait for the first self-query, which waits a second by default.
+    initialQuerySelfInterval: 0,
+  }
+  readonly #nodes: Libp2p[] = []
+  readonly #servers: TestnetNode[] = []
+  #stopped = false
+
+  get servers(): TestnetNode[] {
+    return this.#servers.filter((server) => server.status === 'started')
+  }
+
+  get addresses(): Multiaddr[] {
+    return this.servers.flatMap((server) => server.getMultiaddrs())
+  }
+
+  async createNode<Extra extends ServiceMap>(
+    options: Libp2pOptions<Extra> = {},
+  ): Promise<TestnetNode<Extra>> {
+    const node = await createLibp2p({
+      ...loopbackOptions(),
+      ...(options as Libp2pOptions),
+      services: {
+        identify: identify(),
+        ping: ping(),
+        dht: kadDHT(this.dhtInit),
+        ...options.services,
+      },
+    })
+    this.#nodes.push(node)
+    if (this.#stopped) {
+      await node.stop()
+      throw new NotStartedError('The testnet has stopped')
+    }
+    if (node.status === 'started') await this.join(node)
+    return node as unknown as TestnetNode<Extra>
+  }
+
+  async addServer(options: Libp2pOptions = {}): Promise<TestnetNode> {
+    const others = this.servers
+    const server: TestnetNode = await this.createNode<Record<never, never>>({
+      datastore: new ServerDatastore(),
+      // By default a server forgets a provider's addresses after an hour, long before its records.
+      peerStore: { maxAddressAge: Infinity, maxPeerAge: Infinity },
+      ...options,
+      services: {
+        dht: kadDHT({ ...this.dhtInit, clientMode: false, allowQueryWithZeroPeers: true }),
+        ...options.services,
+      },
+    })
+    this.#servers.push(server)
+    await Promise.all(others.map((other) => untilItKnows(other, others.length)))
+    return server
+  }
+
+  async join(node: Libp2p<{ dht: KadDHT }>): Promise<void> {
+    const { servers } = this
+    await Promise.all(servers.map((server) => node.dial(server.getMultiaddrs())))
+    await untilItKnows(node, servers.length)
+  }
+
+  async stop(): Promise<void> {
+    this.#stopped = true
+    await Promise.all(this.#nodes.splice(0).map((node) => node.stop()))
+  }
+}
+
+function loopbackOptions(): Libp2pOptions {
+  return {
+    addresses: { listen: ['/ip4/127.0.0.1/tcp/0'] },
+    transports: [tcp()],
+    connectionEncrypters: [noise()],
+    streamMuxers: [yamux()],
+    connectionGater: { denyDialMultiaddr: (address) => !isLoopback(address) },
+    // The defaults allow five new connections a second from one host, and here all share one.
+    connectionManager: { inboundConnectionThreshold: 1_000, maxIncomingPendingConnections: 1_000 },
+    // The nodes share one event loop, so a late ping means a busy process and not a dead peer.
+    connectionMonitor: { enabled: false },
+  }
+}
+
+/** Polls, because the routing table's size is all that kad-dht makes public about it. */
+async function untilItKnows(node: Libp2p<{ dht: KadDHT }>, peers: number): Promise<void> {
+  const { routingTable } = node.services.dht as SingleKadDHT
+  const deadlineMs = Date.now() + JOIN_TIMEOUT_MS
+  while (node.status === 'started' && routingTable.size < Math.min(peers, BUCKET_SIZE)) {
+    if (Date.now() > deadlineMs) {
+      throw new TimeoutError(`${node.peerId} found no DHT servers: does it speak ${PROTOCOL}?`)
+    }
+    await delay(5)
+  }
+}

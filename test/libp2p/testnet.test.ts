@@ -1,0 +1,62 @@
+import { multiaddr } from '@multiformats/multiaddr'
+import { Key } from 'interface-datastore'
+import { expect, onTestFinished, test } from 'vitest'
+import { ServerDatastore } from '../../src/libp2p/server-datastore.js'
+import { createTestnet } from '../../src/libp2p/testnet.js'
+import { cidOf, finds } from '../support/cids.js'
+
+async function start(options) {
+  const testnet = await createTestnet(options)
+  onTestFinished(() => testnet.stop())
+  return testnet
+}
+
+test('one node finds what another provides, and stop ends them all', async () => {
+  const testnet = await start({ size: 4 })
+  const [provider, seeker] = await Promise.all([testnet.createNode(), testnet.createNode()])
+  await provider.contentRouting.provide(cidOf('held'))
+
+  expect(testnet.addresses.map(String)).toEqual(
+    Array(4).fill(expect.stringMatching(/^\/ip4\/127\.0\.0\.1\/tcp\/\d+\/p2p\/12D3/)),
+  )
+  await expect.poll(() => finds(seeker, cidOf('held'), provider)).toBe(true)
+  expect(await finds(seeker, cidOf('not held'), provider)).toBe(false)
+
+  const nodes = [...testnet.servers, provider, seeker]
+  await testnet.stop()
+  expect(nodes.map((node) => node.status)).toEqual(Array(6).fill('stopped'))
+  await expect(testnet.createNode()).rejects.toMatchObject({ name: 'NotStartedError' })
+})
+
+test('servers can come and go', async () => {
+  const testnet = await start({ size: 0 })
+  const first = await testnet.addServer()
+  const second = await testnet.addServer()
+  await first.stop()
+  expect(testnet.addresses).toEqual(second.getMultiaddrs())
+})
+
+test('a node may dial loopback only', async () => {
+  const { connectionGater } = (await (await start({ size: 0 })).createNode()).components
+  expect(await connectionGater.denyDialMultiaddr(multiaddr('/ip4/192.0.2.1/tcp/1'))).toBe(true)
+  expect(await connectionGater.denyDialMultiaddr(multiaddr('/ip4/127.0.0.1/tcp/1'))).toBe(false)
+})
+
+test.each([-1, 1.5, 101, Number.NaN])('a size of %s is refused', async (size) => {
+  await expect(createTestnet({ size })).rejects.toThrow(RangeError)
+})
+
+test("a server's datastore lists one CID's records, and forgets deleted ones", async () => {
+  const store = new ServerDatastore()
+  const list = async (prefix) => {
+    const names = []
+    for await (const { key } of store.query({ prefix })) names.push(key.toString())
+    return names
+  }
+  for (const name of ['a/1', 'a/2', 'a/2', 'b/1']) {
+    await store.put(new Key(`/dht/provider/${name}`), Uint8Array.of(1))
+  }
+  await store.delete(new Key('/dht/provider/a/1'))
+  expect(await list('/dht/provider/a')).toEqual(['/dht/provider/a/2'])
+  expect(await list('/dht/provider')).toEqual(['/dht/provider/a/2', '/dht/provider/b/1'])
+})
