@@ -1,0 +1,50 @@
+import { peerIdFromString } from '@libp2p/peer-id'
+import { getNetConfig, isLoopback } from '@libp2p/utils'
+import { type Multiaddr, multiaddr } from '@multiformats/multiaddr'
+import { UsageError } from '../output.js'
+
+const PEER_SHAPE = /^((ip[46]|dns[46]?) tcp|dnsaddr) p2p$/
+const LISTEN_SHAPE = /^ip[46] tcp$/
+const ANNOUNCE_SHAPE = /^(ip[46]|dns[46]?) tcp$/
+
+function parseShaped(text: string, shape: RegExp): Multiaddr | undefined {
+  try {
+    const address = multiaddr(text.trim())
+    const components = address.getComponents()
+    for (const { name, value } of components) if (name === 'p2p') peerIdFromString(value as string)
+    return shape.test(components.map(({ name }) => name).join(' ')) ? address : undefined
+  } catch {
+    return undefined
+  }
+}
+
+function refuse(text: string, purpose: string, example: string): never {
+  throw new UsageError(`"${text}" is not ${purpose}. Give one like ${example}`)
+}
+
+/** @throws {UsageError} Unless it is a TCP address that ends in a peer id. */
+export function parsePeerAddress(text: string): Multiaddr {
+  return (
+    parseShaped(text, PEER_SHAPE) ??
+    refuse(text, "a peer's TCP address", '/ip4/127.0.0.1/tcp/4001/p2p/<peer id>')
+  )
+}
+
+export function parseListenAddress(text: string): Multiaddr {
+  return (
+    parseShaped(text, LISTEN_SHAPE) ??
+    refuse(text, 'a TCP address to listen on', '/ip4/0.0.0.0/tcp/4001')
+  )
+}
+
+export function parseAnnounceAddress(text: string): Multiaddr {
+  return (
+    parseShaped(text, ANNOUNCE_SHAPE) ??
+    refuse(text, 'a TCP address to announce', '/dns4/example.com/tcp/4001')
+  )
+}
+
+export function isOnThisMachine(address: Multiaddr): boolean {
+  const isNamed = address.getComponents()[0]?.name.startsWith('dns')
+  return isNamed ? getNetConfig(address).host === 'localhost' : isLoopback(address)
+}
