@@ -1,0 +1,142 @@
+import { grown } from './columns.js'
+import type { Key } from './key.js'
+import { KeyPage, PAGE_BITS, PAGE_SLOTS } from './key-page.js'
+
+/** No slot. */
+export const NONE = -1
+/** Beyond this, an index entry has no room for the slot number. */
+export const MAX_SLOTS = 2 ** 28
+
+const FIRST_CAPACITY = 16
+const ROW_MASK = PAGE_SLOTS - 1
+const DISTANCE_BITS = 3
+/** A distance of this or more must be worked out from the hash. */
+const FAR = (1 << DISTANCE_BITS) - 1
+/** Up to this many entries the index stays in cache, and a sparse one mispredicts less. */
+const SPARSE_ENTRIES = 1 << 15
+
+/**
+ * Maps keys to small whole numbers, so that owners keep their values in typed arrays of `capacity`
+ * elements. A key keeps its slot until it is removed; the slot freed last is used first. All keys
+ * given to one table must come from one hasher.
+ *
+ * The index is open-addressed, probed linearly and at most half full. An entry is one word:
+ *
+ *     | top bits of the hash | slot + 1 | distance from its home entry |
+ *
+ * So a lookup passes over other keys, and a removal closes its gap, without leaving the index.
+ */
+export class KeyTable {
+  size = 0
+  capacity = 0
+  readonly #maxSlots: number
+  readonly #pages: KeyPage[] = []
+  /** The hash of each key. A free slot holds the next free slot instead. */
+  #hashes = new Int32Array(0)
+  #firstFree = NONE
+  #index = new Int32Array(1)
+  #indexMask = 0
+  #slotField = 0
+
+  /** The owner never holds more than `maxSlots` keys, so the table never grows past that. */
+  constructor(maxSlots = MAX_SLOTS) {
+    this.#maxSlots = Math.min(maxSlots, MAX_SLOTS)
+  }
+
+  get byteLength(): number {
+    const arrayBytes = this.#index.byteLength + this.#hashes.byteLength
+    return this.#pages.reduce((bytes, page) => bytes + page.byteLength, arrayBytes)
+  }
+
+  find(key: Key): number {
+    const index = this.#index
+    const mask = this.#indexMask
+    const slotField = this.#slotField
+    let expected = key.hash & ~(slotField | FAR)
+    for (let at = key.hash & mask; ; at = (at + 1) & mask) {
+      const entry = index[at]
+      if (entry === 0) return NONE
+      if ((entry & ~slotField) === expected) {
+        const slot = ((entry & slotField) >>> DISTANCE_BITS) - 1
+        if (this.#pages[slot >> PAGE_BITS].holds(slot & ROW_MASK, key)) return slot
+      }
+      if ((expected & FAR) !== FAR) expected++
+    }
+  }
+
+  /** Adds a key that is not in the table, and returns its slot. */
+  add(key: Key): number {
+    let slot = this.#firstFree
+    if (slot === NONE) slot = this.#newSlot(key)
+    else this.#firstFree = this.#hashes[slot]
+    this.#pages[slot >> PAGE_BITS].write(slot & ROW_MASK, key)
+    this.#hashes[slot] = key.hash
+    this.#enter(slot, key.hash)
+    this.size++
+    return slot
+  }
+
+  remove(slot: number): void {
+    const index = this.#index
+    const mask = this.#indexMask
+    const slotField = this.#slotField
+    const wanted = (slot + 1) << DISTANCE_BITS
+    let gap = this.#hashes[slot] & mask
+    while ((index[gap] & slotField) !== wanted) gap = (gap + 1) & mask
+
+    // Later entries move back into the gap, so no tombstone is left to slow lookups down.
+    for (let at = (gap + 1) & mask; index[at] !== 0; at = (at + 1) & mask) {
+      const entry = index[at]
+      let distance = entry & FAR
+      if (distance === FAR) {
+        distance = (at - this.#hashes[((entry & slotField) >>> DISTANCE_BITS) - 1]) & mask
+      }
+      const distanceAtGap = distance - ((at - gap) & mask)
+      if (distanceAtGap < 0) continue
+      index[gap] = (entry & ~FAR) | Math.min(distanceAtGap, FAR)
+      gap = at
+    }
+    index[gap] = 0
+    this.#hashes[slot] = this.#firstFree
+    this.#firstFree = slot
+    this.size--
+  }
+
+  /** A copy of the slot's key. */
+  keyAt(slot: number): string | Uint8Array {
+    return this.#pages[slot >> PAGE_BITS].decode(slot & ROW_MASK)
+  }
+
+  #enter(slot: number, hash: number): void {
+    const index = this.#index
+    const mask = this.#indexMask
+    let at = hash & mask
+    while (index[at] !== 0) at = (at + 1) & mask
+    const distance = Math.min((at - hash) & mask, FAR)
+    index[at] = (hash & ~(this.#slotField | FAR)) | ((slot + 1) << DISTANCE_BITS) | distance
+  }
+
+  /** With no slot free, those in use are exactly 0 to `size - 1`. */
+  #newSlot(key: Key): number {
+    const slot = this.size
+    if (slot === this.capacity) this.#grow()
+    if ((slot & ROW_MASK) === 0) {
+      this.#pages.push(new KeyPage(key.shape, slot === 0 ? FIRST_CAPACITY : PAGE_SLOTS))
+    }
+    return slot
+  }
+
+  #grow(): void {
+    if (this.size === this.#maxSlots) throw new RangeError(`Cannot hold over ${this.size} keys`)
+    const doubled = Math.max(2 * this.capacity, FIRST_CAPACITY)
+    const capacity = Math.min(doubled, this.#maxSlots)
+    const entries = Math.max(2 * doubled, Math.min(16 * doubled, SPARSE_ENTRIES))
+    const hashes = grown(this.#hashes, capacity)
+    this.#index = new Int32Array(entries)
+    this.#indexMask = entries - 1
+    this.#slotField = (entries - 1) << DISTANCE_BITS
+    this.#hashes = hashes
+    this.capacity = capacity
+    for (let slot = 0; slot < this.size; slot++) this.#enter(slot, hashes[slot])
+  }
+}
