@@ -1,0 +1,23 @@
+/** A stored record or file fails its check. It is left as it is. */
+export class StoreDamagedError extends Error {
+  override name = 'StoreDamagedError'
+}
+
+/** A later version of softstate wrote the store. It is left as it is. */
+export class StoreVersionError extends Error {
+  override name = 'StoreVersionError'
+}
+
+/** Another process or Inbox holds the store. */
+export class StoreInUseError extends Error {
+  override name = 'StoreInUseError'
+}
+
+/** The store could not be read or written: a full disk, say, or a server that is down. */
+export class StoreFailedError extends Error {
+  override name = 'StoreFailedError'
+
+  constructor(what: string, cause: unknown) {
+    super(`${what}: ${cause instanceof Error ? cause.message || cause.name : cause}`, { cause })
+  }
+}
