@@ -1,3 +1,9 @@
+export type { DeduplicatorConfig, MessageId, SeenId } from './dedup/config.js'
+export {
+  Deduplicator,
+  type DeduplicatorOptions,
+  type DeduplicatorStats,
+} from './dedup/deduplicator.js'
 export { type JitterOptions, jitterTiming } from './republish/jitter-timing.js'
 export {
   type DrainOptions,

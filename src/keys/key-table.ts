@@ -29,6 +29,8 @@ const SPARSE_ENTRIES = 1 << 15
 export class KeyTable {
   size = 0
   capacity = 0
+  /** Never read. Storing what a prefetch loaded keeps the compiler from dropping the loads. */
+  prefetched = 0
   readonly #maxSlots: number
   readonly #pages: KeyPage[] = []
   /** The hash of each key. A free slot holds the next free slot instead. */
@@ -46,6 +48,13 @@ export class KeyTable {
   get byteLength(): number {
     const arrayBytes = this.#index.byteLength + this.#hashes.byteLength
     return this.#pages.reduce((bytes, page) => bytes + page.byteLength, arrayBytes)
+  }
+
+  /** Loads the keys' index entries back to back, so that their cache misses overlap. */
+  prefetch(keys: readonly Key[], count: number): void {
+    let loaded = 0
+    for (let at = 0; at < count; at++) loaded ^= this.#index[keys[at].hash & this.#indexMask]
+    this.prefetched = loaded
   }
 
   find(key: Key): number {

@@ -9,6 +9,8 @@ export class Key {
   readonly words = new Int32Array(MAX_KEY_LENGTH / 2 + 1)
   shape = 0
   hash = 0
+  /** The other half of a 64-bit hash. */
+  hashHigh = 0
   readonly #hasher: HalfSipHash
 
   constructor(hasher: HalfSipHash) {
@@ -72,6 +74,7 @@ export class Key {
   #seal(length: number, byteLength: number, encoding: number): this {
     this.shape = shapeOf(length, encoding)
     this.hash = this.#hasher.hash(this.words, byteLength, encoding)
+    this.hashHigh = this.#hasher.high
     return this
   }
 }
