@@ -1,0 +1,112 @@
+const REFRESH_MS = 2000
+const ANSWER_TIMEOUT_MS = 10_000
+
+const byId = (id) => document.getElementById(id)
+
+/** Strings among the children become text nodes. Nothing on this page is parsed as markup. */
+function element(tag, className, ...children) {
+  const node = Object.assign(document.createElement(tag), { className })
+  node.append(...children)
+  return node
+}
+
+/** Leaves equal text alone, so that a screen reader does not repeat it. */
+function setText(id, text) {
+  if (byId(id).textContent !== text) byId(id).textContent = text
+}
+
+/** Leaves equal children alone, so that a selection or a tooltip outlasts a refresh. */
+function setChildren(id, children) {
+  const parent = byId(id)
+  while (parent.children.length > children.length) parent.lastElementChild.remove()
+  for (const [index, child] of children.entries()) {
+    const old = parent.children[index]
+    if (old === undefined) parent.append(child)
+    else if (!old.isEqualNode(child)) old.replaceWith(child)
+  }
+}
+
+function drawVerdict({ level, headline, detail }) {
+  document.body.dataset.level = level
+  document.title = `${headline} · softstate`
+  setText('headline', headline)
+  setText('detail', detail)
+}
+
+function drawFigure({ label, value, note, fraction }) {
+  const reading = element('dd', 'value', value)
+  if (fraction !== undefined) {
+    const meter = reading.appendChild(element('span', 'meter'))
+    meter.style.setProperty('--filled', `${fraction * 100}%`)
+  }
+  return element('div', 'figure', element('dt', '', label), reading, element('dd', 'note', note))
+}
+
+const sum = (values) => values.reduce((total, value) => total + value, 0)
+const count = (value) => value.toLocaleString('en-US')
+const tone = ({ isFailure }) => (isFailure ? 'failed' : 'succeeded')
+
+function drawBar(series, index, peak) {
+  const parts = series.map((each) => {
+    const part = element('span', tone(each))
+    // A lone failure stays visible beside a million successes.
+    if (each.values[index] > 0)
+      part.style.height = `max(2px, ${(each.values[index] / peak) * 100}%)`
+    return part
+  })
+  const title = series.map(({ label, values }) => `${count(values[index])} ${label}`).join(', ')
+  return Object.assign(element('div', '', ...parts), { title })
+}
+
+function drawPlot({ title, from, to, slice, series }) {
+  const heights = series[0].values.map((_, index) => sum(series.map(({ values }) => values[index])))
+  const peak = Math.max(...heights)
+  const scale = `peak ${count(peak)} in ${slice}`
+  const bars = element('div', 'bars', ...heights.map((_, index) => drawBar(series, index, peak)))
+  Object.assign(bars, { role: 'img', ariaLabel: `${title}, ${from} to ${to}, ${scale}` })
+  const keys = series.map((each) =>
+    element('span', `key ${tone(each)}`, `${count(sum(each.values))} ${each.label}`),
+  )
+  return element(
+    'section',
+    'card',
+    element('div', 'spread', element('h2', '', title), element('p', 'note', ...keys)),
+    bars,
+    element('p', 'spread note', ...[from, scale, to].map((text) => element('span', '', text))),
+  )
+}
+
+function drawDetail([label, value]) {
+  return element('div', '', element('dt', '', label), element('dd', '', value))
+}
+
+async function get(path) {
+  const response = await fetch(path, { signal: AbortSignal.timeout(ANSWER_TIMEOUT_MS) })
+  return response.json()
+}
+
+async function refresh() {
+  const view = await get('view.json').catch(() => ({ error: 'The process may have stopped.' }))
+  setTimeout(refresh, REFRESH_MS)
+  document.querySelector('main').classList.toggle('stale', 'error' in view)
+  if ('error' in view) {
+    drawVerdict({ level: 'bad', headline: 'No answer', detail: `${view.error} Trying again.` })
+    return
+  }
+  setText('command', view.command)
+  setText('subject', view.subject)
+  drawVerdict(view.verdict)
+  setChildren('figures', view.figures.map(drawFigure))
+  setChildren('plots', view.plots.map(drawPlot))
+  setChildren('details', view.details.map(drawDetail))
+}
+
+byId('look-up').addEventListener('submit', async (event) => {
+  event.preventDefault()
+  const cid = encodeURIComponent(byId('cid').value.trim())
+  const answer = await get(`cid/${cid}`).catch(() => ({ error: 'No answer.' }))
+  setText('cid-file', answer.file ?? '')
+  setText('cid-summary', answer.summary ?? answer.error)
+})
+
+refresh()

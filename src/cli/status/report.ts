@@ -1,0 +1,84 @@
+import type { HashStatus, RepublisherStatus } from '../../republish/reports.js'
+
+/** What `/status.json` holds. Over the wire, an undefined field is absent and Infinity is null. */
+export type Report = ShareReport | FollowReport
+export type ShareReport = InstanceReport & ShareState & { verdict: Verdict }
+export type FollowReport = InstanceReport & FollowState & { verdict: Verdict }
+
+export interface Verdict {
+  level: 'good' | 'waiting' | 'bad'
+  headline: string
+  detail: string
+}
+
+export interface InstanceReport {
+  url: string
+  stateDir: string
+  nowMs: number
+  uptimeMs: number
+  history: HistoryReport
+  process: {
+    pid: number
+    rssBytes: number
+    heapUsedBytes: number
+    externalBytes: number
+    handles: number
+    timers: number
+  }
+}
+
+/** Counts in equal slices of time, oldest first. The last slice is still filling. */
+export interface HistoryReport {
+  sliceMs: number
+  succeeded: number[]
+  failed: number[]
+}
+
+export interface ShareState {
+  command: 'share'
+  folder: { path: string; root: string | undefined; files: number; bytes: number }
+  network: 'embedded' | 'private' | 'public'
+  peerId: string
+  addresses: string[]
+  peers: number
+  republisher: RepublisherStatus
+  forecast: number[]
+  feed: { version: number | undefined; followers: number }
+}
+
+export interface FollowState {
+  command: 'follow'
+  following: string
+  /** Whether the followed peer, or a relay, is connected. */
+  connected: boolean
+  peers: number
+  lastHeardAtMs: number | undefined
+  versions: VersionsStatus
+}
+
+export interface VersionsStatus {
+  /** The highest version heard, and how far it has got. */
+  latest: { version: number; root: string; state: VersionState } | undefined
+  /** Versions in the queue, counting the one being handled. */
+  waiting: number
+  handled: number
+  failedRuns: number
+  lastFailure: string | undefined
+  duplicates: number
+  /** Announcements of a version below the highest. */
+  late: number
+  /** Versions pushed out of a full queue. */
+  skipped: number
+  forgottenEarly: number
+}
+
+/** `'unknown'` is a version saved by an earlier run and not yet heard in this one. */
+export type VersionState = 'unknown' | 'waiting' | 'handled' | 'failed'
+
+/** What `/cid/<cid>` holds. */
+export interface CidReport extends Partial<HashStatus> {
+  cid: string
+  held: boolean
+  file?: string | undefined
+  summary: string
+}

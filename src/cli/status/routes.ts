@@ -1,0 +1,80 @@
+import { readFile } from 'node:fs/promises'
+import type { IncomingMessage, ServerResponse } from 'node:http'
+import type { CID } from 'multiformats/cid'
+import { describeError } from '../output.js'
+import { METRICS_CONTENT_TYPE, toMetrics } from './metrics.js'
+import { parseCid } from './parse-cid.js'
+import type { CidReport, Report } from './report.js'
+import { toView } from './view.js'
+
+export interface Reporter {
+  report(): Report
+  inspect(cid: CID): CidReport
+}
+
+interface Reply {
+  status: number
+  type: string
+  body: string | Buffer
+}
+
+const PAGE_FILES = new Map([
+  ['/', ['index.html', 'text/html']],
+  ['/page.css', ['page.css', 'text/css']],
+  ['/page.js', ['page.js', 'text/javascript']],
+  ['/icon.svg', ['icon.svg', 'image/svg+xml']],
+])
+
+const HEADERS = {
+  allow: 'GET, HEAD',
+  'cache-control': 'no-store',
+  'content-security-policy':
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'",
+  'cross-origin-resource-policy': 'same-origin',
+  'referrer-policy': 'no-referrer',
+  'x-content-type-options': 'nosniff',
+}
+
+/** Any port, so that a forwarded one works. It is the name that gives away a rebound domain. */
+const LOOPBACK_HOST = /^(127\.0\.0\.1|localhost|\[::1\])(:\d+)?$/i
+
+export async function respond(
+  reporter: Reporter,
+  request: IncomingMessage,
+  response: ServerResponse,
+): Promise<void> {
+  const reply = await route(reporter, request).catch((error) => refusal(500, describeError(error)))
+  response.writeHead(reply.status, { ...HEADERS, 'content-type': reply.type }).end(reply.body)
+}
+
+async function route(reporter: Reporter, request: IncomingMessage): Promise<Reply> {
+  if (!LOOPBACK_HOST.test(request.headers.host ?? '')) {
+    return refusal(403, 'This server answers only to 127.0.0.1 and localhost.')
+  }
+  if (request.method !== 'GET' && request.method !== 'HEAD') {
+    return refusal(405, 'This server is read-only.')
+  }
+  const [path] = (request.url ?? '').split('?')
+  if (path === '/status.json') return json(reporter.report())
+  if (path === '/view.json') return json(toView(reporter.report()))
+  if (path === '/metrics') {
+    return { status: 200, type: METRICS_CONTENT_TYPE, body: await toMetrics(reporter.report()) }
+  }
+  if (path.startsWith('/cid/')) {
+    const cid = parseCid(path.slice('/cid/'.length))
+    return cid === undefined ? refusal(400, 'That is not a CID.') : json(reporter.inspect(cid))
+  }
+  const [name, type] = PAGE_FILES.get(path) ?? []
+  if (name === undefined) return refusal(404, 'There is no such page.')
+  const body = await readFile(new URL(`page/${name}`, import.meta.url))
+  return { status: 200, type: `${type}; charset=utf-8`, body }
+}
+
+function json(value: object, status = 200): Reply {
+  return { status, type: 'application/json', body: `${JSON.stringify(value)}\n` }
+}
+
+function refusal(status: number, error: string): Reply {
+  return json({ error }, status)
+}

@@ -1,0 +1,99 @@
+import { once } from 'node:events'
+import { createServer, type Server } from 'node:http'
+import type { AddressInfo } from 'node:net'
+import { resolve } from 'node:path'
+import type { CID } from 'multiformats/cid'
+import { describeError } from '../output.js'
+import { FIRST_SLICE_MS, History, type Totals } from './history.js'
+import { readInstance, registerInstance, statusUrl } from './instances.js'
+import type { CidReport, InstanceReport, Report } from './report.js'
+import { respond } from './routes.js'
+
+const MAX_CONNECTIONS = 64
+const IDLE_TIMEOUT_MS = 10_000
+
+export interface StatusServer {
+  url: string
+  close(): Promise<void>
+}
+
+export interface StatusServerInit {
+  stateDir: string
+  /** Default: the last run's port if it is free, or else any. */
+  port?: number | undefined
+}
+
+interface StatusSource {
+  totals(): Totals
+  report(instance: InstanceReport): Report
+  inspect(cid: CID): CidReport
+}
+
+export async function serveStatus(
+  init: StatusServerInit,
+  source: StatusSource,
+): Promise<StatusServer> {
+  const stateDir = resolve(init.stateDir)
+  const history = new History()
+  const sample = (): void => history.record(performance.now(), source.totals())
+  const report = (): Report => {
+    sample()
+    return source.report({
+      url,
+      stateDir,
+      nowMs: Date.now(),
+      uptimeMs: Math.round(performance.now()),
+      history: history.report(),
+      process: processReport(),
+    })
+  }
+
+  const server = createServer((request, response) =>
+    respond({ report, inspect: source.inspect }, request, response),
+  ).setTimeout(IDLE_TIMEOUT_MS)
+  server.maxConnections = MAX_CONNECTIONS
+  const port = await listenOnKeptPort(server, init)
+  const url = statusUrl(port)
+  const unregister = await registerInstance({ pid: process.pid, port, stateDir })
+  const sampler = setInterval(sample, FIRST_SLICE_MS)
+
+  return {
+    url,
+    async close() {
+      clearInterval(sampler)
+      server.close().closeAllConnections()
+      await unregister()
+    },
+  }
+}
+
+async function listenOnKeptPort(
+  server: Server,
+  { port, stateDir }: StatusServerInit,
+): Promise<number> {
+  const listen = async (wanted: number): Promise<number> => {
+    await once(server.listen(wanted, '127.0.0.1'), 'listening')
+    return (server.address() as AddressInfo).port
+  }
+  if (port !== undefined) {
+    return listen(port).catch((error) => {
+      throw new Error(`cannot serve the status on port ${port}: ${describeError(error)}`)
+    })
+  }
+  const lastRun = await readInstance(stateDir)
+  return listen(lastRun?.port ?? 0).catch(() => listen(0))
+}
+
+function processReport(): InstanceReport['process'] {
+  const { rss, heapUsed, external } = process.memoryUsage()
+  const resources = process.getActiveResourcesInfo()
+  const timers = resources.filter((kind) => kind === 'Timeout' || kind === 'Immediate').length
+  return {
+    pid: process.pid,
+    rssBytes: rss,
+    heapUsedBytes: heapUsed,
+    externalBytes: external,
+    handles: resources.length - timers,
+    timers,
+  }
+}

@@ -1,0 +1,41 @@
+import type { Report } from './report.js'
+import { type Plot, toView } from './view.js'
+import { count } from './words.js'
+
+const BARS = '▁▂▃▄▅▆▇█'
+const LABEL_WIDTH = 21
+
+/** The status page, as lines of text. */
+export function toLines(report: Report): string[] {
+  const { command, subject, verdict, figures, plots, details } = toView(report)
+  const valueWidth = Math.max(...figures.map(({ value }) => value.length))
+  return [
+    `${verdict.headline}. ${verdict.detail}`,
+    '',
+    row(command, report.command === 'share' ? report.folder.path : subject),
+    ...figures.map(({ label, value, note }) => row(label, `${value.padEnd(valueWidth)}  ${note}`)),
+    ...plots.flatMap(plotLines),
+    '',
+    ...details.map(([label, value]) => row(label, value)),
+    row('State', report.stateDir),
+    row('Page', report.url),
+  ]
+}
+
+function row(label: string, value: string): string {
+  return `  ${label.padEnd(LABEL_WIDTH)}${value}`
+}
+
+function plotLines({ title, from, to, series }: Plot): string[] {
+  const peak = Math.max(...series.flatMap(({ values }) => values))
+  const bar = (value: number): string =>
+    value === 0 ? '·' : BARS[Math.ceil((value / peak) * BARS.length) - 1]
+  return [
+    '',
+    `  ${title} (${from} to ${to})`,
+    ...series.map(({ label, values }) => {
+      const total = values.reduce((sum, value) => sum + value, 0)
+      return `  ${values.map(bar).join('')} ${count(total)} ${label}`
+    }),
+  ]
+}
