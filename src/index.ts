@@ -5,9 +5,24 @@ export {
   type DeduplicatorStats,
 } from './dedup/deduplicator.js'
 export { type JitterOptions, jitterTiming } from './republish/jitter-timing.js'
+export type {
+  Clock,
+  ContentHash,
+  Coverage,
+  Cursor,
+  Holdings,
+  Network,
+  ProgressStore,
+  ProgressUpdate,
+  ProviderRecord,
+} from './republish/ports.js'
+export type { HashStatus, RepublisherEvent, RepublisherStatus } from './republish/reports.js'
+export { Republisher } from './republish/republisher.js'
+export type { RepublisherOptions } from './republish/runtime/options.js'
 export {
   type DrainOptions,
   RepublishScheduler,
   type RepublishSchedulerOptions,
 } from './republish/scheduler.js'
 export { type SweepOptions, sweepTiming } from './republish/sweep-timing.js'
+export type { RepublishTiming, Timing } from './republish/timing.js'

@@ -1,6 +1,6 @@
 export type RepublisherEvent =
-  /** A snapshot was seeded: at the start, after the event queue overflowed, or at a rescan. */
-  | { type: 'seeded'; reason: 'start' | 'lag' | 'rescan'; added: number }
+  /** A snapshot was read. `added` counts the hashes that had no due time. */
+  | { type: 'seeded'; reason: SeedReason; added: number }
   /** One batch ended. `error` is set when the receiver itself failed. */
   | { type: 'sent'; receiver: string; accepted: number; failed: number; error?: unknown }
   /** A port threw. Republishing goes on, and the work is tried again. */
@@ -10,6 +10,9 @@ export type RepublisherEvent =
   /** Keeping every hash alive takes a higher rate than the settings allow. */
   | { type: 'overloaded'; demandPerSecond: number; allowedPerSecond: number }
 
+/** `'lag'` follows an overflow of the event queue, and `'retry'` a list that failed. */
+export type SeedReason = 'start' | 'lag' | 'rescan' | 'retry'
+
 export type FaultSource = 'cached' | 'origin' | 'coverage' | 'lookup' | 'progress'
 
 export interface RepublisherStatus {
@@ -17,7 +20,7 @@ export interface RepublisherStatus {
   findable: boolean
   /** Peers are reachable, the rates allow the demand, and due hashes go out in good time. */
   keepingUp: boolean
-  /** A snapshot is being read, so `held` may still rise. */
+  /** A snapshot is not yet read to its end, so `held` may still rise. */
   seeding: boolean
   offline: boolean
   held: number
