@@ -1,0 +1,72 @@
+import { spawnSync } from 'node:child_process'
+import { existsSync, writeFileSync } from 'node:fs'
+import { join } from 'node:path'
+import { fileURLToPath } from 'node:url'
+import { expect, test } from 'vitest'
+import { readInstance } from '../../src/cli/status/instances.js'
+import { runCli } from '../support/cli.js'
+import { HELD, serveMadeUpShare } from '../support/share-status.js'
+import { temporaryFolder } from '../support/temporary-folder.js'
+
+const status = (home, ...args) => runCli(['status', ...args], { env: { XDG_STATE_HOME: home } })
+
+test('it finds an instance with a state folder of its own, and prints the verdict first', async () => {
+  const { home, url } = await serveMadeUpShare()
+  const { code, stdout } = await status(home)
+  expect(code).toBe(0)
+  expect(stdout[0]).toMatch(/^Findable, and keeping up/)
+  const text = stdout.join('\n')
+  for (const line of [
+    /Hashes held +1,200 +900 files, 5\.4 MB/,
+    /Replicas a record +3 +median; fewest 1, most 3/,
+    /Sweep position +25%/,
+    /█{60} 1,200 hashes/,
+    /3,600 accepted/,
+    /4 failed/,
+    url,
+  ]) {
+    expect(text).toMatch(line)
+  }
+})
+
+test('--state names an instance that is not on this user’s list, and --json is one line', async () => {
+  const { stateDir } = await serveMadeUpShare()
+  const { stdout } = await status(temporaryFolder(), '--state', stateDir, '--json')
+  expect(stdout.map((line) => JSON.parse(line))).toMatchObject([{ command: 'share', stateDir }])
+})
+
+test('--cid shows one CID, and a file name cannot steer the terminal', async () => {
+  const { home } = await serveMadeUpShare({ name: 'a\u001b[2J.txt' })
+  const { stdout } = await status(home, '--cid', `${HELD}`)
+  expect(stdout[0]).toMatch(/^Announced/)
+  expect(stdout).toContain('  in a\\u001b[2J.txt')
+  expect(await status(home, '--cid', 'nonsense')).toMatchObject({ code: 2, stdout: [] })
+})
+
+test('with nothing running it says how to name an instance, and clears what a kill left', async () => {
+  const { home, stateDir, url, close } = await serveMadeUpShare()
+  await close()
+  const { pid } = spawnSync(process.execPath, ['--version'])
+  const leftover = join(home, 'softstate', 'running', `${pid}.json`)
+  writeFileSync(leftover, JSON.stringify({ format: 1, pid, port: +new URL(url).port, stateDir }))
+  expect(await status(home)).toEqual({
+    code: 1,
+    stdout: [],
+    stderr: [expect.stringContaining('--state <dir>')],
+  })
+  expect(existsSync(leftover)).toBe(false)
+})
+
+test('a status.json of format 1 opens, and a damaged one counts as absent', async () => {
+  const fixture = fileURLToPath(new URL('../fixtures/status-v1', import.meta.url))
+  expect(await readInstance(fixture)).toEqual({
+    pid: 4242,
+    port: 40123,
+    stateDir: '/var/lib/softstate',
+  })
+  const folder = temporaryFolder()
+  for (const text of ['', 'null', '{"format":2}', '{"format":1,"pid":-1,"port":1,"stateDir":""}']) {
+    writeFileSync(join(folder, 'status.json'), text)
+    expect(await readInstance(folder)).toBeUndefined()
+  }
+})
