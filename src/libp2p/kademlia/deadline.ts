@@ -1,18 +1,21 @@
 import { setMaxListeners, TimeoutError } from '@libp2p/interface'
 
+/** `setTimeout` fires at once for a longer delay. */
+export const LONGEST_TIMER_MS = 2 ** 31 - 1
+
 /** Runs `work` with a signal that aborts with `signal`, or after `timeoutMs`. Leaves no timer. */
 export async function withDeadline<Result>(
-  { signal, timeoutMs, what }: { signal: AbortSignal; timeoutMs: number; what: string },
+  { signal, timeoutMs, what }: { signal?: AbortSignal; timeoutMs: number; what: string },
   work: (signal: AbortSignal) => Promise<Result>,
 ): Promise<Result> {
-  signal.throwIfAborted()
+  signal?.throwIfAborted()
   const controller = new AbortController()
-  const forward = (): void => controller.abort(signal.reason)
+  const forward = (): void => controller.abort(signal?.reason)
   const timer = setTimeout(() => {
     controller.abort(new TimeoutError(`${what} took more than ${timeoutMs} ms`))
   }, timeoutMs)
-  setMaxListeners(Infinity, signal, controller.signal)
-  signal.addEventListener('abort', forward)
+  setMaxListeners(Infinity, controller.signal)
+  signal?.addEventListener('abort', forward)
   try {
     return await work(controller.signal)
   } catch (error) {
@@ -21,6 +24,6 @@ export async function withDeadline<Result>(
     throw error
   } finally {
     clearTimeout(timer)
-    signal.removeEventListener('abort', forward)
+    signal?.removeEventListener('abort', forward)
   }
 }

@@ -4,7 +4,11 @@ import * as varint from 'uint8-varint'
 import type { Uint8ArrayList } from 'uint8arraylist'
 
 const LENGTH_PREFIX_BYTES = 4
-const OVERSIZED = new Set(['InvalidDataLengthError', 'InvalidDataLengthLengthError', 'StreamBufferError'])
+const OVERSIZED = new Set([
+  'InvalidDataLengthError',
+  'InvalidDataLengthLengthError',
+  'StreamBufferError',
+])
 
 /** A DHT stream on which each write is answered by one reply of bounded size. */
 export class DhtStream {

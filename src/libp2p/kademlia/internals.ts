@@ -1,10 +1,4 @@
-import type {
-  AbortOptions,
-  PeerId,
-  PeerInfo,
-  Startable,
-  TypedEventTarget,
-} from '@libp2p/interface'
+import type { AbortOptions, PeerId, PeerInfo, Startable, TypedEventTarget } from '@libp2p/interface'
 import type { KadDHT, KadDHTComponents } from '@libp2p/kad-dht'
 import type { CID } from 'multiformats/cid'
 

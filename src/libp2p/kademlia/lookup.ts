@@ -1,4 +1,4 @@
-import type { PeerId, PeerInfo } from '@libp2p/interface'
+import { type PeerId, type PeerInfo, setMaxListeners } from '@libp2p/interface'
 import type { Multiaddr } from '@multiformats/multiaddr'
 import { sha256 } from '@noble/hashes/sha2.js'
 
@@ -46,6 +46,7 @@ export async function lookUp({ key, seeds, query, signal }: LookupOptions): Prom
   const candidates = new Map<string, Candidate>()
   const running = new Set<Promise<void>>()
   const ended = new AbortController()
+  setMaxListeners(Infinity, ended.signal)
   let queries = 0
 
   function consider(lead: Lead): void {

@@ -1,6 +1,6 @@
 import { InvalidMessageError } from '@libp2p/interface'
-import * as varint from 'uint8-varint'
 import { equals } from 'multiformats/bytes'
+import * as varint from 'uint8-varint'
 import { type Peer, PeersReply, ProvidersReply, Request } from './generated/dht.js'
 
 const ADD_PROVIDER = 2

@@ -1,0 +1,164 @@
+import { type AbortOptions, InvalidParametersError } from '@libp2p/interface'
+import type { Blockstore } from 'interface-blockstore'
+import { CID } from 'multiformats/cid'
+import * as raw from 'multiformats/codecs/raw'
+import { decode as decodeDigest } from 'multiformats/hashes/digest'
+import { raceSignal } from 'race-signal'
+
+/** The part of `helia.pins` that is followed. */
+export interface Pins {
+  add(cid: CID, options?: never): AsyncIterable<CID>
+  rm(cid: CID, options?: never): AsyncIterable<CID>
+  isPinned(cid: CID): Promise<boolean>
+}
+
+export interface AnnouncingBlockstoreOptions {
+  /**
+   * Which blocks the node tells the network that it has. There is no default, because Helia also
+   * stores what it merely reads: `'all'` publishes the node's reading history. `'pinned'` needs
+   * `followPins`. A function gets each block as a raw CID, since stores keep only the multihash.
+   */
+  announce: 'pinned' | 'all' | ((cid: CID) => boolean | Promise<boolean>)
+}
+
+export interface AnnouncingBlockstore extends Blockstore {
+  /** Makes `pins.add` and `pins.rm` take effect at once, by wrapping them. Call it once. */
+  followPins(pins: Pins): void
+  /** Asks `announce` about a block again. Call it when the answer has changed. */
+  recheck(cid: CID): Promise<void>
+}
+
+/** Told of each block whose announcement may have to start or end. */
+export type BlockListener = (hash: Uint8Array, change: 'put' | 'other') => Promise<void>
+
+/**
+ * Wraps a blockstore so that `sweepingDHT({ blockstore })` announces the chosen blocks, from when
+ * they are put until they are deleted.
+ *
+ * @example
+ * const blockstore = announcingBlockstore(new FsBlockstore('blocks'), { announce: 'pinned' })
+ * const services = { dht: sweepingDHT({ blockstore }), identify: identify(), ping: ping() }
+ * const helia = withLibp2pLight(createHeliaLight({ blockstore }), { ...options, services })
+ * blockstore.followPins(helia.pins)
+ * @throws {InvalidParametersError} Without a choice of what to announce.
+ */
+export function announcingBlockstore(
+  blockstore: Blockstore,
+  options: AnnouncingBlockstoreOptions,
+): AnnouncingBlockstore {
+  const announce = options?.announce
+  if (announce !== 'pinned' && announce !== 'all' && typeof announce !== 'function') {
+    throw new InvalidParametersError(
+      "Choose which blocks to announce: { announce: 'pinned' }, 'all' or a function. " +
+        "Helia also stores the blocks that it reads, so 'all' tells the network what you read.",
+    )
+  }
+  return new WatchedBlockstore(blockstore, announce)
+}
+
+/** @internal */
+export class WatchedBlockstore implements AnnouncingBlockstore {
+  /** One for each running DHT service. */
+  readonly listeners = new Set<BlockListener>()
+  readonly has: Blockstore['has']
+  readonly get: Blockstore['get']
+  readonly getMany: Blockstore['getMany']
+  readonly getAll: Blockstore['getAll']
+  readonly #blocks: Blockstore
+  readonly #announce: AnnouncingBlockstoreOptions['announce']
+  #pins: Pins | undefined
+  #onPins = (): void => {}
+  readonly #pinsGiven = new Promise<void>((resolve) => {
+    this.#onPins = resolve
+  })
+
+  constructor(blocks: Blockstore, announce: AnnouncingBlockstoreOptions['announce']) {
+    this.#blocks = blocks
+    this.#announce = announce
+    this.has = blocks.has.bind(blocks)
+    this.get = blocks.get.bind(blocks)
+    this.getMany = blocks.getMany.bind(blocks)
+    this.getAll = blocks.getAll.bind(blocks)
+  }
+
+  async put(...[cid, block, options]: Parameters<Blockstore['put']>): Promise<CID> {
+    this.#requirePins()
+    const stored = await this.#blocks.put(cid, block, options)
+    await this.#tell(cid, 'put')
+    return stored
+  }
+
+  async *putMany(...[blocks, options]: Parameters<Blockstore['putMany']>): AsyncGenerator<CID> {
+    this.#requirePins()
+    yield* this.#telling(this.#blocks.putMany(blocks, options), 'put')
+  }
+
+  async delete(cid: CID, options?: AbortOptions): Promise<void> {
+    await this.#blocks.delete(cid, options)
+    await this.recheck(cid)
+  }
+
+  deleteMany(...[cids, options]: Parameters<Blockstore['deleteMany']>): AsyncGenerator<CID> {
+    return this.#telling(this.#blocks.deleteMany(cids, options), 'other')
+  }
+
+  followPins(pins: Pins): void {
+    if (this.#pins !== undefined) throw new InvalidParametersError('followPins was already called')
+    // Helia has no event for pins, but both methods yield each block after changing its pin.
+    for (const method of ['add', 'rm'] as const) {
+      const original = pins[method].bind(pins)
+      pins[method] = (cid, options) => this.#telling(original(cid, options), 'other')
+    }
+    this.#pins = pins
+    this.#onPins()
+  }
+
+  recheck(cid: CID): Promise<void> {
+    return this.#tell(cid, 'other')
+  }
+
+  /** Whether the block is here, and is one of those to announce. */
+  async offers(hash: Uint8Array): Promise<boolean> {
+    const cid = rawCid(hash)
+    return (await this.#isChosen(cid)) && this.#blocks.has(cid)
+  }
+
+  async *offered(signal: AbortSignal): AsyncGenerator<Uint8Array> {
+    // An older Helia starts before it is returned, and so before `followPins` can be called.
+    if (this.#announce === 'pinned') await raceSignal(this.#pinsGiven, signal)
+    for await (const { cid } of this.#blocks.getAll({ signal })) {
+      const { bytes } = cid.multihash
+      if (await this.#isChosen(rawCid(bytes))) yield bytes
+    }
+  }
+
+  #isChosen(cid: CID): boolean | Promise<boolean> {
+    if (this.#announce === 'all') return true
+    if (this.#announce !== 'pinned') return this.#announce(cid)
+    this.#requirePins()
+    return (this.#pins as Pins).isPinned(cid)
+  }
+
+  #requirePins(): void {
+    if (this.#announce !== 'pinned' || this.#pins !== undefined) return
+    throw new InvalidParametersError("announce: 'pinned' needs blockstore.followPins(helia.pins)")
+  }
+
+  async *#telling(
+    cids: Iterable<CID> | AsyncIterable<CID>,
+    change: 'put' | 'other',
+  ): AsyncGenerator<CID> {
+    for await (const cid of cids) {
+      await this.#tell(cid, change)
+      yield cid
+    }
+  }
+
+  async #tell(cid: CID, change: 'put' | 'other'): Promise<void> {
+    for (const listener of this.listeners) await listener(cid.multihash.bytes, change)
+  }
+}
+
+export function rawCid(hash: Uint8Array): CID {
+  return CID.createV1(raw.code, decodeDigest(hash))
+}

@@ -1,0 +1,80 @@
+import type { CounterGroup, Logger, TypedEventTarget } from '@libp2p/interface'
+import type { KadDHTComponents, KadDHTInit } from '@libp2p/kad-dht'
+import type { Multiaddr } from '@multiformats/multiaddr'
+import type { RepublisherEvent, RepublisherStatus } from '../../republish/reports.js'
+import type { SweepEvents } from './sweep.js'
+
+/** Turns what the Republisher reports into libp2p's log lines, metrics and events. */
+export class Reporter {
+  readonly #log: Logger
+  readonly #events: TypedEventTarget<SweepEvents>
+  readonly #records: CounterGroup | undefined
+  readonly #faults: CounterGroup | undefined
+
+  constructor(
+    { logger, metrics }: KadDHTComponents,
+    { logPrefix = 'libp2p:kad-dht', metricsPrefix = 'libp2p_kad_dht' }: KadDHTInit,
+    events: TypedEventTarget<SweepEvents>,
+    status: () => RepublisherStatus | undefined,
+  ) {
+    this.#log = logger.forComponent(`${logPrefix}:sweep`)
+    this.#events = events
+    this.#records = metrics?.registerCounterGroup(`${metricsPrefix}_sweep_records_total`, {
+      label: 'result',
+      help: 'Provider records sent, one for each CID and receiver',
+    })
+    this.#faults = metrics?.registerCounterGroup(`${metricsPrefix}_sweep_faults_total`, {
+      label: 'source',
+      help: 'Failed lookups, and failed reads and writes of the stores',
+    })
+    metrics?.registerMetricGroup(`${metricsPrefix}_sweep_keys`, {
+      label: 'state',
+      help: 'CIDs that the node provides',
+      calculate() {
+        const { held = 0, announced = 0, overdue = 0, inFlight = 0, failing = 0 } = status() ?? {}
+        return { held, announced, overdue, in_flight: inFlight, failing }
+      },
+    })
+    metrics?.registerMetricGroup(`${metricsPrefix}_sweep_health`, {
+      label: 'check',
+      help: '1 if the check passes, otherwise 0',
+      calculate() {
+        const { findable = false, keepingUp = false } = status() ?? {}
+        return { findable: Number(findable), keeping_up: Number(keepingUp) }
+      },
+    })
+  }
+
+  report(event: RepublisherEvent): void {
+    switch (event.type) {
+      case 'seeded':
+        this.#log('%s snapshot added %d keys', event.reason, event.added)
+        break
+      case 'sent':
+        if (event.accepted > 0) this.#records?.increment({ accepted: event.accepted })
+        if (event.failed > 0) this.#records?.increment({ failed: event.failed })
+        if (event.error) this.#log.error('could not send to %s - %e', event.receiver, event.error)
+        else this.#log.trace('%s took %d, refused %d', event.receiver, event.accepted, event.failed)
+        break
+      case 'fault':
+        this.#faults?.increment({ [event.source]: 1 })
+        this.#log.error('%s failed - %e', event.source, event.error)
+        break
+      case 'overloaded':
+        this.#log.error(
+          '%d keys a second needed, %d allowed',
+          event.demandPerSecond,
+          event.allowedPerSecond,
+        )
+        break
+      default:
+        this.#log(event.type)
+    }
+    this.#events.safeDispatchEvent(event.type, { detail: event })
+  }
+
+  addressesChanged(addresses: Multiaddr[]): void {
+    this.#log('announcing at new addresses: %s', addresses.join(' '))
+    this.#events.safeDispatchEvent('addresses', { detail: addresses })
+  }
+}

@@ -1,0 +1,31 @@
+import type { TypedEventTarget } from '@libp2p/interface'
+import type { Multiaddr } from '@multiformats/multiaddr'
+import type { CID } from 'multiformats/cid'
+import type { HashStatus, RepublisherEvent, RepublisherStatus } from '../../republish/reports.js'
+
+type Reported<Type extends RepublisherEvent['type']> = CustomEvent<
+  RepublisherEvent & { type: Type }
+>
+
+/** The `Republisher`'s events, each as the `detail` of an event of its name, and one more. */
+export interface SweepEvents {
+  seeded: Reported<'seeded'>
+  sent: Reported<'sent'>
+  fault: Reported<'fault'>
+  offline: Reported<'offline'>
+  online: Reported<'online'>
+  overloaded: Reported<'overloaded'>
+  /** The node's addresses changed, and records carry these from now on. */
+  addresses: CustomEvent<Multiaddr[]>
+}
+
+/** How the announcing is going. The methods throw `NotStartedError` while the node is stopped. */
+export interface Sweep extends TypedEventTarget<SweepEvents> {
+  status(): RepublisherStatus
+  /** Undefined if the CID is not being announced. */
+  inspect(cid: CID): HashStatus | undefined
+  /** How many CIDs come due in each equal slice of the next interval. */
+  forecast(slices: number): number[]
+  /** Sends one CID again now. Without one, sends them all, at the catch-up rate. */
+  refresh(cid?: CID): void
+}
