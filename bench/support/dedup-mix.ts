@@ -1,0 +1,80 @@
+import type { Measurement } from '../row.js'
+import { distinctRandom, type Id, type IdKind, idsOf, keyOf, range } from './ids.js'
+import { liveBytes } from './memory.js'
+
+const TIMED_IDS = 900_000
+const WARM_UP_IDS = 150_000
+/** A repeat is one of this many latest ids, which every contender still holds. */
+const RECENT_IDS = 500
+
+export const RETENTION_MS = 3_600_000
+
+/** Returns true for a new id. */
+export type Mark = (id: Id) => boolean
+
+export interface Workload {
+  kind: IdKind
+  cap: number
+  /** How many ids go in before the timing starts. Default: the cap. */
+  fill?: number
+  /** The share of new ids that may be called duplicates. Default: none. */
+  allowedErrorRate?: number
+}
+
+/** Adapts a peer that takes only strings. */
+export function byString(kind: IdKind, mark: (key: string) => boolean): Mark {
+  return kind === 'strings' ? (mark as Mark) : (id) => mark(keyOf(id as Buffer))
+}
+
+/** Fills a set, then times two new ids to one recent repeat, and checks every answer. */
+export async function measureMix(workload: Workload, create: () => Mark): Promise<Measurement> {
+  const { kind, cap, fill = cap, allowedErrorRate = 0 } = workload
+  const bytesBefore = await liveBytes()
+  const mark = create()
+  for (let first = 0; first < fill; first += 1000) {
+    for (const id of idsOf(kind, range(first, 1000))) mark(id)
+  }
+  await runMix(mark, kind, fill, WARM_UP_IDS)
+  const { ms, errorRate } = await runMix(mark, kind, fill + WARM_UP_IDS, TIMED_IDS)
+  if (errorRate > allowedErrorRate) throw new Error(`${errorRate} of the new ids were dropped`)
+  const bytes = (await liveBytes()) - bytesBefore
+  // Keeps the set alive until it has been weighed.
+  mark(idsOf(kind, range(0, 1))[0])
+  return {
+    metrics: {
+      nsPerId: (ms * 1e6) / TIMED_IDS,
+      // A small set is lost among the compiled code.
+      ...(cap >= 1_000_000 && { bytesPerId: bytes / cap }),
+      ...(allowedErrorRate > 0 && { errorPercent: 100 * errorRate }),
+    },
+  }
+}
+
+async function runMix(mark: Mark, kind: IdKind, firstNumber: number, count: number) {
+  const random = distinctRandom()
+  const isNew = new Uint8Array(count)
+  let newCount = 0
+  const numbers = new Uint32Array(count).map((_, at) => {
+    isNew[at] = at === 0 || random() < 2 / 3 ? 1 : 0
+    if (isNew[at]) return firstNumber + newCount++
+    return firstNumber + newCount - 1 - Math.floor(random() * Math.min(newCount, RECENT_IDS))
+  })
+  const ids = idsOf(kind, numbers)
+  const answers = new Uint8Array(count).fill(0)
+  await liveBytes()
+
+  const startMs = performance.now()
+  for (let first = 0; first < count; first += 1000) markSome(mark, ids, answers, first)
+  const ms = performance.now() - startMs
+
+  // A Bloom filter does not store an id that it wrongly drops, so that id's repeat may pass.
+  const dropped = new Set(numbers.filter((_, at) => isNew[at] > answers[at]))
+  if (numbers.some((number, at) => answers[at] > isNew[at] && !dropped.has(number))) {
+    throw new Error('A repeat was called new')
+  }
+  return { ms, errorRate: dropped.size / newCount }
+}
+
+function markSome(mark: Mark, ids: Id[], answers: Uint8Array, first: number): void {
+  for (let at = first; at < first + 1000; at++) answers[at] = mark(ids[at]) ? 1 : 0
+}
