@@ -1,7 +1,7 @@
+import { liveBytes } from '../../test/support/live-bytes.js'
 import { advantage, type Measurement, type Row, reading } from '../row.js'
 import { built } from '../support/built.js'
 import { distinctRandom, keyOf, multihashes } from '../support/ids.js'
-import { liveBytes } from '../support/memory.js'
 
 const MINUTE_MS = 60_000
 const CYCLE_MS = 40 * MINUTE_MS

@@ -1,6 +1,6 @@
+import { liveBytes } from '../../test/support/live-bytes.js'
 import type { Measurement } from '../row.js'
 import { distinctRandom, type Id, type IdKind, idsOf, keyOf, range } from './ids.js'
-import { liveBytes } from './memory.js'
 
 const TIMED_IDS = 900_000
 const WARM_UP_IDS = 150_000
