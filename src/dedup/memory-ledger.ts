@@ -1,0 +1,50 @@
+import { MAX_SLOTS } from '../keys/key-table.js'
+import type { MessageId } from './config.js'
+import { Deduplicator } from './deduplicator.js'
+import type { Claim, Ledger, Verdict } from './seen-store.js'
+
+/** The ledger of an Inbox without a store, and the part in memory of one with a datastore. */
+export class MemoryLedger implements Ledger {
+  readonly #seen: Deduplicator
+  // Apart from `seen`, where a claim would evict a handled id and, in Bloom mode, stay for good.
+  readonly #claimed = new Deduplicator({
+    maxTrackedMessages: MAX_SLOTS,
+    retentionMs: Infinity,
+    now: () => 0,
+  })
+
+  constructor(seen: Deduplicator) {
+    this.#seen = seen
+  }
+
+  claim(ids: MessageId[]): Claim {
+    return { verdicts: ids.map(this.#judge), commit: this.commit, release: this.release }
+  }
+
+  readonly commit = (ids: MessageId[]): void => {
+    for (const id of ids) this.recordSent(id)
+    this.release(ids)
+  }
+
+  readonly release = (ids: MessageId[]): void => {
+    for (const id of ids) this.#claimed.unmarkSeen(id)
+  }
+
+  recordSent(id: MessageId): void {
+    if (this.#seen.markSeen(id) || !this.#seen.isLocal(id)) return
+    // A local mark would keep the id out of the store's next rewrite.
+    this.#seen.unmarkSeen(id)
+    this.#seen.markSeen(id)
+  }
+
+  reconfigure(): void {}
+
+  close(): void {}
+
+  readonly #judge = (id: MessageId): Verdict => {
+    const seen = this.#seen
+    if (!seen.isDuplicate(id)) return this.#claimed.markSeen(id) ? 'claimed' : 'busy'
+    if (seen.settings.expiry === 'last-seen') seen.markSeen(id)
+    return seen.isExact() ? 'duplicate' : 'maybe-duplicate'
+  }
+}
