@@ -1,6 +1,6 @@
 import { distanceBetween, kademliaPosition } from './keyspace.js'
 import { LookupKeys } from './lookup-keys.js'
-import { PeerTrie, type PlacedPeer, type Span } from './peer-trie.js'
+import { type Lesson, PeerTrie, type PlacedPeer, type Span } from './peer-trie.js'
 
 /** Kademlia's K: a lookup that returns fewer has seen the whole network. */
 const LOOKUP_SIZE = 20
@@ -12,7 +12,7 @@ const MAX_LOOKUPS_FOR_HASH = 6
 export interface RegionMapOptions {
   /** The 20 live peers closest to `key`, in any order. */
   lookup(key: Uint8Array, options: { signal: AbortSignal }): Promise<PlacedPeer[]>
-  /** Need not be wall-clock time. */
+  /** Wall-clock time, so that a sleep ages what is known. */
   now?: () => number
   /** How long a region's peers are trusted. Default: 30 min. */
   ttlMs?: number
@@ -29,7 +29,7 @@ interface RunningLookup {
  */
 export class RegionMap {
   readonly #lookup: RegionMapOptions['lookup']
-  readonly #now: () => number
+  readonly #clock: () => number
   readonly #ttlMs: number
   readonly #trie = new PeerTrie()
   readonly #keys = new LookupKeys()
@@ -37,10 +37,11 @@ export class RegionMap {
   /** How far lookups have lately reached from their target: the size of a region. */
   #usualReach: number | undefined
   #prunedAtMs = -Infinity
+  #lastNowMs = -Infinity
 
   constructor({ lookup, now = () => Date.now(), ttlMs = 30 * 60_000 }: RegionMapOptions) {
     this.#lookup = lookup
-    this.#now = now
+    this.#clock = now
     this.#ttlMs = ttlMs
   }
 
@@ -90,7 +91,18 @@ export class RegionMap {
     if (leaf) leaf.lesson.expiresAtMs = this.#doubted(leaf.lesson)
   }
 
-  #doubted({ learnedAtMs, expiresAtMs }: { learnedAtMs: number; expiresAtMs: number }): number {
+  /** Forgets everything when the clock steps back, since nothing's age is known then. */
+  #now(): number {
+    const nowMs = this.#clock()
+    if (nowMs < this.#lastNowMs) {
+      this.#trie.dropExpired(Infinity)
+      this.#prunedAtMs = nowMs
+    }
+    this.#lastNowMs = nowMs
+    return nowMs
+  }
+
+  #doubted({ learnedAtMs, expiresAtMs }: Lesson): number {
     return Math.min(expiresAtMs, learnedAtMs + DOUBTFUL_TTL_MS)
   }
 

@@ -1,0 +1,123 @@
+import {
+  type Cursor,
+  type Holdings,
+  type ProgressStore,
+  Republisher,
+  type RepublisherEvent,
+} from '../src/index.js'
+import { hashOfKey, keyOfHash } from './keys.js'
+import { Wire } from './wire.js'
+import type { World } from './world.js'
+
+const WHOLE = Uint8Array.of(1)
+const NONE = Uint8Array.of(0)
+
+interface Run {
+  republisher: Republisher
+  wire: Wire
+  isKilled: boolean
+}
+
+/** The holder: its disk, which outlasts a restart, and the real Republisher that runs on it. */
+export class SimulatedNode {
+  readonly isHeld: Uint8Array
+  onEvent: ((event: RepublisherEvent) => void) | undefined
+  readonly #world: World
+  readonly #isSavedAccepted: Uint8Array
+  #savedCursor: Cursor | undefined
+  #run: Run | undefined
+
+  constructor(world: World) {
+    this.#world = world
+    this.isHeld = new Uint8Array(world.settings.keys).fill(1)
+    this.#isSavedAccepted = new Uint8Array(world.settings.keys)
+  }
+
+  /** Undefined while the node is down. */
+  get republisher(): Republisher | undefined {
+    return this.#run?.republisher
+  }
+
+  start(): Republisher {
+    const { clock, random, settings } = this.#world
+    const wire = new Wire(this.#world)
+    const republisher = new Republisher({
+      ...settings.republisher,
+      holdings: this.#holdings(),
+      network: wire,
+      timing: settings.timing(),
+      progress: this.#progress(() => run.isKilled),
+      onEvent: (event) => this.onEvent?.(event),
+      clock,
+      random,
+    })
+    const run: Run = { republisher, wire, isKilled: false }
+    this.#run = run
+    republisher.start()
+    return republisher
+  }
+
+  /** A killed node saves nothing more. */
+  async stop(how: 'stop' | 'kill'): Promise<void> {
+    const run = this.#run
+    if (!run) return
+    this.#run = undefined
+    run.isKilled = how === 'kill'
+    await run.republisher.stop()
+  }
+
+  add(key: number): void {
+    this.isHeld[key] = 1
+    this.republisher?.added(this.hashOf(key))
+  }
+
+  evict(key: number): void {
+    this.isHeld[key] = 0
+    this.republisher?.evicted(this.hashOf(key))
+  }
+
+  hashOf(key: number): Uint8Array {
+    return hashOfKey(key, this.#world.settings.seed)
+  }
+
+  *#hashesWhere(flags: Uint8Array, first = 0, step = 1): Generator<Uint8Array> {
+    for (let key = first; key < flags.length; key += step) if (flags[key]) yield this.hashOf(key)
+  }
+
+  #useDisk(): void {
+    const { faults, random } = this.#world
+    if (faults.diskFailureRate > 0 && random() < faults.diskFailureRate) {
+      throw new Error('The disk failed')
+    }
+  }
+
+  /** Even keys are in the cache, and odd ones in the origin. */
+  #holdings(): Holdings {
+    const list = (first: number) => () => {
+      this.#useDisk()
+      return this.#hashesWhere(this.isHeld, first, 2)
+    }
+    return {
+      cached: list(0),
+      origin: list(1),
+      coverage: (hash) => {
+        this.#useDisk()
+        return this.isHeld[keyOfHash(hash)] ? WHOLE : NONE
+      },
+    }
+  }
+
+  #progress(isKilled: () => boolean): ProgressStore {
+    return {
+      cursor: async () => this.#savedCursor,
+      accepted: () => this.#hashesWhere(this.#isSavedAccepted),
+      save: async ({ cursor, accepted, forgotten }) => {
+        if (isKilled()) return
+        this.#useDisk()
+        for (const hash of accepted) this.#isSavedAccepted[keyOfHash(hash)] = 1
+        for (const hash of forgotten) this.#isSavedAccepted[keyOfHash(hash)] = 0
+        this.#savedCursor = cursor
+      },
+    }
+  }
+}

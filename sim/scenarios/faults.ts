@@ -1,0 +1,115 @@
+import { jitterTiming, type RepublishTiming, sweepTiming } from '../../src/index.js'
+import { kademliaPosition } from '../../src/libp2p/keyspace.js'
+import { seededRandom } from '../../test/support/random.js'
+import { HOUR, MINUTE } from '../virtual-clock.js'
+import { NO_FAULTS, World } from '../world.js'
+import { atMost, type Finding, noted } from './finding.js'
+
+const FAULTS_IN_A_RUN = 40
+
+type Fault = (world: World) => unknown
+
+const pick = <Item>(random: () => number, items: readonly Item[]): Item =>
+  items[Math.floor(random() * items.length)]
+
+function forSomeKeys({ settings, random }: World, act: (key: number) => void): void {
+  const share = random() / 2
+  for (let key = 0; key < settings.keys; key++) if (random() < share) act(key)
+}
+
+const FAULTS: Record<string, Fault> = {
+  partition: (world) => world.partition(pick(world.random, [0, 0.5, 0.9, 1])),
+  churn({ swarm, random }) {
+    const count = random() * 0.5 * swarm.alive.length
+    for (let replaced = 0; replaced < count; replaced++) swarm.replaceOne()
+  },
+  hang({ swarm, random }) {
+    const share = pick(random, [0, 0.1, 0.5, 1])
+    for (const server of swarm.alive) server.isHanging = random() < share
+  },
+  loseReplies: ({ faults, random }) =>
+    Object.assign(faults, { lostReplyRate: pick(random, [0, 0.2, 1]) }),
+  failLookups: ({ faults, random }) =>
+    Object.assign(faults, { lookupFailureRate: pick(random, [0, 0.5, 1]) }),
+  failDisk: ({ faults, random }) =>
+    Object.assign(faults, { diskFailureRate: pick(random, [0, 0.3, 1]) }),
+  slowDown: ({ faults, random }) => Object.assign(faults, { slowdown: pick(random, [1, 10, 100]) }),
+  stepClock: ({ clock, random, cycleMs }) =>
+    clock.step((random() - 0.5) * pick(random, [0.1, 2, 100]) * cycleMs),
+  // Many more than the event queue holds.
+  addBurst: (world) => forSomeKeys(world, (key) => world.node.add(key)),
+  evictBurst: (world) => forSomeKeys(world, (key) => world.node.evict(key)),
+  goDown: ({ node, random }) => node.stop(pick(random, ['stop', 'kill'] as const)),
+  async restart({ node, random }) {
+    await node.stop(pick(random, ['stop', 'kill'] as const))
+    node.start()
+  },
+}
+
+const TIMINGS: (() => RepublishTiming)[] = [
+  jitterTiming,
+  () =>
+    sweepTiming({ position: kademliaPosition, intervalMs: 2 * HOUR, recordLifetimeMs: 4.4 * HOUR }),
+]
+
+export interface FaultRun {
+  /** Held keys that nobody could find one cycle after the faults ended. */
+  unfindable: number
+  sentThoughEvicted: number
+  recordsSent: number
+}
+
+/** A small world of the seed's choosing suffers random faults, and then gets one calm cycle. */
+export async function runFaultSeed(seed: number, log?: (line: string) => void): Promise<FaultRun> {
+  const random = seededRandom(~seed)
+  const timing = pick(random, TIMINGS)
+  const { receiverRate } = timing()
+  const world = new World({
+    seed,
+    servers: pick(random, [3, 15, 25, 60, 200]),
+    keys: pick(random, [20, 100, 300]),
+    timing,
+    serverRate: receiverRate === 'unlimited' ? undefined : receiverRate,
+    republisher: { maxQueuedEvents: 8, maxInFlight: pick(random, [64, 32_768]) },
+  })
+  const { clock, node, swarm, counts } = world
+  log?.(
+    `${world.settings.servers} servers, ${world.settings.keys} keys, ${world.cycleMs / MINUTE} min a cycle`,
+  )
+  node.start()
+  for (let count = 0; count < FAULTS_IN_A_RUN; count++) {
+    // Some gaps are short enough to catch sends and lookups under way.
+    await clock.run(random() * pick(random, [100, 5_000, MINUTE, world.cycleMs / 3]))
+    const name = pick(random, Object.keys(FAULTS))
+    await FAULTS[name](world)
+    log?.(`${(clock.elapsedMs / MINUTE).toFixed(2)} min: ${name}`)
+  }
+
+  world.partition(0)
+  Object.assign(world.faults, NO_FAULTS)
+  for (const server of swarm.alive) server.isHanging = false
+  if (!node.republisher) node.start()
+  await clock.run(world.cycleMs)
+  const { held, findable } = world.survey()
+  await node.stop('stop')
+  const { sentThoughEvicted, recordsSent } = counts
+  return { unfindable: held - findable, sentThoughEvicted, recordsSent }
+}
+
+export async function runFaults(firstSeed: number, seeds: number): Promise<Finding[]> {
+  const failures: Finding[] = []
+  const total = { unfindable: 0, sentThoughEvicted: 0 }
+  for (let seed = firstSeed; seed < firstSeed + seeds; seed++) {
+    const { unfindable, sentThoughEvicted } = await runFaultSeed(seed)
+    total.unfindable += unfindable
+    total.sentThoughEvicted += sentThoughEvicted
+    const wrong = unfindable + sentThoughEvicted
+    if (wrong > 0) failures.push(atMost(`Seed ${seed}: keys wrong`, wrong, 0))
+  }
+  return [
+    noted('Seeds', seeds),
+    atMost('Held keys not findable one cycle after the faults', total.unfindable, 0),
+    atMost('Records sent of evicted keys', total.sentThoughEvicted, 0),
+    ...failures,
+  ]
+}

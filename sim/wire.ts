@@ -1,0 +1,109 @@
+import type { Network, ProviderRecord } from '../src/index.js'
+import { kademliaPosition } from '../src/libp2p/keyspace.js'
+import type { PlacedPeer } from '../src/libp2p/peer-trie.js'
+import { RegionMap } from '../src/libp2p/region-map.js'
+import { keyOfHash } from './keys.js'
+import type { Server } from './swarm.js'
+import { SECOND } from './virtual-clock.js'
+import type { World } from './world.js'
+
+const LOOKUP_SIZE = 20
+/** A running lookup takes this many of the node's connections, and leaves none of use behind. */
+const CONNECTIONS_FOR_LOOKUP = 10
+const DIAL_ROUND_TRIPS = 3
+const DIAL_TIMEOUT_MS = 5 * SECOND
+
+const never = (): Promise<never> => new Promise(() => {})
+
+/** The network as one run of the node sees it: the real region map over simulated sockets. */
+export class Wire implements Network {
+  readonly regions: RegionMap
+  readonly #world: World
+  /** Least recently used first. */
+  readonly #connections = new Set<Server>()
+  readonly #busy = new Set<Server>()
+  #lookups = 0
+
+  constructor(world: World) {
+    this.#world = world
+    this.regions = new RegionMap({
+      lookup: (key) => this.#lookUp(key),
+      now: () => world.clock.now(),
+    })
+  }
+
+  receivers(hash: Uint8Array, count: number, options: { signal: AbortSignal }): Promise<string[]> {
+    return this.regions.closest(hash, count, options)
+  }
+
+  knownReceivers(hash: Uint8Array, count: number): string[] | undefined {
+    return this.regions.known(hash, count)
+  }
+
+  async send(
+    receiver: string,
+    records: readonly ProviderRecord[],
+    { signal }: { signal: AbortSignal },
+  ): Promise<boolean[]> {
+    const { clock, swarm, faults, random } = this.#world
+    const server = swarm.everyone[Number(receiver)]
+    const keys = records.map(({ hash }) => keyOfHash(hash))
+    const failed = (): void => {
+      this.#busy.delete(server)
+      this.#connections.delete(server)
+      this.regions.peerFailed(server)
+    }
+    this.#world.noteSend(keys)
+    signal.addEventListener('abort', failed)
+    if (!server.isAlive || server.isCutOff) {
+      await clock.wait(DIAL_TIMEOUT_MS)
+      failed()
+      throw new Error(`Could not dial server ${receiver}`)
+    }
+    const roundTripMs = server.roundTripMs * (0.5 + random()) * faults.slowdown
+    const dialMs = this.#connect(server) ? DIAL_ROUND_TRIPS * roundTripMs : 0
+    await clock.wait(dialMs + roundTripMs / 2)
+    signal.throwIfAborted()
+    if (server.isHanging) return never()
+    const answers = keys.map((key) => this.#world.receive(server, key))
+    if (random() < faults.lostReplyRate) return never()
+    await clock.wait(roundTripMs / 2)
+    this.#busy.delete(server)
+    return answers
+  }
+
+  /** Returns whether that took a dial. */
+  #connect(server: Server): boolean {
+    const isDial = !this.#connections.delete(server)
+    if (isDial) this.#world.counts.dials++
+    this.#connections.add(server)
+    this.#busy.add(server)
+    this.#trimConnections()
+    return isDial
+  }
+
+  #trimConnections(): void {
+    const { counts, settings } = this.#world
+    const open = (): number => this.#connections.size + this.#lookups * CONNECTIONS_FOR_LOOKUP
+    for (const server of this.#connections) {
+      if (open() <= settings.maxConnections) break
+      if (!this.#busy.has(server)) this.#connections.delete(server)
+    }
+    counts.mostConnections = Math.max(counts.mostConnections, open())
+  }
+
+  /** An ideal lookup: it finds exactly the closest servers that can be reached. */
+  async #lookUp(key: Uint8Array): Promise<PlacedPeer[]> {
+    const { clock, swarm, faults, counts, random } = this.#world
+    counts.lookups++
+    this.#lookups++
+    this.#trimConnections()
+    await clock.wait((1 + 3 * random()) * SECOND * faults.slowdown)
+    this.#lookups--
+    if (random() < faults.lookupFailureRate) throw new Error('The lookup failed')
+    const reachable = faults.isPartitioned
+      ? swarm.alive.filter((server) => !server.isCutOff)
+      : swarm.alive
+    return swarm.closest(kademliaPosition(key), LOOKUP_SIZE, reachable)
+  }
+}
