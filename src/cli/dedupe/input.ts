@@ -1,0 +1,65 @@
+import { constants, createReadStream, fstatSync, open } from 'node:fs'
+import { access, stat } from 'node:fs/promises'
+import { Socket } from 'node:net'
+import { addAbortSignal, type Readable } from 'node:stream'
+import { getSystemErrorMap, promisify } from 'node:util'
+
+export const NEWLINE = 0x0a
+export const MAX_LINE_BYTES = 64 * 1024 * 1024
+const READ_BYTES = 256 * 1024
+
+export class LineTooLongError extends Error {}
+
+export function nameOf(file: string): string {
+  return file === '-' ? 'standard input' : file
+}
+
+/** So that a mistyped name stops the run before it has any effect. */
+export async function checkReadable(file: string): Promise<void> {
+  try {
+    const stats = file === '-' ? fstatSync(0) : await stat(file)
+    if (stats.isDirectory()) throw new Error('it is a folder')
+    if (file !== '-') await access(file, constants.R_OK)
+  } catch (error) {
+    throw cannotRead(file, error)
+  }
+}
+
+/** Whole lines, as soon as they arrive. Each block is a list of pieces, and ends with a newline. */
+export async function* readBlocks(file: string, signal: AbortSignal): AsyncGenerator<Buffer[]> {
+  let unfinished: Buffer[] = []
+  let unfinishedBytes = 0
+  for await (const chunk of readChunks(file, signal)) {
+    const end = chunk.lastIndexOf(NEWLINE) + 1
+    const lineBytes = unfinishedBytes + (end > 0 ? chunk.indexOf(NEWLINE) : chunk.length)
+    if (lineBytes > MAX_LINE_BYTES) throw new LineTooLongError()
+    if (end > 0) {
+      yield [...unfinished, chunk.subarray(0, end)]
+      unfinished = []
+      unfinishedBytes = 0
+    }
+    unfinished.push(chunk.subarray(end))
+    unfinishedBytes += chunk.length - end
+  }
+  if (unfinishedBytes > 0) yield [...unfinished, Buffer.of(NEWLINE)]
+}
+
+async function* readChunks(file: string, signal: AbortSignal): AsyncGenerator<Buffer> {
+  try {
+    yield* addAbortSignal(signal, file === '-' ? process.stdin : await openFile(file))
+  } catch (error) {
+    throw signal.aborted ? error : cannotRead(file, error)
+  }
+}
+
+async function openFile(file: string): Promise<Readable> {
+  const fd = await promisify(open)(file, 'r')
+  // Read as a file, a quiet pipe would hold a thread that no signal can stop.
+  if (fstatSync(fd).isFIFO()) return new Socket({ fd, writable: false })
+  return createReadStream(file, { fd, highWaterMark: READ_BYTES })
+}
+
+function cannotRead(file: string, error: unknown): Error {
+  const { errno = 0, message } = error as NodeJS.ErrnoException
+  return new Error(`Cannot read ${nameOf(file)}: ${getSystemErrorMap().get(errno)?.[1] ?? message}`)
+}

@@ -1,0 +1,96 @@
+import { BATCH_RECORDS, Batch } from './batch.js'
+import { LineTooLongError, MAX_LINE_BYTES, NEWLINE, nameOf, readBlocks } from './input.js'
+import type { JsonKey } from './json-key.js'
+
+const [TAB, RETURN, SPACE] = [0x09, 0x0d, 0x20]
+
+export interface InvalidLine {
+  /** The file, the line's number and the cause. */
+  description: string
+  bytes: Buffer
+}
+
+/** Splits one file into records, and finds their ids. */
+export class RecordReader {
+  readonly #file: string
+  readonly #key: JsonKey | undefined
+  readonly #batch = new Batch()
+  #lineNumber = 0
+  #at = 0
+
+  constructor(file: string, key: JsonKey | undefined) {
+    this.#file = file
+    this.#key = key
+  }
+
+  /** In the order of the file. Each item is good until the next is asked for. */
+  async *read(signal: AbortSignal): AsyncGenerator<Batch | InvalidLine> {
+    const batch = this.#batch
+    try {
+      for await (const block of readBlocks(this.#file, signal)) {
+        const blockBytes = batch.load(block)
+        if (this.#lineNumber === 0) this.#refuseUtf16()
+        for (this.#at = 0; this.#at < blockBytes; batch.clear()) {
+          const invalid = this.#fill(blockBytes)
+          if (batch.count > 0) yield batch
+          if (invalid) yield invalid
+        }
+      }
+    } catch (error) {
+      if (!(error instanceof LineTooLongError)) throw error
+      this.#lineNumber++
+      throw new Error(
+        this.#describe(`it is longer than the limit of ${MAX_LINE_BYTES / 2 ** 20} MiB`),
+      )
+    }
+  }
+
+  /** Adds records until the block ends, the batch is full, or a line has no id. */
+  #fill(blockBytes: number): InvalidLine | undefined {
+    const batch = this.#batch
+    const { bytes } = batch
+    while (this.#at < blockBytes && batch.count < BATCH_RECORDS) {
+      // Not only on the first line, since files that were joined keep their marks.
+      const start = this.#at + (isByteOrderMark(bytes, this.#at) ? 3 : 0)
+      const newline = bytes.indexOf(NEWLINE, start)
+      const end = newline + 1
+      this.#at = end
+      this.#lineNumber++
+      if (isBlank(bytes, start, newline)) continue
+      if (this.#key === undefined) {
+        batch.addLine(start, bytes[newline - 1] === RETURN ? newline - 1 : newline, end)
+        continue
+      }
+      const id = this.#key.idOf(bytes, start, newline)
+      if (typeof id !== 'string') {
+        return { description: this.#describe(id.problem), bytes: bytes.subarray(start, end) }
+      }
+      batch.addKeyed(start, end, id)
+    }
+    return undefined
+  }
+
+  /** Split at single bytes, such a file would come out garbled. */
+  #refuseUtf16(): void {
+    const mark = this.#batch.bytes.readUInt16BE(0)
+    if (mark !== 0xfffe && mark !== 0xfeff) return
+    throw new Error(
+      `${nameOf(this.#file)} is UTF-16: save it as UTF-8, or pipe it through iconv -f UTF-16 -t UTF-8`,
+    )
+  }
+
+  #describe(problem: string): string {
+    return `${nameOf(this.#file)}, line ${this.#lineNumber}: ${problem}`
+  }
+}
+
+function isByteOrderMark(bytes: Buffer, at: number): boolean {
+  return bytes[at] === 0xef && bytes[at + 1] === 0xbb && bytes[at + 2] === 0xbf
+}
+
+function isBlank(bytes: Buffer, start: number, end: number): boolean {
+  for (let at = start; at < end; at++) {
+    if (bytes[at] !== SPACE && bytes[at] !== TAB && bytes[at] !== RETURN) return false
+  }
+  return true
+}

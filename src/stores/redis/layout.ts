@@ -1,0 +1,21 @@
+// The stored format, which docs/formats.md describes.
+import type { MessageId } from '../../dedup/config.js'
+
+export const FORMAT = '1'
+/** An integer, which Redis holds without an allocation. */
+export const HANDLED = '1'
+export const CLAIM_PREFIX = 'claim:'
+
+export function formatKey(encodedNamespace: string): string {
+  return `softstate:${encodedNamespace}:format`
+}
+
+export function idKey(encodedNamespace: string, id: MessageId): string {
+  const prefix = `softstate:${encodedNamespace}`
+  if (typeof id !== 'string') {
+    return `${prefix}:b:${Buffer.from(id).toString('base64url')}`
+  }
+  // UTF-8 turns every lone surrogate into the same character.
+  if (/\p{Cs}/u.test(id)) return `${prefix}:u:${Buffer.from(id, 'utf16le').toString('base64url')}`
+  return `${prefix}:s:${id}`
+}
