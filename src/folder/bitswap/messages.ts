@@ -1,0 +1,83 @@
+import { type Reader, reader, writer } from 'protons-runtime'
+
+// The fields of Bitswap 1.2.0 that a node which only serves needs. The rest are skipped unparsed.
+//
+//   Message  { Wantlist wantlist = 1; repeated Payload payloads = 3; repeated Presence presences = 4 }
+//   Wantlist { repeated Entry entries = 1; bool full = 2 }
+//   Entry    { bytes cid = 1; bool cancel = 3; enum { BLOCK, HAVE } type = 4; bool sendDontHave = 5 }
+//   Payload  { bytes prefix = 1; bytes data = 2 }
+//   Presence { bytes cid = 1; enum { HAVE, DONT_HAVE } type = 2 }
+
+const varintTag = (field: number): number => field << 3
+const bytesTag = (field: number): number => (field << 3) | 2
+
+export interface Entry {
+  cid: Uint8Array
+  cancel: boolean
+  wantsBytes: boolean
+  sendDontHave: boolean
+}
+
+export interface Request {
+  entries: Entry[]
+  /** The entries replace all earlier ones. */
+  full: boolean
+}
+
+export type Answer = { prefix: Uint8Array; data: Uint8Array } | { cid: Uint8Array; isHeld: boolean }
+
+/** @throws For malformed bytes, or as soon as it meets one entry more than `mostEntries`. */
+export function decodeRequest(bytes: Uint8Array, mostEntries: number): Request {
+  const request: Request = { entries: [], full: false }
+  readFields(bytes, {
+    [bytesTag(1)]: (message) =>
+      readFields(message.bytes(), {
+        [bytesTag(1)](wantlist) {
+          if (request.entries.length === mostEntries) throw new RangeError('Too long a wantlist')
+          request.entries.push(decodeEntry(wantlist.bytes()))
+        },
+        [varintTag(2)]: (wantlist) => (request.full = wantlist.bool()),
+      }),
+  })
+  return request
+}
+
+function decodeEntry(bytes: Uint8Array): Entry {
+  const entry: Entry = {
+    cid: new Uint8Array(),
+    cancel: false,
+    wantsBytes: true,
+    sendDontHave: false,
+  }
+  readFields(bytes, {
+    [bytesTag(1)]: (input) => (entry.cid = input.bytes()),
+    [varintTag(3)]: (input) => (entry.cancel = input.bool()),
+    [varintTag(4)]: (input) => (entry.wantsBytes = !input.bool()),
+    [varintTag(5)]: (input) => (entry.sendDontHave = input.bool()),
+  })
+  return entry
+}
+
+function readFields(bytes: Uint8Array, readers: Record<number, (input: Reader) => unknown>): void {
+  const input = reader(bytes)
+  while (input.pos < input.len) {
+    const tag = input.uint32()
+    if (tag in readers) readers[tag](input)
+    else input.skipType(tag & 7)
+  }
+}
+
+export function encodeResponse(answers: readonly Answer[]): Uint8Array {
+  const output = writer()
+  for (const answer of answers) {
+    if ('data' in answer) {
+      output.uint32(bytesTag(3)).fork()
+      output.uint32(bytesTag(1)).bytes(answer.prefix).uint32(bytesTag(2)).bytes(answer.data)
+    } else {
+      output.uint32(bytesTag(4)).fork()
+      output.uint32(bytesTag(1)).bytes(answer.cid).uint32(varintTag(2)).bool(!answer.isHeld)
+    }
+    output.ldelim()
+  }
+  return output.finish()
+}

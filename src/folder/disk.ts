@@ -1,0 +1,93 @@
+import { type BigIntStats, constants, readlinkSync } from 'node:fs'
+import { type FileHandle, open, readdir, realpath } from 'node:fs/promises'
+import { setTimeout as sleep } from 'node:timers/promises'
+import { type BlockId, blockIdOf, type FileBlock } from './unixfs/block.js'
+import { CHUNK_BYTES } from './unixfs/file-layout.js'
+
+// Every `path` here is absolute, and had no symbolic link in it when the folder was opened.
+
+// Without O_NONBLOCK, a file that was just swapped for a named pipe would hang the open.
+const OPEN_FLAGS = constants.O_RDONLY | constants.O_NOFOLLOW | constants.O_NONBLOCK
+const IS_LINUX = process.platform === 'linux'
+const FINE_TICK_MS = 20
+const COARSE_TICK_MS = 2_000
+
+/** `pinnedPath` names what was opened. On Linux it does so whatever is renamed meanwhile. */
+async function withOpened<Result>(
+  path: string,
+  use: (handle: FileHandle, pinnedPath: string) => Promise<Result>,
+): Promise<Result> {
+  const handle = await open(path, OPEN_FLAGS)
+  try {
+    // O_NOFOLLOW guards only the last name: a directory above may have become a link.
+    const pinnedPath = IS_LINUX ? `/proc/self/fd/${handle.fd}` : path
+    const actualPath = IS_LINUX ? readlinkSync(pinnedPath) : await realpath(path)
+    if (actualPath !== path) throw new Error('it was moved or replaced while it was read')
+    return await use(handle, pinnedPath)
+  } finally {
+    await handle.close()
+  }
+}
+
+export function listDirectory(path: string): Promise<string[]> {
+  return withOpened(path, (_handle, pinnedPath) => readdir(pinnedPath))
+}
+
+export interface HashedFile {
+  /** As they were before the first byte was read, so any later write makes them differ. */
+  stats: BigIntStats
+  chunks: BlockId[]
+}
+
+/** Reads a file through one buffer of at most a chunk. */
+export function hashFile(
+  path: string,
+  { signal, onBytes }: { signal: AbortSignal; onBytes(count: number): void },
+): Promise<HashedFile> {
+  return withOpened(path, async (handle) => {
+    const stats = await handle.stat({ bigint: true })
+    if (!stats.isFile()) throw new Error('it was replaced while it was read')
+    await outwaitTimestamp(stats, signal)
+    const sizeBytes = Number(stats.size)
+    const buffer = Buffer.allocUnsafe(Math.min(sizeBytes, CHUNK_BYTES))
+    const chunks: BlockId[] = []
+    let offset = 0
+    do {
+      signal.throwIfAborted()
+      const chunk = buffer.subarray(0, Math.min(CHUNK_BYTES, sizeBytes - offset))
+      await fill(handle, chunk, offset)
+      chunks.push(blockIdOf(chunk))
+      onBytes(chunk.length)
+      offset += chunk.length
+    } while (offset < sizeBytes)
+    return { stats, chunks }
+  })
+}
+
+/** @throws Unless the file still holds the block's very bytes. */
+export function readBlock(path: string, block: FileBlock): Promise<Uint8Array> {
+  return withOpened(path, async (handle) => {
+    const bytes = Buffer.allocUnsafe(block.length)
+    await fill(handle, bytes, block.offset)
+    if (blockIdOf(bytes) !== block.id) throw new Error('it has changed')
+    return bytes
+  })
+}
+
+async function fill(handle: FileHandle, buffer: Buffer, offset: number): Promise<void> {
+  for (let filled = 0; filled < buffer.length; ) {
+    const { bytesRead } = await handle.read(buffer, filled, buffer.length - filled, offset + filled)
+    if (bytesRead === 0) throw new Error('it shrank while it was read')
+    filled += bytesRead
+  }
+}
+
+/**
+ * Two writes within one tick of the file system's clock get the same timestamp. Reading only once
+ * that tick is over means that no write can hide behind the stats that were taken.
+ */
+async function outwaitTimestamp(stats: BigIntStats, signal: AbortSignal): Promise<void> {
+  const tickMs = stats.ctimeNs % 1_000_000_000n === 0n ? COARSE_TICK_MS : FINE_TICK_MS
+  const ageMs = Date.now() - Number(stats.ctimeMs)
+  if (Math.abs(ageMs) < tickMs) await sleep(tickMs - ageMs, undefined, { signal })
+}

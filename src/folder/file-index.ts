@@ -1,0 +1,113 @@
+import { createHash } from 'node:crypto'
+import type { BigIntStats } from 'node:fs'
+import { posix } from 'node:path'
+import { type Datastore, Key } from 'interface-datastore'
+import { type BlockId, digestOfId, idOfDigest } from './unixfs/block.js'
+
+const PREFIX = '/softstate/files/'
+const VERSION = 1
+const DIGEST_BYTES = 32
+const CHECKSUM_BYTES = 8
+const LARGEST_BATCH = 1_000
+const SAVE_INTERVAL_MS = 1_000
+
+/**
+ * Names one state of one file. Any write changes the ctime, which no program can set back. The
+ * directory is left out, so that renaming one does not hash all that is in it again.
+ */
+export function stampOf(path: string, stats: BigIntStats): string {
+  // Without inode numbers, only the path tells two files apart.
+  const name = stats.ino === 0n ? path : posix.basename(path)
+  const facts = [stats.ino, stats.size, stats.mtimeNs, stats.ctimeNs, name].join('/')
+  return createHash('sha256').update(facts).digest().toString('base64url', 0, 18)
+}
+
+/** Remembers the chunks of each file by its stamp. It is a cache: what it lacks is hashed again. */
+export class FileIndex {
+  readonly #chunks = new Map<string, readonly BlockId[]>()
+  /** Stamps whose stored record is out of date. */
+  readonly #unsaved = new Set<string>()
+  readonly #store: Datastore
+  readonly #onFault: (error: unknown) => void
+  #savedAtMs = 0
+  #saving = Promise.resolve()
+
+  private constructor(store: Datastore, onFault: (error: unknown) => void) {
+    this.#store = store
+    this.#onFault = onFault
+  }
+
+  static async open(store: Datastore, onFault: (error: unknown) => void): Promise<FileIndex> {
+    const index = new FileIndex(store, onFault)
+    try {
+      for await (const { key, value } of store.query({ prefix: PREFIX })) {
+        const stamp = key.toString().slice(PREFIX.length)
+        const chunks = decodeRecord(stamp, value)
+        if (chunks) index.#chunks.set(stamp, chunks)
+        else index.#unsaved.add(stamp)
+      }
+    } catch (error) {
+      onFault(error)
+    }
+    return index
+  }
+
+  get(stamp: string): readonly BlockId[] | undefined {
+    return this.#chunks.get(stamp)
+  }
+
+  stamps(): IterableIterator<string> {
+    return this.#chunks.keys()
+  }
+
+  /** Saves now and then, so that an import which is killed goes on from where it was. */
+  async set(stamp: string, chunks: readonly BlockId[]): Promise<void> {
+    this.#chunks.set(stamp, chunks)
+    this.#unsaved.add(stamp)
+    if (performance.now() - this.#savedAtMs > SAVE_INTERVAL_MS) await this.save()
+  }
+
+  delete(stamp: string): void {
+    if (this.#chunks.delete(stamp)) this.#unsaved.add(stamp)
+  }
+
+  /** Never rejects: a failed write is reported, and costs only hashing at the next start. */
+  save(): Promise<void> {
+    this.#savedAtMs = performance.now()
+    this.#saving = this.#saving.then(() => this.#write()).catch(this.#onFault)
+    return this.#saving
+  }
+
+  async #write(): Promise<void> {
+    const stamps = [...this.#unsaved]
+    this.#unsaved.clear()
+    for (let start = 0; start < stamps.length; start += LARGEST_BATCH) {
+      const batch = this.#store.batch()
+      for (const stamp of stamps.slice(start, start + LARGEST_BATCH)) {
+        const key = new Key(PREFIX + stamp, false)
+        const chunks = this.#chunks.get(stamp)
+        if (chunks) batch.put(key, encodeRecord(stamp, chunks))
+        else batch.delete(key)
+      }
+      await batch.commit()
+    }
+  }
+}
+
+function checksum(stamp: string, body: Uint8Array): Buffer {
+  return createHash('sha256').update(stamp).update(body).digest().subarray(0, CHECKSUM_BYTES)
+}
+
+function encodeRecord(stamp: string, chunks: readonly BlockId[]): Uint8Array {
+  const body = Buffer.concat([Uint8Array.of(VERSION), ...chunks.map(digestOfId)])
+  return Buffer.concat([body, checksum(stamp, body)])
+}
+
+function decodeRecord(stamp: string, record: Uint8Array): BlockId[] | undefined {
+  const body = record.subarray(0, -CHECKSUM_BYTES)
+  const isWhole = checksum(stamp, body).equals(record.subarray(-CHECKSUM_BYTES))
+  if (!isWhole || body[0] !== VERSION || body.length % DIGEST_BYTES !== 1) return undefined
+  return Array.from({ length: (body.length - 1) / DIGEST_BYTES }, (_, index) =>
+    idOfDigest(body.subarray(1 + index * DIGEST_BYTES, 1 + (index + 1) * DIGEST_BYTES)),
+  )
+}

@@ -1,0 +1,77 @@
+import type { Block } from './unixfs/block.js'
+import {
+  type DirectoryEntry,
+  type DirectoryLayout,
+  directoryBlocks,
+} from './unixfs/directory-layout.js'
+
+// A scan never changes a node. It makes new ones along the changed paths and keeps the rest, so
+// the old tree is served until the new one is whole, and equal nodes are the same object.
+
+interface Located {
+  readonly name: string
+  /** Relative to the shared folder, with `/` between names. The folder itself is `''`. */
+  readonly path: string
+}
+
+export interface FileNode extends Located, DirectoryEntry {
+  readonly kind: 'file'
+  /** See `stampOf`. */
+  readonly stamp: string
+  readonly sizeBytes: number
+  readonly blocks: readonly Block[]
+}
+
+export interface SymlinkNode extends Located, DirectoryEntry {
+  readonly kind: 'symlink'
+  readonly blocks: readonly Block[]
+}
+
+export interface DirectoryNode extends Located, DirectoryEntry {
+  readonly kind: 'directory'
+  readonly children: ReadonlyMap<string, TreeNode>
+  readonly layout: DirectoryLayout
+}
+
+/** Something that should be shared and cannot be. It is kept so that it is reported only once. */
+export interface SkippedNode extends Located {
+  readonly kind: 'skipped'
+  readonly reason: string
+}
+
+export type TreeNode = FileNode | SymlinkNode | DirectoryNode | SkippedNode
+
+export interface TreeDifference {
+  gone: TreeNode[]
+  come: TreeNode[]
+}
+
+export function childPath(directoryPath: string, name: string): string {
+  return directoryPath === '' ? name : `${directoryPath}/${name}`
+}
+
+/** The blocks of this node alone, without those of a directory's children. */
+export function blocksOf(node: TreeNode): readonly Block[] {
+  if (node.kind === 'skipped') return []
+  return node.kind === 'directory' ? directoryBlocks(node.layout) : node.blocks
+}
+
+/** The nodes that only one of two trees has. It does not enter the parts that they share. */
+export function compareTrees(
+  before: TreeNode | undefined,
+  after: TreeNode | undefined,
+  difference: TreeDifference = { gone: [], come: [] },
+): TreeDifference {
+  if (before === after) return difference
+  if (before) difference.gone.push(before)
+  if (after) difference.come.push(after)
+  const oldChildren = before?.kind === 'directory' ? before.children : undefined
+  const newChildren = after?.kind === 'directory' ? after.children : undefined
+  oldChildren?.forEach((child, name) => {
+    compareTrees(child, newChildren?.get(name), difference)
+  })
+  newChildren?.forEach((child, name) => {
+    if (!oldChildren?.has(name)) compareTrees(undefined, child, difference)
+  })
+  return difference
+}
