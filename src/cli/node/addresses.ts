@@ -48,3 +48,8 @@ export function isOnThisMachine(address: Multiaddr): boolean {
   const isNamed = address.getComponents()[0]?.name.startsWith('dns')
   return isNamed ? getNetConfig(address).host === 'localhost' : isLoopback(address)
 }
+
+/** Of an address from `parsePeerAddress`. */
+export function peerIdOf(address: Multiaddr): string {
+  return peerIdFromString(address.getComponents().at(-1)?.value as string).toString()
+}

@@ -1,0 +1,139 @@
+import type { Multiaddr } from '@multiformats/multiaddr'
+import type { CID } from 'multiformats/cid'
+import type { Selection } from '../../folder/selection.js'
+import type { RepublisherEvent, RepublisherStatus } from '../../republish/reports.js'
+import { isOnThisMachine } from '../node/addresses.js'
+import { flagsFor, type NetworkChoice } from '../node/network.js'
+import { describeError, printJson, printLine, printNote, printWarning } from '../output.js'
+import { count, counted, dueIn, duration, size } from '../status/words.js'
+import { ProgressLine } from './progress-line.js'
+
+const REPEAT_WARNING_AFTER_MS = 600_000
+
+export interface Ready {
+  path: string
+  root: CID
+  files: number
+  bytes: number
+  network: NetworkChoice
+  /** Whether the user named nothing beyond this machine. */
+  isConfined: boolean
+  addresses: Multiaddr[]
+  statusUrl: string
+}
+
+/** All that `share` prints: events on stdout, as text or JSON, and the rest on stderr. */
+export class Reporter {
+  readonly progress = new ProgressLine()
+  readonly isJson: boolean
+  readonly #warnedAtMs = new Map<string, number>()
+
+  constructor(isJson: boolean) {
+    this.isJson = isJson
+  }
+
+  readonly note = (line: string): void => {
+    this.progress.clear()
+    printNote(line)
+  }
+
+  readonly warn = (line: string): void => {
+    this.progress.clear()
+    printWarning(line)
+  }
+
+  ready({ path, root, files, bytes, network, isConfined, addresses, statusUrl }: Ready): void {
+    // Started through npm, the bin is usually not on the user's PATH.
+    const softstate = process.env.npm_execpath ? 'npx softstate' : 'softstate'
+    const address = addresses.find((address) => !isOnThisMachine(address)) ?? addresses[0]
+    const event = {
+      event: 'ready',
+      root: root.toString(),
+      addresses: addresses.map(String),
+      peers: network.peers.map(String),
+      status: statusUrl,
+    }
+    this.#print(event, [
+      `Sharing ${path}: ${counted(files, 'file')}, ${size(bytes)}`,
+      `Root: ${root}`,
+      `Network: ${describeNetwork(network)}.${isConfined ? ' Nothing leaves this machine.' : ''}`,
+      `Status page: ${statusUrl}`,
+      '',
+      'Find it, fetch it, or follow its changes:',
+      `  ${softstate} find ${root} ${flagsFor(network).join(' ')}`,
+      `  ipfs swarm connect ${address}`,
+      `  ipfs get ${root}`,
+      `  ${softstate} follow ${address}`,
+      '',
+    ])
+  }
+
+  changed(root: CID): void {
+    this.#print({ event: 'changed', root: root.toString() }, [`Changed. Root: ${root}`])
+  }
+
+  announced(root: CID, blocks: number, status: RepublisherStatus): void {
+    const next = dueIn((status.nextDueAtMs ?? 0) - Date.now())
+    this.#print({ event: 'announced', root: root.toString(), blocks }, [
+      `Announced ${counted(blocks, 'block')}; ${counted(status.receivers, 'peer')} accepted. ` +
+        `Next republish ${next}, and each block about every ${duration(status.intervalMs)}.`,
+    ])
+  }
+
+  confirmed(): void {
+    const line = 'Confirmed findable: a separate node looked up the root and found this one.'
+    if (this.isJson) this.note(line)
+    else this.#print({}, [line])
+  }
+
+  skipped(path: string, reason: string): void {
+    this.warn(`left out ${path}: ${reason}`)
+  }
+
+  unusedGlobs(selection: Selection): void {
+    for (const glob of selection.unusedGlobs()) {
+      this.warn(`--exclude ${glob} matches nothing. A path starts at the shared folder.`)
+    }
+  }
+
+  folderFault(source: 'index' | 'watcher' | 'folder', reason: string): void {
+    if (source === 'folder') {
+      this.warn(`cannot read the shared folder (${reason}); nothing is served until it is back`)
+    } else if (source === 'index') {
+      this.#warnSeldom(source, `cannot use the file index (${reason}); files will be hashed again`)
+    } else {
+      this.#warnSeldom(
+        source,
+        `cannot watch every folder (${reason}); some changes wait for --rescan`,
+      )
+    }
+  }
+
+  republisherEvent(event: RepublisherEvent): void {
+    if (event.type === 'fault') {
+      this.#warnSeldom(event.source, `${event.source} failed: ${describeError(event.error)}`)
+    } else if (event.type === 'overloaded') {
+      const rates = `${count(event.demandPerSecond)} blocks a second, over the limit of ${count(event.allowedPerSecond)}`
+      this.#warnSeldom(event.type, `this --interval needs ${rates}; republishing will run late`)
+    }
+  }
+
+  #warnSeldom(topic: string, line: string): void {
+    const nowMs = performance.now()
+    if (nowMs - (this.#warnedAtMs.get(topic) ?? -Infinity) < REPEAT_WARNING_AFTER_MS) return
+    this.#warnedAtMs.set(topic, nowMs)
+    this.warn(line)
+  }
+
+  #print(event: object, lines: string[]): void {
+    this.progress.clear()
+    if (this.isJson) printJson(event)
+    else lines.forEach(printLine)
+  }
+}
+
+function describeNetwork({ kind, protocol, peers }: NetworkChoice): string {
+  if (kind === 'embedded') return `${counted(peers.length, 'DHT server')} inside this process`
+  if (kind === 'public') return 'the public IPFS DHT'
+  return `${protocol}, through ${counted(peers.length, 'peer')}`
+}
