@@ -1,7 +1,8 @@
 import { lpStream } from '@libp2p/utils'
 import { CID } from 'multiformats/cid'
 import { create } from 'multiformats/hashes/digest'
-import { onTestFinished } from 'vitest'
+import { expect, onTestFinished } from 'vitest'
+import { sweepingDHT } from '../../src/libp2p/index.js'
 import { createTestnet } from '../../src/libp2p/testnet.js'
 
 export async function startTestnet(size) {
@@ -55,4 +56,16 @@ export async function replyWithBytes(server, protocol, reply) {
     reply(stream)
   }
   await server.handle(protocol, handler, { force: true })
+}
+
+export function startSweeper(testnet, init = {}, options = {}) {
+  const dht = sweepingDHT({ ...testnet.dhtInit, ...init })
+  return testnet.createNode({ ...options, services: { dht } })
+}
+
+/** Waits until the snapshot is read, and every receiver has answered for all that is due. */
+export async function settled(node) {
+  await expect
+    .poll(() => node.services.dht.sweep.status(), { timeout: 30_000, interval: 10 })
+    .toMatchObject({ seeding: false, inFlight: 0, overdue: 0 })
 }

@@ -6,8 +6,9 @@ import { Republisher } from '../../republish/republisher.js'
 import { sweepTiming } from '../../republish/sweep-timing.js'
 import { datastoreProgress } from '../datastore-progress.js'
 import type { KadInternals } from '../kademlia/internals.js'
-import { announcedAddresses, type KademliaNetwork, kademliaNetwork } from '../kademlia-network.js'
+import { type KademliaNetwork, kademliaNetwork } from '../kademlia-network.js'
 import { kademliaPosition } from '../keyspace.js'
+import { AddressWatcher } from './address-watcher.js'
 import type { Settings } from './settings.js'
 
 export interface AnnouncerOptions {
@@ -26,19 +27,17 @@ export class Announcer {
   readonly #dht: KadInternals
   readonly #options: AnnouncerOptions
   readonly #network: KademliaNetwork
-  #addresses: Multiaddr[]
+  readonly #watcher: AddressWatcher
+  #addresses: Multiaddr[] = []
+  /** The first one only collects calls. It is never started, since the addresses are not known. */
   #republisher: Republisher
   /** The Republishers before this one have saved their progress. */
   #handedOver: Promise<unknown> = Promise.resolve()
-  #settleTimer: ReturnType<typeof setTimeout> | undefined
-  #upcomingScope: string
   #stopped = false
 
   constructor(dht: KadInternals, options: AnnouncerOptions) {
     this.#dht = dht
     this.#options = options
-    this.#addresses = announcedAddresses(dht)
-    this.#upcomingScope = this.#scopeOf(this.#addresses)
     this.#network = kademliaNetwork(
       { services: { dht } },
       {
@@ -48,12 +47,13 @@ export class Announcer {
       },
     )
     try {
-      this.#republisher = this.#startRepublisher()
+      this.#republisher = this.#newRepublisher()
     } catch (error) {
       this.#network.close()
       throw error
     }
-    dht.components.events.addEventListener('self:peer:update', this.#onSelfUpdate)
+    const { addressSettleMs } = options.settings
+    this.#watcher = new AddressWatcher(dht, addressSettleMs, (addresses) => this.#adopt(addresses))
   }
 
   get republisher(): Republisher {
@@ -75,8 +75,7 @@ export class Announcer {
 
   async stop(): Promise<void> {
     this.#stopped = true
-    clearTimeout(this.#settleTimer)
-    this.#dht.components.events.removeEventListener('self:peer:update', this.#onSelfUpdate)
+    this.#watcher.stop()
     try {
       await Promise.all([this.#handedOver, this.#republisher.stop()])
     } finally {
@@ -84,32 +83,27 @@ export class Announcer {
     }
   }
 
-  readonly #onSelfUpdate = (): void => {
-    const scope = this.#scopeOf(announcedAddresses(this.#dht))
-    if (scope === this.#upcomingScope) return
-    this.#upcomingScope = scope
-    // Addresses arrive one by one, and a relay's may drop out for a moment.
-    clearTimeout(this.#settleTimer)
-    this.#settleTimer = setTimeout(() => this.#adopt(), this.#options.settings.addressSettleMs)
-  }
-
-  #adopt(): void {
-    const addresses = announcedAddresses(this.#dht)
-    if (this.#scopeOf(addresses) === this.#scopeOf(this.#addresses)) return
-    this.#handedOver = Promise.allSettled([this.#handedOver, this.#republisher.stop()]).then(
-      () => {},
-    )
+  #adopt(addresses: Multiaddr[]): void {
+    const stopping = [this.#handedOver, this.#republisher.stop()]
+    this.#handedOver = Promise.allSettled(stopping).then(() => {})
     this.#addresses = addresses
-    this.#republisher = this.#startRepublisher()
+    this.#republisher = this.#newRepublisher()
+    this.#republisher.start()
     this.#options.onAddresses(addresses)
   }
 
-  #startRepublisher(): Republisher {
+  #newRepublisher(): Republisher {
     const { settings, holdings, progressPrefix: prefix, onEvent } = this.#options
-    const scope = this.#scopeOf(this.#addresses)
-    const saved = datastoreProgress(this.#dht.components.datastore, { scope, prefix })
+    const { protocol, components } = this.#dht
+    const scope = JSON.stringify([
+      protocol,
+      settings.networkName,
+      components.peerId,
+      this.#addresses,
+    ])
+    const saved = datastoreProgress(components.datastore, { scope, prefix })
     const handedOver = this.#handedOver
-    const republisher = new Republisher({
+    return new Republisher({
       ...settings.runtime,
       holdings,
       onEvent,
@@ -121,18 +115,5 @@ export class Announcer {
         save: (update) => saved.save(update),
       },
     })
-    republisher.start()
-    return republisher
-  }
-
-  #scopeOf(addresses: Multiaddr[]): string {
-    const { protocol, components } = this.#dht
-    const names = [...new Set(addresses.map(String))].sort()
-    return JSON.stringify([
-      protocol,
-      this.#options.settings.networkName,
-      `${components.peerId}`,
-      names,
-    ])
   }
 }

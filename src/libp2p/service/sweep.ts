@@ -15,7 +15,7 @@ export interface SweepEvents {
   offline: Reported<'offline'>
   online: Reported<'online'>
   overloaded: Reported<'overloaded'>
-  /** The node's addresses changed, and records carry these from now on. */
+  /** Records carry these addresses from now on: after the start, and after each change. */
   addresses: CustomEvent<Multiaddr[]>
 }
 

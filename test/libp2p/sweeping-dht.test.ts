@@ -1,0 +1,309 @@
+import { generateKeyPair } from '@libp2p/crypto/keys'
+import { kadDHT } from '@libp2p/kad-dht'
+import { prometheusMetrics } from '@libp2p/prometheus-metrics'
+import { multiaddr } from '@multiformats/multiaddr'
+import { MemoryDatastore } from 'datastore-core/memory'
+import { Key } from 'interface-datastore'
+import { CID } from 'multiformats/cid'
+import { identity } from 'multiformats/hashes/identity'
+import { Registry } from 'prom-client'
+import { describe, expect, test, vi } from 'vitest'
+import { sweepingDHT } from '../../src/libp2p/index.js'
+import { cidOf, cidsOf, finds } from '../support/cids.js'
+import { contentsOf, datastoreFrom, listed } from '../support/datastores.js'
+import {
+  countMessages,
+  countStored,
+  forever,
+  intercept,
+  settled,
+  startSweeper,
+  startTestnet,
+  stores,
+  withHashCode,
+} from '../support/dht.js'
+
+const cid = cidOf('content')
+
+/** What a node keeps from one run to the next. Records name the address, and nobody dials it. */
+async function lasting(port = 1) {
+  return {
+    privateKey: await generateKeyPair('Ed25519'),
+    datastore: new MemoryDatastore(),
+    addresses: { announce: [`/ip4/127.0.0.1/tcp/${port}`] },
+  }
+}
+
+describe('provide', () => {
+  test('makes a CID findable, and concurrent calls share lookups and streams', async () => {
+    const testnet = await startTestnet(3)
+    const [node, seeker] = await Promise.all([startSweeper(testnet), testnet.createNode()])
+    const counts = countMessages(testnet.servers)
+    const cids = cidsOf('shared', 200)
+    await Promise.all(cids.map((each) => node.contentRouting.provide(each)))
+    await settled(node)
+
+    expect(counts.ADD_PROVIDER).toBe(600)
+    expect(counts.FIND_NODE + counts.GET_PROVIDERS).toBeLessThan(60)
+    expect(await finds(seeker, cids[199], node)).toBe(true)
+    expect(await contentsOf(node.components.datastore, '/dht/provider')).toEqual({})
+  })
+
+  test('rejects on a timeout or an abort, and the CID goes out when a peer appears', async () => {
+    const testnet = await startTestnet(0)
+    const node = await startSweeper(testnet, { sweep: { provideTimeoutMs: 50 } })
+    const { contentRouting, services } = node
+    const cids = cidsOf('waiting', 3)
+    const timeout = { name: 'TimeoutError' }
+    await expect(contentRouting.provide(cids[0])).rejects.toMatchObject(timeout)
+    const soon = () => ({ signal: AbortSignal.timeout(20) })
+    await expect(contentRouting.provide(cids[1], soon())).rejects.toMatchObject(timeout)
+    await expect(services.dht.provideMany([cids[2]], soon())).rejects.toMatchObject(timeout)
+    expect(services.dht.sweep.status()).toMatchObject({ held: 3, announced: 0, findable: false })
+
+    const server = await testnet.addServer()
+    await testnet.join(node)
+    await expect.poll(() => countStored(server, cids, node), { timeout: 10_000 }).toBe(3)
+  })
+
+  test('is repeated each cycle until it is cancelled', async () => {
+    const testnet = await startTestnet(1)
+    const node = await startSweeper(testnet, { sweep: { intervalMs: 150 } })
+    const sent = []
+    intercept(testnet.servers[0], (message, honestly) => {
+      if (message.type === 'ADD_PROVIDER') sent.push(message.key)
+      return honestly()
+    })
+    const times = ({ multihash }) =>
+      sent.filter((key) => !Buffer.compare(key, multihash.bytes)).length
+    const kept = cidOf('kept')
+    await node.services.dht.provideMany([cid, kept])
+    await expect.poll(() => times(cid), { timeout: 10_000 }).toBeGreaterThan(2)
+
+    await node.contentRouting.cancelReprovide(cid)
+    const keptThen = times(kept)
+    await expect.poll(() => times(kept), { timeout: 10_000 }).toBeGreaterThan(keptThen + 1)
+    const lastCount = times(cid)
+    await expect.poll(() => times(kept), { timeout: 10_000 }).toBeGreaterThan(keptThen + 3)
+    expect(times(cid)).toBe(lastCount)
+  })
+
+  test('and cancel, made in one turn, take effect in their order', async () => {
+    const node = await startSweeper(await startTestnet(1))
+    const { contentRouting, services } = node
+    const other = cidOf('other')
+    await Promise.allSettled([
+      services.dht.provideMany([cid]).then(() => contentRouting.cancelReprovide(cid)),
+      contentRouting.cancelReprovide(other),
+      contentRouting.provide(other),
+    ])
+    const third = cidOf('third')
+    const provided = contentRouting.provide(third)
+    await contentRouting.cancelReprovide(third)
+    await expect(provided).rejects.toMatchObject({ name: 'NotHeldError' })
+    expect(services.dht.sweep.inspect(other)).toMatchObject({ announced: true })
+    await settled(node)
+    expect(services.dht.sweep.status().held).toBe(1)
+  })
+
+  test('of a key that every server refuses holds up no other', async () => {
+    const testnet = await startTestnet(2)
+    const node = await startSweeper(testnet)
+    const refused = node.contentRouting.provide(withHashCode(0x1e, cid)).catch((error) => error)
+    await node.services.dht.provideMany(cidsOf('fine', 20))
+    await expect.poll(() => node.services.dht.sweep.status().failing).toBe(1)
+    await node.stop()
+    expect(await refused).toMatchObject({ name: 'NotStartedError' })
+    await expect(node.contentRouting.provide(cid)).rejects.toMatchObject({
+      name: 'NotStartedError',
+    })
+  })
+
+  test('refuses what is no CID, or too long for any server, and keeps what came before', async () => {
+    const testnet = await startTestnet(1)
+    const node = await startSweeper(testnet)
+    const long = CID.createV1(0x55, identity.digest(new Uint8Array(100)))
+    const invalid = { name: 'InvalidParametersError' }
+    await expect(node.contentRouting.provide(`${cid}`)).rejects.toMatchObject(invalid)
+    await expect(node.services.dht.provideMany([cid, long])).rejects.toMatchObject(invalid)
+    await expect.poll(() => stores(testnet.servers[0], cid, node)).toBe(true)
+  })
+})
+
+describe('untrusted receivers', () => {
+  test('one that hangs holds up no other, and the next closest takes its place', async () => {
+    const testnet = await startTestnet(3)
+    const node = await startSweeper(testnet, { sweep: { replicas: 2, replyTimeoutMs: 1_500 } })
+    const [hung, ...others] = testnet.servers
+    intercept(hung, (message, honestly) => (message.type === 'FIND_NODE' ? honestly() : forever()))
+    const faults = []
+    node.services.dht.sweep.addEventListener('sent', ({ detail }) => {
+      if (detail.error) faults.push(detail.receiver)
+    })
+    const cids = cidsOf('around', 40)
+    await node.services.dht.provideMany(cids)
+    expect(faults).toEqual([])
+
+    await settled(node)
+    expect(faults).toEqual([`${hung.peerId}`])
+    for (const server of others) expect(await countStored(server, cids, node)).toBe(40)
+  })
+})
+
+describe('across restarts', () => {
+  test('a new node on the datastore resumes, and sends only what was not accepted', async () => {
+    const testnet = await startTestnet(2)
+    const state = await lasting()
+    const first = await startSweeper(testnet, {}, state)
+    await first.services.dht.provideMany(cidsOf('old', 30))
+    await first.contentRouting.cancelReprovide(cidOf('old 0'))
+    await settled(first)
+    const { sweepPosition } = first.services.dht.sweep.status()
+    await first.stop()
+
+    const counts = countMessages(testnet.servers)
+    const second = await startSweeper(testnet, {}, state)
+    await second.contentRouting.provide(cid)
+    await settled(second)
+    const status = second.services.dht.sweep.status()
+    expect(status).toMatchObject({ held: 30, announced: 30, findable: true })
+    expect(status.sweepPosition).toBeCloseTo(sweepPosition, 2)
+    // The look-ahead may bring a neighbour along.
+    expect(counts.ADD_PROVIDER).toBeLessThan(12)
+  })
+
+  test('the same node can stop and start, and at a new port it announces anew', async () => {
+    const testnet = await startTestnet(1)
+    const node = await startSweeper(testnet)
+    await node.services.dht.provideMany(cidsOf('again', 10))
+    await node.stop()
+    expect(() => node.services.dht.sweep.status()).toThrow('not started')
+
+    const counts = countMessages(testnet.servers)
+    await node.start()
+    await testnet.join(node)
+    await node.contentRouting.provide(cid)
+    await expect.poll(() => counts.ADD_PROVIDER, { timeout: 10_000 }).toBe(11)
+  })
+
+  test("the stock DHT's CIDs are taken over, and other peers' records left", async () => {
+    const testnet = await startTestnet(1)
+    const state = await lasting()
+    const stock = await testnet.createNode({ ...state, services: { dht: kadDHT(testnet.dhtInit) } })
+    const cids = cidsOf('stock', 3)
+    for (const each of cids) await stock.contentRouting.provide(each)
+    await stock.services.dht.providers.addProvider(cid, testnet.servers[0].peerId)
+    await stock.stop()
+
+    const server = await testnet.addServer()
+    const node = await startSweeper(testnet, {}, { ...state, start: false })
+    await node.contentRouting.cancelReprovide(cids[0])
+    await node.start()
+    await testnet.join(node)
+    await expect.poll(() => countStored(server, cids, node), { timeout: 10_000 }).toBe(2)
+    expect(node.services.dht.sweep.status().held).toBe(2)
+    expect(Object.keys(await contentsOf(state.datastore, '/dht/provider'))).toEqual([
+      expect.stringContaining(`${testnet.servers[0].peerId}`),
+    ])
+  })
+
+  test('a migration that cannot write its copies deletes nothing', async () => {
+    const testnet = await startTestnet(1)
+    const state = await lasting()
+    const stock = await testnet.createNode(state)
+    await stock.contentRouting.provide(cid)
+    await stock.stop()
+
+    const full = { put() {}, delete() {}, commit: () => Promise.reject(new Error('disk full')) }
+    const batch = state.datastore.batch.bind(state.datastore)
+    vi.spyOn(state.datastore, 'batch').mockImplementation(() => {
+      const real = batch()
+      return { ...real, put: () => Object.assign(real, full), commit: () => real.commit() }
+    })
+    const node = await startSweeper(testnet, {}, { ...state, start: false })
+    const faults = []
+    node.services.dht.sweep.addEventListener('fault', ({ detail }) => faults.push(detail))
+    await node.start()
+    await expect.poll(() => faults[0]).toMatchObject({ error: { message: 'disk full' } })
+    expect(await stores(node, cid, node)).toBe(true)
+    await expect(node.contentRouting.provide(cidOf('new'))).rejects.toThrow('disk full')
+  })
+
+  test('the version 1 fixture opens', async () => {
+    const datastore = await datastoreFrom('test/fixtures/provided-keys-v1/datastore.json')
+    const node = await startSweeper(await startTestnet(1), {}, { datastore })
+    await settled(node)
+    expect(node.services.dht.sweep.status().held).toBe(1)
+    expect(node.services.dht.sweep.inspect(cidOf('provided'))).toBeDefined()
+  })
+
+  test('keys in a newer format stop the start, and stay as they are', async () => {
+    const datastore = new MemoryDatastore()
+    await datastore.put(new Key('/softstate/dht/head'), new TextEncoder().encode('{"version":2}'))
+    const started = startSweeper(await startTestnet(0), {}, { datastore })
+    await expect(started).rejects.toMatchObject({ name: 'StoreVersionError' })
+    expect(await contentsOf(datastore, '/softstate')).toEqual({
+      '/softstate/dht/head': '{"version":2}',
+    })
+  })
+})
+
+test('when the addresses change, the records are sent again with the new ones', async () => {
+  const testnet = await startTestnet(1)
+  const node = await startSweeper(testnet, { sweep: { addressSettleMs: 0 } })
+  await node.contentRouting.provide(cid)
+  const carried = []
+  intercept(testnet.servers[0], (message, honestly) => {
+    for (const bytes of message.providers[0]?.multiaddrs ?? []) carried.push(`${multiaddr(bytes)}`)
+    return honestly()
+  })
+  await node.components.transportManager.listen([multiaddr('/ip4/127.0.0.1/tcp/0')])
+  await expect.poll(() => new Set(carried).size, { timeout: 10_000 }).toBe(2)
+})
+
+test('a provide waits through a time without addresses', async () => {
+  const testnet = await startTestnet(1)
+  const node = await startSweeper(testnet, { sweep: { addressSettleMs: 0 } }, { addresses: {} })
+  const provided = node.contentRouting.provide(cid)
+  await expect.poll(() => node.services.dht.sweep.status().offline).toBe(true)
+  await node.components.transportManager.listen([multiaddr('/ip4/127.0.0.1/tcp/0')])
+  await provided
+  expect(await stores(testnet.servers[0], cid, node)).toBe(true)
+})
+
+test('as a server it answers for its own keys, and is a DHT like any other', async () => {
+  const testnet = await startTestnet(0)
+  const dht = sweepingDHT({ ...testnet.dhtInit, clientMode: false, sweep: { provideTimeoutMs: 1 } })
+  const node = await testnet.addServer({ services: { dht } })
+  const client = await testnet.createNode()
+  await expect(node.contentRouting.provide(cid)).rejects.toThrow('stays queued')
+  // libp2p takes a second to enter its own addresses in the peer store.
+  await expect.poll(() => finds(client, cid, node), { timeout: 10_000 }).toBe(true)
+  await node.contentRouting.cancelReprovide(cid)
+  expect(await finds(client, cid, node)).toBe(false)
+
+  await client.contentRouting.provide(cid)
+  await expect.poll(() => stores(node, cid, client)).toBe(true)
+  const closest = await listed(client.peerRouting.getClosestPeers(cid.multihash.bytes))
+  expect(closest.map(({ id }) => `${id}`)).toEqual([`${node.peerId}`])
+})
+
+test("it reports to the node's metrics", async () => {
+  const registry = new Registry()
+  const metrics = prometheusMetrics({ registry, collectDefaultMetrics: false })
+  const node = await startSweeper(await startTestnet(2), {}, { metrics })
+  await node.contentRouting.provide(cid)
+  await settled(node)
+  const text = await registry.metrics()
+  expect(text).toContain('libp2p_kad_dht_sweep_records_total{result="accepted"} 2')
+  expect(text).toContain('libp2p_kad_dht_sweep_keys{state="announced"} 1')
+  expect(text).toContain('libp2p_kad_dht_sweep_health{check="findable"} 1')
+})
+
+test('bad settings are refused', async () => {
+  const testnet = await startTestnet(0)
+  expect(() => sweepingDHT({ blockstore: {} })).toThrow('announcingBlockstore')
+  await expect(startSweeper(testnet, { sweep: { interval: 1 } })).rejects.toThrow('Unknown setting')
+  const tooSlow = { sweep: { intervalMs: 72 * 3_600_000 } }
+  await expect(startSweeper(testnet, tooSlow)).rejects.toThrow('would lapse')
+})
