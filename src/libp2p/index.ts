@@ -1,5 +1,10 @@
 export { type DatastoreProgressOptions, datastoreProgress } from './datastore-progress.js'
 export {
+  type InboxSubscription,
+  type InboxSubscriptionInit,
+  subscribeWithInbox,
+} from './gossipsub.js'
+export {
   type KademliaNetwork,
   type KademliaNetworkOptions,
   kademliaNetwork,
