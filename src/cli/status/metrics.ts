@@ -63,15 +63,14 @@ function shareMetrics({ republisher: status, folder, feed }: ShareReport): Metri
   ]
 }
 
-function followMetrics({ connected, lastHeardAtMs, verdict, versions }: FollowReport): Metric[] {
+function followMetrics({ lastHeardAtMs, verdict, versions }: FollowReport): Metric[] {
   const lastHeardAtSeconds = lastHeardAtMs === undefined ? undefined : lastHeardAtMs / 1000
   return [
     ['softstate_in_step', verdict.level === 'good', '1 if the latest version heard is handled'],
-    ['softstate_connected', connected, '1 if the followed peer or a relay is connected'],
     ['softstate_last_heard_timestamp_seconds', lastHeardAtSeconds, 'The last announcement'],
     ['softstate_versions_waiting', versions.waiting, 'Versions queued or being handled'],
     ['softstate_versions_handled_total', versions.handled, 'Versions handled'],
-    ['softstate_versions_skipped_total', versions.skipped, 'Versions pushed out of a full queue'],
+    ['softstate_versions_skipped_total', versions.skipped, 'Versions given up for a newer one'],
     ['softstate_runs_failed_total', versions.failedRuns, 'Runs of the command that failed'],
     ['softstate_duplicates_dropped_total', versions.duplicates, 'Repeats of the latest version'],
     ['softstate_late_dropped_total', versions.late, 'Announcements of an older version'],

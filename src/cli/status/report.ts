@@ -49,9 +49,10 @@ export interface ShareState {
 export interface FollowState {
   command: 'follow'
   following: string
-  /** Whether the followed peer, or a relay, is connected. */
-  connected: boolean
+  /** The followed peer and the relays, as far as they are connected. */
   peers: number
+  /** Two repeats in a row have not come. */
+  silent: boolean
   lastHeardAtMs: number | undefined
   versions: VersionsStatus
 }
@@ -67,7 +68,7 @@ export interface VersionsStatus {
   duplicates: number
   /** Announcements of a version below the highest. */
   late: number
-  /** Versions pushed out of a full queue. */
+  /** Versions given up for a newer one: the queue was full, or a run went stale. */
   skipped: number
   forgottenEarly: number
 }

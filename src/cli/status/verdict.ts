@@ -32,8 +32,9 @@ export function shareVerdict({ republisher, folder, network }: ShareState): Verd
 }
 
 /** Have I got the latest version, and would I hear of the next? */
-export function followVerdict({ connected, lastHeardAtMs, versions }: FollowState): Verdict {
-  if (!connected) return bad('Not connected', 'The followed peer cannot be reached. Trying again.')
+export function followVerdict({ peers, silent, lastHeardAtMs, versions }: FollowState): Verdict {
+  if (peers === 0) return bad('Not connected', 'The followed peer cannot be reached. Trying again.')
+  if (silent) return bad('Connected, but silent', 'No repeat has come for minutes. Is it sharing?')
   if (lastHeardAtMs === undefined) {
     return waiting('Connected, and listening', 'No version has been heard yet.')
   }

@@ -1,0 +1,82 @@
+import { identify } from '@libp2p/identify'
+import type { PeerId } from '@libp2p/interface'
+import { ping } from '@libp2p/ping'
+import type { Multiaddr } from '@multiformats/multiaddr'
+import { createLibp2p } from 'libp2p'
+import type { Announcement } from '../feed/announcement.js'
+import { REPEAT_MAX_MS } from '../feed/root-publisher.js'
+import { readAnnouncement, rootFeedService, rootTopic } from '../feed/topic.js'
+import { baseNodeOptions } from '../node/base-options.js'
+import { stayConnected } from '../node/stay-connected.js'
+import { describeError, printNote, printWarning } from '../output.js'
+import type { FollowState } from '../status/report.js'
+
+/** Long enough for two repeats. */
+const SILENCE_MS = 2 * REPEAT_MAX_MS + 30_000
+
+interface ListenerInit {
+  publisher: PeerId
+  /** The publisher's address, and any relays'. */
+  addresses: Multiaddr[]
+  onAnnouncement(announcement: Announcement): void
+  silenceMs?: number
+}
+
+export interface Listener {
+  /** Dials the addresses, now and whenever a connection is lost. */
+  connect(): void
+  status(): Pick<FollowState, 'peers' | 'lastHeardAtMs' | 'silent'>
+  stop(): Promise<void>
+}
+
+/** A node that opens no port, and reports what the publisher signed. */
+export async function createListener(init: ListenerInit): Promise<Listener> {
+  const { publisher, addresses, onAnnouncement, silenceMs = SILENCE_MS } = init
+  // The identity is new in each run. Under an old one, the publisher would go on writing to the
+  // dead connection of a follower that lost power.
+  const node = await createLibp2p({
+    ...baseNodeOptions(),
+    services: { identify: identify(), ping: ping(), pubsub: rootFeedService(publisher) },
+  })
+
+  let lastHeardAtMs: number | undefined
+  let silent = false
+  // Gossipsub does not reopen a stream that failed on a connection that lives on.
+  const watchdog = setInterval(() => {
+    silent = true
+    for (const connection of node.getConnections()) connection.abort(new Error('silent'))
+  }, silenceMs)
+
+  node.services.pubsub.addEventListener('message', ({ detail }) => {
+    const announcement = readAnnouncement(detail, publisher)
+    if (announcement === undefined) return
+    lastHeardAtMs = Date.now()
+    silent = false
+    watchdog.refresh()
+    onAnnouncement(announcement)
+  })
+  node.services.pubsub.subscribe(rootTopic(publisher))
+
+  const stopping = new AbortController()
+  let diallers: Promise<void>[] = []
+  const dial = (address: Multiaddr): Promise<void> =>
+    stayConnected(node, address, {
+      signal: stopping.signal,
+      onUnreachable: (error) =>
+        printWarning(`cannot reach ${address} (${describeError(error)}); still trying`),
+      onReachable: () => printNote(`Reached ${address}`),
+    })
+
+  return {
+    connect() {
+      diallers = addresses.map(dial)
+    },
+    status: () => ({ peers: node.getPeers().length, lastHeardAtMs, silent }),
+    async stop() {
+      clearInterval(watchdog)
+      stopping.abort()
+      await node.stop()
+      await Promise.all(diallers)
+    },
+  }
+}

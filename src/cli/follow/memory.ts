@@ -1,0 +1,38 @@
+import { join } from 'node:path'
+import { Inbox } from '../../dedup/inbox.js'
+import { datastoreStore } from '../../stores/datastore/index.js'
+import type { Announcement } from '../feed/announcement.js'
+import { loadAnnouncement, saveAnnouncement } from '../feed/announcement-file.js'
+import { makeStateFolder } from '../state/state-folder.js'
+import { openStateDatastore } from '../state-datastore.js'
+
+/** What a follower remembers of one publisher. */
+export interface FollowMemory {
+  inbox: Inbox
+  latest: Announcement | undefined
+  saveLatest(latest: Announcement): Promise<void>
+  close(): Promise<void>
+}
+
+/** Both parts carry the publisher's id, so a state folder that is used for another hides nothing. */
+export async function openMemory(stateDir: string, publisher: string): Promise<FollowMemory> {
+  await makeStateFolder(stateDir)
+  const datastore = await openStateDatastore(stateDir)
+  try {
+    const path = join(stateDir, `latest-${publisher}.json`)
+    const latest = await loadAnnouncement(path)
+    const inbox = await Inbox.open({
+      retentionMs: Infinity,
+      store: datastoreStore(datastore, { namespace: `follow-${publisher}` }),
+    })
+    return {
+      inbox,
+      latest,
+      saveLatest: (announcement) => saveAnnouncement(path, announcement),
+      close: () => inbox.close().finally(() => datastore.close()),
+    }
+  } catch (error) {
+    await datastore.close()
+    throw error
+  }
+}

@@ -1,0 +1,78 @@
+import { readFileSync, writeFileSync } from 'node:fs'
+import { join } from 'node:path'
+import { expect, test } from 'vitest'
+import { temporaryFolder } from '../support/temporary-folder.js'
+import { rootOf, startFollower, startSender } from './support.js'
+
+const [a, b] = ['a', 'b'].map(rootOf)
+
+test('the command gets the root last, with no shell, and its output stays off stdout', async () => {
+  const sender = await startSender()
+  const follower = await startFollower([sender.address, '--', 'echo', '$HOME;', '--state', '*'])
+  await sender.say(1, 'a')
+  await follower.waitForStdout(a)
+  const { stdout, stderr } = await follower.stop()
+  expect(stdout).toEqual([a])
+  expect(stderr).toContain(`$HOME; --state * ${a}`)
+})
+
+test('a run that fails, or cannot start, is tried again at the next repeat', async () => {
+  const sender = await startSender()
+  const program = join(temporaryFolder(), 'program')
+  const exitWith = (code) => writeFileSync(program, `#!/bin/sh\nexit ${code}\n`, { mode: 0o755 })
+  const follower = await startFollower([sender.address, '--', program])
+
+  await sender.say(1, 'a')
+  await follower.waitForStderr('no such program')
+  exitWith(3)
+  await sender.say(1, 'a')
+  await follower.waitForStderr('exited with status 3')
+  expect((await follower.report()).verdict.headline).toBe('Behind: the command failed')
+  expect(follower.stdout).toEqual([])
+
+  exitWith(0)
+  await sender.say(1, 'a')
+  await follower.untilVersions(({ handled }) => handled === 1)
+  await sender.say(1, 'a')
+  await follower.untilVersions(({ duplicates }) => duplicates === 1)
+  expect((await follower.stop()).stdout).toEqual([a])
+})
+
+test('a slow command runs one at a time, behind a bounded queue', async () => {
+  const sender = await startSender()
+  const folder = temporaryFolder()
+  const script = 'cd "$0"; echo "+$1" >>log; until [ -e go ]; do sleep 0.02; done; echo "-$1" >>log'
+  const follower = await startFollower([sender.address, '--', 'sh', '-c', script, folder])
+  for (let version = 1; version <= 70; version++) await sender.say(version, version)
+  await follower.untilVersions(({ waiting, skipped }) => waiting === 65 && skipped === 5)
+  await follower.waitForStderr(`skipped ${rootOf(2)}`)
+
+  writeFileSync(join(folder, 'go'), '')
+  await follower.waitForStdout(rootOf(70))
+  const expected = [1, ...Array.from({ length: 64 }, (_, index) => 7 + index)].map(rootOf)
+  expect(follower.stdout).toEqual(expected)
+  const log = readFileSync(join(folder, 'log'), 'utf8')
+  expect(log).toBe(expected.map((root) => `+${root}\n-${root}\n`).join(''))
+})
+
+test('a stop ends the running command, and its version runs again next time', async () => {
+  const sender = await startSender()
+  const first = await startFollower([
+    sender.address,
+    '--',
+    'sh',
+    '-c',
+    'echo pid $$; exec sleep 60',
+  ])
+  await sender.say(2, 'b')
+  const pid = Number((await first.waitForStderr(/^pid/)).slice(4))
+  expect(await first.stop('SIGTERM')).toMatchObject({ code: 0, stdout: [] })
+  expect(() => process.kill(pid, 0)).toThrow('ESRCH')
+  await sender.untilAlone()
+
+  const second = await startFollower([sender.address, '--', 'true'], first.home)
+  await sender.say(1, 'a')
+  await sender.say(2, 'b')
+  await second.waitForStdout(b)
+  expect(second.stdout).toEqual([b])
+})
