@@ -20,7 +20,7 @@ export interface RegionMapOptions {
 
 interface RunningLookup {
   target: number
-  ended: Promise<unknown>
+  ended: Promise<void>
 }
 
 /**
@@ -126,14 +126,20 @@ export class RegionMap {
       this.#record(target, peers)
       return peers.length
     })
+    let end = (): void => {}
+    const running = {
+      target,
+      ended: new Promise<void>((resolve) => {
+        end = resolve
+      }),
+    }
+    learned.then(end, end)
     // Ends on abort too, so that a lookup which ignores its signal blocks no neighbour.
-    const ended = new Promise((resolve) => {
-      learned.then(resolve, resolve)
-      signal.addEventListener('abort', resolve, { once: true })
-    }).then(() => this.#running.delete(running))
-    const running: RunningLookup = { target, ended }
+    signal.addEventListener('abort', end)
     this.#running.add(running)
-    await ended
+    await running.ended
+    this.#running.delete(running)
+    signal.removeEventListener('abort', end)
     signal.throwIfAborted()
     return learned
   }

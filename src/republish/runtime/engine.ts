@@ -119,7 +119,7 @@ export class Engine {
     const { scheduler, timers, settings } = this.#context
     flights.startUrgent()
     if (flights.hasUnstarted) this.wake()
-    if (flights.dueCount >= settings.maxInFlight) flights.leaveStragglers()
+    flights.leaveStragglers()
 
     const window = retries.isOffline ? settings.batchSize : settings.maxInFlight
     const room = Math.min(window, settings.maxInFlight) - flights.dueCount
@@ -141,7 +141,6 @@ export class Engine {
   #keepUp(): void {
     this.#context.timers.after(UPKEEP_INTERVAL_MS, () => {
       this.flights.failStalledReads()
-      this.flights.leaveStragglers()
       this.flights.sender.forgetIdleReceivers()
       this.health.reportOverload()
       void this.progress?.save()

@@ -27,7 +27,7 @@ export class Flight {
   isAwaitingLookup = false
   /** Accepted for the first time, or after a failure, so the saved progress must hear of it. */
   isNews = false
-  /** When more receivers had accepted than were still pending. */
+  /** When as many receivers had accepted as were still pending. */
   mostlyDoneAtMs = Infinity
   /** Landed, evicted or cut short. Whatever still refers to it does nothing. */
   isOver = false

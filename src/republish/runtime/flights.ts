@@ -52,9 +52,12 @@ export class Flights {
     return this.#byKey.get(keyOf(hash))
   }
 
+  /** Among the flights that most receivers have yet to accept. */
   earliestDueAtMs(): number {
     let earliestMs = Infinity
-    for (const flight of this.#byKey.values()) earliestMs = Math.min(earliestMs, flight.dueAtMs)
+    for (const { dueAtMs, mostlyDoneAtMs } of this.#byKey.values()) {
+      if (mostlyDoneAtMs === Infinity) earliestMs = Math.min(earliestMs, dueAtMs)
+    }
     return earliestMs
   }
 
@@ -105,6 +108,9 @@ export class Flights {
    */
   leaveStragglers(): void {
     const { timers, settings } = this.#context
+    const isFull =
+      this.dueCount >= settings.maxInFlight || this.#urgentCount >= settings.maxQueuedEvents
+    if (!isFull) return
     const longAgoMs = timers.now() - settings.sendTimeoutMs
     for (const flight of this.#byKey.values()) {
       if (flight.isUrgent && flight.startedAtMs === Infinity) continue

@@ -35,11 +35,15 @@ export class Router {
   readonly #unroutedDue = new Set<Flight>()
   readonly #alarm: Alarm
   #lookups = 0
+  #routedThisTurn = 0
 
   constructor(context: Context, listener: RouteListener) {
     this.#context = context
     this.#listener = listener
-    this.#alarm = new Alarm(context.timers, () => this.#routeWaiting())
+    this.#alarm = new Alarm(context.timers, () => {
+      this.#routedThisTurn = 0
+      this.#routeWaiting()
+    })
     this.sender = new Sender(context, {
       reached: () => listener.reached(),
       answered: (flight, isAccepted) => this.#answered(flight, isAccepted),
@@ -77,11 +81,10 @@ export class Router {
 
   /** One lookup tends to teach the network the receivers of the flights queued behind it. */
   #routeWaiting(): void {
-    let routed = 0
     for (const line of [this.#unroutedUrgent, this.#unroutedDue]) {
       for (const flight of line) {
         if (this.#lookups >= MAX_CONCURRENT_LOOKUPS) return
-        if (routed++ >= SLICE) {
+        if (this.#routedThisTurn++ >= SLICE) {
           this.#alarm.ringSoon()
           return
         }
@@ -106,8 +109,8 @@ export class Router {
       this.#context.reportFault('lookup', error)
     }
     this.#lookups--
-    this.#alarm.ringSoon()
     if (!flight.isOver) this.#assign(flight, receivers, wanted)
+    this.#routeWaiting()
   }
 
   #assign(flight: Flight, receivers: readonly string[], asked: number): void {
@@ -146,7 +149,7 @@ export class Router {
   #checkProgress(flight: Flight): void {
     if (flight.pending === 0 && !flight.isAwaitingLookup) {
       this.#listener.finished(flight)
-    } else if (flight.accepted > flight.pending && flight.mostlyDoneAtMs === Infinity) {
+    } else if (flight.accepted >= (flight.pending || 1) && flight.mostlyDoneAtMs === Infinity) {
       flight.mostlyDoneAtMs = this.#context.timers.now()
     }
   }

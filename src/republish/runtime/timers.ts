@@ -34,7 +34,9 @@ export class Timers {
     return wallMs + this.#steppedBackMs
   }
 
+  /** Reads the clock first, to notice a step that has only just happened. */
   toWallMs(atMs: number): number {
+    this.now()
     return atMs - this.#steppedBackMs
   }
 
