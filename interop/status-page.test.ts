@@ -1,0 +1,112 @@
+import { mkdirSync, writeFileSync } from 'node:fs'
+import { join } from 'node:path'
+import type { Browser } from 'playwright-core'
+import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest'
+import { cidOf } from '../test/support/cids.js'
+import { Cli } from '../test/support/cli.js'
+import { temporaryFolder } from '../test/support/temporary-folder.js'
+import { launchChromium } from './support/chromium.js'
+
+const MARKUP = '<img src=x onerror=alert(1)> & <b>名前'
+
+let browser: Browser
+beforeAll(async () => {
+  browser = await launchChromium()
+})
+afterAll(() => browser?.close())
+
+function start(...args) {
+  const cli = new Cli(args, { env: { XDG_STATE_HOME: temporaryFolder() } })
+  onTestFinished(() => cli.stop('SIGKILL'))
+  return cli
+}
+
+/** A real share, whose folder and one of whose files are named like markup. */
+async function startShare() {
+  const folder = join(temporaryFolder(), MARKUP)
+  mkdirSync(folder)
+  writeFileSync(join(folder, `${MARKUP}.txt`), 'hello')
+  writeFileSync(join(folder, 'plain.txt'), 'plain')
+  const cli = start('share', folder, '--json')
+  return { cli, folder, ...(await cli.waitForEvent('ready')) }
+}
+
+async function open(url, options = {}) {
+  const page = await browser.newPage(options)
+  onTestFinished(() => page.close())
+  const [requests, problems] = [[], []]
+  page.on('request', (request) => requests.push(request.url()))
+  page.on('pageerror', (error) => problems.push(error.message))
+  page.on('console', (message) => problems.push(message.text()))
+  await page.goto(url)
+  const headline = (name) => page.getByRole('heading', { level: 1, name, exact: true }).waitFor()
+  const figure = (label) => page.locator('.figure', { hasText: label }).locator('.value')
+  return { page, requests, problems, headline, figure }
+}
+
+test('the page of a share answers first, keeps itself current, and says when it ends', async () => {
+  const { cli, folder, status, root } = await startShare()
+  const { page, requests, problems, headline, figure } = await open(status)
+  await headline('Findable, and keeping up')
+  expect(await figure('Hashes held').innerText()).toBe('3')
+  expect(await page.locator('#details').innerText()).toContain(root)
+  for (const name of [/^Due over the next cycle/, /^Records sent/]) {
+    const bars = page.getByRole('img', { name }).locator('span')
+    const heights = await bars.evaluateAll((all) => all.map((bar) => bar.offsetHeight))
+    expect(Math.max(...heights)).toBeGreaterThan(100)
+  }
+
+  writeFileSync(join(folder, 'new.txt'), 'new')
+  await figure('Announced').getByText('4').waitFor()
+  expect(problems).toEqual([])
+  expect(requests.filter((url) => !url.startsWith(status))).toEqual([])
+
+  await cli.stop()
+  await headline('No answer')
+})
+
+test('it looks up one CID, and shows names as text', async () => {
+  const { page, headline } = await open((await startShare()).status)
+  await headline('Findable, and keeping up')
+  async function lookUp(cid, answer) {
+    await page.getByLabel('Look up a CID').fill(` ${cid} `)
+    await page.keyboard.press('Enter')
+    await page.locator('output').getByText(answer).waitFor()
+  }
+  await lookUp(cidOf('absent'), 'Not part of the shared folder.')
+  await lookUp('<b>nonsense', 'That is not a CID.')
+  await lookUp(cidOf('hello'), /^Announced\. Due /)
+  expect(await page.locator('#cid-file').innerText()).toBe(`${MARKUP}.txt`)
+  expect(await page.locator('#subject').innerText()).toBe(MARKUP)
+  expect(await page.locator('img, b').count()).toBe(0)
+  // The policy would stop a later mistake too.
+  await expect(page.evaluate("document.body.innerHTML = '<b>'")).rejects.toThrow('TrustedHTML')
+})
+
+test('the page of a follower shows duplicates, and fits a phone in light and dark', async () => {
+  const share = await startShare()
+  const follower = start('follow', share.addresses[0])
+  const [url] = (await follower.waitForStderr('Status page')).match(/http:\S+/)
+  const backgrounds = new Set()
+  for (const [address, colorScheme, verdict] of [
+    [share.status, 'light', 'Findable, and keeping up'],
+    [url, 'dark', 'In step, and keeping up'],
+  ]) {
+    const { page, headline } = await open(address, {
+      colorScheme,
+      viewport: { width: 320, height: 640 },
+    })
+    await headline(verdict)
+    expect(await page.evaluate('document.documentElement.scrollWidth')).toBe(320)
+    backgrounds.add(await page.evaluate('getComputedStyle(document.body).backgroundColor'))
+  }
+  expect(backgrounds.size).toBe(2)
+
+  const { figure } = await open(url)
+  expect(await figure('Ids forgotten early').innerText()).toBe('0')
+  // A second follower's greeting reaches the first as a repeat.
+  start('follow', share.addresses[0])
+  await figure('Duplicates dropped')
+    .getByText(/^[1-9]/)
+    .waitFor()
+})
