@@ -6,6 +6,7 @@ import {
   type RepublisherEvent,
 } from '../src/index.js'
 import { hashOfKey, keyOfHash } from './keys.js'
+import type { Server } from './swarm.js'
 import { Wire } from './wire.js'
 import type { World } from './world.js'
 
@@ -64,6 +65,11 @@ export class SimulatedNode {
     this.#run = undefined
     run.isKilled = how === 'kill'
     await run.republisher.stop()
+  }
+
+  peerConnected(server: Server): void {
+    this.#run?.wire.regions.peerAppeared(server)
+    this.#run?.republisher.peersAvailable()
   }
 
   add(key: number): void {

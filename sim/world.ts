@@ -10,6 +10,8 @@ import { VirtualClock } from './virtual-clock.js'
 
 /** A finder asks this many servers, the closest to the key. */
 const SEARCHED = 20
+/** When a partition heals, this many of the servers beyond it connect to the node. */
+const RECONNECTING = 20
 
 export interface WorldSettings {
   seed: number
@@ -92,10 +94,11 @@ export class World {
 
   /** Cuts the node off from about this share of the servers. 0 heals. */
   partition(share: number): void {
-    const wasPartitioned = this.faults.isPartitioned
+    const wereCutOff = this.swarm.everyone.filter((server) => server.isAlive && server.isCutOff)
     this.faults.isPartitioned = share > 0
     for (const server of this.swarm.alive) server.isCutOff = this.random() < share
-    if (wasPartitioned && share < 1) this.node.republisher?.peersAvailable()
+    const returned = wereCutOff.filter((server) => !server.isCutOff)
+    for (const server of returned.slice(0, RECONNECTING)) this.node.peerConnected(server)
   }
 
   noteSend(keys: number[]): void {

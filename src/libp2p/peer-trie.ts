@@ -129,6 +129,10 @@ export class PeerTrie {
     return node
   }
 
+  clear(): void {
+    this.#root = undefined
+  }
+
   dropExpired(nowMs: number): void {
     const prune = (node: Node): Node => {
       if (node === undefined) return undefined

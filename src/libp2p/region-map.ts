@@ -6,6 +6,8 @@ import { type Lesson, PeerTrie, type PlacedPeer, type Span } from './peer-trie.j
 const LOOKUP_SIZE = 20
 /** The life of what is in doubt. It also bounds how often a region is learned again. */
 const DOUBTFUL_TTL_MS = 30_000
+/** This many unknown peers at once mean that a partition has healed, and no region is right. */
+const SURPRISES_OF_A_MERGE = 5
 /** After this many lookups for one hash, the peers found so far must do. */
 const MAX_LOOKUPS_FOR_HASH = 6
 
@@ -36,6 +38,7 @@ export class RegionMap {
   readonly #running = new Set<RunningLookup>()
   /** How far lookups have lately reached from their target: the size of a region. */
   #usualReach: number | undefined
+  #surprises = { count: 0, sinceMs: -Infinity }
   #prunedAtMs = -Infinity
   #lastNowMs = -Infinity
 
@@ -78,12 +81,16 @@ export class RegionMap {
 
   /** A DHT server connected. If the map says that nobody is there, the map is out of date. */
   peerAppeared(peer: PlacedPeer): void {
+    const nowMs = this.#now()
     const leaf = this.#trie.leafAt(peer.position)
-    if (leaf?.peers.some(({ id }) => id === peer.id)) return
-    if (!leaf) return
-    // In a network this small every peer is a receiver, and a lookup is cheap.
-    const isSmall = this.#usualReach === undefined || this.#usualReach === 1
-    leaf.lesson.expiresAtMs = isSmall ? -Infinity : this.#doubted(leaf.lesson)
+    if (!leaf || leaf.peers.some(({ id }) => id === peer.id)) return
+    if (nowMs - this.#surprises.sinceMs >= DOUBTFUL_TTL_MS) {
+      this.#surprises = { count: 0, sinceMs: nowMs }
+    }
+    // In a small network every peer is a receiver, and a lookup is cheap.
+    const isSmall = this.#usualReach === 1
+    if (++this.#surprises.count === SURPRISES_OF_A_MERGE || isSmall) this.#trie.clear()
+    else leaf.lesson.expiresAtMs = this.#doubted(leaf.lesson)
   }
 
   peerFailed(peer: PlacedPeer): void {
@@ -95,7 +102,7 @@ export class RegionMap {
   #now(): number {
     const nowMs = this.#clock()
     if (nowMs < this.#lastNowMs) {
-      this.#trie.dropExpired(Infinity)
+      this.#trie.clear()
       this.#prunedAtMs = nowMs
     }
     this.#lastNowMs = nowMs

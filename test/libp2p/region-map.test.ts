@@ -118,3 +118,12 @@ it('lets an aborted lookup that never ends block no neighbour', async () => {
   await expect(stuck).rejects.toMatchObject({ name: 'AbortError' })
   expect(await neighbour).toHaveLength(10)
 })
+
+it('forgets every region when many unknown peers appear, as after a partition', async () => {
+  const rig = setUp(100)
+  for (let key = 0; key < 200; key++) await rig.map.closest(hashOfKey(key), 20, options)
+  for (let number = 100; number < 104; number++) rig.map.peerAppeared(peer(number))
+  expect(rig.map.known(hashOfKey(1), 20)).toBeDefined()
+  rig.map.peerAppeared(peer(104))
+  expect(rig.map.known(hashOfKey(1), 20)).toBeUndefined()
+})
