@@ -1,7 +1,16 @@
 import type { Row } from '../row.js'
 import { bloomRows } from './bloom.js'
+import { dedupeRow } from './dedupe.js'
 import { exactRows } from './exact.js'
+import { inboxLevelRow, inboxRedisRow } from './inbox.js'
 import { schedulerRows } from './scheduler.js'
 
 /** Every contender's process loads this list, so a row imports heavy modules where it uses them. */
-export const rows: Row<unknown>[] = [...exactRows, ...bloomRows, ...schedulerRows] as Row<unknown>[]
+export const rows: Row<unknown>[] = [
+  ...exactRows,
+  ...bloomRows,
+  ...schedulerRows,
+  inboxLevelRow,
+  inboxRedisRow,
+  dedupeRow,
+] as Row<unknown>[]
