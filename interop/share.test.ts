@@ -1,0 +1,141 @@
+import { execFileSync } from 'node:child_process'
+import { randomBytes } from 'node:crypto'
+import * as fs from 'node:fs'
+import { join } from 'node:path'
+import { fileURLToPath } from 'node:url'
+import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest'
+import { Cli, runCli } from '../test/support/cli.js'
+import { ODD_NAMES, writeFiles } from '../test/support/files.js'
+import { temporaryFolder } from '../test/support/temporary-folder.js'
+import { type KuboSwarm, startKubo } from './support/kubo.js'
+
+const MIB = 1024 * 1024
+const inProject = (path) => fileURLToPath(new URL(`../${path}`, import.meta.url))
+
+let swarm: KuboSwarm
+beforeAll(async () => {
+  swarm = await startKubo(4)
+})
+afterAll(() => swarm?.stop())
+
+function share(folder, stateHome, ...flags) {
+  const cli = new Cli(['share', folder, '--json', ...flags], { env: { XDG_STATE_HOME: stateHome } })
+  onTestFinished(() => void cli.stop('SIGKILL'))
+  return cli
+}
+
+const kuboRootOf = (folder, ...flags) =>
+  swarm.nodes[0].ipfs('add', '-r', '-Q', '--only-hash', ...flags, folder)
+
+async function expectSameTree(kubo, root, folder) {
+  const copy = join(temporaryFolder(), 'copy')
+  await kubo.ipfs('get', root, '-o', copy)
+  execFileSync('diff', ['-r', '--no-dereference', folder, copy])
+}
+
+/** A new Kubo, which holds no block and is told only of the DHT, finds and fetches the folder. */
+async function expectFindable(folder, { root, blocks }, peerId) {
+  expect(root).toBe(await kuboRootOf(folder))
+  const visitor = await startKubo(1, { join: swarm.addresses })
+  try {
+    const [kubo] = visitor.nodes
+    await expect.poll(() => kubo.ipfs('routing', 'findprovs', '-n1', root)).toBe(peerId)
+    await expectSameTree(kubo, root, folder)
+    const cids = (await kubo.ipfs('refs', '-r', '--unique', root)).split('\n')
+    expect(cids.length + 1).toBe(blocks)
+    for (const cid of cids.filter((_, index) => index % Math.ceil(cids.length / 25) === 0)) {
+      expect(await kubo.ipfs('routing', 'findprovs', '-n1', cid)).toBe(peerId)
+    }
+  } finally {
+    await visitor.stop()
+  }
+}
+
+test('Kubo finds and fetches a source tree, also after an edit and after a restart', async () => {
+  const folder = temporaryFolder()
+  const stateHome = temporaryFolder()
+  fs.cpSync(inProject('src'), join(folder, 'softstate'), { recursive: true })
+  fs.cpSync(inProject('node_modules/libp2p'), join(folder, 'libp2p'), { recursive: true })
+  const peerFlags = ['--peer', swarm.addresses[0]]
+
+  const first = share(folder, stateHome, ...peerFlags)
+  const ready = await first.waitForEvent('ready')
+  const peerId = ready.addresses[0].split('/').at(-1)
+  await expectFindable(folder, await first.waitForEvent('announced'), peerId)
+  const found = await runCli(['find', ready.root, '--peer', swarm.addresses[3]])
+  expect(found.stdout).toEqual([`${peerId} ${ready.addresses[0]}`])
+
+  fs.appendFileSync(join(folder, 'softstate/index.ts'), '// edited\n')
+  fs.rmSync(join(folder, 'libp2p/dist'), { recursive: true })
+  writeFiles(folder, { 'new/large.bin': randomBytes(3 * MIB + 1) })
+  const edited = await first.waitForEvent('announced', { root: await kuboRootOf(folder) })
+  await expectFindable(folder, edited, peerId)
+  expect((await first.stop()).code).toBe(0)
+
+  writeFiles(folder, { 'while-stopped.txt': 'added between two runs' })
+  const second = share(folder, stateHome, ...peerFlags)
+  expect((await second.waitForEvent('ready')).addresses).toEqual(ready.addresses)
+  await expectFindable(folder, await second.waitForEvent('announced'), peerId)
+})
+
+test('Kubo fetches an awkward tree from the embedded network, with the printed commands', async () => {
+  const folder = temporaryFolder()
+  const many = Array.from({ length: 1_500 }, (_, i) => [
+    `sharded/${'n'.repeat(150)}${i}`,
+    `${i % 900}`,
+  ])
+  writeFiles(folder, {
+    ...Object.fromEntries(many),
+    ...Object.fromEntries(ODD_NAMES.map((name) => [`odd/${name}`, name])),
+    'sharded/inner/file': 'in a folder in a shard',
+    'empty-file': '',
+    'one-chunk': randomBytes(MIB),
+    'just-over': randomBytes(MIB + 1),
+    'equal-chunks': Buffer.alloc(4 * MIB),
+    'many-chunks': randomBytes(40 * MIB),
+  })
+  fs.mkdirSync(join(folder, 'empty/emptier'), { recursive: true })
+  fs.symlinkSync('one-chunk', join(folder, 'link'))
+  fs.symlinkSync('sharded', join(folder, 'folder-link'))
+
+  const { root, addresses } = await share(folder, temporaryFolder()).waitForEvent('ready')
+  expect(root).toBe(await kuboRootOf(folder))
+  await swarm.nodes[1].ipfs('swarm', 'connect', addresses[0])
+  await expectSameTree(swarm.nodes[1], root, folder)
+})
+
+test("the root is Kubo's on both sides of the sharding threshold, and for a file of over 1 GiB", async () => {
+  const folder = temporaryFolder()
+  // A link to an empty file takes 46 bytes and its name, and the block 4 more: 1,023 * 256 + 4.
+  const names = Array.from({ length: 1_023 }, (_, index) => `${index}`.padEnd(210, 'n'))
+  for (const extraBytes of [205, 206, 207]) {
+    const files = [...names, 'x'.repeat(extraBytes)].map((name) => [`${extraBytes}/${name}`, ''])
+    writeFiles(folder, Object.fromEntries(files))
+  }
+  writeFiles(folder, { huge: 'start', '.hidden/file': 'hidden' })
+  fs.truncateSync(join(folder, 'huge'), 1024 * MIB + 1)
+
+  const cli = share(folder, temporaryFolder(), '--hidden', '--peer', swarm.addresses[0])
+  const { root } = await cli.waitForEvent('announced')
+  expect(root).toBe(await kuboRootOf(folder, '--hidden'))
+
+  const sizeOf = async (name) => {
+    const stat = await swarm.nodes[0].ipfs('block', 'stat', `/ipfs/${root}/${name}`)
+    return Number(stat.match(/Size: (\d+)/)[1])
+  }
+  expect(await sizeOf('206')).toBe(256 * 1024)
+  expect(await sizeOf('207')).toBeLessThan(64 * 1024)
+})
+
+test('--public announces on the public protocol, here to a Kubo server on loopback', async () => {
+  const config = { 'Routing.Type': 'dhtserver' }
+  const server = await startKubo(1, { config })
+  onTestFinished(server.stop)
+  const folder = writeFiles(temporaryFolder(), { 'a.txt': 'public' })
+  const flags = ['--public', '--peer', server.addresses[0], '--listen', '/ip4/127.0.0.1/tcp/0']
+
+  const cli = share(folder, temporaryFolder(), ...flags)
+  await cli.waitForStderr('1 file (6 B) will become public')
+  const { root } = await cli.waitForEvent('announced')
+  await expectSameTree(server.nodes[0], root, folder)
+})
