@@ -8,6 +8,7 @@ import { SlotList } from './slot-list.js'
 
 /** How many expired ids one mark may free, so that no single call takes long. */
 const MAX_FREED_BY_A_MARK = 1024
+const EVICTIONS_PREFETCHED = 32
 
 /**
  * Exact mode. It keeps two orders, because a touch under `'first-seen'` saves an id from eviction
@@ -42,7 +43,7 @@ export class ExactSet {
   }
 
   prefetch(keys: readonly Key[], count: number): void {
-    this.#table.prefetch(keys, count)
+    for (let at = 0; at < count; at++) this.#table.prefetch(keys[at].hash)
   }
 
   has(key: Key, nowMs: number): boolean {
@@ -175,9 +176,18 @@ export class ExactSet {
 
   /** The new key takes over the evicted one's slot, which stays linked in both orders. */
   #evictFor(key: Key): number {
-    this.evictedLive++
+    if (this.evictedLive++ % EVICTIONS_PREFETCHED === 0) this.#prefetchEvictions()
     this.#table.remove(this.#evictionOrder.first)
     return this.#table.add(key)
+  }
+
+  /** Who goes next is known, so an eviction need not wait for memory as a lookup must. */
+  #prefetchEvictions(): void {
+    const order = this.#evictionOrder
+    for (let left = EVICTIONS_PREFETCHED, slot = order.first; left > 0; left--) {
+      this.#table.prefetch(this.#table.hashAt(slot))
+      slot = order.after(slot)
+    }
   }
 
   #addKey(key: Key): number {

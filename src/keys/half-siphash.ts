@@ -5,8 +5,8 @@
 export class HalfSipHash {
   /** The second half of the last 64-bit hash. */
   high = 0
-  readonly #secret0: number
-  readonly #secret1: number
+  readonly #secret0: number = 0
+  readonly #secret1: number = 0
   readonly #isWide: boolean
 
   constructor(bits: 32 | 64, secret: Int32Array = crypto.getRandomValues(new Int32Array(2))) {
@@ -20,25 +20,18 @@ export class HalfSipHash {
    * zeros. Each `domain` gives an unrelated function, and 0 gives the standard one.
    */
   hash(words: Int32Array, byteLength: number, domain: number): number {
-    const isWide = this.#isWide
-    let v0 = this.#secret0
-    let v1 = this.#secret1 ^ (isWide ? 0xee : 0) ^ (domain << 8)
+    // Without the `| 0`, the compiler does every round's first sum in floating point.
+    let v0 = this.#secret0 | 0
+    let v1 = this.#secret1 ^ (this.#isWide ? 0xee : 0) ^ (domain << 8)
     let v2 = this.#secret0 ^ 0x6c796765
     let v3 = this.#secret1 ^ 0x74656462
-    let low = 0
 
-    // One loop runs every round, since a function could not return the four words in registers.
+    // The round is written out twice, since a function could not return four words in registers.
     const last = byteLength >> 2
-    const rounds = last + (isWide ? 7 : 4)
-    for (let round = 0; round < rounds; round++) {
-      let word = 0
-      if (round < last) word = words[round]
-      else if (round === last) word = words[round] | (byteLength << 24)
-      else if (round === last + 1) v2 ^= isWide ? 0xee : 0xff
-      else if (round === last + 4) {
-        low = v1 ^ v3
-        v1 ^= 0xdd
-      }
+    const tail = words[last]
+    words[last] = tail | (byteLength << 24)
+    for (let at = 0; at <= last; at++) {
+      const word = words[at]
       v3 ^= word
       v0 = (v0 + v1) | 0
       v1 = ((v1 << 5) | (v1 >>> 27)) ^ v0
@@ -52,8 +45,28 @@ export class HalfSipHash {
       v2 = (v2 << 16) | (v2 >>> 16)
       v0 ^= word
     }
-    if (!isWide) return v1 ^ v3
-    this.high = v1 ^ v3
-    return low
+    words[last] = tail
+
+    v2 ^= this.#isWide ? 0xee : 0xff
+    for (let round = 1, low = 0; ; round++) {
+      v0 = (v0 + v1) | 0
+      v1 = ((v1 << 5) | (v1 >>> 27)) ^ v0
+      v0 = (v0 << 16) | (v0 >>> 16)
+      v2 = (v2 + v3) | 0
+      v3 = ((v3 << 8) | (v3 >>> 24)) ^ v2
+      v0 = (v0 + v3) | 0
+      v3 = ((v3 << 7) | (v3 >>> 25)) ^ v0
+      v2 = (v2 + v1) | 0
+      v1 = ((v1 << 13) | (v1 >>> 19)) ^ v2
+      v2 = (v2 << 16) | (v2 >>> 16)
+      if (round === 3) {
+        low = v1 ^ v3
+        if (!this.#isWide) return low
+        v1 ^= 0xdd
+      } else if (round === 6) {
+        this.high = v1 ^ v3
+        return low
+      }
+    }
   }
 }

@@ -50,11 +50,16 @@ export class KeyTable {
     return this.#pages.reduce((bytes, page) => bytes + page.byteLength, arrayBytes)
   }
 
-  /** Loads the keys' index entries back to back, so that their cache misses overlap. */
-  prefetch(keys: readonly Key[], count: number): void {
-    let loaded = 0
-    for (let at = 0; at < count; at++) loaded ^= this.#index[keys[at].hash & this.#indexMask]
-    this.prefetched = loaded
+  /**
+   * Brings the key's index entry into the cache. Several calls in a row wait for memory together,
+   * which costs little more than one wait.
+   */
+  prefetch(hash: number): void {
+    this.prefetched = this.#index[hash & this.#indexMask]
+  }
+
+  hashAt(slot: number): number {
+    return this.#hashes[slot]
   }
 
   find(key: Key): number {
