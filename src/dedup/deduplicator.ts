@@ -204,12 +204,13 @@ export class Deduplicator {
   ): void {
     const nowMs = this.#nowMs()
     const set = this.#set
+    const view = new DataView(bytes.buffer, bytes.byteOffset, bytes.length)
     const keys = this.#group
     while (keys.length < GROUP_SIZE) keys.push(new Key(set.hasher))
     for (let first = 0; first < count; first += GROUP_SIZE) {
       const size = Math.min(GROUP_SIZE, count - first)
       for (let at = 0; at < size; at++)
-        keys[at].readBytes(bytes, starts[first + at], ends[first + at])
+        keys[at].readRange(view, starts[first + at], ends[first + at])
       this.#exact?.prefetch(keys, size)
       for (let at = 0; at < size; at++) fresh[first + at] = set.mark(keys[at], nowMs, false) ? 1 : 0
     }

@@ -16,10 +16,10 @@ export class HalfSipHash {
   }
 
   /**
-   * Hashes little-endian words. The word after the last whole one holds the remaining bytes and
-   * zeros. Each `domain` gives an unrelated function, and 0 gives the standard one.
+   * Zeros must follow the bytes, up to the next multiple of four. Each `domain` gives an unrelated
+   * function, and 0 gives the standard one.
    */
-  hash(words: Int32Array, byteLength: number, domain: number): number {
+  hash(bytes: DataView, byteLength: number, domain: number): number {
     // Without the `| 0`, the compiler does every round's first sum in floating point.
     let v0 = this.#secret0 | 0
     let v1 = this.#secret1 ^ (this.#isWide ? 0xee : 0) ^ (domain << 8)
@@ -27,11 +27,9 @@ export class HalfSipHash {
     let v3 = this.#secret1 ^ 0x74656462
 
     // The round is written out twice, since a function could not return four words in registers.
-    const last = byteLength >> 2
-    const tail = words[last]
-    words[last] = tail | (byteLength << 24)
-    for (let at = 0; at <= last; at++) {
-      const word = words[at]
+    for (let at = 0; at <= byteLength; at += 4) {
+      let word = bytes.getInt32(at, true)
+      if (at + 4 > byteLength) word |= byteLength << 24
       v3 ^= word
       v0 = (v0 + v1) | 0
       v1 = ((v1 << 5) | (v1 >>> 27)) ^ v0
@@ -45,7 +43,6 @@ export class HalfSipHash {
       v2 = (v2 << 16) | (v2 >>> 16)
       v0 ^= word
     }
-    words[last] = tail
 
     v2 ^= this.#isWide ? 0xee : 0xff
     for (let round = 1, low = 0; ; round++) {

@@ -51,6 +51,6 @@ export class KeySet implements Iterable<Uint8Array> {
     if (bytes.length < 1 || bytes.length > MAX_KEY_LENGTH) {
       throw new RangeError(`A key must have 1 to ${MAX_KEY_LENGTH} bytes; got ${bytes.length}`)
     }
-    return this.#table.find(this.#key.readBytes(bytes, 0, bytes.length))
+    return this.#table.find(this.#key.readBytes(bytes))
   }
 }

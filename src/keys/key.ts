@@ -1,16 +1,25 @@
 import type { HalfSipHash } from './half-siphash.js'
-import { BYTES, encodingOf, LATIN1, lengthOf, MAX_KEY_LENGTH, shapeOf, UTF16 } from './shape.js'
+import { BYTES, encodingOf, LATIN1, lengthOf, MAX_KEY_LENGTH, shapeOf, UTF16, wordCountOf } from './shape.js'
+
+const BUFFER_BYTES = 2 * MAX_KEY_LENGTH + 4
+/** From this length on, one call into the engine copies a string faster than a loop does. */
+const LONG_STRING = 24
+
+const encoder = new TextEncoder()
 
 /**
- * A reusable buffer that holds one key as 32-bit words, with its hash. The caller's string or bytes
- * are read once; comparing and storing then go a word at a time. Callers check the length.
+ * A reusable buffer that holds one key, with its hash. The caller's string or bytes are read once;
+ * hashing, comparing and storing then go a word at a time. Callers check the length.
  */
 export class Key {
-  readonly words = new Int32Array(MAX_KEY_LENGTH / 2 + 1)
+  /** The key's bytes, then zeros to the end of a word. */
+  readonly words = new Int32Array(BUFFER_BYTES / 4)
   shape = 0
   hash = 0
   /** The other half of a 64-bit hash. */
   hashHigh = 0
+  readonly #bytes = new Uint8Array(this.words.buffer)
+  readonly #view = new DataView(this.words.buffer)
   readonly #hasher: HalfSipHash
 
   constructor(hasher: HalfSipHash) {
@@ -18,81 +27,69 @@ export class Key {
   }
 
   read(id: string | Uint8Array): this {
-    return typeof id === 'string' ? this.#readString(id) : this.readBytes(id, 0, id.length)
+    return typeof id === 'string' ? this.#readString(id) : this.readBytes(id)
   }
 
-  readBytes(bytes: Uint8Array, start: number, end: number): this {
-    const words = this.words
-    let count = 0
-    let at = start
-    for (; at + 3 < end; at += 4) {
-      words[count++] =
-        bytes[at] | (bytes[at + 1] << 8) | (bytes[at + 2] << 16) | (bytes[at + 3] << 24)
-    }
-    let tail = 0
-    for (let shift = 0; at < end; at++, shift += 8) tail |= bytes[at] << shift
-    words[count] = tail
-    return this.#seal(end - start, end - start, BYTES)
+  readBytes(bytes: Uint8Array): this {
+    this.#bytes.set(bytes)
+    return this.#seal(bytes.length, bytes.length, BYTES)
+  }
+
+  readRange(source: DataView, start: number, end: number): this {
+    const view = this.#view
+    const length = end - start
+    let at = 0
+    for (; at + 4 <= length; at += 4) view.setInt32(at, source.getInt32(start + at, true), true)
+    for (; at < length; at++) view.setUint8(at, source.getUint8(start + at))
+    return this.#seal(length, length, BYTES)
   }
 
   #readString(text: string): this {
-    const words = this.words
-    const length = text.length
-    let allUnits = 0
-    let count = 0
-    let at = 0
-    for (; at + 3 < length; at += 4) {
-      const a = text.charCodeAt(at)
-      const b = text.charCodeAt(at + 1)
-      const c = text.charCodeAt(at + 2)
-      const d = text.charCodeAt(at + 3)
-      allUnits |= a | b | c | d
-      words[count++] = a | (b << 8) | (c << 16) | (d << 24)
+    const bytes = this.#bytes
+    const { length } = text
+    // Only ASCII takes as many bytes in UTF-8 as it has units.
+    if (length < LONG_STRING || encoder.encodeInto(text, bytes).written !== length) {
+      for (let at = 0; at < length; at++) {
+        const unit = text.charCodeAt(at)
+        if (unit > 0xff) return this.#readWideString(text)
+        bytes[at] = unit
+      }
     }
-    let tail = 0
-    for (let shift = 0; at < length; at++, shift += 8) {
-      const unit = text.charCodeAt(at)
-      allUnits |= unit
-      tail |= unit << shift
-    }
-    words[count] = tail
-    return allUnits > 0xff ? this.#readWideString(text) : this.#seal(length, length, LATIN1)
+    return this.#seal(length, length, LATIN1)
   }
 
   #readWideString(text: string): this {
-    const words = this.words
-    const length = text.length
-    let count = 0
-    let at = 0
-    for (; at + 1 < length; at += 2) {
-      words[count++] = text.charCodeAt(at) | (text.charCodeAt(at + 1) << 16)
-    }
-    words[count] = at < length ? text.charCodeAt(at) : 0
-    return this.#seal(length, length * 2, UTF16)
+    for (let at = 0; at < text.length; at++) this.#view.setUint16(2 * at, text.charCodeAt(at), true)
+    return this.#seal(text.length, 2 * text.length, UTF16)
   }
 
   #seal(length: number, byteLength: number, encoding: number): this {
+    const tailAt = byteLength & ~3
+    const tail = this.#view.getInt32(tailAt, true) & ((1 << (8 * (byteLength & 3))) - 1)
+    this.#view.setInt32(tailAt, tail, true)
     this.shape = shapeOf(length, encoding)
-    this.hash = this.#hasher.hash(this.words, byteLength, encoding)
+    this.hash = this.#hasher.hash(this.#view, byteLength, encoding)
     this.hashHigh = this.#hasher.high
     return this
   }
 }
 
+const decodedWords = new Int32Array(BUFFER_BYTES / 4)
+const decodedBytes = new Uint8Array(decodedWords.buffer)
+
 /** A copy of the key whose words begin at `start`, in the type that it was read from. */
 export function decodeKey(words: Int32Array, start: number, shape: number): string | Uint8Array {
   const length = lengthOf(shape)
+  for (let at = wordCountOf(shape) - 1; at >= 0; at--) decodedWords[at] = words[start + at]
   if (encodingOf(shape) === BYTES) {
     const bytes = new Uint8Array(length)
-    for (let at = 0; at < length; at++) bytes[at] = words[start + (at >> 2)] >> ((at & 3) << 3)
+    for (let at = 0; at < length; at++) bytes[at] = decodedBytes[at]
     return bytes
   }
+  const isWide = encodingOf(shape) === UTF16
   const units = new Array<number>(length)
   for (let at = 0; at < length; at++) {
-    units[at] =
-      encodingOf(shape) === LATIN1
-        ? (words[start + (at >> 2)] >> ((at & 3) << 3)) & 0xff
-        : (words[start + (at >> 1)] >> ((at & 1) << 4)) & 0xffff
+    units[at] = isWide ? decodedBytes[2 * at] | (decodedBytes[2 * at + 1] << 8) : decodedBytes[at]
   }
   return String.fromCharCode(...units)
 }

@@ -28,7 +28,7 @@ export class Schedule {
     if (hash.length < 1 || hash.length > MAX_HASH_BYTES) {
       throw new RangeError(`hash must have 1 to ${MAX_HASH_BYTES} bytes; got ${hash.length}`)
     }
-    this.#slot = this.#table.find(this.#key.readBytes(hash, 0, hash.length))
+    this.#slot = this.#table.find(this.#key.readBytes(hash))
     this.selections++
     return this
   }
