@@ -47,6 +47,13 @@ export class KeyPage {
     return difference === 0
   }
 
+  /** Reads the key's first and last words, which may lie in two cache lines. */
+  ends(row: number): number {
+    const place = this.#placeOf(row)
+    const start = place >>> SHAPE_BITS
+    return this.#words[start] ^ this.#words[start + wordCountOf(place & SHAPE_MASK) - 1]
+  }
+
   decode(row: number): string | Uint8Array {
     const place = this.#placeOf(row)
     return decodeKey(this.#words, place >>> SHAPE_BITS, place & SHAPE_MASK)

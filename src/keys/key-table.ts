@@ -58,6 +58,10 @@ export class KeyTable {
     this.prefetched = this.#index[hash & this.#indexMask]
   }
 
+  prefetchKey(slot: number): void {
+    this.prefetched = this.#pages[slot >> PAGE_BITS].ends(slot & ROW_MASK)
+  }
+
   hashAt(slot: number): number {
     return this.#hashes[slot]
   }

@@ -1,5 +1,14 @@
 import type { HalfSipHash } from './half-siphash.js'
-import { BYTES, encodingOf, LATIN1, lengthOf, MAX_KEY_LENGTH, shapeOf, UTF16, wordCountOf } from './shape.js'
+import {
+  BYTES,
+  encodingOf,
+  LATIN1,
+  lengthOf,
+  MAX_KEY_LENGTH,
+  shapeOf,
+  UTF16,
+  wordCountOf,
+} from './shape.js'
 
 const BUFFER_BYTES = 2 * MAX_KEY_LENGTH + 4
 /** From this length on, one call into the engine copies a string faster than a loop does. */

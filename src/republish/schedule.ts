@@ -2,7 +2,7 @@ import { grown } from '../keys/columns.js'
 import { HalfSipHash } from '../keys/half-siphash.js'
 import { isBytes, Key } from '../keys/key.js'
 import { KeyTable, NONE } from '../keys/key-table.js'
-import { DueHeap } from './due-heap.js'
+import { DueQueue } from './due-queue.js'
 import type { ContentHash } from './ports.js'
 
 const MAX_HASH_BYTES = 128
@@ -14,7 +14,7 @@ const SMALL_CAPACITY = 4096
  * `select` names the hash that the other members then act on, so that it is looked up once.
  */
 export class Schedule {
-  readonly heap = new DueHeap()
+  readonly queue = new DueQueue((slots, count) => this.#prefetch(slots, count))
   announcedCount = 0
   /** Changes whenever the selection may have, so a caller can tell that a callback came in here. */
   selections = 0
@@ -35,13 +35,18 @@ export class Schedule {
 
   /** Selects the hash that is due first, and returns a copy of it. There must be one. */
   selectFirst(): ContentHash {
-    this.#slot = this.heap.firstSlot
+    this.#slot = this.queue.first()
     this.selections++
     return this.#table.keyAt(this.#slot) as ContentHash
   }
 
+  /** There must be one. */
+  get firstDueAt(): number {
+    return this.queue.timeOf(this.queue.first())
+  }
+
   get isScheduled(): boolean {
-    return this.#slot !== NONE && this.heap.has(this.#slot)
+    return this.#slot !== NONE && this.queue.has(this.#slot)
   }
 
   get isAnnounced(): boolean {
@@ -49,19 +54,20 @@ export class Schedule {
   }
 
   get dueAt(): number | undefined {
-    return this.isScheduled ? this.heap.timeOf(this.#slot) : undefined
+    return this.isScheduled ? this.queue.timeOf(this.#slot) : undefined
   }
 
   setDue(dueAtMs: number): void {
     if (!Number.isFinite(dueAtMs)) {
       throw new RangeError(`A due time must be a finite number; got ${dueAtMs}`)
     }
-    this.heap.set(this.#claimSlot(), dueAtMs)
+    if (this.#slot !== NONE) this.queue.delete(this.#slot)
+    this.queue.add(this.#claimSlot(), dueAtMs)
   }
 
   clearDue(): void {
     if (this.#slot === NONE) return
-    this.heap.delete(this.#slot)
+    this.queue.delete(this.#slot)
     if (!this.isAnnounced) this.#table.remove(this.#slot)
   }
 
@@ -86,13 +92,24 @@ export class Schedule {
     if (capacity <= SMALL_CAPACITY || size > capacity / 32) return this
     const copy = new Schedule()
     for (let slot = 0; slot < capacity; slot++) {
-      if (!this.heap.has(slot) && !this.#announced[slot]) continue
+      if (!this.queue.has(slot) && !this.#announced[slot]) continue
       copy.select(this.#table.keyAt(slot) as ContentHash)
-      if (this.heap.has(slot)) copy.setDue(this.heap.timeOf(slot))
+      if (this.queue.has(slot)) copy.setDue(this.queue.timeOf(slot))
       if (this.#announced[slot]) copy.markAnnounced()
     }
     copy.selections = this.selections + 1
     return copy
+  }
+
+  /** Two rounds, because where a key's index entry lies is known only once its hash has loaded. */
+  #prefetch(slots: Int32Array, count: number): void {
+    const table = this.#table
+    for (let at = 0; at < count; at++) {
+      const slot = slots[at]
+      table.prefetchKey(slot)
+      table.prefetched = (table.hashAt(slot) + this.#announced[slot] * +this.queue.has(slot)) | 0
+    }
+    for (let at = 0; at < count; at++) table.prefetch(table.hashAt(slots[at]))
   }
 
   #claimSlot(): number {
@@ -100,7 +117,7 @@ export class Schedule {
     this.#slot = this.#table.add(this.#key)
     if (this.#slot === this.#announced.length) {
       this.#announced = grown(this.#announced, this.#table.capacity)
-      this.heap.grow(this.#table.capacity)
+      this.queue.grow(this.#table.capacity)
     }
     return this.#slot
   }

@@ -55,7 +55,7 @@ export class RepublishScheduler {
 
   /** How many hashes have a due time. */
   get size(): number {
-    return this.#schedule.heap.size
+    return this.#schedule.queue.size
   }
 
   isEmpty(): boolean {
@@ -116,7 +116,7 @@ export class RepublishScheduler {
     const dueTimes: number[] = []
     try {
       while (drained.length < limit && this.size > 0) {
-        const dueAtMs = this.#schedule.heap.firstTime
+        const dueAtMs = this.#schedule.firstDueAt
         const isDue = dueAtMs <= nowMs
         if (!isDue && !(drained.length > 0 && dueAtMs <= nowMs + lookaheadMs)) break
         const hash = this.#schedule.selectFirst()
@@ -141,7 +141,7 @@ export class RepublishScheduler {
 
   /** The earliest due time, or undefined when nothing is scheduled. */
   nextDueAt(): number | undefined {
-    return this.isEmpty() ? undefined : this.#schedule.heap.firstTime
+    return this.isEmpty() ? undefined : this.#schedule.firstDueAt
   }
 
   /** The shutdown signal for whatever drives this scheduler. */
@@ -164,14 +164,14 @@ export class RepublishScheduler {
     return this.#schedule.announcedCount
   }
 
-  /** @internal A view, in no order, to be read before the next change. */
+  /** @internal A copy, in no order. */
   dueTimes(): Float64Array {
-    return this.#schedule.heap.times()
+    return this.#schedule.queue.times()
   }
 
   /** @internal */
   shiftDueTimes(deltaMs: number): void {
-    this.#schedule.heap.shift(deltaMs)
+    this.#schedule.queue.shift(deltaMs)
   }
 
   #drawSteady(hash: ContentHash): void {
