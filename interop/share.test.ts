@@ -89,6 +89,7 @@ test('Kubo fetches an awkward tree from the embedded network, with the printed c
     ...Object.fromEntries(ODD_NAMES.map((name) => [`odd/${name}`, name])),
     'sharded/inner/file': 'in a folder in a shard',
     'empty-file': '',
+    '\ufeffmark': 'a name that starts with a byte-order mark',
     'one-chunk': randomBytes(MIB),
     'just-over': randomBytes(MIB + 1),
     'equal-chunks': Buffer.alloc(4 * MIB),

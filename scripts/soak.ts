@@ -68,7 +68,8 @@ async function startShare(anchor: Kubo): Promise<{ cli: Cli; statusUrl: string; 
 async function sample(statusUrl: string): Promise<Sample> {
   const askedAtMs = performance.now()
   const report = (await (await fetch(statusUrl)).json()) as ShareReport
-  return { ...report.process, answerMs: performance.now() - askedAtMs }
+  const answerMs = Math.round(performance.now() - askedAtMs)
+  return { ...report.process, answerMs, overdue: report.republisher.overdue }
 }
 
 async function countUnfindable(server: Kubo, cids: string[], peerId: string): Promise<number> {

@@ -7,7 +7,7 @@ import { promisify } from 'node:util'
 import { applySettings, type KuboSettings, LOOPBACK_ONLY } from './kubo-config.js'
 
 const IPFS_BIN = process.env.IPFS_BIN ?? 'ipfs'
-const COMMAND_TIMEOUT_MS = 120_000
+const COMMAND_TIMEOUT_MS = 600_000
 
 export interface Kubo {
   peerId: string

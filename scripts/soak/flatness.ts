@@ -1,6 +1,6 @@
 import type { ShareReport } from '../../src/cli/status/report.js'
 
-export type Sample = ShareReport['process'] & { answerMs: number }
+export type Sample = ShareReport['process'] & { answerMs: number; overdue: number }
 
 const MB = 1e6
 
@@ -31,7 +31,7 @@ export function findGrowth(samples: readonly Sample[]): string[] {
     return { name, values, hasGrown: values[3] > values[1] * ALLOWED_GROWTH + slack }
   })
   console.table(Object.fromEntries(rows.map(({ name, values }) => [name, values.map(Math.round)])))
-  const answersMs = samples.map(({ answerMs }) => Math.round(answerMs))
+  const answersMs = samples.map(({ answerMs }) => answerMs)
   console.log(
     `Status answered in ${median(answersMs)} ms, and at worst ${Math.max(...answersMs)} ms`,
   )

@@ -14,7 +14,6 @@ export const ODD_NAMES = [
   // These two sort one way as UTF-16 and the other way as UTF-8.
   '\u{1f600}',
   '\uff5e',
-  '\ufeffmark',
   '\ufffd',
   'x'.repeat(255),
 ]

@@ -1,0 +1,52 @@
+import { realpathSync } from 'node:fs'
+import * as dagPb from '@ipld/dag-pb'
+import { MemoryDatastore } from 'datastore-core/memory'
+import { UnixFS } from 'ipfs-unixfs'
+import { expect, onTestFinished } from 'vitest'
+import { Selection } from '../../src/folder/selection.js'
+import { SharedFolder } from '../../src/folder/shared-folder.js'
+import { blockIdOf, idOfMultihash } from '../../src/folder/unixfs/block.js'
+
+export const MIB = 1024 * 1024
+export const idOf = (content) => blockIdOf(Buffer.from(content))
+export const eventually = (read) => expect.poll(read, { timeout: 30_000, interval: 20 })
+
+/** Imports a folder and records what it reports. It follows changes only when told to. */
+export async function importFolder(path, { store, rescanIntervalMs, ...selection } = {}) {
+  const changes = []
+  const skipped = []
+  const faults = []
+  const folder = new SharedFolder({
+    selection: new Selection(realpathSync(path), selection),
+    store: store ?? new MemoryDatastore(),
+    rescanIntervalMs: rescanIntervalMs ?? 3_600_000,
+    onChange: (change) => changes.push(change),
+    onSkipped: (skippedPath, reason) => skipped.push(`${skippedPath}: ${reason}`),
+    onFault: (source, reason) => faults.push(`${source}: ${reason}`),
+  })
+  onTestFinished(() => folder.stop())
+  await folder.import()
+  return { folder, changes, skipped, faults }
+}
+
+/** All that a peer could fetch from the root, by path: text, `-> target`, or null for a folder. */
+export async function contentsOf(folder) {
+  const contents = {}
+  async function visit(cid, path) {
+    const bytes = await folder.read(idOfMultihash(cid.multihash.bytes))
+    if (!bytes) return 'not served'
+    if (cid.code !== dagPb.code) return Buffer.from(bytes).toString()
+    const { Data, Links } = dagPb.decode(bytes)
+    const { type, data } = UnixFS.unmarshal(Data)
+    if (type === 'symlink') return `-> ${Buffer.from(data)}`
+    if (type === 'file') return (await Promise.all(Links.map((l) => visit(l.Hash, path)))).join('')
+    for (const { Name, Hash } of Links) {
+      const name = type === 'directory' ? Name : Name.slice(2)
+      if (name === '') await visit(Hash, path)
+      else contents[path + name] = await visit(Hash, `${path}${name}/`)
+    }
+    return null
+  }
+  if (folder.root) await visit(folder.root, '')
+  return contents
+}
