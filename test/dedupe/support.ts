@@ -1,0 +1,39 @@
+import { spawn } from 'node:child_process'
+import { once } from 'node:events'
+import { writeFileSync } from 'node:fs'
+import { join } from 'node:path'
+import { onTestFinished } from 'vitest'
+import { BIN } from '../support/cli.js'
+import { temporaryFolder } from '../support/temporary-folder.js'
+
+/** `softstate dedupe` with its input left open. Output is read as Latin-1, to keep every byte. */
+export function startDedupe(args, { wrapper = [], stdout = 'pipe' } = {}) {
+  const [program, ...rest] = [...wrapper, process.execPath, BIN, 'dedupe', ...args]
+  const child = spawn(program, rest, { stdio: ['pipe', stdout, 'pipe'] })
+  onTestFinished(() => void child.kill('SIGKILL'))
+  const output = { stdout: '', stderr: '' }
+  for (const name of ['stdout', 'stderr']) {
+    child[name]?.setEncoding('latin1').on('data', (text) => (output[name] += text))
+  }
+  // It may rightly stop before it has read everything.
+  child.stdin.on('error', () => {})
+  return { child, output, ended: once(child, 'close').then(([code]) => ({ code, ...output })) }
+}
+
+export function dedupe(args, input = '', options = {}) {
+  const { child, ended } = startDedupe(args, options)
+  child.stdin.end(input)
+  return ended
+}
+
+export const clean = (stdout) => ({ code: 0, stdout, stderr: '' })
+export const asBytes = (text) => Buffer.from(text).toString('latin1')
+export const linesOf = (items) => items.map((item) => `${item}\n`).join('')
+export const numberedLines = (count) =>
+  linesOf(Array.from({ length: count }, (_, at) => `line ${at}`))
+
+export function fileWith(content) {
+  const file = join(temporaryFolder(), 'input.txt')
+  writeFileSync(file, content)
+  return file
+}

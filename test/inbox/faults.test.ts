@@ -1,0 +1,45 @@
+import { execFileSync } from 'node:child_process'
+import { join } from 'node:path'
+import { expect, test } from 'vitest'
+import { Inbox } from '../../src/index.js'
+import { datastoreStore } from '../../src/stores/datastore/index.js'
+import { openLevelDatastore } from '../../src/stores/level/index.js'
+import { runKillLoop } from '../support/kill-loop.js'
+import { temporaryFolder } from '../support/temporary-folder.js'
+import { refuse } from './contract.js'
+
+test.each(['first-seen', 'last-seen'])(
+  'SIGKILLs lose nothing and repeat nothing handled (%s)',
+  async (expiry) => {
+    const result = await runKillLoop(temporaryFolder(), { kills: 8, seed: 1, expiry })
+    expect(result).toMatchObject({ handledAgain: 0, lost: 0 })
+    expect(result.messages).toBeGreaterThan(1000)
+  },
+)
+
+// prlimit, which can lift a limit from a running process, is Linux's.
+test.runIf(process.platform === 'linux').each(['openLevelDatastore', 'LevelDatastore'])(
+  'a disk that fills and then has room again loses no handled id (%s)',
+  async (opener) => {
+    const folder = join(temporaryFolder(), 'store')
+    const script = join(import.meta.dirname, 'fill-disk.mjs')
+    const output = execFileSync('prlimit', [
+      '--fsize=50000:',
+      process.execPath,
+      script,
+      folder,
+      opener,
+    ])
+    const { handled, errors, ranAfterFailure } = JSON.parse(`${output}`)
+    expect(handled.length).toBeGreaterThan(100)
+    expect(errors).toEqual([expect.stringMatching(/^StoreFailedError: .*File too large/)])
+    expect(ranAfterFailure).toBe(0)
+
+    const datastore = await openLevelDatastore(folder)
+    const inbox = await Inbox.open({ store: datastoreStore(datastore) })
+    expect(new Set(await inbox.receiveBatch(handled, refuse))).toEqual(new Set(['duplicate']))
+    expect(await inbox.receive('more', () => {})).toBe('handled')
+    await inbox.close()
+    await datastore.close()
+  },
+)

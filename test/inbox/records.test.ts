@@ -1,0 +1,84 @@
+import { readFileSync } from 'node:fs'
+import { expect, test } from 'vitest'
+import { crc32c } from '../../src/stores/crc32c.js'
+import { seededRandom } from '../support/random.js'
+import { refuse } from './contract.js'
+import { PREFIX, WatchedDatastore } from './watched-datastore.js'
+
+const fixture = JSON.parse(
+  readFileSync(new URL('../fixtures/inbox-v1/records.json', import.meta.url), 'utf8'),
+)
+const FIXTURE_IDS = ['order-1', 'caf\xe9', '語\ud800', new Uint8Array([0, 255]), 'order-2']
+const forEver = { retentionMs: Infinity }
+
+function withChecksum(body) {
+  const bytes = Buffer.concat([body, Buffer.alloc(4)])
+  bytes.writeUInt32LE(crc32c(body), body.length)
+  return bytes.toString('hex')
+}
+
+async function expectRefused(records, name) {
+  const datastore = WatchedDatastore.from(records)
+  await expect(datastore.openInbox(forEver)).rejects.toMatchObject({ name })
+  expect(datastore.records).toEqual(records)
+}
+
+test('a store of format 1 opens, with its ids and their times', async () => {
+  const inbox = await WatchedDatastore.from(fixture).openInbox(forEver)
+  expect(await inbox.receiveBatch(FIXTURE_IDS, refuse)).toEqual(Array(5).fill('duplicate'))
+  const late = { retentionMs: 1000, now: () => 1_700_000_002_500 }
+  expect((await WatchedDatastore.from(fixture).openInbox(late)).stats().totalTracked).toBe(1)
+})
+
+test.each(Object.keys(fixture))(
+  'any harm to %s is reported, and nothing is overwritten',
+  async (key) => {
+    const { [key]: hex, ...others } = fixture
+    await expectRefused(others, 'StoreDamagedError')
+    for (let at = 0; at < hex.length / 2; at++) {
+      const flipped = Buffer.from(hex, 'hex')
+      flipped[at] ^= 1 << (at % 8)
+      await expectRefused({ ...others, [key]: flipped.toString('hex') }, 'StoreDamagedError')
+      await expectRefused({ ...others, [key]: hex.slice(0, 2 * at) }, 'StoreDamagedError')
+    }
+  },
+)
+
+test.each(Object.keys(fixture))(
+  'a newer %s is reported, and nothing is overwritten',
+  async (key) => {
+    await expectRefused(
+      { ...fixture, [key]: withChecksum(Buffer.of(2, 9, 9)) },
+      'StoreVersionError',
+    )
+  },
+)
+
+test('a record under a wrong key is reported', async () => {
+  for (const name of ['stray', '00000000000003']) {
+    const records = { ...fixture, [PREFIX + name]: fixture[`${PREFIX}00000000000000`] }
+    await expectRefused(records, 'StoreDamagedError')
+  }
+})
+
+test('fuzzed records with a right checksum open or are refused, and nothing else', async () => {
+  const random = seededRandom(3)
+  const below = (limit) => Math.floor(random() * limit)
+  const endings = new Set()
+  for (let round = 0; round < 3000; round++) {
+    const key = Object.keys(fixture)[below(Object.keys(fixture).length)]
+    const whole = Buffer.from(fixture[key], 'hex').subarray(0, -4)
+    const body = random() < 0.2 ? whole.subarray(0, below(whole.length)) : whole
+    for (let edits = below(4); edits > 0; edits--) body[below(body.length)] = below(256)
+    const opened = WatchedDatastore.from({ ...fixture, [key]: withChecksum(body) }).openInbox(
+      forEver,
+    )
+    endings.add(
+      await opened.then(
+        () => 'opened',
+        (error) => error.name,
+      ),
+    )
+  }
+  expect([...endings].sort()).toEqual(['StoreDamagedError', 'StoreVersionError', 'opened'])
+})
