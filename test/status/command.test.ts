@@ -1,10 +1,11 @@
-import { spawnSync } from 'node:child_process'
+import { spawn, spawnSync } from 'node:child_process'
+import { once } from 'node:events'
 import { existsSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { fileURLToPath } from 'node:url'
 import { expect, test } from 'vitest'
 import { readInstance } from '../../src/cli/status/instances.js'
-import { runCli } from '../support/cli.js'
+import { BIN, runCli } from '../support/cli.js'
 import { HELD, serveMadeUpShare } from '../support/share-status.js'
 import { temporaryFolder } from '../support/temporary-folder.js'
 
@@ -18,7 +19,7 @@ test('it finds an instance with a state folder of its own, and prints the verdic
   const text = stdout.join('\n')
   for (const line of [
     /Hashes held +1,200 +900 files, 5\.4 MB/,
-    /Replicas a record +3 +median; fewest 1, most 3/,
+    /Replicas per record +3 +median; fewest 1, most 3/,
     /Sweep position +25%/,
     /█{60} 1,200 hashes/,
     /3,600 accepted/,
@@ -43,6 +44,13 @@ test('--cid shows one CID, and a file name cannot steer the terminal', async () 
   expect(await status(home, '--cid', 'nonsense')).toMatchObject({ code: 2, stdout: [] })
 })
 
+test('a closed pipe ends it quietly', async () => {
+  const { stateDir } = await serveMadeUpShare()
+  const child = spawn(process.execPath, [BIN, 'status', '--state', stateDir])
+  child.stdout.destroy()
+  expect(await Promise.all([once(child, 'exit'), child.stderr.toArray()])).toEqual([[0, null], []])
+})
+
 test('with nothing running it says how to name an instance, and clears what a kill left', async () => {
   const { home, stateDir, url, close } = await serveMadeUpShare()
   await close()
@@ -55,6 +63,11 @@ test('with nothing running it says how to name an instance, and clears what a ki
     stderr: [expect.stringContaining('--state <dir>')],
   })
   expect(existsSync(leftover)).toBe(false)
+  // This process lives on, as one that took over a dead instance's id would.
+  expect(await status(home, '--state', stateDir)).toMatchObject({
+    code: 1,
+    stderr: [expect.stringContaining('found no share or follow')],
+  })
 })
 
 test('a status.json of format 1 opens, and a damaged one counts as absent', async () => {

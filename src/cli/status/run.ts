@@ -16,6 +16,10 @@ export async function runStatus({ state, cid, json }: StatusOptions): Promise<vo
   if (cid !== undefined && parseCid(cid) === undefined)
     throw new UsageError(`"${cid}" is not a CID`)
   const reports = await findReports(state)
+  // The verdict is the first line, so `status | head -1` is ordinary use.
+  process.stdout.on('error', (error) => {
+    if (error.code !== 'EPIPE') throw error
+  })
   for (const [index, report] of reports.entries()) {
     if (!json && index > 0) printLine('')
     if (cid !== undefined) await printCid(report, cid, json)
@@ -42,7 +46,10 @@ async function reportOf({ pid, port, stateDir }: Instance): Promise<Report | und
     // After a kill, the port may have passed to another instance.
     return report.process.pid === pid ? report : undefined
   } catch (error) {
-    printWarning(`process ${pid} (${stateDir}) does not answer: ${describeError(error)}`)
+    // With nothing on the port, the instance is gone and its process id has passed to another.
+    const isGone = (error as { cause?: NodeJS.ErrnoException }).cause?.code === 'ECONNREFUSED'
+    if (!isGone)
+      printWarning(`process ${pid} (${stateDir}) does not answer: ${describeError(error)}`)
     return undefined
   }
 }

@@ -58,7 +58,7 @@ function inspect({ republisher, fileOf }: ShareStatusInit, cid: CID): CidReport 
   return {
     cid: cid.toString(),
     held: true,
-    file: file || '.',
+    file: file || './',
     ...status,
     summary: summarise(status),
   }

@@ -55,7 +55,7 @@ function shareView(report: ShareReport): ViewBody {
         fraction: announced / Math.max(held, 1),
       },
       figure('Overdue', overdue, `${count(republisher.failing)} waiting for a retry`),
-      figure('Peers', report.peers, `${count(republisher.receivers)} accepted records`),
+      figure('Peers', report.peers, `records accepted by ${count(republisher.receivers)}`),
       replicasFigure(republisher.replicas),
       sweepPosition === undefined
         ? { label: 'Timing', value: 'Jitter', note: cycle }
@@ -120,7 +120,7 @@ function figure(label: string, value: number, note: string): Figure {
 
 /** `replicas[n]` is the number of hashes that `n` peers accepted. */
 function replicasFigure(replicas: number[]): Figure {
-  const label = 'Replicas a record'
+  const label = 'Replicas per record'
   const sample = replicas.flatMap((hashes, copies) => Array<number>(hashes).fill(copies))
   if (sample.length === 0) return { label, value: '0', note: 'nothing sent yet' }
   const median = sample[Math.floor((sample.length - 1) / 2)]
