@@ -3,6 +3,7 @@ import { bloomRows } from './bloom.js'
 import { dedupeRow } from './dedupe.js'
 import { exactRows } from './exact.js'
 import { inboxLevelRow, inboxRedisRow } from './inbox.js'
+import { republisherStall } from './republisher.js'
 import { schedulerRows } from './scheduler.js'
 
 /** Every contender's process loads this list, so a row imports heavy modules where it uses them. */
@@ -10,6 +11,7 @@ export const rows: Row<unknown>[] = [
   ...exactRows,
   ...bloomRows,
   ...schedulerRows,
+  republisherStall,
   inboxLevelRow,
   inboxRedisRow,
   dedupeRow,

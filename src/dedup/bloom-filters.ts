@@ -10,7 +10,8 @@ const LEAST_RATE = 1e-9
  */
 export class BloomFilters {
   readonly #cells: Uint8Array
-  readonly #probes: number
+  /** The cells of the last probe. */
+  readonly #probed: Int32Array
   /** Scales a 32-bit number to a cell. */
   readonly #scale: number
 
@@ -22,15 +23,16 @@ export class BloomFilters {
     // A tenth in hand, so that a measured rate stays under the setting too.
     const rateEach = (0.9 * rate) / GENERATIONS
     // A fifth fewer probes than is best for memory costs under 2% more of it.
-    this.#probes = Math.round(-0.8 * Math.log2(rateEach))
-    const fill = rateEach ** (1 / this.#probes)
-    const expectedCells = (idsEach * this.#probes) / -Math.log1p(-fill)
+    const probes = Math.round(-0.8 * Math.log2(rateEach))
+    const fill = rateEach ** (1 / probes)
+    const expectedCells = (idsEach * probes) / -Math.log1p(-fill)
     // How many bits get set is a matter of chance, which matters in a small filter.
     const cellCount = 4 * Math.ceil((expectedCells + 4 * Math.sqrt(expectedCells)) / 4)
     if (cellCount > MAX_CELLS) {
       throw new RangeError('maxTrackedMessages and falsePositiveRate ask for over 2 GiB of filters')
     }
     this.#cells = new Uint8Array(cellCount)
+    this.#probed = new Int32Array(probes)
     this.#scale = cellCount / 2 ** 32
   }
 
@@ -38,25 +40,28 @@ export class BloomFilters {
     return this.#cells.byteLength
   }
 
-  /** Which of the filters in the bit mask `among` hold the 64-bit hash. */
-  holders(low: number, high: number, among: number): number {
+  /** Which filters hold the 64-bit hash, as a bit mask. */
+  probe(low: number, high: number): number {
     const cells = this.#cells
-    const scale = this.#scale
-    let holders = among
-    for (let probe = this.#probes, state = low; probe > 0; probe--) {
-      holders &= cells[((state >>> 0) * scale) | 0]
-      state = nextState(state, high)
+    const probed = this.#probed
+    const scale = +this.#scale
+    let holders = 0xff
+    for (let at = 0, state = low | 0; at < probed.length; at++) {
+      const cell = ((state >>> 0) * scale) | 0
+      probed[at] = cell
+      holders &= cells[cell]
+      // Not a plain stride: in a small filter, too many ids would then share all of their cells.
+      state = (Math.imul(state ^ (state >>> 15), 0x2c1b3c6d) + (high | 0)) | 0
     }
     return holders
   }
 
-  add(low: number, high: number, generation: number): void {
+  /** Adds the hash that was probed last to one filter. */
+  addProbed(generation: number): void {
     const cells = this.#cells
-    const scale = this.#scale
-    for (let probe = this.#probes, state = low; probe > 0; probe--) {
-      cells[((state >>> 0) * scale) | 0] |= 1 << generation
-      state = nextState(state, high)
-    }
+    const probed = this.#probed
+    const bit = 1 << generation
+    for (let at = 0; at < probed.length; at++) cells[probed[at]] |= bit
   }
 
   clear(generation: number): void {
@@ -67,11 +72,7 @@ export class BloomFilters {
 
   /** The chance that one filter with this many ids claims to hold another. */
   rateWith(ids: number): number {
-    return (-Math.expm1((-ids * this.#probes) / this.#cells.length)) ** this.#probes
+    const probes = this.#probed.length
+    return (-Math.expm1((-ids * probes) / this.#cells.length)) ** probes
   }
-}
-
-/** Not a plain stride: in a small filter, too many ids would then share all of their probes. */
-function nextState(state: number, high: number): number {
-  return (Math.imul(state ^ (state >>> 15), 0x2c1b3c6d) + high) | 0
 }

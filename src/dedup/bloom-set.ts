@@ -44,18 +44,18 @@ export class BloomSet {
   }
 
   has(key: Key, nowMs: number): boolean {
-    return this.#filters.holders(key.hash, key.hashHigh, this.#liveMask(nowMs)) !== 0
+    return (this.#filters.probe(key.hash, key.hashHigh) & this.#liveMask(nowMs)) !== 0
   }
 
   touch(key: Key, nowMs: number): boolean {
     this.#dropExpired(nowMs)
-    const holders = this.#filters.holders(key.hash, key.hashHigh, 0xff)
+    const holders = this.#filters.probe(key.hash, key.hashHigh)
     if (holders !== 0 && this.#settings.expiry === 'last-seen') {
       const generation = this.#generations[this.#newest]
       if (holders & (1 << this.#newest) && this.#isYoung(generation, nowMs)) {
         generation.lastAtMs = Math.max(generation.lastAtMs, nowMs)
       } else {
-        this.#insert(key, nowMs)
+        this.#insertProbed(nowMs)
       }
     }
     return holders !== 0
@@ -63,7 +63,7 @@ export class BloomSet {
 
   mark(key: Key, nowMs: number): boolean {
     if (this.touch(key, nowMs)) return false
-    this.#insert(key, nowMs)
+    this.#insertProbed(nowMs)
     return true
   }
 
@@ -100,7 +100,7 @@ export class BloomSet {
     return this
   }
 
-  #insert(key: Key, nowMs: number): void {
+  #insertProbed(nowMs: number): void {
     let generation = this.#generations[this.#newest]
     if (generation.count === this.#idsEach || !this.#isYoung(generation, nowMs)) {
       this.#newest = (this.#newest + 1) % GENERATIONS
@@ -113,7 +113,7 @@ export class BloomSet {
       this.#oldestAtMs = Math.min(this.#oldestAtMs, nowMs)
     }
     if (nowMs > generation.lastAtMs) generation.lastAtMs = nowMs
-    this.#filters.add(key.hash, key.hashHigh, this.#newest)
+    this.#filters.addProbed(this.#newest)
   }
 
   #isYoung(generation: Generation, nowMs: number): boolean {
