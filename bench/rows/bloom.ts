@@ -49,7 +49,7 @@ function againstFilters(kind: IdKind): Row {
     },
     figures: [
       reading(`${title}: time an id`, { metric: 'nsPerId', unit: 'ns' }),
-      advantage(`${title}: speed against bloomfilter`, {
+      advantage(`${title}: against bloomfilter`, {
         metric: 'nsPerId',
         peer: 'bloomfilter',
         atLeast: 3,
@@ -58,7 +58,7 @@ function againstFilters(kind: IdKind): Row {
         label: `${title}: memory an id`,
         unit: 'bits',
         atMost: 20,
-        value: (round) => 8 * round.softstate.bytesPerId,
+        value: (round) => round.softstate.bitsPerId,
       },
       reading(`${title}: new ids dropped`, { metric: 'errorPercent', unit: '%', atMost: 1 }),
     ],

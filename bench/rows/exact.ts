@@ -10,11 +10,11 @@ interface Cache {
   set(key: string, value: true): unknown
 }
 
-async function softstate(workload: Workload): Promise<Measurement> {
+async function softstate(workload: Workload, inBatches = false): Promise<Measurement> {
   const { Deduplicator } = await built()
   return measureMix(workload, () => {
     const seen = new Deduplicator({ maxTrackedMessages: workload.cap, retentionMs: RETENTION_MS })
-    return (id) => seen.markSeen(id)
+    return inBatches ? { markBatch: (ids) => seen.markSeenBatch(ids) } : (id) => seen.markSeen(id)
   })
 }
 
@@ -39,12 +39,20 @@ function againstCaches(capName: string, cap: number, kind: IdKind): Row {
   const workload = { kind, cap }
   const title = `Exact, cap ${cap.toLocaleString('en-US')}, ${kind}`
   const speed = (name: string, atLeast: number) =>
-    advantage(`${title}: speed against ${name}`, { metric: 'nsPerId', peer: name, atLeast })
+    advantage(`${title}: against ${name}`, { metric: 'nsPerId', peer: name, atLeast })
+  const batchSpeed = (name: string, atLeast: number) =>
+    advantage(`${title}, in batches: against ${name}`, {
+      metric: 'nsPerId',
+      ours: 'softstate in batches',
+      peer: name,
+      atLeast,
+    })
   const memory = { metric: 'bytesPerId', unit: 'B' }
   return {
     name: `exact-${capName}-${kind}`,
     contenders: {
       softstate: () => softstate(workload),
+      'softstate in batches': () => softstate(workload, true),
       'lru-cache with a TTL': () => lruCache(workload, RETENTION_MS),
       'lru-cache': () => lruCache(workload),
       async mnemonist() {
@@ -60,6 +68,7 @@ function againstCaches(capName: string, cap: number, kind: IdKind): Row {
       reading(`${title}: time an id`, { metric: 'nsPerId', unit: 'ns' }),
       speed('lru-cache with a TTL', cap === MILLION ? 3 : 1),
       ...['lru-cache', 'mnemonist', 'quick-lru'].map((name) => speed(name, 1)),
+      cap === MILLION ? batchSpeed('lru-cache with a TTL', 3) : batchSpeed('quick-lru', 1),
       ...(cap === MILLION
         ? [
             reading(`${title}: memory an id`, { ...memory, atMost: 85 }),

@@ -90,7 +90,7 @@ export const schedulerRows: Row[] = [
     contenders: { softstate: () => softstate(1_000_000), flatqueue: () => flatqueue(1_000_000) },
     figures: [
       reading('Scheduler, 1,000,000 hashes: time', { metric: 'seconds', unit: 's' }),
-      advantage('Scheduler, 1,000,000 hashes: speed against flatqueue', {
+      advantage('Scheduler, 1,000,000 hashes: against flatqueue', {
         metric: 'seconds',
         peer: 'flatqueue',
         atLeast: 3,

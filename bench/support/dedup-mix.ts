@@ -3,6 +3,7 @@ import type { Measurement } from '../row.js'
 import { distinctRandom, type Id, type IdKind, idsOf, keyOf, range } from './ids.js'
 
 const TIMED_IDS = 900_000
+const BATCH_IDS = 250
 const WARM_UP_IDS = 150_000
 /** A repeat is one of this many latest ids, which every contender still holds. */
 const RECENT_IDS = 500
@@ -11,6 +12,10 @@ export const RETENTION_MS = 3_600_000
 
 /** Returns true for a new id. */
 export type Mark = (id: Id) => boolean
+
+/** Takes one id at a time, or a batch. */
+type Contender = Mark | { markBatch(ids: Id[]): boolean[] }
+type MarkAll = (ids: Id[], answers: Uint8Array, first: number) => void
 
 export interface Workload {
   kind: IdKind
@@ -27,30 +32,39 @@ export function byString(kind: IdKind, mark: (key: string) => boolean): Mark {
 }
 
 /** Fills a set, then times two new ids to one recent repeat, and checks every answer. */
-export async function measureMix(workload: Workload, create: () => Mark): Promise<Measurement> {
+export async function measureMix(
+  workload: Workload,
+  create: () => Contender,
+): Promise<Measurement> {
   const { kind, cap, fill = cap, allowedErrorRate = 0 } = workload
   const bytesBefore = await liveBytes()
-  const mark = create()
-  for (let first = 0; first < fill; first += 1000) {
-    for (const id of idsOf(kind, range(first, 1000))) mark(id)
+  const arrayBytesBefore = process.memoryUsage().arrayBuffers
+  const mark = markAllWith(create())
+  const unread = new Uint8Array(BATCH_IDS)
+  for (let first = 0; first < fill; first += BATCH_IDS) {
+    mark(idsOf(kind, range(first, BATCH_IDS)), unread, 0)
   }
   await runMix(mark, kind, fill, WARM_UP_IDS)
   const { ms, errorRate } = await runMix(mark, kind, fill + WARM_UP_IDS, TIMED_IDS)
   if (errorRate > allowedErrorRate) throw new Error(`${errorRate} of the new ids were dropped`)
   const bytes = (await liveBytes()) - bytesBefore
+  const arrayBytes = process.memoryUsage().arrayBuffers - arrayBytesBefore
   // Keeps the set alive until it has been weighed.
-  mark(idsOf(kind, range(0, 1))[0])
+  mark([], unread, 0)
   return {
     metrics: {
       nsPerId: (ms * 1e6) / TIMED_IDS,
       // A small set is lost among the compiled code.
       ...(cap >= 1_000_000 && { bytesPerId: bytes / cap }),
-      ...(allowedErrorRate > 0 && { errorPercent: 100 * errorRate }),
+      ...(allowedErrorRate > 0 && {
+        errorPercent: 100 * errorRate,
+        bitsPerId: (8 * arrayBytes) / cap,
+      }),
     },
   }
 }
 
-async function runMix(mark: Mark, kind: IdKind, firstNumber: number, count: number) {
+async function runMix(mark: MarkAll, kind: IdKind, firstNumber: number, count: number) {
   const random = distinctRandom()
   const isNew = new Uint8Array(count)
   let newCount = 0
@@ -59,12 +73,14 @@ async function runMix(mark: Mark, kind: IdKind, firstNumber: number, count: numb
     if (isNew[at]) return firstNumber + newCount++
     return firstNumber + newCount - 1 - Math.floor(random() * Math.min(newCount, RECENT_IDS))
   })
-  const ids = idsOf(kind, numbers)
+  const batches = Array.from({ length: count / BATCH_IDS }, (_, at) =>
+    idsOf(kind, numbers.subarray(at * BATCH_IDS, (at + 1) * BATCH_IDS)),
+  )
   const answers = new Uint8Array(count).fill(0)
   await liveBytes()
 
   const startMs = performance.now()
-  for (let first = 0; first < count; first += 1000) markSome(mark, ids, answers, first)
+  for (const [at, ids] of batches.entries()) mark(ids, answers, at * BATCH_IDS)
   const ms = performance.now() - startMs
 
   // A Bloom filter does not store an id that it wrongly drops, so that id's repeat may pass.
@@ -75,6 +91,14 @@ async function runMix(mark: Mark, kind: IdKind, firstNumber: number, count: numb
   return { ms, errorRate: dropped.size / newCount }
 }
 
-function markSome(mark: Mark, ids: Id[], answers: Uint8Array, first: number): void {
-  for (let at = first; at < first + 1000; at++) answers[at] = mark(ids[at]) ? 1 : 0
+function markAllWith(contender: Contender): MarkAll {
+  if (typeof contender === 'function') {
+    return (ids, answers, first) => {
+      for (let at = 0; at < ids.length; at++) answers[first + at] = contender(ids[at]) ? 1 : 0
+    }
+  }
+  return (ids, answers, first) => {
+    const fresh = contender.markBatch(ids)
+    for (let at = 0; at < ids.length; at++) answers[first + at] = fresh[at] ? 1 : 0
+  }
 }

@@ -1,4 +1,5 @@
-import { Key } from '../keys/key.js'
+import type { Key } from '../keys/key.js'
+import { BatchMarker } from './batch-marker.js'
 import { BloomSet } from './bloom-set.js'
 import {
   checkId,
@@ -13,8 +14,6 @@ import {
 import { ExactSet } from './exact-set.js'
 
 const RECENT_MS = 60_000
-/** How many lookups of a batch overlap their cache misses. */
-const GROUP_SIZE = 32
 
 export interface DeduplicatorOptions extends DeduplicatorConfig {
   /** Wall-clock milliseconds. Default: `Date.now`. */
@@ -46,7 +45,7 @@ export class Deduplicator {
   readonly #now: (() => number) | undefined
   #settings: Settings
   #set: ExactSet | BloomSet
-  #group: Key[] = []
+  #batch: BatchMarker | undefined
 
   constructor(options: DeduplicatorOptions = {}) {
     if (typeof options !== 'object' || options === null) {
@@ -81,6 +80,19 @@ export class Deduplicator {
   markSeen(id: MessageId): boolean {
     const nowMs = this.#nowMs()
     return this.#set.mark(this.#read(id), nowMs, false)
+  }
+
+  /**
+   * `markSeen` for each id in turn, at one reading of the clock. Faster on a large set.
+   *
+   * @throws {TypeError | RangeError} For a bad id, before any is marked.
+   */
+  markSeenBatch(ids: readonly MessageId[]): boolean[] {
+    if (!Array.isArray(ids)) throw new TypeError('ids must be an array')
+    for (const id of ids) checkId(id)
+    const fresh = new Uint8Array(ids.length)
+    this.#markBatch(ids.length, (key, at) => key.read(ids[at]), fresh)
+    return ids.map((_, at) => fresh[at] === 1)
   }
 
   /** As `markSeen`, for the node's own messages: a new id is left out of `exportSeen`. */
@@ -123,17 +135,20 @@ export class Deduplicator {
    */
   reconfigure(config: DeduplicatorConfig): void {
     const settings = resolveConfig(config, this.#settings)
-    this.#set =
+    this.#replaceSet(
       settings.mode === this.#settings.mode
         ? this.#set.reconfigured(settings, this.#nowMs())
-        : emptySet(settings, this.evictedLive)
+        : emptySet(settings, this.evictedLive),
+    )
     this.#settings = settings
-    this.#group = []
   }
 
   /** Frees the expired ids, and returns how many. Always 0 in Bloom mode. */
   cleanupExpired(): number {
-    return this.#exact?.freeExpired(this.#nowMs()) ?? 0
+    const nowMs = this.#nowMs()
+    const freed = this.#exact?.freeExpired(nowMs) ?? 0
+    if (this.#exact?.isMostlyUnused) this.#replaceSet(this.#exact.rebuilt(this.#settings, nowMs))
+    return freed
   }
 
   /** How many ids are held, counting expired ones not yet freed. */
@@ -143,8 +158,7 @@ export class Deduplicator {
 
   /** Forgets every id. */
   clear(): void {
-    this.#set = emptySet(this.#settings, this.evictedLive)
-    this.#group = []
+    this.#replaceSet(emptySet(this.#settings, this.evictedLive))
   }
 
   /** Whether a hit is proof that the id was marked. */
@@ -202,18 +216,19 @@ export class Deduplicator {
     count: number,
     fresh: Uint8Array,
   ): void {
-    const nowMs = this.#nowMs()
-    const set = this.#set
     const view = new DataView(bytes.buffer, bytes.byteOffset, bytes.length)
-    const keys = this.#group
-    while (keys.length < GROUP_SIZE) keys.push(new Key(set.hasher))
-    for (let first = 0; first < count; first += GROUP_SIZE) {
-      const size = Math.min(GROUP_SIZE, count - first)
-      for (let at = 0; at < size; at++)
-        keys[at].readRange(view, starts[first + at], ends[first + at])
-      this.#exact?.prefetch(keys, size)
-      for (let at = 0; at < size; at++) fresh[first + at] = set.mark(keys[at], nowMs, false) ? 1 : 0
-    }
+    this.#markBatch(count, (key, at) => key.readRange(view, starts[at], ends[at]), fresh)
+  }
+
+  #markBatch(count: number, read: (key: Key, at: number) => void, fresh: Uint8Array): void {
+    const nowMs = this.#nowMs()
+    this.#batch ??= new BatchMarker(this.#set)
+    this.#batch.mark(count, read, nowMs, fresh)
+  }
+
+  #replaceSet(set: ExactSet | BloomSet): void {
+    this.#set = set
+    this.#batch = undefined
   }
 
   get #exact(): ExactSet | undefined {

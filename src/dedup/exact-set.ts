@@ -19,8 +19,8 @@ export class ExactSet {
   readonly hasher = new HalfSipHash(32)
   readonly key = new Key(this.hasher)
   readonly #maxSize: number
-  readonly #retentionMs: number
-  readonly #touchRestamps: boolean
+  #retentionMs: number
+  #touchRestamps: boolean
   readonly #table: KeyTable
   readonly #ages = new AgeOrder()
   readonly #evictionOrder = new SlotList()
@@ -40,6 +40,11 @@ export class ExactSet {
   get byteLength(): number {
     const parts = [this.#table, this.#ages, this.#evictionOrder, this.#isLocal, this.key.words]
     return parts.reduce((bytes, part) => bytes + part.byteLength, 0)
+  }
+
+  /** Whether a rebuild would give back enough memory to be worth its time. */
+  get isMostlyUnused(): boolean {
+    return this.#table.isMostlyUnused
   }
 
   prefetch(keys: readonly Key[], count: number): void {
@@ -140,8 +145,18 @@ export class ExactSet {
     return admitted.length
   }
 
-  /** A new set with the ids that are live under both the old settings and the new. */
+  /** This set under the new settings, or a new one if the cap changes. */
   reconfigured(settings: Settings, nowMs: number): ExactSet {
+    if (settings.maxTrackedMessages !== this.#maxSize) return this.rebuilt(settings, nowMs)
+    this.freeExpired(nowMs)
+    this.#retentionMs = settings.retentionMs
+    this.#touchRestamps = settings.expiry === 'last-seen'
+    this.freeExpired(nowMs)
+    return this
+  }
+
+  /** A new set with the ids that are live under both the old settings and the new. */
+  rebuilt(settings: Settings, nowMs: number): ExactSet {
     const next = new ExactSet(settings)
     const retentionMs = Math.min(this.#retentionMs, next.#retentionMs)
     const live = this.#ages.slots

@@ -34,7 +34,7 @@ export class KeySet implements Iterable<Uint8Array> {
     this.#table.remove(slot)
     this.#isHeld[slot] = 0
     // A set that has emptied after a burst gives its memory back.
-    if (this.size === 0 && this.#table.capacity > 4096) {
+    if (this.size === 0 && this.#table.isMostlyUnused) {
       this.#table = new KeyTable()
       this.#isHeld = new Uint8Array(0)
     }

@@ -50,6 +50,11 @@ export class KeyTable {
     return this.#pages.reduce((bytes, page) => bytes + page.byteLength, arrayBytes)
   }
 
+  /** Slots never move, so it is the owner that shrinks a table, by filling a new one. */
+  get isMostlyUnused(): boolean {
+    return this.capacity > 4096 && this.size < this.capacity / 32
+  }
+
   /**
    * Brings the key's index entry into the cache. Several calls in a row wait for memory together,
    * which costs little more than one wait.

@@ -6,8 +6,6 @@ import { DueQueue } from './due-queue.js'
 import type { ContentHash } from './ports.js'
 
 const MAX_HASH_BYTES = 128
-/** A smaller schedule is not worth shrinking. */
-const SMALL_CAPACITY = 4096
 
 /**
  * What a scheduler stores: a slot for each hash that has a due time, an announced mark or both.
@@ -88,10 +86,9 @@ export class Schedule {
 
   /** This schedule, or a smaller copy once nearly all of its slots are free. */
   shrunk(): Schedule {
-    const { size, capacity } = this.#table
-    if (capacity <= SMALL_CAPACITY || size > capacity / 32) return this
+    if (!this.#table.isMostlyUnused) return this
     const copy = new Schedule()
-    for (let slot = 0; slot < capacity; slot++) {
+    for (let slot = 0; slot < this.#table.capacity; slot++) {
       if (!this.queue.has(slot) && !this.#announced[slot]) continue
       copy.select(this.#table.keyAt(slot) as ContentHash)
       if (this.queue.has(slot)) copy.setDue(this.queue.timeOf(slot))

@@ -53,6 +53,7 @@ describe.each(['exact', 'bloom'])('%s mode', (mode) => {
         { id, seenAtMs: 0 },
       ]),
     ).toThrow(kind)
+    expect(() => seen.markSeenBatch(['good', id])).toThrow(kind)
     expect(seen.trackedCount()).toBe(0)
   })
 
@@ -180,6 +181,17 @@ describe('exact mode', () => {
     let fresh = 0
     for (let at = 0; at < 600_000; at++) if (seen.markSeen(`id-${at % 300_000}`)) fresh++
     expect([fresh, seen.trackedCount()]).toEqual([300_000, 300_000])
+  })
+
+  test('a clean-up after a burst gives the memory back, and keeps the live ids', () => {
+    let nowMs = 0
+    const seen = new Deduplicator({ retentionMs: 10, now: () => nowMs })
+    seen.markSeenBatch(Array.from({ length: 50_000 }, (_, at) => `burst-${at}`))
+    nowMs = 10
+    seen.markSeen('late')
+    expect(seen.cleanupExpired()).toBe(50_000)
+    expect(seen.estimatedMemoryBytes()).toBeLessThan(16_384)
+    expect(seen.markSeenBatch(['late', 'next', 'next'])).toEqual([false, true, false])
   })
 
   test('memory stays flat under ids of ever-changing lengths', () => {

@@ -62,6 +62,10 @@ export class ExactModel {
     return true
   }
 
+  markSeenBatch(ids) {
+    return ids.map((id) => this.markSeen(id))
+  }
+
   markSeenLocal(id) {
     return this.markSeen(id, true)
   }

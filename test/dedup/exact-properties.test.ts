@@ -39,6 +39,7 @@ function replay(seed, { steps, caps, ids }) {
       'reconfigure',
       Object.fromEntries(Object.entries(config()).filter(() => random() < 0.5)),
     ],
+    () => ['markSeenBatch', Array.from({ length: pick([0, 3, 70]) }, () => pick(ids))],
     () => ['exportSeen', pick([0, 1, 3])],
     () => [pick(['cleanupExpired', 'cleanupExpired', 'trackedCount', 'clear'])],
   ]
