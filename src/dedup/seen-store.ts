@@ -1,6 +1,8 @@
 import type { MessageId } from './config.js'
 import type { Deduplicator } from './deduplicator.js'
 
+export { MAX_KEY_LENGTH as MAX_ID_LENGTH } from '../keys/shape.js'
+
 /** The settings that decide how long a store keeps an id. */
 export interface SeenLimits {
   maxTrackedMessages: number

@@ -1,6 +1,6 @@
 // The stored format, which docs/formats.md describes. Numbers are little-endian.
 import type { MessageId, SeenId } from '../../dedup/config.js'
-import { MAX_KEY_LENGTH } from '../../keys/shape.js'
+import { MAX_ID_LENGTH } from '../../dedup/seen-store.js'
 import { crc32c } from '../crc32c.js'
 import { StoreDamagedError, StoreVersionError } from '../errors.js'
 
@@ -94,7 +94,7 @@ export function decodeSegment(bytes: Uint8Array, key: string, number: number): S
     const length = flags & LENGTH_MASK
     const start = at + (flags & HAS_TIME ? 10 : 2)
     const end = start + (flags & IS_WIDE ? 2 * length : length)
-    const fits = length >= 1 && length <= MAX_KEY_LENGTH && end <= view.byteLength
+    const fits = length >= 1 && length <= MAX_ID_LENGTH && end <= view.byteLength
     if (fits && flags & HAS_TIME) seenAtMs = view.getFloat64(at + 2, true)
     if (!fits || !Number.isFinite(seenAtMs)) throw damaged(key, `has a wrong entry at byte ${at}`)
     entries.push({ id: readId(bytes.subarray(start, end), flags), seenAtMs })

@@ -1,0 +1,218 @@
+import { readFileSync } from 'node:fs'
+import { createClient, createCluster, RESP_TYPES } from '@redis/client'
+import { afterAll, beforeAll, beforeEach, describe, expect, onTestFinished, test, vi } from 'vitest'
+import { Inbox } from '../src/index.js'
+import { redisStore } from '../src/stores/redis/index.js'
+import { heldHandler, inboxContract, nothing, refuse } from '../test/inbox/contract.js'
+import { seededRandom } from '../test/support/random.js'
+import { startRedis, startRedisCluster } from './support/redis.js'
+
+const connect = (url, options) =>
+  createClient({ url, ...options })
+    .on('error', nothing)
+    .connect()
+const connectCluster = ([{ url }]) =>
+  createCluster({ rootNodes: [{ url }] })
+    .on('error', nothing)
+    .connect()
+const openOn = (client, options) =>
+  Inbox.open({ store: redisStore(client, { namespace: 'app', ...options }) })
+const failed = { name: 'StoreFailedError' }
+
+describe.each([
+  ['one server', async () => [await startRedis()], ([{ url }]) => connect(url)],
+  ['a cluster of three', startRedisCluster, connectCluster],
+])('on %s', (_, start, connectTo) => {
+  let servers = []
+  let nodes = []
+  let client = null
+
+  beforeAll(async () => {
+    servers = await start()
+    nodes = await Promise.all(servers.map(({ url }) => connect(url)))
+    client = await connectTo(servers)
+  })
+  beforeEach(async () => {
+    for (const node of nodes) await node.flushAll()
+  })
+  afterAll(async () => {
+    for (const each of [client, ...nodes]) each.destroy()
+    for (const server of servers) await server.stop()
+  })
+
+  /** The server's clock cannot be moved, so this brings each expiry nearer instead. */
+  async function elapse(ms) {
+    for (const node of nodes) {
+      for (const key of await node.keys('*')) {
+        const leftMs = await node.pTTL(key)
+        if (leftMs >= 0) await node.pExpire(key, leftMs - ms)
+      }
+    }
+  }
+
+  async function holding(id, options) {
+    const held = heldHandler()
+    const outcome = (await openOn(client, options)).receive(id, held.handler)
+    await held.started
+    return { ...held, outcome }
+  }
+
+  inboxContract(() => ({ store: (namespace) => redisStore(client, { namespace }), elapse }), {
+    isDurable: true,
+  })
+
+  test('ids spread over every node, and a large batch works', async () => {
+    const ids = Array.from({ length: 5000 }, (_, index) => `m${index}`)
+    const inbox = await openOn(client)
+    await expect(inbox.receiveBatch(ids, refuse)).rejects.toThrow('refused')
+    expect(await inbox.receiveBatch(ids, nothing)).toEqual(ids.map(() => 'handled'))
+    for (const node of nodes) expect(await node.dbSize()).toBeGreaterThan(1000)
+  })
+
+  test('a consumer dies holding a 30 s lease: busy at 10 s, claimable at 31 s', async () => {
+    const dying = await connectTo(servers)
+    const held = heldHandler()
+    void (await openOn(dying)).receive('m1', held.handler)
+    await held.started
+    dying.destroy()
+    const inbox = await openOn(client)
+    await elapse(10_000)
+    expect(await inbox.receive('m1', refuse)).toBe('busy')
+    await elapse(21_000)
+    expect(await inbox.receive('m1', nothing)).toBe('handled')
+  })
+
+  test('A’s lease ends, B claims, A releases: B’s claim stands', async () => {
+    const a = await holding('m1')
+    await elapse(31_000)
+    const b = await holding('m1')
+    a.fail(new Error('late'))
+    await expect(a.outcome).rejects.toThrow('late')
+    expect(await (await openOn(client)).receive('m1', refuse)).toBe('busy')
+    b.finish()
+    expect(await b.outcome).toBe('handled')
+  })
+
+  test('A’s lease ends, B claims, A finishes, B fails: the id stays handled', async () => {
+    const a = await holding('m1')
+    await elapse(31_000)
+    const b = await holding('m1')
+    a.finish()
+    await a.outcome
+    b.fail(new Error('late'))
+    await expect(b.outcome).rejects.toThrow('late')
+    expect(await (await openOn(client)).receive('m1', refuse)).toBe('duplicate')
+  })
+
+  test('a lease is renewed while the handler runs, and no longer', async () => {
+    vi.useFakeTimers({ toFake: ['setInterval', 'clearInterval'] })
+    onTestFinished(() => void vi.useRealTimers())
+    const slow = await holding('m1')
+    const other = await openOn(client)
+    for (let round = 0; round < 6; round++) {
+      await elapse(10_000)
+      vi.advanceTimersByTime(10_000)
+      await vi.waitUntil(async () => (await client.pTTL('softstate:app:s:m1')) > 25_000, 10_000)
+      expect(await other.receive('m1', refuse)).toBe('busy')
+    }
+    slow.finish()
+    await slow.outcome
+    await other.receive('m2', refuse).catch(nothing)
+    expect(vi.getTimerCount()).toBe(0)
+  })
+
+  test('keys of format 1 are understood', async () => {
+    const fixture = readFileSync(new URL('../test/fixtures/redis-v1/keys.json', import.meta.url))
+    for (const [key, value] of Object.entries(JSON.parse(fixture))) await client.set(key, value)
+    const inbox = await openOn(client, { namespace: 'shop/orders' })
+    const outcomes = await inbox.receiveBatch(
+      ['order-1', '語', '\ud800', Uint8Array.of(0, 255), 'order-2'],
+      refuse,
+    )
+    expect(outcomes).toEqual([...Array(4).fill('duplicate'), 'busy'])
+  })
+
+  test('a newer format, and fuzzed values, are reported and never overwritten', async () => {
+    const inbox = await openOn(client)
+    const random = seededRandom(4)
+    for (let round = 0; round < 100; round++) {
+      const value = Buffer.from(Array.from({ length: 2 + round }, () => random() * 256))
+      await client.set('softstate:app:s:m1', value)
+      await expect(inbox.receiveBatch([`new ${round}`, 'm1'], refuse)).rejects.toMatchObject({
+        name: 'StoreDamagedError',
+      })
+      expect(await client.get('softstate:app:s:m1')).toBe(`${value}`)
+    }
+    await vi.waitUntil(async () => (await inbox.receive('new 0', nothing)) === 'handled')
+    await client.hSet('softstate:app:s:m2', 'a', 'b')
+    await expect(inbox.receive('m2', refuse)).rejects.toThrow('WRONGTYPE')
+    for (const [format, name] of [
+      ['2', 'StoreVersionError'],
+      ['x', 'StoreDamagedError'],
+    ]) {
+      await client.set('softstate:app:format', format)
+      await expect(openOn(client)).rejects.toMatchObject({ name })
+      expect(await client.get('softstate:app:format')).toBe(format)
+    }
+  })
+
+  test('a server that hangs makes receive reject at the deadline, and no handler runs', async () => {
+    const inbox = await openOn(client, { timeoutMs: 500 })
+    for (const server of servers) server.signal('SIGSTOP')
+    const error = await inbox.receive('m1', refuse).catch((error) => error)
+    for (const server of servers) server.signal('SIGCONT')
+    expect(error).toMatchObject(failed)
+    await vi.waitUntil(
+      async () => (await inbox.receive('m1', nothing).catch(nothing)) === 'handled',
+      10_000,
+    )
+  })
+
+  test('when the servers are down receive rejects, and it works again when they are back', async () => {
+    const inbox = await openOn(client)
+    const held = await holding('m1')
+    for (const server of servers) await server.kill()
+    held.finish()
+    await expect(held.outcome).rejects.toMatchObject(failed)
+    await expect(inbox.receive('m2', refuse)).rejects.toMatchObject(failed)
+    for (const server of servers) await server.restart()
+    await vi.waitUntil(
+      async () => (await inbox.receive('m2', nothing).catch(nothing)) === 'handled',
+      30_000,
+    )
+  })
+})
+
+describe('with a server of its own', () => {
+  async function start(options, ...settings) {
+    const server = await startRedis(...settings)
+    const client = await connect(server.url, options)
+    onTestFinished(() => {
+      client.destroy()
+      return server.stop()
+    })
+    return client
+  }
+
+  test('a client’s own protocol and reply types make no difference', async () => {
+    const typeMapping = { [RESP_TYPES.BLOB_STRING]: Buffer }
+    const inbox = await openOn(await start({ RESP: 2, commandOptions: { typeMapping } }))
+    expect(await inbox.receive('m1', nothing)).toBe('handled')
+    expect(await inbox.receive('m1', refuse)).toBe('duplicate')
+  })
+
+  test('a server that is out of memory gives its reason', async () => {
+    const client = await start()
+    const inbox = await openOn(client)
+    await client.configSet('maxmemory', '1')
+    await expect(inbox.receive('m1', refuse)).rejects.toThrow(/^Redis failed: OOM/)
+  })
+
+  test('a wrong argument is named', async () => {
+    const client = await start()
+    expect(() => redisStore(client)).toThrow('namespace must')
+    expect(() => redisStore(client, { namespace: 'a', leaseMs: 0 })).toThrow('leaseMs must')
+    expect(() => redisStore(client, { namespace: 'a', lease: 1 })).toThrow('Unknown setting: lease')
+    expect(() => redisStore('redis://127.0.0.1', { namespace: 'a' })).toThrow('client must')
+  })
+})
