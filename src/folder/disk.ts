@@ -9,6 +9,7 @@ import { CHUNK_BYTES } from './unixfs/file-layout.js'
 // Without O_NONBLOCK, a file that was just swapped for a named pipe would hang the open.
 const OPEN_FLAGS = constants.O_RDONLY | constants.O_NOFOLLOW | constants.O_NONBLOCK
 const IS_LINUX = process.platform === 'linux'
+const HASH_ATTEMPTS = 3
 const FINE_TICK_MS = 20
 const COARSE_TICK_MS = 2_000
 
@@ -39,11 +40,26 @@ export interface HashedFile {
   chunks: BlockId[]
 }
 
+interface HashOptions {
+  signal: AbortSignal
+  onBytes(count: number): void
+}
+
+class ShrankError extends Error {}
+
 /** Reads a file through one buffer of at most a chunk. */
-export function hashFile(
-  path: string,
-  { signal, onBytes }: { signal: AbortSignal; onBytes(count: number): void },
-): Promise<HashedFile> {
+export async function hashFile(path: string, options: HashOptions): Promise<HashedFile> {
+  for (let attempt = 1; ; attempt++) {
+    try {
+      return await hashOnce(path, options)
+    } catch (error) {
+      // Saving a file usually empties it first. That should not drop it from a version.
+      if (!(error instanceof ShrankError) || attempt === HASH_ATTEMPTS) throw error
+    }
+  }
+}
+
+function hashOnce(path: string, { signal, onBytes }: HashOptions): Promise<HashedFile> {
   return withOpened(path, async (handle) => {
     const stats = await handle.stat({ bigint: true })
     if (!stats.isFile()) throw new Error('it was replaced while it was read')
@@ -64,20 +80,23 @@ export function hashFile(
   })
 }
 
-/** @throws Unless the file still holds the block's very bytes. */
-export function readBlock(path: string, block: FileBlock): Promise<Uint8Array> {
+/**
+ * Undefined if other bytes are in the block's place.
+ *
+ * @throws If the file cannot be read there.
+ */
+export function readBlock(path: string, block: FileBlock): Promise<Uint8Array | undefined> {
   return withOpened(path, async (handle) => {
     const bytes = Buffer.allocUnsafe(block.length)
     await fill(handle, bytes, block.offset)
-    if (blockIdOf(bytes) !== block.id) throw new Error('it has changed')
-    return bytes
+    return blockIdOf(bytes) === block.id ? bytes : undefined
   })
 }
 
 async function fill(handle: FileHandle, buffer: Buffer, offset: number): Promise<void> {
   for (let filled = 0; filled < buffer.length; ) {
     const { bytesRead } = await handle.read(buffer, filled, buffer.length - filled, offset + filled)
-    if (bytesRead === 0) throw new Error('it shrank while it was read')
+    if (bytesRead === 0) throw new ShrankError('it shrank while it was read')
     filled += bytesRead
   }
 }

@@ -99,10 +99,13 @@ export class SharedFolder {
     for (const source of this.blocks.sourcesOf(id)) {
       if ('bytes' in source) return source.bytes
       try {
-        return await readBlock(this.#options.selection.absolute(source.path), source)
-      } catch {
+        const bytes = await readBlock(this.#options.selection.absolute(source.path), source)
+        if (bytes) return bytes
         this.#distrust(source)
+      } catch {
+        // The scan that is asked for next reports whatever is wrong with the file.
       }
+      this.#queue.add(source.path)
       if (++tried === MOST_SOURCES_TRIED) break
     }
     return undefined
@@ -112,7 +115,6 @@ export class SharedFolder {
   #distrust({ path }: FileBlock): void {
     const file = this.#nodeAt(path)
     if (file?.kind === 'file') this.#index?.delete(file.stamp)
-    this.#queue.add(path)
   }
 
   #nodeAt(path: string): TreeNode | undefined {

@@ -1,4 +1,5 @@
 import { type FSWatcher, watch } from 'node:fs'
+import { basename } from 'node:path'
 import type { Selection } from './selection.js'
 import { childPath } from './tree.js'
 
@@ -24,8 +25,11 @@ export class Watchers {
     const { onEvent, onFault } = this.#events
     try {
       const watcher = watch(this.#selection.absolute(directory), (_type, name) => {
-        const path = name ? childPath(directory, name) : directory
-        onEvent(!name || this.#selection.includes(path) ? path : undefined)
+        // No parent reports that the folder itself was replaced. It does so, under its own name.
+        const mayBeReplaced = directory === '' && name === basename(this.#selection.folder)
+        if (!name || mayBeReplaced) return onEvent(directory)
+        const path = childPath(directory, name)
+        onEvent(this.#selection.includes(path) ? path : undefined)
       })
       watcher.on('error', () => onEvent(directory))
       this.#watchers.get(directory)?.close()

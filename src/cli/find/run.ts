@@ -2,6 +2,7 @@ import { setMaxListeners } from 'node:events'
 import type { PeerInfo } from '@libp2p/interface'
 import type { SingleKadDHT } from '@libp2p/kad-dht'
 import { CODE_P2P } from '@multiformats/multiaddr'
+import { stopOrClosedOutput } from '../closed-output.js'
 import type { FindFlags } from '../commands/find.js'
 import { startDhtNode } from '../node/dht-node.js'
 import { joinNetwork } from '../node/join.js'
@@ -10,7 +11,6 @@ import { providersOf } from '../node/providers.js'
 import { printJson, printLine, printNote, printWarning, UsageError } from '../output.js'
 import { parseCid } from '../status/parse-cid.js'
 import { duration } from '../status/words.js'
-import { stopSignal } from '../stop-signal.js'
 
 const LONGEST_TIMER_MS = 2 ** 31 - 1
 
@@ -24,7 +24,7 @@ export async function runFind(text: string, flags: FindFlags): Promise<void> {
     )
   }
 
-  const stopped = stopSignal()
+  const stopped = stopOrClosedOutput()
   const ending = new AbortController()
   const { signal } = ending
   setMaxListeners(0, signal)

@@ -1,12 +1,12 @@
+import { stopOrClosedOutput } from '../closed-output.js'
 import type { ShareFlags } from '../commands/share.js'
-import { stopSignal } from '../stop-signal.js'
 import { dryRun } from './dry-run.js'
 import { planShare } from './plan.js'
 import { Reporter } from './reporter.js'
 import { share } from './share.js'
 
 export async function runShare(directory: string, flags: ShareFlags): Promise<void> {
-  const stopped = stopSignal()
+  const stopped = stopOrClosedOutput()
   const plan = await planShare(directory, flags)
   const reporter = new Reporter(flags.json === true)
   if (flags.dryRun) await dryRun(plan.selection, reporter, stopped)
