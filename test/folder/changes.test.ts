@@ -161,3 +161,19 @@ test('while the folder is away nothing is served, and its return needs no hashin
   await eventually(() => folder.root).toEqual(root)
   expect(folder.progress.hashedFiles).toBe(0)
 })
+
+test('a folder that a build deletes and makes again is still followed', async () => {
+  const { path, folder } = await followed({ old: 'old' })
+  fs.rmSync(path, { recursive: true })
+  writeFiles(path, { built: 'first' })
+  await eventually(() => contentsOf(folder)).toEqual({ built: 'first' })
+  writeFiles(path, { built: 'second' })
+  await eventually(() => contentsOf(folder)).toEqual({ built: 'second' })
+})
+
+test('a file that is saved anew while it is hashed is read again', async () => {
+  const file = join(writeFiles(temporaryFolder(), { file: Buffer.alloc(2 * MIB) }), 'file')
+  const onBytes = vi.fn().mockImplementationOnce(() => fs.writeFileSync(file, 'short'))
+  const { chunks } = await hashFile(file, { signal: new AbortController().signal, onBytes })
+  expect(chunks).toEqual([idOf('short')])
+})

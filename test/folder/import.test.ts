@@ -1,6 +1,6 @@
 import { execFileSync } from 'node:child_process'
 import { randomBytes } from 'node:crypto'
-import { mkdirSync, symlinkSync, truncateSync, writeFileSync } from 'node:fs'
+import { chmodSync, mkdirSync, symlinkSync, truncateSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { importer } from 'ipfs-unixfs-importer'
 import { describe, expect, test } from 'vitest'
@@ -8,7 +8,7 @@ import { listShared } from '../../src/folder/listing.js'
 import { Selection } from '../../src/folder/selection.js'
 import { ODD_NAMES, writeFiles } from '../support/files.js'
 import { temporaryFolder } from '../support/temporary-folder.js'
-import { contentsOf, importFolder, MIB } from './support.js'
+import { contentsOf, eventually, importFolder, MIB } from './support.js'
 
 const sharedPaths = async (path, options) =>
   Object.keys(await contentsOf((await importFolder(path, options)).folder)).sort()
@@ -122,4 +122,26 @@ describe('selection', () => {
     const exclude = ['caf\u00e9', '**/*.key', join(path, 'sub/private')]
     expect(await sharedPaths(path, { exclude })).toEqual(['dir\n', 'kept', 'sub'])
   })
+})
+
+test('what cannot be read is reported once, and is shared when it can be', async () => {
+  const path = writeFiles(temporaryFolder(), { open: 'open', locked: 'locked', 'shut/file': '' })
+  chmodSync(path, 0o755)
+  chmodSync(join(path, 'locked'), 0)
+  chmodSync(join(path, 'shut'), 0)
+  // No mode stops root.
+  const user = process.geteuid()
+  if (user === 0) process.seteuid(65_534)
+  const { folder, skipped } = await importFolder(path, { rescanIntervalMs: 20 })
+  try {
+    void folder.follow()
+    const { progress } = folder
+    await eventually(() => folder.progress !== progress && !folder.progress.isScanning).toBe(true)
+    expect(await contentsOf(folder)).toEqual({ open: 'open' })
+    expect(skipped.sort()).toEqual(['locked: permission denied', 'shut: permission denied'])
+  } finally {
+    process.seteuid(user)
+    for (const name of ['locked', 'shut']) chmodSync(join(path, name), 0o755)
+  }
+  await eventually(() => folder.files).toBe(3)
 })

@@ -1,0 +1,159 @@
+import { chmodSync, cpSync, readFileSync, statSync, writeFileSync } from 'node:fs'
+import { join } from 'node:path'
+import { multiaddr } from '@multiformats/multiaddr'
+import fc from 'fast-check'
+import { describe, expect, test } from 'vitest'
+import { isOnThisMachine } from '../../src/cli/node/addresses.js'
+import { isConfined } from '../../src/cli/node/dht-node.js'
+import { chooseNetwork } from '../../src/cli/node/network.js'
+import { planShare } from '../../src/cli/share/plan.js'
+import { choosePorts } from '../../src/cli/share/ports.js'
+import { IDENTITY_FILE, loadIdentity } from '../../src/cli/state/identity.js'
+import { cidOf } from '../support/cids.js'
+import { temporaryFolder } from '../support/temporary-folder.js'
+import { holdPort, setUp } from './share-support.js'
+
+const FIXTURE_PEER = '12D3KooWDpJ7As7BWAwRMfu1VU2WCqNjvq387JEYKDBj4kx6nXTN'
+const PEER = `/ip4/127.0.0.1/tcp/1/p2p/${FIXTURE_PEER}`
+const DEFAULT_FLAGS = { timing: 'sweep', rescan: 300_000 }
+const HOUR_MS = 3_600_000
+
+const oneLine = (code, text) => ({ code, stdout: [], stderr: [expect.stringContaining(text)] })
+
+function copyOfFixture(name) {
+  const folder = temporaryFolder()
+  cpSync(new URL(`../fixtures/${name}`, import.meta.url), folder, { recursive: true })
+  return folder
+}
+
+describe('one clear line and a non-zero exit', () => {
+  test.for([
+    [['share', '<dir>/missing'], 1, 'there is no such folder'],
+    [['share', '<dir>/a.txt'], 1, 'it is not a folder'],
+    [['share', '<dir>', '--peer', 'localhost:4001'], 2, "is not a peer's TCP address"],
+    [['share', '<dir>', '--interval', '30'], 2, 'a positive duration with a unit'],
+    [['find', 'not-a-cid', '--peer', PEER], 2, 'is not a CID'],
+    [['find', `${cidOf('')}`], 2, 'Name a network'],
+  ])('for %j', async ([args, code, text]) => {
+    const { folder, run } = setUp()
+    expect(await run(...args.map((arg) => arg.replace('<dir>', folder)))).toEqual(
+      oneLine(code, text),
+    )
+  })
+
+  test('for a port in use', async () => {
+    const { folder, run } = setUp()
+    const listen = `/ip4/127.0.0.1/tcp/${(await holdPort()).port}`
+    const text = `Cannot listen on ${listen}: address already in use`
+    expect(await run('share', folder, '--listen', listen)).toEqual(oneLine(1, text))
+  })
+
+  test('for a state folder in use', async () => {
+    const { folder, run, share } = setUp()
+    await share('--json').waitForEvent('ready')
+    expect(await run('share', `${folder}/sub/..`)).toEqual(oneLine(1, 'in use by another process'))
+  })
+})
+
+test.each([
+  [{ peer: ['/ip4/127.0.0.1/tcp/4001'] }, "not a peer's TCP address"],
+  [{ peer: [PEER.replace('tcp/1', 'udp/1/quic-v1')] }, "not a peer's TCP address"],
+  [{ peer: [PEER.slice(0, -1)] }, "not a peer's TCP address"],
+  [{ listen: ['/ip4/127.0.0.1/tcp/70000'] }, 'not a TCP address to listen on'],
+  [{ announce: ['example'] }, 'not a TCP address to announce'],
+  [{ protocol: '/my/kad/1.0.0' }, '--protocol goes with --peer'],
+  [{ protocol: '/ipfs/kad/1.0.0', peer: [PEER] }, 'join it with --public'],
+  [{ interval: 48 * HOUR_MS }, 'at most 47h'],
+  [{ interval: 39 * HOUR_MS, timing: 'jitter' }, 'at most 38h'],
+  [{ interval: 10 }, 'at least 1s'],
+  [{ exclude: [''] }, 'needs a glob'],
+  [{ state: '.' }, 'must not be the shared folder'],
+])('%j is wrong usage', async (flags, text) => {
+  await expect(planShare('.', { ...DEFAULT_FLAGS, ...flags })).rejects.toMatchObject({
+    name: 'UsageError',
+    message: expect.stringContaining(text),
+  })
+})
+
+test.each([
+  ['sweep', 47],
+  ['jitter', 38],
+])('%s takes the longest interval that the error names', async (timing, hours) => {
+  const plan = await planShare('.', { ...DEFAULT_FLAGS, timing, interval: hours * HOUR_MS })
+  expect(plan.timing.intervalMs).toBe(hours * HOUR_MS)
+})
+
+test('the node is confined to this machine unless a flag names something beyond it', () => {
+  const loopback = [multiaddr('/ip4/127.0.0.1/tcp/0')]
+  expect(isConfined(chooseNetwork({}), loopback)).toBe(true)
+  expect(isConfined(chooseNetwork({ peer: [PEER] }), loopback)).toBe(true)
+  expect(isConfined(chooseNetwork({}), [multiaddr('/ip4/0.0.0.0/tcp/0')])).toBe(false)
+  expect(isConfined(chooseNetwork({ public: true }), loopback)).toBe(false)
+  const addresses = ['/ip6/::1', '/dns4/localhost', '/ip4/192.0.2.1', '/dns4/127.0.0.1.example']
+  const answers = addresses.map((address) => isOnThisMachine(multiaddr(`${address}/tcp/1`)))
+  expect(answers).toEqual([true, true, false, false])
+})
+
+describe('the identity key', () => {
+  test('opens from the version 1 fixture, and is made private again', async () => {
+    const folder = copyOfFixture('identity-v1')
+    chmodSync(join(folder, IDENTITY_FILE), 0o644)
+    expect((await loadIdentity(folder)).publicKey.toString()).toBe(FIXTURE_PEER)
+    expect(statSync(join(folder, IDENTITY_FILE)).mode & 0o777).toBe(0o600)
+  })
+
+  test('is refused and left as it is when damaged', async () => {
+    const folder = copyOfFixture('identity-v1')
+    const path = join(folder, IDENTITY_FILE)
+    const key = readFileSync(path)
+    const place = fc.nat(key.length - 1)
+    const flipped = place.map((at) => key.map((byte, index) => (index === at ? byte ^ 0x10 : byte)))
+    const damage = fc.oneof(
+      flipped,
+      place.map((length) => key.subarray(0, length)),
+      fc.uint8Array(),
+    )
+    for (const bytes of fc.sample(damage, { seed: 1, numRuns: 100 })) {
+      writeFileSync(path, bytes)
+      await expect(loadIdentity(folder)).rejects.toThrow('Cannot use the identity key')
+      expect(readFileSync(path).equals(bytes)).toBe(true)
+    }
+  })
+})
+
+describe('the kept port', () => {
+  async function choose(folder) {
+    const warnings = []
+    const any = [multiaddr('/ip4/127.0.0.1/tcp/0')]
+    const [address] = await choosePorts(any, folder, (line) => warnings.push(line))
+    return { port: Number(address.toString().split('/').at(-1)), warnings }
+  }
+
+  test('opens from the version 1 fixture', async () => {
+    expect(await choose(copyOfFixture('ports-v1'))).toEqual({ port: 24817, warnings: [] })
+  })
+
+  test('gives way, with a warning, when something else has taken it', async () => {
+    const folder = temporaryFolder()
+    const { port } = await choose(folder)
+    await holdPort(port)
+    const next = await choose(folder)
+    expect(next.warnings).toEqual([expect.stringContaining(`cannot keep port ${port}`)])
+    expect(await choose(folder)).toEqual({ port: next.port, warnings: [] })
+  })
+
+  test('is chosen anew from a damaged file', async () => {
+    const folder = temporaryFolder()
+    const value = fc.oneof(fc.jsonValue(), fc.constantFrom(-1, 0.5, 70_000, '4001'))
+    const nearlyRight = value.map((port) =>
+      JSON.stringify({ version: 1, ports: { '127.0.0.1': port } }),
+    )
+    for (const text of fc.sample(fc.oneof(fc.string(), fc.json(), nearlyRight), {
+      seed: 1,
+      numRuns: 30,
+    })) {
+      writeFileSync(join(folder, 'ports.json'), text)
+      expect((await choose(folder)).port).toBeGreaterThan(0)
+    }
+  })
+})

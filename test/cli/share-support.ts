@@ -1,0 +1,31 @@
+import { once } from 'node:events'
+import { createServer } from 'node:net'
+import { onTestFinished } from 'vitest'
+import { Cli, runCli } from '../support/cli.js'
+import { writeFiles } from '../support/files.js'
+import { temporaryFolder } from '../support/temporary-folder.js'
+
+/** A folder to share, and ways to run the bin that keep its state out of the user's home. */
+export function setUp(files = { 'a.txt': 'alpha', 'sub/b.txt': 'beta' }) {
+  const folder = writeFiles(temporaryFolder(), files)
+  const home = temporaryFolder()
+  const env = { HOME: home, XDG_STATE_HOME: home }
+  return {
+    folder,
+    home,
+    run: (...args) => runCli(args, { env }),
+    share(...flags) {
+      const cli = new Cli(['share', folder, ...flags], { env })
+      onTestFinished(async () => void (await cli.stop('SIGKILL')))
+      return cli
+    },
+  }
+}
+
+/** Holds a loopback port until `release`, or the end of the test. */
+export async function holdPort(wanted = 0) {
+  const server = createServer().listen(wanted, '127.0.0.1')
+  await once(server, 'listening')
+  onTestFinished(() => void server.close())
+  return { port: server.address().port, release: () => once(server.close(), 'close') }
+}
