@@ -3,6 +3,7 @@ import { RPC } from '@libp2p/gossipsub/message'
 import { peerIdFromPrivateKey } from '@libp2p/peer-id'
 import { varint } from 'multiformats'
 import { expect, onTestFinished, test } from 'vitest'
+import { rootFeedService, rootTopic } from '../../src/cli/feed/topic.js'
 import { createListener } from '../../src/cli/follow/listener.js'
 import { addressOf, startGossipNode, until } from '../support/gossip.js'
 import { seededRandom } from '../support/random.js'
@@ -24,6 +25,8 @@ async function signed(topic, data, author, signer = author) {
 const frameOf = (...messages) => RPC.encode({ subscriptions: [], messages })
 const lengthPrefix = (length) =>
   varint.encodeTo(length, new Uint8Array(varint.encodingLength(length)))
+const writeFrame = (stream, frame) =>
+  stream.send(Buffer.concat([lengthPrefix(frame.length), frame]))
 
 /** A follower with a relay that writes whatever bytes the test gives it. */
 async function startWithRawRelay() {
@@ -32,8 +35,7 @@ async function startWithRawRelay() {
   const follower = await startFollower([sender.address, '--peer', `${addressOf(relay)}`])
   const connection = await until(() => relay.getConnections()[0])
   const stream = await connection.newStream('/meshsub/1.2.0')
-  const write = (frame) => stream.send(Buffer.concat([lengthPrefix(frame.length), frame]))
-  return { sender, follower, stream, write }
+  return { sender, follower, stream, write: (frame) => writeFrame(stream, frame) }
 }
 
 test('only what the followed peer signed is taken', async () => {
@@ -98,6 +100,24 @@ test('a frame past the limits is refused, and the sender is still heard', async 
   await sender.say(1, 'a')
   await follower.waitForStdout(rootOf('a'))
   expect(follower.stdout).toEqual([rootOf('a')])
+})
+
+test('a share keeps nothing of a stranger’s messages', async () => {
+  const privateKey = await generateKeyPair('Ed25519')
+  const publisher = peerIdFromPrivateKey(privateKey)
+  const topic = rootTopic(publisher)
+  const share = await startGossipNode({ privateKey, pubsub: rootFeedService(publisher) })
+  const stranger = await generateKeyPair('Ed25519')
+  const node = await startGossipNode({ privateKey: stranger, pubsub: null })
+  const stream = await node.dialProtocol(addressOf(share), '/meshsub/1.2.0')
+  for (let version = 1; version <= 100; version++) {
+    writeFrame(stream, frameOf(await signed(topic, announcement(version, 'a'), stranger)))
+  }
+  writeFrame(stream, RPC.encode({ subscriptions: [{ topic, subscribe: true }], messages: [] }))
+
+  const { pubsub } = share.services
+  await until(() => pubsub.getSubscribers(topic).length === 1)
+  expect([pubsub.seenCache.size, pubsub.mcache.size]).toEqual([0, 0])
 })
 
 test('a connection that stays silent is dropped and dialled anew', async () => {

@@ -25,13 +25,22 @@ export function readAnnouncement(message: Message, publisher: PeerId): Announcem
 /** Gossipsub that carries one peer's announcements, and neither delivers nor relays anything else. */
 export function rootFeedService(publisher: PeerId): (components: GossipSubComponents) => GossipSub {
   const topic = rootTopic(publisher)
+  const author = Buffer.from(publisher.toMultihash().bytes)
   const create = gossipsub({
     globalSignaturePolicy: 'StrictSign',
     allowedTopics: [topic],
     allowPublishToZeroTopicPeers: true,
     // Followers often share an address: loopback, or one office.
     scoreParams: { IPColocationFactorWeight: 0 },
-    // One frame at a time for each peer, so that a flood meets the stream's read limit.
+    // This runs first. A validator comes too late for a stranger's flood: by then each message has
+    // cost a signature check, which some key types queue without bound, and a seen-cache entry.
+    fastMsgIdFn({ from, signature }) {
+      if (from === undefined || signature === undefined || !author.equals(from)) {
+        throw new Error('not from the publisher')
+      }
+      return Buffer.from(signature).toString('base64')
+    },
+    // In order of arrival, so that a version is not overtaken and then dropped as late.
     awaitRpcHandler: true,
     awaitRpcMessageHandler: true,
     maxInboundStreams: 4,
