@@ -1,4 +1,5 @@
 import type { Row } from '../row.js'
+import { announceRows } from './announce.js'
 import { bloomRows } from './bloom.js'
 import { dedupeRow } from './dedupe.js'
 import { exactRows } from './exact.js'
@@ -15,4 +16,5 @@ export const rows: Row<unknown>[] = [
   inboxLevelRow,
   inboxRedisRow,
   dedupeRow,
+  ...announceRows,
 ] as Row<unknown>[]

@@ -14,7 +14,7 @@ import { tcp } from '@libp2p/tcp'
 import { isLoopback } from '@libp2p/utils'
 import { yamux } from '@libp2p/yamux'
 import type { Multiaddr } from '@multiformats/multiaddr'
-import { createLibp2p, type Libp2pOptions } from 'libp2p'
+import { createLibp2p, type Libp2pOptions, type ServiceFactoryMap } from 'libp2p'
 import { requireCount, requireInRange, withDefaults } from '../republish/settings.js'
 import { ServerDatastore } from './server-datastore.js'
 
@@ -30,6 +30,14 @@ export type TestnetServices = { identify: Identify; ping: Ping; dht: KadDHT }
 export type TestnetNode<Extra extends ServiceMap = Record<never, never>> = Libp2p<
   Omit<TestnetServices, keyof Extra> & Extra
 >
+
+type Components = Parameters<ServiceFactoryMap<TestnetServices>['dht']>[0]
+
+/** libp2p's options, where a service may count on the testnet's own being there too. */
+export interface TestnetNodeOptions<Extra extends ServiceMap = ServiceMap>
+  extends Omit<Libp2pOptions, 'services'> {
+  services?: { [Name in keyof Extra]: (components: Components) => Extra[Name] }
+}
 
 export interface TestnetOptions {
   /** How many DHT servers to start, from 0 to 100. Default: 3. */
@@ -50,10 +58,10 @@ export interface Testnet {
    * defaults key by key, and `options.services` service by service.
    */
   createNode<Extra extends ServiceMap = Record<never, never>>(
-    options?: Libp2pOptions<Extra>,
+    options?: TestnetNodeOptions<Extra>,
   ): Promise<TestnetNode<Extra>>
   /** The same for one more DHT server. */
-  addServer(options?: Libp2pOptions): Promise<TestnetNode>
+  addServer(options?: TestnetNodeOptions): Promise<TestnetNode>
   /** Connects any node to the servers, and waits until its `dht` service knows them. */
   join(node: Libp2p<{ dht: KadDHT }>): Promise<void>
   /** Stops the servers, and every node that `createNode` made. */
@@ -107,7 +115,7 @@ class LoopbackNetwork implements Testnet {
   }
 
   async createNode<Extra extends ServiceMap>(
-    options: Libp2pOptions<Extra> = {},
+    options: TestnetNodeOptions<Extra> = {},
   ): Promise<TestnetNode<Extra>> {
     const node = await createLibp2p({
       ...loopbackOptions(),
@@ -128,9 +136,9 @@ class LoopbackNetwork implements Testnet {
     return node as unknown as TestnetNode<Extra>
   }
 
-  async addServer(options: Libp2pOptions = {}): Promise<TestnetNode> {
+  async addServer(options: TestnetNodeOptions = {}): Promise<TestnetNode> {
     const others = this.servers
-    const server: TestnetNode = await this.createNode<Record<never, never>>({
+    const server: TestnetNode = await this.createNode<Pick<TestnetServices, 'dht'>>({
       datastore: new ServerDatastore(),
       // By default a server forgets a provider's addresses after an hour, long before its records.
       peerStore: { maxAddressAge: Infinity, maxPeerAge: Infinity },
@@ -164,8 +172,13 @@ function loopbackOptions(): Libp2pOptions {
     connectionEncrypters: [noise()],
     streamMuxers: [yamux()],
     connectionGater: { denyDialMultiaddr: (address) => !isLoopback(address) },
-    // The defaults allow five new connections a second from one host, and here all share one.
-    connectionManager: { inboundConnectionThreshold: 1_000, maxIncomingPendingConnections: 1_000 },
+    connectionManager: {
+      // The defaults allow five new connections a second from one host, and here all share one.
+      inboundConnectionThreshold: 1_000,
+      maxIncomingPendingConnections: 1_000,
+      // Names are resolved before the gater is asked.
+      resolvers: {},
+    },
     // The nodes share one event loop, so a late ping means a busy process and not a dead peer.
     connectionMonitor: { enabled: false },
   }

@@ -7,7 +7,7 @@ import type { KadInternals } from './internals.js'
 import { listsProvider, MAX_PROVIDERS_REPLY_BYTES, RecordEncoder } from './messages.js'
 
 /** js servers do not push back, and reset a stream with 4 MiB unread. */
-const WINDOW_RECORDS = 1_000
+export const WINDOW_RECORDS = 1_000
 const WINDOW_BYTES = 1 << 20
 /** js servers reset a stream that has been idle for ten seconds. */
 const IDLE_STREAM_MS = 5_000

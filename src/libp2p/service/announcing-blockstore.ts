@@ -56,7 +56,7 @@ export function announcingBlockstore(
   return new WatchedBlockstore(blockstore, announce)
 }
 
-/** @internal */
+/** The wrapper, with the parts that only the DHT service uses. */
 export class WatchedBlockstore implements AnnouncingBlockstore {
   /** One for each running DHT service. */
   readonly listeners = new Set<BlockListener>()

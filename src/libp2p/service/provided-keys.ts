@@ -1,11 +1,19 @@
 import type { Datastore } from 'interface-datastore'
 import { Key } from 'interface-datastore/key'
+import { KeySet } from '../../keys/key-set.js'
 import { HashFolder } from '../hash-folder.js'
 import { encodeJson, readVersioned } from '../versioned-json.js'
 
 const VERSION = 1
 /** The key says it all, but not every datastore keeps an empty value. */
 const PRESENT = Uint8Array.of(1)
+
+interface Change {
+  folder: HashFolder
+  hash: Uint8Array
+  key: Key
+  keep: boolean
+}
 
 /** What the user said about each multihash, in the datastore: provide it, or leave it alone. */
 export class ProvidedKeys {
@@ -15,9 +23,11 @@ export class ProvidedKeys {
   readonly #cancelled: HashFolder
   /** Cancels are recorded only where a blockstore's snapshot could otherwise undo them. */
   readonly #keepsCancels: boolean
+  /** Provided, and not asked about since. It spares each new key a read just after its write. */
+  readonly #justWritten = new KeySet()
   #opened: Promise<void> | undefined
   /** Changes that wait for the write under way. They go out together, and the last word counts. */
-  #next: { changes: Map<string, { key: Key; keep: boolean }>; written: Promise<void> } | undefined
+  #next: { changes: Map<string, Change>; written: Promise<void> } | undefined
   #lastWrite: Promise<unknown> = Promise.resolve()
 
   constructor(datastore: Datastore, options: { prefix: string; keepsCancels: boolean }) {
@@ -44,20 +54,20 @@ export class ProvidedKeys {
 
   provide(hash: Uint8Array): Promise<void> {
     if (this.#keepsCancels) void this.clearCancel(hash)
-    return this.#set(this.#provided.keyOf(hash), true)
+    return this.#set(this.#provided, hash, true)
   }
 
   cancel(hash: Uint8Array): Promise<void> {
-    if (this.#keepsCancels) void this.#set(this.#cancelled.keyOf(hash), true)
-    return this.#set(this.#provided.keyOf(hash), false)
+    if (this.#keepsCancels) void this.#set(this.#cancelled, hash, true)
+    return this.#set(this.#provided, hash, false)
   }
 
   clearCancel(hash: Uint8Array): Promise<void> {
-    return this.#set(this.#cancelled.keyOf(hash), false)
+    return this.#set(this.#cancelled, hash, false)
   }
 
   isProvided(hash: Uint8Array): boolean | Promise<boolean> {
-    return this.#datastore.has(this.#provided.keyOf(hash))
+    return this.#justWritten.delete(hash) || this.#datastore.has(this.#provided.keyOf(hash))
   }
 
   isCancelled(hash: Uint8Array): boolean | Promise<boolean> {
@@ -82,23 +92,31 @@ export class ProvidedKeys {
     await this.#datastore.put(this.#headKey, encodeJson({ version: VERSION }))
   }
 
-  #set(key: Key, keep: boolean): Promise<void> {
+  #set(folder: HashFolder, hash: Uint8Array, keep: boolean): Promise<void> {
     if (this.#next === undefined) {
-      const changes = new Map<string, { key: Key; keep: boolean }>()
-      const written = this.#lastWrite.then(async () => {
+      const changes = new Map<string, Change>()
+      const written = this.#lastWrite.then(() => {
         this.#next = undefined
-        await this.open()
-        const batch = this.#datastore.batch()
-        for (const change of changes.values()) {
-          if (change.keep) batch.put(change.key, PRESENT)
-          else batch.delete(change.key)
-        }
-        await batch.commit()
+        return this.#write([...changes.values()])
       })
       this.#next = { changes, written }
       this.#lastWrite = written.catch(() => {})
     }
-    this.#next.changes.set(key.toString(), { key, keep })
+    const key = folder.keyOf(hash)
+    this.#next.changes.set(key.toString(), { folder, hash, key, keep })
     return this.#next.written
+  }
+
+  async #write(changes: Change[]): Promise<void> {
+    await this.open()
+    const batch = this.#datastore.batch()
+    for (const { key, keep } of changes) {
+      if (keep) batch.put(key, PRESENT)
+      else batch.delete(key)
+    }
+    await batch.commit()
+    for (const { folder, hash, keep } of changes) {
+      if (folder === this.#provided) this.#justWritten[keep ? 'add' : 'delete'](hash)
+    }
   }
 }

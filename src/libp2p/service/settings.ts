@@ -4,6 +4,7 @@ import type { RepublisherOptions } from '../../republish/runtime/options.js'
 import { requireInRange } from '../../republish/settings.js'
 import type { TimingOptions } from '../../republish/timing.js'
 import { LONGEST_TIMER_MS } from '../kademlia/deadline.js'
+import { WINDOW_RECORDS } from '../kademlia/record-sender.js'
 import type { KademliaNetworkOptions } from '../kademlia-network.js'
 import { type AnnouncingBlockstore, WatchedBlockstore } from './announcing-blockstore.js'
 
@@ -18,6 +19,8 @@ type RuntimeFigures = Pick<
 
 /** The figures of `sweepTiming`, `Republisher` and `kademliaNetwork`, and three of its own. */
 export interface SweepInit extends TimingOptions, RuntimeFigures, NetworkFigures {
+  /** The most records in one send. Default: 1,000, since each costs both sides a round trip. */
+  batchSize?: number
   /** How long a `provide` without a signal waits. Default: 3 minutes. */
   provideTimeoutMs?: number
   /** How long the node's addresses must stay the same before a change counts. Default: 5 s. */
@@ -49,8 +52,14 @@ export function settingsFrom({ blockstore, sweep = {} }: SweepingDHTInit): Setti
   }
   const { provideTimeoutMs = 180_000, addressSettleMs = 5_000, networkName = '', ...rest } = sweep
   const { regionTtlMs, replyTimeoutMs, queryTimeoutMs, ...others } = rest
-  const { batchSize, maxConcurrentSends, maxInFlight, sendTimeoutMs, rescanIntervalMs, ...timing } =
-    others
+  const {
+    batchSize = WINDOW_RECORDS,
+    maxConcurrentSends,
+    maxInFlight,
+    sendTimeoutMs,
+    rescanIntervalMs,
+    ...timing
+  } = others
   requireInRange('provideTimeoutMs', provideTimeoutMs, 1, LONGEST_TIMER_MS)
   requireInRange('addressSettleMs', addressSettleMs, 0, LONGEST_TIMER_MS)
   return {

@@ -114,6 +114,8 @@ export class SweepProvider extends TypedEventEmitter<SweepEvents> implements Swe
   async cancel(cid: CID, { signal }: AbortOptions = {}): Promise<void> {
     const hash = multihashOf(cid)
     signal?.throwIfAborted()
+    // Such a key was never taken on, and Helia cancels each block before it deletes it.
+    if (hash.length > MAX_KEY_BYTES) return
     const evicted = this.#keys.cancel(hash).then(() => this.#announcer?.republisher.evicted(hash))
     await raceSignal(Promise.all([evicted, this.#migration.cancel(hash)]), signal)
   }

@@ -1,0 +1,67 @@
+import { writeFile } from 'node:fs/promises'
+import { join } from 'node:path'
+import { type Kubo, startKubo } from '../../interop/support/kubo.js'
+import { BLOCK_BYTES, until } from './announcing.js'
+
+interface SweepStats {
+  connectivity: { status: string }
+  operations: { past: { keys_provided: number; records_provided: number } }
+}
+
+/**
+ * Announces the blocks of `content` with Kubo's sweep provider, on its default settings. The clocks
+ * start once it has imported the blocks, walked them and queued their keys. They stop when it says
+ * that all are provided, which means written to a socket: it waits for no confirmation.
+ */
+export async function announceWithKubo(
+  servers: readonly string[],
+  content: Uint8Array,
+): Promise<{ peerId: string; seconds: number; cpuSeconds: number; records: number }> {
+  const swarm = await startKubo(1, {
+    join: servers,
+    config: {
+      'Provide.Enabled': true,
+      // So that the import, which pins nothing, announces nothing.
+      'Provide.Strategy': 'roots',
+      'Routing.Type': 'dhtclient',
+      // The first mount holds the blocks. This only shortens the import.
+      'Datastore.Spec.mounts.0.sync': false,
+    },
+  })
+  try {
+    const [kubo] = swarm.nodes
+    const file = join(kubo.repo, 'content')
+    await writeFile(file, content)
+    const flags = ['--pin=false', '--fast-provide-root=false', `--chunker=size-${BLOCK_BYTES}`]
+    const root = await kubo.ipfs('add', '-Q', ...flags, file)
+    // A walk gives the leaves, the root and the few blocks between.
+    const keys = 1 + (await kubo.ipfs('refs', '-r', '-u', root)).split('\n').length
+    await until(async () => (await statsOf(kubo)).connectivity.status === 'online')
+    const before = (await statsOf(kubo)).operations.past
+    await kubo.ipfs('routing', 'provide', '-r', root)
+
+    const startMs = performance.now()
+    const cpuBefore = await cpuSecondsOf(kubo)
+    let after = before
+    await until(async () => {
+      after = (await statsOf(kubo)).operations.past
+      return after.keys_provided - before.keys_provided >= keys
+    }, 500)
+    const seconds = (performance.now() - startMs) / 1000
+    const cpuSeconds = (await cpuSecondsOf(kubo)) - cpuBefore
+    const records = after.records_provided - before.records_provided
+    return { peerId: kubo.peerId, seconds, cpuSeconds, records }
+  } finally {
+    await swarm.stop()
+  }
+}
+
+async function statsOf({ apiUrl }: Kubo): Promise<SweepStats> {
+  const response = await fetch(`${apiUrl}/provide/stat?lan=true&all=true`, { method: 'POST' })
+  return (await response.json()).Sweep
+}
+
+async function cpuSecondsOf({ apiUrl }: Kubo): Promise<number> {
+  const metrics = await (await fetch(new URL('/debug/metrics/prometheus', apiUrl))).text()
+  return Number(metrics.match(/^process_cpu_seconds_total (.+)$/m)?.[1])
+}

@@ -1,0 +1,72 @@
+import { multiaddr } from '@multiformats/multiaddr'
+import { CID } from 'multiformats/cid'
+import { identity } from 'multiformats/hashes/identity'
+import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest'
+import { kademliaNetwork } from '../src/libp2p/index.js'
+import { cidOf, cidsOf } from '../test/support/cids.js'
+import {
+  recordsOf,
+  settled,
+  startSweeper,
+  startTestnet,
+  withHashCode,
+} from '../test/support/dht.js'
+import { type KuboSwarm, startKubo } from './support/kubo.js'
+
+let swarm: KuboSwarm
+let seeker: KuboSwarm
+
+beforeAll(async () => {
+  swarm = await startKubo(3)
+  seeker = await startKubo(1, { config: { 'Routing.Type': 'dhtclient' }, join: swarm.addresses })
+})
+afterAll(() => Promise.all([swarm?.stop(), seeker?.stop()]))
+
+const providersOf = (cid) => seeker.nodes[0].ipfs('routing', 'findprovs', '-n', '1', `${cid}`)
+const options = { signal: new AbortController().signal }
+
+test('one Kubo leads to the rest, and they store every window and kind of key', async () => {
+  const node = await (await startTestnet(0)).createNode()
+  const network = kademliaNetwork(node)
+  onTestFinished(() => network.close())
+  await node.dial(multiaddr(swarm.addresses[0]))
+  const receivers = async () => [
+    ...(await network.receivers(cidOf('a').multihash.bytes, 20, options)),
+  ]
+  await expect
+    .poll(async () => (await receivers()).sort(), { timeout: 60_000 })
+    .toEqual(swarm.nodes.map(({ peerId }) => peerId).sort())
+
+  const blake3 = withHashCode(0x1e, cidOf('blake3'))
+  const tooLong = CID.createV1(0x55, identity.digest(new Uint8Array(79)))
+  const cids = [tooLong, blake3, ...cidsOf('kubo', 2_500)]
+  const answers = await network.send(swarm.nodes[0].peerId, recordsOf(cids), options)
+  expect(answers).toEqual(cids.map((cid) => cid !== tooLong))
+  for (const cid of [blake3, cids[2], cids[1_234], cids.at(-1)]) {
+    expect(await providersOf(cid)).toBe(`${node.peerId}`)
+  }
+})
+
+test('the service reaches Kubo and js servers together, and outlives one of them', async () => {
+  const testnet = await startTestnet(2)
+  const node = await startSweeper(testnet)
+  const doomed = await startKubo(1, { join: swarm.addresses })
+  onTestFinished(() => doomed.stop())
+  for (const address of [...swarm.addresses, ...doomed.addresses])
+    await node.dial(multiaddr(address))
+  await expect.poll(() => node.services.dht.routingTable.size, { timeout: 30_000 }).toBe(6)
+  const { sweep } = node.services.dht
+
+  // js servers refuse the first of these, and Kubo takes it.
+  const cids = [withHashCode(0x1e, cidOf('mixed')), ...cidsOf('mixed', 300)]
+  await node.services.dht.provideMany(cids)
+  await settled(node)
+  expect(sweep.status()).toMatchObject({ recordsAccepted: 300 * 6 + 4, recordsFailed: 2 })
+
+  await doomed.stop()
+  await node.contentRouting.provide(cidOf('after'))
+  await settled(node)
+  for (const cid of [cids[0], cids[300], cidOf('after')]) {
+    expect(await providersOf(cid)).toBe(`${node.peerId}`)
+  }
+})
