@@ -9,6 +9,8 @@ export interface Server {
   isCutOff: boolean
   /** Answers lookups, but never a send. */
   isHanging: boolean
+  /** Takes this much longer over each send. */
+  delayMs: number
   tokens: number
   tokensAtMs: number
 }
@@ -34,6 +36,7 @@ export class Swarm {
       isAlive: true,
       isCutOff: false,
       isHanging: false,
+      delayMs: 0,
       tokens: 0,
       tokensAtMs: -Infinity,
     }

@@ -12,9 +12,10 @@ interface Timer {
 
 /** Time that moves only when told to, and then jumps from one timer to the next. */
 export class VirtualClock implements Clock {
-  /** True time since the start. Timers run on it, and a step of the wall clock leaves it alone. */
+  /** True time since the start. A step of the wall clock leaves it alone. */
   elapsedMs = 0
   pendingTimers = 0
+  #sleptMs = 0
   #wallOffsetMs = Date.UTC(2030, 0, 1)
   readonly #timers = new FlatQueue<Timer>()
 
@@ -26,10 +27,16 @@ export class VirtualClock implements Clock {
     this.#wallOffsetMs += byMs
   }
 
+  /** The machine is suspended: time passes, but not for timers. */
+  sleep(durationMs: number): void {
+    this.elapsedMs += durationMs
+    this.#sleptMs += durationMs
+  }
+
   setTimer(callback: () => void, delayMs: number): () => void {
     const timer: Timer = { callback }
     this.pendingTimers++
-    this.#timers.push(timer, this.elapsedMs + delayMs)
+    this.#timers.push(timer, this.elapsedMs - this.#sleptMs + delayMs)
     return () => {
       if (timer.callback) this.pendingTimers--
       timer.callback = undefined
@@ -45,7 +52,7 @@ export class VirtualClock implements Clock {
     const endMs = this.elapsedMs + durationMs
     await promisesSettled()
     while (!isDone()) {
-      const atMs = this.#timers.peekValue() ?? Infinity
+      const atMs = (this.#timers.peekValue() ?? Infinity) + this.#sleptMs
       if (atMs > endMs) {
         this.elapsedMs = endMs
         return false
@@ -55,7 +62,7 @@ export class VirtualClock implements Clock {
       if (!callback) continue
       timer.callback = undefined
       this.pendingTimers--
-      this.elapsedMs = atMs
+      this.elapsedMs = Math.max(this.elapsedMs, atMs)
       callback()
       await promisesSettled()
     }

@@ -62,7 +62,7 @@ export class Wire implements Network {
     }
     const roundTripMs = server.roundTripMs * (0.5 + random()) * faults.slowdown
     const dialMs = this.#connect(server) ? DIAL_ROUND_TRIPS * roundTripMs : 0
-    await clock.wait(dialMs + roundTripMs / 2)
+    await clock.wait(dialMs + roundTripMs / 2 + server.delayMs)
     signal.throwIfAborted()
     if (server.isHanging) return never()
     const answers = keys.map((key) => this.#world.receive(server, key))
@@ -92,7 +92,7 @@ export class Wire implements Network {
     counts.mostConnections = Math.max(counts.mostConnections, open())
   }
 
-  /** An ideal lookup: it finds exactly the closest servers that can be reached. */
+  /** Faults aside, it finds exactly the closest servers that can be reached. */
   async #lookUp(key: Uint8Array): Promise<PlacedPeer[]> {
     const { clock, swarm, faults, counts, random } = this.#world
     counts.lookups++
@@ -104,6 +104,7 @@ export class Wire implements Network {
     const reachable = faults.isPartitioned
       ? swarm.alive.filter((server) => !server.isCutOff)
       : swarm.alive
-    return swarm.closest(kademliaPosition(key), LOOKUP_SIZE, reachable)
+    const size = random() < faults.shortLookupRate ? Math.ceil(random() * 19) : LOOKUP_SIZE
+    return swarm.closest(kademliaPosition(key), size, reachable)
   }
 }

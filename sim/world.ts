@@ -38,6 +38,8 @@ export interface Faults {
   isPartitioned: boolean
   lostReplyRate: number
   lookupFailureRate: number
+  /** The share of lookups that end early, with only some of the closest. */
+  shortLookupRate: number
   diskFailureRate: number
   /** Multiplies every latency. */
   slowdown: number
@@ -47,6 +49,7 @@ export const NO_FAULTS: Readonly<Faults> = {
   isPartitioned: false,
   lostReplyRate: 0,
   lookupFailureRate: 0,
+  shortLookupRate: 0,
   diskFailureRate: 0,
   slowdown: 1,
 }
@@ -125,8 +128,8 @@ export class World {
     return true
   }
 
-  /** Looks at every held key, as the servers have it now. */
-  survey(): Survey {
+  /** Looks at every held key, as the servers have it now. `maxAgeMs` leaves out older records. */
+  survey(maxAgeMs?: number): Survey {
     const nowMs = this.clock.elapsedMs
     const keysWithHolders = new Array<number>(SEARCHED + 1).fill(0)
     // A record's age runs from its arrival, which a minute covers the delay of.
@@ -136,7 +139,7 @@ export class World {
     for (let key = 0; key < this.#positions.length; key++) {
       if (!this.node.isHeld[key]) continue
       const closest = this.swarm.closest(this.#positions[key], SEARCHED)
-      const holders = this.ledger.countHolders(key, closest, nowMs)
+      const holders = this.ledger.countHolders(key, closest, nowMs, maxAgeMs)
       held++
       keysWithHolders[holders]++
       if (holders < closest.length) continue

@@ -10,7 +10,7 @@ const DOWN_MS = MINUTE
 async function runWithChurn(
   { cycles, ...size }: SweepSize,
   hasRestarts: boolean,
-): Promise<{ surveys: Survey[]; recordsSent: number }> {
+): Promise<{ surveys: Survey[]; recordsSent: number; lookups: number }> {
   const world = new World(size)
   const { clock, node, swarm } = world
   const churn = (): void => {
@@ -31,15 +31,16 @@ async function runWithChurn(
     if (hasRestarts) surveys.push(world.survey())
   }
   await node.stop('stop')
-  return { surveys, recordsSent: world.counts.recordsSent }
+  return { surveys, ...world.counts }
 }
 
 /** Servers come and go, and the node restarts every two hours, killed every other time. */
 export async function runChurn(size: SweepSize): Promise<Finding[]> {
-  const { surveys, recordsSent } = await runWithChurn(size, true)
+  const { surveys, recordsSent, lookups } = await runWithChurn(size, true)
   const unbroken = await runWithChurn(size, false)
   const worst = (figure: (survey: Survey) => number): number => Math.min(...surveys.map(figure))
   return [
+    noted('Lookups a pass', Math.round(lookups / (size.cycles + 1))),
     noted('Samples, each of every key', surveys.length),
     atLeast(
       'Worst sample: % findable',

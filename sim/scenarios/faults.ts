@@ -1,7 +1,7 @@
 import { jitterTiming, type RepublishTiming, sweepTiming } from '../../src/index.js'
 import { kademliaPosition } from '../../src/libp2p/keyspace.js'
 import { seededRandom } from '../../test/support/random.js'
-import { HOUR, MINUTE } from '../virtual-clock.js'
+import { HOUR, MINUTE, SECOND } from '../virtual-clock.js'
 import { NO_FAULTS, World } from '../world.js'
 import { atMost, type Finding, noted } from './finding.js'
 
@@ -27,6 +27,13 @@ const FAULTS: Record<string, Fault> = {
     const share = pick(random, [0, 0.1, 0.5, 1])
     for (const server of swarm.alive) server.isHanging = random() < share
   },
+  slowServers({ swarm, random }) {
+    const share = pick(random, [0, 0.1, 0.5])
+    for (const server of swarm.alive) server.delayMs = random() < share ? 25 * SECOND : 0
+  },
+  cutLookupsShort: ({ faults, random }) =>
+    Object.assign(faults, { shortLookupRate: pick(random, [0, 0.3]) }),
+  sleep: ({ clock, random, cycleMs }) => clock.sleep(random() * 4 * cycleMs),
   loseReplies: ({ faults, random }) =>
     Object.assign(faults, { lostReplyRate: pick(random, [0, 0.2, 1]) }),
   failLookups: ({ faults, random }) =>
@@ -53,9 +60,11 @@ const TIMINGS: (() => RepublishTiming)[] = [
 ]
 
 export interface FaultRun {
-  /** Held keys that nobody could find one cycle after the faults ended. */
+  /** Held keys that the one cycle after the faults did not renew on a server that finders ask. */
   unfindable: number
   sentThoughEvicted: number
+  /** The node does not call its content findable at the end. */
+  isStatusWrong: boolean
   recordsSent: number
 }
 
@@ -87,29 +96,37 @@ export async function runFaultSeed(seed: number, log?: (line: string) => void): 
 
   world.partition(0)
   Object.assign(world.faults, NO_FAULTS)
-  for (const server of swarm.alive) server.isHanging = false
+  for (const server of swarm.alive) Object.assign(server, { isHanging: false, delayMs: 0 })
   if (!node.republisher) node.start()
   await clock.run(world.cycleMs)
   const { held, findable } = world.survey()
+  // Records from before the calm could hide a node that has stopped sending. The extra minute is
+  // for hashes that came due at its very end.
+  await clock.run(MINUTE)
+  const renewed = world.survey(world.cycleMs + MINUTE).findable
+  const isStatusWrong = node.republisher?.status().findable !== true
   await node.stop('stop')
   const { sentThoughEvicted, recordsSent } = counts
-  return { unfindable: held - findable, sentThoughEvicted, recordsSent }
+  const unfindable = held - Math.min(findable, renewed)
+  return { unfindable, sentThoughEvicted, isStatusWrong, recordsSent }
 }
 
 export async function runFaults(firstSeed: number, seeds: number): Promise<Finding[]> {
   const failures: Finding[] = []
-  const total = { unfindable: 0, sentThoughEvicted: 0 }
+  const total = { unfindable: 0, sentThoughEvicted: 0, wrongStatuses: 0 }
   for (let seed = firstSeed; seed < firstSeed + seeds; seed++) {
-    const { unfindable, sentThoughEvicted } = await runFaultSeed(seed)
+    const { unfindable, sentThoughEvicted, isStatusWrong } = await runFaultSeed(seed)
     total.unfindable += unfindable
     total.sentThoughEvicted += sentThoughEvicted
-    const wrong = unfindable + sentThoughEvicted
-    if (wrong > 0) failures.push(atMost(`Seed ${seed}: keys wrong`, wrong, 0))
+    total.wrongStatuses += Number(isStatusWrong)
+    const wrong = unfindable + sentThoughEvicted + Number(isStatusWrong)
+    if (wrong > 0) failures.push(atMost(`Seed ${seed}: things wrong`, wrong, 0))
   }
   return [
     noted('Seeds', seeds),
     atMost('Held keys not findable one cycle after the faults', total.unfindable, 0),
     atMost('Records sent of evicted keys', total.sentThoughEvicted, 0),
+    atMost('Runs whose status does not then say findable', total.wrongStatuses, 0),
     ...failures,
   ]
 }

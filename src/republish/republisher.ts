@@ -46,13 +46,12 @@ export class Republisher {
 
   /** The hash is new or gained a block. It goes out now, unless it is announced or on its way. */
   added(hash: ContentHash): void {
-    if (this.#keepIfAnnounced(hash) || this.#context.isStopped) return
+    if (this.#engine.isAnnounced(hash) || this.#context.isStopped) return
     if (!this.#engine.sendNow(hash)) this.#engine.seeder.overflowed()
   }
 
   /** The hash is no longer held. No send that starts after this carries it. */
   evicted(hash: ContentHash): void {
-    this.#context.scheduler.unschedule(hash)
     this.#engine.drop(hash)
   }
 
@@ -64,7 +63,7 @@ export class Republisher {
    */
   async announce(hash: ContentHash, { signal }: Abortable = {}): Promise<void> {
     this.#context.scheduler.signal.throwIfAborted()
-    if (this.#keepIfAnnounced(hash)) return
+    if (this.#engine.isSurelyFindable(hash)) return
     if (!this.#engine.sendNow(hash)) this.#engine.sendSoon(hash)
     await this.#engine.waiters.forOne(hash, signal)
   }
@@ -83,7 +82,8 @@ export class Republisher {
       await backlog.holdDuring(() =>
         walk(this.#context, hashes, (hash) => {
           signal?.throwIfAborted()
-          if (!this.#keepIfAnnounced(hash) && awaited.add(hash)) this.#engine.sendSoon(hash)
+          if (this.#engine.isSurelyFindable(hash)) return
+          if (awaited.add(hash)) this.#engine.sendSoon(hash)
         }),
       )
       this.#engine.wake()
@@ -131,13 +131,5 @@ export class Republisher {
   forecast(slices: number): number[] {
     requireCount('slices', slices)
     return this.#engine.health.forecast(slices)
-  }
-
-  #keepIfAnnounced(hash: ContentHash): boolean {
-    const { scheduler } = this.#context
-    if (!scheduler.isAnnounced(hash)) return false
-    // Only a mark from the saved progress lacks a due time, and that hash may have missed its turn.
-    if (scheduler.seedColdStart([hash]) > 0) this.#engine.wake()
-    return true
   }
 }

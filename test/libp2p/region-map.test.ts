@@ -46,6 +46,8 @@ it.each([1, 4, 19, 20, 21, 25, 400])('finds the true closest among %i peers', as
 
 it('spends one lookup on a lone hash', async () => {
   const rig = setUp(2_000)
+  await rig.map.closest(hashOfKey(0), 20, options)
+  rig.lookups = 0
   expect(rig.map.known(hashOfKey(1), 20)).toBeUndefined()
   expect(await rig.map.closest(hashOfKey(1), 20, options)).toEqual(rig.truth(hashOfKey(1), 20))
   expect(rig.lookups).toBe(1)
@@ -56,7 +58,8 @@ it('shares lookups between concurrent calls', async () => {
   await Promise.all(
     Array.from({ length: 50 }, (_, key) => rig.map.closest(hashOfKey(key), 20, options)),
   )
-  expect(rig.lookups).toBe(1)
+  // The first lookup, and its second opinion.
+  expect(rig.lookups).toBe(2)
 })
 
 it.each([
@@ -102,7 +105,8 @@ it('ends after a few lookups when their answers never close the gap', async () =
   for (let key = 1; key < 20; key++) {
     const before = rig.lookups
     expect((await rig.map.closest(hashOfKey(key), 23, options)).length).toBeGreaterThan(0)
-    expect(rig.lookups - before).toBeLessThanOrEqual(6)
+    // Six, each of which may get a second opinion.
+    expect(rig.lookups - before).toBeLessThanOrEqual(12)
   }
 })
 
@@ -126,4 +130,19 @@ it('forgets every region when many unknown peers appear, as after a partition', 
   expect(rig.map.known(hashOfKey(1), 20)).toBeDefined()
   rig.map.peerAppeared(peer(104))
   expect(rig.map.known(hashOfKey(1), 20)).toBeUndefined()
+})
+
+it.each([
+  ['too few peers', (rig, key) => rig.closest(key, 19)],
+  ['only far peers', (rig, key) => rig.closest(key, 400).slice(-20)],
+])('lets one lookup that found %s misdirect no hash', async (_what, cutShort) => {
+  for (const badLookup of [1, 5]) {
+    const rig = setUp(400)
+    const { lookup } = rig
+    rig.lookup = async (key) => (rig.lookups === badLookup ? cutShort(rig, key) : lookup(key))
+    for (let key = 0; key < 40; key++) {
+      const closest = () => rig.map.closest(hashOfKey(key), 20, options)
+      expect(await closest().catch(closest)).toEqual(rig.truth(hashOfKey(key), 20))
+    }
+  }
 })

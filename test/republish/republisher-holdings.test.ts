@@ -243,3 +243,18 @@ it('seeds the origin alone at each rescan', async () => {
   expect(rig.inspect(1)).toBeUndefined()
   expect(rig.inspect(2)).toBeDefined()
 })
+
+it('gives up on a list that stalls, and goes on rescanning', async () => {
+  const rig = await setUp().start()
+  const { listOrigin } = rig
+  rig.listOrigin = async function* () {
+    rig.listOrigin = listOrigin
+    yield await never()
+  }
+  rig.origin.add(1)
+  await rig.run(3 * HOUR)
+  expect(rig.eventsOf('fault')).toMatchObject([
+    { source: 'origin', error: { name: 'TimeoutError' } },
+  ])
+  expect(rig.inspect(1).announced).toBe(true)
+})

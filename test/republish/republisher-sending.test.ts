@@ -98,6 +98,21 @@ describe('a receiver that fails', () => {
     expect(rig.keysSentTo('a')).toEqual([1, 3])
   })
 
+  it('makes no other miss a turn by being over a cycle behind', async () => {
+    const timing = unlimited()
+    const rig = await setUp({ cached: range(400), timing, batchSize: 1 }).start()
+    const { answer } = rig
+    rig.answer = async (receiver, keys) => {
+      if (receiver === 'b') await rig.clock.wait(20 * SECOND)
+      return answer(receiver, keys)
+    }
+    await rig.run(4 * HOUR)
+    for (const key of range(400)) {
+      const times = [...rig.timesSent(key), rig.clock.elapsedMs]
+      expect(Math.max(...gaps(times))).toBeLessThanOrEqual(50 * MINUTE + SECOND)
+    }
+  })
+
   it('holds up no other by being slow, even once the window is full', async () => {
     const timing = unlimited()
     const rig = setUp({
@@ -235,6 +250,22 @@ describe('announce', () => {
     ])
   })
 
+  it('waits for a new acceptance of a hash that has been failing', async () => {
+    const rig = await setUp({ cached: [1] }).start()
+    await rig.run(HOUR)
+    rig.peers = []
+    await rig.run(5 * HOUR)
+    let isResolved = false
+    const announced = rig.republisher.announce(hash(1)).then(() => {
+      isResolved = true
+    })
+    await rig.run(MINUTE)
+    expect(isResolved).toBe(false)
+    rig.peers = ['a']
+    await rig.run(3 * MINUTE)
+    await announced
+  })
+
   it('loses nothing to a full event queue', async () => {
     const rig = await setUp({ cached: range(30), maxQueuedEvents: 2 }).start()
     const all = Promise.all(range(30).map((key) => rig.republisher.announce(hash(key))))
@@ -272,6 +303,13 @@ describe('status', () => {
       { type: 'overloaded', demandPerSecond: 3, allowedPerSecond },
     ])
     expect(rig.republisher.status().keepingUp).toBe(false)
+  })
+
+  it('is not keeping up while records queue for the only receiver', async () => {
+    const rig = await setUp({ cached: range(400), peers: ['a'], batchSize: 1 }).start()
+    rig.answer = () => rig.clock.wait(20 * SECOND).then(() => [true])
+    await rig.run(30 * MINUTE)
+    expect(rig.republisher.status()).toMatchObject({ overdue: 0, keepingUp: false })
   })
 
   it('forecasts the next interval', async () => {

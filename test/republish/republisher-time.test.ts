@@ -47,6 +47,15 @@ describe('a clock step', () => {
     expect(rig.republisher.status()).toMatchObject({ overdue: 0, findable: true })
   })
 
+  it('forward, with no peers afterwards, does not pass for findable', async () => {
+    const rig = await startSweep({ cached: range(50) })
+    await rig.run(HOUR)
+    rig.peers = []
+    rig.clock.sleep(72 * HOUR)
+    await rig.run(HOUR)
+    expect(rig.republisher.status()).toMatchObject({ findable: false, failing: 50 })
+  })
+
   it('back delays no hash, and times are still told by the wall clock', async () => {
     const rig = await startSweep()
     await rig.run(HOUR)
@@ -151,6 +160,32 @@ describe('a restart', () => {
   it('trusts no acceptance whose records may have lapsed', async () => {
     const { second } = await restartAfter(72 * HOUR, undefined, { peers: [] })
     expect(second.republisher.status()).toMatchObject({ announced: 0, findable: false })
+  })
+
+  it('still sends everything after a long absence and then a start without peers', async () => {
+    const { second, progress } = await restartAfter(72 * HOUR, undefined, { peers: [] })
+    await second.run(HOUR)
+    await second.republisher.stop()
+    const third = await startSweep({ progress, clock: second.clock })
+    await third.run(MINUTE)
+    expect(new Set(third.keysSentTo('a')).size).toBe(KEYS)
+  })
+
+  it('does not count removed hashes as announced', async () => {
+    const { second } = await restartAfter(0, undefined, { cached: [KEYS + 1], peers: [] })
+    expect(second.republisher.status()).toMatchObject({ held: 1, announced: 0, findable: false })
+  })
+
+  it('trusts nothing saved under jitter, which cannot resume', async () => {
+    const { second } = await restartAfter(0, undefined, { timing: undefined, peers: [] })
+    expect(second.republisher.status()).toMatchObject({ held: KEYS, announced: 0 })
+  })
+
+  it('goes on without a store that hangs', async () => {
+    const rig = await startSweep({ progress: { ...memoryProgress(), cursor: never } })
+    await rig.run(11 * MINUTE)
+    expect(rig.eventsOf('fault')).toMatchObject([{ source: 'progress' }])
+    expect(rig.republisher.status().findable).toBe(true)
   })
 
   it('forgets hashes that were removed while the node was down', async () => {

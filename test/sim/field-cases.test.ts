@@ -98,7 +98,7 @@ it('serves 19 receivers on time while one hangs (go-libp2p-kad-dht #1252)', asyn
 
 it('bounds the work under way with a million keys overdue (go-libp2p-kad-dht #1259)', async () => {
   const world = new World({ servers: 3, keys: 1_000_000 })
-  world.faults.slowdown = 20
+  for (const server of world.swarm.alive) server.delayMs = 5 * SECOND
   const republisher = world.node.start()
   let mostInFlight = 0
   for (let step = 0; step < 20; step++) {

@@ -40,7 +40,7 @@ export class Context {
     return Math.min(capMs, FIRST_BACKOFF_MS * 2 ** (failures - 1))
   }
 
-  /** The listener runs once the current step is over, so it may throw or call back in. */
+  /** The listener runs once the current step is over, so it may call back in. */
   report(event: RepublisherEvent): void {
     const { onEvent } = this.settings
     if (onEvent) queueMicrotask(() => onEvent(event))
@@ -48,6 +48,8 @@ export class Context {
 
   /** A broken port fails for every hash, so each source is reported at most once a second. */
   reportFault(source: FaultSource, error: unknown): void {
+    // Work that the stop cut short has not failed.
+    if (this.isStopped && error === this.scheduler.signal.reason) return
     const nowMs = this.timers.now()
     if (nowMs - (this.#faultReportedAtMs.get(source) ?? -Infinity) < FAULT_REPORT_GAP_MS) return
     this.#faultReportedAtMs.set(source, nowMs)

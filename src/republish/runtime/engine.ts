@@ -28,12 +28,16 @@ export class Engine {
   #isStarted = false
 
   constructor(context: Context) {
-    const store = context.settings.progress
+    // Only a sweep can resume. Jitter ignores the age of records, and so could not vouch for them.
+    const store = context.timing.resume && context.settings.progress
     this.#context = context
     this.#alarm = new Alarm(context.timers, () => this.#advance())
     this.backlog = new Backlog(context)
     this.retries = new Retries(context)
-    this.seeder = new Seeder(context, () => this.#seeded())
+    this.seeder = new Seeder(context, {
+      seed: (hash) => this.#seed(hash),
+      seeded: () => this.#seeded(),
+    })
     this.flights = new Flights(context, {
       reached: () => this.#reached(),
       firstAccepted: (flight) => this.#firstAccepted(flight),
@@ -72,17 +76,31 @@ export class Engine {
     if (this.#isStarted) this.#alarm.ringSoon()
   }
 
-  /** Sends a hash ahead of the backlog. Returns false, changing nothing, if the queue is full. */
+  /** Asks the saved progress too, since the snapshot may not have come to this hash yet. */
+  isAnnounced(hash: ContentHash): boolean {
+    const { scheduler } = this.#context
+    if (scheduler.isAnnounced(hash)) return true
+    if (!this.progress?.claim(hash)) return false
+    scheduler.markAnnounced(hash)
+    scheduler.seedColdStart([hash])
+    this.wake()
+    return true
+  }
+
+  /** Announced, with no failure or delay since then that could have let its records lapse. */
+  isSurelyFindable(hash: ContentHash): boolean {
+    if (!this.isAnnounced(hash) || this.retries.failuresOf(keyOf(hash)) > 0) return false
+    const { scheduler, timers, slackMs } = this.#context
+    const flight = this.flights.get(hash)
+    const dueAtMs = flight?.accepted === 0 ? flight.dueAtMs : (scheduler.dueAt(hash) as number)
+    return timers.now() - dueAtMs < slackMs
+  }
+
+  /** Sends a hash ahead of the backlog. Returns false if the queue has no room for it. */
   sendNow(hash: ContentHash): boolean {
     const { scheduler } = this.#context
-    const flight = this.flights.get(hash)
-    if (flight) {
-      flight.isReadStale = true
-      return true
-    }
-    // Only a hash that a peer once accepted has a turn that the cursor must wait for.
-    const dueAtMs = scheduler.isAnnounced(hash) ? scheduler.dueAt(hash) : undefined
-    if (!this.flights.queueUrgent(hash, dueAtMs ?? Infinity)) return false
+    if (this.flights.join(hash)) return true
+    if (!this.flights.queueUrgent(hash, scheduler.dueAt(hash) ?? Infinity)) return false
     scheduler.scheduleSteady(hash)
     this.wake()
     return true
@@ -91,11 +109,7 @@ export class Engine {
   /** Sends a hash with the backlog, in its order but outside its pace. Needs no room in a queue. */
   sendSoon(hash: ContentHash): void {
     const { scheduler, timers } = this.#context
-    const flight = this.flights.get(hash)
-    if (flight) {
-      flight.isReadStale = true
-      return
-    }
+    if (this.flights.join(hash)) return
     scheduler.seedColdStart([hash])
     const nowMs = timers.now()
     if ((scheduler.dueAt(hash) as number) > nowMs) scheduler.scheduleAt(hash, nowMs)
@@ -104,9 +118,9 @@ export class Engine {
   }
 
   drop(hash: ContentHash): void {
+    this.#context.scheduler.unschedule(hash)
     const key = keyOf(hash)
     const flight = this.flights.get(hash)
-    this.#context.scheduler.unschedule(hash)
     if (flight) this.flights.cancel(flight)
     this.retries.forget(key)
     this.progress?.evicted(hash)
@@ -149,8 +163,14 @@ export class Engine {
     })
   }
 
+  #seed(hash: ContentHash): boolean {
+    const { scheduler } = this.#context
+    if (this.progress?.claim(hash)) scheduler.markAnnounced(hash)
+    return scheduler.seedColdStart([hash]) > 0
+  }
+
   #seeded(): void {
-    if (this.seeder.isComplete) void this.progress?.dropStrays((hash) => this.drop(hash))
+    if (this.seeder.isComplete) void this.progress?.forgetUnclaimed()
     this.wake()
   }
 
@@ -173,10 +193,7 @@ export class Engine {
   #landed(flight: Flight): void {
     if (flight.record) this.health.noteReplicas(flight.accepted)
     if (flight.accepted === 0) {
-      const isSavedAsAccepted =
-        this.#context.scheduler.isAnnounced(flight.hash) &&
-        this.retries.failuresOf(flight.key) === 0
-      if (isSavedAsAccepted) this.progress?.failed(flight.hash, flight.key)
+      if (this.retries.failuresOf(flight.key) === 0) this.progress?.failed(flight.hash, flight.key)
       this.retries.failed(flight)
     } else if (flight.isNews) {
       // Saved only now, so that a restart repeats a hash that reached just some of its receivers.

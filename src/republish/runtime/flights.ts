@@ -52,13 +52,26 @@ export class Flights {
     return this.#byKey.get(keyOf(hash))
   }
 
-  /** Among the flights that most receivers have yet to accept. */
-  earliestDueAtMs(): number {
+  /** Of the flights that most receivers have yet to accept. */
+  earliest(time: 'dueAtMs' | 'startedAtMs'): number {
     let earliestMs = Infinity
-    for (const { dueAtMs, mostlyDoneAtMs } of this.#byKey.values()) {
-      if (mostlyDoneAtMs === Infinity) earliestMs = Math.min(earliestMs, dueAtMs)
+    for (const flight of this.#byKey.values()) {
+      if (flight.mostlyDoneAtMs === Infinity) earliestMs = Math.min(earliestMs, flight[time])
     }
     return earliestMs
+  }
+
+  /**
+   * Lets a flight that nobody has accepted yet serve a new request too, and returns whether there
+   * is one. A flight that only waits for its last receivers gives way, or the others would miss a
+   * turn.
+   */
+  join(hash: ContentHash): boolean {
+    const flight = this.get(hash)
+    if (flight === undefined) return false
+    flight.isReadStale = true
+    if (flight.accepted > 0) this.#cutShort(flight)
+    return !flight.isOver
   }
 
   /** Queues a hash ahead of the backlog. Returns false when the queue is full. */
@@ -82,7 +95,7 @@ export class Flights {
 
   startDue(hash: ContentHash, dueAtMs: number): void {
     const key = keyOf(hash)
-    if (this.#byKey.has(key)) return
+    if (this.#byKey.has(key) && this.join(hash)) return
     const flight = new Flight(hash, key, false, dueAtMs)
     this.#byKey.set(key, flight)
     this.#read(flight)
@@ -115,9 +128,7 @@ export class Flights {
     for (const flight of this.#byKey.values()) {
       if (flight.isUrgent && flight.startedAtMs === Infinity) continue
       if (flight.startedAtMs > longAgoMs) return
-      if (flight.mostlyDoneAtMs > longAgoMs) continue
-      this.sender.recordsFailed += flight.pending
-      this.#land(flight)
+      if (flight.mostlyDoneAtMs <= longAgoMs) this.#cutShort(flight)
     }
   }
 
@@ -169,6 +180,11 @@ export class Flights {
   #failRead(flight: Flight, error: unknown): void {
     if (flight.isOver) return
     this.#context.reportFault('coverage', error)
+    this.#land(flight)
+  }
+
+  #cutShort(flight: Flight): void {
+    this.sender.recordsFailed += flight.pending
     this.#land(flight)
   }
 

@@ -34,7 +34,7 @@ export class Health {
   /** The earliest due time that has not been served. */
   waitingSinceMs(): number {
     const nextDueAtMs = this.#context.scheduler.nextDueAt() ?? Infinity
-    return Math.min(nextDueAtMs, this.#parts.flights.earliestDueAtMs())
+    return Math.min(nextDueAtMs, this.#parts.flights.earliest('dueAtMs'))
   }
 
   reportOverload(): void {
@@ -50,7 +50,7 @@ export class Health {
     const nowMs = timers.now()
     const receivers = flights.sender.countReceivers()
     const rates = this.#rates(receivers)
-    const announced = Math.min(scheduler.announcedCount, scheduler.size)
+    const announced = scheduler.announcedCount
     const lateMs = nowMs - Math.min(this.waitingSinceMs(), retries.failingSinceMs)
     const nextDueAtMs = scheduler.nextDueAt()
     let overdue = 0
@@ -62,7 +62,7 @@ export class Health {
       keepingUp:
         !retries.isOffline &&
         rates.demandPerSecond <= rates.allowedPerSecond &&
-        nowMs - backlog.behindSinceMs < slackMs / 2,
+        nowMs - Math.min(backlog.behindSinceMs, flights.earliest('startedAtMs')) < slackMs / 2,
       seeding: !seeder.isComplete,
       offline: retries.isOffline,
       held: scheduler.size,

@@ -10,7 +10,7 @@ export interface RepublisherOptions {
   network: Network
   /** Default: `jitterTiming()`. */
   timing?: RepublishTiming
-  /** Without it, every start announces everything anew. */
+  /** Lets a sweep resume after a restart. Jitter does not use it. */
   progress?: ProgressStore
   onEvent?: (event: RepublisherEvent) => void
   /** The most records in one send. Default: 256. */
@@ -21,7 +21,7 @@ export interface RepublisherOptions {
   maxInFlight?: number
   /** The most added hashes on their way at once. More cause a lag sweep. Default: 10,000. */
   maxQueuedEvents?: number
-  /** The deadline of a send, a coverage read and the last save. Default: 30 s. */
+  /** The deadline of a send, of the last save and, roughly, of a coverage read. Default: 30 s. */
   sendTimeoutMs?: number
   /** Default: 2 min. */
   lookupTimeoutMs?: number

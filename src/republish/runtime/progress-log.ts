@@ -1,8 +1,9 @@
+import { KeySet } from '../../keys/key-set.js'
 import type { ContentHash, ProgressStore } from '../ports.js'
 import { type Context, SLICE } from './context.js'
 import { keyOf } from './flight.js'
 import { Alarm, Timers } from './timers.js'
-import { walk } from './walk.js'
+import { STALL_TIMEOUT_MS, walk, walkUnlessStalled } from './walk.js'
 
 const SAVE_DELAY_MS = 1_000
 const MAX_UNSAVED = 100_000
@@ -26,7 +27,9 @@ export class ProgressLog {
   #doneUntilMs: number | undefined
   #savedUntilMs = -Infinity
   #isCursorFrozen = false
-  #mayHoldStrays = false
+  /** The hashes that the last run saved, until the snapshot meets them. */
+  #unclaimed: KeySet | undefined
+  #trustedUntilMs = -Infinity
   #saving: Promise<void> | undefined
 
   /** `waitingSinceMs` gives the earliest due time not yet served, or undefined if that is unknown. */
@@ -38,36 +41,41 @@ export class ProgressLog {
   }
 
   async load(): Promise<void> {
-    const { scheduler, timers, timing, slackMs } = this.#context
+    const { timers, timing, slackMs } = this.#context
     try {
-      const cursor = await this.#store.cursor()
+      const cursor = await timers.within(STALL_TIMEOUT_MS, 'Reading the cursor', () =>
+        this.#store.cursor(),
+      )
       const nowMs = timers.now()
       // A cursor far ahead means that the clock stepped back: the sweep goes on from it now.
       const atMs = Math.min(cursor?.atMs ?? nowMs, nowMs + timing.lookaheadMs)
-      if (cursor) timing.resume?.({ position: cursor.position, atMs })
-      if (cursor && nowMs - atMs < slackMs) {
-        await walk(this.#context, this.#store.accepted(), (hash) => scheduler.markAnnounced(hash))
+      if (cursor) {
+        timing.resume?.({ position: cursor.position, atMs })
+        const saved = new KeySet()
+        await walkUnlessStalled(this.#context, this.#store.accepted(), (hash) => saved.add(hash))
+        this.#unclaimed = saved
+        this.#trustedUntilMs = atMs + slackMs
       }
-      this.#mayHoldStrays = cursor !== undefined
       this.#doneUntilMs = atMs
       this.#savedUntilMs = atMs
     } catch (error) {
-      if (!this.#context.isStopped) this.#context.reportFault('progress', error)
+      this.#context.reportFault('progress', error)
     }
   }
 
-  /** After the first whole snapshot: drops saved hashes that were removed while the node was down. */
-  async dropStrays(drop: (hash: ContentHash) => void): Promise<void> {
-    if (!this.#mayHoldStrays) return
-    this.#mayHoldStrays = false
-    const { scheduler } = this.#context
-    try {
-      await walk(this.#context, this.#store.accepted(), (hash) => {
-        if (scheduler.dueAt(hash) === undefined) drop(hash)
-      })
-    } catch (error) {
-      if (!this.#context.isStopped) this.#context.reportFault('progress', error)
-    }
+  /** Says, once, that an earlier run announced the hash and its records cannot have lapsed yet. */
+  claim(hash: ContentHash): boolean {
+    const wasSaved = this.#unclaimed?.delete(hash) ?? false
+    return wasSaved && this.#context.timers.now() < this.#trustedUntilMs
+  }
+
+  /** After a whole snapshot, what is unclaimed was removed while the node was down. */
+  async forgetUnclaimed(): Promise<void> {
+    const unclaimed = this.#unclaimed ?? []
+    this.#unclaimed = undefined
+    await walk(this.#context, unclaimed, (hash) => {
+      if (this.#context.scheduler.dueAt(hash) === undefined) this.evicted(hash)
+    }).catch((error) => this.#context.reportFault('progress', error))
   }
 
   accepted(hash: ContentHash, key: string): void {
@@ -75,10 +83,12 @@ export class ProgressLog {
   }
 
   evicted(hash: ContentHash): void {
+    this.#unclaimed?.delete(hash)
     this.#note(keyOf(hash), { hash: new Uint8Array(hash), isAccepted: false })
   }
 
   failed(hash: ContentHash, key: string): void {
+    this.#unclaimed?.delete(hash)
     // Other dropped changes cost one extra send at most. This one would let the cursor skip a hash.
     if (!this.#note(key, { hash, isAccepted: false })) this.#isCursorFrozen = true
   }

@@ -5,6 +5,7 @@ import type { Flight } from './flight.js'
 interface Failing {
   hash: ContentHash
   failures: number
+  /** When it was first due. */
   sinceMs: number
 }
 
@@ -31,7 +32,9 @@ export class Retries {
   }
 
   get failingSinceMs(): number {
-    return this.#failing.values().next().value?.sinceMs ?? Infinity
+    let earliestMs = Infinity
+    for (const { sinceMs } of this.#failing.values()) earliestMs = Math.min(earliestMs, sinceMs)
+    return earliestMs
   }
 
   failuresOf(key: string): number {
@@ -48,7 +51,7 @@ export class Retries {
     const nowMs = timers.now()
     let failing = this.#failing.get(flight.key)
     if (!failing && this.#failing.size < settings.maxInFlight + settings.maxQueuedEvents) {
-      failing = { hash: flight.hash, failures: 0, sinceMs: nowMs }
+      failing = { hash: flight.hash, failures: 0, sinceMs: Math.min(nowMs, flight.dueAtMs) }
       this.#failing.set(flight.key, failing)
     }
     // Past the bound a hash goes uncounted, and waits the longest backoff.
@@ -78,13 +81,11 @@ export class Retries {
     return true
   }
 
-  /** Returns whether that brought the next probe forward. */
+  /** Returns whether there is an outage to probe. */
   probeSoon(): boolean {
-    // A probe's own lookups connect peers, and must not set off the next probe without a pause.
-    const soonestMs = this.#probedAtMs + this.#context.backoffMs(1)
-    const atMs = Math.max(soonestMs, this.#context.timers.now())
     if (!this.isOffline) return false
-    this.probeAtMs = Math.min(this.probeAtMs, atMs)
+    // A probe's own lookups connect peers, and must not set off the next probe without a pause.
+    this.probeAtMs = Math.min(this.probeAtMs, this.#probedAtMs + this.#context.backoffMs(1))
     this.#retryAll()
     return true
   }

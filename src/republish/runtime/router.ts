@@ -105,7 +105,6 @@ export class Router {
       )
       receivers = [...found]
     } catch (error) {
-      if (this.#context.isStopped) return
       this.#context.reportFault('lookup', error)
     }
     this.#lookups--

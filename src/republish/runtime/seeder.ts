@@ -1,13 +1,20 @@
+import type { ContentHash } from '../ports.js'
 import type { SeedReason } from '../reports.js'
 import type { Context } from './context.js'
-import { walk } from './walk.js'
+import { walkUnlessStalled } from './walk.js'
 
 type Half = 'cached' | 'origin'
+
+export interface SeedListener {
+  /** Returns whether the hash had no due time. */
+  seed(hash: ContentHash): boolean
+  seeded(): void
+}
 
 /** Reads holder snapshots into the scheduler: at the start, after an overflow, and on a timer. */
 export class Seeder {
   readonly #context: Context
-  readonly #onSeeded: () => void
+  readonly #listener: SeedListener
   readonly #halves: Half[]
   /** Halves that have not been read to their end since the start or the last overflow. */
   readonly #unread: Set<Half>
@@ -16,10 +23,10 @@ export class Seeder {
   #failures = 0
   #cancelRetry: (() => void) | undefined
 
-  constructor(context: Context, onSeeded: () => void) {
+  constructor(context: Context, listener: SeedListener) {
     const { holdings } = context.settings
     this.#context = context
-    this.#onSeeded = onSeeded
+    this.#listener = listener
     this.#halves = (['cached', 'origin'] as const).filter((half) => holdings[half])
     this.#unread = new Set(this.#halves)
   }
@@ -58,13 +65,13 @@ export class Seeder {
       const delayMs = this.#context.backoffMs(this.#failures)
       this.#cancelRetry = timers.after(delayMs, () => void this.#sweep('retry'))
     }
-    this.#onSeeded()
+    this.#listener.seeded()
   }
 
   #rescanLater(): void {
     this.#context.timers.after(this.#context.settings.rescanIntervalMs, async () => {
       await this.#seed('rescan', ['origin'])
-      this.#onSeeded()
+      this.#listener.seeded()
       this.#rescanLater()
     })
   }
@@ -75,9 +82,9 @@ export class Seeder {
     const seedHalf = async (half: Half): Promise<void> => {
       try {
         const hashes = settings.holdings[half]?.({ signal: scheduler.signal }) ?? []
-        await walk(this.#context, hashes, (hash) => {
+        await walkUnlessStalled(this.#context, hashes, (hash) => {
           try {
-            added += scheduler.seedColdStart([hash])
+            if (this.#listener.seed(hash)) added++
           } catch (error) {
             // One malformed hash must not cost those listed after it.
             this.#context.reportFault(half, error)
@@ -85,7 +92,7 @@ export class Seeder {
         })
         if (reason !== 'rescan') this.#unread.delete(half)
       } catch (error) {
-        if (!this.#context.isStopped) this.#context.reportFault(half, error)
+        this.#context.reportFault(half, error)
       }
     }
     await Promise.all(halves.map(seedHalf))

@@ -1,0 +1,88 @@
+import { distanceBetween, kademliaPosition } from './keyspace.js'
+import { LookupKeys } from './lookup-keys.js'
+import type { PlacedPeer } from './peer-trie.js'
+
+/** Kademlia's K: a lookup that returns fewer claims to have seen the whole network. */
+const LOOKUP_SIZE = 20
+
+/** Gives the 20 live peers closest to `key`, in any order. */
+export type Lookup = (key: Uint8Array, options: { signal: AbortSignal }) => Promise<PlacedPeer[]>
+
+export interface Neighbourhood {
+  /** Closest first. */
+  peers: PlacedPeer[]
+  /** No other peer is this close to the target. At 1 there is no other peer at all. */
+  reach: number
+}
+
+function around(target: number, found: PlacedPeer[]): Neighbourhood {
+  const distance = ({ position }: PlacedPeer): number => distanceBetween(position, target)
+  const peers = [...new Map(found.map((peer) => [peer.id, peer])).values()]
+    .sort((a, b) => distance(a) - distance(b))
+    .slice(0, LOOKUP_SIZE)
+  return { peers, reach: peers.length < LOOKUP_SIZE ? 1 : distance(peers[LOOKUP_SIZE - 1]) }
+}
+
+/**
+ * Lookups that get a second opinion when they claim more of the keyspace than usual. One that was
+ * cut short would otherwise send the records of all that keyspace to the wrong servers.
+ */
+export class CheckedLookup {
+  readonly #lookup: Lookup
+  readonly #keys = new LookupKeys()
+  #usualReach: number | undefined
+
+  constructor(lookup: Lookup) {
+    this.#lookup = lookup
+  }
+
+  /** How far lookups have lately reached: the size of a region. 1 in a network of under 20. */
+  get usualReach(): number {
+    return this.#usualReach ?? 1
+  }
+
+  /** A key whose lookup will cover `position`. */
+  keyNear(position: number): Uint8Array {
+    // A lookup covers the span around its target that holds up to 20 peers, so it needs no finer
+    // aim than a fraction of that. Finer aim would cost more hashing.
+    return this.#keys.near(position, 2 ** Math.floor(Math.log2(this.usualReach / 8)))
+  }
+
+  /** `isDoubtful`: the peers are few or sparse, which may only mean that the rest are cut off. */
+  async run(
+    key: Uint8Array,
+    signal: AbortSignal,
+  ): Promise<Neighbourhood & { isDoubtful: boolean }> {
+    const target = kademliaPosition(key)
+    const usual = this.#usualReach
+    const isSurprising = ({ reach }: Neighbourhood): boolean =>
+      usual === undefined || reach > 3 * usual || (reach === 1 && usual < 1)
+    let found = around(target, await this.#lookup(key, { signal }))
+    if (found.peers.length === 0) return { ...found, isDoubtful: true }
+    if (isSurprising(found)) {
+      const more =
+        found.reach === 1
+          ? await this.#confirmSmallNetwork(found.peers, target, signal)
+          : await this.#lookup(key, { signal })
+      found = around(target, [...found.peers, ...more])
+    }
+    const { reach } = found
+    const isFirstOfItsSize = usual === undefined || usual === 1 || reach === 1
+    this.#usualReach = isFirstOfItsSize ? reach : usual + (Math.min(reach, 2 * usual) - usual) / 8
+    return { ...found, isDoubtful: reach === 1 || (usual !== undefined && isSurprising(found)) }
+  }
+
+  /** If these are all the peers there are, the far side of the keyspace leads to them too. */
+  async #confirmSmallNetwork(
+    peers: PlacedPeer[],
+    target: number,
+    signal: AbortSignal,
+  ): Promise<PlacedPeer[]> {
+    const others = await this.#lookup(this.#keys.near((target + 0.5) % 1, 1 / 8), { signal })
+    const known = new Set(peers.map(({ id }) => id))
+    const shared = others.filter(({ id }) => known.has(id)).length
+    const total = peers.length + others.length - shared
+    if (total < LOOKUP_SIZE && 2 * shared > Math.min(peers.length, others.length)) return others
+    throw new Error(`A lookup found only ${peers.length} peers, and a second one disagreed`)
+  }
+}
