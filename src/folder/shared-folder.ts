@@ -9,7 +9,7 @@ import { describeFault } from './faults.js'
 import { FileIndex } from './file-index.js'
 import { Scanner, type ScanProgress } from './scanner.js'
 import type { Selection } from './selection.js'
-import { blocksOf, compareTrees, type DirectoryNode, type TreeNode } from './tree.js'
+import { blocksOf, compareTrees, type DirectoryNode, nodeAt } from './tree.js'
 import { type BlockId, cidOf, type FileBlock } from './unixfs/block.js'
 import { Watchers } from './watchers.js'
 
@@ -113,16 +113,8 @@ export class SharedFolder {
 
   /** A write through a memory map can leave the stamp as it was, so the stamp is forgotten. */
   #distrust({ path }: FileBlock): void {
-    const file = this.#nodeAt(path)
+    const file = nodeAt(this.#tree, path)
     if (file?.kind === 'file') this.#index?.delete(file.stamp)
-  }
-
-  #nodeAt(path: string): TreeNode | undefined {
-    let node: TreeNode | undefined = this.#tree
-    for (const name of path === '' ? [] : path.split('/')) {
-      node = node?.kind === 'directory' ? node.children.get(name) : undefined
-    }
-    return node
   }
 
   async #import(): Promise<void> {
@@ -183,7 +175,7 @@ export class SharedFolder {
         this.files--
         this.bytes -= node.sizeBytes
         staleStamps.add(node.stamp)
-      } else if (this.#nodeAt(node.path)?.kind !== 'directory') {
+      } else if (nodeAt(this.#tree, node.path)?.kind !== 'directory') {
         this.#watchers.forget(node.path)
       }
     }

@@ -50,6 +50,14 @@ export function childPath(directoryPath: string, name: string): string {
   return directoryPath === '' ? name : `${directoryPath}/${name}`
 }
 
+export function nodeAt(tree: DirectoryNode | undefined, path: string): TreeNode | undefined {
+  let node: TreeNode | undefined = tree
+  for (const name of path === '' ? [] : path.split('/')) {
+    node = node?.kind === 'directory' ? node.children.get(name) : undefined
+  }
+  return node
+}
+
 /** The blocks of this node alone, without those of a directory's children. */
 export function blocksOf(node: TreeNode): readonly Block[] {
   if (node.kind === 'skipped') return []

@@ -10,6 +10,8 @@ import { baseNodeOptions } from '../../src/cli/node/base-options.js'
 import {
   BITSWAP_PROTOCOL,
   LARGEST_REQUEST_BYTES,
+  MOST_CONNECTIONS_SERVED,
+  MOST_STREAMS,
   MOST_STREAMS_PER_CONNECTION,
   serveBitswap,
 } from '../../src/folder/bitswap/responder.js'
@@ -145,6 +147,30 @@ test('streams past the limit are reset, and other peers are still served', async
   const client = await startClient(server)
   await client.ask([{ cid: cidOf('one') }])
   await eventually(() => client.answers).toEqual(['01551220 one'])
+})
+
+test('the limits on all streams and on connections being answered hold across connections', async () => {
+  const node = await startNode(['/ip4/127.0.0.1/tcp/0'])
+  let reads = 0
+  const neverEnds = () => new Promise(() => reads++)
+  await serveBitswap(node, { has: () => true, read: neverEnds })
+  const client = await startClient({ node })
+  const want = lengthPrefixed.encode.single(request([{ cid: cidOf('one') }]))
+  const connections = []
+  const streams = []
+  for (let count = 0; count <= MOST_CONNECTIONS_SERVED; count++) {
+    connections.push(await client.node.dial(node.getMultiaddrs(), { force: true }))
+    streams.push(await connections[count].newStream(BITSWAP_PROTOCOL))
+    streams[count].send(want)
+  }
+  const statuses = (status) => streams.filter((stream) => stream.status === status).length
+  await eventually(() => [reads, statuses('reset')]).toEqual([MOST_CONNECTIONS_SERVED, 1])
+
+  for (let count = MOST_CONNECTIONS_SERVED; count < MOST_STREAMS + 3; count++) {
+    const opening = connections[count % connections.length].newStream(BITSWAP_PROTOCOL)
+    streams.push(await opening.catch(() => ({ status: 'reset' })))
+  }
+  await eventually(() => [statuses('open'), statuses('reset')]).toEqual([MOST_STREAMS, 4])
 })
 
 test('a peer that stops reading stops the reads for it, and holds up no other', async () => {
