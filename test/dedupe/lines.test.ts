@@ -37,6 +37,10 @@ test('line ends, byte-order marks and blank lines are no part of an id', async (
   expect(await dedupe([], '')).toEqual(clean(''))
 })
 
+test('a lone CR ends a line only in a file without newlines', async () => {
+  expect(await dedupe([fileWith('a\rb\ra\r'), '-'], 'c\na\rb')).toEqual(clean('a\nb\nc\na\rb\n'))
+})
+
 test('different lines are never merged', async () => {
   const long = 'x'.repeat(100)
   const digest = hash('sha256', long, 'binary')

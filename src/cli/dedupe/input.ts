@@ -5,6 +5,7 @@ import { addAbortSignal, type Readable } from 'node:stream'
 import { getSystemErrorMap, promisify } from 'node:util'
 
 export const NEWLINE = 0x0a
+export const RETURN = 0x0d
 export const MAX_LINE_BYTES = 64 * 1024 * 1024
 const READ_BYTES = 256 * 1024
 
@@ -29,11 +30,13 @@ export async function checkReadable(file: string): Promise<void> {
 export async function* readBlocks(file: string, signal: AbortSignal): AsyncGenerator<Buffer[]> {
   let unfinished: Buffer[] = []
   let unfinishedBytes = 0
+  let hasNewline = false
   for await (const chunk of readChunks(file, signal)) {
     const end = chunk.lastIndexOf(NEWLINE) + 1
     const lineBytes = unfinishedBytes + (end > 0 ? chunk.indexOf(NEWLINE) : chunk.length)
     if (lineBytes > MAX_LINE_BYTES) throw new LineTooLongError()
     if (end > 0) {
+      hasNewline = true
       yield [...unfinished, chunk.subarray(0, end)]
       unfinished = []
       unfinishedBytes = 0
@@ -41,7 +44,15 @@ export async function* readBlocks(file: string, signal: AbortSignal): AsyncGener
     unfinished.push(chunk.subarray(end))
     unfinishedBytes += chunk.length - end
   }
-  if (unfinishedBytes > 0) yield [...unfinished, Buffer.of(NEWLINE)]
+  if (unfinishedBytes === 0) return
+  yield [...(hasNewline ? unfinished : unfinished.map(returnsToNewlines)), Buffer.of(NEWLINE)]
+}
+
+/** For a file with no newline at all, as some Mac programs save. Elsewhere a lone CR is text. */
+function returnsToNewlines(piece: Buffer): Buffer {
+  for (let at = piece.indexOf(RETURN); at !== -1; at = piece.indexOf(RETURN, at))
+    piece[at] = NEWLINE
+  return piece
 }
 
 async function* readChunks(file: string, signal: AbortSignal): AsyncGenerator<Buffer> {

@@ -1,8 +1,9 @@
 import { BATCH_RECORDS, Batch } from './batch.js'
-import { LineTooLongError, MAX_LINE_BYTES, NEWLINE, nameOf, readBlocks } from './input.js'
+import { LineTooLongError, MAX_LINE_BYTES, NEWLINE, nameOf, RETURN, readBlocks } from './input.js'
 import type { JsonKey } from './json-key.js'
 
-const [TAB, RETURN, SPACE] = [0x09, 0x0d, 0x20]
+const TAB = 0x09
+const SPACE = 0x20
 
 export interface InvalidLine {
   /** The file, the line's number and the cause. */
