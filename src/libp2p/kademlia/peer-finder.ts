@@ -14,6 +14,7 @@ import { closerPeers, findNodeRequest, MAX_PEERS_REPLY_BYTES } from './messages.
 
 /** A peer that stalled one lookup is left out of the others for this long. */
 const STALL_MEMORY_MS = 60_000
+const ANY_ADDRESS = '*'
 /** More than 20, so that a lookup has somewhere to go when the closest in the table are dead. */
 const SEED_COUNT = 2 * CLOSEST_COUNT
 /** An Ed25519 or secp256k1 key in an identity multihash is the longest peer id. */
@@ -31,7 +32,8 @@ export class PeerFinder {
   readonly #queryTimeoutMs: number
   /** libp2p's peer store drops an address an hour after first seeing it, even if seen again. */
   readonly #found: ExpiringMap<PeerInfo>
-  readonly #stalled = new ExpiringMap<true>(STALL_MEMORY_MS)
+  /** For each peer, the addresses at which it stalled. */
+  readonly #stalled = new ExpiringMap<string>(STALL_MEMORY_MS)
 
   constructor(dht: KadInternals, options: PeerFinderOptions) {
     this.#dht = dht
@@ -69,20 +71,21 @@ export class PeerFinder {
 
   async #query(peer: PeerInfo, request: Uint8Array, ended: AbortSignal): Promise<Lead[]> {
     const name = peer.id.toString()
-    if (this.#stalled.get(name)) throw new TimeoutError(`${name} stalled a moment ago`)
+    // A dial that stalls may have had false addresses, so it rules out only those.
+    let blamed = peer.multiaddrs.join(' ')
+    const stalledAt = this.#stalled.get(name)
+    if (stalledAt === ANY_ADDRESS || stalledAt === blamed) {
+      throw new TimeoutError(`${name} stalled a moment ago`)
+    }
     const deadline = { signal: ended, timeoutMs: this.#queryTimeoutMs, what: 'FIND_NODE' }
     const reply = await withDeadline(deadline, async (signal) => {
       const opened = await openDhtStream(this.#dht, peer, signal)
       const stream = new DhtStream(opened, MAX_PEERS_REPLY_BYTES)
-      try {
-        return await stream.ask(request, signal)
-      } catch (error) {
-        // Only now is the peer itself to blame: a dial can also stall on a false address.
-        if (signal.aborted && !ended.aborted) this.#stalled.set(name, true)
-        throw error
-      } finally {
-        stream.close()
-      }
+      blamed = ANY_ADDRESS
+      return stream.ask(request, signal).finally(() => stream.close())
+    }).catch((error) => {
+      if (error.name === 'TimeoutError' && !ended.aborted) this.#stalled.set(name, blamed)
+      throw error
     })
     if (reply === undefined) throw new Error(`${name} ended the stream without an answer`)
     return closerPeers(reply).flatMap((named) => this.#leadFrom(named) ?? [])
