@@ -85,6 +85,16 @@ describe('sending', () => {
     expect(await send(cidsOf('second', 10))).toEqual(Array(10).fill(true))
   })
 
+  test("a js server that has let the node's addresses expire takes them again", async () => {
+    const { testnet, node, send } = await setUp(0)
+    const server = await testnet.addServer({ peerStore: { maxAddressAge: 60_000 } })
+    await testnet.join(node)
+    await send([cidOf('first')], server)
+    vi.setSystemTime(Date.now() + 120_000)
+    onTestFinished(() => vi.useRealTimers())
+    expect(await send([cidOf('second')], server)).toEqual([true])
+  })
+
   test('an abort ends a send at once', async () => {
     const { network, server } = await setUp(1)
     const controller = new AbortController()

@@ -1,6 +1,6 @@
 import type { PeerInfo } from '@libp2p/interface'
 import { withDeadline } from './deadline.js'
-import { deliver } from './delivery.js'
+import { deliver, type Receiver } from './delivery.js'
 import { DhtStream } from './dht-stream.js'
 import { openDhtStream } from './dialer.js'
 import type { KadInternals } from './internals.js'
@@ -39,15 +39,23 @@ export class RecordSender {
     const encoder = new RecordEncoder(self, addresses)
     const ask = (frames: Uint8Array): Promise<Uint8Array | undefined> =>
       this.#ask(receiver, frames, signal)
+    const offerOnce: Receiver['offer'] = async (window) => {
+      // Any key will do, and a peer that stores only some cannot know which will be asked.
+      const probe = window[Math.floor(Math.random() * window.length)]
+      const reply = await ask(encoder.window(window, probe))
+      if (reply === undefined) return 'reset'
+      return listsProvider(reply, probe, self) ? 'stored' : 'ignored'
+    }
     return deliver(
       {
         windowSize: Math.min(WINDOW_RECORDS, Math.ceil(WINDOW_BYTES / encoder.maxRecordBytes)),
-        async offer(window) {
-          // Any key will do, and a peer that stores only some cannot know which will be asked.
-          const probe = window[Math.floor(Math.random() * window.length)]
-          const reply = await ask(encoder.window(window, probe))
-          if (reply === undefined) return 'reset'
-          return listsProvider(reply, probe, self) ? 'stored' : 'ignored'
+        offer: async (window) => {
+          const outcome = await offerOnce(window)
+          if (outcome !== 'ignored') return outcome
+          // A js server lets a provider's addresses expire after an hour, and stops listing it.
+          // It takes them again only from a new stream.
+          this.release(receiver)
+          return offerOnce(window)
         },
         responds: async () => (await ask(encoder.window([], NEUTRAL_KEY))) !== undefined,
       },
