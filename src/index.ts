@@ -4,13 +4,13 @@ export {
   type DeduplicatorOptions,
   type DeduplicatorStats,
 } from './dedup/deduplicator.js'
-export {
-  Inbox,
-  type InboxOptions,
-  type InboxOutcome,
-  type InboxStats,
-  type ReceiveBatchOptions,
-} from './dedup/inbox.js'
+export { Inbox } from './dedup/inbox.js'
+export type {
+  InboxOptions,
+  InboxOutcome,
+  InboxStats,
+  ReceiveBatchOptions,
+} from './dedup/inbox-types.js'
 export type { SeenStore } from './dedup/seen-store.js'
 export { type JitterOptions, jitterTiming } from './republish/jitter-timing.js'
 export type {

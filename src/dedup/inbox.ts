@@ -1,33 +1,9 @@
 import { distinctIds, ownCopy, releaseAfterBusy } from './batch.js'
 import { type DeduplicatorConfig, type MessageId, resolveConfig } from './config.js'
-import { Deduplicator, type DeduplicatorOptions, type DeduplicatorStats } from './deduplicator.js'
+import { Deduplicator } from './deduplicator.js'
+import type { InboxOptions, InboxOutcome, InboxStats, ReceiveBatchOptions } from './inbox-types.js'
 import { MemoryLedger } from './memory-ledger.js'
-import type { Claim, Ledger, SeenStore } from './seen-store.js'
-
-/** Acknowledge `'handled'` and `'duplicate'`. The other two leave the sender to try again. */
-export type InboxOutcome = 'handled' | 'duplicate' | 'busy' | 'maybe-duplicate'
-
-export interface InboxOptions extends DeduplicatorOptions {
-  /** Without one, ids are kept in memory only. */
-  store?: SeenStore
-}
-
-export interface ReceiveBatchOptions {
-  /** Handle nothing that follows a `'busy'` id: the new ids after it are `'busy'` too. */
-  ordered?: boolean
-}
-
-/** The counts are of messages, since the Inbox was opened. */
-export interface InboxStats extends DeduplicatorStats {
-  handled: number
-  /** Counts `'maybe-duplicate'` too. */
-  duplicates: number
-  busy: number
-  /** Those whose call rejected because the handler or the store failed. */
-  failed: number
-  /** Calls that have not settled. */
-  inFlight: number
-}
+import type { Claim, Ledger } from './seen-store.js'
 
 /**
  * Runs a handler for each message that was not handled before, and remembers the id once the
@@ -59,9 +35,7 @@ export class Inbox {
   static async open({ store, ...options }: InboxOptions = {}): Promise<Inbox> {
     // A bare datastore may have an `open` too.
     if (store !== undefined && (typeof store?.open !== 'function' || 'queryKeys' in store)) {
-      throw new TypeError(
-        'store must come from datastoreStore() or redisStore(), or be a SeenStore',
-      )
+      throw new TypeError('store must come from datastoreStore() or redisStore()')
     }
     const seen = new Deduplicator(options)
     if (store === undefined) return new Inbox(seen, new MemoryLedger(seen))

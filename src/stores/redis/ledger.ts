@@ -1,7 +1,7 @@
 import type { MessageId } from '../../dedup/config.js'
 import type { Deduplicator } from '../../dedup/deduplicator.js'
 import type { Claim, Ledger, LedgerContext, SeenLimits, Verdict } from '../../dedup/seen-store.js'
-import { StoreDamagedError, StoreVersionError } from '../errors.js'
+import { StoreDamagedError, StoreFailedError, StoreVersionError } from '../errors.js'
 import { CLAIM_PREFIX, FORMAT, formatKey, HANDLED, idKey } from './layout.js'
 import { Lease } from './lease.js'
 import type { Pipeline } from './pipeline.js'
@@ -33,7 +33,13 @@ export class RedisLedger implements Ledger {
 
   async open(): Promise<void> {
     const key = formatKey(this.#namespace)
-    const [format] = await this.#pipeline.each([key], () => ['SET', key, FORMAT, 'NX', 'GET'])
+    const [format] = await this.#pipeline
+      .each([key], () => ['SET', key, FORMAT, 'NX', 'GET'])
+      .catch((error: Error) => {
+        // Older servers do not take NX and GET together.
+        if (!error.message.includes('syntax error')) throw error
+        throw new StoreFailedError('The server must be Redis 7.0 or later', error.cause)
+      })
     if (format === null || format === FORMAT) return
     if (!(Number(format) > Number(FORMAT))) throw damaged(key)
     throw new StoreVersionError(
