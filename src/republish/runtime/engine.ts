@@ -2,7 +2,7 @@ import type { ContentHash } from '../ports.js'
 import { Backlog } from './backlog.js'
 import type { Context } from './context.js'
 import { type Flight, keyOf } from './flight.js'
-import { Flights } from './flights.js'
+import { Flights, FULL_WINDOW_CHECK_MS } from './flights.js'
 import { Health } from './health.js'
 import { ProgressLog } from './progress-log.js'
 import { Retries } from './retries.js'
@@ -12,7 +12,6 @@ import { Waiters } from './waiters.js'
 
 /** Also the longest that a sleep or a clock step goes unnoticed. */
 const UPKEEP_INTERVAL_MS = 30_000
-const FULL_WINDOW_CHECK_MS = 1_000
 
 /** Joins the parts: moves due hashes into flight, and acts on how each flight ends. */
 export class Engine {

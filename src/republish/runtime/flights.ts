@@ -5,6 +5,9 @@ import { Router } from './router.js'
 import type { Sender } from './sender.js'
 import { timeoutError } from './timers.js'
 
+/** How often a full window is searched for stragglers. */
+export const FULL_WINDOW_CHECK_MS = 1_000
+
 export interface FlightListener {
   reached(): void
   firstAccepted(flight: Flight): void
@@ -21,6 +24,7 @@ export class Flights {
   readonly #byKey = new Map<string, Flight>()
   readonly #unstarted = new Set<Flight>()
   #urgentCount = 0
+  #checkedForStragglersAtMs = -Infinity
 
   constructor(context: Context, listener: FlightListener) {
     this.#context = context
@@ -123,8 +127,10 @@ export class Flights {
     const { timers, settings } = this.#context
     const isFull =
       this.dueCount >= settings.maxInFlight || this.#urgentCount >= settings.maxQueuedEvents
-    if (!isFull) return
-    const longAgoMs = timers.now() - settings.sendTimeoutMs
+    const nowMs = timers.now()
+    if (!isFull || nowMs - this.#checkedForStragglersAtMs < FULL_WINDOW_CHECK_MS) return
+    this.#checkedForStragglersAtMs = nowMs
+    const longAgoMs = nowMs - settings.sendTimeoutMs
     for (const flight of this.#byKey.values()) {
       if (flight.isUrgent && flight.startedAtMs === Infinity) continue
       if (flight.startedAtMs > longAgoMs) return
