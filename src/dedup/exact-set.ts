@@ -48,6 +48,7 @@ export class ExactSet {
   }
 
   prefetch(keys: readonly Key[], count: number): void {
+    if (!this.#table.isLarge) return
     for (let at = 0; at < count; at++) this.#table.prefetch(keys[at].hash)
   }
 
@@ -191,7 +192,8 @@ export class ExactSet {
 
   /** The new key takes over the evicted one's slot, which stays linked in both orders. */
   #evictFor(key: Key): number {
-    if (this.evictedLive++ % EVICTIONS_PREFETCHED === 0) this.#prefetchEvictions()
+    if (this.evictedLive++ % EVICTIONS_PREFETCHED === 0 && this.#table.isLarge)
+      this.#prefetchEvictions()
     this.#table.remove(this.#evictionOrder.first)
     return this.#table.add(key)
   }

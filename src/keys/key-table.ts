@@ -8,21 +8,23 @@ export const NONE = -1
 export const MAX_SLOTS = 2 ** 28
 
 const FIRST_CAPACITY = 16
+const FIRST_INDEX_BITS = 8
 const ROW_MASK = PAGE_SLOTS - 1
 const DISTANCE_BITS = 3
 /** A distance of this or more must be worked out from the hash. */
 const FAR = (1 << DISTANCE_BITS) - 1
-/** Up to this many entries the index stays in cache, and a sparse one mispredicts less. */
-const SPARSE_ENTRIES = 1 << 15
+/** A smaller index stays in cache. It is kept sparse, so that its branches are easy to predict. */
+const LARGE_INDEX_BITS = 15
 
 /**
  * Maps keys to small whole numbers, so that owners keep their values in typed arrays of `capacity`
  * elements. A key keeps its slot until it is removed; the slot freed last is used first. All keys
  * given to one table must come from one hasher.
  *
- * The index is open-addressed, probed linearly and at most half full. An entry is one word:
+ * The index is open-addressed, probed linearly and at most about half full. The top bits of a key's
+ * hash name its home entry. An entry is one word:
  *
- *     | top bits of the hash | slot + 1 | distance from its home entry |
+ *     | tag: the next bits of the hash | slot + 1 | distance from its home entry |
  *
  * So a lookup passes over other keys, and a removal closes its gap, without leaving the index.
  */
@@ -36,9 +38,8 @@ export class KeyTable {
   /** The hash of each key. A free slot holds the next free slot instead. */
   #hashes = new Int32Array(0)
   #firstFree = NONE
-  #index = new Int32Array(1)
-  #indexMask = 0
-  #slotField = 0
+  #indexBits = FIRST_INDEX_BITS
+  #index = new Int32Array(1 << FIRST_INDEX_BITS)
 
   /** The owner never holds more than `maxSlots` keys, so the table never grows past that. */
   constructor(maxSlots = MAX_SLOTS) {
@@ -55,12 +56,17 @@ export class KeyTable {
     return this.capacity > 4096 && this.size < this.capacity / 32
   }
 
+  /** Whether the index is too large to stay in cache, so that prefetching pays. */
+  get isLarge(): boolean {
+    return this.#indexBits > LARGE_INDEX_BITS
+  }
+
   /**
    * Brings the key's index entry into the cache. Several calls in a row wait for memory together,
    * which costs little more than one wait.
    */
   prefetch(hash: number): void {
-    this.prefetched = this.#index[hash & this.#indexMask]
+    this.prefetched = this.#index[hash >>> (32 - this.#indexBits)]
   }
 
   prefetchKey(slot: number): void {
@@ -73,14 +79,15 @@ export class KeyTable {
 
   find(key: Key): number {
     const index = this.#index
-    const mask = this.#indexMask
-    const slotField = this.#slotField
-    let expected = key.hash & ~(slotField | FAR)
-    for (let at = key.hash & mask; ; at = (at + 1) & mask) {
+    const bits = this.#indexBits
+    const mask = (1 << bits) - 1
+    const slotField = mask << DISTANCE_BITS
+    let expected = (key.hash << bits) & ~(slotField | FAR)
+    for (let at = key.hash >>> (32 - bits); ; at = (at + 1) & mask) {
       const entry = index[at]
       if (entry === 0) return NONE
       if ((entry & ~slotField) === expected) {
-        const slot = ((entry & slotField) >>> DISTANCE_BITS) - 1
+        const slot = slotOf(entry, slotField)
         if (this.#pages[slot >> PAGE_BITS].holds(slot & ROW_MASK, key)) return slot
       }
       if ((expected & FAR) !== FAR) expected++
@@ -101,10 +108,11 @@ export class KeyTable {
 
   remove(slot: number): void {
     const index = this.#index
-    const mask = this.#indexMask
-    const slotField = this.#slotField
+    const bits = this.#indexBits
+    const mask = (1 << bits) - 1
+    const slotField = mask << DISTANCE_BITS
     const wanted = (slot + 1) << DISTANCE_BITS
-    let gap = this.#hashes[slot] & mask
+    let gap = this.#hashes[slot] >>> (32 - bits)
     while ((index[gap] & slotField) !== wanted) gap = (gap + 1) & mask
 
     // Later entries move back into the gap, so no tombstone is left to slow lookups down.
@@ -112,7 +120,7 @@ export class KeyTable {
       const entry = index[at]
       let distance = entry & FAR
       if (distance === FAR) {
-        distance = (at - this.#hashes[((entry & slotField) >>> DISTANCE_BITS) - 1]) & mask
+        distance = (at - (this.#hashes[slotOf(entry, slotField)] >>> (32 - bits))) & mask
       }
       const distanceAtGap = distance - ((at - gap) & mask)
       if (distanceAtGap < 0) continue
@@ -132,34 +140,53 @@ export class KeyTable {
 
   #enter(slot: number, hash: number): void {
     const index = this.#index
-    const mask = this.#indexMask
-    let at = hash & mask
+    const bits = this.#indexBits
+    const mask = (1 << bits) - 1
+    const home = hash >>> (32 - bits)
+    let at = home
     while (index[at] !== 0) at = (at + 1) & mask
-    const distance = Math.min((at - hash) & mask, FAR)
-    index[at] = (hash & ~(this.#slotField | FAR)) | ((slot + 1) << DISTANCE_BITS) | distance
+    const tag = (hash << bits) & ~((mask << DISTANCE_BITS) | FAR)
+    index[at] = tag | ((slot + 1) << DISTANCE_BITS) | Math.min((at - home) & mask, FAR)
   }
 
   /** With no slot free, those in use are exactly 0 to `size - 1`. */
   #newSlot(key: Key): number {
     const slot = this.size
-    if (slot === this.capacity) this.#grow()
+    if (slot === this.capacity) this.#growSlots()
+    // A little over a half, so that the index and the owner's arrays never grow in the same call.
+    const fullest = this.#indexBits < LARGE_INDEX_BITS ? 1 / 16 : 17 / 32
+    if (slot >= this.#index.length * fullest) this.#growIndex()
     if ((slot & ROW_MASK) === 0) {
       this.#pages.push(new KeyPage(key.shape, slot === 0 ? FIRST_CAPACITY : PAGE_SLOTS))
     }
     return slot
   }
 
-  #grow(): void {
+  #growSlots(): void {
     if (this.size === this.#maxSlots) throw new RangeError(`Cannot hold over ${this.size} keys`)
-    const doubled = Math.max(2 * this.capacity, FIRST_CAPACITY)
-    const capacity = Math.min(doubled, this.#maxSlots)
-    const entries = Math.max(2 * doubled, Math.min(16 * doubled, SPARSE_ENTRIES))
-    const hashes = grown(this.#hashes, capacity)
-    this.#index = new Int32Array(entries)
-    this.#indexMask = entries - 1
-    this.#slotField = (entries - 1) << DISTANCE_BITS
-    this.#hashes = hashes
+    const capacity = Math.min(Math.max(2 * this.capacity, FIRST_CAPACITY), this.#maxSlots)
+    this.#hashes = grown(this.#hashes, capacity)
     this.capacity = capacity
-    for (let slot = 0; slot < this.size; slot++) this.#enter(slot, hashes[slot])
   }
+
+  /** An entry's place and tag give its new place, so both indexes are passed through in order. */
+  #growIndex(): void {
+    const old = this.#index
+    const bits = this.#indexBits
+    const slotField = (old.length - 1) << DISTANCE_BITS
+    this.#index = new Int32Array(2 * old.length)
+    this.#indexBits++
+    for (let at = 0; at < old.length; at++) {
+      const entry = old[at]
+      if (entry === 0) continue
+      const slot = slotOf(entry, slotField)
+      const distance = entry & FAR
+      const topOfHash = ((at - distance) << (32 - bits)) | ((entry & ~(slotField | FAR)) >>> bits)
+      this.#enter(slot, distance === FAR ? this.#hashes[slot] : topOfHash)
+    }
+  }
+}
+
+function slotOf(entry: number, slotField: number): number {
+  return ((entry & slotField) >>> DISTANCE_BITS) - 1
 }

@@ -8,7 +8,7 @@ import { seededRandom } from '../support/random.js'
 
 test.each([
   ['a sound hash', 6000, (hash) => hash],
-  ['eight hashes, whose run wraps round the index', 200, (hash) => hash | ~7],
+  ['eight hashes, whose run wraps round the index', 200, (hash) => hash | 0xff1fffff],
   ['one hash', 100, () => 0],
 ])('with %s, the table agrees with a Map', (_, count, weaken) => {
   const random = seededRandom(count)
