@@ -77,6 +77,11 @@ export class KeyTable {
     return this.#hashes[slot]
   }
 
+  /** Whether this is the key of a slot that is in use. */
+  holds(slot: number, key: Key): boolean {
+    return this.#pages[slot >> PAGE_BITS].holds(slot & ROW_MASK, key)
+  }
+
   find(key: Key): number {
     const index = this.#index
     const bits = this.#indexBits
@@ -88,7 +93,7 @@ export class KeyTable {
       if (entry === 0) return NONE
       if ((entry & ~slotField) === expected) {
         const slot = slotOf(entry, slotField)
-        if (this.#pages[slot >> PAGE_BITS].holds(slot & ROW_MASK, key)) return slot
+        if (this.holds(slot, key)) return slot
       }
       if ((expected & FAR) !== FAR) expected++
     }

@@ -6,19 +6,29 @@ import { DueQueue } from './due-queue.js'
 import type { ContentHash } from './ports.js'
 
 const MAX_HASH_BYTES = 128
+const ANNOUNCED = 1
+const DRAINED = 2
+const PREFETCHED = 32
 
 /**
  * What a scheduler stores: a slot for each hash that has a due time, an announced mark or both.
  * `select` names the hash that the other members then act on, so that it is looked up once.
+ *
+ * A drained hash is nearly always scheduled again at once, and in the order drained. So it keeps
+ * its slot for now, and that slot is tried before the index. It gives the slot up when a later
+ * drained hash changes first, or when a new hash needs one.
  */
 export class Schedule {
-  readonly queue = new DueQueue((slots, count) => this.#prefetch(slots, count))
+  readonly queue = new DueQueue((slots, count) => this.#prefetch(slots, 0, count))
   announcedCount = 0
   /** Changes whenever the selection may have, so a caller can tell that a callback came in here. */
   selections = 0
   readonly #table = new KeyTable()
   readonly #key = new Key(new HalfSipHash(32))
-  #announced = new Uint8Array(0)
+  #flags = new Uint8Array(0)
+  /** From `#firstDrained` on, the slots flagged as drained, oldest first. */
+  #drained: number[] = []
+  #firstDrained = 0
   #slot = NONE
 
   select(hash: ContentHash): this {
@@ -26,7 +36,9 @@ export class Schedule {
     if (hash.length < 1 || hash.length > MAX_HASH_BYTES) {
       throw new RangeError(`hash must have 1 to ${MAX_HASH_BYTES} bytes; got ${hash.length}`)
     }
-    this.#slot = this.#table.find(this.#key.readBytes(hash))
+    const key = this.#key.readBytes(hash)
+    const likely = this.#oldestDrained
+    this.#slot = likely !== NONE && this.#table.holds(likely, key) ? likely : this.#table.find(key)
     this.selections++
     return this
   }
@@ -48,7 +60,7 @@ export class Schedule {
   }
 
   get isAnnounced(): boolean {
-    return this.#slot !== NONE && this.#announced[this.#slot] === 1
+    return this.#slot !== NONE && (this.#flags[this.#slot] & ANNOUNCED) !== 0
   }
 
   get dueAt(): number | undefined {
@@ -61,27 +73,32 @@ export class Schedule {
     }
     if (this.#slot !== NONE) this.queue.delete(this.#slot)
     this.queue.add(this.#claimSlot(), dueAtMs)
+    while (this.#flags[this.#slot] & DRAINED) this.#retireOldestDrained()
   }
 
-  clearDue(): void {
-    if (this.#slot === NONE) return
+  /** Takes away the due time. */
+  drain(): void {
+    if (!this.isScheduled) return
     this.queue.delete(this.#slot)
-    if (!this.isAnnounced) this.#table.remove(this.#slot)
+    this.#flags[this.#slot] |= DRAINED
+    this.#drained.push(this.#slot)
   }
 
   markAnnounced(): void {
     if (this.isAnnounced) return
     const slot = this.#claimSlot()
-    this.#announced[slot] = 1
+    this.#flags[slot] |= ANNOUNCED
     this.announcedCount++
   }
 
   forget(): void {
-    if (this.isAnnounced) {
-      this.#announced[this.#slot] = 0
-      this.announcedCount--
-    }
-    this.clearDue()
+    const slot = this.#slot
+    if (slot === NONE) return
+    if (this.isAnnounced) this.announcedCount--
+    this.#flags[slot] &= ~ANNOUNCED
+    this.queue.delete(slot)
+    this.#freeIfUnused(slot)
+    while (this.#flags[slot] & DRAINED) this.#retireOldestDrained()
   }
 
   /** This schedule, or a smaller copy once nearly all of its slots are free. */
@@ -89,32 +106,54 @@ export class Schedule {
     if (!this.#table.isMostlyUnused) return this
     const copy = new Schedule()
     for (let slot = 0; slot < this.#table.capacity; slot++) {
-      if (!this.queue.has(slot) && !this.#announced[slot]) continue
+      const isAnnounced = this.#flags[slot] & ANNOUNCED
+      if (!this.queue.has(slot) && !isAnnounced) continue
       copy.select(this.#table.keyAt(slot) as ContentHash)
       if (this.queue.has(slot)) copy.setDue(this.queue.timeOf(slot))
-      if (this.#announced[slot]) copy.markAnnounced()
+      if (isAnnounced) copy.markAnnounced()
     }
     copy.selections = this.selections + 1
     return copy
   }
 
-  /** Two rounds, because where a key's index entry lies is known only once its hash has loaded. */
-  #prefetch(slots: Int32Array, count: number): void {
-    const table = this.#table
-    for (let at = 0; at < count; at++) {
-      const slot = slots[at]
-      table.prefetchKey(slot)
-      table.prefetched = (table.hashAt(slot) + this.#announced[slot] * +this.queue.has(slot)) | 0
+  get #oldestDrained(): number {
+    return this.#firstDrained < this.#drained.length ? this.#drained[this.#firstDrained] : NONE
+  }
+
+  #retireOldestDrained(): void {
+    const slot = this.#drained[this.#firstDrained++]
+    if (2 * this.#firstDrained > this.#drained.length + 1024) {
+      this.#drained = this.#drained.slice(this.#firstDrained)
+      this.#firstDrained = 0
     }
-    for (let at = 0; at < count; at++) table.prefetch(table.hashAt(slots[at]))
+    if (this.#firstDrained % PREFETCHED === 0)
+      this.#prefetch(this.#drained, this.#firstDrained, PREFETCHED)
+    this.#flags[slot] &= ~DRAINED
+    this.#freeIfUnused(slot)
+  }
+
+  #freeIfUnused(slot: number): void {
+    if (this.#flags[slot] === 0 && !this.queue.has(slot)) this.#table.remove(slot)
+  }
+
+  #prefetch(slots: ArrayLike<number>, start: number, count: number): void {
+    const table = this.#table
+    const end = Math.min(start + count, slots.length)
+    for (let at = start; at < end; at++) table.prefetchKey(slots[at])
+    for (let at = start; at < end; at++) {
+      table.prefetched = this.#flags[slots[at]] + +this.queue.has(slots[at])
+    }
   }
 
   #claimSlot(): number {
     if (this.#slot !== NONE) return this.#slot
-    this.#slot = this.#table.add(this.#key)
-    if (this.#slot === this.#announced.length) {
-      this.#announced = grown(this.#announced, this.#table.capacity)
-      this.queue.grow(this.#table.capacity)
+    const table = this.#table
+    while (table.size === table.capacity && this.#oldestDrained !== NONE)
+      this.#retireOldestDrained()
+    this.#slot = table.add(this.#key)
+    if (this.#slot === this.#flags.length) {
+      this.#flags = grown(this.#flags, table.capacity)
+      this.queue.grow(table.capacity)
     }
     return this.#slot
   }

@@ -125,7 +125,7 @@ export class RepublishScheduler {
           if (!admit(hash, isDue) && !isDue) break
           dueTimes.push(dueAtMs)
         }
-        this.#reselect(hash, selections).clearDue()
+        this.#reselect(hash, selections).drain()
         drained.push(hash)
       }
     } catch (error) {

@@ -91,6 +91,13 @@ test.each([
           'seedColdStart',
           Array.from({ length: count / 4 }, () => pick(hashes)),
         ),
+      () => {
+        nowMs += 20
+        const drained = real.drainCycle({})
+        assert.deepEqual(drained, model.drainCycle({}))
+        const fates = ['scheduleSteady', 'scheduleSteady', 'markAnnounced', 'unschedule', 'dueAt']
+        for (const hash of pick([drained, drained.toReversed()])) both(pick(fates), hash)
+      },
       () => both('shiftDueTimes', pick([-8, 8])),
       () => both(pick(['nextDueAt', 'isEmpty'])),
       () => {
@@ -244,4 +251,15 @@ test('memory follows the hashes held, not the reschedules', async () => {
   expect(((await liveBytes()) - before) / count).toBeLessThan(10)
   expect([scheduler.size, scheduler.dueAt(hashOf(0))]).toEqual([1, dueAtMs])
   expect(scheduler.isAnnounced(hashOf(count))).toBe(true)
+})
+
+test('hashes that are drained and never scheduled again leave nothing behind', async () => {
+  const scheduler = new RepublishScheduler({ now: () => 0, random: () => 0 })
+  const before = await liveBytes()
+  for (let first = 0; first < 200_000; first += 1000) {
+    scheduler.seedColdStart(Array.from({ length: 1000 }, (_, at) => hashOf(first + at)))
+    assert.equal(scheduler.drainCycle().length, 1000)
+  }
+  expect((await liveBytes()) - before).toBeLessThan(1_000_000)
+  expect(scheduler.isEmpty()).toBe(true)
 })
