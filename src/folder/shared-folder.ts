@@ -170,14 +170,13 @@ export class SharedFolder {
     // With no earlier tree, the index may hold files that went while nothing was watching.
     const staleStamps = new Set(this.#tree ? [] : index.stamps())
     this.#tree = tree
+    // This also covers a directory that went between its watch and its listing, and is in no tree.
+    this.#watchers.keepOnly((path) => nodeAt(tree, path)?.kind === 'directory')
     for (const node of gone) {
-      if (node.kind === 'file') {
-        this.files--
-        this.bytes -= node.sizeBytes
-        staleStamps.add(node.stamp)
-      } else if (nodeAt(this.#tree, node.path)?.kind !== 'directory') {
-        this.#watchers.forget(node.path)
-      }
+      if (node.kind !== 'file') continue
+      this.files--
+      this.bytes -= node.sizeBytes
+      staleStamps.add(node.stamp)
     }
     for (const node of come) {
       if (node.kind === 'file') {

@@ -41,12 +41,15 @@ export class Watchers {
     }
   }
 
-  forget(directory: string): void {
-    this.#watchers.get(directory)?.close()
-    this.#watchers.delete(directory)
+  keepOnly(isWanted: (directory: string) => boolean): void {
+    for (const [directory, watcher] of this.#watchers) {
+      if (isWanted(directory)) continue
+      watcher.close()
+      this.#watchers.delete(directory)
+    }
   }
 
   close(): void {
-    for (const directory of this.#watchers.keys()) this.forget(directory)
+    this.keepOnly(() => false)
   }
 }

@@ -152,6 +152,15 @@ test('--announce replaces the address in the records', async () => {
   expect(stdout).toEqual([expect.stringMatching(/^(\w+) \/dns4\/localhost\/tcp\/1\/p2p\/\1$/)])
 })
 
+test('Ctrl-C while a new version is being saved stops it cleanly', async () => {
+  const { folder, share } = setUp()
+  const cli = share('--json')
+  await cli.waitForEvent('announced')
+  writeFiles(folder, { 'new.txt': 'new' })
+  await cli.waitForEvent('changed')
+  expect((await cli.stop()).code).toBe(0)
+})
+
 test('Ctrl-C during a long import stops it cleanly', async () => {
   const { folder, share } = setUp()
   truncateSync(join(folder, 'a.txt'), 2 ** 40)
