@@ -87,7 +87,7 @@ export class BloomFilters {
 
 /** Not a plain stride: in a small filter, too many ids would then share all of their cells. */
 function nextState(state: number, high: number): number {
-  return (Math.imul(state ^ (state >>> 15), 0x2c1b3c6d) + high) | 0
+  return (Math.imul(state ^ (state >>> 15), 0x2c1b3c6d) + (high | 0)) | 0
 }
 
 /** The chance that three random cells are all set, in a block that gets `load` probes on average. */
