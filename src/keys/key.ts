@@ -12,7 +12,7 @@ import {
 
 const BUFFER_BYTES = 2 * MAX_KEY_LENGTH + 4
 /** From this length on, one call into the engine copies a string faster than a loop does. */
-const LONG_STRING = 24
+const LONG_STRING = 48
 
 const encoder = new TextEncoder()
 
@@ -54,17 +54,27 @@ export class Key {
   }
 
   #readString(text: string): this {
-    const bytes = this.#bytes
     const { length } = text
     // Only ASCII takes as many bytes in UTF-8 as it has units.
-    if (length < LONG_STRING || encoder.encodeInto(text, bytes).written !== length) {
-      for (let at = 0; at < length; at++) {
-        const unit = text.charCodeAt(at)
-        if (unit > 0xff) return this.#readWideString(text)
-        bytes[at] = unit
-      }
+    if (length >= LONG_STRING && encoder.encodeInto(text, this.#bytes).written === length) {
+      return this.#seal(length, length, LATIN1)
     }
-    return this.#seal(length, length, LATIN1)
+    const view = this.#view
+    let allUnits = 0
+    let at = 0
+    for (; at + 3 < length; at += 4) {
+      const a = text.charCodeAt(at)
+      const b = text.charCodeAt(at + 1)
+      const c = text.charCodeAt(at + 2)
+      const d = text.charCodeAt(at + 3)
+      allUnits |= a | b | c | d
+      view.setInt32(at, a | (b << 8) | (c << 16) | (d << 24), true)
+    }
+    for (; at < length; at++) {
+      allUnits |= text.charCodeAt(at)
+      view.setUint8(at, text.charCodeAt(at))
+    }
+    return allUnits > 0xff ? this.#readWideString(text) : this.#seal(length, length, LATIN1)
   }
 
   #readWideString(text: string): this {
