@@ -159,8 +159,10 @@ async function serve(plan: SharePlan, options: ShareOptions, defer: Defer): Prom
 }
 
 function describeProgress(folder: SharedFolder, announcer: Announcer): string | undefined {
-  const { isScanning, files, hashedBytes } = folder.progress
-  if (isScanning && (!folder.root || hashedBytes > 0)) {
+  const { isScanning, files, hashedFiles, hashedBytes } = folder.progress
+  // A rescan or a small edit is over before anyone could read the line.
+  const isLong = !folder.root || hashedFiles > 500 || hashedBytes > 50e6
+  if (isScanning && isLong) {
     return `Importing: ${counted(files, 'file')} seen, ${size(hashedBytes)} hashed`
   }
   if (!announcer.isBusy) return undefined
