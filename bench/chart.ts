@@ -1,7 +1,7 @@
 import { type FigureResult, formatValue, meetsGoal } from './results.js'
 
 const WIDTH = 900
-const PLOT_LEFT = 470
+const PLOT_LEFT = 510
 const PLOT_RIGHT = 830
 const TOP = 70
 const LINE_HEIGHT = 24

@@ -2,9 +2,8 @@ import { liveBytes } from '../../test/support/live-bytes.js'
 import type { Measurement } from '../row.js'
 import { distinctRandom, type Id, type IdKind, idsOf, keyOf, range } from './ids.js'
 
-const TIMED_IDS = 900_000
 const BATCH_IDS = 250
-const WARM_UP_IDS = 150_000
+const WARM_UP_IDS = 90_000
 /** A repeat is one of this many latest ids, which every contender still holds. */
 const RECENT_IDS = 500
 
@@ -22,6 +21,8 @@ export interface Workload {
   cap: number
   /** How many ids go in before the timing starts. Default: the cap. */
   fill?: number
+  /** How many ids are timed. Default: 600,000. */
+  timed?: number
   /** The share of new ids that may be called duplicates. Default: none. */
   allowedErrorRate?: number
 }
@@ -36,7 +37,7 @@ export async function measureMix(
   workload: Workload,
   create: () => Contender,
 ): Promise<Measurement> {
-  const { kind, cap, fill = cap, allowedErrorRate = 0 } = workload
+  const { kind, cap, fill = cap, timed = 600_000, allowedErrorRate = 0 } = workload
   const bytesBefore = await liveBytes()
   const arrayBytesBefore = process.memoryUsage().arrayBuffers
   const mark = markAllWith(create())
@@ -44,8 +45,8 @@ export async function measureMix(
   for (let first = 0; first < fill; first += BATCH_IDS) {
     mark(idsOf(kind, range(first, BATCH_IDS)), unread, 0)
   }
-  await runMix(mark, kind, fill, WARM_UP_IDS)
-  const { ms, errorRate } = await runMix(mark, kind, fill + WARM_UP_IDS, TIMED_IDS)
+  runMix(mark, kind, fill, WARM_UP_IDS)
+  const { ms, errorRate } = runMix(mark, kind, fill + WARM_UP_IDS, timed)
   if (errorRate > allowedErrorRate) throw new Error(`${errorRate} of the new ids were dropped`)
   const bytes = (await liveBytes()) - bytesBefore
   const arrayBytes = process.memoryUsage().arrayBuffers - arrayBytesBefore
@@ -53,7 +54,7 @@ export async function measureMix(
   mark([], unread, 0)
   return {
     metrics: {
-      nsPerId: (ms * 1e6) / TIMED_IDS,
+      nsPerId: (ms * 1e6) / timed,
       // A small set is lost among the compiled code.
       ...(cap >= 1_000_000 && { bytesPerId: bytes / cap }),
       ...(allowedErrorRate > 0 && {
@@ -64,7 +65,7 @@ export async function measureMix(
   }
 }
 
-async function runMix(mark: MarkAll, kind: IdKind, firstNumber: number, count: number) {
+function runMix(mark: MarkAll, kind: IdKind, firstNumber: number, count: number) {
   const random = distinctRandom()
   const isNew = new Uint8Array(count)
   let newCount = 0
@@ -77,7 +78,8 @@ async function runMix(mark: MarkAll, kind: IdKind, firstNumber: number, count: n
     idsOf(kind, numbers.subarray(at * BATCH_IDS, (at + 1) * BATCH_IDS)),
   )
   const answers = new Uint8Array(count).fill(0)
-  await liveBytes()
+  // Else the contender would pay for moving the input out of the young generation.
+  gc?.()
 
   const startMs = performance.now()
   for (const [at, ids] of batches.entries()) mark(ids, answers, at * BATCH_IDS)

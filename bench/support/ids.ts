@@ -13,11 +13,9 @@ function scramble(value: number): number {
 
 /** Writes the 32 random-looking bytes that belong to a number. */
 export function writeDigest(number: number, target: Uint8Array, start: number): void {
-  for (
-    let at = start, word = scramble(number);
-    at < start + 32;
-    at += 4, word = scramble(word + at - start)
-  ) {
+  let word = number
+  for (let at = start; at < start + 32; at += 4) {
+    word = scramble(word + at - start)
     target[at] = word
     target[at + 1] = word >> 8
     target[at + 2] = word >> 16
@@ -28,25 +26,33 @@ export function writeDigest(number: number, target: Uint8Array, start: number): 
 /** A new flat string in the form of a UUID. The engine has not hashed it yet. */
 function uuidOf(number: number): string {
   for (let at = 0, word = number; at < 36; at++) {
-    if (at % 8 === 0) word = scramble(word + at)
-    uuid[at] = HEX[(word >> ((at % 8) * 4)) & 15]
+    if ((at & 7) === 0) word = scramble(word + at)
+    uuid[at] = HEX[(word >> (4 * (at & 7))) & 15]
   }
   uuid[8] = uuid[13] = uuid[18] = uuid[23] = 0x2d
-  return uuid.toString('latin1')
+  return keyOf(uuid)
 }
 
 /** A new object for each number, even a repeated one, as a parser of a socket's bytes gives. */
 export function idsOf(kind: IdKind, numbers: Uint32Array): Id[] {
-  if (kind === 'strings') return Array.from(numbers, uuidOf)
-  const received = Buffer.allocUnsafe(32 * numbers.length)
-  return Array.from(numbers, (number, at) => {
-    writeDigest(number, received, 32 * at)
-    return received.subarray(32 * at, 32 * at + 32)
-  })
+  const ids: Id[] = []
+  if (kind === 'strings') {
+    for (const number of numbers) ids.push(uuidOf(number))
+    return ids
+  }
+  const received = new Uint8Array(32 * numbers.length)
+  const { buffer } = received
+  for (let at = 0; at < numbers.length; at++) {
+    writeDigest(numbers[at], received, 32 * at)
+    ids.push(Buffer.from(buffer, 32 * at, 32))
+  }
+  return ids
 }
 
 export function range(first: number, count: number): Uint32Array {
-  return new Uint32Array(count).map((_, at) => first + at)
+  const numbers = new Uint32Array(count)
+  for (let at = 0; at < count; at++) numbers[at] = first + at
+  return numbers
 }
 
 /** A SHA-256 multihash for each number below `count`. The one buffer is written over each time. */

@@ -243,8 +243,9 @@ export class Deduplicator {
   #nowMs(): number {
     if (this.#now === undefined) return Date.now()
     const nowMs = this.#now()
-    if (!Number.isFinite(nowMs))
+    if (!Number.isFinite(nowMs)) {
       throw new RangeError(`now must return a finite number; got ${nowMs}`)
+    }
     return nowMs
   }
 }

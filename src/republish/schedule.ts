@@ -16,7 +16,7 @@ const PREFETCHED = 32
  *
  * A drained hash is nearly always scheduled again at once, and in the order drained. So it keeps
  * its slot for now, and that slot is tried before the index. It gives the slot up when a later
- * drained hash changes first, or when a new hash needs one.
+ * drained hash changes first, or when a new hash needs the room.
  */
 export class Schedule {
   readonly queue = new DueQueue((slots, count) => this.#prefetch(slots, 0, count))
@@ -136,6 +136,7 @@ export class Schedule {
     if (this.#flags[slot] === 0 && !this.queue.has(slot)) this.#table.remove(slot)
   }
 
+  /** Loads what draining or rescheduling these slots will read, in one wait for memory. */
   #prefetch(slots: ArrayLike<number>, start: number, count: number): void {
     const table = this.#table
     const end = Math.min(start + count, slots.length)
