@@ -3,6 +3,8 @@ import { join } from 'node:path'
 import { type Kubo, startKubo } from '../../interop/support/kubo.js'
 import { BLOCK_BYTES, until } from './announcing.js'
 
+const LINKS_PER_BLOCK = 1024
+
 interface SweepStats {
   connectivity: { status: string }
   operations: { past: { keys_provided: number; records_provided: number } }
@@ -24,8 +26,8 @@ export async function announceWithKubo(
       // So that the import, which pins nothing, announces nothing.
       'Provide.Strategy': 'roots',
       'Routing.Type': 'dhtclient',
-      // The first mount holds the blocks. This only shortens the import.
-      'Datastore.Spec.mounts.0.sync': false,
+      // With --nocopy, this spares the import a file for each block.
+      'Experimental.FilestoreEnabled': true,
     },
   })
   try {
@@ -33,9 +35,9 @@ export async function announceWithKubo(
     const file = join(kubo.repo, 'content')
     await writeFile(file, content)
     const flags = ['--pin=false', '--fast-provide-root=false', `--chunker=size-${BLOCK_BYTES}`]
-    const root = await kubo.ipfs('add', '-Q', ...flags, file)
-    // A walk gives the leaves, the root and the few blocks between.
-    const keys = 1 + (await kubo.ipfs('refs', '-r', '-u', root)).split('\n').length
+    const root = await kubo.ipfs('add', '-Q', '--nocopy', ...flags, file)
+    const leaves = content.length / BLOCK_BYTES
+    const keys = leaves + Math.ceil(leaves / LINKS_PER_BLOCK) + 1
     await until(async () => (await statsOf(kubo)).connectivity.status === 'online')
     const before = (await statsOf(kubo)).operations.past
     await kubo.ipfs('routing', 'provide', '-r', root)

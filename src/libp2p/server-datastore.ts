@@ -13,7 +13,8 @@ export class ServerDatastore extends MemoryDatastore {
   override put(key: Key, value: Uint8Array): Key | Promise<Key> {
     const name = key.toString()
     this.#changeFolderOf(name, (names) => (names.includes(name) ? names : names.concat(name)))
-    return super.put(key, value)
+    // A copy, since a few bytes cut from Node's buffer pool would keep its whole slab alive.
+    return super.put(key, Uint8Array.from(value))
   }
 
   override delete(key: Key): void | Promise<void> {
