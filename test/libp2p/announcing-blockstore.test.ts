@@ -3,7 +3,7 @@ import { expect, test } from 'vitest'
 import { announcingBlockstore } from '../../src/libp2p/index.js'
 import { cidOf, finds } from '../support/cids.js'
 import { contentsOf, listed } from '../support/datastores.js'
-import { settled, startSweeper, startTestnet, stores } from '../support/dht.js'
+import { eventually, settled, startSweeper, startTestnet, stores } from '../support/dht.js'
 
 const [a, b, c] = ['a', 'b', 'c'].map((text) => ({ cid: cidOf(text), bytes: Buffer.from(text) }))
 
@@ -49,7 +49,7 @@ test('blocks from before the start are announced, if chosen', async () => {
   const blocks = new MemoryBlockstore()
   await listed(blocks.putMany([a, b]))
   const { testnet, node, announced } = await setUp((cid) => cid.equals(a.cid), {}, blocks)
-  await expect.poll(announced, { timeout: 10_000 }).toEqual(['a'])
+  await eventually(announced).toEqual(['a'])
   expect(await stores(testnet.servers[0], b.cid, node)).toBe(false)
   // Nor does the node own up to the other when asked directly.
   expect(await stores(node, b.cid, node)).toBe(false)
@@ -80,7 +80,7 @@ test('a cancel outlasts snapshots and restarts, until a provide or a new put', a
   await listed(blockstore.putMany([a, b, c]))
   for (const { cid } of [a, b]) await node.contentRouting.cancelReprovide(cid)
   await restart()
-  await expect.poll(announced, { timeout: 10_000 }).toEqual(['c'])
+  await eventually(announced).toEqual(['c'])
   expect(node.services.dht.sweep.status().held).toBe(1)
 
   await node.contentRouting.provide(a.cid)
@@ -95,7 +95,7 @@ test('the cancels of deleted blocks do not pile up', async () => {
   await listed(blockstore.putMany([a, b]))
   for (const { cid } of [a, b]) await node.contentRouting.cancelReprovide(cid)
   await blockstore.delete(a.cid)
-  await expect.poll(cancels).toBe(1)
+  await eventually(cancels).toBe(1)
 })
 
 test('a choice that throws is reported, and the block is stored', async () => {

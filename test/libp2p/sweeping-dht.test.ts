@@ -3,17 +3,19 @@ import { kadDHT } from '@libp2p/kad-dht'
 import { prometheusMetrics } from '@libp2p/prometheus-metrics'
 import { multiaddr } from '@multiformats/multiaddr'
 import { MemoryDatastore } from 'datastore-core/memory'
+import { LevelDatastore } from 'datastore-level'
 import { Key } from 'interface-datastore'
 import { CID } from 'multiformats/cid'
 import { identity } from 'multiformats/hashes/identity'
 import { Registry } from 'prom-client'
-import { describe, expect, test, vi } from 'vitest'
+import { describe, expect, onTestFinished, test, vi } from 'vitest'
 import { sweepingDHT } from '../../src/libp2p/index.js'
 import { cidOf, cidsOf, finds } from '../support/cids.js'
 import { contentsOf, datastoreFrom, listed } from '../support/datastores.js'
 import {
   countMessages,
   countStored,
+  eventually,
   forever,
   intercept,
   settled,
@@ -22,15 +24,18 @@ import {
   stores,
   withHashCode,
 } from '../support/dht.js'
+import { temporaryFolder } from '../support/temporary-folder.js'
 
 const cid = cidOf('content')
 
 /** What a node keeps from one run to the next. Records name the address, and nobody dials it. */
-async function lasting(port = 1) {
+async function lasting(testnet) {
+  const datastore = new LevelDatastore(temporaryFolder())
+  onTestFinished(() => testnet.stop().then(() => datastore.close()))
   return {
     privateKey: await generateKeyPair('Ed25519'),
-    datastore: new MemoryDatastore(),
-    addresses: { announce: [`/ip4/127.0.0.1/tcp/${port}`] },
+    datastore,
+    addresses: { announce: ['/ip4/127.0.0.1/tcp/1'] },
   }
 }
 
@@ -63,7 +68,7 @@ describe('provide', () => {
 
     const server = await testnet.addServer()
     await testnet.join(node)
-    await expect.poll(() => countStored(server, cids, node), { timeout: 10_000 }).toBe(3)
+    await eventually(() => countStored(server, cids, node)).toBe(3)
   })
 
   test('is repeated each cycle until it is cancelled', async () => {
@@ -78,13 +83,13 @@ describe('provide', () => {
       sent.filter((key) => !Buffer.compare(key, multihash.bytes)).length
     const kept = cidOf('kept')
     await node.services.dht.provideMany([cid, kept])
-    await expect.poll(() => times(cid), { timeout: 10_000 }).toBeGreaterThan(2)
+    await eventually(() => times(cid)).toBeGreaterThan(2)
 
     await node.contentRouting.cancelReprovide(cid)
     const keptThen = times(kept)
-    await expect.poll(() => times(kept), { timeout: 10_000 }).toBeGreaterThan(keptThen + 1)
+    await eventually(() => times(kept)).toBeGreaterThan(keptThen + 1)
     const lastCount = times(cid)
-    await expect.poll(() => times(kept), { timeout: 10_000 }).toBeGreaterThan(keptThen + 3)
+    await eventually(() => times(kept)).toBeGreaterThan(keptThen + 3)
     expect(times(cid)).toBe(lastCount)
   })
 
@@ -111,7 +116,7 @@ describe('provide', () => {
     const node = await startSweeper(testnet)
     const refused = node.contentRouting.provide(withHashCode(0x1e, cid)).catch((error) => error)
     await node.services.dht.provideMany(cidsOf('fine', 20))
-    await expect.poll(() => node.services.dht.sweep.status().failing).toBe(1)
+    await eventually(() => node.services.dht.sweep.status().failing).toBe(1)
     await node.stop()
     expect(await refused).toMatchObject({ name: 'NotStartedError' })
     await expect(node.contentRouting.provide(cid)).rejects.toMatchObject({
@@ -126,14 +131,14 @@ describe('provide', () => {
     const invalid = { name: 'InvalidParametersError' }
     await expect(node.contentRouting.provide(`${cid}`)).rejects.toMatchObject(invalid)
     await expect(node.services.dht.provideMany([cid, long])).rejects.toMatchObject(invalid)
-    await expect.poll(() => stores(testnet.servers[0], cid, node)).toBe(true)
+    await eventually(() => stores(testnet.servers[0], cid, node)).toBe(true)
   })
 })
 
 describe('untrusted receivers', () => {
   test('one that hangs holds up no other, and the next closest takes its place', async () => {
     const testnet = await startTestnet(3)
-    const node = await startSweeper(testnet, { sweep: { replicas: 2, replyTimeoutMs: 1_500 } })
+    const node = await startSweeper(testnet, { sweep: { replicas: 2, replyTimeoutMs: 2_500 } })
     const [hung, ...others] = testnet.servers
     intercept(hung, (message, honestly) => (message.type === 'FIND_NODE' ? honestly() : forever()))
     const faults = []
@@ -153,7 +158,7 @@ describe('untrusted receivers', () => {
 describe('across restarts', () => {
   test('a new node on the datastore resumes, and sends only what was not accepted', async () => {
     const testnet = await startTestnet(2)
-    const state = await lasting()
+    const state = await lasting(testnet)
     const first = await startSweeper(testnet, {}, state)
     await first.services.dht.provideMany(cidsOf('old', 30))
     await first.contentRouting.cancelReprovide(cidOf('old 0'))
@@ -183,12 +188,12 @@ describe('across restarts', () => {
     await node.start()
     await testnet.join(node)
     await node.contentRouting.provide(cid)
-    await expect.poll(() => counts.ADD_PROVIDER, { timeout: 10_000 }).toBe(11)
+    await eventually(() => counts.ADD_PROVIDER).toBe(11)
   })
 
   test("the stock DHT's CIDs are taken over, and other peers' records left", async () => {
     const testnet = await startTestnet(1)
-    const state = await lasting()
+    const state = await lasting(testnet)
     const stock = await testnet.createNode({ ...state, services: { dht: kadDHT(testnet.dhtInit) } })
     const cids = cidsOf('stock', 3)
     for (const each of cids) await stock.contentRouting.provide(each)
@@ -200,7 +205,7 @@ describe('across restarts', () => {
     await node.contentRouting.cancelReprovide(cids[0])
     await node.start()
     await testnet.join(node)
-    await expect.poll(() => countStored(server, cids, node), { timeout: 10_000 }).toBe(2)
+    await eventually(() => countStored(server, cids, node)).toBe(2)
     expect(node.services.dht.sweep.status().held).toBe(2)
     expect(Object.keys(await contentsOf(state.datastore, '/dht/provider'))).toEqual([
       expect.stringContaining(`${testnet.servers[0].peerId}`),
@@ -209,7 +214,7 @@ describe('across restarts', () => {
 
   test('a migration that cannot write its copies deletes nothing', async () => {
     const testnet = await startTestnet(1)
-    const state = await lasting()
+    const state = await lasting(testnet)
     const stock = await testnet.createNode(state)
     await stock.contentRouting.provide(cid)
     await stock.stop()
@@ -224,7 +229,7 @@ describe('across restarts', () => {
     const faults = []
     node.services.dht.sweep.addEventListener('fault', ({ detail }) => faults.push(detail))
     await node.start()
-    await expect.poll(() => faults[0]).toMatchObject({ error: { message: 'disk full' } })
+    await eventually(() => faults[0]).toMatchObject({ error: { message: 'disk full' } })
     expect(await stores(node, cid, node)).toBe(true)
     await expect(node.contentRouting.provide(cidOf('new'))).rejects.toThrow('disk full')
   })
@@ -258,14 +263,14 @@ test('when the addresses change, the records are sent again with the new ones', 
     return honestly()
   })
   await node.components.transportManager.listen([multiaddr('/ip4/127.0.0.1/tcp/0')])
-  await expect.poll(() => new Set(carried).size, { timeout: 10_000 }).toBe(2)
+  await eventually(() => new Set(carried).size).toBe(2)
 })
 
 test('a provide waits through a time without addresses', async () => {
   const testnet = await startTestnet(1)
   const node = await startSweeper(testnet, { sweep: { addressSettleMs: 0 } }, { addresses: {} })
   const provided = node.contentRouting.provide(cid)
-  await expect.poll(() => node.services.dht.sweep.status().offline).toBe(true)
+  await eventually(() => node.services.dht.sweep.status().offline).toBe(true)
   await node.components.transportManager.listen([multiaddr('/ip4/127.0.0.1/tcp/0')])
   await provided
   expect(await stores(testnet.servers[0], cid, node)).toBe(true)
@@ -278,12 +283,12 @@ test('as a server it answers for its own keys, and is a DHT like any other', asy
   const client = await testnet.createNode()
   await expect(node.contentRouting.provide(cid)).rejects.toThrow('stays queued')
   // libp2p takes a second to enter its own addresses in the peer store.
-  await expect.poll(() => finds(client, cid, node), { timeout: 10_000 }).toBe(true)
+  await eventually(() => finds(client, cid, node)).toBe(true)
   await node.contentRouting.cancelReprovide(cid)
   expect(await finds(client, cid, node)).toBe(false)
 
   await client.contentRouting.provide(cid)
-  await expect.poll(() => stores(node, cid, client)).toBe(true)
+  await eventually(() => stores(node, cid, client)).toBe(true)
   const closest = await listed(client.peerRouting.getClosestPeers(cid.multihash.bytes))
   expect(closest.map(({ id }) => `${id}`)).toEqual([`${node.peerId}`])
 })

@@ -1,25 +1,20 @@
 import { multiaddr } from '@multiformats/multiaddr'
 import { Key } from 'interface-datastore'
-import { expect, onTestFinished, test } from 'vitest'
+import { expect, test } from 'vitest'
 import { ServerDatastore } from '../../src/libp2p/server-datastore.js'
 import { createTestnet } from '../../src/libp2p/testnet.js'
 import { cidOf, finds } from '../support/cids.js'
-
-async function start(options) {
-  const testnet = await createTestnet(options)
-  onTestFinished(() => testnet.stop())
-  return testnet
-}
+import { eventually, startTestnet } from '../support/dht.js'
 
 test('one node finds what another provides, and stop ends them all', async () => {
-  const testnet = await start({ size: 4 })
+  const testnet = await startTestnet(4)
   const [provider, seeker] = await Promise.all([testnet.createNode(), testnet.createNode()])
   await provider.contentRouting.provide(cidOf('held'))
 
   expect(testnet.addresses.map(String)).toEqual(
     Array(4).fill(expect.stringMatching(/^\/ip4\/127\.0\.0\.1\/tcp\/\d+\/p2p\/12D3/)),
   )
-  await expect.poll(() => finds(seeker, cidOf('held'), provider)).toBe(true)
+  await eventually(() => finds(seeker, cidOf('held'), provider)).toBe(true)
   expect(await finds(seeker, cidOf('not held'), provider)).toBe(false)
 
   const nodes = [...testnet.servers, provider, seeker]
@@ -29,7 +24,7 @@ test('one node finds what another provides, and stop ends them all', async () =>
 })
 
 test('servers can come and go', async () => {
-  const testnet = await start({ size: 0 })
+  const testnet = await startTestnet(0)
   const first = await testnet.addServer()
   const second = await testnet.addServer()
   await first.stop()
@@ -37,7 +32,7 @@ test('servers can come and go', async () => {
 })
 
 test('a node may dial loopback only', async () => {
-  const { connectionGater } = (await (await start({ size: 0 })).createNode()).components
+  const { connectionGater } = (await (await startTestnet(0)).createNode()).components
   expect(await connectionGater.denyDialMultiaddr(multiaddr('/ip4/192.0.2.1/tcp/1'))).toBe(true)
   expect(await connectionGater.denyDialMultiaddr(multiaddr('/ip4/127.0.0.1/tcp/1'))).toBe(false)
 })

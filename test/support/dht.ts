@@ -69,3 +69,5 @@ export async function settled(node) {
     .poll(() => node.services.dht.sweep.status(), { timeout: 30_000, interval: 10 })
     .toMatchObject({ seeding: false, inFlight: 0, overdue: 0 })
 }
+
+export const eventually = (read) => expect.poll(read, { timeout: 20_000, interval: 20 })

@@ -98,7 +98,8 @@ export class SweepProvider extends TypedEventEmitter<SweepEvents> implements Swe
         // A new write means that the one before is under way, and must not fail unnoticed.
         if (write !== written) await written
         written = write
-        if (hashes.push(hash) % KEYS_PER_WRITE === 0) await write
+        // The timer lets the event loop turn, which a datastore in memory would not.
+        if (hashes.push(hash) % KEYS_PER_WRITE === 0) await Promise.all([write, nextTurn()])
         signal?.throwIfAborted()
       }
       await written
@@ -166,6 +167,10 @@ export class SweepProvider extends TypedEventEmitter<SweepEvents> implements Swe
       this.#reporter.report({ type: 'fault', source: 'coverage', error })
     }
   }
+}
+
+function nextTurn(): Promise<void> {
+  return new Promise((resolve) => setTimeout(resolve))
 }
 
 function multihashOf(cid: CID): Uint8Array {
