@@ -1,4 +1,5 @@
 import { execFileSync } from 'node:child_process'
+import { readdirSync, statSync } from 'node:fs'
 import { join } from 'node:path'
 import { expect, test } from 'vitest'
 import { Inbox } from '../../src/index.js'
@@ -16,6 +17,21 @@ test.each(['first-seen', 'last-seen'])(
     expect(result.messages).toBeGreaterThan(1000)
   },
 )
+
+test('LevelDB frees the space of evicted ids, also once they have sunk below its first level', async () => {
+  const folder = temporaryFolder()
+  const [cap, idBytes] = [40_000, 1000]
+  const datastore = await openLevelDatastore(folder)
+  const inbox = await Inbox.open({ maxTrackedMessages: cap, store: datastoreStore(datastore) })
+  for (let first = 0; first < 5 * cap; first += 1000) {
+    const ids = Array.from({ length: 1000 }, (_, at) => `${first + at}`.padEnd(idBytes))
+    await inbox.receiveBatch(ids, () => {})
+  }
+  await inbox.close()
+  await datastore.close()
+  const sizes = readdirSync(folder).map((name) => statSync(join(folder, name)).size)
+  expect(sizes.reduce((sum, size) => sum + size)).toBeLessThan(2.5 * cap * idBytes)
+})
 
 // prlimit, which can lift a limit from a running process, is Linux's.
 test.runIf(process.platform === 'linux').each(['openLevelDatastore', 'LevelDatastore'])(

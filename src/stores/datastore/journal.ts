@@ -5,6 +5,8 @@ import type { SegmentStore } from './segment-store.js'
 const REWRITTEN_SEGMENT_ENTRIES = 4096
 /** Keeps a small set from being rewritten every few messages. */
 const REWRITE_SLACK_ENTRIES = 256
+/** Reclaiming space costs a few file rewrites however little it frees. */
+const MIN_RECLAIMED_ENTRIES = 65_536
 
 interface Summary {
   entries: number
@@ -27,6 +29,8 @@ export class Journal {
   #oldest = 0
   #entries = 0
   #arrivals = 0
+  /** An earlier run may have left any number. */
+  #droppedSinceReclaim = Infinity
 
   constructor(segments: SegmentStore, context: LedgerContext) {
     this.#segments = segments
@@ -60,6 +64,10 @@ export class Journal {
     seen.cleanupExpired()
     if (this.#entries > 2 * seen.trackedCount() + REWRITE_SLACK_ENTRIES) await this.rewrite()
     await this.#segments.deleteGivenUp()
+    if (this.#droppedSinceReclaim >= Math.max(MIN_RECLAIMED_ENTRIES, this.#entries / 4)) {
+      this.#droppedSinceReclaim = 0
+      this.#segments.reclaimSpace()
+    }
   }
 
   /** Stores the set afresh. Only its last segment gives up the old ones, so a crash loses nothing. */
@@ -98,6 +106,7 @@ export class Journal {
       const dropped = this.#summaries.get(this.#oldest) as Summary
       this.#summaries.delete(this.#oldest)
       this.#entries -= dropped.entries
+      this.#droppedSinceReclaim += dropped.entries
       this.#arrivals -= dropped.arrivals
     }
   }

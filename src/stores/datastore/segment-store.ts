@@ -14,6 +14,8 @@ const NAME_DIGITS = 14
 const PARALLEL_READS = 32
 const DELETES_PER_BATCH = 1024
 
+type MaybeLevelDatastore = { db?: { compactRange?(start: string, end: string): Promise<void> } }
+
 /**
  * One namespace's numbered segments. Each write is one `put`, and no step relies on the order or
  * the atomicity of a batch or a query, which `interface-datastore` does not promise.
@@ -88,6 +90,18 @@ export class SegmentStore {
       await this.#write(() => batch.commit())
       this.#oldestPresent = end
     }
+  }
+
+  /**
+   * LevelDB compacts in key order, so with keys that only rise it never returns to the deleted
+   * ones, and their space is never freed. Asked to, it does that in the background.
+   */
+  reclaimSpace(): void {
+    if (this.#oldestPresent === 0) return
+    const { db } = this.#datastore as MaybeLevelDatastore
+    const [first, last] = [0, this.#oldestPresent - 1].map((at) => this.#prefix + nameOf(at))
+    // The next call covers this range again.
+    db?.compactRange?.(first, last).catch(() => {})
   }
 
   async #findEnds(): Promise<void> {
