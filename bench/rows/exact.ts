@@ -37,7 +37,7 @@ async function lruCache(workload: Workload, ttl?: number): Promise<Measurement> 
 
 function againstCaches(capName: string, cap: number, kind: IdKind): Row {
   // Long enough to replace every id, and so to take in the rehash that a churning Map needs.
-  const workload = { kind, cap, timed: Math.max(450_000, 1.6 * cap) }
+  const workload = { kind, cap, timed: Math.max(900_000, 1.6 * cap) }
   const title = `Exact, cap ${cap.toLocaleString('en-US')}, ${kind}`
   const speed = (name: string, atLeast: number) =>
     advantage(`${title}: against ${name}`, { metric: 'nsPerId', peer: name, atLeast })

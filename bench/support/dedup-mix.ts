@@ -45,8 +45,10 @@ export async function measureMix(
   for (let first = 0; first < fill; first += BATCH_IDS) {
     mark(idsOf(kind, range(first, BATCH_IDS)), unread, 0)
   }
+  // Twice, so that the compiler has finished with the loop around the contender too.
   runMix(mark, kind, fill, WARM_UP_IDS)
-  const { ms, errorRate } = runMix(mark, kind, fill + WARM_UP_IDS, timed)
+  runMix(mark, kind, fill + WARM_UP_IDS, WARM_UP_IDS)
+  const { ms, errorRate } = runMix(mark, kind, fill + 2 * WARM_UP_IDS, timed)
   if (errorRate > allowedErrorRate) throw new Error(`${errorRate} of the new ids were dropped`)
   const bytes = (await liveBytes()) - bytesBefore
   const arrayBytes = process.memoryUsage().arrayBuffers - arrayBytesBefore
