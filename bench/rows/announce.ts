@@ -61,7 +61,8 @@ async function stockProvide(servers: string[], cids: CID[]): Promise<Outcome> {
     import('@libp2p/kad-dht'),
     support(),
   ])
-  return withNode(servers, kadDHT, async ({ peerId, contentRouting }) => {
+  // In memory, where it is fastest. softstate stores its keys on disk, as Kubo does.
+  return withNode({ servers, onDisk: false }, kadDHT, async ({ peerId, contentRouting }) => {
     // Outside the clock: it waits for the first self-query, and warms up the code.
     await contentRouting.provide(cids[0])
     const queue = cids.values()

@@ -35,16 +35,16 @@ export async function until(isDone: () => boolean | Promise<boolean>, everyMs = 
   }
 }
 
-/** Runs `work` on a new node, with its datastore on disk, that has joined the given servers. */
+/** Runs `work` on a new node that has joined the given servers. */
 export async function withNode<Dht extends KadDHT, Result>(
-  servers: readonly string[],
+  { servers, onDisk }: { servers: readonly string[]; onDisk: boolean },
   service: (init: KadDHTInit) => (components: KadDHTComponents) => Dht,
   work: (node: Libp2p<{ dht: Dht }>) => Promise<Result>,
 ): Promise<Result> {
   const { createTestnet } =
     await built<typeof import('../../src/libp2p/testnet.js')>('libp2p/testnet.js')
   const folder = await mkdtemp(join(tmpdir(), 'softstate-announce-'))
-  const datastore = new LevelDatastore(folder)
+  const datastore = onDisk ? new LevelDatastore(folder) : undefined
   const testnet = await createTestnet({ size: 0 })
   try {
     const node = await testnet.createNode({
@@ -57,7 +57,7 @@ export async function withNode<Dht extends KadDHT, Result>(
     return await work(node)
   } finally {
     await testnet.stop()
-    await datastore.close()
+    await datastore?.close()
     await rm(folder, { recursive: true })
   }
 }
@@ -68,7 +68,7 @@ export async function announceWithSoftstate(
   cids: CID[],
 ): Promise<{ peerId: string; seconds: number; cpuSeconds: number; records: number }> {
   const { sweepingDHT } = await built<typeof import('../../src/libp2p/index.js')>('libp2p/index.js')
-  return withNode(servers, sweepingDHT, async ({ peerId, services: { dht } }) => {
+  return withNode({ servers, onDisk: true }, sweepingDHT, async ({ peerId, services: { dht } }) => {
     const cost = await costOf(async () => {
       await dht.provideMany(cids)
       await until(() => dht.sweep.status().inFlight === 0)
