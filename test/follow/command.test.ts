@@ -76,3 +76,21 @@ test('a stop ends the running command, and its version runs again next time', as
   await second.waitForStdout(b)
   expect(second.stdout).toEqual([b])
 })
+
+test('a program path that leads through a file is a failed run, like any other', async () => {
+  const sender = await startSender()
+  const follower = await startFollower([sender.address, '--', join(process.execPath, 'program')])
+  await sender.say(1, 'a')
+  await follower.waitForStderr('could not be started')
+  expect(await follower.stop()).toMatchObject({ code: 0, stdout: [] })
+})
+
+test('a run that is cut short is not handled, even if it then exits with 0', async () => {
+  const sender = await startSender()
+  const script =
+    'process.on("SIGTERM", () => process.exit(0)); console.log("up"); setInterval(Date, 1e3)'
+  const follower = await startFollower([sender.address, '--', process.execPath, '-e', script])
+  await sender.say(1, 'a')
+  await follower.waitForStderr(/^up/)
+  expect(await follower.stop('SIGTERM')).toMatchObject({ code: 0, stdout: [] })
+})

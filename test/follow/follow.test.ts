@@ -139,3 +139,31 @@ test('a closed pipe ends it quietly, and the line that was lost is printed next 
   await sender.say(1, 'a')
   expect(await next.waitForStdout(a)).toBe(a)
 })
+
+test('it goes on when nobody reads its stderr', async () => {
+  const sender = await startSender()
+  const child = spawn(process.execPath, [BIN, 'follow', sender.address], {
+    env: { ...process.env, XDG_STATE_HOME: temporaryFolder() },
+  })
+  onTestFinished(() => child.kill('SIGKILL'))
+  child.stderr.destroy()
+  void sender.say(1, 'a').catch(() => {})
+  const [output] = await Promise.race([once(child.stdout, 'data'), once(child, 'exit')])
+  expect(`${output}`).toBe(`${a}\n`)
+})
+
+test('it says so when the address is that of a node which shares nothing', async () => {
+  const server = await startGossipNode({ pubsub: null })
+  const follower = await startFollower([`${addressOf(server)}`])
+  expect(await follower.waitForStderr('warning')).toContain('does not speak gossipsub')
+})
+
+test('a --state that is empty or a file gets one clear line', async () => {
+  const { address } = await startSender()
+  const follow = (state) => runCli(['follow', address, '--state', state])
+  expect(await follow('')).toMatchObject({ code: 2, stderr: ['error: --state needs a folder'] })
+  expect(await follow(BIN)).toMatchObject({
+    code: 1,
+    stderr: [`error: The state folder ${BIN} is not a folder`],
+  })
+})

@@ -6,10 +6,12 @@ import { createLibp2p } from 'libp2p'
 import type { Announcement } from '../feed/announcement.js'
 import { REPEAT_MAX_MS } from '../feed/root-publisher.js'
 import { readAnnouncement, rootFeedService, rootTopic } from '../feed/topic.js'
+import { peerIdOf } from '../node/addresses.js'
 import { baseNodeOptions } from '../node/base-options.js'
 import { stayConnected } from '../node/stay-connected.js'
 import { describeError, printNote, printWarning } from '../output.js'
 import type { FollowState } from '../status/report.js'
+import { duration } from '../status/words.js'
 
 /** Long enough for two repeats. */
 const SILENCE_MS = 2 * REPEAT_MAX_MS + 30_000
@@ -43,9 +45,20 @@ export async function createListener(init: ListenerInit): Promise<Listener> {
   let silent = false
   // Gossipsub does not reopen a stream that failed on a connection that lives on.
   const watchdog = setInterval(() => {
+    if (!silent && node.getPeers().length > 0) {
+      printWarning(`${publisher} has announced nothing for ${duration(silenceMs)}; dialling anew`)
+    }
     silent = true
     for (const connection of node.getConnections()) connection.abort(new Error('silent'))
   }, silenceMs)
+
+  // `share` prints a DHT server's address beside its own, and the two are easily mixed up.
+  const unchecked = new Set(addresses.map(peerIdOf))
+  node.addEventListener('peer:identify', ({ detail: { peerId, protocols } }) => {
+    if (!unchecked.delete(peerId.toString())) return
+    if (node.services.pubsub.protocols.some((protocol) => protocols.includes(protocol))) return
+    printWarning(`${peerId} does not speak gossipsub, so it is neither a share nor a relay`)
+  })
 
   node.services.pubsub.addEventListener('message', ({ detail }) => {
     const announcement = readAnnouncement(detail, publisher)

@@ -3,7 +3,6 @@ import { Inbox } from '../../dedup/inbox.js'
 import { datastoreStore } from '../../stores/datastore/index.js'
 import type { Announcement } from '../feed/announcement.js'
 import { loadAnnouncement, saveAnnouncement } from '../feed/announcement-file.js'
-import { makeStateFolder } from '../state/state-folder.js'
 import { openStateDatastore } from '../state-datastore.js'
 
 /** What a follower remembers of one publisher. */
@@ -16,7 +15,6 @@ export interface FollowMemory {
 
 /** Both parts carry the publisher's id, so a state folder that is used for another hides nothing. */
 export async function openMemory(stateDir: string, publisher: string): Promise<FollowMemory> {
-  await makeStateFolder(stateDir)
   const datastore = await openStateDatastore(stateDir)
   try {
     const path = join(stateDir, `latest-${publisher}.json`)

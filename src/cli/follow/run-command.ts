@@ -1,36 +1,53 @@
-import { spawn } from 'node:child_process'
+import { type ChildProcess, spawn } from 'node:child_process'
 import { once } from 'node:events'
 import { describeError } from '../output.js'
 import { RunFailedError } from './version-queue.js'
 
 const KILL_AFTER_MS = 5000
+const START_FAULTS: Record<string, string> = {
+  ENOENT: 'no such program',
+  ENOTDIR: 'no such program',
+  EACCES: 'it is not executable',
+}
 
 /**
  * Runs a program without a shell. Its output goes to stderr, since stdout holds only roots. An
  * abort asks it to end, and then makes it.
  *
- * @throws {RunFailedError} Unless it exits with status 0.
+ * @throws {RunFailedError} Unless it exits with status 0. After an abort, the signal's reason.
  */
 export async function runCommand([program, ...args]: string[], signal: AbortSignal): Promise<void> {
   signal.throwIfAborted()
-  const child = spawn(program, args, { stdio: ['ignore', process.stderr, process.stderr] })
+  const child = await start(program, args)
   let killer: NodeJS.Timeout | undefined
   const end = (): void => {
     child.kill('SIGTERM')
     killer = setTimeout(() => child.kill('SIGKILL'), KILL_AFTER_MS)
   }
-  signal.addEventListener('abort', end)
+  if (signal.aborted) end()
+  else signal.addEventListener('abort', end)
   try {
-    const [code, killedBy] = await once(child, 'exit').catch((error) => {
-      const cause = error.code === 'ENOENT' ? 'no such program' : describeError(error)
-      throw new RunFailedError(`${program} could not be started: ${cause}`)
-    })
-    if (code === 0) return
+    const [code, killedBy] = await once(child, 'exit')
+    // Many programs answer SIGTERM with status 0, their work undone.
     signal.throwIfAborted()
+    if (code === 0) return
     const ending = code === null ? `was ended by ${killedBy}` : `exited with status ${code}`
     throw new RunFailedError(`${program} ${ending}`)
   } finally {
     signal.removeEventListener('abort', end)
     clearTimeout(killer)
+  }
+}
+
+/** `spawn` throws some failures and emits others. */
+async function start(program: string, args: string[]): Promise<ChildProcess> {
+  try {
+    const child = spawn(program, args, { stdio: ['ignore', process.stderr, process.stderr] })
+    await once(child, 'spawn')
+    return child
+  } catch (error) {
+    const { code = '' } = error as NodeJS.ErrnoException
+    const cause = START_FAULTS[code] ?? describeError(error)
+    throw new RunFailedError(`${program} could not be started: ${cause}`)
   }
 }

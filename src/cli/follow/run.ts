@@ -2,7 +2,7 @@ import { once } from 'node:events'
 import { promisify } from 'node:util'
 import { peerIdFromString } from '@libp2p/peer-id'
 import type { Announcement } from '../feed/announcement.js'
-import { parsePeerAddress } from '../node/addresses.js'
+import { parsePeerAddress, peerIdOf } from '../node/addresses.js'
 import { printNote, printWarning, UsageError } from '../output.js'
 import { followStateFolder } from '../state/state-folder.js'
 import { serveFollowStatus } from '../status/follow-status.js'
@@ -25,9 +25,9 @@ export async function runFollow(
   options: FollowOptions,
 ): Promise<void> {
   if (command[0] === '') throw new UsageError('the command is empty')
+  if (options.state === '') throw new UsageError('--state needs a folder')
   const addresses = [address, ...(options.peer ?? [])].map(parsePeerAddress)
-  const publisher = peerIdFromString(addresses[0].getComponents().at(-1)?.value as string)
-  const following = publisher.toString()
+  const following = peerIdOf(addresses[0])
   const stateDir = options.state ?? followStateFolder(following)
 
   const ending = new AbortController()
@@ -38,6 +38,8 @@ export async function runFollow(
   }
   stopSignal().addEventListener('abort', () => ending.abort())
   process.stdout.on('error', fail)
+  // Losing the notes and warnings is no reason to stop.
+  process.stderr.on('error', () => {})
 
   const cleanups: Array<() => Promise<void>> = []
   try {
@@ -52,7 +54,7 @@ export async function runFollow(
       onFatal: fail,
     })
     const listener = await createListener({
-      publisher,
+      publisher: peerIdFromString(following),
       addresses,
       onAnnouncement: (announcement) => queue.offer(announcement),
     })
