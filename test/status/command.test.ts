@@ -1,6 +1,6 @@
 import { spawn, spawnSync } from 'node:child_process'
 import { once } from 'node:events'
-import { existsSync, writeFileSync } from 'node:fs'
+import { closeSync, existsSync, openSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { fileURLToPath } from 'node:url'
 import { expect, test } from 'vitest'
@@ -82,4 +82,20 @@ test('a status.json of format 1 opens, and a damaged one counts as absent', asyn
     writeFileSync(join(folder, 'status.json'), text)
     expect(await readInstance(folder)).toBeUndefined()
   }
+})
+
+test('--cid takes a CID as `find` does', async () => {
+  const { home } = await serveMadeUpShare()
+  expect((await status(home, '--cid', `/ipfs/${HELD}/`)).stdout[0]).toMatch(/^Announced/)
+})
+
+test.runIf(process.platform === 'linux')('a full disk gets one clear line', async () => {
+  const { stateDir } = await serveMadeUpShare()
+  const full = openSync('/dev/full', 'w')
+  const stdio = ['ignore', full, 'pipe']
+  const child = spawn(process.execPath, [BIN, 'status', '--state', stateDir], { stdio })
+  closeSync(full)
+  const [[code], stderr] = await Promise.all([once(child, 'exit'), child.stderr.toArray()])
+  expect(code).toBe(1)
+  expect(stderr.join('')).toMatch(/^error: Cannot write the output: .*\n$/)
 })

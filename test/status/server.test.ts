@@ -45,6 +45,17 @@ test.each([
   expect((await getJson(`${url}status.json`)).verdict).toMatchObject({ level, headline })
 })
 
+test('a folder that has gone is bad news, in the verdict and in the metrics', async () => {
+  const { url, figures, folder } = await serveMadeUpShare()
+  folder.root = undefined
+  Object.assign(figures, { held: 0, announced: 0 })
+  expect((await getJson(`${url}status.json`)).verdict.level).toBe('bad')
+  expect(await (await fetch(`${url}metrics`)).text()).toContain('softstate_findable 0\n')
+
+  Object.assign(figures, { findable: false, seeding: true })
+  expect((await getJson(`${url}status.json`)).verdict.level).toBe('waiting')
+})
+
 test('the metrics are in the Prometheus text format', async () => {
   const { url } = await serveMadeUpShare()
   const response = await fetch(`${url}metrics`)

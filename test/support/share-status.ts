@@ -5,7 +5,7 @@ import { temporaryFolder } from './temporary-folder.js'
 
 export const HELD = cidOf('held')
 
-/** The real status server over made-up figures, which the test may change through `figures`. */
+/** The real status server over made-up figures, which the test may change through `figures` and `folder`. */
 export async function serveMadeUpShare({
   stateDir = temporaryFolder(),
   port,
@@ -33,6 +33,7 @@ export async function serveMadeUpShare({
     nextDueAtMs: Date.now() + 600_000,
     sweepPosition: 0.25,
   }
+  const folder = { path: `/srv/${name}`, root: cidOf('root'), files: 900, bytes: 5_400_000 }
   const server = await serveShareStatus({
     stateDir,
     port,
@@ -53,12 +54,12 @@ export async function serveMadeUpShare({
       forecast: (buckets) => Array(buckets).fill(figures.held / buckets),
     },
     feed: { status: () => ({ version: 5, followers: 1 }) },
-    folder: () => ({ path: `/srv/${name}`, root: cidOf('root'), files: 900, bytes: 5_400_000 }),
+    folder: () => folder,
     fileOf: (hash) => (Buffer.compare(hash, HELD.multihash.bytes) === 0 ? name : undefined),
   })
   onTestFinished(async () => {
     await server.close()
     vi.unstubAllEnvs()
   })
-  return { ...server, figures, stateDir, home }
+  return { ...server, figures, folder, stateDir, home }
 }

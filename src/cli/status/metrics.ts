@@ -42,8 +42,10 @@ function instanceMetrics({ peers, process, uptimeMs }: Report): Metric[] {
 }
 
 function shareMetrics({ republisher: status, folder, feed }: ShareReport): Metric[] {
+  // With the folder gone nothing is held, which the republisher counts as all findable.
+  const findable = status.findable && folder.root !== undefined
   return [
-    ['softstate_findable', status.findable, '1 if every held hash has a live record'],
+    ['softstate_findable', findable, '1 if the folder is served and every hash has a live record'],
     ['softstate_keeping_up', status.keepingUp, '1 if due hashes go out in good time'],
     ['softstate_offline', status.offline, '1 if no DHT peer can be reached'],
     ['softstate_hashes_held', status.held, 'Hashes held'],

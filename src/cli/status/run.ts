@@ -1,4 +1,12 @@
-import { describeError, printJson, printLine, printWarning, UsageError } from '../output.js'
+import type { CID } from 'multiformats/cid'
+import {
+  describeError,
+  printError,
+  printJson,
+  printLine,
+  printWarning,
+  UsageError,
+} from '../output.js'
 import { type Instance, isRunning, listInstances, readInstance, statusUrl } from './instances.js'
 import { parseCid } from './parse-cid.js'
 import type { CidReport, Report } from './report.js'
@@ -12,13 +20,15 @@ export interface StatusOptions {
   json?: boolean
 }
 
-export async function runStatus({ state, cid, json }: StatusOptions): Promise<void> {
-  if (cid !== undefined && parseCid(cid) === undefined)
-    throw new UsageError(`"${cid}" is not a CID`)
+export async function runStatus({ state, cid: text, json }: StatusOptions): Promise<void> {
+  const cid = text === undefined ? undefined : parseCid(text)
+  if (text !== undefined && !cid) throw new UsageError(`"${text}" is not a CID`)
   const reports = await findReports(state)
   // The verdict is the first line, so `status | head -1` is ordinary use.
-  process.stdout.on('error', (error) => {
-    if (error.code !== 'EPIPE') throw error
+  process.stdout.on('error', ({ code, message }) => {
+    if (code === 'EPIPE' || process.exitCode) return
+    printError(`Cannot write the output: ${message}`)
+    process.exitCode = 1
   })
   for (const [index, report] of reports.entries()) {
     if (!json && index > 0) printLine('')
@@ -48,13 +58,13 @@ async function reportOf({ pid, port, stateDir }: Instance): Promise<Report | und
   } catch (error) {
     // With nothing on the port, the instance is gone and its process id has passed to another.
     const isGone = (error as { cause?: NodeJS.ErrnoException }).cause?.code === 'ECONNREFUSED'
-    if (!isGone)
-      printWarning(`process ${pid} (${stateDir}) does not answer: ${describeError(error)}`)
+    if (isGone) return undefined
+    printWarning(`process ${pid} (${stateDir}) does not answer: ${describeError(error)}`)
     return undefined
   }
 }
 
-async function printCid(report: Report, cid: string, json: boolean | undefined): Promise<void> {
+async function printCid(report: Report, cid: CID, json: boolean | undefined): Promise<void> {
   const answer = await get<CidReport>(`${report.url}cid/${cid}`)
   if (json) return printJson({ ...answer, stateDir: report.stateDir })
   printLine(answer.summary)

@@ -5,7 +5,9 @@ import { count, counted } from './words.js'
 export function shareVerdict({ republisher, folder, network }: ShareState): Verdict {
   const { findable, keepingUp, held, announced, overdue, failing } = republisher
   if (folder.root === undefined) {
-    return waiting('Not findable yet', 'The folder is being read.')
+    return republisher.seeding
+      ? waiting('Not findable yet', 'The folder is being read.')
+      : bad('Not served: the folder is gone', 'It cannot be read. Sharing resumes once it can.')
   }
   if (republisher.offline) {
     return bad(
