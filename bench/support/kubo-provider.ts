@@ -26,8 +26,9 @@ export async function announceWithKubo(
       // So that the import, which pins nothing, announces nothing.
       'Provide.Strategy': 'roots',
       'Routing.Type': 'dhtclient',
-      // With --nocopy, this spares the import a file for each block.
-      'Experimental.FilestoreEnabled': true,
+      // The first mount holds the blocks, so this only shortens the import. `add --nocopy` would
+      // too, but it announces the blocks as it goes, whatever the strategy.
+      'Datastore.Spec.mounts.0.sync': false,
     },
   })
   try {
@@ -35,11 +36,13 @@ export async function announceWithKubo(
     const file = join(kubo.repo, 'content')
     await writeFile(file, content)
     const flags = ['--pin=false', '--fast-provide-root=false', `--chunker=size-${BLOCK_BYTES}`]
-    const root = await kubo.ipfs('add', '-Q', '--nocopy', ...flags, file)
+    const root = await kubo.ipfs('add', '-Q', ...flags, file)
     const leaves = content.length / BLOCK_BYTES
     const keys = leaves + Math.ceil(leaves / LINKS_PER_BLOCK) + 1
     await until(async () => (await statsOf(kubo)).connectivity.status === 'online')
     const before = (await statsOf(kubo)).operations.past
+    // A new repository has one root of its own.
+    if (before.keys_provided > 1) throw new Error('Kubo began to announce during the import')
     await kubo.ipfs('routing', 'provide', '-r', root)
 
     const startMs = performance.now()
