@@ -68,12 +68,11 @@ class DatastoreProgress implements ProgressStore {
   async save({ cursor, accepted, forgotten }: ProgressUpdate): Promise<void> {
     const head = await this.#head()
     // A node that starts before it has all its addresses must not lose its progress to that moment.
-    const hasProgress = head !== undefined || accepted.length > 0
+    if (head === undefined && accepted.length === 0) return
     const epoch = head?.epoch ?? crypto.getRandomValues(new Uint32Array(2)).join('-')
     const mark = new TextEncoder().encode(epoch)
     await this.#write(forgotten, undefined)
     await this.#write(accepted, mark)
-    if (!hasProgress) return
     const { position, atMs } = cursor
     const next: Head = { version: VERSION, scope: this.#scope, epoch, cursor: { position, atMs } }
     await this.#datastore.put(this.#headKey, encodeJson(next))

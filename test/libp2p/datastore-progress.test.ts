@@ -36,7 +36,7 @@ test('another scope starts afresh, and so does a return to the first', async () 
 test('a scope under which nothing was accepted displaces none', async () => {
   const datastore = new MemoryDatastore()
   await datastoreProgress(datastore, { scope: 'public' }).save(update([a]))
-  await datastoreProgress(datastore, { scope: 'no addresses yet' }).save(update([]))
+  await datastoreProgress(datastore, { scope: 'no addresses yet' }).save(update([], [a]))
   expect(await listed(datastoreProgress(datastore, { scope: 'public' }).accepted())).toEqual([a])
 })
 
