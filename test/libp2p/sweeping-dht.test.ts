@@ -1,3 +1,4 @@
+import { once } from 'node:events'
 import { generateKeyPair } from '@libp2p/crypto/keys'
 import { kadDHT } from '@libp2p/kad-dht'
 import { prometheusMetrics } from '@libp2p/prometheus-metrics'
@@ -210,6 +211,23 @@ describe('across restarts', () => {
     expect(Object.keys(await contentsOf(state.datastore, '/dht/provider'))).toEqual([
       expect.stringContaining(`${testnet.servers[0].peerId}`),
     ])
+  })
+
+  test('a cancel whose delete is slow is not undone by the migration', async () => {
+    const testnet = await startTestnet(1)
+    const state = await lasting(testnet)
+    const stock = await testnet.createNode(state)
+    await stock.contentRouting.provide(cid)
+    await stock.stop()
+
+    const node = await startSweeper(testnet, {}, { ...state, start: false })
+    const seeded = once(node.services.dht.sweep, 'seeded')
+    const remove = state.datastore.delete.bind(state.datastore)
+    vi.spyOn(state.datastore, 'delete').mockImplementationOnce((key) =>
+      seeded.then(() => remove(key)),
+    )
+    await Promise.all([node.contentRouting.cancelReprovide(cid), node.start()])
+    expect(node.services.dht.sweep.status().held).toBe(0)
   })
 
   test('a migration that cannot write its copies deletes nothing', async () => {

@@ -15,8 +15,8 @@ export class Migration {
   readonly #keys: ProvidedKeys
   readonly #records: HashFolder
   readonly #ownSuffix: string
-  /** A listing may still show a record after its cancel. Undefined when none is being read. */
-  #cancelledMeanwhile: Set<string> | undefined
+  /** A listing may still show a record after its cancel, even one that starts later. */
+  readonly #cancelled = new Set<string>()
   #done = false
 
   constructor(datastore: Datastore, keys: ProvidedKeys, stock: { prefix: string; peerId: PeerId }) {
@@ -29,35 +29,29 @@ export class Migration {
   /** Safe to interrupt: a record is deleted only after its copy was written. */
   async run(signal: AbortSignal): Promise<void> {
     if (this.#done) return
-    const cancelled = new Set<string>()
-    this.#cancelledMeanwhile = cancelled
-    try {
-      const step: Key[] = []
-      const { prefix } = this.#records
-      for await (const key of this.#datastore.queryKeys({ prefix }, { signal })) {
-        if (!key.toString().endsWith(this.#ownSuffix)) continue
-        if (step.push(key) === KEYS_PER_STEP) await this.#move(step.splice(0), cancelled)
-      }
-      await this.#move(step, cancelled)
-      this.#done = true
-    } finally {
-      if (this.#cancelledMeanwhile === cancelled) this.#cancelledMeanwhile = undefined
+    const step: Key[] = []
+    const { prefix } = this.#records
+    for await (const key of this.#datastore.queryKeys({ prefix }, { signal })) {
+      if (!key.toString().endsWith(this.#ownSuffix)) continue
+      if (step.push(key) === KEYS_PER_STEP) await this.#move(step.splice(0))
     }
+    await this.#move(step)
+    this.#done = true
   }
 
   async cancel(hash: Uint8Array): Promise<void> {
     if (this.#done) return
     const key = this.#records.keyOf(hash).child(new Key(this.#ownSuffix))
-    this.#cancelledMeanwhile?.add(key.toString())
+    this.#cancelled.add(key.toString())
     await this.#datastore.delete(key)
   }
 
-  async #move(records: Key[], cancelled: Set<string>): Promise<void> {
+  async #move(records: Key[]): Promise<void> {
     const batch = this.#datastore.batch()
     const copies = records.flatMap((key) => {
       const name = key.toString()
       const hash = hashNamed(name.slice(this.#records.prefix.length, -this.#ownSuffix.length))
-      if (hash === undefined || cancelled.has(name)) return []
+      if (hash === undefined || this.#cancelled.has(name)) return []
       batch.delete(key)
       return this.#keys.provide(hash)
     })
