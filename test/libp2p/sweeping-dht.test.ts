@@ -72,6 +72,27 @@ describe('provide', () => {
     await eventually(() => countStored(server, cids, node)).toBe(3)
   })
 
+  test('rejects on an abort during a slow write, and the CID goes out after it', async () => {
+    const testnet = await startTestnet(1)
+    const datastore = new MemoryDatastore()
+    const node = await startSweeper(testnet, {}, { datastore })
+    await settled(node)
+    const [batch, disk, caller] = [
+      datastore.batch(),
+      Promise.withResolvers(),
+      new AbortController(),
+    ]
+    vi.spyOn(datastore, 'batch').mockReturnValueOnce({
+      ...batch,
+      commit: () => disk.promise.then(batch.commit),
+    })
+    const provided = node.contentRouting.provide(cid, { signal: caller.signal })
+    caller.abort()
+    await expect(provided).rejects.toMatchObject({ name: 'AbortError' })
+    disk.resolve()
+    await eventually(() => stores(testnet.servers[0], cid, node)).toBe(true)
+  })
+
   test('is repeated each cycle until it is cancelled', async () => {
     const testnet = await startTestnet(1)
     const node = await startSweeper(testnet, { sweep: { intervalMs: 150 } })
@@ -133,6 +154,64 @@ describe('provide', () => {
     await expect(node.contentRouting.provide(`${cid}`)).rejects.toMatchObject(invalid)
     await expect(node.services.dht.provideMany([cid, long])).rejects.toMatchObject(invalid)
     await eventually(() => stores(testnet.servers[0], cid, node)).toBe(true)
+  })
+})
+
+describe('provideMany', () => {
+  /** Yields one CID, and a second only after `resume`. */
+  function pausingSource() {
+    const [paused, resumed, closed] = [1, 2, 3].map(() => Promise.withResolvers())
+    async function* list() {
+      try {
+        yield cid
+        paused.resolve()
+        await resumed.promise
+        yield cidOf('late')
+      } finally {
+        closed.resolve()
+      }
+    }
+    const resume = () => {
+      resumed.resolve()
+      return closed.promise
+    }
+    return { cids: list(), paused: paused.promise, resume }
+  }
+
+  test('rejects on an abort while its source is quiet, and sends what it has read', async () => {
+    const testnet = await startTestnet(1)
+    const node = await startSweeper(testnet)
+    await settled(node)
+    const [source, caller] = [pausingSource(), new AbortController()]
+    const provided = node.services.dht.provideMany(source.cids, { signal: caller.signal })
+    await source.paused
+    caller.abort()
+    await expect(provided).rejects.toMatchObject({ name: 'AbortError' })
+    await eventually(() => stores(testnet.servers[0], cid, node)).toBe(true)
+  })
+
+  test('rejects when the node stops, and stores nothing more', async () => {
+    const testnet = await startTestnet(1)
+    const node = await startSweeper(testnet)
+    const source = pausingSource()
+    const outcome = node.services.dht.provideMany(source.cids).catch((error) => error)
+    await source.paused
+    await node.stop()
+    expect(await outcome).toMatchObject({ name: 'NotStartedError' })
+    await source.resume()
+
+    await node.start()
+    await testnet.join(node)
+    await settled(node)
+    expect(node.services.dht.sweep.status().held).toBe(1)
+  })
+
+  test('does not undo a later cancel of a CID that it had yet to read', async () => {
+    const node = await startSweeper(await startTestnet(1))
+    const { dht } = node.services
+    await Promise.all([dht.provideMany([cidOf('kept'), cid]), dht.cancelReprovide(cid)])
+    expect(dht.sweep.inspect(cid)).toBeUndefined()
+    expect(dht.sweep.status().held).toBe(1)
   })
 })
 

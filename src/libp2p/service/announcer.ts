@@ -1,4 +1,4 @@
-import { NotStartedError } from '@libp2p/interface'
+import { NotStartedError, setMaxListeners } from '@libp2p/interface'
 import type { Multiaddr } from '@multiformats/multiaddr'
 import type { Holdings } from '../../republish/ports.js'
 import type { RepublisherEvent } from '../../republish/reports.js'
@@ -33,11 +33,12 @@ export class Announcer {
   #republisher: Republisher
   /** The Republishers before this one have saved their progress. */
   #handedOver: Promise<unknown> = Promise.resolve()
-  #stopped = false
+  readonly #stopping = new AbortController()
 
   constructor(dht: KadInternals, options: AnnouncerOptions) {
     this.#dht = dht
     this.#options = options
+    setMaxListeners(Infinity, this.stopped)
     this.#network = kademliaNetwork(
       { services: { dht } },
       {
@@ -60,6 +61,10 @@ export class Announcer {
     return this.#republisher
   }
 
+  get stopped(): AbortSignal {
+    return this.#stopping.signal
+  }
+
   /** Runs `wait` on the Republisher, and again on its successor if that cuts it short. */
   async outlasting(wait: (republisher: Republisher) => Promise<void>): Promise<void> {
     for (;;) {
@@ -67,14 +72,24 @@ export class Announcer {
       try {
         return await wait(republisher)
       } catch (error) {
-        if (this.#stopped) throw new NotStartedError('The node stopped. The CID stays queued.')
+        this.stopped.throwIfAborted()
         if (republisher === this.#republisher) throw error
       }
     }
   }
 
+  /** As `announceAll`, but nothing is left waiting, which would pile up while the node is offline. */
+  queue(hashes: Uint8Array[]): void {
+    const listed = new AbortController()
+    function* listing(): Generator<Uint8Array> {
+      yield* hashes
+      listed.abort()
+    }
+    this.#republisher.announceAll(listing(), { signal: listed.signal }).catch(() => {})
+  }
+
   async stop(): Promise<void> {
-    this.#stopped = true
+    this.#stopping.abort(new NotStartedError('The node stopped. What it stored stays queued.'))
     this.#watcher.stop()
     try {
       await Promise.all([this.#handedOver, this.#republisher.stop()])

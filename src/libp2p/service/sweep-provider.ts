@@ -14,14 +14,13 @@ import type { KadInternals } from '../kademlia/internals.js'
 import { MAX_KEY_BYTES } from '../kademlia/messages.js'
 import { Announcer } from './announcer.js'
 import type { BlockListener } from './announcing-blockstore.js'
+import { BulkWrite } from './bulk-write.js'
 import { Migration } from './migration.js'
 import { NodeHoldings } from './node-holdings.js'
 import { ProvidedKeys } from './provided-keys.js'
 import { Reporter } from './reporter.js'
 import type { Settings } from './settings.js'
 import type { Sweep, SweepEvents } from './sweep.js'
-
-const KEYS_PER_WRITE = 1_000
 
 /** Does the providing for one DHT service: records what the user asks, and has it announced. */
 export class SweepProvider extends TypedEventEmitter<SweepEvents> implements Sweep {
@@ -32,6 +31,7 @@ export class SweepProvider extends TypedEventEmitter<SweepEvents> implements Swe
   readonly #migration: Migration
   readonly #holdings: NodeHoldings
   readonly #reporter: Reporter
+  readonly #bulkWrites = new Set<BulkWrite>()
   #announcer: Announcer | undefined
 
   constructor(dht: KadInternals, init: KadDHTInit, settings: Settings) {
@@ -78,9 +78,11 @@ export class SweepProvider extends TypedEventEmitter<SweepEvents> implements Swe
     const hash = keyOf(cid)
     const announcer = this.#running()
     signal.throwIfAborted()
-    // Not raced with the signal: a key that is stored must also be scheduled.
-    await this.#keys.provide(hash)
-    await announcer.outlasting((republisher) => republisher.announce(hash, { signal }))
+    // This goes on after an abort, since a key that is stored must also be scheduled.
+    const announced = this.#keys
+      .provide(hash)
+      .then(() => announcer.outlasting((republisher) => republisher.announce(hash, { signal })))
+    await raceSignal(announced, signal)
   }
 
   async provideMany(
@@ -88,26 +90,17 @@ export class SweepProvider extends TypedEventEmitter<SweepEvents> implements Swe
     { signal }: AbortOptions = {},
   ): Promise<void> {
     const announcer = this.#running()
-    const hashes: Uint8Array[] = []
-    let written: Promise<void> | undefined
+    signal?.throwIfAborted()
+    const bulk = new BulkWrite(this.#keys)
+    this.#bulkWrites.add(bulk)
     try {
-      signal?.throwIfAborted()
-      for await (const cid of cids) {
-        const hash = keyOf(cid)
-        const write = this.#keys.provide(hash)
-        // A new write means that the one before is under way, and must not fail unnoticed.
-        if (write !== written) await written
-        written = write
-        // The timer lets the event loop turn, which a datastore in memory would not.
-        if (hashes.push(hash) % KEYS_PER_WRITE === 0) await Promise.all([write, nextTurn()])
-        signal?.throwIfAborted()
-      }
-      await written
-      await announcer.outlasting((republisher) => republisher.announceAll(hashes, { signal }))
+      const stored = raceSignal(raceSignal(bulk.run(cids, keyOf), announcer.stopped), signal)
+      await stored.finally(() => this.#bulkWrites.delete(bulk))
+      await announcer.outlasting((republisher) => republisher.announceAll(bulk.hashes, { signal }))
     } catch (error) {
-      // What was stored stays queued. Holdings that are not confirmed drop out by themselves.
-      await this.#keys.settled()
-      this.#announcer?.republisher.announceAll(hashes).catch(() => {})
+      bulk.abandon()
+      // What was stored stays queued. Keys whose write failed are not held, and drop out.
+      void this.#keys.settled().then(() => this.#announcer?.queue(bulk.hashes))
       throw error
     }
   }
@@ -117,6 +110,7 @@ export class SweepProvider extends TypedEventEmitter<SweepEvents> implements Swe
     signal?.throwIfAborted()
     // Such a key was never taken on, and Helia cancels each block before it deletes it.
     if (hash.length > MAX_KEY_BYTES) return
+    for (const { cancelled } of this.#bulkWrites) cancelled.add(hash)
     const evicted = this.#keys.cancel(hash).then(() => this.#announcer?.republisher.evicted(hash))
     await raceSignal(Promise.all([evicted, this.#migration.cancel(hash)]), signal)
   }
@@ -167,10 +161,6 @@ export class SweepProvider extends TypedEventEmitter<SweepEvents> implements Swe
       this.#reporter.report({ type: 'fault', source: 'coverage', error })
     }
   }
-}
-
-function nextTurn(): Promise<void> {
-  return new Promise((resolve) => setTimeout(resolve))
 }
 
 function multihashOf(cid: CID): Uint8Array {

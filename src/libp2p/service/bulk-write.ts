@@ -1,0 +1,47 @@
+import { KeySet } from '../../keys/key-set.js'
+import type { ProvidedKeys } from './provided-keys.js'
+
+const KEYS_PER_WRITE = 1_000
+
+/** Stores the keys of one `provideMany`, as fast as the datastore takes them. */
+export class BulkWrite {
+  /** Those handed to the datastore so far. */
+  readonly hashes: Uint8Array[] = []
+  /** Cancelled since the call, and so later than it, even if the list has yet to come to them. */
+  readonly cancelled = new KeySet()
+  readonly #keys: ProvidedKeys
+  #isAbandoned = false
+
+  constructor(keys: ProvidedKeys) {
+    this.#keys = keys
+  }
+
+  async run<Item>(
+    items: Iterable<Item> | AsyncIterable<Item>,
+    hashOf: (item: Item) => Uint8Array,
+  ): Promise<void> {
+    let written: Promise<void> | undefined
+    for await (const item of items) {
+      if (this.#isAbandoned) return
+      const hash = hashOf(item)
+      if (this.cancelled.size > 0 && this.cancelled.has(hash)) continue
+      const write = this.#keys.provide(hash)
+      const count = this.hashes.push(hash)
+      // A new write means that the one before is under way, and must not fail unnoticed.
+      if (write !== written) await written
+      written = write
+      // The timer lets the event loop turn, which a datastore in memory would not.
+      if (count % KEYS_PER_WRITE === 0) await Promise.all([write, nextTurn()])
+    }
+    await written
+  }
+
+  /** No further key is written. */
+  abandon(): void {
+    this.#isAbandoned = true
+  }
+}
+
+function nextTurn(): Promise<void> {
+  return new Promise((resolve) => setTimeout(resolve))
+}
