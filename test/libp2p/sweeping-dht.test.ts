@@ -257,6 +257,23 @@ describe('across restarts', () => {
     expect(counts.ADD_PROVIDER).toBeLessThan(12)
   })
 
+  test.each([
+    ['one CID', cid],
+    ['every CID', undefined],
+  ])('a refresh of %s just after the start is not lost', async (_, which) => {
+    const testnet = await startTestnet(1)
+    const node = await startSweeper(testnet, {}, await lasting(testnet))
+    await node.contentRouting.provide(cid)
+    await settled(node)
+    await node.stop()
+
+    const counts = countMessages(testnet.servers)
+    await node.start()
+    node.services.dht.sweep.refresh(which)
+    await testnet.join(node)
+    await eventually(() => counts.ADD_PROVIDER).toBe(1)
+  })
+
   test('the same node can stop and start, and at a new port it announces anew', async () => {
     const testnet = await startTestnet(1)
     const node = await startSweeper(testnet)

@@ -1,5 +1,6 @@
 import { NotStartedError, setMaxListeners } from '@libp2p/interface'
 import type { Multiaddr } from '@multiformats/multiaddr'
+import { KeySet } from '../../keys/key-set.js'
 import type { Holdings } from '../../republish/ports.js'
 import type { RepublisherEvent } from '../../republish/reports.js'
 import { Republisher } from '../../republish/republisher.js'
@@ -33,6 +34,9 @@ export class Announcer {
   #republisher: Republisher
   /** The Republishers before this one have saved their progress. */
   #handedOver: Promise<unknown> = Promise.resolve()
+  /** The Republisher knows the held hashes, and has addresses to send them with. */
+  #canRefresh = false
+  #owedRefreshes: KeySet | 'all' = new KeySet()
   readonly #stopping = new AbortController()
 
   constructor(dht: KadInternals, options: AnnouncerOptions) {
@@ -88,6 +92,12 @@ export class Announcer {
     this.#republisher.announceAll(listing(), { signal: listed.signal }).catch(() => {})
   }
 
+  refresh(hash?: Uint8Array): void {
+    if (this.#canRefresh) this.#republisher.refresh(hash)
+    else if (hash === undefined) this.#owedRefreshes = 'all'
+    else if (this.#owedRefreshes !== 'all') this.#owedRefreshes.add(hash)
+  }
+
   async stop(): Promise<void> {
     this.#stopping.abort(new NotStartedError('The node stopped. What it stored stays queued.'))
     this.#watcher.stop()
@@ -102,13 +112,25 @@ export class Announcer {
     const stopping = [this.#handedOver, this.#republisher.stop()]
     this.#handedOver = Promise.allSettled(stopping).then(() => {})
     this.#addresses = addresses
+    this.#canRefresh = false
     this.#republisher = this.#newRepublisher()
     this.#republisher.start()
     this.#options.onAddresses(addresses)
   }
 
+  readonly #onEvent = (event: RepublisherEvent): void => {
+    if (event.type === 'seeded' && this.#addresses.length > 0) {
+      const owed = this.#owedRefreshes
+      this.#owedRefreshes = new KeySet()
+      this.#canRefresh = true
+      if (owed === 'all') this.refresh()
+      else for (const hash of owed) this.refresh(hash)
+    }
+    this.#options.onEvent(event)
+  }
+
   #newRepublisher(): Republisher {
-    const { settings, holdings, progressPrefix: prefix, onEvent } = this.#options
+    const { settings, holdings, progressPrefix: prefix } = this.#options
     const { protocol, components } = this.#dht
     const scope = JSON.stringify([
       protocol,
@@ -121,7 +143,7 @@ export class Announcer {
     return new Republisher({
       ...settings.runtime,
       holdings,
-      onEvent,
+      onEvent: this.#onEvent,
       network: this.#network,
       timing: sweepTiming({ ...settings.timing, position: kademliaPosition }),
       progress: {

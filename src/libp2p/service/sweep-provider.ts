@@ -136,7 +136,7 @@ export class SweepProvider extends TypedEventEmitter<SweepEvents> implements Swe
   }
 
   refresh(cid?: CID): void {
-    this.#running().republisher.refresh(cid && keyOf(cid))
+    this.#running().refresh(cid && keyOf(cid))
   }
 
   #running(): Announcer {
