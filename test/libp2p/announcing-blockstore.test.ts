@@ -88,13 +88,27 @@ test('a cancel outlasts snapshots and restarts, until a provide or a new put', a
   expect(await announced()).toEqual(['a', 'b', 'c'])
 })
 
-test('the cancels of deleted blocks do not pile up', async () => {
-  const { blockstore, node } = await setUp('all', { rescanIntervalMs: 20 })
+test('a block that was cancelled and deleted can be put again while the node is stopped', async () => {
+  const { testnet, blockstore, node, announced } = await setUp('all')
+  await blockstore.put(a.cid, a.bytes)
+  await settled(node)
+  await node.contentRouting.cancelReprovide(a.cid)
+  await blockstore.delete(a.cid)
+  await node.stop()
+  await blockstore.put(a.cid, a.bytes)
+  await node.start()
+  await testnet.join(node)
+  expect(await announced()).toEqual(['a'])
+})
+
+test('the cancels of blocks deleted around the wrapper do not pile up', async () => {
+  const blocks = new MemoryBlockstore()
+  const { blockstore, node } = await setUp('all', { rescanIntervalMs: 20 }, blocks)
   const cancels = async () =>
     Object.keys(await contentsOf(node.components.datastore, '/softstate/dht/cancelled')).length
   await listed(blockstore.putMany([a, b]))
   for (const { cid } of [a, b]) await node.contentRouting.cancelReprovide(cid)
-  await blockstore.delete(a.cid)
+  await blocks.delete(a.cid)
   await eventually(cancels).toBe(1)
 })
 

@@ -28,8 +28,10 @@ export interface AnnouncingBlockstore extends Blockstore {
   recheck(cid: CID): Promise<void>
 }
 
+type BlockChange = 'put' | 'delete' | 'choice'
+
 /** Told of each block whose announcement may have to start or end. */
-export type BlockListener = (hash: Uint8Array, change: 'put' | 'other') => Promise<void>
+export type BlockListener = (hash: Uint8Array, change: BlockChange) => Promise<void>
 
 /**
  * Wraps a blockstore so that `sweepingDHT({ blockstore })` announces the chosen blocks, from when
@@ -95,11 +97,11 @@ export class WatchedBlockstore implements AnnouncingBlockstore {
 
   async delete(cid: CID, options?: AbortOptions): Promise<void> {
     await this.#blocks.delete(cid, options)
-    await this.recheck(cid)
+    await this.#tell(cid, 'delete')
   }
 
   deleteMany(...[cids, options]: Parameters<Blockstore['deleteMany']>): AsyncGenerator<CID> {
-    return this.#telling(this.#blocks.deleteMany(cids, options), 'other')
+    return this.#telling(this.#blocks.deleteMany(cids, options), 'delete')
   }
 
   followPins(pins: Pins): void {
@@ -107,14 +109,14 @@ export class WatchedBlockstore implements AnnouncingBlockstore {
     // Helia has no event for pins, but both methods yield each block after changing its pin.
     for (const method of ['add', 'rm'] as const) {
       const original = pins[method].bind(pins)
-      pins[method] = (cid, options) => this.#telling(original(cid, options), 'other')
+      pins[method] = (cid, options) => this.#telling(original(cid, options), 'choice')
     }
     this.#pins = pins
     this.#onPins()
   }
 
   recheck(cid: CID): Promise<void> {
-    return this.#tell(cid, 'other')
+    return this.#tell(cid, 'choice')
   }
 
   /** Whether the block is here, and is one of those to announce. */
@@ -146,7 +148,7 @@ export class WatchedBlockstore implements AnnouncingBlockstore {
 
   async *#telling(
     cids: Iterable<CID> | AsyncIterable<CID>,
-    change: 'put' | 'other',
+    change: BlockChange,
   ): AsyncGenerator<CID> {
     for await (const cid of cids) {
       await this.#tell(cid, change)
@@ -154,7 +156,7 @@ export class WatchedBlockstore implements AnnouncingBlockstore {
     }
   }
 
-  async #tell(cid: CID, change: 'put' | 'other'): Promise<void> {
+  async #tell(cid: CID, change: BlockChange): Promise<void> {
     for (const listener of this.listeners) await listener(cid.multihash.bytes, change)
   }
 }

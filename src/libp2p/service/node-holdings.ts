@@ -35,7 +35,7 @@ export class NodeHoldings implements Holdings {
     for await (const hash of this.#blocks.offered(signal)) {
       if (hash.length <= MAX_KEY_BYTES && !(await this.#keys.isCancelled(hash))) yield hash
     }
-    // Helia cancels each block that it deletes. Once the block is gone, the cancel has no job.
+    // A cancel has no job without its block, which may have gone while the node was stopped.
     for await (const hash of this.#keys.cancelled(signal)) {
       if (!(await this.#blocks.has(rawCid(hash)))) await this.#keys.clearCancel(hash)
     }

@@ -148,8 +148,10 @@ export class SweepProvider extends TypedEventEmitter<SweepEvents> implements Swe
   readonly #onBlock: BlockListener = async (hash, change) => {
     if (hash.length > MAX_KEY_BYTES) return
     try {
-      if (change === 'put' && (await this.#keys.isCancelled(hash)))
+      // A cancel ends with its block, or it would silence one that is put while the node is stopped.
+      if (change !== 'choice' && (await this.#keys.isCancelled(hash))) {
         await this.#keys.clearCancel(hash)
+      }
       if (!(await this.#holdings.holds(hash))) {
         if (change === 'put') return
         this.#announcer?.republisher.evicted(hash)
