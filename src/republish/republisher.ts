@@ -97,7 +97,7 @@ export class Republisher {
       scheduler.shiftDueTimes(-timing.longestGapMs)
       this.#engine.progress?.rewind(timing.longestGapMs)
       this.#engine.wake()
-    } else if (scheduler.dueAt(hash) !== undefined && !this.#engine.sendNow(hash)) {
+    } else if (!this.#context.isStopped && !this.#engine.sendNow(hash)) {
       this.#engine.sendSoon(hash)
     }
   }

@@ -1,5 +1,8 @@
 import type { RepublishTiming } from './timing.js'
 
+/** `setTimeout` fires at once for a longer delay. */
+export const LONGEST_TIMER_MS = 2 ** 31 - 1
+
 /** Lays `options` over `defaults`. An undefined option is an omitted one; an unknown one throws. */
 export function withDefaults<Settings extends object>(
   defaults: Settings,

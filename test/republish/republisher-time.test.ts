@@ -171,6 +171,20 @@ describe('a restart', () => {
     expect(new Set(third.keysSentTo('a')).size).toBe(KEYS)
   })
 
+  it.each([
+    ['everything', undefined, KEYS],
+    ['one hash', hash(7), 1],
+  ])('heeds a refresh of %s before the snapshot is read', async (_what, which, sent) => {
+    const { second, progress } = await restartAfter(0)
+    await second.republisher.stop()
+    const { clock } = second
+    const third = setUp({ cached: range(KEYS), peers: ['a'], timing: sweep(), progress, clock })
+    third.republisher.start()
+    third.republisher.refresh(which)
+    await third.run(5 * SECOND)
+    expect(new Set(third.keysSentTo('a')).size).toBe(sent)
+  })
+
   it('does not count removed hashes as announced', async () => {
     const { second } = await restartAfter(0, undefined, { cached: [KEYS + 1], peers: [] })
     expect(second.republisher.status()).toMatchObject({ held: 1, announced: 0, findable: false })

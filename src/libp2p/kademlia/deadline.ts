@@ -1,8 +1,5 @@
 import { setMaxListeners, TimeoutError } from '@libp2p/interface'
 
-/** `setTimeout` fires at once for a longer delay. */
-export const LONGEST_TIMER_MS = 2 ** 31 - 1
-
 /** Runs `work` with a signal that aborts with `signal`, or after `timeoutMs`. Leaves no timer. */
 export async function withDeadline<Result>(
   { signal, timeoutMs, what }: { signal?: AbortSignal; timeoutMs: number; what: string },

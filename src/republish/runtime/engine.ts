@@ -98,8 +98,9 @@ export class Engine {
   /** Sends a hash ahead of the backlog. Returns false if the queue has no room for it. */
   sendNow(hash: ContentHash): boolean {
     const { scheduler } = this.#context
+    const dueAtMs = scheduler.dueAt(hash) ?? Infinity
     if (this.flights.join(hash)) return true
-    if (!this.flights.queueUrgent(hash, scheduler.dueAt(hash) ?? Infinity)) return false
+    if (!this.flights.queueUrgent(hash, dueAtMs)) return false
     scheduler.scheduleSteady(hash)
     this.wake()
     return true

@@ -1,7 +1,13 @@
 import { jitterTiming } from '../jitter-timing.js'
 import type { Clock, Holdings, Network, ProgressStore } from '../ports.js'
 import type { RepublisherEvent } from '../reports.js'
-import { checkTiming, requireCount, requireInRange, withDefaults } from '../settings.js'
+import {
+  checkTiming,
+  LONGEST_TIMER_MS,
+  requireCount,
+  requireInRange,
+  withDefaults,
+} from '../settings.js'
 import type { RepublishTiming } from '../timing.js'
 import { systemClock } from './timers.js'
 
@@ -34,9 +40,6 @@ export interface RepublisherOptions {
 type WithoutDefault = 'progress' | 'onEvent'
 export type RepublisherSettings = Required<Omit<RepublisherOptions, WithoutDefault>> &
   Pick<RepublisherOptions, WithoutDefault>
-
-// setTimeout fires at once for anything longer.
-const LONGEST_TIMER_MS = 2 ** 31 - 1
 
 export function resolveOptions(options: RepublisherOptions): RepublisherSettings {
   const settings = withDefaults<RepublisherSettings>(

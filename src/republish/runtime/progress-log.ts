@@ -29,7 +29,7 @@ export class ProgressLog {
   #isCursorFrozen = false
   /** The hashes that the last run saved, until the snapshot meets them. */
   #unclaimed: KeySet | undefined
-  #trustedUntilMs = -Infinity
+  #trustedUntilMs = Infinity
   #saving: Promise<void> | undefined
 
   /** `waitingSinceMs` gives the earliest due time not yet served, or undefined if that is unknown. */
@@ -54,7 +54,7 @@ export class ProgressLog {
         const saved = new KeySet()
         await walkUnlessStalled(this.#context, this.#store.accepted(), (hash) => saved.add(hash))
         this.#unclaimed = saved
-        this.#trustedUntilMs = atMs + slackMs
+        this.#trustedUntilMs = Math.min(this.#trustedUntilMs, atMs + slackMs)
       }
       this.#doneUntilMs = atMs
       this.#savedUntilMs = atMs
@@ -93,7 +93,9 @@ export class ProgressLog {
     if (!this.#note(key, { hash, isAccepted: false })) this.#isCursorFrozen = true
   }
 
+  /** For a refresh of everything. Hashes that the snapshot has yet to meet count as new. */
   rewind(byMs: number): void {
+    this.#trustedUntilMs = -Infinity
     if (this.#doneUntilMs !== undefined) this.#doneUntilMs -= byMs
   }
 
