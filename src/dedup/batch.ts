@@ -1,5 +1,4 @@
 import { checkId, type MessageId } from './config.js'
-import type { Claim, Verdict } from './seen-store.js'
 
 /** Bytes are copied, since a caller may reuse its buffer while the handler runs. */
 export function ownCopy(id: MessageId): MessageId {
@@ -33,14 +32,4 @@ export function distinctIds(batch: readonly MessageId[]): DistinctIds {
     distinct.places.push(place)
   }
   return distinct
-}
-
-/** Gives back the ids claimed after the first busy one, and returns verdicts that call them busy. */
-export async function releaseAfterBusy(claim: Claim, ids: MessageId[]): Promise<Verdict[]> {
-  const firstBusy = claim.verdicts.indexOf('busy')
-  if (firstBusy === -1) return claim.verdicts
-  const isLate = (place: number): boolean =>
-    place > firstBusy && claim.verdicts[place] === 'claimed'
-  await claim.release(ids.filter((_, place) => isLate(place)))
-  return claim.verdicts.map((verdict, place) => (isLate(place) ? 'busy' : verdict))
 }

@@ -1,9 +1,10 @@
-import { distinctIds, ownCopy, releaseAfterBusy } from './batch.js'
+import { distinctIds, ownCopy } from './batch.js'
+import { handleClaimed, releaseAfterBusy } from './claims.js'
 import { type DeduplicatorConfig, type MessageId, resolveConfig } from './config.js'
 import { Deduplicator } from './deduplicator.js'
 import type { InboxOptions, InboxOutcome, InboxStats, ReceiveBatchOptions } from './inbox-types.js'
 import { MemoryLedger } from './memory-ledger.js'
-import type { Claim, Ledger } from './seen-store.js'
+import type { Ledger } from './seen-store.js'
 
 /**
  * Runs a handler for each message that was not handled before, and remembers the id once the
@@ -190,18 +191,4 @@ class InboxClosedError extends Error {
 
 function checkHandler(handler: unknown): void {
   if (typeof handler !== 'function') throw new TypeError('handler must be a function')
-}
-
-async function handleClaimed(
-  claim: Claim,
-  ids: MessageId[],
-  handler: () => unknown,
-): Promise<void> {
-  try {
-    await handler()
-  } catch (error) {
-    await claim.release(ids)
-    throw error
-  }
-  await claim.commit(ids)
 }
