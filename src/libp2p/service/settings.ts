@@ -1,7 +1,7 @@
 import { InvalidParametersError } from '@libp2p/interface'
 import type { KadDHTInit } from '@libp2p/kad-dht'
 import type { RepublisherOptions } from '../../republish/runtime/options.js'
-import { requireInRange } from '../../republish/settings.js'
+import { LONGEST_TIMER_MS, requireInRange } from '../../republish/settings.js'
 import type { TimingOptions } from '../../republish/timing.js'
 import { WINDOW_RECORDS } from '../kademlia/record-sender.js'
 import type { KademliaNetworkOptions } from '../kademlia-network.js'
