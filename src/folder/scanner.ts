@@ -106,7 +106,7 @@ export class Scanner {
     const target = await readlink(this.#options.selection.absolute(at.path), 'buffer')
     const layout = layOutSymlink(at.path, target)
     const isSame = before?.kind === 'symlink' && before.link.id === layout.link.id
-    return isSame ? before : { kind: 'symlink', ...at, ...layout }
+    return isSame ? before : { kind: 'symlink', ...at, target: target.toString(), ...layout }
   }
 
   async #file(at: Place, stats: BigIntStats, before: TreeNode | undefined): Promise<FileNode> {

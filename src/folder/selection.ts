@@ -1,15 +1,28 @@
-import { isAbsolute, join, posix, relative, sep } from 'node:path'
+import { join, posix, relative, sep } from 'node:path'
 import picomatch from 'picomatch'
+
+/** `posix` makes `[!a]` a negation, and the `s` flag lets a wildcard match a line break. */
+const GLOB_RULES = {
+  dot: true,
+  nonegate: true,
+  noextglob: true,
+  keepQuotes: true,
+  fastpaths: false,
+  posix: true,
+  flags: 's',
+}
 
 export interface SelectionOptions {
   /** Also share what starts with a dot. */
   hidden?: boolean
   /** Globs. One with no `/` before its end matches a name at any depth; others match the path. */
   exclude?: readonly string[]
+  /** How the user wrote the folder. A glob that starts with it also counts from the folder. */
+  typedAs?: string
   /** Real, absolute paths that are never shared. */
   privatePaths?: readonly string[]
-  /** Names that are never shared, wherever they are. */
-  privateNames?: readonly string[]
+  /** A name that starts with one of these is never shared, wherever it is. */
+  privatePrefixes?: readonly string[]
 }
 
 interface Exclusion {
@@ -25,14 +38,15 @@ export class Selection {
   readonly #hidden: boolean
   readonly #exclusions: Exclusion[]
   readonly #privatePaths: Set<string>
-  readonly #privateNames: Set<string>
+  readonly #privatePrefixes: readonly string[]
 
   constructor(folder: string, options: SelectionOptions = {}) {
     this.folder = folder
     this.#hidden = options.hidden ?? false
-    this.#exclusions = (options.exclude ?? []).map((glob) => this.#compile(glob))
+    const spellings = [folder, options.typedAs ?? folder]
+    this.#exclusions = (options.exclude ?? []).map((glob) => exclusionOf(glob, spellings))
     this.#privatePaths = new Set(options.privatePaths?.map((path) => this.#inside(path)))
-    this.#privateNames = new Set(options.privateNames)
+    this.#privatePrefixes = options.privatePrefixes ?? []
   }
 
   /** `path` is relative to the folder, with `/` between names. */
@@ -41,7 +55,8 @@ export class Selection {
     const exclusions = this.#exclusions.filter(({ matches }) => matches(path.normalize()))
     for (const exclusion of exclusions) exclusion.wasUsed = true
     if (exclusions.length > 0 || (name.startsWith('.') && !this.#hidden)) return false
-    return !this.#privatePaths.has(path) && !this.#privateNames.has(name)
+    if (this.#privatePrefixes.some((prefix) => name.startsWith(prefix))) return false
+    return !this.#privatePaths.has(path)
   }
 
   absolute(path: string): string {
@@ -56,16 +71,27 @@ export class Selection {
   #inside(absolutePath: string): string {
     return relative(this.folder, absolutePath).split(sep).join('/')
   }
+}
 
-  #compile(glob: string): Exclusion {
-    const isFullPath = isAbsolute(glob) && glob.startsWith(this.folder + sep)
-    // An accented letter has two spellings, and a keyboard and a file system may not agree.
-    const pattern = (isFullPath ? `/${this.#inside(glob)}` : glob).normalize().replace(/\/+$/, '')
-    const isAnchored = pattern.includes('/')
-    // The `s` flag lets a wildcard match a line break in a name.
-    const options = { dot: true, nonegate: true, flags: 's' }
-    const isMatch = picomatch(pattern.replace(/^\.?\//, '') || '**', options)
-    const matches = (path: string): boolean => isMatch(isAnchored ? path : posix.basename(path))
-    return { glob, matches, wasUsed: false }
+/** A shell completes a path from where the user stands, so it may start with the folder's own. */
+function exclusionOf(glob: string, folderSpellings: string[]): Exclusion {
+  const fromTheTop = folderSpellings
+    .map((spelling) => spelling.replace(/\/+$/, ''))
+    .filter((spelling) => glob.startsWith(`${spelling}/`))
+    .map((spelling) => glob.slice(spelling.length))
+  const matchers = [glob, ...fromTheTop].map(compileGlob)
+  return { glob, matches: (path) => matchers.some((matches) => matches(path)), wasUsed: false }
+}
+
+function compileGlob(glob: string): (path: string) => boolean {
+  // An accented letter has two spellings, and a keyboard and a file system may not agree.
+  const trimmed = glob.normalize().replace(/\/+$/, '')
+  const pattern = trimmed.replace(/^\.?\//, '') || '**'
+  // To picomatch these are parts of a regular expression. In a name they are only text.
+  const escaped = pattern.replace(/(?<!\\)[()|]/g, '\\$&')
+  const isMatch = picomatch(escaped, GLOB_RULES)
+  return (path) => {
+    const subject = trimmed.includes('/') ? path : posix.basename(path)
+    return subject === pattern || isMatch(subject)
   }
 }

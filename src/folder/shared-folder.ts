@@ -9,7 +9,7 @@ import { describeFault } from './faults.js'
 import { FileIndex } from './file-index.js'
 import { Scanner, type ScanProgress } from './scanner.js'
 import type { Selection } from './selection.js'
-import { blocksOf, compareTrees, type DirectoryNode, nodeAt } from './tree.js'
+import { blocksOf, compareTrees, type DirectoryNode, nodeAt, pointsOutside } from './tree.js'
 import { type BlockId, cidOf, type FileBlock } from './unixfs/block.js'
 import { Watchers } from './watchers.js'
 
@@ -33,6 +33,8 @@ export interface SharedFolderOptions {
   onChange(change: FolderChange): void
   /** Once for each thing that cannot be shared, until its state changes. */
   onSkipped(path: string, reason: string): void
+  /** A link is never followed, but its text shows a path that the user did not choose to share. */
+  onOutsideLink(path: string, target: string): void
   /** Sharing goes on after each of these. */
   onFault(source: 'index' | 'watcher' | 'folder', reason: string): void
 }
@@ -185,6 +187,8 @@ export class SharedFolder {
         staleStamps.delete(node.stamp)
       } else if (node.kind === 'skipped') {
         this.#options.onSkipped(node.path, node.reason)
+      } else if (node.kind === 'symlink' && pointsOutside(node)) {
+        this.#options.onOutsideLink(node.path, node.target)
       }
     }
     // A folder that is away, such as an unplugged disk, may come back unchanged.

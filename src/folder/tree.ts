@@ -1,3 +1,4 @@
+import { posix } from 'node:path'
 import type { Block } from './unixfs/block.js'
 import {
   type DirectoryEntry,
@@ -24,6 +25,7 @@ export interface FileNode extends Located, DirectoryEntry {
 
 export interface SymlinkNode extends Located, DirectoryEntry {
   readonly kind: 'symlink'
+  readonly target: string
   readonly blocks: readonly Block[]
 }
 
@@ -56,6 +58,10 @@ export function nodeAt(tree: DirectoryNode | undefined, path: string): TreeNode 
     node = node?.kind === 'directory' ? node.children.get(name) : undefined
   }
   return node
+}
+
+export function pointsOutside({ path, target }: SymlinkNode): boolean {
+  return posix.isAbsolute(target) || posix.join(path, '..', target).split('/')[0] === '..'
 }
 
 /** The blocks of this node alone, without those of a directory's children. */

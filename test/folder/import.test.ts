@@ -106,7 +106,7 @@ describe('selection', () => {
       ['.git/config', 'src/b.log', 'src/c.ts'],
     ],
     [{ hidden: true, exclude: ['**/*env'] }, ['.env']],
-    [{ hidden: true, privateNames: ['y'] }, ['src/build/y']],
+    [{ hidden: true, privatePrefixes: ['y'] }, ['src/build/y']],
   ])('%j leaves out %j, and the listing agrees', async (options, leftOut) => {
     const path = makeFolder()
     const shared = await sharedPaths(path, options)

@@ -21,6 +21,7 @@ export async function importFolder(path, { store, rescanIntervalMs, ...selection
     store: store ?? new MemoryDatastore(),
     rescanIntervalMs: rescanIntervalMs ?? 3_600_000,
     onChange: (change) => changes.push(change),
+    onOutsideLink() {},
     onSkipped: (skippedPath, reason) => skipped.push(`${skippedPath}: ${reason}`),
     onFault: (source, reason) => faults.push(`${source}: ${reason}`),
   })

@@ -2,6 +2,7 @@ import { setMaxListeners } from 'node:events'
 import type { PeerInfo } from '@libp2p/interface'
 import type { SingleKadDHT } from '@libp2p/kad-dht'
 import { CODE_P2P } from '@multiformats/multiaddr'
+import { LONGEST_TIMER_MS } from '../../republish/settings.js'
 import { stopOrClosedOutput } from '../closed-output.js'
 import type { FindFlags } from '../commands/find.js'
 import { startDhtNode } from '../node/dht-node.js'
@@ -11,8 +12,6 @@ import { providersOf } from '../node/providers.js'
 import { printJson, printLine, printNote, printWarning, UsageError } from '../output.js'
 import { parseCid } from '../status/parse-cid.js'
 import { duration } from '../status/words.js'
-
-const LONGEST_TIMER_MS = 2 ** 31 - 1
 
 export async function runFind(text: string, flags: FindFlags): Promise<void> {
   const cid = parseCid(text.trim().replace(/^(\/ipfs\/|ipfs:\/\/)|\/$/g, ''))

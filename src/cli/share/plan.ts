@@ -1,6 +1,6 @@
 import { constants } from 'node:fs'
 import { access, realpath, stat } from 'node:fs/promises'
-import { basename, dirname, join, resolve } from 'node:path'
+import { basename, dirname, join, resolve, sep } from 'node:path'
 import type { Multiaddr } from '@multiformats/multiaddr'
 import { describeFault } from '../../folder/faults.js'
 import { Selection } from '../../folder/selection.js'
@@ -51,11 +51,16 @@ export async function planShare(directory: string, flags: ShareFlags): Promise<S
       '--state must not be the shared folder itself. A folder inside it will do.',
     )
   }
+  const userState = await realPathOnceMade(userStateFolder())
+  if ((folder + sep).startsWith(userState + sep)) {
+    throw new Error(`Cannot share "${directory}": it holds softstate's own state`)
+  }
   const selection = new Selection(folder, {
     hidden: flags.hidden,
     exclude: flags.exclude,
-    privatePaths: [stateFolder, await realPathOnceMade(userStateFolder())],
-    privateNames: [IDENTITY_FILE],
+    typedAs: directory,
+    privatePaths: [stateFolder, userState, ...(await outputFiles())],
+    privatePrefixes: [IDENTITY_FILE],
   })
   return {
     selection,
@@ -94,6 +99,12 @@ async function findFolder(directory: string): Promise<string> {
     const reason = isMissing ? 'there is no such folder' : describeFault(cause)
     throw new Error(`Cannot share "${directory}": ${reason}`, { cause })
   }
+}
+
+/** Were its own log shared, each "Changed" line would be the next change. */
+async function outputFiles(): Promise<string[]> {
+  const found = await Promise.allSettled([realpath('/dev/stdout'), realpath('/dev/stderr')])
+  return found.flatMap((result) => (result.status === 'fulfilled' ? [result.value] : []))
 }
 
 /** Resolves the symbolic links in as much of a path as exists. */

@@ -90,6 +90,10 @@ export class Reporter {
     this.warn(`left out ${path}: ${reason}`)
   }
 
+  outsideLink(path: string, target: string): void {
+    this.warn(`the link ${path} -> ${target} shows a path outside the folder. It is not followed.`)
+  }
+
   unusedGlobs(selection: Selection): void {
     for (const glob of selection.unusedGlobs()) {
       this.warn(`--exclude ${glob} matches nothing. A path starts at the shared folder.`)

@@ -87,6 +87,7 @@ async function serve(plan: SharePlan, options: ShareOptions, defer: Defer): Prom
     store,
     rescanIntervalMs: plan.rescanIntervalMs,
     onSkipped: (path, reason) => reporter.skipped(path, reason),
+    onOutsideLink: (path, target) => reporter.outsideLink(path, target),
     onFault: (source, reason) => reporter.folderFault(source, reason),
     onChange(change) {
       announcer.update(change)

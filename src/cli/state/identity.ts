@@ -5,7 +5,7 @@ import type { PrivateKey } from '@libp2p/interface'
 import writeFileAtomic from 'write-file-atomic'
 import { describeError } from '../output.js'
 
-/** `share` leaves out every file of this name, wherever a state folder was put. */
+/** `share` leaves out every file whose name starts so: the key, its backups, a half-written one. */
 export const IDENTITY_FILE = 'softstate-identity.key'
 
 const OWNER_ONLY = 0o600
