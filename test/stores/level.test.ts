@@ -4,6 +4,7 @@ import {
   readFileSync,
   rmSync,
   statSync,
+  symlinkSync,
   truncateSync,
   writeFileSync,
 } from 'node:fs'
@@ -14,6 +15,7 @@ import { describe, expect, test } from 'vitest'
 import { openStateDatastore } from '../../src/cli/state-datastore.js'
 import { crc32c } from '../../src/stores/crc32c.js'
 import { openLevelDatastore } from '../../src/stores/level/index.js'
+import { dedupe } from '../dedupe/support.js'
 import { seededRandom } from '../support/random.js'
 import { temporaryFolder } from '../support/temporary-folder.js'
 
@@ -122,6 +124,27 @@ describe('damage', () => {
     truncateSync(logOf(killed), statSync(logOf(killed)).size - 10)
     writeFileSync(join(killed, '000099.ldb'), 'half a table')
     expect(await contents(await openLevelDatastore(killed))).toEqual(entries.slice(0, -1))
+  })
+})
+
+describe('a second open in the same process', () => {
+  const inUse = { name: 'StoreInUseError' }
+
+  test('is refused, and other processes stay locked out', async () => {
+    const state = temporaryFolder()
+    const holder = await openStateDatastore(state)
+    await expect(openLevelDatastore(join(state, 'datastore'))).rejects.toMatchObject(inUse)
+    expect((await dedupe(['--state', state], 'a\n')).stderr).toContain('is in use')
+    await holder.close()
+  })
+
+  test('is refused under another name too, until the first is closed', async () => {
+    const [folder, link] = [temporaryFolder(), join(temporaryFolder(), 'link')]
+    symlinkSync(folder, link)
+    const results = await Promise.allSettled([folder, link].map(openLevelDatastore))
+    expect(results.flatMap(({ reason }) => reason ?? [])).toMatchObject([inUse])
+    await results.find(({ value }) => value).value.close()
+    await (await openLevelDatastore(link)).close()
   })
 })
 

@@ -1,8 +1,14 @@
-import { mkdir } from 'node:fs/promises'
+import { mkdir, realpath } from 'node:fs/promises'
 import { LevelDatastore } from 'datastore-level'
 import { StoreDamagedError, StoreFailedError, StoreInUseError } from '../errors.js'
 import { checkLevelFiles } from './check-files.js'
 import { GuardedLevelDatastore } from './guarded-datastore.js'
+
+/**
+ * LevelDB must not be asked for a folder that this process holds. Under the same name it refuses, but
+ * gives up its lock as it does; under another name it lets both write.
+ */
+const heldPaths = new Set<string>()
 
 /**
  * Opens a LevelDB in `folder`, which is made if need be, readable by its owner alone. Unlike a
@@ -16,20 +22,47 @@ import { GuardedLevelDatastore } from './guarded-datastore.js'
  * @throws An error named `StoreInUseError`, `StoreDamagedError` or `StoreFailedError`.
  */
 export async function openLevelDatastore(folder: string): Promise<LevelDatastore> {
+  const path = await makeFolder(folder)
+  if (heldPaths.has(path)) {
+    throw new StoreInUseError(`The store in ${folder} is already open in this process`)
+  }
+  heldPaths.add(path)
+  try {
+    const datastore = await checkAndOpen(folder)
+    datastore.db.once('closed', () => heldPaths.delete(path))
+    return datastore
+  } catch (error) {
+    heldPaths.delete(path)
+    throw error
+  }
+}
+
+/** Returns its real path. */
+async function makeFolder(folder: string): Promise<string> {
   try {
     await mkdir(folder, { recursive: true, mode: 0o700 })
+    return await realpath(folder)
+  } catch (error) {
+    throw cannotOpen(folder, error)
+  }
+}
+
+async function checkAndOpen(folder: string): Promise<LevelDatastore> {
+  try {
     await checkLevelFiles(folder)
   } catch (error) {
     // Files that another process is writing can look damaged, or vanish.
     if (await isLocked(folder)) throw inUse(folder)
-    if (error instanceof StoreDamagedError) throw error
-    throw new StoreFailedError(`Cannot open the store in ${folder}`, error)
+    throw error instanceof StoreDamagedError ? error : cannotOpen(folder, error)
   }
   const datastore = new GuardedLevelDatastore(folder, { compression: false })
   const failure = await tryToOpen(datastore)
   if (failure === undefined) return datastore
-  if (failure.code === 'LEVEL_LOCKED') throw inUse(folder)
-  throw new StoreFailedError(`Cannot open the store in ${folder}`, failure)
+  throw failure.code === 'LEVEL_LOCKED' ? inUse(folder) : cannotOpen(folder, failure)
+}
+
+function cannotOpen(folder: string, cause: unknown): Error {
+  return new StoreFailedError(`Cannot open the store in ${folder}`, cause)
 }
 
 function inUse(folder: string): Error {
