@@ -18,6 +18,13 @@ export class StoreFailedError extends Error {
   override name = 'StoreFailedError'
 
   constructor(what: string, cause: unknown) {
-    super(`${what}: ${cause instanceof Error ? cause.message || cause.name : cause}`, { cause })
+    super(`${what}: ${reasonOf(cause)}`, { cause })
   }
+}
+
+function reasonOf(cause: unknown): string {
+  if (!(cause instanceof Error)) return String(cause)
+  if (cause.message !== '') return cause.message
+  // Node's error for a host with several addresses, such as `localhost`, has no message.
+  return cause instanceof AggregateError ? cause.errors.map(reasonOf).join(', ') : cause.name
 }
