@@ -1,4 +1,5 @@
 import fc from 'fast-check'
+import { Key } from 'interface-datastore'
 import { expect, test, vi } from 'vitest'
 import { Deduplicator } from '../../src/index.js'
 import { seededRandom } from '../support/random.js'
@@ -115,6 +116,14 @@ test('an Inbox whose namespace was opened again stops, and overwrites nothing', 
   await expect(earlier.receive('m3', refuse)).rejects.toMatchObject({ name: 'StoreInUseError' })
   await earlier.close()
   expect(datastore.records).toEqual(before)
+})
+
+test('once the store is found wiped, no further handler runs', async () => {
+  const datastore = new WatchedDatastore()
+  const inbox = await datastore.openInbox()
+  for (const key of Object.keys(datastore.records)) datastore.delete(new Key(key))
+  await expect(inbox.receive('m1', nothing)).rejects.toMatchObject({ name: 'StoreDamagedError' })
+  await expect(inbox.receive('m1', refuse)).rejects.toMatchObject({ name: 'StoreDamagedError' })
 })
 
 test('with restarts at any time, it answers as a Deduplicator that never stopped', async () => {

@@ -67,8 +67,13 @@ export class SegmentStore {
   async checkOwner(): Promise<void> {
     if (this.failure) throw this.failure
     const head = await this.#get(HEAD)
-    if (head === undefined) throw damaged(this.#prefix + HEAD, 'is missing')
-    if (decodeHead(head, this.#prefix + HEAD).owner !== this.#owner) throw this.#takenOver()
+    try {
+      if (head === undefined) throw damaged(this.#prefix + HEAD, 'is missing')
+      if (decodeHead(head, this.#prefix + HEAD).owner !== this.#owner) throw this.#takenOver()
+    } catch (error) {
+      this.failure = error as Error
+      throw error
+    }
   }
 
   writeHead(): Promise<void> {
@@ -158,8 +163,7 @@ export class SegmentStore {
   }
 
   #takenOver(): Error {
-    this.failure = new StoreInUseError(`Another Inbox has opened ${this.#prefix} in this datastore`)
-    return this.failure
+    return new StoreInUseError(`Another Inbox has opened ${this.#prefix} in this datastore`)
   }
 
   #key(name: string): Key {
