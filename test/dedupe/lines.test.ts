@@ -119,6 +119,15 @@ test('a closed pipe ends it quietly, though its input is still open', async () =
   expect(await ended).toMatchObject({ code: 0, stderr: '' })
 })
 
+test('a warning that cannot be written does not end the run', async () => {
+  const input = numberedLines(100_000)
+  const { child, ended } = startDedupe(['--max', '10'])
+  await once(child.stderr.destroy(), 'close')
+  child.stdin.end(input)
+  const { code, stdout } = await ended
+  expect([code, stdout.length]).toEqual([0, input.length])
+})
+
 test('cap 100 and 101 live ids: it warns, once', async () => {
   expect((await dedupe(['--max', '100'], numberedLines(100))).stderr).toBe('')
   const { stderr } = await dedupe(['--max', '100', fileWith(numberedLines(101)), '-'], 'more\n')
@@ -164,6 +173,8 @@ test.each([
   ['--bloom --state s', 'cannot be used with'],
   ['--namespace n', 'needs --redis'],
   ['--redis user:secret@127.0.0.1', 'needs an address'],
+  ['--redis redis://:secret%@127.0.0.1:0', 'percent-encoded'],
+  ['--redis redis://:secret@127.0.0.1:0/orders', 'needs an address'],
   ['--redis redis://127.0.0.1:0 --namespace n', 'needs --namespace and --retention'],
   ['--redis redis://127.0.0.1:0 --max 5', 'cannot be used with'],
 ])('%s is wrong usage', async (flags, reason) => {

@@ -73,10 +73,23 @@ function checkFlags({ key, invalid, redis, namespace, retention }: DedupeFlags):
     return
   }
   // Checked here and not by the parser, which would print the address with its password.
-  if (!/^rediss?:\/\/./.test(redis) || !URL.canParse(redis)) {
-    throw new UsageError('--redis needs an address such as redis://localhost:6379')
+  if (!isRedisAddress(redis)) {
+    throw new UsageError(
+      '--redis needs an address such as redis://localhost:6379 or redis://user:password@host:6379/0, with the password percent-encoded',
+    )
   }
   if (namespace === undefined || retention === undefined) {
     throw new UsageError('--redis needs --namespace and --retention')
+  }
+}
+
+function isRedisAddress(text: string): boolean {
+  try {
+    const { username, password, pathname } = new URL(text)
+    // It throws at a stray `%`, as the client would.
+    decodeURIComponent(`${username}:${password}`)
+    return /^rediss?:\/\/./.test(text) && /^(\/\d*)?$/.test(pathname)
+  } catch {
+    return false
   }
 }
