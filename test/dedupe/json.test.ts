@@ -61,6 +61,11 @@ test('a path can hold an index or an escaped dot', () => {
 test.each([
   ['{"id":', 'id', 'it is not JSON'],
   [Buffer.from('{"id":"\xff"}', 'latin1'), 'id', 'it is not valid UTF-8'],
+  ['[\r', 'id', 'it starts a JSON array'],
+  ['[{"id":1},', 'id', 'it starts a JSON array'],
+  ['[{"id":1},{"id":2}]', 'id', 'it starts a JSON array'],
+  ['{', 'id', 'it starts a record of several lines'],
+  ['[INFO] started', 'id', 'it is not JSON'],
   ['null', 'id', 'it has no field id'],
   ['{}', 'constructor.name', 'it has no field'],
   ['{"a":[1]}', 'a.length', 'it has no field'],

@@ -34,10 +34,10 @@ export class JsonKey {
     try {
       value = this.#find(JSON.parse(text))
     } catch (error) {
-      return { problem: `it is not JSON (${(error as Error).message})` }
+      return { problem: describeLayout(text) ?? `it is not JSON (${(error as Error).message})` }
     }
     if (typeof value === 'string' && value !== '') return JSON.stringify(value)
-    if (typeof value !== 'number') return { problem: this.#describe(value) }
+    if (typeof value !== 'number') return { problem: describeLayout(text) ?? this.#describe(value) }
     if (Number.isSafeInteger(value) && !MAY_HOLD_A_FRACTION.test(text)) return `${value}`
     // Parsing has rounded the number, so read it again as it was written.
     return canonicalNumber(this.#find(JSON.parse(quoteNumbers(text))) as string)
@@ -60,6 +60,17 @@ export class JsonKey {
     const kind = value instanceof Object ? container : value
     return `its ${this.#key} is ${kind}, not a string or a number`
   }
+}
+
+/** The commonest mistake is a `.json` file, of which the parser's own words would say nothing. */
+function describeLayout(line: string): string | undefined {
+  if (/^\s*\[\s*(\{|$)/.test(line)) {
+    return "it starts a JSON array (jq -c '.[]' gives one record a line)"
+  }
+  if (line.trim() === '{') {
+    return 'it starts a record of several lines (jq -c . gives one record a line)'
+  }
+  return undefined
 }
 
 function quoteNumbers(json: string): string {
