@@ -44,7 +44,7 @@ export class Inbox {
       throw new TypeError("mode 'bloom' cannot have a store: a Bloom filter keeps no ids to store")
     }
     const now = options.now ?? (() => Date.now())
-    return new Inbox(seen, await store.open({ seen, limits: seen.settings, now }))
+    return new Inbox(seen, await store.open({ seen, now }))
   }
 
   /**
@@ -138,7 +138,7 @@ export class Inbox {
     this.#enter()
     try {
       this.#seen.reconfigure(config)
-      await this.#ledger.reconfigure(after)
+      await this.#ledger.reconfigure()
     } finally {
       this.#leave()
     }

@@ -3,17 +3,9 @@ import type { Deduplicator } from './deduplicator.js'
 
 export { MAX_KEY_LENGTH as MAX_ID_LENGTH } from '../keys/shape.js'
 
-/** The settings that decide how long a store keeps an id. */
-export interface SeenLimits {
-  maxTrackedMessages: number
-  retentionMs: number
-  expiry: 'first-seen' | 'last-seen'
-}
-
 export interface LedgerContext {
-  /** The Inbox's own set. It starts empty, and has the same limits. */
+  /** The Inbox's own set. It starts empty, and its settings are the store's too. */
   seen: Deduplicator
-  limits: SeenLimits
   now(): number
 }
 
@@ -29,8 +21,8 @@ export interface Ledger {
   claim(ids: MessageId[]): Claim | Promise<Claim>
   /** Records an outgoing id as handled, and resolves once it is stored. */
   recordSent(id: MessageId): void | Promise<void>
-  /** Called after `seen` has taken the same limits. */
-  reconfigure(limits: SeenLimits): void | Promise<void>
+  /** Called after `seen` has taken new settings. */
+  reconfigure(): void | Promise<void>
   /** Called once, when no other call is in flight. */
   close(): void | Promise<void>
 }

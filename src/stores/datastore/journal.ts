@@ -1,5 +1,5 @@
 import type { SeenId } from '../../dedup/config.js'
-import type { LedgerContext, SeenLimits } from '../../dedup/seen-store.js'
+import type { LedgerContext } from '../../dedup/seen-store.js'
 import type { SegmentStore } from './segment-store.js'
 
 const REWRITTEN_SEGMENT_ENTRIES = 4096
@@ -21,7 +21,6 @@ interface Summary {
  * entries in between; a rewrite clears those once they outnumber the rest. One call at a time.
  */
 export class Journal {
-  limits: SeenLimits
   readonly #segments: SegmentStore
   readonly #context: LedgerContext
   /** By segment number, from `#oldest` on. */
@@ -35,7 +34,6 @@ export class Journal {
   constructor(segments: SegmentStore, context: LedgerContext) {
     this.#segments = segments
     this.#context = context
-    this.limits = context.limits
   }
 
   async restore(): Promise<void> {
@@ -86,7 +84,7 @@ export class Journal {
   }
 
   #oldestNeeded(comingArrivals: number): number {
-    const { maxTrackedMessages, retentionMs } = this.limits
+    const { maxTrackedMessages, retentionMs } = this.#context.seen.settings
     const nowMs = this.#context.now()
     let laterArrivals = this.#arrivals + comingArrivals
     for (let number = this.#oldest; ; number++) {

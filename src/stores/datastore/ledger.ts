@@ -1,6 +1,6 @@
 import type { MessageId, SeenId } from '../../dedup/config.js'
 import { MemoryLedger } from '../../dedup/memory-ledger.js'
-import type { Claim, Ledger, LedgerContext, SeenLimits } from '../../dedup/seen-store.js'
+import type { Claim, Ledger, LedgerContext } from '../../dedup/seen-store.js'
 import { Journal } from './journal.js'
 import type { SegmentStore } from './segment-store.js'
 
@@ -54,8 +54,7 @@ export class DatastoreLedger implements Ledger {
     return group.stored
   }
 
-  reconfigure(limits: SeenLimits): Promise<void> {
-    this.#journal.limits = limits
+  reconfigure(): Promise<void> {
     return this.#inTurn(() => this.#journal.rewrite())
   }
 
@@ -70,7 +69,7 @@ export class DatastoreLedger implements Ledger {
   }
 
   get #renews(): boolean {
-    return this.#journal.limits.expiry === 'last-seen'
+    return this.#context.seen.settings.expiry === 'last-seen'
   }
 
   readonly #commit = (ids: MessageId[]): Promise<void> => {

@@ -35,12 +35,12 @@ export function redisStore(client: RedisConnection, options: RedisStoreOptions):
   checkDuration('leaseMs', leaseMs)
   checkDuration('timeoutMs', timeoutMs)
   return {
-    async open(context) {
+    async open({ seen }) {
       const ledger = new RedisLedger(
         new Pipeline(client, timeoutMs),
         encodedNamespace,
         leaseMs,
-        context,
+        seen,
       )
       await ledger.open()
       return ledger

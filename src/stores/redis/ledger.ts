@@ -1,6 +1,6 @@
 import type { MessageId } from '../../dedup/config.js'
 import type { Deduplicator } from '../../dedup/deduplicator.js'
-import type { Claim, Ledger, LedgerContext, SeenLimits, Verdict } from '../../dedup/seen-store.js'
+import type { Claim, Ledger, Verdict } from '../../dedup/seen-store.js'
 import { StoreDamagedError, StoreFailedError, StoreVersionError } from '../errors.js'
 import { CLAIM_PREFIX, FORMAT, formatKey, HANDLED, idKey } from './layout.js'
 import { Lease } from './lease.js'
@@ -16,19 +16,12 @@ export class RedisLedger implements Ledger {
   readonly #leaseMs: number
   /** Only this process's own sent ids: for all others, the server alone decides. */
   readonly #sent: Deduplicator
-  #limits: SeenLimits
 
-  constructor(
-    pipeline: Pipeline,
-    encodedNamespace: string,
-    leaseMs: number,
-    context: LedgerContext,
-  ) {
+  constructor(pipeline: Pipeline, encodedNamespace: string, leaseMs: number, sent: Deduplicator) {
     this.#pipeline = pipeline
     this.#namespace = encodedNamespace
     this.#leaseMs = leaseMs
-    this.#sent = context.seen
-    this.#limits = context.limits
+    this.#sent = sent
   }
 
   async open(): Promise<void> {
@@ -69,16 +62,14 @@ export class RedisLedger implements Ledger {
     return this.#record(this.#keysOf([id]))
   }
 
-  reconfigure(limits: SeenLimits): void {
-    this.#limits = limits
-  }
+  reconfigure(): void {}
 
   close(): void {}
 
   async #take(lease: Lease, keys: string[]): Promise<Verdict[]> {
     try {
       const found = (await lease.take()).map((value, at) => verdictOf(value, keys[at]))
-      if (this.#limits.expiry === 'last-seen') {
+      if (this.#sent.settings.expiry === 'last-seen') {
         await this.#record(keys.filter((_, at) => found[at] === 'duplicate'))
       }
       return found
@@ -101,7 +92,7 @@ export class RedisLedger implements Ledger {
   }
 
   async #record(keys: string[]): Promise<void> {
-    const retentionMs = Math.ceil(this.#limits.retentionMs)
+    const retentionMs = Math.ceil(this.#sent.settings.retentionMs)
     const expiry = Number.isSafeInteger(retentionMs) ? ['PX', `${retentionMs}`] : []
     await this.#pipeline.each(keys, (key) => ['SET', key, HANDLED, ...expiry])
   }
