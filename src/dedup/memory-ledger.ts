@@ -30,6 +30,10 @@ export class MemoryLedger implements Ledger {
     for (const id of ids) this.#claimed.unmarkSeen(id)
   }
 
+  isClaimed(id: MessageId): boolean {
+    return this.#claimed.isDuplicate(id)
+  }
+
   recordSent(id: MessageId): void {
     if (this.#seen.markSeen(id) || !this.#seen.isLocal(id)) return
     // A local mark would keep the id out of the store's next rewrite.

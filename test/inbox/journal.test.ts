@@ -69,6 +69,16 @@ test.each(['write', 'close', 'open'])(
   },
 )
 
+test('a relay that marks each id as sent while handling it still stores a full set', async () => {
+  const datastore = new WatchedDatastore()
+  const config = { maxTrackedMessages: 100 }
+  const inbox = await datastore.openInbox(config)
+  const ids = numbered(0, 100)
+  for (const id of ids) await inbox.receive(id, () => inbox.markSent(id, { durable: true }))
+  await inbox.close()
+  expect((await datastore.openInbox(config)).stats().totalTracked).toBe(100)
+})
+
 test('a longer retention revives nothing, after a restart either', async () => {
   let nowMs = 0
   const datastore = new WatchedDatastore()

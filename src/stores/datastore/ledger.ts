@@ -50,7 +50,8 @@ export class DatastoreLedger implements Ledger {
     if (!isNew && !seen.isLocal(id) && !this.#renews) return
     const group = this.#join([id])
     group.sent.push(id)
-    if (isNew) group.arrivals++
+    // The commit counts a claimed id. Counted twice, it would push a live one off the store.
+    if (isNew && !this.#memory.isClaimed(id)) group.arrivals++
     return group.stored
   }
 
