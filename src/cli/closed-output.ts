@@ -5,8 +5,6 @@ import { stopSignal } from './stop-signal.js'
 export function stopOrClosedOutput(): AbortSignal {
   const controller = new AbortController()
   stopSignal().addEventListener('abort', () => controller.abort())
-  // Losing the progress and warnings is no reason to stop.
-  process.stderr.on('error', () => {})
   process.stdout.on('error', ({ code, message }: NodeJS.ErrnoException) => {
     if (code !== 'EPIPE' && !controller.signal.aborted) {
       printError(`Cannot write the output: ${message}`)

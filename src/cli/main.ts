@@ -11,6 +11,9 @@ import { describeError, printError, UsageError } from './output.js'
 
 const { version, description } = createRequire(import.meta.url)('../../package.json')
 
+// Losing the progress and warnings is no reason to stop.
+process.stderr.on('error', () => {})
+
 // Commands load their heavy parts in their actions, so `--help` and `dedupe` start without libp2p.
 const program = new Command('softstate').description(description).version(version).exitOverride()
 for (const add of [addShare, addFind, addFollow, addDedupe, addStatus]) add(program)

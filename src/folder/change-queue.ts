@@ -1,3 +1,4 @@
+import { LONGEST_TIMER_MS } from '../republish/settings.js'
 import { type Changes, withChange } from './changes.js'
 
 /** A burst of writes makes one version, not one each. */
@@ -69,7 +70,7 @@ export class ChangeQueue {
         resolve()
       }
       // A longer delay would overflow the timer, which then fires at once.
-      const timer = setTimeout(wake, Math.min(delayMs, 2 ** 31 - 1))
+      const timer = setTimeout(wake, Math.min(delayMs, LONGEST_TIMER_MS))
       signal.addEventListener('abort', wake)
       this.#wake = wake
     })

@@ -14,8 +14,6 @@ export class Report {
   readonly #timer: NodeJS.Timeout | undefined
 
   constructor() {
-    // Losing the progress and warnings is no reason to stop.
-    process.stderr.on('error', () => {})
     // Among records on the same screen, a line that redraws itself would garble them.
     if (!process.stderr.isTTY || process.stdout.isTTY) return
     this.#timer = setInterval(() => {
