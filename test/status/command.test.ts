@@ -99,3 +99,18 @@ test.runIf(process.platform === 'linux')('a full disk gets one clear line', asyn
   expect(code).toBe(1)
   expect(stderr.join('')).toMatch(/^error: Cannot write the output: .*\n$/)
 })
+
+test('it reaches a --status-port that `fetch` refuses to use', async () => {
+  const { home } = await serveMadeUpShare({ port: 10080 }).catch(() =>
+    serveMadeUpShare({ port: 6566 }),
+  )
+  expect(await status(home)).toMatchObject({ code: 0, stderr: [] })
+  expect((await status(home, '--cid', `${HELD}`)).stdout[0]).toMatch(/^Announced/)
+})
+
+test('an empty --state is wrong usage', async () => {
+  expect(await status(temporaryFolder(), '--state', '')).toMatchObject({
+    code: 2,
+    stderr: ['error: --state needs a folder'],
+  })
+})

@@ -1,4 +1,4 @@
-import type { Report } from './report.js'
+import type { CidReport, Report } from './report.js'
 import { type Plot, toView } from './view.js'
 import { count } from './words.js'
 
@@ -7,12 +7,12 @@ const LABEL_WIDTH = 21
 
 /** The status page, as lines of text. */
 export function toLines(report: Report): string[] {
-  const { command, subject, verdict, figures, plots, details } = toView(report)
+  const { command, verdict, figures, plots, details } = toView(report)
   const valueWidth = Math.max(...figures.map(({ value }) => value.length))
   return [
     `${verdict.headline}. ${verdict.detail}`,
     '',
-    row(command, report.command === 'share' ? report.folder.path : subject),
+    row(command, subjectOf(report)),
     ...figures.map(({ label, value, note }) => row(label, `${value.padEnd(valueWidth)}  ${note}`)),
     ...plots.flatMap(plotLines),
     '',
@@ -20,6 +20,15 @@ export function toLines(report: Report): string[] {
     row('State', report.stateDir),
     row('Page', report.url),
   ]
+}
+
+export function toCidLines(report: Report, { summary, file }: CidReport): string[] {
+  const lines = [summary, `  ${report.command} ${subjectOf(report)}`]
+  return file === undefined ? lines : [...lines, `  in ${file}`]
+}
+
+function subjectOf(report: Report): string {
+  return report.command === 'share' ? report.folder.path : report.following
 }
 
 function row(label: string, value: string): string {
