@@ -88,6 +88,14 @@ test('one CID is looked up by its multihash', async () => {
   expect(await statusOf(`${url}cid/nonsense`)).toBe(400)
 })
 
+test('a CID in a path or a URL is understood as the page sends it', async () => {
+  const { url } = await serveMadeUpShare()
+  for (const text of [`/ipfs/${HELD}`, `ipfs://${HELD}/`]) {
+    expect(await getJson(`${url}cid/${encodeURIComponent(text)}`)).toMatchObject({ held: true })
+  }
+  expect(await statusOf(`${url}cid/%E0%`)).toBe(400)
+})
+
 test('a foreign Host is refused on every route, and a forwarded port is not', async () => {
   const { url } = await serveMadeUpShare()
   for (const path of ['', 'status.json', 'view.json', 'metrics', `cid/${HELD}`]) {

@@ -1,5 +1,6 @@
 import { readFile } from 'node:fs/promises'
 import type { IncomingMessage, ServerResponse } from 'node:http'
+import { unescape as percentDecode } from 'node:querystring'
 import type { CID } from 'multiformats/cid'
 import { describeError } from '../output.js'
 import { METRICS_CONTENT_TYPE, toMetrics } from './metrics.js'
@@ -62,7 +63,7 @@ async function route(reporter: Reporter, request: IncomingMessage): Promise<Repl
     return { status: 200, type: METRICS_CONTENT_TYPE, body: await toMetrics(reporter.report()) }
   }
   if (path.startsWith('/cid/')) {
-    const cid = parseCid(path.slice('/cid/'.length))
+    const cid = parseCid(percentDecode(path.slice('/cid/'.length)))
     return cid === undefined ? refusal(400, 'That is not a CID.') : json(reporter.inspect(cid))
   }
   const [name, type] = PAGE_FILES.get(path) ?? []
