@@ -56,6 +56,24 @@ test('a run may take any time until a newer version waits, and then gives way to
   expect(vi.getTimerCount()).toBe(0)
 })
 
+test('a version that comes just as a run ends gets no time limit from that run', async () => {
+  vi.useFakeTimers({ toFake: ['setTimeout', 'clearTimeout'] })
+  onTestFinished(() => vi.useRealTimers())
+  for (let ticks = 0; ticks < 30; ticks++) {
+    const first = Promise.withResolvers()
+    const { offer } = await open({
+      handle: ({ version }) => (version === 1 ? first.promise : new Promise(() => {})),
+    })
+    offer(1)
+    await turn()
+    first.resolve()
+    for (let tick = 0; tick < ticks; tick++) await undefined
+    offer(2)
+    await turn()
+    expect(vi.getTimerCount()).toBe(0)
+  }
+})
+
 test('a version that cannot be saved is not handled, and ends the queue', async () => {
   const error = new Error('disk full')
   const { offer, settle, handled, fatal } = await open({ saveLatest: () => Promise.reject(error) })

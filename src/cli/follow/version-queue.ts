@@ -88,14 +88,13 @@ export class VersionQueue {
       for (let next = this.#waiting.shift(); next !== undefined; next = this.#waiting.shift()) {
         this.#run = new AbortController()
         this.#limitRun()
-        const state = await this.#receive(next, this.#run.signal).finally(() => {
-          clearTimeout(this.#staleTimer)
-          this.#staleTimer = undefined
-        })
+        const state = await this.#receive(next, this.#run.signal)
+        this.#liftLimit()
         if (next === this.#latest) this.#latestState = state
       }
     } catch (error) {
       this.#isStopped = true
+      this.#liftLimit()
       this.#init.onFatal(error)
     }
     this.#worker = undefined
@@ -105,6 +104,11 @@ export class VersionQueue {
   #limitRun(): void {
     if (this.#waiting.length === 0) return
     this.#staleTimer ??= setTimeout(() => this.#run.abort(), this.#init.staleAfterMs)
+  }
+
+  #liftLimit(): void {
+    clearTimeout(this.#staleTimer)
+    this.#staleTimer = undefined
   }
 
   #skip(announcements: Announcement[], reason: SkipReason): void {
