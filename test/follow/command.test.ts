@@ -38,6 +38,19 @@ test('a run that fails, or cannot start, is tried again at the next repeat', asy
   expect((await follower.stop()).stdout).toEqual([a])
 })
 
+test('a failed run is promised another try only if no newer version waits', async () => {
+  const sender = await startSender()
+  const folder = temporaryFolder()
+  const script = 'until [ -e "$0/go" ]; do sleep 0.02; done; exit 1'
+  const follower = await startFollower([sender.address, '--', 'sh', '-c', script, folder])
+  await sender.say(1, 'a')
+  await sender.say(2, 'b')
+  await follower.untilVersions(({ waiting }) => waiting === 2)
+  writeFileSync(join(folder, 'go'), '')
+  expect(await follower.waitForStderr(a)).toMatch(/going on with a newer version$/)
+  expect(await follower.waitForStderr(b)).toMatch(/the next repeat tries again$/)
+})
+
 test('a slow command runs one at a time, behind a bounded queue', async () => {
   const sender = await startSender()
   const folder = temporaryFolder()

@@ -1,6 +1,6 @@
 import { spawn } from 'node:child_process'
 import { once } from 'node:events'
-import { readFileSync, writeFileSync } from 'node:fs'
+import { closeSync, openSync, readFileSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { expect, onTestFinished, test } from 'vitest'
 import { BIN, runCli } from '../support/cli.js'
@@ -36,6 +36,8 @@ test('each version is printed once, through repeats, late copies and a SIGKILL',
 
   const second = await startFollower([sender.address], first.home)
   await sender.say(25, 'b')
+  await second.untilVersions(({ late }) => late === 1)
+  expect((await second.report()).verdict.detail).toMatch(/^Only versions older than/)
   await sender.say(30, 'a')
   await second.untilVersions(({ duplicates, late }) => duplicates === 1 && late === 1)
   await sender.say(31, 'c')
@@ -139,6 +141,27 @@ test('a closed pipe ends it quietly, and the line that was lost is printed next 
   await sender.say(1, 'a')
   expect(await next.waitForStdout(a)).toBe(a)
 })
+
+test.runIf(process.platform === 'linux')(
+  'a full disk under stdout gets one clear line',
+  async () => {
+    const sender = await startSender()
+    const full = openSync('/dev/full', 'w')
+    const child = spawn(process.execPath, [BIN, 'follow', sender.address], {
+      env: { ...process.env, XDG_STATE_HOME: temporaryFolder() },
+      stdio: ['ignore', full, 'pipe'],
+    })
+    closeSync(full)
+    onTestFinished(() => child.kill('SIGKILL'))
+    const ended = Promise.all([once(child, 'exit'), child.stderr.toArray()])
+    await sender.say(1, 'a')
+    const [[code], stderr] = await ended
+    expect(code).toBe(1)
+    expect(stderr.join('').match(/^error.*/gm)).toEqual([
+      expect.stringMatching(/^error: Cannot write the output: /),
+    ])
+  },
+)
 
 test('it goes on when nobody reads its stderr', async () => {
   const sender = await startSender()

@@ -1,12 +1,11 @@
 import { once } from 'node:events'
-import { promisify } from 'node:util'
 import { peerIdFromString } from '@libp2p/peer-id'
+import { stopOrClosedOutput } from '../closed-output.js'
 import type { Announcement } from '../feed/announcement.js'
 import { parsePeerAddress, peerIdOf } from '../node/addresses.js'
 import { printNote, printWarning, UsageError } from '../output.js'
 import { followStateFolder } from '../state/state-folder.js'
 import { serveFollowStatus } from '../status/follow-status.js'
-import { stopSignal } from '../stop-signal.js'
 import { createListener } from './listener.js'
 import { openMemory } from './memory.js'
 import { runCommand } from './run-command.js'
@@ -18,6 +17,9 @@ export interface FollowOptions {
   staleAfter: number
   statusPort?: number
 }
+
+/** Leaves a version unhandled. `stopOrClosedOutput` has the cause, and reports it if need be. */
+class LineLostError extends Error {}
 
 export async function runFollow(
   address: string,
@@ -33,13 +35,10 @@ export async function runFollow(
   const ending = new AbortController()
   let failure: unknown
   const fail = (error: unknown): void => {
-    failure ??= error
+    if (!(error instanceof LineLostError)) failure ??= error
     ending.abort()
   }
-  stopSignal().addEventListener('abort', () => ending.abort())
-  process.stdout.on('error', fail)
-  // Losing the notes and warnings is no reason to stop.
-  process.stderr.on('error', () => {})
+  stopOrClosedOutput().addEventListener('abort', () => ending.abort())
 
   const cleanups: Array<() => Promise<void>> = []
   try {
@@ -76,18 +75,19 @@ export async function runFollow(
     fail(error)
   }
   for (const cleanup of cleanups.reverse()) await cleanup().catch(fail)
-  // A reader that has had enough, such as `head`, is no failure.
-  if (failure !== undefined && (failure as NodeJS.ErrnoException).code !== 'EPIPE') throw failure
+  if (failure !== undefined) throw failure
 }
 
 async function handle(root: string, command: string[], signal: AbortSignal): Promise<void> {
   if (command.length > 0) await runCommand([...command, root], signal)
   // Waited for, since a version counts as handled only once its line is out.
-  await promisify<string>(process.stdout.write.bind(process.stdout))(`${root}\n`)
+  const error = await new Promise((resolve) => process.stdout.write(`${root}\n`, resolve))
+  if (error) throw new LineLostError()
 }
 
-function onRunFailed({ root }: Announcement, error: Error): void {
-  printWarning(`${error.message} for ${root}; the next repeat tries again`)
+function onRunFailed({ root }: Announcement, error: Error, isLatest: boolean): void {
+  const next = isLatest ? 'the next repeat tries again' : 'going on with a newer version'
+  printWarning(`${error.message} for ${root}; ${next}`)
 }
 
 function onSkipped({ root }: Announcement, reason: SkipReason): void {

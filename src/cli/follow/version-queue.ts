@@ -20,7 +20,8 @@ interface VersionQueueInit {
   handle(announcement: Announcement, signal: AbortSignal): Promise<void>
   /** How long one handling may keep a newer version waiting. */
   staleAfterMs: number
-  onRunFailed(announcement: Announcement, error: RunFailedError): void
+  /** Only the latest version is tried again. */
+  onRunFailed(announcement: Announcement, error: RunFailedError, isLatest: boolean): void
   onSkipped(announcement: Announcement, reason: SkipReason): void
   onFatal(error: unknown): void
 }
@@ -142,7 +143,7 @@ export class VersionQueue {
       if (!(error instanceof RunFailedError)) throw error
       this.#counts.failedRuns++
       this.#lastFailure = error.message
-      onRunFailed(announcement, error)
+      onRunFailed(announcement, error, announcement === this.#latest)
       return 'failed'
     }
   }

@@ -40,6 +40,12 @@ export function followVerdict({ peers, silent, lastHeardAtMs, versions }: Follow
   if (lastHeardAtMs === undefined) {
     return waiting('Connected, and listening', 'No version has been heard yet.')
   }
+  if (versions.latest?.state === 'unknown') {
+    return waiting(
+      'Connected, and listening',
+      'Only versions older than the latest have been heard.',
+    )
+  }
   if (versions.latest?.state === 'failed') {
     return bad(
       'Behind: the command failed',
