@@ -181,6 +181,15 @@ test('it says so when the address is that of a node which shares nothing', async
   expect(await follower.waitForStderr('warning')).toContain('does not speak gossipsub')
 })
 
+test('many relays bring no warning from Node', async () => {
+  const sender = await startSender()
+  await sender.node.stop()
+  const relays = Array(11).fill(['--peer', sender.address]).flat()
+  const follower = await startFollower([sender.address, ...relays])
+  for (let count = 0; count < 12; count++) await follower.waitForStderr('cannot reach')
+  expect((await follower.stop()).stderr.join('\n')).not.toContain('MaxListeners')
+})
+
 test('a --state that is empty or a file gets one clear line', async () => {
   const { address } = await startSender()
   const follow = (state) => runCli(['follow', address, '--state', state])

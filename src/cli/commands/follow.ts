@@ -1,5 +1,6 @@
 import { type Command, InvalidArgumentError, Option } from 'commander'
 import { parseDuration } from '../arguments.js'
+import { collect } from '../node/network-flags.js'
 import { statusPortOption } from '../status/port-option.js'
 
 export function addFollow(program: Command): void {
@@ -9,11 +10,7 @@ export function addFollow(program: Command): void {
     .usage('[options] <address> [-- command...]')
     .argument('<address>', 'the address that `share` printed, ending in /p2p/<peer id>')
     .argument('[command...]', 'run this for each version, with its root CID as the last argument')
-    .option(
-      '--peer <multiaddr>',
-      'also listen through this gossipsub relay (repeatable)',
-      (address: string, others: string[] = []) => [...others, address],
-    )
+    .option('--peer <multiaddr>', 'also listen through this gossipsub relay (repeatable)', collect)
     .option('--state <dir>', "where to remember versions (default: in the user's state folder)")
     .addOption(
       new Option(

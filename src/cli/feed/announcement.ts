@@ -1,6 +1,6 @@
 import { CID } from 'multiformats/cid'
 
-export const MAX_ANNOUNCEMENT_BYTES = 512
+const MAX_ANNOUNCEMENT_BYTES = 512
 
 /** One version of a shared folder. */
 export interface Announcement {

@@ -1,3 +1,4 @@
+import { setMaxListeners } from 'node:events'
 import { identify } from '@libp2p/identify'
 import type { PeerId } from '@libp2p/interface'
 import { ping } from '@libp2p/ping'
@@ -6,10 +7,9 @@ import { createLibp2p } from 'libp2p'
 import type { Announcement } from '../feed/announcement.js'
 import { REPEAT_MAX_MS } from '../feed/root-publisher.js'
 import { readAnnouncement, rootFeedService, rootTopic } from '../feed/topic.js'
-import { peerIdOf } from '../node/addresses.js'
 import { baseNodeOptions } from '../node/base-options.js'
 import { stayConnected } from '../node/stay-connected.js'
-import { describeError, printNote, printWarning } from '../output.js'
+import { printNote, printWarning } from '../output.js'
 import type { FollowState } from '../status/report.js'
 import { duration } from '../status/words.js'
 
@@ -24,7 +24,7 @@ interface ListenerInit {
   silenceMs?: number
 }
 
-export interface Listener {
+interface Listener {
   /** Dials the addresses, now and whenever a connection is lost. */
   connect(): void
   status(): Pick<FollowState, 'peers' | 'lastHeardAtMs' | 'silent'>
@@ -53,12 +53,10 @@ export async function createListener(init: ListenerInit): Promise<Listener> {
   }, silenceMs)
 
   // `share` prints a DHT server's address beside its own, and the two are easily mixed up.
-  const unchecked = new Set(addresses.map(peerIdOf))
-  node.addEventListener('peer:identify', ({ detail: { peerId, protocols } }) => {
-    if (!unchecked.delete(peerId.toString())) return
-    if (node.services.pubsub.protocols.some((protocol) => protocols.includes(protocol))) return
-    printWarning(`${peerId} does not speak gossipsub, so it is neither a share nor a relay`)
-  })
+  const faultOf = (protocols: string[]): string | undefined =>
+    node.services.pubsub.protocols.some((protocol) => protocols.includes(protocol))
+      ? undefined
+      : 'does not speak gossipsub, so it is neither a share nor a relay'
 
   node.services.pubsub.addEventListener('message', ({ detail }) => {
     const announcement = readAnnouncement(detail, publisher)
@@ -71,25 +69,25 @@ export async function createListener(init: ListenerInit): Promise<Listener> {
   node.services.pubsub.subscribe(rootTopic(publisher))
 
   const stopping = new AbortController()
-  let diallers: Promise<void>[] = []
-  const dial = (address: Multiaddr): Promise<void> =>
-    stayConnected(node, address, {
-      signal: stopping.signal,
-      onUnreachable: (error) =>
-        printWarning(`cannot reach ${address} (${describeError(error)}); still trying`),
-      onReachable: () => printNote(`Reached ${address}`),
-    })
+  const { signal } = stopping
+  // Each address waits on it, and Node warns of a leak past ten.
+  setMaxListeners(0, signal)
+  let dialling: Promise<void> | undefined
 
   return {
     connect() {
-      diallers = addresses.map(dial)
+      dialling = stayConnected(node, addresses, faultOf, {
+        signal,
+        note: printNote,
+        warn: printWarning,
+      })
     },
     status: () => ({ peers: node.getPeers().length, lastHeardAtMs, silent }),
     async stop() {
       clearInterval(watchdog)
       stopping.abort()
       await node.stop()
-      await Promise.all(diallers)
+      await dialling
     },
   }
 }

@@ -6,7 +6,7 @@ import { loadAnnouncement, saveAnnouncement } from '../feed/announcement-file.js
 import { openStateDatastore } from '../state-datastore.js'
 
 /** What a follower remembers of one publisher. */
-export interface FollowMemory {
+interface FollowMemory {
   inbox: Inbox
   latest: Announcement | undefined
   saveLatest(latest: Announcement): Promise<void>

@@ -11,7 +11,7 @@ import { openMemory } from './memory.js'
 import { runCommand } from './run-command.js'
 import { type SkipReason, VersionQueue } from './version-queue.js'
 
-export interface FollowOptions {
+interface FollowOptions {
   peer?: string[]
   state?: string
   staleAfter: number

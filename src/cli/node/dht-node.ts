@@ -16,7 +16,7 @@ import type { NetworkChoice } from './network.js'
 
 export type DhtNode<Extra extends ServiceMap = ServiceMap> = Libp2p<{ dht: KadDHT } & Extra>
 
-export interface DhtNodeOptions<Extra extends ServiceMap> {
+interface DhtNodeOptions<Extra extends ServiceMap> {
   privateKey?: PrivateKey
   listen?: readonly Multiaddr[]
   /** Told to peers in place of the addresses that the node listens on. */

@@ -8,7 +8,7 @@ import { parseCid } from './parse-cid.js'
 import type { CidReport, Report } from './report.js'
 import { toView } from './view.js'
 
-export interface Reporter {
+interface Reporter {
   report(): Report
   inspect(cid: CID): CidReport
 }

@@ -4,7 +4,7 @@ import type { FollowReport, HistoryReport, Report, ShareReport, Verdict } from '
 import { count, counted, dueIn, duration, size } from './words.js'
 
 /** A report in words and bars. The page and the terminal both draw this, so they say the same. */
-export interface View {
+interface View {
   command: Report['command']
   subject: string
   verdict: Verdict
@@ -13,7 +13,7 @@ export interface View {
   details: Array<[label: string, value: string]>
 }
 
-export interface Figure {
+interface Figure {
   label: string
   value: string
   note: string

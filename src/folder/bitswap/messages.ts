@@ -11,14 +11,14 @@ import { type Reader, reader, writer } from 'protons-runtime'
 const varintTag = (field: number): number => field << 3
 const bytesTag = (field: number): number => (field << 3) | 2
 
-export interface Entry {
+interface Entry {
   cid: Uint8Array
   cancel: boolean
   wantsBytes: boolean
   sendDontHave: boolean
 }
 
-export interface Request {
+interface Request {
   entries: Entry[]
   /** The entries replace all earlier ones. */
   full: boolean

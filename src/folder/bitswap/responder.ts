@@ -19,7 +19,7 @@ const SEND_TIMEOUT_MS = 60_000
 const IDLE_TIMEOUT_MS = 120_000
 const CID_V0_PREFIX = Uint8Array.of(0x00, 0x70, 0x12, 0x20)
 
-export interface BlockSource {
+interface BlockSource {
   has(id: BlockId): boolean
   read(id: BlockId): Promise<Uint8Array | undefined>
 }

@@ -6,7 +6,7 @@ import { decodeRequest } from './messages.js'
 export const MOST_WANTS = 8_192
 const LONGEST_CID_BYTES = 128
 
-export interface Want {
+interface Want {
   cid: CID
   id: BlockId
   wantsBytes: boolean
