@@ -4,7 +4,7 @@ export class UsageError extends Error {
 }
 
 /** Spells out control and direction characters, so that a file name cannot steer the terminal. */
-export function printable(text: string): string {
+function printable(text: string): string {
   return text.replace(
     /[\p{Cc}\p{Bidi_Control}\p{Zl}\p{Zp}]/gu,
     (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`,

@@ -6,7 +6,7 @@ export function ownCopy(id: MessageId): MessageId {
   return typeof id === 'string' ? id : new Uint8Array(id)
 }
 
-export interface DistinctIds {
+interface DistinctIds {
   ids: MessageId[]
   /** For each of `ids`, where its first copy stands in the batch. */
   firstIndexes: number[]

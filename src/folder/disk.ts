@@ -34,7 +34,7 @@ export function listDirectory(path: string): Promise<string[]> {
   return withOpened(path, (_handle, pinnedPath) => readdir(pinnedPath))
 }
 
-export interface HashedFile {
+interface HashedFile {
   /** As they were before the first byte was read, so any later write makes them differ. */
   stats: BigIntStats
   chunks: BlockId[]

@@ -5,7 +5,7 @@ import { describeFault, SPECIAL_FILE } from './faults.js'
 import type { Selection } from './selection.js'
 import { childPath } from './tree.js'
 
-export type Listed =
+type Listed =
   | { kind: 'file'; path: string; bytes: number }
   | { kind: 'directory'; path: string }
   | { kind: 'symlink'; path: string; target: string }

@@ -19,7 +19,7 @@ export interface ScanProgress {
   hashedBytes: number
 }
 
-export interface ScanOptions {
+interface ScanOptions {
   selection: Selection
   index: FileIndex
   signal: AbortSignal

@@ -12,7 +12,7 @@ const GLOB_RULES = {
   flags: 's',
 }
 
-export interface SelectionOptions {
+interface SelectionOptions {
   /** Also share what starts with a dot. */
   hidden?: boolean
   /** Globs. One with no `/` before its end matches a name at any depth; others match the path. */

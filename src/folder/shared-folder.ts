@@ -25,7 +25,7 @@ export interface FolderChange {
   evicted: readonly BlockId[]
 }
 
-export interface SharedFolderOptions {
+interface SharedFolderOptions {
   selection: Selection
   /** Keeps the index of hashed files. */
   store: Datastore

@@ -23,7 +23,7 @@ export interface FileNode extends Located, DirectoryEntry {
   readonly blocks: readonly Block[]
 }
 
-export interface SymlinkNode extends Located, DirectoryEntry {
+interface SymlinkNode extends Located, DirectoryEntry {
   readonly kind: 'symlink'
   readonly target: string
   readonly blocks: readonly Block[]
@@ -36,14 +36,14 @@ export interface DirectoryNode extends Located, DirectoryEntry {
 }
 
 /** Something that should be shared and cannot be. It is kept so that it is reported only once. */
-export interface SkippedNode extends Located {
+interface SkippedNode extends Located {
   readonly kind: 'skipped'
   readonly reason: string
 }
 
 export type TreeNode = FileNode | SymlinkNode | DirectoryNode | SkippedNode
 
-export interface TreeDifference {
+interface TreeDifference {
   gone: TreeNode[]
   come: TreeNode[]
 }

@@ -3,7 +3,7 @@ import { basename } from 'node:path'
 import type { Selection } from './selection.js'
 import { childPath } from './tree.js'
 
-export interface WatcherEvents {
+interface WatcherEvents {
   /** `path` is undefined for something that is not shared. */
   onEvent(path: string | undefined): void
   onFault(error: unknown): void

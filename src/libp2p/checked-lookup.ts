@@ -8,7 +8,7 @@ const LOOKUP_SIZE = 20
 /** Gives the 20 live peers closest to `key`, in any order. */
 export type Lookup = (key: Uint8Array, options: { signal: AbortSignal }) => Promise<PlacedPeer[]>
 
-export interface Neighbourhood {
+interface Neighbourhood {
   /** Closest first. */
   peers: PlacedPeer[]
   /** No other peer is this close to the target. At 1 there is no other peer at all. */

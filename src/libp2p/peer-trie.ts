@@ -12,7 +12,7 @@ export interface Lesson {
 }
 
 /** An aligned span of the keyspace. */
-export interface Span {
+interface Span {
   start: number
   width: number
 }

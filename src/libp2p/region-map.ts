@@ -9,7 +9,7 @@ const SURPRISES_OF_A_MERGE = 5
 /** After this many lookups for one hash, the peers found so far must do. */
 const MAX_LOOKUPS_FOR_HASH = 6
 
-export interface RegionMapOptions {
+interface RegionMapOptions {
   lookup: Lookup
   /** Wall-clock time, so that a sleep ages what is known. */
   now?: () => number

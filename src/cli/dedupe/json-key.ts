@@ -2,7 +2,7 @@ import { isUtf8 } from 'node:buffer'
 import { UsageError } from '../output.js'
 
 /** Why a line has no id. */
-export interface Unusable {
+interface Unusable {
   problem: string
 }
 

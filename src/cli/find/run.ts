@@ -10,11 +10,11 @@ import { joinNetwork } from '../node/join.js'
 import { chooseNetwork } from '../node/network.js'
 import { providersOf } from '../node/providers.js'
 import { printJson, printLine, printNote, printWarning, UsageError } from '../output.js'
-import { parseCid } from '../status/parse-cid.js'
-import { duration } from '../status/words.js'
+import { parseCid } from '../parse-cid.js'
+import { duration } from '../words.js'
 
 export async function runFind(text: string, flags: FindFlags): Promise<void> {
-  const cid = parseCid(text.trim().replace(/^(\/ipfs\/|ipfs:\/\/)|\/$/g, ''))
+  const cid = parseCid(text)
   if (!cid) throw new UsageError(`"${text}" is not a CID. One starts with bafy, bafk or Qm.`)
   const network = chooseNetwork(flags)
   if (network.kind === 'embedded') {

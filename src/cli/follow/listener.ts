@@ -11,7 +11,7 @@ import { baseNodeOptions } from '../node/base-options.js'
 import { stayConnected } from '../node/stay-connected.js'
 import { printNote, printWarning } from '../output.js'
 import type { FollowState } from '../status/report.js'
-import { duration } from '../status/words.js'
+import { duration } from '../words.js'
 
 /** Long enough for two repeats. */
 const SILENCE_MS = 2 * REPEAT_MAX_MS + 30_000

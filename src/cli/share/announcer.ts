@@ -17,7 +17,7 @@ const MOST_SENT_AHEAD = 1_000
 const FIRST_ANSWERS_MS = 2_000
 const ADDRESS_CHECK_MS = 60_000
 
-export interface AnnouncerOptions {
+interface AnnouncerOptions {
   node: DhtNode
   folder: SharedFolder
   store: Datastore

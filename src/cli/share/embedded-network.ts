@@ -8,7 +8,7 @@ import { providersOf } from '../node/providers.js'
 const SERVERS = 3
 const LOOKUP_TIMEOUT_MS = 30_000
 
-export interface EmbeddedNetwork {
+interface EmbeddedNetwork {
   addresses: Multiaddr[]
   join(node: DhtNode): Promise<void>
   /** Whether a node that only looks things up finds `provider` for `cid`. */

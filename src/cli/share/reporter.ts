@@ -5,12 +5,12 @@ import type { RepublisherEvent, RepublisherStatus } from '../../republish/report
 import { isOnThisMachine } from '../node/addresses.js'
 import { flagsFor, type NetworkChoice } from '../node/network.js'
 import { describeError, printJson, printLine, printNote, printWarning } from '../output.js'
-import { count, counted, dueIn, duration, size } from '../status/words.js'
+import { count, counted, dueIn, duration, size } from '../words.js'
 import { ProgressLine } from './progress-line.js'
 
 const REPEAT_WARNING_AFTER_MS = 600_000
 
-export interface Ready {
+interface Ready {
   path: string
   root: CID
   files: number

@@ -1,8 +1,6 @@
 import { createHash } from 'node:crypto'
-import { mkdir } from 'node:fs/promises'
 import { basename, join } from 'node:path'
 import envPaths from 'env-paths'
-import { describeError } from '../output.js'
 
 /** Holds one folder for each shared folder and followed peer, under `share/` and `follow/`. */
 export function userStateFolder(): string {
@@ -23,13 +21,4 @@ export function shareStateFolder(realPath: string): string {
 
 export function followStateFolder(peerId: string): string {
   return join(userStateFolder(), 'follow', peerId)
-}
-
-/** Creates the folder, for its owner alone, unless it exists. */
-export async function makeStateFolder(path: string): Promise<void> {
-  try {
-    await mkdir(path, { recursive: true, mode: 0o700 })
-  } catch (cause) {
-    throw new Error(`Cannot create the state folder ${path}: ${describeError(cause)}`, { cause })
-  }
 }

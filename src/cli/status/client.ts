@@ -3,9 +3,9 @@ import { get } from 'node:http'
 import { json } from 'node:stream/consumers'
 import type { CID } from 'multiformats/cid'
 import { describeError, printWarning } from '../output.js'
+import { duration } from '../words.js'
 import { type Instance, isRunning, listInstances, readInstance, statusUrl } from './instances.js'
 import type { CidReport, Report } from './report.js'
-import { duration } from './words.js'
 
 const ANSWER_TIMEOUT_MS = 10_000
 

@@ -1,8 +1,8 @@
 import type { CID } from 'multiformats/cid'
 import { stopOrClosedOutput } from '../closed-output.js'
 import { printLine, UsageError } from '../output.js'
+import { parseCid } from '../parse-cid.js'
 import { fetchCidReport, fetchReports } from './client.js'
-import { parseCid } from './parse-cid.js'
 import type { Report } from './report.js'
 import { toCidLines, toLines } from './terminal.js'
 

@@ -1,10 +1,10 @@
 import type { Libp2p } from '@libp2p/interface'
 import type { CID } from 'multiformats/cid'
 import type { HashStatus, RepublisherStatus } from '../../republish/reports.js'
+import { counted, dueIn } from '../words.js'
 import type { CidReport, ShareState } from './report.js'
 import { type StatusServer, type StatusServerInit, serveStatus } from './server.js'
 import { shareVerdict } from './verdict.js'
-import { counted, dueIn } from './words.js'
 
 const FORECAST_SLICES = 60
 

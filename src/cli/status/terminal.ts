@@ -1,6 +1,6 @@
+import { count } from '../words.js'
 import type { CidReport, Report } from './report.js'
 import { type Plot, toView } from './view.js'
-import { count } from './words.js'
 
 const BARS = '▁▂▃▄▅▆▇█'
 const LABEL_WIDTH = 21

@@ -1,5 +1,5 @@
+import { count, counted } from '../words.js'
 import type { FollowState, ShareState, Verdict } from './report.js'
-import { count, counted } from './words.js'
 
 /** Is my content findable, and am I keeping up? */
 export function shareVerdict({ republisher, folder, network }: ShareState): Verdict {

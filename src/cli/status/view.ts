@@ -1,7 +1,7 @@
 import { basename } from 'node:path'
+import { count, counted, dueIn, duration, size } from '../words.js'
 import { HISTORY_SLICES } from './history.js'
 import type { FollowReport, HistoryReport, Report, ShareReport, Verdict } from './report.js'
-import { count, counted, dueIn, duration, size } from './words.js'
 
 /** A report in words and bars. The page and the terminal both draw this, so they say the same. */
 interface View {

@@ -6,7 +6,7 @@ import { type Block, type BlockId, encodeNode, type Link } from './block.js'
 export const CHUNK_BYTES = 1024 * 1024
 const LINKS_PER_NODE = 1024
 
-export interface Layout {
+interface Layout {
   readonly link: Link
   readonly blocks: readonly Block[]
 }

@@ -15,7 +15,7 @@ export interface Receiver {
   responds(): Promise<boolean>
 }
 
-export class RecordsRefusedError extends Error {
+class RecordsRefusedError extends Error {
   override name = 'RecordsRefusedError'
 }
 

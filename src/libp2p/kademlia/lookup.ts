@@ -15,7 +15,7 @@ export interface Lead {
   addresses(): Multiaddr[]
 }
 
-export interface LookupOptions {
+interface LookupOptions {
   key: Uint8Array
   /** Where the walk starts. */
   seeds: Lead[]

@@ -21,7 +21,7 @@ const SEED_COUNT = 2 * CLOSEST_COUNT
 const MAX_PEER_ID_BYTES = 44
 const MOST_ADDRESSES_PARSED = 64
 
-export interface PeerFinderOptions {
+interface PeerFinderOptions {
   queryTimeoutMs: number
   addressLifetimeMs: number
 }

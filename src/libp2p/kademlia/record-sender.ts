@@ -14,7 +14,7 @@ const IDLE_STREAM_MS = 5_000
 /** A well-formed key that names no content. */
 const NEUTRAL_KEY = Uint8Array.of(0x12, 32, ...new Uint8Array(32))
 
-export interface RecordSenderOptions {
+interface RecordSenderOptions {
   replyTimeoutMs: number
   contact(receiver: string): Promise<PeerInfo>
 }

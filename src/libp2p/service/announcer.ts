@@ -12,7 +12,7 @@ import { kademliaPosition } from '../keyspace.js'
 import { AddressWatcher } from './address-watcher.js'
 import type { Settings } from './settings.js'
 
-export interface AnnouncerOptions {
+interface AnnouncerOptions {
   settings: Settings
   holdings: Holdings
   progressPrefix: string

@@ -6,7 +6,7 @@ import { decode as decodeDigest } from 'multiformats/hashes/digest'
 import { raceSignal } from 'race-signal'
 
 /** The part of `helia.pins` that is followed. */
-export interface Pins {
+interface Pins {
   add(cid: CID, options?: never): AsyncIterable<CID>
   rm(cid: CID, options?: never): AsyncIterable<CID>
   isPinned(cid: CID): Promise<boolean>

@@ -8,7 +8,7 @@ import { timeoutError } from './timers.js'
 /** How often a full window is searched for stragglers. */
 export const FULL_WINDOW_CHECK_MS = 1_000
 
-export interface FlightListener {
+interface FlightListener {
   reached(): void
   firstAccepted(flight: Flight): void
   notHeld(flight: Flight): void

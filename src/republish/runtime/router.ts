@@ -6,7 +6,7 @@ import { Alarm } from './timers.js'
 
 const MAX_CONCURRENT_LOOKUPS = 8
 
-export interface RouteListener {
+interface RouteListener {
   reached(): void
   firstAccepted(flight: Flight): void
   /** Every receiver has answered or failed. */

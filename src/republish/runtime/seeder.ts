@@ -5,7 +5,7 @@ import { walkUnlessStalled } from './walk.js'
 
 type Half = 'cached' | 'origin'
 
-export interface SeedListener {
+interface SeedListener {
   /** Returns whether the hash had no due time. */
   seed(hash: ContentHash): boolean
   seeded(): void

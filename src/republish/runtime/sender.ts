@@ -5,7 +5,7 @@ import { Outbox } from './outbox.js'
 import { Alarm } from './timers.js'
 import { TokenBucket } from './token-bucket.js'
 
-export interface SendListener {
+interface SendListener {
   /** The receiver is there, whatever it made of the records. */
   reached(): void
   answered(flight: Flight, isAccepted: boolean): void

@@ -4,7 +4,7 @@ import { keyOf } from './flight.js'
 
 type Settle = (error?: unknown) => void
 
-export class NotHeldError extends Error {
+class NotHeldError extends Error {
   override name = 'NotHeldError'
 }
 

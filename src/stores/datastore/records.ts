@@ -15,7 +15,7 @@ const IS_STRING = 0x4000
 const IS_WIDE = 0x2000
 const LENGTH_MASK = 0x1fff
 
-export interface Head {
+interface Head {
   /** Chosen at random by the Inbox that opened the store last. */
   owner: number
   /** At least this many segments were written. */

@@ -72,7 +72,7 @@ export function readLog(file: Buffer): Buffer[] {
   return records
 }
 
-export interface Manifest {
+interface Manifest {
   /** Logs from this number on hold writes that are in no table yet. */
   firstLog: number | undefined
   tables: Set<number>
