@@ -1,4 +1,4 @@
-import { join, posix, relative, sep } from 'node:path'
+import { join, posix, relative, resolve, sep } from 'node:path'
 import picomatch from 'picomatch'
 
 /** `posix` makes `[!a]` a negation, and the `s` flag lets a wildcard match a line break. */
@@ -17,7 +17,7 @@ interface SelectionOptions {
   hidden?: boolean
   /** Globs. One with no `/` before its end matches a name at any depth; others match the path. */
   exclude?: readonly string[]
-  /** How the user wrote the folder. A glob that starts with it also counts from the folder. */
+  /** How the user wrote the folder. A glob that leads through it also counts from the folder. */
   typedAs?: string
   /** Real, absolute paths that are never shared. */
   privatePaths?: readonly string[]
@@ -43,8 +43,8 @@ export class Selection {
   constructor(folder: string, options: SelectionOptions = {}) {
     this.folder = folder
     this.#hidden = options.hidden ?? false
-    const spellings = [folder, options.typedAs ?? folder]
-    this.#exclusions = (options.exclude ?? []).map((glob) => exclusionOf(glob, spellings))
+    const folderPaths = [folder, resolve(options.typedAs ?? folder)]
+    this.#exclusions = (options.exclude ?? []).map((glob) => exclusionOf(glob, folderPaths))
     this.#privatePaths = new Set(options.privatePaths?.map((path) => this.#inside(path)))
     this.#privatePrefixes = options.privatePrefixes ?? []
   }
@@ -74,11 +74,10 @@ export class Selection {
 }
 
 /** A shell completes a path from where the user stands, so it may start with the folder's own. */
-function exclusionOf(glob: string, folderSpellings: string[]): Exclusion {
-  const fromTheTop = folderSpellings
-    .map((spelling) => spelling.replace(/\/+$/, ''))
-    .filter((spelling) => glob.startsWith(`${spelling}/`))
-    .map((spelling) => glob.slice(spelling.length))
+function exclusionOf(glob: string, folderPaths: string[]): Exclusion {
+  const fromTheTop = [...glob.matchAll(/\//g)]
+    .filter(({ index }) => folderPaths.includes(resolve(glob.slice(0, index + 1))))
+    .map(({ index }) => glob.slice(index))
   const matchers = [glob, ...fromTheTop].map(compileGlob)
   return { glob, matches: (path) => matchers.some((matches) => matches(path)), wasUsed: false }
 }

@@ -60,7 +60,7 @@ export function nodeAt(tree: DirectoryNode | undefined, path: string): TreeNode 
   return node
 }
 
-export function pointsOutside({ path, target }: SymlinkNode): boolean {
+export function pointsOutside({ path, target }: Pick<SymlinkNode, 'path' | 'target'>): boolean {
   return posix.isAbsolute(target) || posix.join(path, '..', target).split('/')[0] === '..'
 }
 

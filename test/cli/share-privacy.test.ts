@@ -39,6 +39,17 @@ test('--exclude takes a path as the shell completes it, also through a link', as
   }
 })
 
+test('--exclude may spell the folder otherwise than the argument does', async () => {
+  const folder = folderOf(['private/key', 'sub/private'])
+  const plain = relative('.', folder)
+  const spellings = [plain, `./${plain}`, `${plain}/.`, folder]
+  for (const typed of spellings) {
+    for (const prefix of spellings) {
+      expect(await sharedFiles(typed, `${prefix}/private`)).toEqual(['sub/private'])
+    }
+  }
+})
+
 test('a copy of an identity key, or one still being written, is left out', async () => {
   const folder = folderOf(['kept', 'softstate-identity.key.bak', 'x/softstate-identity.key.4242'])
   expect(await sharedFiles(folder)).toEqual(['kept'])
@@ -61,6 +72,17 @@ test.runIf(process.platform === 'linux')('its own output is left out', () => {
   const script = '"$0" "$1" share . --dry-run >out 2>errors'
   spawnSync('/bin/sh', ['-c', script, process.execPath, BIN], { cwd: folder })
   expect(readFileSync(join(folder, 'out'), 'utf8')).toBe('kept\n')
+})
+
+test('--dry-run warns of a link that shows a path outside the folder', async () => {
+  const { folder, run } = setUp({})
+  symlinkSync('outer', join(folder, 'inner'))
+  symlinkSync('../clients/acme', join(folder, 'outer'))
+  expect(await run('share', folder, '--dry-run')).toEqual({
+    code: 0,
+    stdout: ['inner -> outer', 'outer -> ../clients/acme'],
+    stderr: [expect.stringContaining('outer -> ../clients/acme'), 'Would share 0 files, 0 B.'],
+  })
 })
 
 test('it warns of a link that shows a path outside the folder', async () => {

@@ -1,5 +1,6 @@
 import { listShared } from '../../folder/listing.js'
 import type { Selection } from '../../folder/selection.js'
+import { pointsOutside } from '../../folder/tree.js'
 import { printJson, printLine } from '../output.js'
 import { counted, size } from '../words.js'
 import type { Reporter } from './reporter.js'
@@ -18,6 +19,7 @@ export async function dryRun(
     else if (reporter.isJson) printJson({ event: kind, ...entry })
     else if ('target' in entry) printLine(`${entry.path} -> ${entry.target}`)
     else printLine(kind === 'directory' ? `${entry.path}/` : entry.path)
+    if ('target' in entry && pointsOutside(entry)) reporter.outsideLink(entry.path, entry.target)
     if ('bytes' in entry) {
       files++
       bytes += entry.bytes
