@@ -142,6 +142,20 @@ describe('the kept port', () => {
     expect(await choose(folder)).toEqual({ port: next.port, warnings: [] })
   })
 
+  test.each([0, 1])('is kept beside a fixed port on that host (in place %i)', async (place) => {
+    const folder = temporaryFolder()
+    const { port, release } = await holdPort()
+    await release()
+    const fixed = multiaddr(`/ip4/127.0.0.1/tcp/${port}`)
+    const listen = [multiaddr('/ip4/127.0.0.1/tcp/0')]
+    listen.splice(place, 0, fixed)
+    const chooseBoth = async () => (await choosePorts(listen, folder, expect.fail)).map(String)
+    const first = await chooseBoth()
+    expect(first[place]).toBe(String(fixed))
+    expect(first[1 - place]).not.toBe(String(fixed))
+    expect(await chooseBoth()).toEqual(first)
+  })
+
   test('is chosen anew from a damaged file', async () => {
     const folder = temporaryFolder()
     const value = fc.oneof(fc.jsonValue(), fc.constantFrom(-1, 0.5, 70_000, '4001'))

@@ -1,6 +1,6 @@
 import { once } from 'node:events'
 import { readFile } from 'node:fs/promises'
-import { type AddressInfo, createServer } from 'node:net'
+import { type AddressInfo, createServer, type Server } from 'node:net'
 import { join } from 'node:path'
 import { getNetConfig } from '@libp2p/utils'
 import { type Multiaddr, multiaddr } from '@multiformats/multiaddr'
@@ -22,22 +22,33 @@ export async function choosePorts(
   warn: (line: string) => void,
 ): Promise<Multiaddr[]> {
   const path = join(stateFolder, PORTS_FILE)
-  const ports = await readPorts(path)
-  const chosen: Multiaddr[] = []
-  for (const address of listen) {
-    const { type, host, port: wanted = 0 } = getNetConfig(address)
-    const kept = wanted === 0 ? ports.get(host) : undefined
-    const port = await tryPort(host, kept ?? wanted)
-      .catch((error) => {
-        if (kept === undefined) throw error
-        warn(`cannot keep port ${kept} (${describeFault(error)}), so this node's address changes`)
-        return tryPort(host, 0)
-      })
-      .catch((cause) => {
-        throw new Error(`Cannot listen on ${address}: ${describeFault(cause)}`, { cause })
-      })
-    ports.set(host, port)
-    chosen.push(multiaddr(`/${type}/${host}/tcp/${port}`))
+  const keptPorts = await readPorts(path)
+  const ports = new Map(keptPorts)
+  const chosen = [...listen]
+  // Fixed ports go first and each is held to the end, so that no two addresses get the same one.
+  const fixedFirst = listen
+    .map((address, place) => ({ address, place, ...getNetConfig(address) }))
+    .sort((a, b) => (b.port ?? 0) - (a.port ?? 0))
+  const held: Server[] = []
+  try {
+    for (const { address, place, type, host, port: wanted = 0 } of fixedFirst) {
+      const kept = wanted === 0 ? keptPorts.get(host) : undefined
+      const server = await holdPort(host, kept ?? wanted)
+        .catch((error) => {
+          if (kept === undefined) throw error
+          warn(`cannot keep port ${kept} (${describeFault(error)}), so this node's address changes`)
+          return holdPort(host, 0)
+        })
+        .catch((cause) => {
+          throw new Error(`Cannot listen on ${address}: ${describeFault(cause)}`, { cause })
+        })
+      held.push(server)
+      const { port } = server.address() as AddressInfo
+      ports.set(host, port)
+      chosen[place] = multiaddr(`/${type}/${host}/tcp/${port}`)
+    }
+  } finally {
+    await Promise.all(held.map((server) => once(server.close(), 'close')))
   }
   await writeFileAtomic(
     path,
@@ -59,10 +70,8 @@ async function readPorts(path: string): Promise<Map<string, number>> {
   }
 }
 
-async function tryPort(host: string, port: number): Promise<number> {
+async function holdPort(host: string, port: number): Promise<Server> {
   const server = createServer((socket) => socket.destroy()).listen({ host, port, ipv6Only: true })
   await once(server, 'listening')
-  const { port: bound } = server.address() as AddressInfo
-  await once(server.close(), 'close')
-  return bound
+  return server
 }
