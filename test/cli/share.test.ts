@@ -91,6 +91,18 @@ test('saved progress counts on the same network, and not on another', async () =
   expect(await recordsSent(away[0])).toBeGreaterThanOrEqual(4)
 })
 
+test('what was added while it was stopped is announced at the restart', async () => {
+  const { folder, share, run } = setUp()
+  const peer = `${(await startTestnet(1)).addresses[0]}`
+  const first = share('--json', '--peer', peer)
+  await first.waitForEvent('announced')
+  await first.stop('SIGTERM')
+
+  writeFiles(folder, { 'sub/new.txt': 'new' })
+  await share('--json', '--peer', peer).waitForEvent('announced', { blocks: 5 })
+  expect((await run('find', `${cidOf('new')}`, '--peer', peer)).code).toBe(0)
+})
+
 test('it says that a peer is unreachable, and announces once the peer is up', async () => {
   const privateKey = await generateKeyPair('Ed25519')
   const { port, release } = await holdPort()
