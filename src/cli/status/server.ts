@@ -3,7 +3,7 @@ import { createServer, type Server } from 'node:http'
 import type { AddressInfo } from 'node:net'
 import { resolve } from 'node:path'
 import type { CID } from 'multiformats/cid'
-import { describeError } from '../output.js'
+import { describeFault } from '../../folder/faults.js'
 import { FIRST_SLICE_MS, History, type Totals } from './history.js'
 import { readInstance, registerInstance, statusUrl } from './instances.js'
 import type { CidReport, InstanceReport, Report } from './report.js'
@@ -76,8 +76,8 @@ async function listenOnKeptPort(
     return (server.address() as AddressInfo).port
   }
   if (port !== undefined) {
-    return listen(port).catch((error) => {
-      throw new Error(`cannot serve the status on port ${port}: ${describeError(error)}`)
+    return listen(port).catch((cause) => {
+      throw new Error(`Cannot serve the status on port ${port}: ${describeFault(cause)}`, { cause })
     })
   }
   const lastRun = await readInstance(stateDir)
