@@ -5,7 +5,7 @@ import type { RepublisherSettings } from './options.js'
 import { Timers } from './timers.js'
 
 /** The most hashes handled between two turns of the event loop. */
-export const SLICE = 1024
+export const SLICE = 512
 
 const FIRST_BACKOFF_MS = 1_000
 const LONGEST_BACKOFF_MS = 5 * 60_000

@@ -13,7 +13,7 @@ export async function walk(context: Context, hashes: Hashes, visit: Visit): Prom
   for await (const hash of hashes) {
     context.scheduler.signal.throwIfAborted()
     visit(hash)
-    if (++visited % (4 * SLICE) === 0) await context.timers.nextTurn()
+    if (++visited % SLICE === 0) await context.timers.nextTurn()
   }
 }
 
