@@ -8,7 +8,8 @@ interface CommandOptions {
 /** From `createClient` of `@redis/client` or `redis`. */
 interface SingleClient {
   readonly isReady: boolean
-  sendCommand(args: string[], options?: CommandOptions): Promise<unknown>
+  withCommandOptions(options: CommandOptions): Pick<SingleClient, 'sendCommand'>
+  sendCommand(args: string[]): Promise<unknown>
 }
 
 /** From `createCluster`. */
@@ -40,13 +41,16 @@ export class Pipeline {
   constructor(client: RedisConnection, timeoutMs: number) {
     this.#client = client
     this.#timeoutMs = timeoutMs
-    // A cluster queues commands for a node that is down, and its own timeout takes them out again.
-    // A single client is only used while it is ready, and saves a timer for each command.
-    const options = { typeMapping: {}, timeout: 'masters' in client ? timeoutMs : 0 }
-    this.#send =
-      'masters' in client
-        ? (key, args) => client.sendCommand(key, false, args, options)
-        : (_, args) => client.sendCommand(args, options)
+    if ('masters' in client) {
+      // A cluster queues commands for a node that is down, and its timeout takes them out again.
+      const options = { typeMapping: {}, timeout: timeoutMs }
+      this.#send = (key, args) => client.sendCommand(key, false, args, options)
+    } else {
+      // It is only used while ready, which saves a timer for each command. The options are set
+      // once, since merging them into every command costs more than the rest of sending it.
+      const plain = client.withCommandOptions({ typeMapping: {}, timeout: 0 })
+      this.#send = (_, args) => plain.sendCommand(args)
+    }
   }
 
   async each(keys: string[], command: (key: string) => string[]): Promise<unknown[]> {
