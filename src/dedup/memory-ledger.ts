@@ -1,24 +1,20 @@
-import { MAX_SLOTS } from '../keys/key-table.js'
+import { KeySet } from '../keys/key-set.js'
 import type { MessageId } from './config.js'
-import { Deduplicator } from './deduplicator.js'
+import type { Deduplicator } from './deduplicator.js'
 import type { Claim, Ledger, Verdict } from './seen-store.js'
 
 /** The ledger of an Inbox without a store, and the part in memory of one with a datastore. */
 export class MemoryLedger implements Ledger {
   readonly #seen: Deduplicator
   // Apart from `seen`, where a claim would evict a handled id and, in Bloom mode, stay for good.
-  readonly #claimed = new Deduplicator({
-    maxTrackedMessages: MAX_SLOTS,
-    retentionMs: Infinity,
-    now: () => 0,
-  })
+  readonly #claimed = new KeySet<MessageId>()
 
   constructor(seen: Deduplicator) {
     this.#seen = seen
   }
 
-  claim(ids: MessageId[]): Claim {
-    return { verdicts: ids.map(this.#judge), commit: this.commit, release: this.release }
+  claim(ids: MessageId[], commit: Claim['commit'] = this.commit): Claim {
+    return { verdicts: ids.map(this.#judge), commit, release: this.release }
   }
 
   readonly commit = (ids: MessageId[]): void => {
@@ -27,11 +23,11 @@ export class MemoryLedger implements Ledger {
   }
 
   readonly release = (ids: MessageId[]): void => {
-    for (const id of ids) this.#claimed.unmarkSeen(id)
+    for (const id of ids) this.#claimed.delete(id)
   }
 
   isClaimed(id: MessageId): boolean {
-    return this.#claimed.isDuplicate(id)
+    return this.#claimed.has(id)
   }
 
   recordSent(id: MessageId): void {
@@ -47,7 +43,7 @@ export class MemoryLedger implements Ledger {
 
   readonly #judge = (id: MessageId): Verdict => {
     const seen = this.#seen
-    if (!seen.isDuplicate(id)) return this.#claimed.markSeen(id) ? 'claimed' : 'busy'
+    if (!seen.isDuplicate(id)) return this.#claimed.add(id) ? 'claimed' : 'busy'
     if (seen.settings.expiry === 'last-seen') seen.markSeen(id)
     return seen.isExact() ? 'duplicate' : 'maybe-duplicate'
   }

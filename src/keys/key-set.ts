@@ -4,8 +4,8 @@ import { Key } from './key.js'
 import { KeyTable, NONE } from './key-table.js'
 import { MAX_KEY_LENGTH } from './shape.js'
 
-/** A packed set of byte strings. Keys are copied in and out, and may be deleted while iterating. */
-export class KeySet implements Iterable<Uint8Array> {
+/** A packed set of bytes or strings. Keys are copied in and out, and may be deleted while iterating. */
+export class KeySet<Item extends Uint8Array | string = Uint8Array> implements Iterable<Item> {
   readonly #key = new Key(new HalfSipHash(32))
   #table = new KeyTable()
   #isHeld = new Uint8Array(0)
@@ -14,13 +14,13 @@ export class KeySet implements Iterable<Uint8Array> {
     return this.#table.size
   }
 
-  has(bytes: Uint8Array): boolean {
-    return this.#find(bytes) !== NONE
+  has(item: Item): boolean {
+    return this.#find(item) !== NONE
   }
 
   /** Returns whether the key is new. */
-  add(bytes: Uint8Array): boolean {
-    if (this.has(bytes)) return false
+  add(item: Item): boolean {
+    if (this.has(item)) return false
     const slot = this.#table.add(this.#key)
     if (slot === this.#isHeld.length) this.#isHeld = grown(this.#isHeld, this.#table.capacity)
     this.#isHeld[slot] = 1
@@ -28,8 +28,8 @@ export class KeySet implements Iterable<Uint8Array> {
   }
 
   /** Returns whether the key was held. */
-  delete(bytes: Uint8Array): boolean {
-    const slot = this.#find(bytes)
+  delete(item: Item): boolean {
+    const slot = this.#find(item)
     if (slot === NONE) return false
     this.#table.remove(slot)
     this.#isHeld[slot] = 0
@@ -41,16 +41,16 @@ export class KeySet implements Iterable<Uint8Array> {
     return true
   }
 
-  *[Symbol.iterator](): Iterator<Uint8Array> {
+  *[Symbol.iterator](): Iterator<Item> {
     for (let slot = 0; slot < this.#isHeld.length; slot++) {
-      if (this.#isHeld[slot]) yield this.#table.keyAt(slot) as Uint8Array
+      if (this.#isHeld[slot]) yield this.#table.keyAt(slot) as Item
     }
   }
 
-  #find(bytes: Uint8Array): number {
-    if (bytes.length < 1 || bytes.length > MAX_KEY_LENGTH) {
-      throw new RangeError(`A key must have 1 to ${MAX_KEY_LENGTH} bytes; got ${bytes.length}`)
+  #find(item: Item): number {
+    if (item.length < 1 || item.length > MAX_KEY_LENGTH) {
+      throw new RangeError(`A key must have a length of 1 to ${MAX_KEY_LENGTH}; got ${item.length}`)
     }
-    return this.#table.find(this.#key.readBytes(bytes))
+    return this.#table.find(this.#key.read(item))
   }
 }

@@ -1,4 +1,4 @@
-import type { MessageId, SeenId } from '../../dedup/config.js'
+import type { MessageId } from '../../dedup/config.js'
 import { MemoryLedger } from '../../dedup/memory-ledger.js'
 import type { Claim, Ledger, LedgerContext } from '../../dedup/seen-store.js'
 import { Journal } from './journal.js'
@@ -6,7 +6,7 @@ import type { SegmentStore } from './segment-store.js'
 
 /** What arrived while the write before it was under way. */
 interface Group {
-  entries: SeenId[]
+  ids: MessageId[]
   arrivals: number
   handled: MessageId[]
   sent: MessageId[]
@@ -39,8 +39,7 @@ export class DatastoreLedger implements Ledger {
   claim(ids: MessageId[]): Claim | Promise<Claim> {
     // No handler runs for a message that could not be recorded.
     if (this.#segments.failure) throw this.#segments.failure
-    const { verdicts, release } = this.#memory.claim(ids)
-    const claim = { verdicts, release, commit: this.#commit }
+    const claim = this.#memory.claim(ids, this.#commit)
     return this.#renews ? this.#storeRenewals(claim, ids) : claim
   }
 
@@ -94,16 +93,17 @@ export class DatastoreLedger implements Ledger {
   }
 
   #join(ids: MessageId[]): Group {
-    const seenAtMs = this.#context.now()
     this.#group ??= this.#startGroup()
-    for (const id of ids) this.#group.entries.push({ id, seenAtMs })
+    for (const id of ids) this.#group.ids.push(id)
     return this.#group
   }
 
   #startGroup(): Group {
     const write = async (): Promise<void> => {
       this.#group = undefined
-      await this.#journal.append(group.entries, group.arrivals)
+      const seenAtMs = this.#context.now()
+      const entries = group.ids.map((id) => ({ id, seenAtMs }))
+      await this.#journal.append(entries, group.arrivals)
       this.#memory.commit(group.handled)
       for (const id of group.sent) this.#memory.recordSent(id)
     }
@@ -112,7 +112,7 @@ export class DatastoreLedger implements Ledger {
       this.#memory.release(group.handled)
     }
     const stored = this.#inTurn(write, giveUp)
-    const group: Group = { entries: [], arrivals: 0, handled: [], sent: [], stored }
+    const group: Group = { ids: [], arrivals: 0, handled: [], sent: [], stored }
     return group
   }
 
