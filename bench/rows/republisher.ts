@@ -12,7 +12,6 @@ const WHOLE = Uint8Array.of(1)
 /** Seeds a million overdue hashes and sends them all, unpaced, to receivers that accept at once. */
 export const republisherStall: Row = {
   name: 'republisher-stall',
-  maxRounds: 3,
   contenders: {
     async softstate() {
       const { Republisher, sweepTiming } = await built()

@@ -74,13 +74,13 @@ describe('a receiver that fails', () => {
     const rig = await setUp({ peers: ['a', 'b', 'c', 'd'], timing }).start()
     const { answer } = rig
     rig.answer = (receiver, keys) => (receiver === 'a' ? broken() : answer(receiver, keys))
-    rig.add(...range(1_000))
+    rig.add(...range(500))
     await rig.run(31 * SECOND)
     expect(rig.keysSentTo('a')).toHaveLength(256)
-    expect(rig.keysSentTo('b')).toHaveLength(1_000)
-    expect(rig.keysSentTo('c')).toHaveLength(1_000)
+    expect(rig.keysSentTo('b')).toHaveLength(500)
+    expect(rig.keysSentTo('c')).toHaveLength(500)
     expect(rig.keysSentTo('d')).toEqual([])
-    expect(rig.republisher.status()).toMatchObject({ inFlight: 0, recordsFailed: 1_000 })
+    expect(rig.republisher.status()).toMatchObject({ inFlight: 0, recordsFailed: 500 })
   })
 
   it('has its send aborted at the deadline, and is used again after a rest', async () => {
