@@ -1,4 +1,5 @@
 import { once } from 'node:events'
+import { setImmediate as nextTurn } from 'node:timers/promises'
 import { generateKeyPair } from '@libp2p/crypto/keys'
 import { kadDHT } from '@libp2p/kad-dht'
 import { prometheusMetrics } from '@libp2p/prometheus-metrics'
@@ -204,6 +205,36 @@ describe('provideMany', () => {
     await testnet.join(node)
     await settled(node)
     expect(node.services.dht.sweep.status().held).toBe(1)
+  })
+
+  /** A node whose commits each take a turn of the event loop, as on a disk, and can fail. */
+  async function startOnSlowDisk(beforeCommit) {
+    const datastore = new MemoryDatastore()
+    const node = await startSweeper(await startTestnet(0), {}, { datastore })
+    await settled(node)
+    const batch = datastore.batch.bind(datastore)
+    vi.spyOn(datastore, 'batch').mockImplementation(() => {
+      const real = batch()
+      return { ...real, commit: () => nextTurn().then(beforeCommit).then(real.commit) }
+    })
+    return node
+  }
+
+  test('stores a long list in a few large writes', async () => {
+    const commit = vi.fn()
+    const node = await startOnSlowDisk(commit)
+    node.services.dht.provideMany(cidsOf('listed', 2_500)).catch(() => {})
+    await eventually(() => node.services.dht.sweep.status().held).toBe(2_500)
+    expect(commit.mock.calls.length).toBeLessThan(10)
+  })
+
+  test.each([1, 2, 3, 4, 5, 6])('rejects if write %i alone fails', async (failing) => {
+    let commits = 0
+    const node = await startOnSlowDisk(() => {
+      if (++commits === failing) throw new Error('disk full')
+    })
+    const provided = node.services.dht.provideMany(cidsOf('listed', 2_500))
+    await expect(provided).rejects.toThrow('disk full')
   })
 
   test('does not undo a later cancel of a CID that it had yet to read', async () => {

@@ -20,20 +20,25 @@ export class BulkWrite {
     items: Iterable<Item> | AsyncIterable<Item>,
     hashOf: (item: Item) => Uint8Array,
   ): Promise<void> {
-    let written: Promise<void> | undefined
+    let previous: Promise<void> | undefined
+    let latest: Promise<void> | undefined
     for await (const item of items) {
       if (this.#isAbandoned) return
       const hash = hashOf(item)
       if (this.cancelled.size > 0 && this.cancelled.has(hash)) continue
       const write = this.#keys.provide(hash)
       const count = this.hashes.push(hash)
-      // A new write means that the one before is under way, and must not fail unnoticed.
-      if (write !== written) await written
-      written = write
+      if (write !== latest) {
+        // `previous` has ended, so this only notices a failure. `latest` is under way, and to wait
+        // for it would leave the new write with one key.
+        await previous
+        previous = latest
+        latest = write
+      }
       // The timer lets the event loop turn, which a datastore in memory would not.
       if (count % KEYS_PER_WRITE === 0) await Promise.all([write, nextTurn()])
     }
-    await written
+    await Promise.all([previous, latest])
   }
 
   /** No further key is written. */
