@@ -65,22 +65,23 @@ describe('batches', () => {
 })
 
 describe('a receiver that fails', () => {
+  // One that fails at once is resting after the first slice of 512, and is given no more.
   it.each([
-    ['rejects', () => Promise.reject(new Error('reset'))],
-    ['hangs', never],
-    ['gives too few answers', async () => []],
-  ])('is replaced by the next closest when it %s', async (_how, broken) => {
+    ['rejects', () => Promise.reject(new Error('reset')), 512],
+    ['hangs', never, 1_000],
+    ['gives too few answers', async () => [], 512],
+  ])('is replaced by the next closest when it %s', async (_how, broken, recordsFailed) => {
     const timing = unlimited({ replicas: 2 })
     const rig = await setUp({ peers: ['a', 'b', 'c', 'd'], timing }).start()
     const { answer } = rig
     rig.answer = (receiver, keys) => (receiver === 'a' ? broken() : answer(receiver, keys))
-    rig.add(...range(500))
+    rig.add(...range(1_000))
     await rig.run(31 * SECOND)
     expect(rig.keysSentTo('a')).toHaveLength(256)
-    expect(rig.keysSentTo('b')).toHaveLength(500)
-    expect(rig.keysSentTo('c')).toHaveLength(500)
+    expect(rig.keysSentTo('b')).toHaveLength(1_000)
+    expect(rig.keysSentTo('c')).toHaveLength(1_000)
     expect(rig.keysSentTo('d')).toEqual([])
-    expect(rig.republisher.status()).toMatchObject({ inFlight: 0, recordsFailed: 500 })
+    expect(rig.republisher.status()).toMatchObject({ inFlight: 0, recordsFailed })
   })
 
   it('has its send aborted at the deadline, and is used again after a rest', async () => {
