@@ -1,6 +1,8 @@
 import { defineConfig } from 'vitest/config'
+import { coreSourceAliases } from './test/support/core-source.js'
 
 export default defineConfig({
+  resolve: { alias: coreSourceAliases },
   test: {
     include: ['test/**/*.test.ts'],
     setupFiles: ['src/cli/polyfill.ts'],

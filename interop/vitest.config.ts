@@ -1,8 +1,10 @@
 import { defaultExclude, defineConfig } from 'vitest/config'
+import { coreSourceAliases } from '../test/support/core-source.js'
 
 const NEEDS_NODE_24 = '**/*.node24.test.ts'
 
 export default defineConfig({
+  resolve: { alias: coreSourceAliases },
   test: {
     // Each file starts daemons of its own.
     fileParallelism: false,

@@ -4,7 +4,7 @@ import {
   type ProgressStore,
   Republisher,
   type RepublisherEvent,
-} from '../src/index.js'
+} from '../packages/core/src/index.js'
 import { hashOfKey, keyOfHash } from './keys.js'
 import type { Server } from './swarm.js'
 import { Wire } from './wire.js'

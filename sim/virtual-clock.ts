@@ -1,6 +1,6 @@
 import { setImmediate as promisesSettled } from 'node:timers/promises'
 import FlatQueue from 'flatqueue'
-import type { Clock } from '../src/index.js'
+import type { Clock } from '../packages/core/src/index.js'
 
 export const SECOND = 1_000
 export const MINUTE = 60 * SECOND

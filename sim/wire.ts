@@ -1,4 +1,4 @@
-import type { Network, ProviderRecord } from '../src/index.js'
+import type { Network, ProviderRecord } from '../packages/core/src/index.js'
 import { kademliaPosition } from '../src/libp2p/keyspace.js'
 import type { PlacedPeer } from '../src/libp2p/peer-trie.js'
 import { RegionMap } from '../src/libp2p/region-map.js'

@@ -1,56 +1,71 @@
 import { readdirSync, readFileSync } from 'node:fs'
 import { posix } from 'node:path'
-import { expect, test } from 'vitest'
+import { describe, expect, test } from 'vitest'
 
-const SOURCE = new URL('../src/', import.meta.url)
+const ROOT = new URL('../', import.meta.url)
 
-/** What each folder of src/ may import, besides itself. */
+/** What each folder of a package may import, besides itself and `common`. */
 const MAY_IMPORT = {
-  keys: [],
-  dedup: ['keys'],
-  republish: ['keys'],
-  'index.ts': ['dedup', 'republish'],
-  stores: ['dedup'],
-  libp2p: ['keys', 'dedup', 'republish', 'stores'],
-  folder: ['keys', 'dedup', 'republish', 'stores', 'libp2p'],
-  cli: ['keys', 'dedup', 'republish', 'index.ts', 'stores', 'libp2p', 'folder'],
+  'packages/core': {
+    common: [],
+    keys: [],
+    dedup: ['keys'],
+    inbox: ['keys', 'dedup'],
+    stores: ['keys', 'dedup', 'inbox'],
+    schedule: ['keys'],
+    republish: ['keys', 'schedule'],
+    keyspace: ['keys'],
+    'index.ts': ['dedup', 'inbox', 'schedule', 'republish', 'keyspace'],
+    'internal.ts': ['keys', 'dedup', 'inbox', 'schedule', 'republish', 'keyspace'],
+  },
+  '.': {
+    'index.ts': [],
+    common: [],
+    stores: [],
+    libp2p: ['stores'],
+    content: [],
+    folder: ['stores', 'libp2p', 'content'],
+    lines: ['stores'],
+    status: ['folder'],
+    cli: ['stores', 'libp2p', 'content', 'folder', 'lines', 'status'],
+  },
 }
 
 const SPECIFIER = /(?:\bfrom |^import |\bimport\()'([^']+)'/gm
-const layerOf = (file) => file.split('/')[0]
+const folderOf = (file) => file.split('/')[0]
 
-const files = readdirSync(SOURCE, { recursive: true }).filter((file) => file.endsWith('.ts'))
-const imports = files.flatMap((file) => {
-  const code = readFileSync(new URL(file, SOURCE), 'utf8').replace(/^\s*\/\*[\s\S]*?\*\//gm, '')
-  return [...code.matchAll(SPECIFIER)].map(([, specifier]) => ({
-    file,
-    specifier,
-    target: specifier.startsWith('.')
-      ? posix.join(posix.dirname(file), specifier).replace(/\.js$/, '.ts')
-      : undefined,
-  }))
-})
+describe.each(Object.entries(MAY_IMPORT))('the package in %s', (path, mayImport) => {
+  const source = new URL(`${path}/src/`, ROOT)
+  const files = readdirSync(source, { recursive: true }).filter((file) => file.endsWith('.ts'))
+  const imports = files.flatMap((file) => {
+    const code = readFileSync(new URL(file, source), 'utf8').replace(/^\s*\/\*[\s\S]*?\*\//gm, '')
+    return [...code.matchAll(SPECIFIER)].map(([, specifier]) => ({
+      file,
+      specifier,
+      target: specifier.startsWith('.')
+        ? posix.join(posix.dirname(file), specifier).replace(/\.js$/, '.ts')
+        : undefined,
+    }))
+  })
 
-test('every folder has a place in the order', () => {
-  expect(Object.keys(MAY_IMPORT)).toEqual(expect.arrayContaining(files.map(layerOf)))
-  expect(imports).toContainEqual(expect.objectContaining({ target: 'cli/status/run.ts' }))
-})
+  test('has a place in the order for every folder', () => {
+    expect(Object.keys(mayImport)).toEqual(expect.arrayContaining(files.map(folderOf)))
+    expect(imports.length).toBeGreaterThan(files.length)
+  })
 
-test('imports point one way', () => {
-  const isAllowed = ({ file, target }) =>
-    [layerOf(file), ...MAY_IMPORT[layerOf(file)]].includes(layerOf(target))
-  expect(imports.filter((each) => each.target !== undefined && !isAllowed(each))).toEqual([])
-})
+  test('has imports that point one way', () => {
+    const isAllowed = ({ file, target }) =>
+      [folderOf(file), 'common', ...mayImport[folderOf(file)]].includes(folderOf(target))
+    expect(imports.filter((each) => each.target !== undefined && !isAllowed(each))).toEqual([])
+  })
 
-test('the root export imports no package and nothing from node:', () => {
-  const isInRoot = (file) => ['index.ts', 'keys', 'dedup', 'republish'].includes(layerOf(file))
-  expect(imports.filter(({ file, target }) => isInRoot(file) && target === undefined)).toEqual([])
-})
-
-test('every package imported is a dependency', () => {
-  const { dependencies } = JSON.parse(readFileSync(new URL('../package.json', SOURCE), 'utf8'))
-  const packages = imports
-    .filter(({ specifier, target }) => target === undefined && !specifier.startsWith('node:'))
-    .map(({ specifier }) => specifier.match(/^(@[^/]+\/)?[^/]+/)[0])
-  expect(packages.filter((name) => !(name in dependencies))).toEqual([])
+  test('imports no package but its dependencies, and the core nothing from node:', () => {
+    const manifest = JSON.parse(readFileSync(new URL('../package.json', source), 'utf8'))
+    const isAllowed = (specifier) =>
+      specifier.startsWith('node:')
+        ? manifest.name === 'softstate'
+        : specifier.match(/^(@[^/]+\/)?[^/]+/)[0] in (manifest.dependencies ?? {})
+    const outside = imports.filter(({ target }) => target === undefined)
+    expect(outside.filter(({ specifier }) => !isAllowed(specifier))).toEqual([])
+  })
 })

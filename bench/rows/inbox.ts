@@ -99,8 +99,7 @@ async function emptyRedis(url: string) {
 
 async function inboxOnRedis(url: string): Promise<Measurement> {
   const { Inbox } = await built()
-  const { redisStore } =
-    await built<typeof import('../../src/stores/redis/index.js')>('stores/redis/index.js')
+  const { redisStore } = await built<typeof import('../../src/stores/redis.js')>('stores/redis.js')
   const client = await emptyRedis(url)
   const store = redisStore(client, { namespace: 'bench' })
   const inbox = await Inbox.open({ retentionMs: RETENTION_MS, store })

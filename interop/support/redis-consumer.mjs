@@ -4,7 +4,7 @@ import { openSync, writeSync } from 'node:fs'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { createClient } from '@redis/client'
 import { Inbox } from '../../dist/index.js'
-import { redisStore } from '../../dist/stores/redis/index.js'
+import { redisStore } from '../../dist/stores/redis.js'
 
 const { url, log, count, stride, batchSize, leaseMs } = JSON.parse(process.argv[2])
 const logFile = openSync(log, 'w')

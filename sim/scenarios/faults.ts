@@ -1,4 +1,4 @@
-import { jitterTiming, type RepublishTiming, sweepTiming } from '../../src/index.js'
+import { jitterTiming, type RepublishTiming, sweepTiming } from '../../packages/core/src/index.js'
 import { kademliaPosition } from '../../src/libp2p/keyspace.js'
 import { seededRandom } from '../../test/support/random.js'
 import { HOUR, MINUTE, SECOND } from '../virtual-clock.js'

@@ -1,4 +1,4 @@
-import { jitterTiming } from '../../src/index.js'
+import { jitterTiming } from '../../packages/core/src/index.js'
 import { HOUR, MINUTE, SECOND } from '../virtual-clock.js'
 import { World } from '../world.js'
 import { atMost, type Finding } from './finding.js'

@@ -1,4 +1,4 @@
-import { LONGEST_TIMER_MS } from '../republish/settings.js'
+import { LONGEST_TIMER_MS } from '@softstate/core/internal'
 import { type Changes, withChange } from './changes.js'
 
 /** A burst of writes makes one version, not one each. */

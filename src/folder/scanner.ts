@@ -1,13 +1,13 @@
 import type { BigIntStats } from 'node:fs'
 import { lstat, readlink } from 'node:fs/promises'
+import { layOutDirectory } from '../content/unixfs/directory-layout.js'
+import { chunkCount, layOutFile, layOutSymlink } from '../content/unixfs/file-layout.js'
 import type { Changes } from './changes.js'
 import { hashFile, listDirectory } from './disk.js'
 import { describeFault, SPECIAL_FILE } from './faults.js'
 import { type FileIndex, stampOf } from './file-index.js'
 import type { Selection } from './selection.js'
 import { childPath, type DirectoryNode, type FileNode, type TreeNode } from './tree.js'
-import { layOutDirectory } from './unixfs/directory-layout.js'
-import { chunkCount, layOutFile, layOutSymlink } from './unixfs/file-layout.js'
 
 const FILES_AT_ONCE = 8
 

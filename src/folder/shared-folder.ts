@@ -1,6 +1,7 @@
 import { setMaxListeners } from 'node:events'
 import type { Datastore } from 'interface-datastore'
 import type { CID } from 'multiformats/cid'
+import { type BlockId, cidOf, type FileBlock } from '../content/unixfs/block.js'
 import { BlockTable } from './block-table.js'
 import { ChangeQueue } from './change-queue.js'
 import type { Changes } from './changes.js'
@@ -10,7 +11,6 @@ import { FileIndex } from './file-index.js'
 import { Scanner, type ScanProgress } from './scanner.js'
 import type { Selection } from './selection.js'
 import { blocksOf, compareTrees, type DirectoryNode, nodeAt, pointsOutside } from './tree.js'
-import { type BlockId, cidOf, type FileBlock } from './unixfs/block.js'
 import { Watchers } from './watchers.js'
 
 const LONGEST_REST_MS = 5_000

@@ -1,7 +1,7 @@
+import type { ContentHash, Cursor, ProgressStore, ProgressUpdate } from '@softstate/core'
+import { withDefaults } from '@softstate/core/internal'
 import type { Datastore } from 'interface-datastore'
 import { Key } from 'interface-datastore/key'
-import type { ContentHash, Cursor, ProgressStore, ProgressUpdate } from '../republish/ports.js'
-import { withDefaults } from '../republish/settings.js'
 import { HashFolder } from './hash-folder.js'
 import { encodeJson, readVersioned } from './versioned-json.js'
 

@@ -1,8 +1,8 @@
 import type { GossipSub, Message, PublishResult } from '@libp2p/gossipsub'
 import type { PeerId } from '@libp2p/interface'
 import { sha256 } from '@noble/hashes/sha2.js'
-import type { Inbox } from '../dedup/inbox.js'
-import { requireCount } from '../republish/settings.js'
+import type { Inbox } from '@softstate/core'
+import { requireCount } from '@softstate/core/internal'
 
 export interface InboxSubscriptionInit {
   /** A started gossipsub service. */

@@ -1,6 +1,6 @@
+import { StoreDamagedError } from '@softstate/core/internal'
 import { Key } from 'interface-datastore/key'
 import { base32 } from 'multiformats/bases/base32'
-import { StoreDamagedError } from '../stores/errors.js'
 
 const MAX_HASH_BYTES = 128
 

@@ -1,5 +1,5 @@
+import { StoreDamagedError, StoreVersionError } from '@softstate/core/internal'
 import type { Datastore, Key } from 'interface-datastore'
-import { StoreDamagedError, StoreVersionError } from '../stores/errors.js'
 
 const MAX_RECORD_BYTES = 1 << 20
 

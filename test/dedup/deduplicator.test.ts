@@ -1,6 +1,6 @@
 import { runInNewContext } from 'node:vm'
 import { describe, expect, test, vi } from 'vitest'
-import { Deduplicator } from '../../src/index.js'
+import { Deduplicator } from '../../packages/core/src/index.js'
 import { seededRandom } from '../support/random.js'
 
 describe.each(['exact', 'bloom'])('%s mode', (mode) => {

@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict'
 import { expect, test } from 'vitest'
-import { Deduplicator } from '../../src/index.js'
+import { Deduplicator } from '../../packages/core/src/index.js'
 import { seededRandom } from '../support/random.js'
 import { ExactModel } from './exact-model.js'
 

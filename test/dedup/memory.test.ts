@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest'
-import { Deduplicator } from '../../src/index.js'
+import { Deduplicator } from '../../packages/core/src/index.js'
 import { liveBytes } from '../support/live-bytes.js'
 
 test.each([

@@ -14,8 +14,8 @@ import {
   MOST_STREAMS,
   MOST_STREAMS_PER_CONNECTION,
   serveBitswap,
-} from '../../src/folder/bitswap/responder.js'
-import { MOST_WANTS, Wantlist } from '../../src/folder/bitswap/wantlist.js'
+} from '../../src/content/bitswap/responder.js'
+import { MOST_WANTS, Wantlist } from '../../src/content/bitswap/wantlist.js'
 import { cidOf, cidsOf } from '../support/cids.js'
 import { eventually, idOf, MIB } from './support.js'
 

@@ -3,9 +3,9 @@ import * as dagPb from '@ipld/dag-pb'
 import { MemoryDatastore } from 'datastore-core/memory'
 import { UnixFS } from 'ipfs-unixfs'
 import { expect, onTestFinished } from 'vitest'
+import { blockIdOf, idOfMultihash } from '../../src/content/unixfs/block.js'
 import { Selection } from '../../src/folder/selection.js'
 import { SharedFolder } from '../../src/folder/shared-folder.js'
-import { blockIdOf, idOfMultihash } from '../../src/folder/unixfs/block.js'
 
 export const MIB = 1024 * 1024
 export const idOf = (content) => blockIdOf(Buffer.from(content))

@@ -1,6 +1,6 @@
 import { MemoryDatastore } from 'datastore-core'
 import { describe, expect, onTestFinished, test } from 'vitest'
-import { Inbox } from '../../src/index.js'
+import { Inbox } from '../../packages/core/src/index.js'
 import { datastoreStore } from '../../src/stores/datastore/index.js'
 import { openLevelDatastore } from '../../src/stores/level/index.js'
 import { temporaryFolder } from '../support/temporary-folder.js'

@@ -1,5 +1,5 @@
 import { expect, onTestFinished, test, vi } from 'vitest'
-import { Inbox } from '../../src/index.js'
+import { Inbox } from '../../packages/core/src/index.js'
 
 /** Every kind of id that a careless encoding would merge. */
 export const LOOKALIKE_IDS = [

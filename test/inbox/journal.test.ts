@@ -1,7 +1,7 @@
 import fc from 'fast-check'
 import { Key } from 'interface-datastore'
 import { expect, test, vi } from 'vitest'
-import { Deduplicator } from '../../src/index.js'
+import { Deduplicator } from '../../packages/core/src/index.js'
 import { seededRandom } from '../support/random.js'
 import { nothing, refuse } from './contract.js'
 import { WatchedDatastore } from './watched-datastore.js'

@@ -1,6 +1,6 @@
 import { MemoryDatastore } from 'datastore-core'
 import { Key } from 'interface-datastore'
-import { Inbox } from '../../src/index.js'
+import { Inbox } from '../../packages/core/src/index.js'
 import { datastoreStore } from '../../src/stores/datastore/index.js'
 
 export const PREFIX = '/softstate/inbox/default/'

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest'
-import { HalfSipHash } from '../../src/keys/half-siphash.js'
-import { Key } from '../../src/keys/key.js'
+import { HalfSipHash } from '../../packages/core/src/keys/half-siphash.js'
+import { Key } from '../../packages/core/src/keys/key.js'
 
 // The published vectors use the secret 00 01 … 07 and the messages 00 01 … of each length.
 const SECRET = Int32Array.of(0x03020100, 0x07060504)

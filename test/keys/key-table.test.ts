@@ -1,9 +1,9 @@
 import assert from 'node:assert/strict'
 import { expect, test } from 'vitest'
-import { HalfSipHash } from '../../src/keys/half-siphash.js'
-import { Key } from '../../src/keys/key.js'
-import { KeySet } from '../../src/keys/key-set.js'
-import { KeyTable, NONE } from '../../src/keys/key-table.js'
+import { HalfSipHash } from '../../packages/core/src/keys/half-siphash.js'
+import { Key } from '../../packages/core/src/keys/key.js'
+import { KeySet } from '../../packages/core/src/keys/key-set.js'
+import { KeyTable, NONE } from '../../packages/core/src/keys/key-table.js'
 import { seededRandom } from '../support/random.js'
 
 test.each([

@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict'
 import { test } from 'vitest'
-import { DueQueue } from '../../src/republish/due-queue.js'
+import { DueQueue } from '../../packages/core/src/schedule/due-queue.js'
 import { seededRandom } from '../support/random.js'
 
 const SLOTS = 12_000

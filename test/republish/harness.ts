@@ -1,7 +1,7 @@
 import { onTestFinished } from 'vitest'
+import { Republisher } from '../../packages/core/src/index.js'
 import { hashOfKey, keyOfHash } from '../../sim/keys.js'
 import { VirtualClock } from '../../sim/virtual-clock.js'
-import { Republisher } from '../../src/index.js'
 import { seededRandom } from '../support/random.js'
 
 export { hashOfKey as hash }

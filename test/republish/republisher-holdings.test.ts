@@ -1,6 +1,6 @@
 import { describe, expect, it } from 'vitest'
+import { jitterTiming, Republisher } from '../../packages/core/src/index.js'
 import { HOUR, MINUTE, SECOND } from '../../sim/virtual-clock.js'
-import { jitterTiming, Republisher } from '../../src/index.js'
 import { deferred, hash, never, range, setUp } from './harness.js'
 
 describe('start', () => {

@@ -1,6 +1,6 @@
 import { describe, expect, it } from 'vitest'
+import { jitterTiming } from '../../packages/core/src/index.js'
 import { HOUR, MINUTE, SECOND } from '../../sim/virtual-clock.js'
-import { jitterTiming } from '../../src/index.js'
 import { hash, never, range, setUp } from './harness.js'
 
 const unlimited = (options) => jitterTiming({ receiverRate: 'unlimited', ...options })

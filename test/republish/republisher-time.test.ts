@@ -1,7 +1,7 @@
 import { describe, expect, it } from 'vitest'
+import { sweepTiming } from '../../packages/core/src/index.js'
 import { keyOfHash } from '../../sim/keys.js'
 import { HOUR, MINUTE, SECOND } from '../../sim/virtual-clock.js'
-import { sweepTiming } from '../../src/index.js'
 import { hash, memoryProgress, never, range, setUp } from './harness.js'
 
 const KEYS = 1_000

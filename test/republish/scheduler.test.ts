@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict'
 import { describe, expect, test } from 'vitest'
-import { RepublishScheduler } from '../../src/index.js'
+import { RepublishScheduler } from '../../packages/core/src/index.js'
 import { liveBytes } from '../support/live-bytes.js'
 import { seededRandom } from '../support/random.js'
 

@@ -1,7 +1,7 @@
 import fc from 'fast-check'
 import { expect, it } from 'vitest'
+import { jitterTiming, sweepTiming } from '../../packages/core/src/index.js'
 import { HOUR } from '../../sim/virtual-clock.js'
-import { jitterTiming, sweepTiming } from '../../src/index.js'
 
 const position = (hash) => hash[0] / 256
 

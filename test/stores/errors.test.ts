@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest'
-import { StoreFailedError } from '../../src/stores/errors.js'
+import { StoreFailedError } from '../../packages/core/src/inbox/store-errors.js'
 
 test('a failure to reach any address of a host gives each reason', () => {
   // As Node reports it where `localhost` has two addresses: with no message of its own.

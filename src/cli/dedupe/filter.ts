@@ -1,5 +1,4 @@
-import type { DeduplicatorConfig } from '../../dedup/config.js'
-import { Deduplicator } from '../../dedup/deduplicator.js'
+import { Deduplicator, type DeduplicatorConfig } from '@softstate/core'
 import type { Batch } from './batch.js'
 
 /** Writes out the records among `from` up to `to` that the batch marks as fresh. */

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises'
-import type { Inbox } from '../../dedup/inbox.js'
+import type { Inbox } from '@softstate/core'
 import type { Batch } from './batch.js'
 import type { Emit, Filter } from './filter.js'
 

@@ -1,9 +1,7 @@
 import { createClient, createCluster } from '@redis/client'
-import type { DeduplicatorConfig } from '../../dedup/config.js'
-import { Inbox } from '../../dedup/inbox.js'
-import { StoreFailedError } from '../../stores/errors.js'
-import { redisStore } from '../../stores/redis/index.js'
-import type { RedisConnection } from '../../stores/redis/pipeline.js'
+import { type DeduplicatorConfig, Inbox } from '@softstate/core'
+import { StoreFailedError } from '@softstate/core/internal'
+import { type RedisConnection, redisStore } from '@softstate/core/redis'
 import type { Filter } from './filter.js'
 import { passThrough } from './inbox-pass.js'
 

@@ -1,4 +1,4 @@
-import type { DeduplicatorConfig } from '../../dedup/config.js'
+import type { DeduplicatorConfig } from '@softstate/core'
 import type { DedupeFlags } from '../commands/dedupe.js'
 import { stopSignal } from '../stop-signal.js'
 import { Batch } from './batch.js'

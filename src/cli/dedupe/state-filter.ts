@@ -1,6 +1,5 @@
+import { type DeduplicatorConfig, Inbox } from '@softstate/core'
 import { type Datastore, Key } from 'interface-datastore'
-import type { DeduplicatorConfig } from '../../dedup/config.js'
-import { Inbox } from '../../dedup/inbox.js'
 import { datastoreStore } from '../../stores/datastore/index.js'
 import type { DedupeFlags } from '../commands/dedupe.js'
 import { UsageError } from '../output.js'

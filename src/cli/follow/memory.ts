@@ -1,5 +1,5 @@
 import { join } from 'node:path'
-import { Inbox } from '../../dedup/inbox.js'
+import { Inbox } from '@softstate/core'
 import { datastoreStore } from '../../stores/datastore/index.js'
 import type { Announcement } from '../feed/announcement.js'
 import { loadAnnouncement, saveAnnouncement } from '../feed/announcement-file.js'

@@ -1,4 +1,4 @@
-import type { Inbox } from '../../dedup/inbox.js'
+import type { Inbox } from '@softstate/core'
 import type { Announcement } from '../feed/announcement.js'
 import type { VersionState, VersionsStatus } from '../status/report.js'
 

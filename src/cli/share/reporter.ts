@@ -1,7 +1,7 @@
 import type { Multiaddr } from '@multiformats/multiaddr'
+import type { RepublisherEvent, RepublisherStatus } from '@softstate/core'
 import type { CID } from 'multiformats/cid'
 import type { Selection } from '../../folder/selection.js'
-import type { RepublisherEvent, RepublisherStatus } from '../../republish/reports.js'
 import { isOnThisMachine } from '../node/addresses.js'
 import { flagsFor, type NetworkChoice } from '../node/network.js'
 import { describeError, printJson, printLine, printNote, printWarning } from '../output.js'

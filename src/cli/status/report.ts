@@ -1,4 +1,4 @@
-import type { HashStatus, RepublisherStatus } from '../../republish/reports.js'
+import type { HashStatus, RepublisherStatus } from '@softstate/core'
 
 /** What `/status.json` holds. Over the wire, an undefined field is absent and Infinity is null. */
 export type Report = ShareReport | FollowReport

@@ -1,6 +1,6 @@
 import type { Libp2p } from '@libp2p/interface'
+import type { HashStatus, RepublisherStatus } from '@softstate/core'
 import type { CID } from 'multiformats/cid'
-import type { HashStatus, RepublisherStatus } from '../../republish/reports.js'
 import { counted, dueIn } from '../words.js'
 import type { CidReport, ShareState } from './report.js'
 import { type StatusServer, type StatusServerInit, serveStatus } from './server.js'

@@ -1,4 +1,4 @@
-import { KeySet } from '../../keys/key-set.js'
+import { KeySet } from '@softstate/core/internal'
 import type { ProvidedKeys } from './provided-keys.js'
 
 const KEYS_PER_WRITE = 1_000

@@ -1,4 +1,4 @@
-import type { Coverage, Holdings } from '../../republish/ports.js'
+import type { Coverage, Holdings } from '@softstate/core'
 import { MAX_KEY_BYTES } from '../kademlia/messages.js'
 import { rawCid, type WatchedBlockstore } from './announcing-blockstore.js'
 import type { Migration } from './migration.js'

@@ -1,6 +1,6 @@
+import { KeySet } from '@softstate/core/internal'
 import type { Datastore } from 'interface-datastore'
 import { Key } from 'interface-datastore/key'
-import { KeySet } from '../../keys/key-set.js'
 import { HashFolder } from '../hash-folder.js'
 import { encodeJson, readVersioned } from '../versioned-json.js'
 

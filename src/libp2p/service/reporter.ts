@@ -1,7 +1,7 @@
 import type { CounterGroup, Logger, TypedEventTarget } from '@libp2p/interface'
 import type { KadDHTComponents, KadDHTInit } from '@libp2p/kad-dht'
 import type { Multiaddr } from '@multiformats/multiaddr'
-import type { RepublisherEvent, RepublisherStatus } from '../../republish/reports.js'
+import type { RepublisherEvent, RepublisherStatus } from '@softstate/core'
 import type { SweepEvents } from './sweep.js'
 
 /** Turns what the Republisher reports into libp2p's log lines, metrics and events. */

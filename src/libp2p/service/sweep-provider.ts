@@ -5,10 +5,10 @@ import {
   TypedEventEmitter,
 } from '@libp2p/interface'
 import type { KadDHTInit } from '@libp2p/kad-dht'
+import type { HashStatus, RepublisherStatus } from '@softstate/core'
 import { Key } from 'interface-datastore/key'
 import { CID } from 'multiformats/cid'
 import { raceSignal } from 'race-signal'
-import type { HashStatus, RepublisherStatus } from '../../republish/reports.js'
 import { withDeadline } from '../kademlia/deadline.js'
 import type { KadInternals } from '../kademlia/internals.js'
 import { MAX_KEY_BYTES } from '../kademlia/messages.js'

@@ -1,7 +1,7 @@
 import type { TypedEventTarget } from '@libp2p/interface'
 import type { Multiaddr } from '@multiformats/multiaddr'
+import type { HashStatus, RepublisherEvent, RepublisherStatus } from '@softstate/core'
 import type { CID } from 'multiformats/cid'
-import type { HashStatus, RepublisherEvent, RepublisherStatus } from '../../republish/reports.js'
 
 type Reported<Type extends RepublisherEvent['type']> = CustomEvent<
   RepublisherEvent & { type: Type }

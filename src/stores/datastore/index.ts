@@ -1,6 +1,6 @@
+import type { SeenStore } from '@softstate/core'
+import { encodeNamespace, refuseUnknownOptions } from '@softstate/core/internal'
 import type { Datastore } from 'interface-datastore'
-import type { SeenStore } from '../../dedup/seen-store.js'
-import { encodeNamespace, refuseUnknownOptions } from '../options.js'
 import { DatastoreLedger } from './ledger.js'
 import { SegmentStore } from './segment-store.js'
 

@@ -1,5 +1,5 @@
-import type { SeenId } from '../../dedup/config.js'
-import type { LedgerContext } from '../../dedup/seen-store.js'
+import type { SeenId } from '@softstate/core'
+import type { LedgerContext } from '@softstate/core/internal'
 import type { SegmentStore } from './segment-store.js'
 
 const REWRITTEN_SEGMENT_ENTRIES = 4096

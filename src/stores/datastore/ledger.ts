@@ -1,6 +1,5 @@
-import type { MessageId } from '../../dedup/config.js'
-import { MemoryLedger } from '../../dedup/memory-ledger.js'
-import type { Claim, Ledger, LedgerContext } from '../../dedup/seen-store.js'
+import type { MessageId } from '@softstate/core'
+import { type Claim, type Ledger, type LedgerContext, MemoryLedger } from '@softstate/core/internal'
 import { Journal } from './journal.js'
 import type { SegmentStore } from './segment-store.js'
 

@@ -1,8 +1,7 @@
+import type { MessageId, SeenId } from '@softstate/core'
+import { MAX_ID_LENGTH, StoreDamagedError, StoreVersionError } from '@softstate/core/internal'
 // The stored format, which docs/formats.md describes. Numbers are little-endian.
-import type { MessageId, SeenId } from '../../dedup/config.js'
-import { MAX_ID_LENGTH } from '../../dedup/seen-store.js'
 import { crc32c } from '../crc32c.js'
-import { StoreDamagedError, StoreVersionError } from '../errors.js'
 
 const VERSION = 1
 const CHECKSUM_BYTES = 4

@@ -1,5 +1,5 @@
+import { StoreDamagedError, StoreFailedError, StoreInUseError } from '@softstate/core/internal'
 import { type Datastore, Key } from 'interface-datastore'
-import { StoreDamagedError, StoreFailedError, StoreInUseError } from '../errors.js'
 import {
   damaged,
   decodeHead,

@@ -1,6 +1,6 @@
+import { StoreFailedError } from '@softstate/core/internal'
 import { LevelDatastore } from 'datastore-level'
 import type { Batch, Key } from 'interface-datastore'
-import { StoreFailedError } from '../errors.js'
 
 type WriteOptions = { signal?: AbortSignal }
 

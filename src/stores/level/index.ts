@@ -1,6 +1,6 @@
 import { mkdir, realpath } from 'node:fs/promises'
+import { StoreDamagedError, StoreFailedError, StoreInUseError } from '@softstate/core/internal'
 import { LevelDatastore } from 'datastore-level'
-import { StoreDamagedError, StoreFailedError, StoreInUseError } from '../errors.js'
 import { checkLevelFiles } from './check-files.js'
 import { GuardedLevelDatastore } from './guarded-datastore.js'
 

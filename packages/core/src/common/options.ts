@@ -1,0 +1,42 @@
+/** `setTimeout` fires at once for a longer delay. */
+export const LONGEST_TIMER_MS = 2 ** 31 - 1
+
+/** Lays `options` over `defaults`. An undefined option is an omitted one; an unknown one throws. */
+export function withDefaults<Settings extends object>(
+  defaults: Settings,
+  options: Partial<Settings>,
+): Settings {
+  const given = Object.entries(options).filter(([, value]) => value !== undefined)
+  for (const [name] of given) {
+    if (!Object.hasOwn(defaults, name)) throw new TypeError(`Unknown setting: ${name}`)
+  }
+  return { ...defaults, ...Object.fromEntries(given) }
+}
+
+export function requireNumber(
+  name: string,
+  value: unknown,
+  range: string,
+  isInRange: (value: number) => boolean,
+): void {
+  if (typeof value !== 'number') throw new TypeError(`${name} must be a number`)
+  if (!isInRange(value)) throw new RangeError(`${name} must be ${range}; got ${value}`)
+}
+
+export function requireChoice(name: string, value: unknown, choices: readonly string[]): void {
+  const rule = `${name} must be '${choices.join("' or '")}'`
+  if (typeof value !== 'string') throw new TypeError(rule)
+  if (!choices.includes(value)) throw new RangeError(`${rule}; got '${value}'`)
+}
+
+export function requireInRange(name: string, value: unknown, least: number, most = Infinity): void {
+  const range = most === Infinity ? `at least ${least}` : `from ${least} to ${most}`
+  const isInRange = (number: number): boolean =>
+    Number.isFinite(number) && number >= least && number <= most
+  requireNumber(name, value, `a finite number, ${range}`, isInRange)
+}
+
+export function requireCount(name: string, value: unknown, most = Infinity): void {
+  requireInRange(name, value, 1, most)
+  requireNumber(name, value, 'a whole number', Number.isInteger)
+}

@@ -1,0 +1,36 @@
+export type { DeduplicatorConfig, MessageId, SeenId } from './dedup/config.js'
+export {
+  Deduplicator,
+  type DeduplicatorOptions,
+  type DeduplicatorStats,
+} from './dedup/deduplicator.js'
+export { Inbox } from './inbox/inbox.js'
+export type {
+  InboxOptions,
+  InboxOutcome,
+  InboxStats,
+  ReceiveBatchOptions,
+} from './inbox/inbox-types.js'
+export type { SeenStore } from './inbox/seen-store.js'
+export type {
+  Clock,
+  ContentHash,
+  Coverage,
+  Cursor,
+  Holdings,
+  Network,
+  ProgressStore,
+  ProgressUpdate,
+  ProviderRecord,
+} from './republish/ports.js'
+export type { HashStatus, RepublisherEvent, RepublisherStatus } from './republish/reports.js'
+export { Republisher } from './republish/republisher.js'
+export type { RepublisherOptions } from './republish/runtime/options.js'
+export { type JitterOptions, jitterTiming } from './schedule/jitter-timing.js'
+export {
+  type DrainOptions,
+  RepublishScheduler,
+  type RepublishSchedulerOptions,
+} from './schedule/scheduler.js'
+export { type SweepOptions, sweepTiming } from './schedule/sweep-timing.js'
+export type { RepublishTiming, Timing } from './schedule/timing.js'

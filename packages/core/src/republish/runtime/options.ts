@@ -1,0 +1,84 @@
+import {
+  LONGEST_TIMER_MS,
+  requireCount,
+  requireInRange,
+  withDefaults,
+} from '../../common/options.js'
+import { jitterTiming } from '../../schedule/jitter-timing.js'
+import type { RepublishTiming } from '../../schedule/timing.js'
+import { checkTiming } from '../../schedule/timing.js'
+import type { Clock, Holdings, Network, ProgressStore } from '../ports.js'
+import type { RepublisherEvent } from '../reports.js'
+import { systemClock } from './timers.js'
+
+export interface RepublisherOptions {
+  holdings: Holdings
+  network: Network
+  /** Default: `jitterTiming()`. */
+  timing?: RepublishTiming
+  /** Lets a sweep resume after a restart. Jitter does not use it. */
+  progress?: ProgressStore
+  onEvent?: (event: RepublisherEvent) => void
+  /** The most records in one send. Default: 256. */
+  batchSize?: number
+  /** Default: 64. */
+  maxConcurrentSends?: number
+  /** The most due hashes on their way at once, which bounds working memory. Default: 32,768. */
+  maxInFlight?: number
+  /** The most added hashes on their way at once. More cause a lag sweep. Default: 10,000. */
+  maxQueuedEvents?: number
+  /** The deadline of a send, of the last save and, roughly, of a coverage read. Default: 30 s. */
+  sendTimeoutMs?: number
+  /** Default: 2 min. */
+  lookupTimeoutMs?: number
+  /** How often the origin is listed again. Default: 1 h. */
+  rescanIntervalMs?: number
+  clock?: Clock
+  random?: () => number
+}
+
+type WithoutDefault = 'progress' | 'onEvent'
+export type RepublisherSettings = Required<Omit<RepublisherOptions, WithoutDefault>> &
+  Pick<RepublisherOptions, WithoutDefault>
+
+export function resolveOptions(options: RepublisherOptions): RepublisherSettings {
+  const settings = withDefaults<RepublisherSettings>(
+    {
+      holdings: options.holdings,
+      network: options.network,
+      timing: jitterTiming(),
+      progress: undefined,
+      onEvent: undefined,
+      batchSize: 256,
+      maxConcurrentSends: 64,
+      maxInFlight: 32_768,
+      maxQueuedEvents: 10_000,
+      sendTimeoutMs: 30_000,
+      lookupTimeoutMs: 120_000,
+      rescanIntervalMs: 3_600_000,
+      clock: systemClock,
+      random: Math.random,
+    },
+    options,
+  )
+  const { holdings, network } = settings
+  if (typeof holdings?.coverage !== 'function') {
+    throw new TypeError('holdings must have a coverage method')
+  }
+  if (typeof network?.receivers !== 'function' || typeof network.send !== 'function') {
+    throw new TypeError('network must have receivers and send methods')
+  }
+  checkTiming(settings.timing)
+  for (const name of [
+    'batchSize',
+    'maxConcurrentSends',
+    'maxInFlight',
+    'maxQueuedEvents',
+  ] as const) {
+    requireCount(name, settings[name])
+  }
+  for (const name of ['sendTimeoutMs', 'lookupTimeoutMs', 'rescanIntervalMs'] as const) {
+    requireInRange(name, settings[name], 1, LONGEST_TIMER_MS)
+  }
+  return settings
+}

@@ -1,0 +1,49 @@
+import { LONGEST_TIMER_MS, requireCount } from '../../common/options.js'
+import { encodeNamespace, refuseUnknownOptions } from '../../inbox/namespace.js'
+import type { SeenStore } from '../../inbox/seen-store.js'
+import { RedisLedger } from './ledger.js'
+import { Pipeline, type RedisConnection } from './pipeline.js'
+
+export type { RedisConnection }
+
+export interface RedisStoreOptions {
+  /** Consumers that share a namespace share one seen set. */
+  namespace: string
+  /** How long the ids of a consumer that died stay `'busy'`. Default: 30 seconds. */
+  leaseMs?: number
+  /** How long to wait for a server that does not answer. Default: 3 seconds. */
+  timeoutMs?: number
+}
+
+/**
+ * Keeps an Inbox's ids on Redis 7 or later, or on Valkey, where consumers on many machines share
+ * them. `client` is a connected client or cluster of `@redis/client`, and stays yours to close.
+ *
+ * @example
+ * const client = await createClient({ url }).on('error', console.error).connect()
+ * const inbox = await Inbox.open({ store: redisStore(client, { namespace: 'orders' }) })
+ *
+ * @throws {TypeError | RangeError} For a bad argument.
+ */
+export function redisStore(client: RedisConnection, options: RedisStoreOptions): SeenStore {
+  if (typeof client?.sendCommand !== 'function' || !('isReady' in client || 'masters' in client)) {
+    throw new TypeError('client must come from createClient() or createCluster() of @redis/client')
+  }
+  const { namespace, leaseMs = 30_000, timeoutMs = 3000, ...unknown } = { ...options }
+  refuseUnknownOptions(unknown)
+  const encodedNamespace = encodeNamespace(namespace)
+  requireCount('leaseMs', leaseMs, LONGEST_TIMER_MS)
+  requireCount('timeoutMs', timeoutMs, LONGEST_TIMER_MS)
+  return {
+    async open({ seen }) {
+      const ledger = new RedisLedger(
+        new Pipeline(client, timeoutMs),
+        encodedNamespace,
+        leaseMs,
+        seen,
+      )
+      await ledger.open()
+      return ledger
+    },
+  }
+}
