@@ -1,7 +1,7 @@
 import type { Network, ProviderRecord } from '../packages/core/src/index.js'
-import { kademliaPosition } from '../src/libp2p/keyspace.js'
-import type { PlacedPeer } from '../src/libp2p/peer-trie.js'
-import { RegionMap } from '../src/libp2p/region-map.js'
+import type { PlacedPeer } from '../packages/core/src/keyspace/peer-trie.js'
+import { RegionMap } from '../packages/core/src/keyspace/region-map.js'
+import { KADEMLIA, kademliaPosition } from '../src/libp2p/keyspace.js'
 import { keyOfHash } from './keys.js'
 import type { Server } from './swarm.js'
 import { SECOND } from './virtual-clock.js'
@@ -27,6 +27,7 @@ export class Wire implements Network {
   constructor(world: World) {
     this.#world = world
     this.regions = new RegionMap({
+      ...KADEMLIA,
       lookup: (key) => this.#lookUp(key),
       now: () => world.clock.now(),
     })

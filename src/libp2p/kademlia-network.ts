@@ -3,13 +3,12 @@ import type { KadDHT } from '@libp2p/kad-dht'
 import { peerIdFromString } from '@libp2p/peer-id'
 import type { Multiaddr } from '@multiformats/multiaddr'
 import type { ContentHash, Network, ProviderRecord } from '@softstate/core'
-import { LONGEST_TIMER_MS, requireInRange, withDefaults } from '@softstate/core/internal'
+import { LONGEST_TIMER_MS, RegionMap, requireInRange, withDefaults } from '@softstate/core/internal'
 import { withoutPeerId } from './kademlia/dialer.js'
 import { internalsOf, type KadInternals } from './kademlia/internals.js'
 import { PeerFinder } from './kademlia/peer-finder.js'
 import { RecordSender } from './kademlia/record-sender.js'
-import { kademliaPosition } from './keyspace.js'
-import { RegionMap } from './region-map.js'
+import { KADEMLIA, kademliaPosition } from './keyspace.js'
 
 export interface KademliaNetworkOptions {
   /** Called when a DHT server is met. Pass `() => republisher.peersAvailable()`. */
@@ -93,6 +92,7 @@ class Kademlia implements KademliaNetwork {
       contact: (receiver) => this.#finder.contact(receiver),
     })
     this.#regions = new RegionMap({
+      ...KADEMLIA,
       ttlMs: regionTtlMs,
       lookup: async (key, { signal }) => (await this.#finder.closest(key, signal)).map(located),
     })

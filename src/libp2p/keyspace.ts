@@ -1,7 +1,5 @@
 import { sha256 } from '@noble/hashes/sha2.js'
-
-/** Positions keep this many bits of the digest: exact in a double, and no two peers share them. */
-export const POSITION_BITS = 48
+import { type Keyspace, POSITION_BITS } from '@softstate/core/internal'
 
 /**
  * Where a multihash, or a peer id's bytes, lies in the Kademlia keyspace: from 0 up to 1.
@@ -15,11 +13,4 @@ export function kademliaPosition(key: Uint8Array): number {
   return prefix / 2 ** POSITION_BITS
 }
 
-/** The XOR distance between two positions, from 0 up to 1. */
-export function distanceBetween(a: number, b: number): number {
-  // `^` takes 32 bits, so it goes in two halves.
-  const half = 2 ** (POSITION_BITS / 2)
-  const high = (a * half) ^ (b * half)
-  const low = (((a * half) % 1) * half) ^ (((b * half) % 1) * half)
-  return (high + low / half) / half
-}
+export const KADEMLIA: Keyspace = { k: 20, position: kademliaPosition }

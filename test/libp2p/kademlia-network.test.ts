@@ -1,10 +1,11 @@
 import { generateKeyPair } from '@libp2p/crypto/keys'
 import { peerIdFromPrivateKey } from '@libp2p/peer-id'
 import { multiaddr } from '@multiformats/multiaddr'
+import { distanceBetween } from '@softstate/core/internal'
 import * as varint from 'uint8-varint'
 import { describe, expect, onTestFinished, test, vi } from 'vitest'
 import { kademliaNetwork } from '../../src/libp2p/kademlia-network.js'
-import { distanceBetween, kademliaPosition } from '../../src/libp2p/keyspace.js'
+import { kademliaPosition } from '../../src/libp2p/keyspace.js'
 import { cidOf, cidsOf } from '../support/cids.js'
 import {
   countMessages,

@@ -1,8 +1,9 @@
 import { peerIdFromMultihash } from '@libp2p/peer-id'
 import { multiaddr } from '@multiformats/multiaddr'
+import { distanceBetween } from '@softstate/core/internal'
 import { expect, test } from 'vitest'
 import { lookUp } from '../../src/libp2p/kademlia/lookup.js'
-import { distanceBetween, kademliaPosition } from '../../src/libp2p/keyspace.js'
+import { kademliaPosition } from '../../src/libp2p/keyspace.js'
 import { cidOf } from '../support/cids.js'
 
 const signal = new AbortController().signal

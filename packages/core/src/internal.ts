@@ -10,4 +10,7 @@ export {
   StoreVersionError,
 } from './inbox/store-errors.js'
 export { KeySet } from './keys/key-set.js'
+export { distanceBetween, type Keyspace, POSITION_BITS } from './keyspace/keyspace.js'
+export type { PlacedPeer } from './keyspace/peer-trie.js'
+export { RegionMap } from './keyspace/region-map.js'
 export type { TimingOptions } from './schedule/timing.js'

@@ -1,8 +1,8 @@
 import { createHash } from 'node:crypto'
 import { expect, it } from 'vitest'
+import { RegionMap } from '../../packages/core/src/keyspace/region-map.js'
 import { hashOfKey } from '../../sim/keys.js'
-import { kademliaPosition } from '../../src/libp2p/keyspace.js'
-import { RegionMap } from '../../src/libp2p/region-map.js'
+import { KADEMLIA, kademliaPosition } from '../../src/libp2p/keyspace.js'
 
 const digest = (bytes) => BigInt(`0x${createHash('sha256').update(bytes).digest('hex')}`)
 const options = { signal: new AbortController().signal }
@@ -25,6 +25,7 @@ function setUp(size) {
   rig.truth = (key, count) => rig.closest(key, count).map(({ id }) => id)
   rig.lookup = async (key) => rig.closest(key, 20).reverse()
   rig.map = new RegionMap({
+    ...KADEMLIA,
     lookup: (key) => {
       rig.lookups++
       return rig.lookup(key)

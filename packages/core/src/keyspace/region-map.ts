@@ -1,5 +1,5 @@
 import { CheckedLookup, type Lookup } from './checked-lookup.js'
-import { distanceBetween, kademliaPosition } from './keyspace.js'
+import { distanceBetween, type Keyspace } from './keyspace.js'
 import { type Lesson, PeerTrie, type PlacedPeer } from './peer-trie.js'
 
 /** The life of what is in doubt. It also bounds how often a region is learned again. */
@@ -9,7 +9,7 @@ const SURPRISES_OF_A_MERGE = 5
 /** After this many lookups for one hash, the peers found so far must do. */
 const MAX_LOOKUPS_FOR_HASH = 6
 
-interface RegionMapOptions {
+interface RegionMapOptions extends Keyspace {
   lookup: Lookup
   /** Wall-clock time, so that a sleep ages what is known. */
   now?: () => number
@@ -28,6 +28,7 @@ interface RunningLookup {
  */
 export class RegionMap {
   readonly #lookups: CheckedLookup
+  readonly #position: Keyspace['position']
   readonly #clock: () => number
   readonly #ttlMs: number
   readonly #trie = new PeerTrie()
@@ -36,15 +37,22 @@ export class RegionMap {
   #prunedAtMs = -Infinity
   #lastNowMs = -Infinity
 
-  constructor({ lookup, now = () => Date.now(), ttlMs = 30 * 60_000 }: RegionMapOptions) {
-    this.#lookups = new CheckedLookup(lookup)
+  constructor({
+    k,
+    position,
+    lookup,
+    now = () => Date.now(),
+    ttlMs = 30 * 60_000,
+  }: RegionMapOptions) {
+    this.#lookups = new CheckedLookup(lookup, { k, position })
+    this.#position = position
     this.#clock = now
     this.#ttlMs = ttlMs
   }
 
   /** The `count` closest peers, closest first, or undefined if that needs a lookup. */
   known(hash: Uint8Array, count: number): string[] | undefined {
-    const { ids, gap } = this.#trie.closest(kademliaPosition(hash), count, this.#now())
+    const { ids, gap } = this.#trie.closest(this.#position(hash), count, this.#now())
     return gap ? undefined : ids
   }
 
@@ -53,7 +61,7 @@ export class RegionMap {
     count: number,
     { signal }: { signal: AbortSignal },
   ): Promise<string[]> {
-    const position = kademliaPosition(hash)
+    const position = this.#position(hash)
     for (let lookups = 0; lookups < MAX_LOOKUPS_FOR_HASH; ) {
       signal.throwIfAborted()
       const { ids, gap } = this.#trie.closest(position, count, this.#now())
@@ -119,7 +127,7 @@ export class RegionMap {
     const ended = new Promise<void>((resolve) => {
       end = resolve
     })
-    const running = { target: kademliaPosition(key), ended }
+    const running = { target: this.#position(key), ended }
     const learned = this.#learn(key, running.target, signal)
     learned.then(end, end)
     // Ends on abort too, so that a lookup which ignores its signal blocks no neighbour.

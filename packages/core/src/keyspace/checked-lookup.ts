@@ -1,11 +1,8 @@
-import { distanceBetween, kademliaPosition } from './keyspace.js'
+import { distanceBetween, type Keyspace } from './keyspace.js'
 import { LookupKeys } from './lookup-keys.js'
 import type { PlacedPeer } from './peer-trie.js'
 
-/** Kademlia's K: a lookup that returns fewer claims to have seen the whole network. */
-const LOOKUP_SIZE = 20
-
-/** Gives the 20 live peers closest to `key`, in any order. */
+/** Gives the `k` live peers closest to `key`, in any order. */
 export type Lookup = (key: Uint8Array, options: { signal: AbortSignal }) => Promise<PlacedPeer[]>
 
 interface Neighbourhood {
@@ -15,12 +12,12 @@ interface Neighbourhood {
   reach: number
 }
 
-function around(target: number, found: PlacedPeer[]): Neighbourhood {
+function around(target: number, found: PlacedPeer[], k: number): Neighbourhood {
   const distance = ({ position }: PlacedPeer): number => distanceBetween(position, target)
   const peers = [...new Map(found.map((peer) => [peer.id, peer])).values()]
     .sort((a, b) => distance(a) - distance(b))
-    .slice(0, LOOKUP_SIZE)
-  return { peers, reach: peers.length < LOOKUP_SIZE ? 1 : distance(peers[LOOKUP_SIZE - 1]) }
+    .slice(0, k)
+  return { peers, reach: peers.length < k ? 1 : distance(peers[k - 1]) }
 }
 
 /**
@@ -29,21 +26,24 @@ function around(target: number, found: PlacedPeer[]): Neighbourhood {
  */
 export class CheckedLookup {
   readonly #lookup: Lookup
-  readonly #keys = new LookupKeys()
+  readonly #keyspace: Keyspace
+  readonly #keys: LookupKeys
   #usualReach: number | undefined
 
-  constructor(lookup: Lookup) {
+  constructor(lookup: Lookup, keyspace: Keyspace) {
+    this.#keyspace = keyspace
+    this.#keys = new LookupKeys(keyspace)
     this.#lookup = lookup
   }
 
-  /** How far lookups have lately reached: the size of a region. 1 in a network of under 20. */
+  /** How far lookups have lately reached: the size of a region. 1 in a network of under `k`. */
   get usualReach(): number {
     return this.#usualReach ?? 1
   }
 
   /** A key whose lookup will cover `position`. */
   keyNear(position: number): Uint8Array {
-    // A lookup covers the span around its target that holds up to 20 peers, so it needs no finer
+    // A lookup covers the span around its target that holds up to `k` peers, so it needs no finer
     // aim than a fraction of that. Finer aim would cost more hashing.
     return this.#keys.near(position, 2 ** Math.floor(Math.log2(this.usualReach / 8)))
   }
@@ -53,18 +53,19 @@ export class CheckedLookup {
     key: Uint8Array,
     signal: AbortSignal,
   ): Promise<Neighbourhood & { isDoubtful: boolean }> {
-    const target = kademliaPosition(key)
+    const target = this.#keyspace.position(key)
+    const { k } = this.#keyspace
     const usual = this.#usualReach
     const isSurprising = ({ reach }: Neighbourhood): boolean =>
       usual === undefined || reach > 3 * usual || (reach === 1 && usual < 1)
-    let found = around(target, await this.#lookup(key, { signal }))
+    let found = around(target, await this.#lookup(key, { signal }), k)
     if (found.peers.length === 0) return { ...found, isDoubtful: true }
     if (isSurprising(found)) {
       const more =
         found.reach === 1
           ? await this.#confirmSmallNetwork(found.peers, target, signal)
           : await this.#lookup(key, { signal })
-      found = around(target, [...found.peers, ...more])
+      found = around(target, [...found.peers, ...more], k)
     }
     const { reach } = found
     const isFirstOfItsSize = usual === undefined || usual === 1 || reach === 1
@@ -82,7 +83,8 @@ export class CheckedLookup {
     const known = new Set(peers.map(({ id }) => id))
     const shared = others.filter(({ id }) => known.has(id)).length
     const total = peers.length + others.length - shared
-    if (total < LOOKUP_SIZE && 2 * shared > Math.min(peers.length, others.length)) return others
+    if (total < this.#keyspace.k && 2 * shared > Math.min(peers.length, others.length))
+      return others
     throw new Error(`A lookup found only ${peers.length} peers, and a second one disagreed`)
   }
 }

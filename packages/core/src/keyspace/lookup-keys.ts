@@ -1,4 +1,4 @@
-import { kademliaPosition } from './keyspace.js'
+import type { Keyspace } from './keyspace.js'
 
 /** Fine enough to land among the 20 closest in a network of a few hundred thousand servers. */
 const CELLS = 2 ** 16
@@ -18,7 +18,12 @@ function keyFor(counter: number): Uint8Array {
  */
 export class LookupKeys {
   readonly #counterInCell = new Uint32Array(CELLS)
+  readonly #keyspace: Keyspace
   #counter = 0
+
+  constructor(keyspace: Keyspace) {
+    this.#keyspace = keyspace
+  }
 
   /** A key in the aligned span of `width` around `position`, or as near as the cells allow. */
   near(position: number, width: number): Uint8Array {
@@ -28,7 +33,7 @@ export class LookupKeys {
     if (found) return keyFor(found)
     for (;;) {
       const key = keyFor(++this.#counter)
-      const cell = Math.floor(kademliaPosition(key) * CELLS)
+      const cell = Math.floor(this.#keyspace.position(key) * CELLS)
       this.#counterInCell[cell] = this.#counter
       if (cell >= firstCell && cell < firstCell + cells) return key
     }
