@@ -2,12 +2,13 @@
 import './polyfill.js'
 import { createRequire } from 'node:module'
 import { Command, CommanderError } from 'commander'
+import { describeError } from '../common/errors.js'
 import { addDedupe } from './commands/dedupe.js'
 import { addFind } from './commands/find.js'
 import { addFollow } from './commands/follow.js'
 import { addShare } from './commands/share.js'
 import { addStatus } from './commands/status.js'
-import { describeError, printError, UsageError } from './output.js'
+import { printError, UsageError } from './output.js'
 
 const { version, description } = createRequire(import.meta.url)('../../package.json')
 

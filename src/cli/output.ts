@@ -11,10 +11,6 @@ function printable(text: string): string {
   )
 }
 
-export function describeError(error: unknown): string {
-  return error instanceof Error ? error.message : String(error)
-}
-
 /** Data, on stdout. */
 export function printLine(line: string): void {
   process.stdout.write(`${printable(line)}\n`)

@@ -1,6 +1,6 @@
 import { readFile } from 'node:fs/promises'
 import writeFileAtomic from 'write-file-atomic'
-import { describeError } from '../output.js'
+import { describeError } from '../../common/errors.js'
 import { type Announcement, toAnnouncement } from './announcement.js'
 
 const FORMAT = 1

@@ -3,6 +3,7 @@ import type { PeerInfo } from '@libp2p/interface'
 import type { SingleKadDHT } from '@libp2p/kad-dht'
 import { CODE_P2P } from '@multiformats/multiaddr'
 import { LONGEST_TIMER_MS } from '@softstate/core/internal'
+import { duration } from '../../common/words.js'
 import { stopOrClosedOutput } from '../closed-output.js'
 import type { FindFlags } from '../commands/find.js'
 import { startDhtNode } from '../node/dht-node.js'
@@ -11,7 +12,6 @@ import { chooseNetwork } from '../node/network.js'
 import { providersOf } from '../node/providers.js'
 import { printJson, printLine, printNote, printWarning, UsageError } from '../output.js'
 import { parseCid } from '../parse-cid.js'
-import { duration } from '../words.js'
 
 export async function runFind(text: string, flags: FindFlags): Promise<void> {
   const cid = parseCid(text)

@@ -4,6 +4,7 @@ import type { PeerId } from '@libp2p/interface'
 import { ping } from '@libp2p/ping'
 import type { Multiaddr } from '@multiformats/multiaddr'
 import { createLibp2p } from 'libp2p'
+import { duration } from '../../common/words.js'
 import type { Announcement } from '../feed/announcement.js'
 import { REPEAT_MAX_MS } from '../feed/root-publisher.js'
 import { readAnnouncement, rootFeedService, rootTopic } from '../feed/topic.js'
@@ -11,7 +12,6 @@ import { baseNodeOptions } from '../node/base-options.js'
 import { stayConnected } from '../node/stay-connected.js'
 import { printNote, printWarning } from '../output.js'
 import type { FollowState } from '../status/report.js'
-import { duration } from '../words.js'
 
 /** Long enough for two repeats. */
 const SILENCE_MS = 2 * REPEAT_MAX_MS + 30_000

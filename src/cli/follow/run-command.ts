@@ -1,6 +1,6 @@
 import { type ChildProcess, spawn } from 'node:child_process'
 import { once } from 'node:events'
-import { describeError } from '../output.js'
+import { describeError } from '../../common/errors.js'
 import { RunFailedError } from './version-queue.js'
 
 const KILL_AFTER_MS = 5000

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import type { Libp2p } from '@libp2p/interface'
 import type { Multiaddr } from '@multiformats/multiaddr'
-import { describeError } from '../output.js'
+import { describeError } from '../../common/errors.js'
 import { peerIdOf } from './addresses.js'
 
 const FIRST_RETRY_MS = 500

@@ -1,8 +1,8 @@
+import { counted, size } from '../../common/words.js'
 import { listShared } from '../../folder/listing.js'
 import type { Selection } from '../../folder/selection.js'
 import { pointsOutside } from '../../folder/tree.js'
 import { printJson, printLine } from '../output.js'
-import { counted, size } from '../words.js'
 import type { Reporter } from './reporter.js'
 
 /** Lists every name that would be shared. It reads no file and touches neither state nor network. */

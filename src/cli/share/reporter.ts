@@ -1,11 +1,12 @@
 import type { Multiaddr } from '@multiformats/multiaddr'
 import type { RepublisherEvent, RepublisherStatus } from '@softstate/core'
 import type { CID } from 'multiformats/cid'
+import { describeError } from '../../common/errors.js'
+import { count, counted, dueIn, duration, size } from '../../common/words.js'
 import type { Selection } from '../../folder/selection.js'
 import { isOnThisMachine } from '../node/addresses.js'
 import { flagsFor, type NetworkChoice } from '../node/network.js'
-import { describeError, printJson, printLine, printNote, printWarning } from '../output.js'
-import { count, counted, dueIn, duration, size } from '../words.js'
+import { printJson, printLine, printNote, printWarning } from '../output.js'
 import { ProgressLine } from './progress-line.js'
 
 const REPEAT_WARNING_AFTER_MS = 600_000

@@ -1,7 +1,8 @@
 import { mkdir, readdir, readFile, rm } from 'node:fs/promises'
 import { join } from 'node:path'
 import writeFileAtomic from 'write-file-atomic'
-import { describeError, printWarning } from '../output.js'
+import { describeError } from '../../common/errors.js'
+import { printWarning } from '../output.js'
 import { userStateFolder } from '../state/state-folder.js'
 
 const FORMAT = 1
