@@ -1,5 +1,6 @@
 // What the `softstate` package builds on besides the public names. It may change in any release.
-export { LONGEST_TIMER_MS, requireCount, requireInRange, withDefaults } from './common/options.js'
+export { type Deadline, timeoutError, withDeadline } from './common/deadline.js'
+export * from './common/options.js'
 export { MemoryLedger } from './inbox/memory-ledger.js'
 export { encodeNamespace, refuseUnknownOptions } from './inbox/namespace.js'
 export { type Claim, type Ledger, type LedgerContext, MAX_ID_LENGTH } from './inbox/seen-store.js'

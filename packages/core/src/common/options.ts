@@ -6,11 +6,33 @@ export function withDefaults<Settings extends object>(
   defaults: Settings,
   options: Partial<Settings>,
 ): Settings {
+  requireObject('options', options)
   const given = Object.entries(options).filter(([, value]) => value !== undefined)
   for (const [name] of given) {
     if (!Object.hasOwn(defaults, name)) throw new TypeError(`Unknown setting: ${name}`)
   }
   return { ...defaults, ...Object.fromEntries(given) }
+}
+
+/** For what is left of the options once the known ones are taken out. */
+export function refuseUnknown(rest: object): void {
+  withDefaults({}, rest)
+}
+
+export function requireObject(name: string, value: unknown): void {
+  if (typeof value !== 'object' || value === null) throw new TypeError(`${name} must be an object`)
+}
+
+export function requireFunction(name: string, value: unknown): void {
+  if (typeof value !== 'function') throw new TypeError(`${name} must be a function`)
+}
+
+/** For a port, a store or a client. */
+export function requireMethods(name: string, value: unknown, methods: readonly string[]): void {
+  const lacks = (method: string): boolean => typeof Object(value)[method] !== 'function'
+  if (!methods.some(lacks)) return
+  const list = methods.length === 1 ? `a ${methods[0]} method` : `${methods.join(' and ')} methods`
+  throw new TypeError(`${name} must have ${list}`)
 }
 
 export function requireNumber(
@@ -39,4 +61,9 @@ export function requireInRange(name: string, value: unknown, least: number, most
 export function requireCount(name: string, value: unknown, most = Infinity): void {
   requireInRange(name, value, 1, most)
   requireNumber(name, value, 'a whole number', Number.isInteger)
+}
+
+/** For milliseconds that go to a timer. */
+export function requireDelay(name: string, value: unknown, least = 1): void {
+  requireInRange(name, value, least, LONGEST_TIMER_MS)
 }

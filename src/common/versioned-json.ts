@@ -1,0 +1,65 @@
+import { StoreDamagedError, StoreVersionError } from '@softstate/core/internal'
+import type { Datastore, Key } from 'interface-datastore'
+
+const MAX_RECORD_BYTES = 1 << 20
+
+export interface RecordFormat<Value> {
+  /** The version that is written. Versions start at 1. */
+  version: number
+  /** The field that holds it. Default: `version`. */
+  versionField?: string
+  /** Checks a record of this or an earlier version. Gives undefined, or throws, if it is damaged. */
+  parse(fields: Record<string, unknown>, version: number): Value | undefined
+}
+
+/**
+ * A small stored record: one JSON object that names its version. Reading throws
+ * `StoreVersionError` for a later version, and `StoreDamagedError` for anything else unreadable.
+ */
+export class VersionedJson<Value extends object> {
+  readonly #format: Required<RecordFormat<Value>>
+
+  constructor(format: RecordFormat<Value>) {
+    this.#format = { versionField: 'version', ...format }
+  }
+
+  encode(value: Value): Uint8Array {
+    const { versionField, version } = this.#format
+    return new TextEncoder().encode(JSON.stringify({ [versionField]: version, ...value }))
+  }
+
+  /** @param where Names the record in an error. */
+  decode(bytes: Uint8Array, where: string): Value {
+    const { versionField, version: latest, parse } = this.#format
+    const damaged = (cause?: unknown): Error =>
+      new StoreDamagedError(`${where} is damaged, and is left as it is`, { cause })
+    const orDamaged = <Result>(read: () => Result): Result => {
+      try {
+        return read()
+      } catch (cause) {
+        throw damaged(cause)
+      }
+    }
+    if (bytes.length > MAX_RECORD_BYTES) throw damaged()
+    const fields = orDamaged(() => JSON.parse(new TextDecoder().decode(bytes)))
+    const version = fields?.[versionField]
+    if (!Number.isInteger(version) || version < 1) throw damaged()
+    if (version > latest) {
+      throw new StoreVersionError(
+        `${where} has version ${version}, from a newer softstate; this one reads ${latest}. Upgrade it.`,
+      )
+    }
+    const value = orDamaged(() => parse(fields, version))
+    if (value === undefined) throw damaged()
+    return value
+  }
+
+  /** Undefined if the key is absent. */
+  async get(datastore: Datastore, key: Key, where = `${key}`): Promise<Value | undefined> {
+    return (await datastore.has(key)) ? this.decode(await datastore.get(key), where) : undefined
+  }
+
+  async put(datastore: Datastore, key: Key, value: Value): Promise<void> {
+    await datastore.put(key, this.encode(value))
+  }
+}
