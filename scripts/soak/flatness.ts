@@ -1,4 +1,4 @@
-import type { ShareReport } from '../../src/cli/status/report.js'
+import type { ShareReport } from '../../src/status/report.js'
 
 export type Sample = ShareReport['process'] & { answerMs: number; overdue: number }
 

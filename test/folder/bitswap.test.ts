@@ -6,7 +6,6 @@ import { createLibp2p } from 'libp2p'
 import { CID } from 'multiformats/cid'
 import { reader, writer } from 'protons-runtime'
 import { expect, onTestFinished, test } from 'vitest'
-import { baseNodeOptions } from '../../src/cli/node/base-options.js'
 import {
   BITSWAP_PROTOCOL,
   LARGEST_REQUEST_BYTES,
@@ -16,6 +15,7 @@ import {
   serveBitswap,
 } from '../../src/content/bitswap/responder.js'
 import { MOST_WANTS, Wantlist } from '../../src/content/bitswap/wantlist.js'
+import { baseNodeOptions } from '../../src/libp2p/node/base-options.js'
 import { cidOf, cidsOf } from '../support/cids.js'
 import { eventually, idOf, MIB } from './support.js'
 

@@ -2,7 +2,7 @@ import { setImmediate as turn } from 'node:timers/promises'
 import fc from 'fast-check'
 import { expect, onTestFinished, test, vi } from 'vitest'
 import { Inbox } from '../../packages/core/src/inbox/inbox.js'
-import { RunFailedError, VersionQueue } from '../../src/cli/follow/version-queue.js'
+import { RunFailedError, VersionQueue } from '../../src/folder/follow/version-queue.js'
 
 async function open(overrides = {}) {
   const log = { handled: [], skipped: [], fatal: [] }

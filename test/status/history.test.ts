@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest'
-import { History } from '../../src/cli/status/history.js'
+import { History } from '../../src/status/history.js'
 
 const sum = (values) => values.reduce((total, value) => total + value, 0)
 

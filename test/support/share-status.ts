@@ -1,5 +1,5 @@
 import { onTestFinished, vi } from 'vitest'
-import { serveShareStatus } from '../../src/cli/status/share-status.js'
+import { serveShareStatus } from '../../src/status/share-status.js'
 import { cidOf } from './cids.js'
 import { temporaryFolder } from './temporary-folder.js'
 

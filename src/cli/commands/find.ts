@@ -1,6 +1,6 @@
 import { type Command, Option } from 'commander'
 import { parseDuration } from '../arguments.js'
-import { addNetworkFlags, type NetworkFlags } from '../node/network-flags.js'
+import { addNetworkFlags, type NetworkFlags } from '../flags.js'
 
 export interface FindFlags extends NetworkFlags {
   timeout: number

@@ -1,7 +1,7 @@
 import { type Command, InvalidArgumentError, Option } from 'commander'
 import { parseDuration } from '../arguments.js'
-import { collect } from '../node/network-flags.js'
-import { statusPortOption } from '../status/port-option.js'
+import { collect } from '../flags.js'
+import { statusPortOption } from '../port-option.js'
 
 export function addFollow(program: Command): void {
   program
@@ -22,7 +22,7 @@ export function addFollow(program: Command): void {
     )
     .addOption(statusPortOption())
     .action(async (address, command, options) => {
-      const { runFollow } = await import('../follow/run.js')
+      const { runFollow } = await import('../follow-run.js')
       await runFollow(address, command, options)
     })
 }

@@ -1,7 +1,7 @@
 import { type Command, Option } from 'commander'
 import { parseDuration } from '../arguments.js'
-import { addNetworkFlags, collect, type NetworkFlags } from '../node/network-flags.js'
-import { statusPortOption } from '../status/port-option.js'
+import { addNetworkFlags, collect, type NetworkFlags } from '../flags.js'
+import { statusPortOption } from '../port-option.js'
 
 export interface ShareFlags extends NetworkFlags {
   hidden?: true

@@ -8,7 +8,7 @@ export function addStatus(program: Command): void {
     .option('--cid <cid>', 'show the state of one CID')
     .option('--json', 'print one JSON object a line')
     .action(async (options) => {
-      const { runStatus } = await import('../status/run.js')
+      const { runStatus } = await import('../status-run.js')
       await runStatus(options)
     })
 }

@@ -3,7 +3,7 @@ import { listShared } from '../../folder/listing.js'
 import type { Selection } from '../../folder/selection.js'
 import { pointsOutside } from '../../folder/tree.js'
 import { printJson, printLine } from '../output.js'
-import type { Reporter } from './reporter.js'
+import type { Reporter } from './printer.js'
 
 /** Lists every name that would be shared. It reads no file and touches neither state nor network. */
 export async function dryRun(

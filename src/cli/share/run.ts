@@ -1,9 +1,9 @@
+import { planShare } from '../../folder/share/plan.js'
+import { share } from '../../folder/share/share-folder.js'
 import { stopOrClosedOutput } from '../closed-output.js'
 import type { ShareFlags } from '../commands/share.js'
 import { dryRun } from './dry-run.js'
-import { planShare } from './plan.js'
-import { Reporter } from './reporter.js'
-import { share } from './share.js'
+import { Reporter } from './printer.js'
 
 export async function runShare(directory: string, flags: ShareFlags): Promise<void> {
   const stopped = stopOrClosedOutput()

@@ -1,5 +1,5 @@
 import type { CID } from 'multiformats/cid'
-import { parseCid } from '../parse-cid.js'
+import { parseCid } from '../common/parse-cid.js'
 import type { CidReport, FollowState, VersionState } from './report.js'
 import { type StatusServer, type StatusServerInit, serveStatus } from './server.js'
 import { followVerdict } from './verdict.js'

@@ -1,9 +1,9 @@
 import { mkdir, readdir, readFile, rm } from 'node:fs/promises'
 import { join } from 'node:path'
 import writeFileAtomic from 'write-file-atomic'
-import { describeError } from '../../common/errors.js'
-import { printWarning } from '../output.js'
-import { userStateFolder } from '../state/state-folder.js'
+import { printWarning } from '../cli/output.js'
+import { describeError } from '../common/errors.js'
+import { userStateFolder } from '../folder/state/state-folder.js'
 
 const FORMAT = 1
 

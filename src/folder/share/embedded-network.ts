@@ -1,9 +1,9 @@
 import type { PeerId } from '@libp2p/interface'
 import type { Multiaddr } from '@multiformats/multiaddr'
 import type { CID } from 'multiformats/cid'
+import type { DhtNode } from '../../libp2p/node/dht-node.js'
+import { providersOf } from '../../libp2p/node/providers.js'
 import { createTestnet } from '../../libp2p/testnet.js'
-import type { DhtNode } from '../node/dht-node.js'
-import { providersOf } from '../node/providers.js'
 
 const SERVERS = 3
 const LOOKUP_TIMEOUT_MS = 30_000

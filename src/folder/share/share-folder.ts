@@ -3,24 +3,29 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import { peerIdFromPrivateKey } from '@libp2p/peer-id'
 import { isPrivate } from '@libp2p/utils'
 import type { CID } from 'multiformats/cid'
+import type { Reporter } from '../../cli/share/printer.js'
+import { openStateDatastore } from '../../cli/state-datastore.js'
 import { describeError } from '../../common/errors.js'
 import { count, counted, size } from '../../common/words.js'
 import { serveBitswap } from '../../content/bitswap/responder.js'
 import { idOfMultihash } from '../../content/unixfs/block.js'
-import { SharedFolder } from '../../folder/shared-folder.js'
+import { isOnThisMachine } from '../../libp2p/node/addresses.js'
+import {
+  type DhtNode,
+  isConfined,
+  needsPublicAddress,
+  startDhtNode,
+} from '../../libp2p/node/dht-node.js'
+import { joinNetwork } from '../../libp2p/node/join.js'
+import { serveShareStatus } from '../../status/share-status.js'
 import { RootPublisher } from '../feed/root-publisher.js'
 import { rootFeedService } from '../feed/topic.js'
-import { isOnThisMachine } from '../node/addresses.js'
-import { type DhtNode, isConfined, needsPublicAddress, startDhtNode } from '../node/dht-node.js'
-import { joinNetwork } from '../node/join.js'
+import { SharedFolder } from '../shared-folder.js'
 import { loadIdentity } from '../state/identity.js'
-import { openStateDatastore } from '../state-datastore.js'
-import { serveShareStatus } from '../status/share-status.js'
-import { Announcer } from './announcer.js'
+import { choosePorts } from '../state/ports.js'
+import { Announcer } from './announcing.js'
 import { startEmbeddedNetwork } from './embedded-network.js'
 import type { SharePlan } from './plan.js'
-import { choosePorts } from './ports.js'
-import type { Reporter } from './reporter.js'
 
 const SECONDS_TO_CANCEL = 5
 

@@ -1,15 +1,15 @@
 import { once } from 'node:events'
 import { peerIdFromString } from '@libp2p/peer-id'
-import { stopOrClosedOutput } from '../closed-output.js'
-import type { Announcement } from '../feed/announcement.js'
-import { parsePeerAddress, peerIdOf } from '../node/addresses.js'
-import { printNote, printWarning, UsageError } from '../output.js'
-import { followStateFolder } from '../state/state-folder.js'
+import type { Announcement } from '../folder/feed/announcement.js'
+import { createListener } from '../folder/follow/listener.js'
+import { openMemory } from '../folder/follow/memory.js'
+import { type SkipReason, VersionQueue } from '../folder/follow/version-queue.js'
+import { followStateFolder } from '../folder/state/state-folder.js'
+import { parsePeerAddress, peerIdOf } from '../libp2p/node/addresses.js'
 import { serveFollowStatus } from '../status/follow-status.js'
-import { createListener } from './listener.js'
-import { openMemory } from './memory.js'
+import { stopOrClosedOutput } from './closed-output.js'
+import { printNote, printWarning, UsageError } from './output.js'
 import { runCommand } from './run-command.js'
-import { type SkipReason, VersionQueue } from './version-queue.js'
 
 interface FollowOptions {
   peer?: string[]

@@ -1,7 +1,7 @@
 import type { Multiaddr } from '@multiformats/multiaddr'
-import { UsageError } from '../output.js'
+import type { NetworkFlags } from '../../cli/flags.js'
+import { UsageError } from '../../cli/output.js'
 import { parsePeerAddress } from './addresses.js'
-import type { NetworkFlags } from './network-flags.js'
 
 const LAN_PROTOCOL = '/ipfs/lan/kad/1.0.0'
 const PUBLIC_PROTOCOL = '/ipfs/kad/1.0.0'

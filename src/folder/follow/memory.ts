@@ -1,9 +1,9 @@
 import { join } from 'node:path'
 import { Inbox } from '@softstate/core'
+import { openStateDatastore } from '../../cli/state-datastore.js'
 import { datastoreStore } from '../../stores/datastore/index.js'
 import type { Announcement } from '../feed/announcement.js'
 import { loadAnnouncement, saveAnnouncement } from '../feed/announcement-file.js'
-import { openStateDatastore } from '../state-datastore.js'
 
 /** What a follower remembers of one publisher. */
 interface FollowMemory {

@@ -1,7 +1,7 @@
 import type { Libp2p } from '@libp2p/interface'
 import type { HashStatus, RepublisherStatus } from '@softstate/core'
 import type { CID } from 'multiformats/cid'
-import { counted, dueIn } from '../../common/words.js'
+import { counted, dueIn } from '../common/words.js'
 import type { CidReport, ShareState } from './report.js'
 import { type StatusServer, type StatusServerInit, serveStatus } from './server.js'
 import { shareVerdict } from './verdict.js'

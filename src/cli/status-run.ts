@@ -1,10 +1,10 @@
 import type { CID } from 'multiformats/cid'
-import { stopOrClosedOutput } from '../closed-output.js'
-import { printLine, UsageError } from '../output.js'
-import { parseCid } from '../parse-cid.js'
-import { fetchCidReport, fetchReports } from './client.js'
-import type { Report } from './report.js'
-import { toCidLines, toLines } from './terminal.js'
+import { parseCid } from '../common/parse-cid.js'
+import { fetchCidReport, fetchReports } from '../status/client.js'
+import type { Report } from '../status/report.js'
+import { toCidLines, toLines } from '../status/terminal.js'
+import { stopOrClosedOutput } from './closed-output.js'
+import { printLine, UsageError } from './output.js'
 
 interface StatusOptions {
   state?: string

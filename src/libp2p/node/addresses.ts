@@ -1,7 +1,7 @@
 import { peerIdFromString } from '@libp2p/peer-id'
 import { getNetConfig, isLoopback } from '@libp2p/utils'
 import { type Multiaddr, multiaddr } from '@multiformats/multiaddr'
-import { UsageError } from '../output.js'
+import { UsageError } from '../../cli/output.js'
 
 const PEER_SHAPE = /^((ip[46]|dns[46]?) tcp|dnsaddr) p2p$/
 const LISTEN_SHAPE = /^ip[46] tcp$/

@@ -1,5 +1,5 @@
 import { basename } from 'node:path'
-import { count, counted, dueIn, duration, size } from '../../common/words.js'
+import { count, counted, dueIn, duration, size } from '../common/words.js'
 import { HISTORY_SLICES } from './history.js'
 import type { FollowReport, HistoryReport, Report, ShareReport, Verdict } from './report.js'
 

@@ -4,14 +4,14 @@ import type { PeerId } from '@libp2p/interface'
 import { ping } from '@libp2p/ping'
 import type { Multiaddr } from '@multiformats/multiaddr'
 import { createLibp2p } from 'libp2p'
+import { printNote, printWarning } from '../../cli/output.js'
 import { duration } from '../../common/words.js'
+import { baseNodeOptions } from '../../libp2p/node/base-options.js'
+import { stayConnected } from '../../libp2p/node/stay-connected.js'
+import type { FollowState } from '../../status/report.js'
 import type { Announcement } from '../feed/announcement.js'
 import { REPEAT_MAX_MS } from '../feed/root-publisher.js'
 import { readAnnouncement, rootFeedService, rootTopic } from '../feed/topic.js'
-import { baseNodeOptions } from '../node/base-options.js'
-import { stayConnected } from '../node/stay-connected.js'
-import { printNote, printWarning } from '../output.js'
-import type { FollowState } from '../status/report.js'
 
 /** Long enough for two repeats. */
 const SILENCE_MS = 2 * REPEAT_MAX_MS + 30_000

@@ -1,6 +1,6 @@
 import type { Inbox } from '@softstate/core'
+import type { VersionState, VersionsStatus } from '../../status/report.js'
 import type { Announcement } from '../feed/announcement.js'
-import type { VersionState, VersionsStatus } from '../status/report.js'
 
 const MAX_WAITING_VERSIONS = 64
 

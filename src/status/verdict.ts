@@ -1,4 +1,4 @@
-import { count, counted } from '../../common/words.js'
+import { count, counted } from '../common/words.js'
 import type { FollowState, ShareState, Verdict } from './report.js'
 
 /** Is my content findable, and am I keeping up? */

@@ -1,7 +1,7 @@
 import { type ChildProcess, spawn } from 'node:child_process'
 import { once } from 'node:events'
-import { describeError } from '../../common/errors.js'
-import { RunFailedError } from './version-queue.js'
+import { describeError } from '../common/errors.js'
+import { RunFailedError } from '../folder/follow/version-queue.js'
 
 const KILL_AFTER_MS = 5000
 const START_FAULTS: Record<string, string> = {

@@ -1,4 +1,4 @@
-import { count } from '../../common/words.js'
+import { count } from '../common/words.js'
 import type { CidReport, Report } from './report.js'
 import { type Plot, toView } from './view.js'
 
