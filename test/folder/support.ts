@@ -4,8 +4,8 @@ import { MemoryDatastore } from 'datastore-core/memory'
 import { UnixFS } from 'ipfs-unixfs'
 import { expect, onTestFinished } from 'vitest'
 import { blockIdOf, idOfMultihash } from '../../src/content/unixfs/block.js'
-import { Selection } from '../../src/folder/selection.js'
-import { SharedFolder } from '../../src/folder/shared-folder.js'
+import { Selection } from '../../src/folder/disk/selection.js'
+import { SharedFolder } from '../../src/folder/disk/shared-folder.js'
 
 export const MIB = 1024 * 1024
 export const idOf = (content) => blockIdOf(Buffer.from(content))

@@ -1,7 +1,7 @@
 import { counted, size } from '../../common/words.js'
-import { listShared } from '../../folder/listing.js'
-import type { Selection } from '../../folder/selection.js'
-import { pointsOutside } from '../../folder/tree.js'
+import { listShared } from '../../folder/disk/listing.js'
+import type { Selection } from '../../folder/disk/selection.js'
+import { pointsOutside } from '../../folder/disk/tree.js'
 import { printJson, printLine } from '../output.js'
 import type { Reporter } from './printer.js'
 

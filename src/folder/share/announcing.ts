@@ -6,7 +6,7 @@ import { datastoreProgress } from '../../libp2p/datastore-progress.js'
 import { type KademliaNetwork, kademliaNetwork } from '../../libp2p/kademlia-network.js'
 import { peerIdOf } from '../../libp2p/node/addresses.js'
 import type { DhtNode } from '../../libp2p/node/dht-node.js'
-import type { FolderChange, SharedFolder } from '../shared-folder.js'
+import type { FolderChange, SharedFolder } from '../disk/shared-folder.js'
 import type { SharePlan } from './plan.js'
 
 const HELD = Uint8Array.of(1)

@@ -5,7 +5,7 @@ import { join } from 'node:path'
 import { getNetConfig } from '@libp2p/utils'
 import { type Multiaddr, multiaddr } from '@multiformats/multiaddr'
 import writeFileAtomic from 'write-file-atomic'
-import { describeFault } from '../faults.js'
+import { describeFault } from '../disk/faults.js'
 
 const PORTS_FILE = 'ports.json'
 const VERSION = 1

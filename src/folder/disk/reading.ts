@@ -1,8 +1,8 @@
 import { type BigIntStats, constants, readlinkSync } from 'node:fs'
 import { type FileHandle, open, readdir, realpath } from 'node:fs/promises'
 import { setTimeout as sleep } from 'node:timers/promises'
-import { type BlockId, blockIdOf, type FileBlock } from '../content/unixfs/block.js'
-import { CHUNK_BYTES } from '../content/unixfs/file-layout.js'
+import { type BlockId, blockIdOf, type FileBlock } from '../../content/unixfs/block.js'
+import { CHUNK_BYTES } from '../../content/unixfs/file-layout.js'
 
 // Every `path` here is absolute, and had no symbolic link in it when the folder was opened.
 

@@ -1,10 +1,10 @@
 import { posix } from 'node:path'
-import type { Block } from '../content/unixfs/block.js'
+import type { Block } from '../../content/unixfs/block.js'
 import {
   type DirectoryEntry,
   type DirectoryLayout,
   directoryBlocks,
-} from '../content/unixfs/directory-layout.js'
+} from '../../content/unixfs/directory-layout.js'
 
 // A scan never changes a node. It makes new ones along the changed paths and keeps the rest, so
 // the old tree is served until the new one is whole, and equal nodes are the same object.

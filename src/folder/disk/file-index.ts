@@ -2,7 +2,7 @@ import { createHash } from 'node:crypto'
 import type { BigIntStats } from 'node:fs'
 import { posix } from 'node:path'
 import { type Datastore, Key } from 'interface-datastore'
-import { type BlockId, digestOfId, idOfDigest } from '../content/unixfs/block.js'
+import { type BlockId, digestOfId, idOfDigest } from '../../content/unixfs/block.js'
 
 const PREFIX = '/softstate/files/'
 const VERSION = 1

@@ -1,7 +1,7 @@
 import { constants } from 'node:fs'
 import { access, lstat, readlink } from 'node:fs/promises'
-import { listDirectory } from './disk.js'
 import { describeFault, SPECIAL_FILE } from './faults.js'
+import { listDirectory } from './reading.js'
 import type { Selection } from './selection.js'
 import { childPath } from './tree.js'
 

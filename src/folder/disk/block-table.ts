@@ -1,4 +1,4 @@
-import type { Block, BlockId } from '../content/unixfs/block.js'
+import type { Block, BlockId } from '../../content/unixfs/block.js'
 
 /** Says where each block is. Equal content in many places is one block with many sources. */
 export class BlockTable {
