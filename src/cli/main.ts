@@ -3,6 +3,7 @@ import './polyfill.js'
 import { createRequire } from 'node:module'
 import { Command, CommanderError } from 'commander'
 import { describeError } from '../common/errors.js'
+import { InvalidOptionsError } from '../lines/errors.js'
 import { addDedupe } from './commands/dedupe.js'
 import { addFind } from './commands/find.js'
 import { addFollow } from './commands/follow.js'
@@ -26,6 +27,6 @@ try {
     process.exitCode = error.exitCode === 0 ? 0 : 2
   } else {
     printError(describeError(error))
-    process.exitCode = error instanceof UsageError ? 2 : 1
+    process.exitCode = error instanceof UsageError || error instanceof InvalidOptionsError ? 2 : 1
   }
 }

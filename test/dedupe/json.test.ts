@@ -1,6 +1,6 @@
 import fc from 'fast-check'
 import { expect, test } from 'vitest'
-import { JsonKey } from '../../src/cli/dedupe/json-key.js'
+import { JsonKey } from '../../src/lines/json-key.js'
 import { asBytes, clean, dedupe, fileWith, linesOf } from './support.js'
 
 function idOf(line, key = 'id') {

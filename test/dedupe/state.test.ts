@@ -3,7 +3,7 @@ import { cpSync, openSync, readdirSync, readFileSync, writeFileSync } from 'node
 import { join } from 'node:path'
 import { Key } from 'interface-datastore'
 import { describe, expect, test, vi } from 'vitest'
-import { openStateDatastore } from '../../src/cli/state-datastore.js'
+import { openStateDatastore } from '../../src/stores/state-datastore.js'
 import { temporaryFolder } from '../support/temporary-folder.js'
 import { clean, dedupe, fileWith, numberedLines, startDedupe } from './support.js'
 

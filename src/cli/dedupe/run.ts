@@ -1,11 +1,11 @@
 import type { DeduplicatorConfig } from '@softstate/core'
+import { Batch } from '../../lines/batch.js'
+import { type Emit, type Filter, memoryFilter } from '../../lines/filter.js'
+import { checkReadable } from '../../lines/input.js'
+import { JsonKey } from '../../lines/json-key.js'
+import { type InvalidLine, RecordReader } from '../../lines/records.js'
 import type { DedupeFlags } from '../commands/dedupe.js'
 import { stopSignal } from '../stop-signal.js'
-import { Batch } from './batch.js'
-import { type Emit, type Filter, memoryFilter } from './filter.js'
-import { checkReadable } from './input.js'
-import { JsonKey } from './json-key.js'
-import { type InvalidLine, RecordReader } from './records.js'
 import { Report, withCommas } from './report.js'
 import { ClosedPipeError, openStdout } from './stdout.js'
 
@@ -72,11 +72,11 @@ async function openFilter(flags: DedupeFlags, report: Report): Promise<Filter> {
     retentionMs: flags.retention ?? Infinity,
   }
   if (flags.state !== undefined) {
-    const { stateFilter } = await import('./state-filter.js')
+    const { stateFilter } = await import('../../lines/state-filter.js')
     return stateFilter(flags.state, config, flags)
   }
   if (flags.redis !== undefined) {
-    const { redisFilter } = await import('./redis-filter.js')
+    const { redisFilter } = await import('../../lines/redis-filter.js')
     return redisFilter(flags.redis, flags.namespace as string, config, () =>
       report.warn('waiting for a record that another process has claimed'),
     )

@@ -1,7 +1,7 @@
 import { join } from 'node:path'
 import { Inbox } from '@softstate/core'
-import { openStateDatastore } from '../../cli/state-datastore.js'
 import { datastoreStore } from '../../stores/datastore/index.js'
+import { openStateDatastore } from '../../stores/state-datastore.js'
 import type { Announcement } from '../feed/announcement.js'
 import { loadAnnouncement, saveAnnouncement } from '../feed/announcement-file.js'
 

@@ -1,5 +1,5 @@
 import { isUtf8 } from 'node:buffer'
-import { UsageError } from '../output.js'
+import { InvalidOptionsError } from './errors.js'
 
 /** Why a line has no id. */
 interface Unusable {
@@ -20,7 +20,9 @@ export class JsonKey {
     this.#key = key
     this.#fields = key.split(/(?<!\\)\./).map((field) => field.replaceAll('\\.', '.'))
     if (this.#fields.includes('')) {
-      throw new UsageError('--key needs field names joined by dots, such as id or event.id')
+      throw new InvalidOptionsError(
+        '--key needs field names joined by dots, such as id or event.id',
+      )
     }
   }
 

@@ -1,9 +1,8 @@
 import { type DeduplicatorConfig, Inbox } from '@softstate/core'
 import { type Datastore, Key } from 'interface-datastore'
-import { datastoreStore } from '../../stores/datastore/index.js'
-import type { DedupeFlags } from '../commands/dedupe.js'
-import { UsageError } from '../output.js'
-import { openStateDatastore } from '../state-datastore.js'
+import { datastoreStore } from '../stores/datastore/index.js'
+import { openStateDatastore } from '../stores/state-datastore.js'
+import { InvalidOptionsError } from './errors.js'
 import type { Filter } from './filter.js'
 import { passThrough } from './inbox-pass.js'
 
@@ -20,14 +19,14 @@ interface Settings {
 export async function stateFilter(
   folder: string,
   config: DeduplicatorConfig,
-  flags: DedupeFlags,
+  flags: { key?: string; max: number },
 ): Promise<Filter> {
   const settings: Settings = { version: VERSION, key: flags.key ?? null, max: flags.max }
   const datastore = await openStateDatastore(folder)
   try {
     const recorded = await readSettings(datastore, folder)
     if (recorded && recorded.key !== settings.key) {
-      throw new UsageError(
+      throw new InvalidOptionsError(
         `The state folder ${folder} was made ${describeKey(recorded)}, and cannot be used ${describeKey(settings)}`,
       )
     }

@@ -1,6 +1,6 @@
 import { join } from 'node:path'
 import type { LevelDatastore } from 'datastore-level'
-import { openLevelDatastore } from '../stores/level/index.js'
+import { openLevelDatastore } from './level/index.js'
 
 const NOT_WRITABLE = 'is not writable'
 const PROBLEMS: Record<string, string> = {
