@@ -7,7 +7,7 @@ import { type SkipReason, VersionQueue } from '../folder/follow/version-queue.js
 import { followStateFolder } from '../folder/state/state-folder.js'
 import { parsePeerAddress, peerIdOf } from '../libp2p/node/addresses.js'
 import { serveFollowStatus } from '../status/follow-status.js'
-import { stopOrClosedOutput } from './closed-output.js'
+import { stopOrClosedOutput, writeOutput } from './closed-output.js'
 import { printNote, printWarning, UsageError } from './output.js'
 import { runCommand } from './run-command.js'
 
@@ -38,7 +38,7 @@ export async function runFollow(
     if (!(error instanceof LineLostError)) failure ??= error
     ending.abort()
   }
-  stopOrClosedOutput().addEventListener('abort', () => ending.abort())
+  stopOrClosedOutput('endless').addEventListener('abort', () => ending.abort())
 
   const cleanups: Array<() => Promise<void>> = []
   try {
@@ -81,8 +81,7 @@ export async function runFollow(
 async function handle(root: string, command: string[], signal: AbortSignal): Promise<void> {
   if (command.length > 0) await runCommand([...command, root], signal)
   // Waited for, since a version counts as handled only once its line is out.
-  const error = await new Promise((resolve) => process.stdout.write(`${root}\n`, resolve))
-  if (error) throw new LineLostError()
+  await writeOutput(`${root}\n`).catch(() => Promise.reject(new LineLostError()))
 }
 
 function onRunFailed({ root }: Announcement, error: Error, isLatest: boolean): void {

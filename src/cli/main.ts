@@ -3,13 +3,17 @@ import './polyfill.js'
 import { createRequire } from 'node:module'
 import { Command, CommanderError } from 'commander'
 import { describeError } from '../common/errors.js'
-import { InvalidOptionsError } from '../lines/errors.js'
+import { refuseConflictingRepeats } from './arguments.js'
 import { addDedupe } from './commands/dedupe.js'
 import { addFind } from './commands/find.js'
 import { addFollow } from './commands/follow.js'
 import { addShare } from './commands/share.js'
 import { addStatus } from './commands/status.js'
-import { printError, UsageError } from './output.js'
+import { printError } from './output.js'
+import { endAfterSignal } from './stop-signal.js'
+
+/** The names of the errors, the command's and the library's, that mean wrong usage. */
+const WRONG_USAGE = ['UsageError', 'InvalidOptionsError']
 
 const { version, description } = createRequire(import.meta.url)('../../package.json')
 
@@ -19,6 +23,7 @@ process.stderr.on('error', () => {})
 // Commands load their heavy parts in their actions, so `--help` and `dedupe` start without libp2p.
 const program = new Command('softstate').description(description).version(version).exitOverride()
 for (const add of [addShare, addFind, addFollow, addDedupe, addStatus]) add(program)
+refuseConflictingRepeats(program)
 
 try {
   await program.parseAsync()
@@ -27,6 +32,7 @@ try {
     process.exitCode = error.exitCode === 0 ? 0 : 2
   } else {
     printError(describeError(error))
-    process.exitCode = error instanceof UsageError || error instanceof InvalidOptionsError ? 2 : 1
+    process.exitCode = WRONG_USAGE.includes((error as Error)?.name) ? 2 : 1
   }
 }
+await endAfterSignal()

@@ -26,7 +26,7 @@ export async function runStatus({ state, cid: text, json = false }: StatusOption
   }
   const sections = await Promise.all(reports.map((report) => describe(report, cid, json)))
   // The verdict is the first line, so `status | head -1` is ordinary use.
-  stopOrClosedOutput()
+  stopOrClosedOutput('finite')
   for (const [index, lines] of sections.entries()) {
     if (!json && index > 0) printLine('')
     for (const line of lines) printLine(line)

@@ -75,14 +75,14 @@ test('UTF-16 is refused, not garbled', async () => {
   expect(stderr).toContain('is UTF-16')
 })
 
-test('a slow stream is passed on line by line, and Ctrl-C stops it cleanly', async () => {
+test('a slow stream is passed on line by line, and Ctrl-C ends it by that signal', async () => {
   const { child, output, ended } = startDedupe([])
   child.stdin.write('a\na\nunfini')
   await vi.waitFor(() => expect(output.stdout).toBe('a\n'), SOON)
   child.stdin.write('shed\nlast')
   await vi.waitFor(() => expect(output.stdout).toBe('a\nunfinished\n'), SOON)
   child.kill('SIGINT')
-  expect(await ended).toEqual(clean('a\nunfinished\n'))
+  expect(await ended).toEqual({ ...clean('a\nunfinished\n'), code: 'SIGINT' })
 })
 
 test('SIGTERM stops it while a named pipe is quiet', async () => {
@@ -93,7 +93,7 @@ test('SIGTERM stops it while a named pipe is quiet', async () => {
   await writer.write('a\n')
   await vi.waitFor(() => expect(output.stdout).toBe('a\n'), SOON)
   child.kill('SIGTERM')
-  expect(await ended).toEqual(clean('a\n'))
+  expect(await ended).toEqual({ ...clean('a\n'), code: 'SIGTERM' })
   await writer.close()
 })
 

@@ -45,7 +45,7 @@ test('after SIGKILL a second run passes the rest, and repeats at most one batch'
   child.stdout.on('data', () => output.stdout.length > 200_000 && child.kill('SIGKILL'))
   const runs = [await ended, await dedupe(args)]
   const lines = runs.flatMap(({ stdout }) => stdout.split('\n').slice(0, -1))
-  expect(runs.map(({ code }) => code)).toEqual([null, 0])
+  expect(runs.map(({ code }) => code)).toEqual(['SIGKILL', 0])
   expect(new Set(lines).size).toBe(100_000)
   expect(lines.length).toBeLessThanOrEqual(101_024)
 })

@@ -17,7 +17,8 @@ export function startDedupe(args, { wrapper = [], stdout = 'pipe' } = {}) {
   }
   // It may rightly stop before it has read everything.
   child.stdin.on('error', () => {})
-  return { child, output, ended: once(child, 'close').then(([code]) => ({ code, ...output })) }
+  const ended = once(child, 'close').then(([code, signal]) => ({ code: code ?? signal, ...output }))
+  return { child, output, ended }
 }
 
 export function dedupe(args, input = '', options = {}) {

@@ -17,7 +17,7 @@ export async function dedupe(files: string[], flags: DedupeFlags): Promise<void>
     report.stop()
     throw error
   })
-  const signal = stopSignal()
+  const signal = stopSignal('finite')
   const write = openStdout()
 
   const emit: Emit = async (batch, from, to) => {

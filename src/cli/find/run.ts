@@ -23,7 +23,7 @@ export async function runFind(text: string, flags: FindFlags): Promise<void> {
     )
   }
 
-  const stopped = stopOrClosedOutput()
+  const stopped = stopOrClosedOutput('finite')
   const ending = new AbortController()
   const { signal } = ending
   setMaxListeners(0, signal)

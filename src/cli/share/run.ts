@@ -6,7 +6,7 @@ import { dryRun } from './dry-run.js'
 import { Reporter } from './printer.js'
 
 export async function runShare(directory: string, flags: ShareFlags): Promise<void> {
-  const stopped = stopOrClosedOutput()
+  const stopped = stopOrClosedOutput(flags.dryRun ? 'finite' : 'endless')
   const plan = await planShare(directory, flags)
   const reporter = new Reporter(flags.json === true)
   if (flags.dryRun) await dryRun(plan.selection, reporter, stopped)
