@@ -1,7 +1,7 @@
 // Apart from versioned-json.ts, so that `softstate/libp2p` loads nothing from `node:`.
 import { readFile } from 'node:fs/promises'
 import { StoreFailedError } from '@softstate/core/internal'
-import writeFileAtomic from 'write-file-atomic'
+import { replaceFile } from './replace-file.js'
 import type { VersionedJson } from './versioned-json.js'
 
 /**
@@ -25,7 +25,5 @@ export async function writeRecordFile<Value extends object>(
   format: VersionedJson<Value>,
   value: Value,
 ): Promise<void> {
-  await writeFileAtomic(path, Buffer.from(format.encode(value))).catch((error) => {
-    throw new StoreFailedError(`Cannot write ${path}`, error)
-  })
+  await replaceFile(path, format.encode(value))
 }
