@@ -1,5 +1,6 @@
 // What the `softstate` package builds on besides the public names. It may change in any release.
 export { type Deadline, timeoutError, withDeadline } from './common/deadline.js'
+export { GroupedWrites } from './common/grouped-writes.js'
 export * from './common/options.js'
 export { MemoryLedger } from './inbox/memory-ledger.js'
 export { encodeNamespace, refuseUnknownOptions } from './inbox/namespace.js'
