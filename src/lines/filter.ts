@@ -1,4 +1,5 @@
-import { Deduplicator, type DeduplicatorConfig } from '@softstate/core'
+import type { DeduplicatorConfig } from '@softstate/core'
+import { SeenSet } from '@softstate/core/internal'
 import type { Batch } from './batch.js'
 
 /** Writes out the records among `from` up to `to` that the batch marks as fresh. */
@@ -15,7 +16,7 @@ export interface Filter {
 
 /** It marks before it writes, which is safe because a failed write ends the set's life too. */
 export function memoryFilter(config: DeduplicatorConfig): Filter {
-  const seen = new Deduplicator(config)
+  const seen = new SeenSet(config)
   return {
     pass(batch, emit) {
       seen.markRanges(batch.bytes, batch.idStarts, batch.idEnds, batch.count, batch.fresh)

@@ -1,5 +1,6 @@
 import { runInNewContext } from 'node:vm'
 import { describe, expect, test, vi } from 'vitest'
+import { SeenSet } from '../../packages/core/src/dedup/seen-set.js'
 import { Deduplicator } from '../../packages/core/src/index.js'
 import { seededRandom } from '../support/random.js'
 
@@ -123,7 +124,7 @@ describe.each(['exact', 'bloom'])('%s mode', (mode) => {
     const bytes = new Uint8Array(4000).map(() => random() * 3)
     const starts = new Uint32Array(1000).map(() => random() * 3900)
     const ends = starts.map((start) => start + 1 + random() * 9)
-    const [batched, single] = [0, 1].map(() => new Deduplicator({ mode }))
+    const [batched, single] = [0, 1].map(() => new SeenSet({ mode }))
     for (let pass = 0; pass < 2; pass++) {
       const fresh = new Uint8Array(999)
       batched.markRanges(bytes, starts, ends, 999, fresh)

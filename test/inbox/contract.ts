@@ -118,7 +118,7 @@ export function inboxContract(backend, { isDurable }) {
     expect(outcomes).toEqual(['handled', 'duplicate', 'duplicate', 'handled', 'duplicate'])
     expect(await inbox.receiveBatch(['a'], handler)).toEqual(['duplicate'])
     expect(await inbox.receiveBatch([], handler)).toEqual([])
-    expect(handler).toHaveBeenCalledExactlyOnceWith(['a', bytes], [0, 3])
+    expect(handler).toHaveBeenCalledExactlyOnceWith(['a', bytes], [0, 3], expect.anything())
   })
 
   test('a failed batch can be retried whole', async () => {

@@ -48,7 +48,7 @@ test.each(Object.keys(fixture))(
   'a newer %s is reported, and nothing is overwritten',
   async (key) => {
     await expectRefused(
-      { ...fixture, [key]: withChecksum(Buffer.of(2, 9, 9)) },
+      { ...fixture, [key]: withChecksum(Buffer.of(3, 9, 9)) },
       'StoreVersionError',
     )
   },

@@ -42,8 +42,10 @@ export class WatchedDatastore extends MemoryDatastore {
     return Object.fromEntries(pairs)
   }
 
+  /** Of the segments. */
   get storedBytes() {
-    return [...this._all()].reduce((sum, { value }) => sum + value.length, 0)
+    const segments = [...this._all()].filter(({ key }) => key.baseNamespace() !== 'head')
+    return segments.reduce((sum, { value }) => sum + value.length, 0)
   }
 
   openInbox(options = {}) {

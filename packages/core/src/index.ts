@@ -6,12 +6,30 @@ export {
 } from './dedup/deduplicator.js'
 export { Inbox } from './inbox/inbox.js'
 export type {
+  HandlerContext,
   InboxOptions,
   InboxOutcome,
   InboxStats,
   ReceiveBatchOptions,
 } from './inbox/inbox-types.js'
-export type { SeenStore } from './inbox/seen-store.js'
+export type {
+  Claim,
+  KeptResult,
+  OpenStore,
+  SeenStore,
+  StoreContext,
+  StoreSettings,
+  Verdict,
+} from './inbox/seen-store.js'
+export type { InboxConfig, InboxSettings } from './inbox/settings.js'
+export {
+  InboxFullError,
+  StoreDamagedError,
+  StoreFailedError,
+  StoreInUseError,
+  StoreUnsafeError,
+  StoreVersionError,
+} from './inbox/store-errors.js'
 export type {
   Clock,
   ContentHash,

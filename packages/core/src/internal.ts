@@ -2,9 +2,11 @@
 export { type Deadline, timeoutError, withDeadline } from './common/deadline.js'
 export { GroupedWrites } from './common/grouped-writes.js'
 export * from './common/options.js'
-export { MemoryLedger } from './inbox/memory-ledger.js'
-export { encodeNamespace, refuseUnknownOptions } from './inbox/namespace.js'
-export { type Claim, type Ledger, type LedgerContext, MAX_ID_LENGTH } from './inbox/seen-store.js'
+export { defaultMemoryLimit } from './dedup/memory-limit.js'
+export { NO_CAP, SeenSet } from './dedup/seen-set.js'
+export { MemoryStore } from './inbox/memory-store.js'
+export { encodeNamespace } from './inbox/namespace.js'
+export { readStoreSettings } from './inbox/settings.js'
 export {
   StoreDamagedError,
   StoreFailedError,
@@ -12,6 +14,7 @@ export {
   StoreVersionError,
 } from './inbox/store-errors.js'
 export { KeySet } from './keys/key-set.js'
+export { MAX_KEY_LENGTH as MAX_ID_LENGTH } from './keys/shape.js'
 export { distanceBetween, type Keyspace, POSITION_BITS } from './keyspace/keyspace.js'
 export type { PlacedPeer } from './keyspace/peer-trie.js'
 export { RegionMap } from './keyspace/region-map.js'

@@ -1,7 +1,7 @@
 import type { SeenStore } from '@softstate/core'
-import { encodeNamespace, refuseUnknownOptions } from '@softstate/core/internal'
+import { encodeNamespace, withDefaults } from '@softstate/core/internal'
 import type { Datastore } from 'interface-datastore'
-import { DatastoreLedger } from './ledger.js'
+import { OpenDatastoreStore } from './open-store.js'
 import { SegmentStore } from './segment-store.js'
 
 export interface DatastoreStoreOptions {
@@ -20,18 +20,15 @@ export interface DatastoreStoreOptions {
  */
 export function datastoreStore(
   datastore: Datastore,
-  { namespace = 'default', ...unknown }: DatastoreStoreOptions = {},
-): SeenStore {
+  options: DatastoreStoreOptions = {},
+): SeenStore<undefined> {
   if (typeof datastore?.queryKeys !== 'function') {
     throw new TypeError('datastore must be an interface-datastore')
   }
-  refuseUnknownOptions(unknown)
+  const { namespace } = withDefaults({ namespace: 'default' }, options)
   const encodedNamespace = encodeNamespace(namespace)
   return {
-    async open(context) {
-      const ledger = new DatastoreLedger(new SegmentStore(datastore, encodedNamespace), context)
-      await ledger.open()
-      return ledger
-    },
+    open: (context) =>
+      OpenDatastoreStore.open(new SegmentStore(datastore, encodedNamespace), context),
   }
 }

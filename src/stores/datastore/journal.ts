@@ -1,5 +1,6 @@
-import type { SeenId } from '@softstate/core'
-import type { LedgerContext } from '@softstate/core/internal'
+import type { MessageId, SeenId } from '@softstate/core'
+import type { MemoryStore } from '@softstate/core/internal'
+import type { BootClock } from './boot-clock.js'
 import type { SegmentStore } from './segment-store.js'
 
 const REWRITTEN_SEGMENT_ENTRIES = 4096
@@ -7,8 +8,12 @@ const REWRITTEN_SEGMENT_ENTRIES = 4096
 const REWRITE_SLACK_ENTRIES = 256
 /** Reclaiming space costs a few file rewrites however little it frees. */
 const MIN_RECLAIMED_ENTRIES = 65_536
+/** Small segments share a run up to this part of the set, so that each costs no memory. */
+const RUN_SHARE = 1 / 1024
 
-interface Summary {
+/** Neighbouring segments, which are dropped together. */
+interface Run {
+  firstNumber: number
   entries: number
   /** The entries that were new to the set, and so pushed older ids toward eviction. */
   arrivals: number
@@ -22,34 +27,57 @@ interface Summary {
  */
 export class Journal {
   readonly #segments: SegmentStore
-  readonly #context: LedgerContext
-  /** By segment number, from `#oldest` on. */
-  readonly #summaries = new Map<number, Summary>()
-  #oldest = 0
+  readonly #memory: MemoryStore
+  readonly #clock: BootClock
+  /** Oldest first. */
+  readonly #runs: Run[] = []
   #entries = 0
   #arrivals = 0
-  /** An earlier run may have left any number. */
+  /** An earlier process may have left any number. */
   #droppedSinceReclaim = Infinity
+  /** Whether any entry has the time of a clock that was behind. */
+  #hasWrongTimes = false
 
-  constructor(segments: SegmentStore, context: LedgerContext) {
+  constructor(segments: SegmentStore, memory: MemoryStore, clock: BootClock) {
     this.#segments = segments
-    this.#context = context
+    this.#memory = memory
+    this.#clock = clock
   }
 
   async restore(): Promise<void> {
+    // The newest time stored, and the latest of the times written after it: those went back.
+    let untilMs = -Infinity
+    let latestMs = -Infinity
     for await (const { number, entries } of this.#segments.read()) {
-      this.#note(number, entries, this.#context.seen.importSeen(entries.reverse()))
-      this.#oldest = number
+      const newestMs = newestOf(entries)
+      if (newestMs > untilMs) [latestMs, untilMs] = [untilMs, newestMs]
+      this.#note(number, entries, this.#memory.seen.restore(entries.reverse()))
     }
+    this.#runs.reverse()
+    this.#hasWrongTimes = latestMs > -Infinity
+    this.#clock.watch({
+      untilMs,
+      latestMs,
+      onCorrected: (wrongUntilMs, stepMs) => {
+        if (this.#hasWrongTimes) this.#memory.seen.postpone(wrongUntilMs, stepMs)
+      },
+    })
   }
 
-  async append(entries: SeenId[], arrivals: number): Promise<void> {
-    await this.#appendAndDrop(entries, arrivals, this.#oldestNeeded(arrivals))
+  async append(ids: MessageId[], arrivals: number): Promise<void> {
+    const seenAtMs = this.#clock.now()
+    if (this.#clock.isBehind) this.#hasWrongTimes = true
+    // Now that the clock is right, entries with wrong times would be dropped as expired.
+    else if (this.#hasWrongTimes) await this.rewrite()
+    const entries = ids.map((id) => ({ id, seenAtMs }))
+    await this.#appendAndDrop(entries, arrivals, this.#oldestNeeded(arrivals, seenAtMs))
   }
 
   /** Gives up what has expired or no longer fits, as `append` does by the way. */
   async trim(): Promise<void> {
-    const oldestNeeded = this.#oldestNeeded(0)
+    const nowMs = this.#clock.now()
+    if (this.#hasWrongTimes && !this.#clock.isBehind) await this.rewrite()
+    const oldestNeeded = this.#oldestNeeded(0, nowMs)
     // It takes a segment to give up older ones, so an empty one stays when all ids have gone.
     if (oldestNeeded > this.#oldest && this.#entries > 0) {
       await this.#appendAndDrop([], 0, oldestNeeded)
@@ -58,7 +86,7 @@ export class Journal {
 
   /** Takes what was given up off the disk. */
   async tidy(): Promise<void> {
-    const { seen } = this.#context
+    const { seen } = this.#memory
     seen.cleanupExpired()
     if (this.#entries > 2 * seen.trackedCount() + REWRITE_SLACK_ENTRIES) await this.rewrite()
     await this.#segments.deleteGivenUp()
@@ -70,49 +98,66 @@ export class Journal {
 
   /** Stores the set afresh. Only its last segment gives up the old ones, so a crash loses nothing. */
   async rewrite(): Promise<void> {
-    const entries = this.#context.seen.exportSeen()
+    const entries = this.#memory.seen.exportSeen()
+    const hasWrongTimes = this.#hasWrongTimes && this.#clock.isBehind
     const first = this.#segments.next
-    const written: Summary[] = []
     do {
       const part = entries.splice(-REWRITTEN_SEGMENT_ENTRIES).reverse()
-      await this.#appendAndDrop(part, 0, entries.length === 0 ? first : this.#oldest)
-      written.push(this.#summaries.get(this.#segments.next - 1) as Summary)
+      await this.#appendAndDrop(part, 0, entries.length === 0 ? first : this.#oldest, true)
     } while (entries.length > 0)
     // Until the old segments were gone, these were copies and not arrivals.
-    for (const summary of written) summary.arrivals = summary.entries
+    for (const run of this.#runs) run.arrivals = run.entries
     this.#arrivals = this.#entries
+    this.#hasWrongTimes = hasWrongTimes
   }
 
-  #oldestNeeded(comingArrivals: number): number {
-    const { maxTrackedMessages, retentionMs } = this.#context.seen.settings
-    const nowMs = this.#context.now()
+  get #oldest(): number {
+    return this.#runs[0]?.firstNumber ?? this.#segments.next
+  }
+
+  #oldestNeeded(comingArrivals: number, nowMs: number): number {
+    const { maxTrackedMessages, retentionMs } = this.#memory.settings
     let laterArrivals = this.#arrivals + comingArrivals
-    for (let number = this.#oldest; ; number++) {
-      const summary = this.#summaries.get(number)
-      if (summary === undefined) return number
-      laterArrivals -= summary.arrivals
-      const isEvicted = laterArrivals >= maxTrackedMessages
-      if (!isEvicted && nowMs - summary.newestMs < retentionMs) return number
+    for (const run of this.#runs) {
+      laterArrivals -= run.arrivals
+      const isEvicted = laterArrivals >= (maxTrackedMessages ?? Infinity)
+      if (!isEvicted && nowMs - run.newestMs < retentionMs) return run.firstNumber
     }
+    return this.#segments.next
   }
 
-  async #appendAndDrop(entries: SeenId[], arrivals: number, oldestKept: number): Promise<void> {
+  async #appendAndDrop(
+    entries: SeenId[],
+    arrivals: number,
+    oldestKept: number,
+    startsRun = false,
+  ): Promise<void> {
     const number = this.#segments.next
     await this.#segments.append(entries, oldestKept)
-    this.#note(number, entries, arrivals)
-    for (; this.#oldest < oldestKept; this.#oldest++) {
-      const dropped = this.#summaries.get(this.#oldest) as Summary
-      this.#summaries.delete(this.#oldest)
+    while (this.#runs[0]?.firstNumber < oldestKept) {
+      const dropped = this.#runs.shift() as Run
       this.#entries -= dropped.entries
       this.#droppedSinceReclaim += dropped.entries
       this.#arrivals -= dropped.arrivals
     }
+    this.#note(number, entries, arrivals, startsRun)
   }
 
-  #note(number: number, entries: SeenId[], arrivals: number): void {
-    const newestMs = entries.reduce((most, { seenAtMs }) => Math.max(most, seenAtMs), -Infinity)
-    this.#summaries.set(number, { entries: entries.length, arrivals, newestMs })
+  #note(number: number, entries: SeenId[], arrivals: number, startsRun = false): void {
+    let run = this.#runs.at(-1)
+    if (!run || startsRun || run.entries + entries.length > this.#entries * RUN_SHARE) {
+      run = { firstNumber: number, entries: 0, arrivals: 0, newestMs: -Infinity }
+      this.#runs.push(run)
+    }
+    run.firstNumber = Math.min(run.firstNumber, number)
+    run.entries += entries.length
+    run.arrivals += arrivals
+    run.newestMs = Math.max(run.newestMs, newestOf(entries))
     this.#entries += entries.length
     this.#arrivals += arrivals
   }
+}
+
+function newestOf(entries: SeenId[]): number {
+  return entries.reduce((most, { seenAtMs }) => Math.max(most, seenAtMs), -Infinity)
 }

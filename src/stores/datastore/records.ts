@@ -1,9 +1,15 @@
-import type { MessageId, SeenId } from '@softstate/core'
-import { MAX_ID_LENGTH, StoreDamagedError, StoreVersionError } from '@softstate/core/internal'
+import type { MessageId, SeenId, StoreSettings } from '@softstate/core'
+import {
+  MAX_ID_LENGTH,
+  readStoreSettings,
+  StoreDamagedError,
+  StoreVersionError,
+} from '@softstate/core/internal'
 // The stored format, which docs/formats.md describes. Numbers are little-endian.
 import { crc32c } from '../crc32c.js'
 
-const VERSION = 1
+const HEAD_VERSION = 2
+const SEGMENT_VERSION = 1
 const CHECKSUM_BYTES = 4
 /** The version and two numbers. */
 const HEADER_BYTES = 17
@@ -19,6 +25,8 @@ interface Head {
   owner: number
   /** At least this many segments were written. */
   written: number
+  /** Absent in version 1. */
+  settings?: Partial<StoreSettings>
 }
 
 export interface Segment {
@@ -29,15 +37,29 @@ export interface Segment {
   entries: SeenId[]
 }
 
-export function encodeHead({ owner, written }: Head): Uint8Array {
-  return seal(new Uint8Array(HEADER_BYTES + CHECKSUM_BYTES), owner, written)
+export function encodeHead({ owner, written, settings }: Required<Head>): Uint8Array {
+  const json = new TextEncoder().encode(JSON.stringify(settings))
+  const bytes = new Uint8Array(HEADER_BYTES + json.length + CHECKSUM_BYTES)
+  bytes.set(json, HEADER_BYTES)
+  return seal(bytes, HEAD_VERSION, owner, written)
 }
 
 export function decodeHead(bytes: Uint8Array, key: string): Head {
-  const view = unseal(bytes, key)
+  const view = unseal(bytes, key, HEAD_VERSION)
   const [owner, written] = [view.getFloat64(1, true), view.getFloat64(9, true)]
   if (!isCount(owner) || !isCount(written)) throw damaged(key, 'has a wrong header')
-  return { owner, written }
+  if (bytes[0] === 1) return { owner, written }
+  try {
+    const json = new TextDecoder().decode(bytes.subarray(HEADER_BYTES, -CHECKSUM_BYTES))
+    return { owner, written, settings: readStoreSettings(JSON.parse(json)) }
+  } catch {
+    throw damaged(key, 'has wrong settings')
+  }
+}
+
+/** For the check before each write, which has no use for the settings. */
+export function decodeOwner(bytes: Uint8Array, key: string): number {
+  return unseal(bytes, key, HEAD_VERSION).getFloat64(1, true)
 }
 
 export function encodeSegment({ number, oldestKept, entries }: Segment): Uint8Array {
@@ -62,7 +84,7 @@ export function encodeSegment({ number, oldestKept, entries }: Segment): Uint8Ar
     at += flags & IS_WIDE ? 2 * id.length : id.length
     view.setUint16(start, flags | id.length, true)
   }
-  return seal(bytes.slice(0, at + CHECKSUM_BYTES), number, oldestKept)
+  return seal(bytes.slice(0, at + CHECKSUM_BYTES), SEGMENT_VERSION, number, oldestKept)
 }
 
 /** Code units, not UTF-8, which cannot tell lone surrogates apart. Returns the entry's flags. */
@@ -81,7 +103,7 @@ function writeString(view: DataView, at: number, id: string): number {
 }
 
 export function decodeSegment(bytes: Uint8Array, key: string, number: number): Segment {
-  const view = unseal(bytes, key)
+  const view = unseal(bytes, key, SEGMENT_VERSION)
   const oldestKept = view.getFloat64(9, true)
   if (view.getFloat64(1, true) !== number || !isCount(oldestKept) || oldestKept > number) {
     throw damaged(key, 'has a wrong header')
@@ -111,9 +133,9 @@ function readId(bytes: Uint8Array, flags: number): MessageId {
   return flags & IS_STRING ? Reflect.apply(String.fromCharCode, null, bytes) : bytes
 }
 
-function seal(bytes: Uint8Array, first: number, second: number): Uint8Array {
+function seal(bytes: Uint8Array, version: number, first: number, second: number): Uint8Array {
   const view = new DataView(bytes.buffer)
-  view.setUint8(0, VERSION)
+  view.setUint8(0, version)
   view.setFloat64(1, first, true)
   view.setFloat64(9, second, true)
   view.setUint32(bytes.length - CHECKSUM_BYTES, crc32c(bytes.subarray(0, -CHECKSUM_BYTES)), true)
@@ -121,18 +143,18 @@ function seal(bytes: Uint8Array, first: number, second: number): Uint8Array {
 }
 
 /** Every version starts with its number and ends with this checksum, so newer is not damaged. */
-function unseal(bytes: Uint8Array, key: string): DataView {
+function unseal(bytes: Uint8Array, key: string, latestVersion: number): DataView {
   const end = bytes.length - CHECKSUM_BYTES
   const whole = new DataView(bytes.buffer, bytes.byteOffset, bytes.length)
   if (end < 1 || whole.getUint32(end, true) !== crc32c(bytes.subarray(0, end))) {
     throw damaged(key, 'fails its checksum')
   }
-  if (bytes[0] > VERSION) {
+  if (bytes[0] > latestVersion) {
     throw new StoreVersionError(
-      `The record ${key} has format ${bytes[0]}, and this softstate reads format ${VERSION}: upgrade it`,
+      `The record ${key} has format ${bytes[0]}, and this softstate reads format ${latestVersion}: upgrade it`,
     )
   }
-  if (bytes[0] !== VERSION || end < HEADER_BYTES) throw damaged(key, 'has a wrong header')
+  if (bytes[0] === 0 || end < HEADER_BYTES) throw damaged(key, 'has a wrong header')
   return new DataView(bytes.buffer, bytes.byteOffset, end)
 }
 

@@ -1,8 +1,14 @@
-import { StoreDamagedError, StoreFailedError, StoreInUseError } from '@softstate/core/internal'
+import {
+  StoreDamagedError,
+  StoreFailedError,
+  StoreInUseError,
+  type StoreSettings,
+} from '@softstate/core'
 import { type Datastore, Key } from 'interface-datastore'
 import {
   damaged,
   decodeHead,
+  decodeOwner,
   decodeSegment,
   encodeHead,
   encodeSegment,
@@ -40,15 +46,22 @@ export class SegmentStore {
     return this.#next
   }
 
-  /** Checks and yields every needed segment, newest first. It writes nothing. */
-  async *read(): AsyncGenerator<Segment> {
-    const head = await this.#get(HEAD)
-    const written = head ? decodeHead(head, this.#prefix + HEAD).written : 0
+  /** Finds the segments, and returns the stored settings. It writes nothing. */
+  async open(): Promise<Partial<StoreSettings>> {
+    const bytes = await this.#get(HEAD)
+    const head = bytes && decodeHead(bytes, this.#prefix + HEAD)
+    const written = head?.written ?? 0
     await this.#findEnds()
     if (this.#next < written) throw damaged(this.#prefix + nameOf(written - 1), 'is missing')
-    if (this.#next === 0) return
+    if (this.#next === 0) return head?.settings ?? {}
     if (head === undefined) throw damaged(this.#prefix + HEAD, 'is missing')
+    // Version 1 did not record the retention, and any guess at it could delete live ids.
+    return head.settings ?? { retentionMs: Infinity }
+  }
 
+  /** Checks and yields every needed segment, newest first. */
+  async *read(): AsyncGenerator<Segment> {
+    if (this.#next === 0) return
     const newest = await this.#readSegment(this.#next - 1)
     this.#oldestKept = newest.oldestKept
     yield newest
@@ -59,8 +72,8 @@ export class SegmentStore {
   }
 
   /** Makes this the only writer. A datastore has no lock, so an earlier one finds out by asking. */
-  async takeOver(): Promise<void> {
-    await this.writeHead()
+  async takeOver(settings: StoreSettings): Promise<void> {
+    await this.writeHead(settings)
     if (await this.#get(nameOf(this.#next))) throw this.#takenOver()
   }
 
@@ -69,15 +82,15 @@ export class SegmentStore {
     const head = await this.#get(HEAD)
     try {
       if (head === undefined) throw damaged(this.#prefix + HEAD, 'is missing')
-      if (decodeHead(head, this.#prefix + HEAD).owner !== this.#owner) throw this.#takenOver()
+      if (decodeOwner(head, this.#prefix + HEAD) !== this.#owner) throw this.#takenOver()
     } catch (error) {
       this.failure = error as Error
       throw error
     }
   }
 
-  writeHead(): Promise<void> {
-    return this.#put(HEAD, encodeHead({ owner: this.#owner, written: this.#next }))
+  writeHead(settings: StoreSettings): Promise<void> {
+    return this.#put(HEAD, encodeHead({ owner: this.#owner, written: this.#next, settings }))
   }
 
   /** Adds a segment, which also gives up those before `oldestKept`. */
@@ -152,12 +165,15 @@ export class SegmentStore {
     try {
       await write()
     } catch (error) {
-      const failure =
-        error instanceof StoreFailedError
-          ? error
-          : new StoreFailedError('Cannot write to the store', error)
+      // By name, since the datastore may come from another copy of this package.
+      const name = (error as Error | undefined)?.name
+      const isDescribed = name === 'StoreFailedError' || name === 'StoreDamagedError'
+      const failure = isDescribed
+        ? (error as Error)
+        : new StoreFailedError('Cannot write to the store', error)
       // LevelDB would take more writes after a torn one, and drop them all at its next start.
-      if (failure.message.includes('IO error')) this.failure = failure
+      if (name === 'StoreDamagedError' || failure.message.includes('IO error'))
+        this.failure = failure
       throw failure
     }
   }

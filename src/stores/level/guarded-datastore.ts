@@ -1,4 +1,6 @@
-import { StoreFailedError } from '@softstate/core/internal'
+import { statSync } from 'node:fs'
+import { resolve } from 'node:path'
+import { StoreDamagedError, StoreFailedError } from '@softstate/core'
 import { LevelDatastore } from 'datastore-level'
 import type { Batch, Key } from 'interface-datastore'
 
@@ -9,10 +11,18 @@ type Compacting = { compactRange(start: string, end: string): Promise<void> }
 
 /**
  * LevelDB goes on appending after a write that a full disk cut short, and at the next start drops
- * all that follows the torn record. So after one I/O error this refuses every write.
+ * all that follows the torn record. So after one I/O error this refuses every write. LevelDB also
+ * goes on writing to files that were deleted, so each write is followed by a look at the folder.
  */
 export class GuardedLevelDatastore extends LevelDatastore {
   #failure: Error | undefined
+  #lock: { path: string; inode: bigint | undefined } | undefined
+
+  /** Call it once the database is open. Its lock file stays open, so no other gets that inode. */
+  watchFolder(): void {
+    const path = resolve(this.db.location, 'LOCK')
+    this.#lock = { path, inode: inodeOf(path) }
+  }
 
   override put(key: Key, value: Uint8Array, options?: WriteOptions): Promise<Key> {
     return this.#guard(() => super.put(key, value, options))
@@ -29,19 +39,43 @@ export class GuardedLevelDatastore extends LevelDatastore {
 
   /** Moves the log into a table, which is synced to the disk and cannot be cut short unnoticed. */
   override async close(): Promise<void> {
-    if (this.db.status === 'open') await (this.db as unknown as Compacting).compactRange('\0', '\0')
+    if (this.db.status !== 'open') return super.close()
+    const loss = this.#findLoss()
+    this.#lock = undefined
+    if (!loss) await (this.db as unknown as Compacting).compactRange('\0', '\0')
     await super.close()
+    if (loss) throw loss
   }
 
   async #guard<Result>(write: () => Promise<Result>): Promise<Result> {
     if (this.#failure) throw this.#failure
-    try {
-      return await write()
-    } catch (error) {
+    const result = await write().catch((error) => {
       const reason = /IO error: .*/s.exec(String(error))?.[0]
       if (reason === undefined) throw error
-      this.#failure = new StoreFailedError('The store takes no writes until it is reopened', reason)
+      this.#failure =
+        this.#findLoss() ??
+        new StoreFailedError('The store takes no writes until it is reopened', reason)
       throw this.#failure
-    }
+    })
+    const loss = this.#findLoss()
+    if (loss === undefined) return result
+    this.#failure = loss
+    throw loss
+  }
+
+  #findLoss(): Error | undefined {
+    if (this.#lock === undefined || inodeOf(this.#lock.path) === this.#lock.inode) return undefined
+    return new StoreDamagedError(
+      `The store in ${this.db.location} was deleted or moved while it was open`,
+    )
+  }
+}
+
+/** Synchronous, since a trip to the thread pool costs many times the call. */
+function inodeOf(path: string): bigint | undefined {
+  try {
+    return statSync(path, { bigint: true }).ino
+  } catch {
+    return undefined
   }
 }

@@ -13,7 +13,7 @@ const heldPaths = new Set<string>()
 /**
  * Opens a LevelDB in `folder`, which is made if need be, readable by its owner alone. Unlike a
  * bare `LevelDatastore`, it reports damaged files instead of dropping what they held, and loses no
- * acknowledged write after a full disk. Close it when you are done.
+ * acknowledged write after a full disk. If the folder is deleted, writes and `close` reject.
  *
  * @example
  * const datastore = await openLevelDatastore('./seen')
@@ -57,8 +57,9 @@ async function checkAndOpen(folder: string): Promise<LevelDatastore> {
   }
   const datastore = new GuardedLevelDatastore(folder, { compression: false })
   const failure = await tryToOpen(datastore)
-  if (failure === undefined) return datastore
-  throw failure.code === 'LEVEL_LOCKED' ? inUse(folder) : cannotOpen(folder, failure)
+  if (failure) throw failure.code === 'LEVEL_LOCKED' ? inUse(folder) : cannotOpen(folder, failure)
+  datastore.watchFolder()
+  return datastore
 }
 
 function cannotOpen(folder: string, cause: unknown): Error {

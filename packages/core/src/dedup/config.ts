@@ -1,4 +1,4 @@
-import { requireChoice, requireNumber, withDefaults } from '../common/options.js'
+import { requireChoice, requireNumber, requireObject, withDefaults } from '../common/options.js'
 import { isBytes } from '../keys/key.js'
 import { MAX_KEY_LENGTH } from '../keys/shape.js'
 
@@ -26,7 +26,7 @@ export interface DeduplicatorConfig {
 
 export type Settings = Readonly<Required<DeduplicatorConfig>>
 
-const DEFAULTS: Settings = {
+export const DEFAULTS: Settings = {
   mode: 'exact',
   maxTrackedMessages: 100_000,
   retentionMs: 3_600_000,
@@ -36,7 +36,7 @@ const DEFAULTS: Settings = {
 
 /** Lays `config` over `base`, and checks the result. */
 export function resolveConfig(config: DeduplicatorConfig, base: Settings = DEFAULTS): Settings {
-  if (typeof config !== 'object' || config === null) throw new TypeError('config must be an object')
+  requireObject('config', config)
   const settings = withDefaults(base, config)
   requireChoice('mode', settings.mode, ['exact', 'bloom'])
   requireChoice('expiry', settings.expiry, ['first-seen', 'last-seen'])
@@ -65,10 +65,21 @@ export function checkId(id: MessageId): void {
   }
 }
 
-export function checkSeenId(entry: SeenId): void {
+export function readSeenId(entry: SeenId): SeenId {
   if (typeof entry !== 'object' || entry === null) {
     throw new TypeError('An entry must be an object with id and seenAtMs')
   }
-  checkId(entry.id)
+  const id = bytesFromJson(entry.id) ?? entry.id
+  checkId(id)
   requireNumber('seenAtMs', entry.seenAtMs, 'finite', Number.isFinite)
+  return { id, seenAtMs: entry.seenAtMs }
+}
+
+/** `JSON.stringify` writes a `Uint8Array` as `{"0":7,"1":255}`. */
+function bytesFromJson(id: unknown): Uint8Array | undefined {
+  if (Object.prototype.toString.call(id) !== '[object Object]') return undefined
+  const members = Object.entries(id as object)
+  const bytes = Uint8Array.from(members, ([, byte]) => byte)
+  const areBytes = members.every(([name, byte], at) => name === `${at}` && byte === bytes[at])
+  return areBytes && bytes.length > 0 ? bytes : undefined
 }

@@ -1,12 +1,12 @@
-import { requireNumber } from '../common/options.js'
+import { requireFunction, requireNumber, requireObject } from '../common/options.js'
 import type { Key } from '../keys/key.js'
 import { BatchMarker } from './batch-marker.js'
 import { BloomSet } from './bloom-set.js'
 import {
   checkId,
-  checkSeenId,
   type DeduplicatorConfig,
   type MessageId,
+  readSeenId,
   resolveConfig,
   type SeenId,
   type Settings,
@@ -48,12 +48,9 @@ export class Deduplicator {
   #batch: BatchMarker | undefined
 
   constructor(options: DeduplicatorOptions = {}) {
-    if (typeof options !== 'object' || options === null) {
-      throw new TypeError('options must be an object')
-    }
+    requireObject('options', options)
     const { now, ...config } = options
-    if (now !== undefined && typeof now !== 'function')
-      throw new TypeError('now must be a function')
+    if (now !== undefined) requireFunction('now', now)
     this.#now = now
     this.#settings = resolveConfig(config)
     this.#set = emptySet(this.#settings)
@@ -91,7 +88,7 @@ export class Deduplicator {
     if (!Array.isArray(ids)) throw new TypeError('ids must be an array')
     for (const id of ids) checkId(id)
     const fresh = new Uint8Array(ids.length)
-    this.#markBatch(ids.length, (key, at) => key.read(ids[at]), fresh)
+    this.markBatch(ids.length, (key, at) => key.read(ids[at]), fresh)
     return ids.map((_, at) => fresh[at] === 1)
   }
 
@@ -116,14 +113,13 @@ export class Deduplicator {
 
   /**
    * Admits unexpired entries in the order given, while there is room, and returns how many. It
-   * evicts no live id. Bloom mode admits none.
+   * evicts no live id. Bloom mode admits none. The entries may have been through JSON.
    *
    * @throws {TypeError | RangeError} For a malformed entry, before any is admitted.
    */
   importSeen(entries: Iterable<SeenId>, nowMs: number = this.#nowMs()): number {
     requireNumber('nowMs', nowMs, 'finite', Number.isFinite)
-    const list = [...entries]
-    for (const entry of list) checkSeenId(entry)
+    const list = [...entries].map(readSeenId)
     return this.#exact?.import(list, nowMs) ?? 0
   }
 
@@ -138,7 +134,7 @@ export class Deduplicator {
     this.#replaceSet(
       settings.mode === this.#settings.mode
         ? this.#set.reconfigured(settings, this.#nowMs())
-        : emptySet(settings, this.evictedLive),
+        : emptySet(settings, this.#set.evictedLive),
     )
     this.#settings = settings
   }
@@ -158,7 +154,7 @@ export class Deduplicator {
 
   /** Forgets every id. */
   clear(): void {
-    this.#replaceSet(emptySet(this.#settings, this.evictedLive))
+    this.#replaceSet(emptySet(this.#settings, this.#set.evictedLive))
   }
 
   /** Whether a hit is proof that the id was marked. */
@@ -189,38 +185,21 @@ export class Deduplicator {
   }
 
   /** @internal */
-  get settings(): Settings {
-    return this.#settings
+  protected get heldSet(): ExactSet | BloomSet {
+    return this.#set
   }
 
-  /** @internal As in `stats()`, in constant time. */
-  get evictedLive(): number {
-    return this.#set.evictedLive
+  /** @internal */
+  protected readClock(): number {
+    return this.#nowMs()
   }
 
-  /** @internal Whether the id is live and came from `markSeenLocal`. */
-  isLocal(id: MessageId): boolean {
-    const nowMs = this.#nowMs()
-    const key = this.#read(id)
-    return this.#exact?.hasLocal(key, nowMs) ?? false
-  }
-
-  /**
-   * @internal `markSeen` for `count` ranges of one buffer, in order and at one reading of the clock.
-   * Sets `fresh[i]` to 1 or 0. The caller sees to it that each range has 1 to 1,024 bytes.
-   */
-  markRanges(
-    bytes: Uint8Array,
-    starts: Uint32Array,
-    ends: Uint32Array,
+  /** @internal */
+  protected markBatch(
     count: number,
+    read: (key: Key, at: number) => void,
     fresh: Uint8Array,
   ): void {
-    const view = new DataView(bytes.buffer, bytes.byteOffset, bytes.length)
-    this.#markBatch(count, (key, at) => key.readRange(view, starts[at], ends[at]), fresh)
-  }
-
-  #markBatch(count: number, read: (key: Key, at: number) => void, fresh: Uint8Array): void {
     const nowMs = this.#nowMs()
     this.#batch ??= new BatchMarker(this.#set)
     this.#batch.mark(count, read, nowMs, fresh)

@@ -2,13 +2,19 @@ import { grown } from '../keys/columns.js'
 import { HalfSipHash } from '../keys/half-siphash.js'
 import { Key } from '../keys/key.js'
 import { KeyTable, MAX_SLOTS, NONE } from '../keys/key-table.js'
+import { wordCountOf } from '../keys/shape.js'
 import { AgeOrder } from './age-order.js'
 import type { SeenId, Settings } from './config.js'
 import { SlotList } from './slot-list.js'
 
 /** How many expired ids one mark may free, so that no single call takes long. */
-const MAX_FREED_BY_A_MARK = 1024
+export const MAX_FREED_BY_A_MARK = 1024
 const EVICTIONS_PREFETCHED = 32
+/** A time, two links in each order, and a flag. */
+const SLOT_BYTES = 25
+/** Where lengths are mixed, a page records each key's place and keeps a quarter spare. */
+const PLACE_BYTES = 4
+const BYTES_PER_KEY_WORD = 5
 
 /**
  * Exact mode. It keeps two orders, because a touch under `'first-seen'` saves an id from eviction
@@ -25,6 +31,7 @@ export class ExactSet {
   readonly #ages = new AgeOrder()
   readonly #evictionOrder = new SlotList()
   #isLocal = new Uint8Array(0)
+  #keyWords = 0
 
   constructor(settings: Settings) {
     this.#maxSize = Math.min(settings.maxTrackedMessages, MAX_SLOTS)
@@ -56,9 +63,25 @@ export class ExactSet {
     return this.#isLive(this.#table.find(key), nowMs)
   }
 
-  hasLocal(key: Key, nowMs: number): boolean {
-    const slot = this.#table.find(key)
-    return this.#isLive(slot, nowMs) && this.#isLocal[slot] === 1
+  /** The most memory that the set takes with `count` more ids, of `idBytes` in all. */
+  bytesWith(count: number, idBytes: number): number {
+    if (this.size + count > MAX_SLOTS) return Infinity
+    const size = Math.min(this.size + count, this.#maxSize)
+    const keyWords = this.#keyWords + idBytes / 4 + count
+    const keyBytes = size * PLACE_BYTES + keyWords * BYTES_PER_KEY_WORD
+    return this.#table.overheadFor(size, SLOT_BYTES) + keyBytes
+  }
+
+  /** Whether `count` more ids would make the set grow. */
+  mustGrowFor(count: number): boolean {
+    return this.size + count > this.#table.capacity
+  }
+
+  /** Makes the ids stamped up to `untilMs` younger by `byMs`. */
+  postpone(untilMs: number, byMs: number): void {
+    const ages = this.#ages
+    const slots = ages.slots.toArray(this.size).filter((slot) => ages.timeOf(slot) <= untilMs)
+    for (const slot of slots) ages.restamp(slot, ages.timeOf(slot) + byMs)
   }
 
   touch(key: Key, nowMs: number): boolean {
@@ -124,7 +147,8 @@ export class ExactSet {
     return entries
   }
 
-  import(entries: readonly SeenId[], nowMs: number): number {
+  /** A time after `latestMs` is taken as that. */
+  import(entries: readonly SeenId[], nowMs: number, latestMs = nowMs): number {
     const admitted: number[] = []
     for (const { id, seenAtMs } of entries) {
       if (nowMs - seenAtMs >= this.#retentionMs) continue
@@ -133,7 +157,7 @@ export class ExactSet {
       if (held !== NONE) this.#remove(held)
       if (!this.#hasRoom(nowMs)) break
       const slot = this.#addKey(this.key)
-      this.#ages.setTime(slot, Math.min(seenAtMs, nowMs))
+      this.#ages.setTime(slot, Math.min(seenAtMs, latestMs))
       this.#isLocal[slot] = 0
       admitted.push(slot)
     }
@@ -194,7 +218,9 @@ export class ExactSet {
   #evictFor(key: Key): number {
     if (this.evictedLive++ % EVICTIONS_PREFETCHED === 0 && this.#table.isLarge)
       this.#prefetchEvictions()
-    this.#table.remove(this.#evictionOrder.first)
+    const slot = this.#evictionOrder.first
+    this.#keyWords += wordCountOf(key.shape) - wordCountOf(this.#table.shapeAt(slot))
+    this.#table.remove(slot)
     return this.#table.add(key)
   }
 
@@ -209,6 +235,7 @@ export class ExactSet {
 
   #addKey(key: Key): number {
     const slot = this.#table.add(key)
+    this.#keyWords += wordCountOf(key.shape)
     if (slot === this.#isLocal.length) {
       const { capacity } = this.#table
       this.#ages.grow(capacity)
@@ -219,6 +246,7 @@ export class ExactSet {
   }
 
   #remove(slot: number): void {
+    this.#keyWords -= wordCountOf(this.#table.shapeAt(slot))
     this.#table.remove(slot)
     this.#ages.remove(slot)
     this.#evictionOrder.remove(slot)

@@ -1,37 +1,68 @@
-import type { MessageId } from '../dedup/config.js'
-import type { Claim, Verdict } from './seen-store.js'
+import { requireFunction } from '../common/options.js'
+import type { HandlerContext } from './inbox-types.js'
+import type { Claim, KeptResult, OpenStore } from './seen-store.js'
 
-/** Not `async`: with many messages in flight, each promise saved shows in the collector's time. */
-export function handleClaimed(
-  claim: Claim,
-  ids: MessageId[],
-  handler: () => unknown,
-): void | Promise<void> {
-  let result: unknown
-  try {
-    result = handler()
-  } catch (error) {
-    return releaseAndThrow(claim, ids, error)
+const MUST_BE_SYNCHRONOUS =
+  'handler must be synchronous on this store: other code would run inside its transaction'
+
+export function checkHandler(handler: unknown, store: OpenStore): void {
+  requireFunction('handler', handler)
+  // Refused before it starts, since what follows its first `await` could not be undone.
+  if (store.isSynchronous && Object.prototype.toString.call(handler) === '[object AsyncFunction]') {
+    throw new TypeError(MUST_BE_SYNCHRONOUS)
   }
-  if (typeof (result as PromiseLike<unknown> | undefined)?.then !== 'function')
-    return claim.commit(ids)
-  return Promise.resolve(result).then(
-    () => claim.commit(ids),
-    (error) => releaseAndThrow(claim, ids, error),
-  )
 }
 
-async function releaseAndThrow(claim: Claim, ids: MessageId[], error: unknown): Promise<never> {
-  await claim.release(ids)
+/**
+ * Runs the handler, and commits or releases the claim. `keep` makes a result of what it returned.
+ * Not `async`: with many messages in flight, each promise saved shows in the collector's time.
+ */
+export function handleClaimed<Transaction>(
+  store: OpenStore<Transaction>,
+  claim: Claim<Transaction>,
+  handler: (context: HandlerContext<Transaction>) => unknown,
+  keep?: (value: unknown) => KeptResult,
+): void | Promise<void> {
+  let result: KeptResult | undefined
+  try {
+    const value = handler(new ClaimContext(claim))
+    if (typeof (value as PromiseLike<unknown> | undefined)?.then === 'function') {
+      const finished = Promise.resolve(value)
+      if (!store.isSynchronous) {
+        return (keep ? finished.then(keep) : finished).then(
+          (kept) => claim.commit(keep && (kept as KeptResult)),
+          (error) => releaseAndThrow(claim, error),
+        )
+      }
+      // The caller hears of the refusal, and nobody waits for this promise.
+      finished.catch(() => {})
+      throw new TypeError(MUST_BE_SYNCHRONOUS)
+    }
+    result = keep?.(value)
+  } catch (error) {
+    return releaseAndThrow(claim, error)
+  }
+  return claim.commit(result)
+}
+
+async function releaseAndThrow(claim: Claim, error: unknown): Promise<never> {
+  await claim.release()
   throw error
 }
 
-/** Gives back the ids claimed after the first busy one, and returns verdicts that call them busy. */
-export async function releaseAfterBusy(claim: Claim, ids: MessageId[]): Promise<Verdict[]> {
-  const firstBusy = claim.verdicts.indexOf('busy')
-  if (firstBusy === -1) return claim.verdicts
-  const isLate = (place: number): boolean =>
-    place > firstBusy && claim.verdicts[place] === 'claimed'
-  await claim.release(ids.filter((_, place) => isLate(place)))
-  return claim.verdicts.map((verdict, place) => (isLate(place) ? 'busy' : verdict))
+/** The signal is made late, since it costs more than the rest of a message and few ask for it. */
+class ClaimContext<Transaction> implements HandlerContext<Transaction> {
+  readonly transaction: Transaction
+  readonly #claim: Claim<Transaction>
+  #signal: AbortSignal | undefined
+
+  constructor(claim: Claim<Transaction>) {
+    this.transaction = claim.transaction as Transaction
+    this.#claim = claim
+  }
+
+  get signal(): AbortSignal {
+    this.#signal ??= this.#claim.signal ?? new AbortController().signal
+    return this.#signal
+  }
 }

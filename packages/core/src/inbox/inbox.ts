@@ -1,10 +1,27 @@
-import { type DeduplicatorConfig, type MessageId, resolveConfig } from '../dedup/config.js'
-import { Deduplicator } from '../dedup/deduplicator.js'
+import { requireFunction } from '../common/options.js'
+import type { MessageId } from '../dedup/config.js'
 import { distinctIds, ownCopy } from './batch.js'
-import { handleClaimed, releaseAfterBusy } from './claims.js'
-import type { InboxOptions, InboxOutcome, InboxStats, ReceiveBatchOptions } from './inbox-types.js'
-import { MemoryLedger } from './memory-ledger.js'
-import type { Ledger } from './seen-store.js'
+import { checkHandler, handleClaimed } from './claims.js'
+import type {
+  HandlerContext,
+  InboxOptions,
+  InboxOutcome,
+  InboxStats,
+  ReceiveBatchOptions,
+} from './inbox-types.js'
+import { MemoryStore } from './memory-store.js'
+import type { Claim, KeptResult, OpenStore } from './seen-store.js'
+import { SentMarks } from './sent-marks.js'
+import {
+  defaultsFor,
+  type InboxConfig,
+  type InboxSettings,
+  type OwnSettings,
+  readConfig,
+  settingsInForce,
+} from './settings.js'
+
+const UNORDERED = { ordered: false }
 
 /**
  * Runs a handler for each message that was not handled before, and remembers the id once the
@@ -15,52 +32,80 @@ import type { Ledger } from './seen-store.js'
  * const outcome = await inbox.receive(message.id, () => handle(message))
  * if (outcome === 'handled' || outcome === 'duplicate') acknowledge(message)
  */
-export class Inbox {
-  readonly #seen: Deduplicator
-  readonly #ledger: Ledger
+export class Inbox<Transaction = unknown> {
+  readonly #store: OpenStore<Transaction>
+  readonly #sent: SentMarks
   readonly #counts = { handled: 0, duplicates: 0, busy: 0, failed: 0, inFlight: 0 }
+  #own: OwnSettings
+  #settings: InboxSettings
   #closed: Promise<void> | undefined
   #onIdle: (() => void) | undefined
 
-  private constructor(seen: Deduplicator, ledger: Ledger) {
-    this.#seen = seen
-    this.#ledger = ledger
+  private constructor(store: OpenStore<Transaction>, own: OwnSettings, now: () => number) {
+    this.#store = store
+    this.#own = own
+    this.#settings = settingsInForce(own, store.settings)
+    this.#sent = new SentMarks(() => this.#settings, now)
   }
 
   /**
-   * Resolves once the stored ids are restored.
+   * Resolves once the stored ids are restored. An omitted cap, retention or expiry is the stored one.
    *
    * @throws {TypeError | RangeError} For a bad setting, or Bloom mode with a store.
-   * @throws An error named `StoreDamagedError`, `StoreVersionError` or `StoreFailedError`.
+   * @throws An error named `StoreDamagedError`, `StoreVersionError`, `StoreUnsafeError` or
+   * `StoreFailedError`.
    */
-  static async open({ store, ...options }: InboxOptions = {}): Promise<Inbox> {
+  static async open<Transaction = unknown>({
+    store,
+    defaults = {},
+    now = () => Date.now(),
+    ...config
+  }: InboxOptions<Transaction> = {}): Promise<Inbox<Transaction>> {
     // A bare datastore may have an `open` too.
     if (store !== undefined && (typeof store?.open !== 'function' || 'queryKeys' in store)) {
-      throw new TypeError('store must come from datastoreStore() or redisStore()')
+      throw new TypeError('store must be a SeenStore, as from datastoreStore() or redisStore()')
     }
-    const seen = new Deduplicator(options)
-    if (store === undefined) return new Inbox(seen, new MemoryLedger(seen))
-    if (!seen.isExact()) {
+    requireFunction('now', now)
+    const { own, given } = readConfig(config)
+    const { mode, falsePositiveRate } = own
+    if (store !== undefined && mode === 'bloom') {
       throw new TypeError("mode 'bloom' cannot have a store: a Bloom filter keeps no ids to store")
     }
-    const now = options.now ?? (() => Date.now())
-    return new Inbox(seen, await store.open({ seen, now }))
+    const maxMemoryBytes = (): number => inbox.#settings.maxMemoryBytes
+    const context = { given, defaults: defaultsFor(own, defaults), now, maxMemoryBytes }
+    const opened = store
+      ? await store.open(context)
+      : new MemoryStore({ ...context.defaults, ...given }, context, { mode, falsePositiveRate })
+    const inbox: Inbox<Transaction> = new Inbox(opened as OpenStore<Transaction>, own, now)
+    return inbox
+  }
+
+  /** What is in force, whether it was given, stored or a default. */
+  get settings(): Readonly<InboxSettings> {
+    return this.#settings
   }
 
   /**
    * Calls `handler` if the id is neither handled nor being handled. To refuse a message, throw.
    *
+   * @throws An error named `InboxFullError`, before the handler runs, at the memory limit.
    * @throws What the handler or the store threw. The id is then not remembered.
    */
-  async receive(id: MessageId, handler: () => unknown): Promise<InboxOutcome> {
+  async receive(
+    id: MessageId,
+    handler: (context: HandlerContext<Transaction>) => unknown,
+  ): Promise<InboxOutcome> {
     const ids = [ownCopy(id)]
-    checkHandler(handler)
+    checkHandler(handler, this.#store)
     this.#enter()
     try {
-      const claim = await this.#ledger.claim(ids)
+      if (this.#sent.isEcho(id)) return this.#count('duplicate')
+      const pending = this.#store.claim(ids, UNORDERED)
+      const claim = this.#store.isSynchronous ? (pending as Claim<Transaction>) : await pending
       const [verdict] = claim.verdicts
       if (verdict !== 'claimed') return this.#count(verdict)
-      await handleClaimed(claim, ids, handler)
+      await handleClaimed(this.#store, claim, handler)
+      this.#sent.unmark(ids)
       return this.#count('handled')
     } catch (error) {
       this.#counts.failed++
@@ -79,21 +124,26 @@ export class Inbox {
    */
   async receiveBatch<Id extends MessageId>(
     ids: readonly Id[],
-    handler: (ids: Id[], indexes: number[]) => unknown,
+    handler: (ids: Id[], indexes: number[], context: HandlerContext<Transaction>) => unknown,
     { ordered = false }: ReceiveBatchOptions = {},
   ): Promise<InboxOutcome[]> {
     const { ids: distinct, firstIndexes, places } = distinctIds(ids)
     const given = [...ids]
-    checkHandler(handler)
+    checkHandler(handler, this.#store)
     this.#enter()
     try {
-      const claim = await this.#ledger.claim(distinct)
-      const verdicts = ordered ? await releaseAfterBusy(claim, distinct) : claim.verdicts
+      const isEcho = distinct.map((id) => this.#sent.isEcho(id))
+      const asked = distinct.filter((_, place) => !isEcho[place])
+      const pending = this.#store.claim(asked, { ordered })
+      const claim = this.#store.isSynchronous ? (pending as Claim<Transaction>) : await pending
+      let next = 0
+      const verdicts = isEcho.map((echo) => (echo ? 'duplicate' : claim.verdicts[next++]))
       const isClaimed = (_: unknown, place: number): boolean => verdicts[place] === 'claimed'
       const indexes = firstIndexes.filter(isClaimed)
       if (indexes.length > 0) {
         const fresh = indexes.map((index) => given[index])
-        await handleClaimed(claim, distinct.filter(isClaimed), () => handler(fresh, indexes))
+        await handleClaimed(this.#store, claim, (context) => handler(fresh, indexes, context))
+        this.#sent.unmark(distinct.filter(isClaimed))
       }
       return places.map((place, index) => {
         const verdict = verdicts[place]
@@ -109,6 +159,38 @@ export class Inbox {
   }
 
   /**
+   * @internal As `receive`, and keeps the handler's result with the id, so that a duplicate has it
+   * too. Not published while the stores in this package keep no results.
+   */
+  async receiveWithResult(
+    id: MessageId,
+    handler: (context: HandlerContext<Transaction>) => unknown,
+    fingerprint?: string,
+  ): Promise<{ outcome: InboxOutcome; result: KeptResult | undefined }> {
+    const ids = [ownCopy(id)]
+    checkHandler(handler, this.#store)
+    if (!this.#store.keepsResults) throw new TypeError('This store keeps no results')
+    this.#enter()
+    try {
+      const pending = this.#store.claim(ids, UNORDERED)
+      const claim = this.#store.isSynchronous ? (pending as Claim<Transaction>) : await pending
+      const [verdict] = claim.verdicts
+      let result = claim.results?.[0]
+      if (verdict !== 'claimed') return { outcome: this.#count(verdict), result }
+      await handleClaimed(this.#store, claim, handler, (value) => {
+        result = { json: JSON.stringify(value), fingerprint }
+        return result
+      })
+      return { outcome: this.#count('handled'), result }
+    } catch (error) {
+      this.#counts.failed++
+      throw error
+    } finally {
+      this.#leave()
+    }
+  }
+
+  /**
    * Marks an outgoing id, at once, so that its echo is a duplicate. The mark stays in this
    * process unless `durable`; then it is in the store when the promise resolves.
    */
@@ -116,41 +198,47 @@ export class Inbox {
     const copy = ownCopy(id)
     this.#enter()
     try {
-      if (durable) await this.#ledger.recordSent(copy)
-      else this.#seen.markSeenLocal(copy)
+      this.#sent.mark(copy)
+      if (durable) await this.#store.record(copy)
+      // A mark would hide a stored id's copies from the store, which must see them to renew it.
+      const renews = this.#settings.expiry === 'last-seen'
+      if (durable || (renews && (await this.#store.has(copy)))) this.#sent.unmark([copy])
     } finally {
       this.#leave()
     }
   }
 
   /**
-   * Changes the settings given, and keeps the live and stored ids that still fit.
+   * Changes and stores the settings given, and keeps the ids that still fit. `null` clears one.
    *
    * @throws {TypeError | RangeError} For a bad setting, or one that would forget every id: another
    * mode, or another size in Bloom mode.
    */
-  async reconfigure(config: DeduplicatorConfig): Promise<void> {
-    const before = this.#seen.settings
-    const after = resolveConfig(config, before)
-    const fixed = this.#seen.isExact() ? FIXED_IN_EXACT_MODE : FIXED_IN_BLOOM_MODE
+  async reconfigure(config: InboxConfig): Promise<void> {
+    const before = this.#settings
+    const { own, given } = readConfig(config, this.#own)
+    const after = { ...before, ...own, ...given }
+    const fixed = before.mode === 'exact' ? FIXED_IN_EXACT_MODE : FIXED_IN_BLOOM_MODE
     const changed = fixed.find((name) => after[name] !== before[name])
     if (changed) throw new RangeError(`Changing ${changed} would forget every id: open a new Inbox`)
     this.#enter()
     try {
-      this.#seen.reconfigure(config)
-      await this.#ledger.reconfigure()
+      this.#own = own
+      await this.#store.reconfigure(given)
     } finally {
+      this.#settings = settingsInForce(this.#own, this.#store.settings)
+      this.#sent.reconfigure()
       this.#leave()
     }
   }
 
   stats(): InboxStats {
-    return { ...this.#seen.stats(), ...this.#counts }
+    return { ...this.#sent.addTo(this.#store.stats?.()), ...this.#counts }
   }
 
-  /** @internal As in `stats()`, in constant time. */
+  /** As in `stats()`, in constant time. */
   get evictedLive(): number {
-    return this.#seen.evictedLive
+    return (this.#store.evictedLive ?? 0) + this.#sent.evictedLive
   }
 
   /**
@@ -161,7 +249,7 @@ export class Inbox {
     this.#closed ??= new Promise<void>((resolve) => {
       this.#onIdle = resolve
       if (this.#counts.inFlight === 0) resolve()
-    }).then(() => this.#ledger.close())
+    }).then(() => this.#store.close())
     return this.#closed
   }
 
@@ -187,8 +275,4 @@ const FIXED_IN_BLOOM_MODE = ['mode', 'maxTrackedMessages', 'falsePositiveRate'] 
 
 class InboxClosedError extends Error {
   override name = 'InboxClosedError'
-}
-
-function checkHandler(handler: unknown): void {
-  if (typeof handler !== 'function') throw new TypeError('handler must be a function')
 }

@@ -9,9 +9,3 @@ export function encodeNamespace(namespace: unknown): string {
   // A datastore in a file system would read `..` as a path, and `*` is a pattern to Redis.
   return encodeURIComponent(namespace).replaceAll('.', '%2E').replaceAll('*', '%2A')
 }
-
-export function refuseUnknownOptions(options: object): void {
-  for (const [name, value] of Object.entries(options)) {
-    if (value !== undefined) throw new TypeError(`Unknown setting: ${name}`)
-  }
-}

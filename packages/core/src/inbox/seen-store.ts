@@ -1,40 +1,101 @@
+// The store port. Only plain data and functions cross it, and errors are told apart by name, so a
+// store works with an Inbox from any copy of this package.
 import type { MessageId } from '../dedup/config.js'
-import type { Deduplicator } from '../dedup/deduplicator.js'
+import type { DeduplicatorStats } from '../dedup/deduplicator.js'
 
-export { MAX_KEY_LENGTH as MAX_ID_LENGTH } from '../keys/shape.js'
+/**
+ * Where an Inbox keeps its ids. `Transaction` is what its handlers are given to write with.
+ * `storeContract`, from `softstate/store-contract`, tests one.
+ */
+export interface SeenStore<Transaction = unknown> {
+  /** Resolves once the store answers for every stored id. */
+  open(context: StoreContext): OpenStore<Transaction> | Promise<OpenStore<Transaction>>
+}
 
-export interface LedgerContext {
-  /** The Inbox's own set. It starts empty, and its settings are the store's too. */
-  seen: Deduplicator
+/** The settings that decide when an id is forgotten. A store remembers them. */
+export interface StoreSettings {
+  /** Null for no cap. Only a store that holds its ids in memory needs to apply it. */
+  maxTrackedMessages: number | null
+  /** May be `Infinity`. */
+  retentionMs: number
+  expiry: 'first-seen' | 'last-seen'
+}
+
+/** The settings in force are `{ ...defaults, ...stored, ...given }`. */
+export interface StoreContext {
+  /** Checked, and without the members that the user omitted. */
+  given: Partial<StoreSettings>
+  defaults: StoreSettings
+  /** Wall-clock milliseconds. */
   now(): number
+  /** The present limit for a store that holds its ids in memory. Ask only after `open`. */
+  maxMemoryBytes(): number
 }
 
-/** Where an Inbox keeps its ids. See `softstate/datastore` and `softstate/redis`. */
-export interface SeenStore {
-  /** Resolves once the ledger answers for every stored id. */
-  open(context: LedgerContext): Promise<Ledger>
-}
-
-/** An open store. The ids that it is given are valid, distinct within a call, and its own to keep. */
-export interface Ledger {
-  /** Reserves each id that is neither handled nor reserved, atomically for each id. */
-  claim(ids: MessageId[]): Claim | Promise<Claim>
-  /** Records an outgoing id as handled, and resolves once it is stored. */
-  recordSent(id: MessageId): void | Promise<void>
-  /** Called after `seen` has taken new settings. */
-  reconfigure(): void | Promise<void>
+/** The ids that a store is given are valid, distinct within a call, and its own to keep. */
+export interface OpenStore<Transaction = unknown> {
+  /** Those in force. */
+  readonly settings: StoreSettings
+  /**
+   * Promises that `claim`, `commit` and `release` return no promise. The Inbox then lets no other
+   * code run from a claim to its end, and refuses a handler that is not synchronous.
+   */
+  readonly isSynchronous?: boolean
+  /** Promises that a result given to `commit` comes back in later claims' `results`. */
+  readonly keepsResults?: boolean
+  /**
+   * Reserves each id that is neither handled nor reserved, atomically for each id, and renews the
+   * handled ones under `'last-seen'`. For an id that another claim holds, it answers `'busy'` or
+   * waits. If `ordered`, the ids after a busy one are not reserved, and the new ones are `'busy'`.
+   */
+  claim(
+    ids: MessageId[],
+    options: { ordered: boolean },
+  ): Claim<Transaction> | Promise<Claim<Transaction>>
+  /** Stores an id as handled, whether or not it is reserved. */
+  record(id: MessageId): void | Promise<void>
+  /** Whether the id is handled and live. Changes nothing. */
+  has(id: MessageId): boolean | Promise<boolean>
+  /** Lets a handled id be claimed again, and says whether it was live. */
+  forget?(id: MessageId): boolean | Promise<boolean>
+  /** Stores the changes and puts them in force. */
+  reconfigure(changes: Partial<StoreSettings>): void | Promise<void>
+  /** For a store that holds its ids in memory. */
+  stats?(): DeduplicatorStats
+  /** As in `stats()`, in constant time. */
+  readonly evictedLive?: number
   /** Called once, when no other call is in flight. */
   close(): void | Promise<void>
 }
 
 export type Verdict = 'claimed' | 'duplicate' | 'busy' | 'maybe-duplicate'
 
-/** Each claimed id is later given to exactly one call of `commit` or `release`. */
-export interface Claim {
+/**
+ * If any verdict is `'claimed'`, exactly one call of `commit` or `release` follows. Otherwise none
+ * does, so the claim must hold nothing.
+ */
+export interface Claim<Transaction = unknown> {
   /** One for each id, in order. */
-  verdicts: Verdict[]
-  /** Resolves once the ids are stored as handled. If it rejects, they are no longer reserved. */
-  commit(ids: MessageId[]): void | Promise<void>
-  /** Lets the ids be claimed again. It never fails. */
-  release(ids: MessageId[]): void | Promise<void>
+  readonly verdicts: Verdict[]
+  /** In the same order: what was kept with each duplicate. */
+  readonly results?: (KeptResult | undefined)[]
+  /** Handed to the handler. */
+  readonly transaction?: Transaction
+  /** Fires if the reservation is lost. Read only when the handler asks, so it may be a getter. */
+  readonly signal?: AbortSignal
+  /**
+   * Stores the claimed ids as handled, together with the transaction's writes and, for a claim of
+   * one id, the result. It ends only once they are stored. If it fails, they are no longer reserved.
+   */
+  commit(result?: KeptResult): void | Promise<void>
+  /** Lets the claimed ids be claimed again, and undoes the transaction. It never fails. */
+  release(): void | Promise<void>
+}
+
+/** What a handler returned. It lives as long as its id. */
+export interface KeptResult {
+  /** JSON text. Absent if the handler returned nothing. */
+  json?: string
+  /** Stands for the request, so that another one under the same id can be refused. */
+  fingerprint?: string
 }

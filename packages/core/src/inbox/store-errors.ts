@@ -13,6 +13,16 @@ export class StoreInUseError extends Error {
   override name = 'StoreInUseError'
 }
 
+/** The server is set up so that it would lose ids or leases. */
+export class StoreUnsafeError extends Error {
+  override name = 'StoreUnsafeError'
+}
+
+/** The live ids take all the memory that they may. New ones are refused until some expire. */
+export class InboxFullError extends Error {
+  override name = 'InboxFullError'
+}
+
 /** The store could not be read or written: a full disk, say, or a server that is down. */
 export class StoreFailedError extends Error {
   override name = 'StoreFailedError'

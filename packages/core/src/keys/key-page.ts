@@ -54,6 +54,10 @@ export class KeyPage {
     return this.#words[start] ^ this.#words[start + wordCountOf(place & SHAPE_MASK) - 1]
   }
 
+  shapeAt(row: number): number {
+    return this.#placeOf(row) & SHAPE_MASK
+  }
+
   decode(row: number): string | Uint8Array {
     const place = this.#placeOf(row)
     return decodeKey(this.#words, place >>> SHAPE_BITS, place & SHAPE_MASK)

@@ -73,6 +73,19 @@ export class KeyTable {
     this.prefetched = this.#pages[slot >> PAGE_BITS].ends(slot & ROW_MASK)
   }
 
+  shapeAt(slot: number): number {
+    return this.#pages[slot >> PAGE_BITS].shapeAt(slot & ROW_MASK)
+  }
+
+  /** The memory that `size` keys need besides their own bytes, if the owner has `slotBytes` each. */
+  overheadFor(size: number, slotBytes: number): number {
+    let capacity = Math.max(this.capacity, FIRST_CAPACITY)
+    while (capacity < size) capacity *= 2
+    let bits = this.#indexBits
+    while (size > mostKeys(bits)) bits++
+    return Math.min(capacity, this.#maxSlots) * (4 + slotBytes) + 4 * (1 << bits)
+  }
+
   hashAt(slot: number): number {
     return this.#hashes[slot]
   }
@@ -158,9 +171,7 @@ export class KeyTable {
   #newSlot(key: Key): number {
     const slot = this.size
     if (slot === this.capacity) this.#growSlots()
-    // A little over a half, so that the index and the owner's arrays never grow in the same call.
-    const fullest = this.#indexBits < LARGE_INDEX_BITS ? 1 / 16 : 17 / 32
-    if (slot >= this.#index.length * fullest) this.#growIndex()
+    if (slot >= mostKeys(this.#indexBits)) this.#growIndex()
     if ((slot & ROW_MASK) === 0) {
       this.#pages.push(new KeyPage(key.shape, slot === 0 ? FIRST_CAPACITY : PAGE_SLOTS))
     }
@@ -190,6 +201,11 @@ export class KeyTable {
       this.#enter(slot, distance === FAR ? this.#hashes[slot] : topOfHash)
     }
   }
+}
+
+/** A little over a half, so that the index and the owner's arrays never grow in the same call. */
+function mostKeys(indexBits: number): number {
+  return (1 << indexBits) * (indexBits < LARGE_INDEX_BITS ? 1 / 16 : 17 / 32)
 }
 
 function slotOf(entry: number, slotField: number): number {

@@ -1,8 +1,9 @@
-import { LONGEST_TIMER_MS, requireCount } from '../../common/options.js'
-import { encodeNamespace, refuseUnknownOptions } from '../../inbox/namespace.js'
+import { LONGEST_TIMER_MS, requireCount, withDefaults } from '../../common/options.js'
+import { encodeNamespace } from '../../inbox/namespace.js'
 import type { SeenStore } from '../../inbox/seen-store.js'
-import { RedisLedger } from './ledger.js'
+import { OpenRedisStore } from './open-store.js'
 import { Pipeline, type RedisConnection } from './pipeline.js'
+import { requireNoEviction, requireScripts } from './server-checks.js'
 
 export type { RedisConnection }
 
@@ -13,6 +14,15 @@ export interface RedisStoreOptions {
   leaseMs?: number
   /** How long to wait for a server that does not answer. Default: 3 seconds. */
   timeoutMs?: number
+  /** Opens on a server that evicts keys when it is full, and so may forget live ids. */
+  acceptEviction?: boolean
+}
+
+const DEFAULTS = {
+  namespace: undefined as string | undefined,
+  leaseMs: 30_000,
+  timeoutMs: 3000,
+  acceptEviction: false,
 }
 
 /**
@@ -25,25 +35,26 @@ export interface RedisStoreOptions {
  *
  * @throws {TypeError | RangeError} For a bad argument.
  */
-export function redisStore(client: RedisConnection, options: RedisStoreOptions): SeenStore {
+export function redisStore(
+  client: RedisConnection,
+  options: RedisStoreOptions,
+): SeenStore<undefined> {
   if (typeof client?.sendCommand !== 'function' || !('isReady' in client || 'masters' in client)) {
     throw new TypeError('client must come from createClient() or createCluster() of @redis/client')
   }
-  const { namespace, leaseMs = 30_000, timeoutMs = 3000, ...unknown } = { ...options }
-  refuseUnknownOptions(unknown)
+  const { namespace, leaseMs, timeoutMs, acceptEviction } = withDefaults(DEFAULTS, { ...options })
+  if (typeof acceptEviction !== 'boolean') throw new TypeError('acceptEviction must be a boolean')
   const encodedNamespace = encodeNamespace(namespace)
   requireCount('leaseMs', leaseMs, LONGEST_TIMER_MS)
   requireCount('timeoutMs', timeoutMs, LONGEST_TIMER_MS)
   return {
-    async open({ seen }) {
-      const ledger = new RedisLedger(
-        new Pipeline(client, timeoutMs),
-        encodedNamespace,
-        leaseMs,
-        seen,
-      )
-      await ledger.open()
-      return ledger
+    async open(context) {
+      const pipeline = new Pipeline(client, timeoutMs)
+      await requireScripts(pipeline, encodedNamespace)
+      if (!acceptEviction) await requireNoEviction(pipeline)
+      const store = new OpenRedisStore(pipeline, encodedNamespace, leaseMs, context.defaults)
+      await store.open(context.given)
+      return store
     },
   }
 }

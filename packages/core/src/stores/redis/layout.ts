@@ -10,6 +10,15 @@ export function formatKey(encodedNamespace: string): string {
   return `softstate:${encodedNamespace}:format`
 }
 
+export function settingKey(encodedNamespace: string, name: string): string {
+  return `softstate:${encodedNamespace}:setting:${name}`
+}
+
+/** Never written. It lies in the namespace, so the rights that hold for the ids hold for it. */
+export function probeKey(encodedNamespace: string): string {
+  return `softstate:${encodedNamespace}:probe`
+}
+
 export function idKey(encodedNamespace: string, id: MessageId): string {
   const prefix = `softstate:${encodedNamespace}`
   if (typeof id !== 'string') {

@@ -15,7 +15,8 @@ interface SingleClient {
 /** From `createCluster`. */
 interface ClusterClient {
   readonly isOpen: boolean
-  readonly masters: unknown
+  readonly masters: readonly unknown[]
+  nodeClient(node: never): unknown
   sendCommand(
     key: string,
     isReadonly: boolean,
@@ -68,11 +69,25 @@ export class Pipeline {
     return replies
   }
 
+  /** Each master's reply to a question, or undefined where it does not say. */
+  askEveryServer(args: string[]): Promise<unknown[]> {
+    const client = this.#client
+    const servers =
+      'masters' in client
+        ? client.masters.map((node) => client.nodeClient(node as never))
+        : [client]
+    const ask = async (server: unknown): Promise<unknown> =>
+      ((await server) as SingleClient).withCommandOptions({ typeMapping: {} }).sendCommand(args)
+    return Promise.all(
+      servers.map((server) => this.#beforeDeadline(ask(server)).catch(() => undefined)),
+    )
+  }
+
   get #isConnected(): boolean {
     return 'masters' in this.#client ? this.#client.isOpen : this.#client.isReady
   }
 
-  #beforeDeadline(replies: Promise<unknown[]>): Promise<unknown[]> {
+  #beforeDeadline<Replies>(replies: Promise<Replies>): Promise<Replies> {
     return new Promise((resolve, reject) => {
       const giveUp = (): void => reject(new Error(`no reply within ${this.#timeoutMs} ms`))
       // If this process was the one that stalled, the replies are waiting: let them be read first.
