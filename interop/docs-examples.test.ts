@@ -1,7 +1,7 @@
 import { mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
-import { basename, join } from 'node:path'
+import { join } from 'node:path'
 import { expect, onTestFinished, test } from 'vitest'
-import { ENTRY_POINTS, ROOT, typeErrors } from './support/project.js'
+import { CORE_ENTRY_POINTS, ENTRY_POINTS, ROOT, typeErrors } from './support/project.js'
 
 const TS_BLOCK = /^ *```(?:ts|typescript)\n([\s\S]*?)^ *```/gm
 
@@ -9,7 +9,7 @@ const TS_BLOCK = /^ *```(?:ts|typescript)\n([\s\S]*?)^ *```/gm
 function blocksOf(page) {
   const text = readFileSync(join(ROOT, page), 'utf8')
   return [...text.matchAll(TS_BLOCK)].map(({ 1: code, index }, count) => ({
-    name: `${basename(page)}.${count + 1}.ts`,
+    name: `${page.replaceAll('/', '-')}.${count + 1}.ts`,
     code: '\n'.repeat(text.slice(0, index).split('\n').length) + code,
   }))
 }
@@ -20,14 +20,22 @@ function check(blocks) {
   onTestFinished(() => rmSync(folder, { recursive: true }))
   for (const { name, code } of blocks) writeFileSync(join(folder, name), code)
   const paths = Object.fromEntries(
-    ENTRY_POINTS.map(({ name, file }) => [name, [file.replace(/\.js$/, '.d.ts')]]),
+    [...ENTRY_POINTS, ...CORE_ENTRY_POINTS].map(({ name, file }) => [
+      name,
+      [file.replace(/\.js$/, '.d.ts')],
+    ]),
   )
   return typeErrors(folder, { paths, skipLibCheck: true })
 }
 
 test('every TypeScript block of the README and docs/ type-checks against the build', async () => {
   const docs = readdirSync(join(ROOT, 'docs')).filter((name) => name.endsWith('.md'))
-  const blocks = ['README.md', ...docs.map((name) => `docs/${name}`)].flatMap(blocksOf)
+  const blocks = [
+    'README.md',
+    'packages/core/README.md',
+    'CHANGELOG.md',
+    ...docs.map((name) => `docs/${name}`),
+  ].flatMap(blocksOf)
   expect(blocks.length).toBeGreaterThan(0)
   expect(await check(blocks)).toEqual([])
 })

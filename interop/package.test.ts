@@ -1,68 +1,122 @@
 import { spawn, spawnSync } from 'node:child_process'
 import { once } from 'node:events'
-import { cpSync, mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
+import {
+  mkdirSync,
+  mkdtempSync,
+  readdirSync,
+  readFileSync,
+  rmSync,
+  statSync,
+  writeFileSync,
+} from 'node:fs'
 import { tmpdir } from 'node:os'
-import { basename, join } from 'node:path'
+import { join } from 'node:path'
 import { createInterface } from 'node:readline'
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest'
-import { ENTRY_POINTS, ROOT, run, typeErrors } from './support/project.js'
+import { gitUrl, installedApp, packFreshClone, runTypeScript } from './support/install.js'
+import { CORE_ENTRY_POINTS, ENTRY_POINTS, ROOT, run, typeErrors } from './support/project.js'
+import { startRedis } from './support/redis.js'
 
 const scratch = mkdtempSync(join(tmpdir(), 'softstate-package-'))
 const env = { ...process.env, XDG_STATE_HOME: join(scratch, 'state') }
 const tool = (name) => join(ROOT, 'interop/node_modules/.bin', name)
-let tarball: string
+const tarballs = {}
 
 beforeAll(async () => {
-  const output = await run(ROOT, 'npm', 'pack', '--silent', '--pack-destination', scratch)
-  tarball = join(scratch, output.trim().split('\n').at(-1))
+  tarballs.core = await packFreshClone(scratch, '--workspace', 'packages/core')
+  tarballs.softstate = await packFreshClone(scratch)
 })
 afterAll(() => rmSync(scratch, { recursive: true }))
 
-/** A repository of the working tree with nothing built, as a host would serve it. */
-async function gitUrl() {
-  const repository = join(scratch, 'repository')
-  const filter = (path) => !['.git', '.tools', 'node_modules', 'dist'].includes(basename(path))
-  cpSync(ROOT, repository, { recursive: true, filter })
-  const settings = ['user.name=test', 'user.email=test@example.test', 'commit.gpgsign=false']
-  const git = (...args) =>
-    run(repository, 'git', ...settings.flatMap((each) => ['-c', each]), ...args)
-  await git('init')
-  await git('add', '.')
-  await git('commit', '--message', 'The working tree')
-  return `git+file://${repository}`
-}
+describe.each([
+  ['softstate', ENTRY_POINTS, /^(dist|docs|examples|node_modules\/@softstate\/core)\//],
+  ['core', CORE_ENTRY_POINTS, /^(dist|docs)\//],
+])('the tarball of %s', (which, entryPoints, folders) => {
+  const filesOf = async () =>
+    (await run(scratch, 'tar', '-tzf', tarballs[which])).match(/(?<=^package\/).+/gm)
 
-describe('the tarball', () => {
-  test('holds the build and its papers, and nothing else', async () => {
-    const files = (await run(scratch, 'tar', '-tzf', tarball)).trim().split('\n')
-    expect(files.filter((file) => !file.startsWith('package/dist/')).sort()).toEqual([
-      'package/LICENSE',
-      'package/README.md',
-      'package/package.json',
+  test('holds the build, the manual and its papers, and nothing else', async () => {
+    const files = await filesOf()
+    expect(files.filter((file) => !folders.test(file)).sort()).toEqual([
+      'CHANGELOG.md',
+      'LICENSE',
+      'README.md',
+      'package.json',
     ])
+    const manual = readdirSync(join(ROOT, 'docs')).map((page) => `docs/${page}`)
+    expect(files).toEqual(expect.arrayContaining(manual))
   })
 
   test('passes publint', async () => {
-    expect(await run(scratch, tool('publint'), 'run', tarball, '--strict')).toContain('All good')
+    const output = await run(scratch, tool('publint'), 'run', tarballs[which], '--strict')
+    expect(output).toContain('All good')
   })
 
   test('has types that resolve in Node and in bundlers', async () => {
     const options = ['--profile', 'esm-only', '--no-definitely-typed']
-    const output = await run(scratch, tool('attw'), tarball, ...options)
-    for (const { name } of ENTRY_POINTS) expect(output).toContain(`"${name}"`)
+    const output = await run(scratch, tool('attw'), tarballs[which], ...options)
+    for (const { name } of entryPoints) expect(output).toContain(`"${name}"`)
+  })
+})
+
+describe('the core', () => {
+  test('installs as one package of under 1.5 MB, with every entry point and its types', async () => {
+    const app = await installedApp(scratch, tarballs.core)
+    const modules = join(app, 'node_modules')
+    expect(readdirSync(modules).filter((name) => !name.startsWith('.'))).toEqual(['@softstate'])
+    const blocks = readdirSync(modules, { recursive: true }).map(
+      (file) => statSync(join(modules, file)).blocks,
+    )
+    expect(512 * blocks.reduce((sum, each) => sum + each)).toBeLessThan(1_500_000)
+
+    const lines = CORE_ENTRY_POINTS.map(({ name }, at) => `export * as entry${at} from '${name}'`)
+    writeFileSync(join(app, 'consumer.mts'), lines.join('\n'))
+    expect(await typeErrors(app, { skipLibCheck: false })).toEqual([])
+    await run(app, process.execPath, '--input-type=module', '--eval', lines.join('\n'))
+  })
+
+  test("and softstate each run the other's stores, as two copies", async () => {
+    const app = await installedApp(scratch, tarballs.core, tarballs.softstate)
+    const redis = await startRedis()
+    onTestFinished(() => redis.stop())
+    const program = `
+      import { createClient } from '@redis/client'
+      import { Inbox as CoreInbox } from '@softstate/core'
+      import { redisStore } from '@softstate/core/redis'
+      import { Inbox } from 'softstate'
+      import { datastoreStore } from 'softstate/datastore'
+      import { openLevelDatastore } from 'softstate/level'
+
+      const client = await createClient({ url: '${redis.url}' }).connect()
+      const datastore = await openLevelDatastore('seen')
+      const outcomes: unknown[] = [Object.is(Inbox, CoreInbox)]
+      for (let round = 0; round < 2; round++) {
+        for (const inbox of [
+          await Inbox.open({ store: redisStore(client, { namespace: 'both' }) }),
+          await CoreInbox.open({ store: datastoreStore(datastore) }),
+        ]) {
+          outcomes.push(await inbox.receive('order-1', () => {}))
+          await inbox.close()
+        }
+      }
+      await Promise.all([client.close(), datastore.close()])
+      console.log(outcomes.join(' '))`
+    writeFileSync(join(app, 'both.mts'), program)
+    expect(await typeErrors(app, { skipLibCheck: true })).toEqual([])
+    expect(await runTypeScript(app, program)).toBe('false handled handled duplicate duplicate\n')
   })
 })
 
 describe.each([
-  ['the tarball', async () => tarball],
-  ['a git URL', gitUrl],
+  ['the tarball', async () => tarballs.softstate],
+  ['a git URL', () => gitUrl(scratch)],
 ])('installed in an empty folder from %s', (_source, specifier) => {
-  const app = mkdtempSync(join(scratch, 'app-'))
-  const bin = join(app, 'node_modules/.bin/softstate')
+  let app: string
+  let bin: string
 
   beforeAll(async () => {
-    const options = ['--prefix', app, '--prefer-offline', '--no-audit', '--no-fund']
-    await run(app, 'npm', 'install', ...options, await specifier())
+    app = await installedApp(scratch, await specifier())
+    bin = join(app, 'node_modules/.bin/softstate')
   })
 
   test('the bin runs dedupe, with a state folder', () => {

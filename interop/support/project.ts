@@ -6,12 +6,16 @@ import { promisify } from 'node:util'
 
 export const ROOT = fileURLToPath(new URL('../../', import.meta.url))
 
-const { exports } = JSON.parse(readFileSync(join(ROOT, 'package.json'), 'utf8'))
+/** Each name that users import from a package, such as `softstate/redis`, with its built file. */
+function entryPointsOf(folder: string) {
+  const { name, exports } = JSON.parse(readFileSync(join(folder, 'package.json'), 'utf8'))
+  return Object.entries<string>(exports)
+    .filter(([, file]) => file.endsWith('.js'))
+    .map(([subpath, file]) => ({ name: `${name}${subpath.slice(1)}`, file: join(folder, file) }))
+}
 
-/** Each name that users import, such as `softstate/redis`, with its built file. */
-export const ENTRY_POINTS = Object.entries<string>(exports)
-  .filter(([, file]) => file.endsWith('.js'))
-  .map(([subpath, file]) => ({ name: `softstate${subpath.slice(1)}`, file: join(ROOT, file) }))
+export const ENTRY_POINTS = entryPointsOf(ROOT)
+export const CORE_ENTRY_POINTS = entryPointsOf(join(ROOT, 'packages/core'))
 
 /** Resolves with stdout. A failure's message has both outputs. */
 export async function run(cwd: string, program: string, ...args: string[]): Promise<string> {
