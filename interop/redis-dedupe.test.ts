@@ -89,3 +89,37 @@ test('a server that goes down during a run stops it, and nothing passes unchecke
     stderr: expect.stringMatching(/^error: Redis failed: .*\n$/),
   })
 })
+
+test('a cluster is found by a user who may not run INFO', async () => {
+  const servers = await startRedisCluster()
+  for (const server of servers) {
+    onTestFinished(server.stop)
+    const client = await createClient({ url: server.url }).connect()
+    await client.aclSetUser('app', ['on', '>word', '~*', '+@all', '-@dangerous'])
+    client.destroy()
+  }
+  const flags = flagsFor(servers[0].url.replace('//', '//app:word@'))
+  expect(await dedupe(flags, numberedLines(500).repeat(2))).toEqual(clean(numberedLines(500)))
+})
+
+test('a server that may evict ids is refused, unless that is accepted', async () => {
+  const { url } = await redis('--maxmemory', '4mb', '--maxmemory-policy', 'allkeys-lru')
+  expect(await dedupe(flagsFor(url), 'a\n')).toEqual({
+    code: 1,
+    stdout: '',
+    stderr: expect.stringMatching(/^error: .*allkeys-lru.*--accept-eviction.*\n$/),
+  })
+  expect(await dedupe([...flagsFor(url), '--accept-eviction'], 'a\na\n')).toEqual(clean('a\n'))
+})
+
+test('a namespace refuses another key, whose values would pass for repeats', async () => {
+  const { url } = await redis()
+  const run = (key, input) => dedupe([...flagsFor(url), '--key', key], input)
+  expect((await run('typo', '{"order":1}\n')).code).toBe(1)
+  expect(await run('order', '{"order":1}\n')).toEqual(clean('{"order":1}\n'))
+  expect(await run('user', '{"user":1}\n')).toEqual({
+    code: 2,
+    stdout: '',
+    stderr: expect.stringContaining('logs was made with --key order'),
+  })
+})

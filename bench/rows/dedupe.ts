@@ -9,6 +9,7 @@ import { idsOf } from '../support/ids.js'
 import { messageNumbers } from '../support/message-stream.js'
 
 const LINES = 3_000_000
+const RECORDS = 2_000_000
 const LINES_PER_WRITE = 100_000
 
 /** The whole process, from a file to a file. GNU time gives its peak memory. */
@@ -30,20 +31,34 @@ async function measureCommand(folder: string, ...command: string[]): Promise<Mea
   }
 }
 
+function measureDedupe(folder: string, ...flags: string[]): Promise<Measurement> {
+  return measureCommand(folder, process.execPath, builtPath('cli/main.js'), 'dedupe', ...flags)
+}
+
+type Numbers = ReturnType<typeof messageNumbers>['numbers']
+
+async function writeInput(count: number, linesOf: (numbers: Numbers) => unknown[]) {
+  const folder = await mkdtemp(join(tmpdir(), 'softstate-bench-'))
+  const { numbers } = messageNumbers(count)
+  for (let first = 0; first < count; first += LINES_PER_WRITE) {
+    const lines = linesOf(numbers.subarray(first, first + LINES_PER_WRITE))
+    await appendFile(join(folder, 'input'), `${lines.join('\n')}\n`)
+  }
+  return { context: folder, tearDown: () => rm(folder, { recursive: true }) }
+}
+
+/** A sensor's reading. Its repeats differ in their time, so only the id tells them. */
+function readingOf(number: number, position: number): string {
+  const [lat, lon, value] = [1, 2, 3].map((step) => +(90 * Math.sin(step * number)).toFixed(6))
+  const time = 1.7e9 + position / 8
+  return JSON.stringify({ time, lat, lon, id: 1e9 + number, value, unit: 'kPa' })
+}
+
 export const dedupeRow: Row<string> = {
   name: 'dedupe',
-  async setUp() {
-    const folder = await mkdtemp(join(tmpdir(), 'softstate-bench-'))
-    const { numbers } = messageNumbers(LINES)
-    for (let first = 0; first < LINES; first += LINES_PER_WRITE) {
-      const lines = idsOf('strings', numbers.subarray(first, first + LINES_PER_WRITE))
-      await appendFile(join(folder, 'input'), `${lines.join('\n')}\n`)
-    }
-    return { context: folder, tearDown: () => rm(folder, { recursive: true }) }
-  },
+  setUp: () => writeInput(LINES, (numbers) => idsOf('strings', numbers)),
   contenders: {
-    softstate: (folder) =>
-      measureCommand(folder, process.execPath, builtPath('cli/main.js'), 'dedupe'),
+    softstate: (folder) => measureDedupe(folder),
     gawk: (folder) => measureCommand(folder, 'gawk', '!seen[$0]++'),
   },
   figures: [
@@ -58,6 +73,24 @@ export const dedupeRow: Row<string> = {
       metric: 'megabytes',
       peer: 'gawk',
       atLeast: 1,
+    }),
+  ],
+}
+
+export const dedupeKeyRow: Row<string> = {
+  name: 'dedupe-key',
+  setUp: () => writeInput(RECORDS, (numbers) => Array.from(numbers, readingOf)),
+  contenders: {
+    softstate: (folder) => measureDedupe(folder, '--key', 'id'),
+    // It cuts out the fourth field, and checks nothing.
+    gawk: (folder) => measureCommand(folder, 'gawk', '-F,', '!seen[$4]++'),
+  },
+  figures: [
+    reading('dedupe --key, 2,000,000 records: time', { metric: 'seconds', unit: 's' }),
+    advantage('dedupe --key, 2,000,000 records: speed against gawk', {
+      metric: 'seconds',
+      peer: 'gawk',
+      atLeast: 1.5,
     }),
   ],
 }

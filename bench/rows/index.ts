@@ -1,7 +1,7 @@
 import type { Row } from '../row.js'
 import { announceRows } from './announce.js'
 import { bloomRows } from './bloom.js'
-import { dedupeRow } from './dedupe.js'
+import { dedupeKeyRow, dedupeRow } from './dedupe.js'
 import { exactRows } from './exact.js'
 import { inboxLevelRow, inboxRedisRow } from './inbox.js'
 import { republisherStall } from './republisher.js'
@@ -16,5 +16,6 @@ export const rows: Row<unknown>[] = [
   inboxLevelRow,
   inboxRedisRow,
   dedupeRow,
+  dedupeKeyRow,
   ...announceRows,
 ] as Row<unknown>[]

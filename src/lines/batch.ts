@@ -36,16 +36,23 @@ export class Batch {
     this.#idsEnd = this.#blockBytes
   }
 
-  /** A record whose id is its own text, up to `textEnd`. */
-  addLine(start: number, textEnd: number, end: number): void {
-    if (textEnd - start <= MAX_PLAIN_ID_BYTES) this.#add(start, end, start, textEnd)
-    else this.#addHashed(start, end, this.bytes.subarray(start, textEnd))
+  /** A record whose id is a part of its own text. */
+  add(start: number, end: number, idStart: number, idEnd: number): void {
+    if (idEnd - idStart <= MAX_PLAIN_ID_BYTES) this.#add(start, end, idStart, idEnd)
+    else this.#addHashed(start, end, this.bytes.subarray(idStart, idEnd))
   }
 
   /** `id` holds no newline and no lone surrogate. */
-  addKeyed(start: number, end: number, id: string): void {
+  addWithText(start: number, end: number, id: string): void {
     if (Buffer.byteLength(id) > MAX_PLAIN_ID_BYTES) this.#addHashed(start, end, id)
     else this.#addWritten(start, end, this.bytes.write(id, this.#idsEnd, MAX_PLAIN_ID_BYTES))
+  }
+
+  /** The length of all its ids together. */
+  idBytes(): number {
+    let bytes = 0
+    for (let at = 0; at < this.count; at++) bytes += this.idEnds[at] - this.idStarts[at]
+    return bytes
   }
 
   id(index: number): Uint8Array {

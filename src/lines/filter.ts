@@ -1,5 +1,3 @@
-import type { DeduplicatorConfig } from '@softstate/core'
-import { SeenSet } from '@softstate/core/internal'
 import type { Batch } from './batch.js'
 
 /** Writes out the records among `from` up to `to` that the batch marks as fresh. */
@@ -9,20 +7,15 @@ export type Emit = (batch: Batch, from: number, to: number) => Promise<void>
 export interface Filter {
   /** Emits each part of the batch once, in order. */
   pass(batch: Batch, emit: Emit, signal: AbortSignal): Promise<void>
-  /** Whether the cap has made it forget a live id. */
-  hasForgotten(): boolean
-  close(): Promise<void>
+  /** The cap, once it has made the set forget a live id. */
+  exceededCap(): number | undefined
 }
 
-/** It marks before it writes, which is safe because a failed write ends the set's life too. */
-export function memoryFilter(config: DeduplicatorConfig): Filter {
-  const seen = new SeenSet(config)
-  return {
-    pass(batch, emit) {
-      seen.markRanges(batch.bytes, batch.idStarts, batch.idEnds, batch.count, batch.fresh)
-      return emit(batch, 0, batch.count)
-    },
-    hasForgotten: () => seen.evictedLive > 0,
-    close: async () => {},
-  }
+/** An omitted setting is the stored one, or else none. `Infinity` is none, and clears the stored. */
+export interface Limits {
+  /** How many ids to remember. Without it none is forgotten for lack of room. */
+  max?: number
+  retentionMs?: number
+  /** What ids without a cap may take. */
+  maxMemoryBytes: number
 }

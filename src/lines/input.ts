@@ -1,8 +1,13 @@
-import { constants, createReadStream, fstatSync, open } from 'node:fs'
+import { type BigIntStats, constants, createReadStream, fstatSync, open } from 'node:fs'
 import { access, stat } from 'node:fs/promises'
 import { Socket } from 'node:net'
 import { addAbortSignal, type Readable } from 'node:stream'
-import { getSystemErrorMap, promisify } from 'node:util'
+import { buffer } from 'node:stream/consumers'
+import { promisify } from 'node:util'
+import { raceSignal } from 'race-signal'
+import { describeSystemError } from '../common/errors.js'
+import { InvalidOptionsError } from './errors.js'
+import { HEAD_BYTES, packingOf, unpacked } from './packing.js'
 
 export const NEWLINE = 0x0a
 export const RETURN = 0x0d
@@ -15,15 +20,29 @@ export function nameOf(file: string): string {
   return file === '-' ? 'standard input' : file
 }
 
-/** So that a mistyped name stops the run before it has any effect. */
-export async function checkReadable(file: string): Promise<void> {
+/** So that a wrong file among many stops the run before it has any effect. */
+export async function checkInput(file: string, output: BigIntStats | undefined): Promise<void> {
+  const stats = await checkReadable(file).catch((error) => Promise.reject(cannotRead(file, error)))
+  // A terminal, a socket and /dev/null do not give back what they are given.
+  const canEcho = stats.isFile() || stats.isFIFO()
+  if (canEcho && stats.ino !== 0n && stats.ino === output?.ino && stats.dev === output.dev) {
+    throw new InvalidOptionsError(
+      `${nameOf(file)} is also the output. Write to another file, and rename that afterwards.`,
+    )
+  }
+  if (file === '-' || !stats.isFile()) return
   try {
-    const stats = file === '-' ? fstatSync(0) : await stat(file)
-    if (stats.isDirectory()) throw new Error('it is a folder')
-    if (file !== '-') await access(file, constants.R_OK)
+    packingOf(await buffer(createReadStream(file, { start: 0, end: HEAD_BYTES })), file)
   } catch (error) {
     throw cannotRead(file, error)
   }
+}
+
+async function checkReadable(file: string): Promise<BigIntStats> {
+  const stats = file === '-' ? fstatSync(0, { bigint: true }) : await stat(file, { bigint: true })
+  if (stats.isDirectory()) throw new Error('it is a folder')
+  if (file !== '-') await access(file, constants.R_OK)
+  return stats
 }
 
 /** Whole lines, as soon as they arrive. Each block is a list of pieces, and ends with a newline. */
@@ -56,10 +75,17 @@ function returnsToNewlines(piece: Buffer): Buffer {
 }
 
 async function* readChunks(file: string, signal: AbortSignal): AsyncGenerator<Buffer> {
+  let stream: Readable | undefined
   try {
-    yield* addAbortSignal(signal, file === '-' ? process.stdin : await openFile(file))
+    // Named twice, it has nothing more the second time.
+    if (file === '-' && process.stdin.destroyed) return
+    // Opening a named pipe waits for its writer.
+    stream = file === '-' ? process.stdin : await raceSignal(openFile(file), signal)
+    yield* unpacked(addAbortSignal(signal, stream), file)
   } catch (error) {
-    throw signal.aborted ? error : cannotRead(file, error)
+    throw signal.aborted ? signal.reason : cannotRead(file, error)
+  } finally {
+    stream?.destroy()
   }
 }
 
@@ -71,6 +97,5 @@ async function openFile(file: string): Promise<Readable> {
 }
 
 function cannotRead(file: string, error: unknown): Error {
-  const { errno = 0, message } = error as NodeJS.ErrnoException
-  return new Error(`Cannot read ${nameOf(file)}: ${getSystemErrorMap().get(errno)?.[1] ?? message}`)
+  return new Error(`Cannot read ${nameOf(file)}: ${describeSystemError(error)}`)
 }

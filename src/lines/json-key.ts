@@ -1,70 +1,104 @@
-import { isUtf8 } from 'node:buffer'
+import type { Batch } from './batch.js'
 import { InvalidOptionsError } from './errors.js'
+import {
+  ABSENT,
+  isDigit,
+  JsonScanner,
+  MINUS,
+  OPEN_ARRAY,
+  OPEN_OBJECT,
+  QUOTE,
+  ZERO,
+} from './json-scanner.js'
 
-/** Why a line has no id. */
-interface Unusable {
-  problem: string
-}
-
-const MAY_HOLD_A_FRACTION = /[:,[]\s*-?\d+[.e]/i
 const NUMBER_PARTS = /^(-?)(\d+)\.?(\d*)e?(.*)$/i
 const MAX_EXPONENT_LENGTH = 15
 const MAX_WRITTEN_ZEROS = 20
+const LAYOUT_BYTES = 256
 
-/** Finds a record's id, as JSON text that is the same for two values only if they are equal. */
+/**
+ * Finds a record's id: the JSON text of its key, which is the same for two values only if they are
+ * equal. The texts of several keys are joined by commas.
+ */
 export class JsonKey {
-  readonly #key: string
-  readonly #fields: string[]
+  /** Sorted and distinct, so that the order in which they were given changes no id. */
+  readonly paths: string[]
+  readonly #scanner: JsonScanner
 
-  constructor(key: string) {
-    this.#key = key
-    this.#fields = key.split(/(?<!\\)\./).map((field) => field.replaceAll('\\.', '.'))
-    if (this.#fields.includes('')) {
-      throw new InvalidOptionsError(
-        '--key needs field names joined by dots, such as id or event.id',
-      )
-    }
+  constructor(paths: readonly string[]) {
+    this.paths = [...new Set(paths)].sort()
+    this.#scanner = new JsonScanner(this.paths.map(fieldsOf))
   }
 
-  idOf(bytes: Buffer, start: number, end: number): string | Unusable {
-    const text = bytes.toString('utf8', start, end)
-    // Decoding turns every invalid byte into this one character.
-    if (text.includes('\ufffd') && !isUtf8(bytes.subarray(start, end))) {
-      return { problem: 'it is not valid UTF-8' }
+  /** Adds the batch's line of UTF-8 from `start` to `newline`, or returns why it has no id. */
+  addRecord(batch: Batch, start: number, newline: number): string | undefined {
+    const { bytes } = batch
+    const problem = this.#findValues(bytes, start, newline)
+    if (problem !== undefined) {
+      const head = bytes.toString('latin1', start, Math.min(newline, start + LAYOUT_BYTES))
+      return describeLayout(head) ?? problem
     }
-    let value: unknown
-    try {
-      value = this.#find(JSON.parse(text))
-    } catch (error) {
-      return { problem: describeLayout(text) ?? `it is not JSON (${(error as Error).message})` }
+    const { starts, ends } = this.#scanner
+    if (starts.length === 1 && this.#isCanonical(bytes, 0)) {
+      batch.add(start, newline + 1, starts[0], ends[0])
+      return undefined
     }
-    if (typeof value === 'string' && value !== '') return JSON.stringify(value)
-    if (typeof value !== 'number') return { problem: describeLayout(text) ?? this.#describe(value) }
-    if (Number.isSafeInteger(value) && !MAY_HOLD_A_FRACTION.test(text)) return `${value}`
-    // Parsing has rounded the number, so read it again as it was written.
-    return canonicalNumber(this.#find(JSON.parse(quoteNumbers(text))) as string)
+    let id = this.#canonicalText(bytes, 0)
+    for (let path = 1; path < starts.length; path++) id += `,${this.#canonicalText(bytes, path)}`
+    batch.addWithText(start, newline + 1, id)
+    return undefined
   }
 
-  #find(record: unknown): unknown {
-    let value = record
-    for (const field of this.#fields) {
-      if (typeof value !== 'object' || value === null) return undefined
-      if (!Object.prototype.propertyIsEnumerable.call(value, field)) return undefined
-      value = (value as Record<string, unknown>)[field]
+  #findValues(bytes: Buffer, start: number, newline: number): string | undefined {
+    const wrongAt = this.#scanner.scan(bytes, start, newline)
+    if (wrongAt === newline) return 'it is not JSON (it ends too soon)'
+    if (wrongAt !== ABSENT) return `it is not JSON (from byte ${wrongAt - start + 1} on)`
+    const { starts, ends } = this.#scanner
+    for (let path = 0; path < starts.length; path++) {
+      const name = this.paths[path]
+      if (starts[path] === ABSENT) return `it has no field ${name}`
+      const first = bytes[starts[path]]
+      if (first === QUOTE) {
+        if (ends[path] - starts[path] === 2) return `its ${name} is empty`
+      } else if (first !== MINUS && !isDigit(first)) {
+        const kind = describeKind(bytes, starts[path], ends[path])
+        return `its ${name} is ${kind}, not a string or a number`
+      }
     }
-    return value
+    return undefined
   }
 
-  #describe(value: unknown): string {
-    if (value === undefined) return `it has no field ${this.#key}`
-    if (value === '') return `its ${this.#key} is empty`
-    const container = Array.isArray(value) ? 'an array' : 'an object'
-    const kind = value instanceof Object ? container : value
-    return `its ${this.#key} is ${kind}, not a string or a number`
+  /** Whether a value is written as its id is, as most are. */
+  #isCanonical(bytes: Buffer, path: number): boolean {
+    const { starts, ends, isEscaped } = this.#scanner
+    let at = starts[path]
+    if (bytes[at] === QUOTE) return isEscaped[path] === 0
+    if (ends[path] - at > MAX_WRITTEN_ZEROS + 1) return false
+    if (bytes[at] === MINUS && bytes[++at] === ZERO) return false
+    while (isDigit(bytes[at])) at++
+    return at === ends[path]
+  }
+
+  #canonicalText(bytes: Buffer, path: number): string {
+    const start = this.#scanner.starts[path]
+    const written = bytes.toString('utf8', start, this.#scanner.ends[path])
+    if (this.#isCanonical(bytes, path)) return written
+    return bytes[start] === QUOTE ? JSON.stringify(JSON.parse(written)) : canonicalNumber(written)
   }
 }
 
-/** The commonest mistake is a `.json` file, of which the parser's own words would say nothing. */
+function fieldsOf(path: string): string[] {
+  const fields = path.split(/(?<!\\)\./).map((field) => field.replaceAll('\\.', '.'))
+  if (!fields.includes('')) return fields
+  throw new InvalidOptionsError('A key is field names joined by dots, such as id or event.id')
+}
+
+function describeKind(bytes: Buffer, start: number, end: number): string {
+  if (bytes[start] === OPEN_OBJECT) return 'an object'
+  return bytes[start] === OPEN_ARRAY ? 'an array' : bytes.toString('latin1', start, end)
+}
+
+/** The commonest mistake is a `.json` file, of which the position of a wrong byte would say nothing. */
 function describeLayout(line: string): string | undefined {
   if (/^\s*\[\s*(\{|$)/.test(line)) {
     return "it starts a JSON array (jq -c '.[]' gives one record a line)"
@@ -73,14 +107,6 @@ function describeLayout(line: string): string | undefined {
     return 'it starts a record of several lines (jq -c . gives one record a line)'
   }
   return undefined
-}
-
-function quoteNumbers(json: string): string {
-  let isInString = false
-  return json.replace(/\\.|"|-?\d[\d.e+-]*/gi, (token) => {
-    if (token === '"') isInString = !isInString
-    return isInString || token === '"' ? token : `"${token}"`
-  })
 }
 
 /** One spelling for `1000`, `1e3` and `1000.0`, with every digit kept. */

@@ -1,3 +1,4 @@
+import { isUtf8 } from 'node:buffer'
 import { BATCH_RECORDS, Batch } from './batch.js'
 import { LineTooLongError, MAX_LINE_BYTES, NEWLINE, nameOf, RETURN, readBlocks } from './input.js'
 import type { JsonKey } from './json-key.js'
@@ -18,6 +19,8 @@ export class RecordReader {
   readonly #batch = new Batch()
   #lineNumber = 0
   #at = 0
+  /** Spares the block's lines a check each. */
+  #isAllUtf8 = false
 
   constructor(file: string, key: JsonKey | undefined) {
     this.#file = file
@@ -30,7 +33,7 @@ export class RecordReader {
     try {
       for await (const block of readBlocks(this.#file, signal)) {
         const blockBytes = batch.load(block)
-        if (this.#lineNumber === 0) this.#refuseUtf16()
+        this.#isAllUtf8 = this.#key !== undefined && isUtf8(batch.bytes.subarray(0, blockBytes))
         for (this.#at = 0; this.#at < blockBytes; batch.clear()) {
           const invalid = this.#fill(blockBytes)
           if (batch.count > 0) yield batch
@@ -59,25 +62,18 @@ export class RecordReader {
       this.#lineNumber++
       if (isBlank(bytes, start, newline)) continue
       if (this.#key === undefined) {
-        batch.addLine(start, bytes[newline - 1] === RETURN ? newline - 1 : newline, end)
+        batch.add(start, end, start, bytes[newline - 1] === RETURN ? newline - 1 : newline)
         continue
       }
-      const id = this.#key.idOf(bytes, start, newline)
-      if (typeof id !== 'string') {
-        return { description: this.#describe(id.problem), bytes: bytes.subarray(start, end) }
+      const problem =
+        this.#isAllUtf8 || isUtf8(bytes.subarray(start, end))
+          ? this.#key.addRecord(batch, start, newline)
+          : 'it is not valid UTF-8'
+      if (problem !== undefined) {
+        return { description: this.#describe(problem), bytes: bytes.subarray(start, end) }
       }
-      batch.addKeyed(start, end, id)
     }
     return undefined
-  }
-
-  /** Split at single bytes, such a file would come out garbled. */
-  #refuseUtf16(): void {
-    const mark = this.#batch.bytes.readUInt16BE(0)
-    if (mark !== 0xfffe && mark !== 0xfeff) return
-    throw new Error(
-      `${nameOf(this.#file)} is UTF-16: save it as UTF-8, or pipe it through iconv -f UTF-16 -t UTF-8`,
-    )
   }
 
   #describe(problem: string): string {

@@ -1,77 +1,49 @@
-import { type DeduplicatorConfig, Inbox } from '@softstate/core'
-import { type Datastore, Key } from 'interface-datastore'
+import { Inbox } from '@softstate/core'
+import { Key } from 'interface-datastore'
+import type { Cleanups } from '../common/cleanups.js'
 import { datastoreStore } from '../stores/datastore/index.js'
 import { openStateDatastore } from '../stores/state-datastore.js'
-import { InvalidOptionsError } from './errors.js'
-import type { Filter } from './filter.js'
+import type { Filter, Limits } from './filter.js'
 import { passThrough } from './inbox-pass.js'
+import { KEYS_RECORD, recordingFirst, requireSameKeys } from './keys-record.js'
+import { outOfRoom } from './memory-limit.js'
 
-const SETTINGS = new Key('/softstate/dedupe/settings')
-const VERSION = 1
-
-interface Settings {
-  version: number
-  /** Null for whole lines. */
-  key: string | null
-  max: number
-}
+const RECORD_KEY = new Key('/softstate/dedupe/settings')
 
 export async function stateFilter(
   folder: string,
-  config: DeduplicatorConfig,
-  flags: { key?: string; max: number },
+  keys: string[],
+  limits: Limits,
+  cleanups: Cleanups,
 ): Promise<Filter> {
-  const settings: Settings = { version: VERSION, key: flags.key ?? null, max: flags.max }
   const datastore = await openStateDatastore(folder)
-  try {
-    const recorded = await readSettings(datastore, folder)
-    if (recorded && recorded.key !== settings.key) {
-      throw new InvalidOptionsError(
-        `The state folder ${folder} was made ${describeKey(recorded)}, and cannot be used ${describeKey(settings)}`,
-      )
-    }
-    const store = datastoreStore(datastore, { namespace: 'dedupe' })
-    const inbox = await Inbox.open({ ...config, store })
-    const wasCutDown = flags.max < (recorded?.max ?? 0) && inbox.stats().totalTracked === flags.max
-    const pass = passThrough(inbox)
-    let saved: unknown
-    return {
-      async pass(...args) {
-        // Not before there is an id, so that a mistyped --key does not claim a new folder.
-        saved ??= datastore.put(SETTINGS, Buffer.from(JSON.stringify(settings)))
-        await saved
-        await pass(...args)
-      },
-      hasForgotten: () => wasCutDown || inbox.evictedLive > 0,
-      close: () => inbox.close().finally(() => datastore.close()),
-    }
-  } catch (error) {
-    await datastore.close()
-    throw error
-  }
-}
+  cleanups.defer(() => datastore.close())
+  const place = `The state folder ${folder}`
+  const recorded = await KEYS_RECORD.get(datastore, RECORD_KEY, place)
+  if (recorded) requireSameKeys(place, recorded, keys)
 
-async function readSettings(datastore: Datastore, folder: string): Promise<Settings | undefined> {
-  if (!(await datastore.has(SETTINGS))) return undefined
-  const settings = parseJson(await datastore.get(SETTINGS))
-  if (Number(settings?.version) > VERSION) {
-    throw new Error(`The state folder ${folder} is from a newer softstate: upgrade it`)
-  }
-  const hasKey = settings?.key === null || typeof settings?.key === 'string'
-  if (settings?.version !== VERSION || !hasKey || typeof settings.max !== 'number') {
-    throw new Error(`The state folder ${folder} is damaged (${SETTINGS}) and was left as it is`)
-  }
-  return settings as Settings
-}
+  const max = limits.max ?? recorded?.max
+  const inbox = await Inbox.open({
+    maxTrackedMessages: max === Infinity ? null : max,
+    retentionMs: limits.retentionMs,
+    maxMemoryBytes: limits.maxMemoryBytes,
+    defaults: { retentionMs: Infinity },
+    store: datastoreStore(datastore, { namespace: 'dedupe' }),
+  })
+  cleanups.defer(() => inbox.close())
+  const record = (): Promise<void> => KEYS_RECORD.put(datastore, RECORD_KEY, { keys })
+  // The Inbox has the cap now, and the old record must not overrule it in a later run.
+  if (recorded?.max !== undefined) await record()
 
-function parseJson(bytes: Uint8Array): Partial<Settings> | undefined {
-  try {
-    return JSON.parse(new TextDecoder().decode(bytes))
-  } catch {
-    return undefined
+  const cap = inbox.settings.maxTrackedMessages ?? undefined
+  const wasCutDown = limits.max !== undefined && inbox.stats().totalTracked === cap
+  const pass = recorded ? passThrough(inbox) : recordingFirst(record, passThrough(inbox))
+  return {
+    pass: (...args) =>
+      pass(...args).catch((error) => {
+        if (error.name !== 'InboxFullError') throw error
+        throw outOfRoom(inbox.stats().totalTracked, limits.maxMemoryBytes)
+      }),
+    exceededCap: () => (wasCutDown || inbox.evictedLive > 0 ? cap : undefined),
   }
-}
-
-function describeKey({ key }: Settings): string {
-  return key === null ? 'without --key' : `with --key ${key}`
 }

@@ -1,12 +1,6 @@
 import fc from 'fast-check'
 import { expect, test } from 'vitest'
-import { JsonKey } from '../../src/lines/json-key.js'
-import { asBytes, clean, dedupe, fileWith, linesOf } from './support.js'
-
-function idOf(line, key = 'id') {
-  const bytes = Buffer.from(line)
-  return new JsonKey(key).idOf(bytes, 0, bytes.length)
-}
+import { asBytes, clean, dedupe, fileWith, idOf, linesOf } from './support.js'
 
 /** Each group spells one value. */
 const VALUES = [
@@ -60,7 +54,7 @@ test('a path can hold an index or an escaped dot', () => {
 
 test.each([
   ['{"id":', 'id', 'it is not JSON'],
-  [Buffer.from('{"id":"\xff"}', 'latin1'), 'id', 'it is not valid UTF-8'],
+  ['{"id":1} x', 'id', 'it is not JSON (from byte 10 on)'],
   ['[\r', 'id', 'it starts a JSON array'],
   ['[{"id":1},', 'id', 'it starts a JSON array'],
   ['[{"id":1},{"id":2}]', 'id', 'it starts a JSON array'],
@@ -100,4 +94,31 @@ test('a bad line stops the run, or is skipped or passed', async () => {
 
 test('a bad line cannot steer the terminal through its error', async () => {
   expect((await dedupe(['--key', 'id'], '\x1b[2J\n')).stderr).not.toContain('\x1b')
+})
+
+test('only the line that is not UTF-8 is refused', async () => {
+  const input = Buffer.from('{"id":"\xc3\xa9"}\n{"id":1,"note":"\xff"}\n{"id":2}\n', 'latin1')
+  expect(await dedupe(['--key', 'id', '--invalid', 'skip'], input)).toEqual({
+    code: 0,
+    stdout: '{"id":"\xc3\xa9"}\n{"id":2}\n',
+    stderr: expect.stringContaining('line 2: it is not valid UTF-8'),
+  })
+})
+
+test('with several keys, records are repeats only when every one of them agrees', async () => {
+  const distinct = linesOf([
+    '{"a":1,"b":1}',
+    '{"a":2,"b":1}',
+    '{"a":1,"b":2}',
+    '{"a":1,"b":11}',
+    '{"a":11,"b":1}',
+    '{"a":"x,y","b":"z"}',
+    '{"a":"x","b":"y,z"}',
+    '{"a":"x\\",\\"y","b":"z"}',
+    '{"a":"x","b":"y\\",\\"z"}',
+  ])
+  const input = `${distinct}{"b":1.0,"c":3,"a":2}\n${distinct}`
+  expect(await dedupe(['--key', 'a', '--key', 'b'], input)).toEqual(clean(distinct))
+  expect(idOf('{"a":1}', 'a', 'b').problem).toBe('it has no field b')
+  expect(idOf('{"a":1}', 'a', 'a')).toBe(idOf('{"a":1}', 'a'))
 })

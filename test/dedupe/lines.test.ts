@@ -1,7 +1,8 @@
 import { execFileSync } from 'node:child_process'
 import { hash } from 'node:crypto'
 import { once } from 'node:events'
-import { open } from 'node:fs/promises'
+import { openSync, readFileSync } from 'node:fs'
+import { link, open } from 'node:fs/promises'
 import { join } from 'node:path'
 import { expect, test, vi } from 'vitest'
 import { seededRandom } from '../support/random.js'
@@ -67,12 +68,6 @@ test('a line of 64 MiB passes, and a longer one is refused with its number', asy
   )
   expect([code, stdout.length]).toEqual([1, line.length + 3])
   expect(stderr).toBe('error: standard input, line 3: it is longer than the limit of 64 MiB\n')
-})
-
-test('UTF-16 is refused, not garbled', async () => {
-  const { code, stdout, stderr } = await dedupe([], Buffer.from('\ufeffa\r\n', 'utf16le'))
-  expect([code, stdout]).toEqual([1, ''])
-  expect(stderr).toContain('is UTF-16')
 })
 
 test('a slow stream is passed on line by line, and Ctrl-C ends it by that signal', async () => {
@@ -164,9 +159,42 @@ test('a file that cannot be read stops it before any output', async () => {
   }
 })
 
+test('an output that is also an input is refused, under any name, and left as it was', async () => {
+  const [first, second] = [fileWith('a\n'), fileWith('b\n')]
+  await link(second, `${second}.link`)
+  for (const [args, stdin] of [
+    [[first, second], 'pipe'],
+    [[first, `${second}.link`], 'pipe'],
+    [[first, '-'], openSync(second, 'r')],
+  ]) {
+    const { code, stderr } = await dedupe(args, '', { stdin, stdout: openSync(second, 'a') })
+    expect([code, readFileSync(second, 'utf8')]).toEqual([2, 'b\n'])
+    expect(stderr).toContain('is also the output')
+  }
+  expect(await dedupe(['/dev/null'], '', { stdout: openSync('/dev/null', 'w') })).toEqual(clean(''))
+})
+
+test.each([[[]], [['--state']]])(
+  'without --max it stops at half the memory of its container, and forgets nothing %j',
+  async (flags) => {
+    const args = flags.flatMap((flag) => [flag, temporaryFolder()])
+    const container = fileWith('process.constrainedMemory = () => 8e6', 'container.cjs')
+    const options = { wrapper: ['env', `NODE_OPTIONS=--require ${container}`] }
+    const input = numberedLines(300_000)
+    const { code, stdout, stderr } = await dedupe(args, input, options)
+    expect([code, input.startsWith(stdout), stdout.endsWith('\n')]).toEqual([1, true, true])
+    expect(stderr).toMatch(/^error: There is no room .* 4 MB of memory.* --max .* --bloom .*\n$/)
+    expect((await dedupe([...args, '--max', '1000'], input, options)).code).toBe(0)
+  },
+)
+
 test.each([
   ['--max 0', 'whole number'],
   ['--retention 5', 'with a unit'],
+  ['--retention 1M', '1min for minutes, or 1mo for months'],
+  ['--bloom --max none', 'needs a number'],
+  ['--accept-eviction', 'needs --redis'],
+  ['--key=', 'It is empty'],
   ['--state=', 'It is empty'],
   ['--key a..b', 'joined by dots'],
   ['--invalid skip', 'needs --key'],

@@ -1,8 +1,10 @@
 import { once } from 'node:events'
-import { cpSync, openSync, readdirSync, readFileSync, writeFileSync } from 'node:fs'
+import { cpSync, openSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
+import { Inbox } from '@softstate/core'
 import { Key } from 'interface-datastore'
 import { describe, expect, test, vi } from 'vitest'
+import { datastoreStore } from '../../src/stores/datastore/index.js'
 import { openStateDatastore } from '../../src/stores/state-datastore.js'
 import { temporaryFolder } from '../support/temporary-folder.js'
 import { clean, dedupe, fileWith, numberedLines, startDedupe } from './support.js'
@@ -10,11 +12,83 @@ import { clean, dedupe, fileWith, numberedLines, startDedupe } from './support.j
 const newState = () => ['--state', temporaryFolder()]
 const failure = (reason) => ({ code: 1, stdout: '', stderr: expect.stringMatching(reason) })
 
-test('a state folder of format 1 opens', async () => {
+function copyOf(fixture) {
   const state = newState()
-  cpSync(new URL('../fixtures/dedupe-state-v1', import.meta.url), state[1], { recursive: true })
+  cpSync(new URL(`../fixtures/${fixture}`, import.meta.url), state[1], { recursive: true })
+  return state
+}
+
+async function storedSettings([, folder]) {
+  const datastore = await openStateDatastore(folder)
+  const inbox = await Inbox.open({ store: datastoreStore(datastore, { namespace: 'dedupe' }) })
+  await inbox.close().finally(() => datastore.close())
+  return inbox.settings
+}
+
+test('a state folder of format 1 opens, and its default of 10 million is no cap', async () => {
+  const state = copyOf('dedupe-state-v1')
   const input = `{"id":"a"}\n{"id":12345678901234567890}\n{"id":"${'x'.repeat(70)}"}\n{"id":"new"}\n`
   expect(await dedupe([...state, '--key', 'id'], input)).toEqual(clean('{"id":"new"}\n'))
+  expect(await dedupe([...state, '--key', 'id'], input)).toEqual(clean(''))
+  expect((await storedSettings(state)).maxTrackedMessages).toBe(null)
+})
+
+test('one that was filled under a retention, which format 1 did not record, keeps its ids', async () => {
+  const state = copyOf('dedupe-state-v1-lines')
+  expect(await dedupe(state, `a\nb\n${'x'.repeat(70)}\nc\n`)).toEqual(clean('c\n'))
+})
+
+test('one that was filled under --max 3 keeps that cap, until it is cleared', async () => {
+  const state = copyOf('dedupe-state-v1-capped')
+  expect(await dedupe(state, 'a\nb\nc\n')).toEqual(clean(''))
+  expect((await dedupe(state, 'd\n')).stderr).toContain('more than 3 ids')
+  expect(await dedupe([...state, '--max', 'none'])).toEqual(clean(''))
+  expect(await dedupe(state, 'e\nf\nb\nc\nd\n')).toEqual(clean('e\nf\n'))
+})
+
+test('a state folder of format 2 opens, with its keys in any order', async () => {
+  const state = copyOf('dedupe-state-v2')
+  const input = '{"a":1,"b":"x"}\n{"a":2,"b":"x"}\n'
+  expect(await dedupe([...state, '--key', 'b', '--key', 'a'], input)).toEqual(
+    clean('{"a":2,"b":"x"}\n'),
+  )
+  expect((await dedupe([...state, '--key', 'b'])).stderr).toContain('made with --key a --key b')
+})
+
+test('--max and --retention are remembered, each until it is changed or cleared', async () => {
+  const state = newState()
+  for (const [flags, maxTrackedMessages, retentionMs] of [
+    ['--max 5 --retention 1h', 5, 3_600_000],
+    ['--max 6', 6, 3_600_000],
+    ['--retention none', 6, Infinity],
+    ['--max none', null, Infinity],
+  ]) {
+    await dedupe([...state, ...flags.split(' ')], 'a\n')
+    expect(await dedupe(state, 'a\n')).toEqual(clean(''))
+    expect(await storedSettings(state)).toMatchObject({ maxTrackedMessages, retentionMs })
+  }
+})
+
+test.each(['', 'b\n'])('a folder that is deleted during a run is an error %j', async (more) => {
+  const state = newState()
+  const { child, output, ended } = startDedupe(state)
+  child.stdin.write('a\n')
+  await vi.waitFor(() => expect(output.stdout).toBe('a\n'), { timeout: 30_000 })
+  rmSync(state[1], { recursive: true })
+  child.stdin.end(more)
+  expect(await ended).toMatchObject({
+    code: 1,
+    stderr: expect.stringMatching(/^error: .*deleted.*\n$/),
+  })
+})
+
+test.runIf(process.platform === 'linux').each([
+  ['a\npar', 'a\npar\npartial\n'],
+  ['a\n', 'a\npartial\n'],
+])('a record appended to %j gets a line of its own', async (before, after) => {
+  const file = fileWith(before)
+  await dedupe(newState(), 'partial\n', { stdout: openSync(file, 'a') })
+  expect(readFileSync(file, 'utf8')).toBe(after)
 })
 
 test('what passed before a bad line stays recorded, and the key with it', async () => {
@@ -77,7 +151,8 @@ test('a damaged folder is refused, and works again once the file is put back', a
 })
 
 test.each([
-  ['{"version":2}', 'newer softstate'],
+  ['{"version":3}', 'newer softstate'],
+  ['{"version":2,"keys":[1]}', 'is damaged'],
   ['{"version":1}', 'is damaged'],
   ['{', 'is damaged'],
 ])('the settings %s are refused', async (settings, reason) => {

@@ -1,27 +1,19 @@
 import { type Command, InvalidArgumentError, Option } from 'commander'
 import { parseCount, parseDuration } from '../arguments.js'
-import { UsageError } from '../output.js'
-
-export interface DedupeFlags {
-  key?: string
-  invalid?: 'stop' | 'skip' | 'pass'
-  max: number
-  retention?: number
-  bloom?: boolean
-  state?: string
-  redis?: string
-  namespace?: string
-}
+import { checkFlags, type DedupeFlags } from '../dedupe/flags.js'
 
 export function addDedupe(program: Command): void {
   program
     .command('dedupe')
     .description('Pass on only the lines or JSON records not seen before')
-    .argument('[file...]', 'files to read in order; none, or -, reads standard input')
+    .argument(
+      '[file...]',
+      'files to read in order, plain or gzip; none, or -, reads standard input',
+    )
     .option(
       '--key <path>',
-      'input is JSON Lines, and this field is the id (id, event.id)',
-      parseText,
+      'input is JSON Lines, and this field is the id (id, event.id); repeat it for an id of several fields',
+      (text: string, earlier: string[] = []) => [...earlier, parseText(text)],
     )
     .addOption(
       new Option(
@@ -29,11 +21,15 @@ export function addDedupe(program: Command): void {
         'for a line that is not JSON or has no usable key (default: stop)',
       ).choices(['stop', 'skip', 'pass']),
     )
-    .option('--max <n>', 'how many ids to remember', parseCount, 10_000_000)
+    .option(
+      '--max <n>',
+      'remember this many ids and forget older ones, or none (default: as stored, or none)',
+      orNone(parseCount),
+    )
     .option(
       '--retention <duration>',
-      'how long to remember an id (default: no expiry)',
-      parseDuration,
+      'forget an id after this long, or none (default: as stored, or none)',
+      orNone(parseDuration),
     )
     .addOption(
       new Option('--bloom', 'use small, fixed memory, and drop about 1% of new lines').conflicts([
@@ -43,7 +39,7 @@ export function addDedupe(program: Command): void {
     )
     .option(
       '--state <dir>',
-      'remember ids in this folder between runs (default: memory only)',
+      'remember ids, --max and --retention in this folder between runs (default: memory only)',
       parseText,
     )
     .addOption(
@@ -53,10 +49,11 @@ export function addDedupe(program: Command): void {
       ).conflicts(['state', 'max']),
     )
     .option('--namespace <name>', 'which set of ids on the Redis server to use', parseText)
+    .option('--accept-eviction', 'go on although the Redis server may evict ids')
     .action(async (files: string[], flags: DedupeFlags) => {
       checkFlags(flags)
-      const { dedupe } = await import('../dedupe/run.js')
-      await dedupe(files.length > 0 ? files : ['-'], flags)
+      const { runDedupe } = await import('../dedupe/run.js')
+      await runDedupe(files.length > 0 ? files : ['-'], flags)
     })
 }
 
@@ -66,30 +63,6 @@ function parseText(text: string): string {
   return text
 }
 
-function checkFlags({ key, invalid, redis, namespace, retention }: DedupeFlags): void {
-  if (invalid !== undefined && key === undefined) throw new UsageError('--invalid needs --key')
-  if (redis === undefined) {
-    if (namespace !== undefined) throw new UsageError('--namespace needs --redis')
-    return
-  }
-  // Checked here and not by the parser, which would print the address with its password.
-  if (!isRedisAddress(redis)) {
-    throw new UsageError(
-      '--redis needs an address such as redis://localhost:6379 or redis://user:password@host:6379/0, with the password percent-encoded',
-    )
-  }
-  if (namespace === undefined || retention === undefined) {
-    throw new UsageError('--redis needs --namespace and --retention')
-  }
-}
-
-function isRedisAddress(text: string): boolean {
-  try {
-    const { username, password, pathname } = new URL(text)
-    // It throws at a stray `%`, as the client would.
-    decodeURIComponent(`${username}:${password}`)
-    return /^rediss?:\/\/./.test(text) && /^(\/\d*)?$/.test(pathname)
-  } catch {
-    return false
-  }
+function orNone(parse: (text: string) => number): (text: string) => number {
+  return (text) => (text === 'none' ? Infinity : parse(text))
 }

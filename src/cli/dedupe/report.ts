@@ -1,3 +1,5 @@
+import { count, counted } from '../../common/words.js'
+import type { DedupeEvent } from '../../lines/dedupe-lines.js'
 import { printNote, printWarning } from '../output.js'
 
 const PROGRESS_INTERVAL_MS = 250
@@ -5,8 +7,8 @@ const CLEAR_LINE = '\r\x1b[K'
 
 /** The counts of a run, shown on stderr when that is a terminal. */
 export class Report {
-  read = 0
-  passed = 0
+  #read = 0
+  #passed = 0
   #invalid = 0
   #firstInvalid = ''
   #isShown = false
@@ -22,8 +24,19 @@ export class Report {
     }, PROGRESS_INTERVAL_MS).unref()
   }
 
-  countInvalid(description: string): void {
-    if (this.#invalid++ === 0) this.#firstInvalid = description
+  take(event: DedupeEvent): void {
+    if (event.type === 'progress') {
+      this.#read += event.read
+      this.#passed += event.passed
+    } else if (event.type === 'invalid') {
+      if (this.#invalid++ === 0) this.#firstInvalid = event.description
+    } else if (event.type === 'forgetting') {
+      this.warn(
+        `more than ${count(event.max)} ids: the oldest are forgotten, so their repeats will pass. Raise --max.`,
+      )
+    } else {
+      this.warn('waiting for a record that another process has claimed')
+    }
   }
 
   warn(line: string): void {
@@ -35,7 +48,7 @@ export class Report {
   finish(invalidFate: string): void {
     this.stop()
     if (this.#invalid > 0) {
-      const lines = this.#invalid === 1 ? '1 line' : `${withCommas(this.#invalid)} lines`
+      const lines = counted(this.#invalid, 'line')
       printWarning(`${invalidFate} ${lines} without an id, first at ${this.#firstInvalid}`)
     }
     const seconds = (performance.now() - this.#startedMs) / 1000
@@ -53,13 +66,7 @@ export class Report {
   }
 
   #counts(): string {
-    const [read, passed, dropped] = [this.read, this.passed, this.read - this.passed].map(
-      withCommas,
-    )
+    const [read, passed, dropped] = [this.#read, this.#passed, this.#read - this.#passed].map(count)
     return `${read} read, ${passed} passed, ${dropped} dropped`
   }
-}
-
-export function withCommas(count: number): string {
-  return count.toLocaleString('en-US')
 }

@@ -1,85 +1,67 @@
-import type { DeduplicatorConfig } from '@softstate/core'
-import { Batch } from '../../lines/batch.js'
-import { type Emit, type Filter, memoryFilter } from '../../lines/filter.js'
-import { checkReadable } from '../../lines/input.js'
-import { JsonKey } from '../../lines/json-key.js'
-import { type InvalidLine, RecordReader } from '../../lines/records.js'
-import type { DedupeFlags } from '../commands/dedupe.js'
+import { dedupeLines, type Memory } from '../../lines/dedupe-lines.js'
+import { outputTo } from '../../lines/output.js'
+import { isClosedPipe, writeOutput } from '../closed-output.js'
 import { stopSignal } from '../stop-signal.js'
-import { Report, withCommas } from './report.js'
-import { ClosedPipeError, openStdout } from './stdout.js'
+import type { DedupeFlags } from './flags.js'
+import { Report } from './report.js'
 
-export async function dedupe(files: string[], flags: DedupeFlags): Promise<void> {
-  const key = flags.key === undefined ? undefined : new JsonKey(flags.key)
-  for (const file of files) await checkReadable(file)
-  const report = new Report()
-  const filter = await openFilter(flags, report).catch((error) => {
-    report.stop()
-    throw error
-  })
+const STDOUT = 1
+
+export async function runDedupe(files: string[], flags: DedupeFlags): Promise<void> {
+  const { key: keys, invalid, max, retention: retentionMs } = flags
   const signal = stopSignal('finite')
-  const write = openStdout()
-
-  const emit: Emit = async (batch, from, to) => {
-    const { bytes, count } = batch.gatherFresh(from, to)
-    await write(bytes)
-    report.read += to - from
-    report.passed += count
-  }
-
-  async function passInvalid({ description, bytes }: InvalidLine): Promise<void> {
-    if ((flags.invalid ?? 'stop') === 'stop') {
-      throw new Error(`${description}. To go on past such lines, use --invalid skip or pass.`)
-    }
-    if (flags.invalid === 'pass') await write(bytes)
-    report.countInvalid(description)
-  }
-
-  let hasWarned = false
-  function warnIfForgetting(): void {
-    if (hasWarned || !filter.hasForgotten()) return
-    hasWarned = true
-    report.warn(
-      `more than ${withCommas(flags.max)} ids: the oldest are forgotten, so their repeats will pass. Raise --max.`,
-    )
-  }
-
+  const report = new Report()
+  // The write's own callback gets the error too.
+  process.stdout.on('error', () => {})
+  if (flags.bloom) report.warn('with --bloom, about 1% of new lines may be dropped as repeats')
   try {
-    if (flags.bloom) report.warn('with --bloom, about 1% of new lines may be dropped as repeats')
-    warnIfForgetting()
-    for (const file of files) {
-      for await (const item of new RecordReader(file, key).read(signal)) {
-        signal.throwIfAborted()
-        await (item instanceof Batch ? filter.pass(item, emit, signal) : passInvalid(item))
-        warnIfForgetting()
-      }
-    }
+    const isWhole = await dedupeLines({
+      files,
+      output: outputTo(STDOUT, writeUntilClosed),
+      keys,
+      invalid,
+      max,
+      retentionMs,
+      memory: memoryOf(flags),
+      signal,
+      onEvent: (event) => report.take(event),
+    })
+    if (isWhole || signal.aborted) report.finish(invalid === 'pass' ? 'passed on' : 'skipped')
   } catch (error) {
-    if (error instanceof ClosedPipeError) return
-    if (!signal.aborted || (error as Error).name !== 'AbortError') throw error
+    throw error instanceof Error ? withRemedy(error, flags) : error
   } finally {
     report.stop()
-    await filter.close()
   }
-  report.finish(flags.invalid === 'pass' ? 'passed on' : 'skipped')
 }
 
-/** A store's modules take longer to load than a short run takes, so only the one in use is loaded. */
-async function openFilter(flags: DedupeFlags, report: Report): Promise<Filter> {
-  const config: DeduplicatorConfig = {
-    mode: flags.bloom ? 'bloom' : 'exact',
-    maxTrackedMessages: flags.max,
-    retentionMs: flags.retention ?? Infinity,
+function memoryOf({ state, redis, namespace, acceptEviction, bloom }: DedupeFlags): Memory {
+  if (state !== undefined) return { kind: 'state', folder: state }
+  if (redis === undefined) return { kind: bloom ? 'bloom' : 'exact' }
+  return { kind: 'redis', url: redis, namespace: namespace as string, acceptEviction }
+}
+
+async function writeUntilClosed(bytes: Buffer): Promise<void> {
+  try {
+    await writeOutput(bytes)
+  } catch (error) {
+    throw isClosedPipe(error) ? new DOMException('The reader has gone', 'AbortError') : error
   }
-  if (flags.state !== undefined) {
-    const { stateFilter } = await import('../../lines/state-filter.js')
-    return stateFilter(flags.state, config, flags)
+}
+
+/** Names the flag that gets past the error, where there is one. */
+function withRemedy(error: Error, flags: DedupeFlags): Error {
+  if (error.name === 'InvalidLineError') {
+    error.message += '. To go on past such lines, use --invalid skip or pass.'
+  } else if (error.name === 'TooManyIdsError') {
+    error.message += `. ${waysToBoundMemory(flags)}`
+  } else if (error.name === 'StoreUnsafeError') {
+    error.message = error.message.replace('acceptEviction', '--accept-eviction')
   }
-  if (flags.redis !== undefined) {
-    const { redisFilter } = await import('../../lines/redis-filter.js')
-    return redisFilter(flags.redis, flags.namespace as string, config, () =>
-      report.warn('waiting for a record that another process has claimed'),
-    )
-  }
-  return memoryFilter(config)
+  return error
+}
+
+function waysToBoundMemory({ bloom, state }: DedupeFlags): string {
+  if (bloom) return 'Give --max <n> with --bloom, for a filter of n ids that forgets older ones.'
+  const where = state === undefined ? '' : ', without --state,'
+  return `Give --max <n> to forget the oldest ids, or${where} --bloom --max <n> to hold n ids in about 2 bytes each.`
 }
