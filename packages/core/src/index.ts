@@ -30,6 +30,7 @@ export {
   StoreUnsafeError,
   StoreVersionError,
 } from './inbox/store-errors.js'
+export type { RepublisherOptions } from './republish/options.js'
 export type {
   Clock,
   ContentHash,
@@ -40,10 +41,10 @@ export type {
   ProgressStore,
   ProgressUpdate,
   ProviderRecord,
+  SavedDueTime,
 } from './republish/ports.js'
 export type { HashStatus, RepublisherEvent, RepublisherStatus } from './republish/reports.js'
 export { Republisher } from './republish/republisher.js'
-export type { RepublisherOptions } from './republish/runtime/options.js'
 export { type JitterOptions, jitterTiming } from './schedule/jitter-timing.js'
 export {
   type DrainOptions,

@@ -37,6 +37,11 @@ export interface Network {
   /** The same answer when it needs no lookup, otherwise undefined. */
   knownReceivers?(hash: ContentHash, count: number): readonly string[] | undefined
   /**
+   * False when the node knows that it has no peer left. The status then says so at once, and not
+   * only when the next send fails. It is asked often, so it must be cheap.
+   */
+  hasPeers?(): boolean
+  /**
    * Says for each record whether the receiver confirmed it. Reject when the receiver itself is at
    * fault: it is then rested, and the next closest takes its place. A receiver gets one call at a
    * time.
@@ -51,15 +56,25 @@ export interface Network {
 export interface ProgressUpdate {
   cursor: Cursor
   accepted: readonly ContentHash[]
+  /** Under jitter: when each of `accepted` is next due. It replaces the time saved before. */
+  dueAtMs?: readonly number[]
   /** Hashes to drop from the accepted ones. None is also in `accepted`. */
   forgotten: readonly ContentHash[]
+}
+
+export interface SavedDueTime {
+  hash: ContentHash
+  dueAtMs: number
 }
 
 /** Lets a restart resume. What it holds is true of one network and one set of addresses only. */
 export interface ProgressStore {
   /** Called first. Undefined when nothing is saved. */
   cursor(): Promise<Cursor | undefined>
+  /** For a sweep: the hashes that were saved without a due time. */
   accepted(): Hashes
+  /** For jitter, which uses no store that lacks this: the hashes that were saved with one. */
+  dueTimes?(): Iterable<SavedDueTime> | AsyncIterable<SavedDueTime>
   /** Called one at a time. If the write is not atomic, the cursor must go last. */
   save(update: ProgressUpdate): Promise<void>
 }

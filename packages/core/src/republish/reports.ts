@@ -16,7 +16,7 @@ export type SeedReason = 'start' | 'lag' | 'rescan' | 'retry'
 export type FaultSource = 'cached' | 'origin' | 'coverage' | 'lookup' | 'progress'
 
 export interface RepublisherStatus {
-  /** Every held hash was accepted by a peer, and none has waited long enough to lapse. */
+  /** Every held hash was accepted, none has waited long enough to lapse, and there are peers. */
   findable: boolean
   /** Peers are reachable, the rates allow the demand, and due hashes go out in good time. */
   keepingUp: boolean
@@ -31,8 +31,13 @@ export interface RepublisherStatus {
   failing: number
   /** Peers that accepted a record within the last cycle. */
   receivers: number
-  /** Of the last 1,024 hashes sent, how many were accepted by 0, 1, 2, ... receivers. */
+  /**
+   * At 1, 2, ...: how many of the last 1,024 accepted hashes that many receivers took. At 0: how
+   * many failing hashes have no live record.
+   */
   replicas: number[]
+  /** Over those 1,024. Undefined until this run has had a hash accepted. */
+  medianReplicas: number | undefined
   /** Totals since the start, with one record for each hash and receiver. */
   recordsAccepted: number
   recordsFailed: number

@@ -1,22 +1,23 @@
-import {
-  LONGEST_TIMER_MS,
-  requireCount,
-  requireInRange,
-  withDefaults,
-} from '../../common/options.js'
-import { jitterTiming } from '../../schedule/jitter-timing.js'
-import type { RepublishTiming } from '../../schedule/timing.js'
-import { checkTiming } from '../../schedule/timing.js'
-import type { Clock, Holdings, Network, ProgressStore } from '../ports.js'
-import type { RepublisherEvent } from '../reports.js'
-import { systemClock } from './timers.js'
+import { requireCount, requireDelay, requireMethods, withDefaults } from '../common/options.js'
+import { jitterTiming } from '../schedule/jitter-timing.js'
+import { checkTiming, type RepublishTiming } from '../schedule/timing.js'
+import type { Clock, Holdings, Network, ProgressStore } from './ports.js'
+import type { RepublisherEvent } from './reports.js'
+
+const systemClock: Clock = {
+  now: () => Date.now(),
+  setTimer(callback, delayMs) {
+    const timer = setTimeout(callback, delayMs)
+    return () => clearTimeout(timer)
+  },
+}
 
 export interface RepublisherOptions {
   holdings: Holdings
   network: Network
   /** Default: `jitterTiming()`. */
   timing?: RepublishTiming
-  /** Lets a sweep resume after a restart. Jitter does not use it. */
+  /** Lets a restart resume. Without it, each start announces everything anew. */
   progress?: ProgressStore
   onEvent?: (event: RepublisherEvent) => void
   /** The most records in one send. Default: 256. */
@@ -61,13 +62,9 @@ export function resolveOptions(options: RepublisherOptions): RepublisherSettings
     },
     options,
   )
-  const { holdings, network } = settings
-  if (typeof holdings?.coverage !== 'function') {
-    throw new TypeError('holdings must have a coverage method')
-  }
-  if (typeof network?.receivers !== 'function' || typeof network.send !== 'function') {
-    throw new TypeError('network must have receivers and send methods')
-  }
+  requireMethods('holdings', settings.holdings, ['coverage'])
+  requireMethods('network', settings.network, ['receivers', 'send'])
+  checkProgress(settings.progress)
   checkTiming(settings.timing)
   for (const name of [
     'batchSize',
@@ -78,7 +75,11 @@ export function resolveOptions(options: RepublisherOptions): RepublisherSettings
     requireCount(name, settings[name])
   }
   for (const name of ['sendTimeoutMs', 'lookupTimeoutMs', 'rescanIntervalMs'] as const) {
-    requireInRange(name, settings[name], 1, LONGEST_TIMER_MS)
+    requireDelay(name, settings[name])
   }
   return settings
+}
+
+export function checkProgress(progress: ProgressStore | undefined): void {
+  if (progress !== undefined) requireMethods('progress', progress, ['cursor', 'accepted', 'save'])
 }

@@ -1,0 +1,64 @@
+import type { ContentHash, Coverage, Cursor, ProgressUpdate, ProviderRecord } from '../ports.js'
+import type { FaultSource, RepublisherEvent } from '../reports.js'
+import type { Flight } from './flight.js'
+
+/** One of the two lists of the holdings. */
+export type Half = 'cached' | 'origin'
+
+export interface Listing {
+  type: 'list'
+  half: Half
+  isRescan: boolean
+}
+
+export interface Lookup {
+  type: 'lookUp'
+  flight: Flight
+  count: number
+}
+
+export interface Send {
+  type: 'send'
+  receiver: string
+  flights: Flight[]
+  records: ProviderRecord[]
+}
+
+/** What the machine wants done. Each call of a port is answered by exactly one closing event. */
+export type Action =
+  | Listing
+  | Lookup
+  | Send
+  | { type: 'read'; flight: Flight }
+  | { type: 'askForPeers' }
+  | { type: 'load' }
+  | { type: 'save'; update: ProgressUpdate }
+  /** Callers that wait for this hash have their answer: it is announced, or it is not held. */
+  | { type: 'settle'; hash: ContentHash; isHeld: boolean }
+  | { type: 'report'; event: RepublisherEvent }
+
+/** Everything that can happen to the machine. */
+export type Event =
+  // From the caller.
+  | { type: 'start'; hasProgress: boolean }
+  | { type: 'stop' }
+  | { type: 'added' | 'evicted' | 'refresh'; hash: ContentHash }
+  | { type: 'announce'; hash: ContentHash; isUrgent: boolean }
+  | { type: 'refreshAll' | 'bulkBegan' | 'bulkEnded' | 'peerConnected' }
+  // From the clock: the deadline has come, in a new turn of the event loop.
+  | { type: 'tick' }
+  // From the holdings.
+  | { type: 'listed'; listing: Listing; hash: ContentHash }
+  | { type: 'listEnded'; listing: Listing; isWhole: boolean }
+  | { type: 'read'; flight: Flight; coverage: Coverage | undefined }
+  // From the network.
+  | { type: 'found'; lookup: Lookup; receivers: readonly string[] }
+  | { type: 'answered'; send: Send; answers: readonly boolean[] }
+  | { type: 'unanswered'; send: Send; error: unknown }
+  | { type: 'peers'; hasPeers: boolean }
+  // From the progress store.
+  | { type: 'loadedCursor'; cursor: Cursor }
+  | { type: 'loadedHash'; hash: ContentHash; dueAtMs?: number }
+  | { type: 'loadEnded' | 'saveEnded'; isWhole: boolean }
+  // From any port, before the event that closes the call.
+  | { type: 'fault'; source: FaultSource; error: unknown }

@@ -1,0 +1,108 @@
+import type { ContentHash } from '../ports.js'
+import type { HashStatus, RepublisherStatus } from '../reports.js'
+import { isDelivery, keyOf } from './flight.js'
+import type { Lifecycle } from './lifecycle.js'
+import type { Machine } from './machine.js'
+
+// Views of a machine, in its own time. They change nothing.
+
+/** The earliest times among the hashes at rest, and the flights that most have yet to accept. */
+export function unserved({ scheduler, flights }: Lifecycle) {
+  let dueAtMs = scheduler.nextDueAt() ?? Infinity
+  let lapsesAtMs = Infinity
+  let startedAtMs = Infinity
+  for (const flight of flights.values()) {
+    const { phase } = flight
+    if (isDelivery(phase) && phase.mostlyDoneAtMs !== Infinity) continue
+    dueAtMs = Math.min(dueAtMs, flight.dueAtMs)
+    lapsesAtMs = Math.min(lapsesAtMs, flight.lapsesAtMs)
+    if ('startedAtMs' in phase) startedAtMs = Math.min(startedAtMs, phase.startedAtMs)
+  }
+  return { dueAtMs, lapsesAtMs, startedAtMs }
+}
+
+export function ratesOf({ hashes, context }: Machine, receivers: number) {
+  const { receiverRate, replicas, catchUpPerSecond, intervalMs } = context.timing
+  // With no more receivers than replicas, each of them gets every hash.
+  const receiversAllow =
+    receiverRate === 'unlimited' || receivers === 0
+      ? Infinity
+      : receiverRate.recordsPerSecond * Math.max(1, receivers / replicas)
+  return {
+    demandPerSecond: (hashes.scheduler.size / intervalMs) * 1000,
+    allowedPerSecond: Math.min(catchUpPerSecond, receiversAllow),
+  }
+}
+
+export function statusOf(machine: Machine, nowMs: number): RepublisherStatus {
+  const { hashes, health, snapshots, connectivity } = machine
+  const { timing, settings, tally, slackMs } = machine.context
+  const { scheduler, failing } = hashes
+  const receivers = machine.outboxes.countReceivers()
+  const rates = ratesOf(machine, receivers)
+  const waiting = unserved(hashes)
+  const nextDueAtMs = scheduler.nextDueAt()
+  const offline = connectivity.isOutage || !connectivity.hasPeers
+
+  let overdue = 0
+  for (const dueAtMs of scheduler.dueTimes()) if (dueAtMs <= nowMs) overdue++
+  let withoutRecord = 0
+  for (const { hash, lapsesAtMs } of failing.values()) {
+    if (nowMs >= lapsesAtMs || !scheduler.isAnnounced(hash)) withoutRecord++
+  }
+  const sample = health.recentReplicas.toSorted((a, b) => a - b)
+  const replicas = new Array<number>(timing.replicas + 1).fill(0)
+  for (const count of sample) replicas[count]++
+  replicas[0] = withoutRecord
+
+  return {
+    findable:
+      snapshots.isComplete &&
+      connectivity.hasPeers &&
+      scheduler.announcedCount === scheduler.size &&
+      withoutRecord === 0 &&
+      nowMs < Math.min(waiting.lapsesAtMs, health.lapsesAtMs(nextDueAtMs ?? Infinity)) &&
+      (health.lostAtMs === undefined || (waiting.dueAtMs > health.lostAtMs && failing.size === 0)),
+    keepingUp:
+      !offline &&
+      rates.demandPerSecond <= rates.allowedPerSecond &&
+      nowMs - Math.min(machine.backlog.behindSinceMs, waiting.startedAtMs) < slackMs / 2,
+    seeding: !snapshots.isComplete,
+    offline,
+    held: scheduler.size,
+    announced: scheduler.announcedCount,
+    overdue,
+    inFlight: hashes.flights.size,
+    failing: failing.size,
+    receivers,
+    replicas,
+    medianReplicas: sample.at(sample.length >> 1),
+    recordsAccepted: tally.recordsAccepted,
+    recordsFailed: tally.recordsFailed,
+    ...rates,
+    intervalMs: timing.intervalMs,
+    nextDueAtMs,
+    sweepPosition: timing.positionAt?.(nowMs, settings.random),
+  }
+}
+
+export function hashStatusOf({ hashes }: Machine, hash: ContentHash): HashStatus | undefined {
+  const dueAtMs = hashes.scheduler.dueAt(hash)
+  if (dueAtMs === undefined) return undefined
+  const key = keyOf(hash)
+  return {
+    announced: hashes.scheduler.isAnnounced(hash),
+    inFlight: hashes.flights.has(key),
+    dueAtMs,
+    failures: hashes.failing.get(key)?.failures ?? 0,
+  }
+}
+
+export function forecastOf({ hashes, context }: Machine, slices: number, nowMs: number): number[] {
+  const counts = new Array<number>(slices).fill(0)
+  for (const dueAtMs of hashes.scheduler.dueTimes()) {
+    const slice = Math.floor(((dueAtMs - nowMs) / context.timing.intervalMs) * slices)
+    if (slice < slices) counts[Math.max(0, slice)]++
+  }
+  return counts
+}
