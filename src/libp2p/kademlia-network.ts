@@ -23,7 +23,7 @@ export interface KademliaNetworkOptions {
   queryTimeoutMs?: number
 }
 
-export interface KademliaNetwork extends Required<Network> {
+export interface KademliaNetwork extends Required<Omit<Network, 'hasPeers'>> {
   /** Closes the idle streams and stops listening to the node. Stop the Republisher first. */
   close(): void
 }

@@ -41,7 +41,7 @@ test('a scope under which nothing was accepted displaces none', async () => {
 })
 
 test.each([
-  ['{"version":2}', 'StoreVersionError'],
+  ['{"version":3}', 'StoreVersionError'],
   ['{"version":1,"sco', 'StoreDamagedError'],
   ['null', 'StoreDamagedError'],
   [
@@ -66,6 +66,26 @@ test('the version 1 fixture opens', async () => {
   const progress = datastoreProgress(datastore, { scope: 'example' })
   expect(await progress.cursor()).toEqual(cursor)
   expect(await listed(progress.accepted())).toEqual([a, b])
+  await progress.save(update([c]))
+  expect(await listed(progress.accepted())).toEqual([a, b, c])
+})
+
+test('the version 2 fixture opens, and a new due time replaces the old', async () => {
+  const datastore = await datastoreFrom('test/fixtures/progress-v2/datastore.json')
+  const progress = datastoreProgress(datastore, { scope: 'example' })
+  await progress.save({ ...update([b]), dueAtMs: [4_000.5] })
+  expect(await listed(progress.dueTimes())).toEqual([
+    { hash: a, dueAtMs: 2_000 },
+    { hash: b, dueAtMs: 4_000 },
+  ])
+})
+
+test('what one timing saved vouches for nothing under the other', async () => {
+  const progress = datastoreProgress(new MemoryDatastore(), { scope: 'net' })
+  await progress.save(update([a]))
+  expect(await listed(progress.dueTimes())).toEqual([])
+  await progress.save({ ...update([b]), dueAtMs: [2_000] })
+  expect(await listed(progress.accepted())).toEqual([])
 })
 
 test('a scope is required', () => {

@@ -76,7 +76,7 @@ export function statusOf(machine: Machine, nowMs: number): RepublisherStatus {
     failing: failing.size,
     receivers,
     replicas,
-    medianReplicas: sample.at(sample.length >> 1),
+    medianReplicas: sample.at((sample.length - 1) >> 1),
     recordsAccepted: tally.recordsAccepted,
     recordsFailed: tally.recordsFailed,
     ...rates,
