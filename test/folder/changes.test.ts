@@ -8,14 +8,7 @@ import { Watchers } from '../../src/folder/disk/watchers.js'
 import { writeFiles } from '../support/files.js'
 import { seededRandom } from '../support/random.js'
 import { temporaryFolder } from '../support/temporary-folder.js'
-import { contentsOf, eventually, idOf, importFolder, MIB } from './support.js'
-
-async function followed(files, options = {}) {
-  const path = writeFiles(temporaryFolder(), files)
-  const imported = await importFolder(path, options)
-  void imported.folder.follow()
-  return { path, ...imported }
-}
+import { contentsOf, eventually, followed, idOf, importFolder, MIB } from './support.js'
 
 const watcherCount = () =>
   process.getActiveResourcesInfo().filter((k) => k === 'FSEventWrap').length
@@ -147,11 +140,11 @@ test('the rescan catches what no watcher reports', async ({ onTestFinished }) =>
 test('a flood of events turns into one scan of everything', async () => {
   const queue = new ChangeQueue(3_600_000)
   for (let event = 0; event < 20_000; event++) queue.add(`file-${event}`)
-  expect(await queue.take(0, new AbortController().signal)).toBe('all')
+  expect(await queue.take(0, new AbortController().signal)).toMatchObject({ changes: 'all' })
 })
 
 test('while the folder is away nothing is served, and its return needs no hashing', async () => {
-  const { path, folder, faults } = await followed({ file: 'text' })
+  const { path, folder, faults } = await followed({ file: 'text' }, { patrolIntervalMs: 20 })
   const { root } = folder
   const away = join(temporaryFolder(), 'away')
   fs.renameSync(path, away)

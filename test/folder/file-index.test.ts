@@ -9,10 +9,11 @@ import { writeFiles } from '../support/files.js'
 import { temporaryFolder } from '../support/temporary-folder.js'
 import { contentsOf, idOf, importFolder, MIB } from './support.js'
 
-const fixture = JSON.parse(
-  readFileSync(new URL('../fixtures/file-index-v1/records.json', import.meta.url), 'utf8'),
-)
-const [[fixtureKey, fixtureHex]] = Object.entries(fixture)
+const fixtureOf = (version) => {
+  const url = new URL(`../fixtures/file-index-v${version}/records.json`, import.meta.url)
+  return Object.entries(JSON.parse(readFileSync(url, 'utf8')))[0]
+}
+const [fixtureKey, fixtureHex] = fixtureOf(1)
 const stamp = stampOf('docs/a.bin', { ino: 7n, size: 1048577n, mtimeNs: 1n, ctimeNs: 2n })
 
 async function indexHolding(record) {
@@ -61,9 +62,10 @@ test('a store that cannot be written is reported, and the folder is still shared
   expect(await contentsOf(folder)).toEqual({ a: 'a' })
 })
 
-test('the version 1 fixture opens', async () => {
-  const index = await indexHolding(Buffer.from(fixtureHex, 'hex'))
+test.each([1, 2])('the version %i fixture opens', async (version) => {
+  const index = await indexHolding(Buffer.from(fixtureOf(version)[1], 'hex'))
   expect(index.get(stamp)).toEqual([idOf(Buffer.alloc(MIB)), idOf('x')])
+  expect(index.isProvisional(stamp)).toBe(version === 2)
 })
 
 test('a damaged record counts as none', async () => {

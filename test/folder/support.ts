@@ -1,4 +1,3 @@
-import { realpathSync } from 'node:fs'
 import * as dagPb from '@ipld/dag-pb'
 import { MemoryDatastore } from 'datastore-core/memory'
 import { UnixFS } from 'ipfs-unixfs'
@@ -6,20 +5,27 @@ import { expect, onTestFinished } from 'vitest'
 import { blockIdOf, idOfMultihash } from '../../src/content/unixfs/block.js'
 import { Selection } from '../../src/folder/disk/selection.js'
 import { SharedFolder } from '../../src/folder/disk/shared-folder.js'
+import { writeFiles } from '../support/files.js'
+import { temporaryFolder } from '../support/temporary-folder.js'
 
 export const MIB = 1024 * 1024
 export const idOf = (content) => blockIdOf(Buffer.from(content))
 export const eventually = (read) => expect.poll(read, { timeout: 30_000, interval: 20 })
 
 /** Imports a folder and records what it reports. It follows changes only when told to. */
-export async function importFolder(path, { store, rescanIntervalMs, ...selection } = {}) {
+export async function importFolder(path, options = {}) {
+  const { store, rescanIntervalMs, patrolIntervalMs, ...selection } = options
+  const dangling = []
   const changes = []
   const skipped = []
   const faults = []
   const folder = new SharedFolder({
-    selection: new Selection(realpathSync(path), selection),
+    selection: new Selection(path, selection),
     store: store ?? new MemoryDatastore(),
     rescanIntervalMs: rescanIntervalMs ?? 3_600_000,
+    // Off unless asked for, so that it hides no fault of the watchers.
+    patrolIntervalMs: patrolIntervalMs ?? 3_600_000,
+    onDanglingLink: (link) => dangling.push(link),
     onChange: (change) => changes.push(change),
     onOutsideLink() {},
     onSkipped: (skippedPath, reason) => skipped.push(`${skippedPath}: ${reason}`),
@@ -27,8 +33,17 @@ export async function importFolder(path, { store, rescanIntervalMs, ...selection
   })
   onTestFinished(() => folder.stop())
   await folder.import()
-  return { folder, changes, skipped, faults }
+  return { folder, changes, skipped, faults, dangling }
 }
+
+export async function followPath(path, options) {
+  const imported = await importFolder(path, options)
+  void imported.folder.follow()
+  return { path, ...imported }
+}
+
+export const followed = (files, options) =>
+  followPath(writeFiles(temporaryFolder(), files), options)
 
 /** All that a peer could fetch from the root, by path: text, `-> target`, or null for a folder. */
 export async function contentsOf(folder) {

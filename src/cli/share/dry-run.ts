@@ -20,6 +20,9 @@ export async function dryRun(
     else if ('target' in entry) printLine(`${entry.path} -> ${entry.target}`)
     else printLine(kind === 'directory' ? `${entry.path}/` : entry.path)
     if ('target' in entry && pointsOutside(entry)) reporter.outsideLink(entry.path, entry.target)
+    else if ('target' in entry && (await selection.leavesOutTargetOf(entry.path, entry.target))) {
+      reporter.danglingLink(entry.path, entry.target)
+    }
     if ('bytes' in entry) {
       files++
       bytes += entry.bytes

@@ -95,22 +95,25 @@ export class Reporter {
     this.warn(`the link ${path} -> ${target} shows a path outside the folder. It is not followed.`)
   }
 
+  danglingLink(path: string, target: string): void {
+    this.warn(`readers will get a dangling link: ${path} -> ${target}, which is not shared`)
+  }
+
   unusedGlobs(selection: Selection): void {
     for (const glob of selection.unusedGlobs()) {
       this.warn(`--exclude ${glob} matches nothing. A path starts at the shared folder.`)
     }
   }
 
-  folderFault(source: 'index' | 'watcher' | 'folder', reason: string): void {
+  folderFault(source: 'index' | 'watcher' | 'folder' | 'delay', reason: string): void {
     if (source === 'folder') {
       this.warn(`cannot read the shared folder (${reason}); nothing is served until it is back`)
+    } else if (source === 'delay') {
+      this.#warnSeldom(source, `cannot read ${reason}. Nothing is dropped; trying again`)
     } else if (source === 'index') {
       this.#warnSeldom(source, `cannot use the file index (${reason}); files will be hashed again`)
     } else {
-      this.#warnSeldom(
-        source,
-        `cannot watch every folder (${reason}); some changes wait for --rescan`,
-      )
+      this.#warnSeldom(source, `cannot watch every folder (${reason}); some changes are seen later`)
     }
   }
 

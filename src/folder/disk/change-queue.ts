@@ -1,5 +1,5 @@
 import { LONGEST_TIMER_MS } from '@softstate/core/internal'
-import { type Changes, withChange } from './changes.js'
+import { type Changes, pathsOf, withChange } from './changes.js'
 
 /** A burst of writes makes one version, not one each. */
 const QUIET_MS = 100
@@ -10,6 +10,12 @@ const LONGEST_WAIT_MS = 1_000
  */
 const MOST_EVENTS = 10_000
 
+export interface Work {
+  changes: Changes
+  /** The periodic look at everything, which also reads provisional files again. */
+  isRescan: boolean
+}
+
 /** Gathers changed paths, and hands them over once the folder is quiet or a rescan is due. */
 export class ChangeQueue {
   readonly #rescanIntervalMs: number
@@ -18,6 +24,7 @@ export class ChangeQueue {
   #firstAtMs = 0
   #lastAtMs = 0
   #rescanAtMs: number
+  #retry: { atMs: number; paths: Set<string> } | undefined
   #wake = (): void => {}
 
   constructor(rescanIntervalMs: number) {
@@ -37,29 +44,48 @@ export class ChangeQueue {
     this.#changes = withChange(this.#changes, changed)
   }
 
-  rescanWithin(delayMs: number): void {
-    this.#rescanAtMs = Math.min(this.#rescanAtMs, performance.now() + delayMs)
+  /** Hands `paths` over again, with any that wait already. `delayMs` is asked only if none do. */
+  retry(paths: Iterable<string>, delayMs: () => number): void {
+    for (const path of paths) {
+      this.#retry ??= { atMs: performance.now() + delayMs(), paths: new Set() }
+      this.#retry.paths.add(path)
+    }
   }
 
   /** Waits at least `restMs`. Resolves with undefined on abort. */
-  async take(restMs: number, signal: AbortSignal): Promise<Changes | undefined> {
+  async take(restMs: number, signal: AbortSignal): Promise<Work | undefined> {
     const restedAtMs = performance.now() + restMs
     while (!signal.aborted) {
       const quietAtMs = Math.min(this.#lastAtMs + QUIET_MS, this.#firstAtMs + LONGEST_WAIT_MS)
-      const dueAtMs = Math.min(this.#changes ? quietAtMs : Infinity, this.#rescanAtMs)
+      const retryAtMs = this.#retry?.atMs ?? Infinity
+      const dueAtMs = Math.min(this.#changes ? quietAtMs : Infinity, retryAtMs, this.#rescanAtMs)
       const nowMs = performance.now()
       const waitMs = Math.max(dueAtMs, restedAtMs) - nowMs
       if (waitMs > 0) {
         await this.#pause(waitMs, signal)
         continue
       }
-      const changes = nowMs >= this.#rescanAtMs ? 'all' : this.#changes
-      if (changes === 'all') this.#rescanAtMs = nowMs + this.#rescanIntervalMs
+      if (nowMs >= retryAtMs) {
+        for (const path of this.#retry?.paths ?? []) this.#changes = withChange(this.#changes, path)
+        this.#retry = undefined
+      }
+      const isRescan = nowMs >= this.#rescanAtMs
+      if (isRescan) this.#rescanAtMs = nowMs + this.#rescanIntervalMs
+      const changes = isRescan ? 'all' : (this.#changes as Changes)
       this.#changes = undefined
       this.#events = 0
-      return changes
+      return { changes, isRescan }
     }
     return undefined
+  }
+
+  /** Adds to `work` what has changed since it was taken, without waiting. */
+  join(work: Work): Work {
+    let { changes } = work
+    for (const path of pathsOf(this.#changes ?? new Map())) changes = withChange(changes, path)
+    this.#changes = undefined
+    this.#events = 0
+    return { ...work, changes }
   }
 
   #pause(delayMs: number, signal: AbortSignal): Promise<void> {

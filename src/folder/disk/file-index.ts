@@ -5,14 +5,16 @@ import { type Datastore, Key } from 'interface-datastore'
 import { type BlockId, digestOfId, idOfDigest } from '../../content/unixfs/block.js'
 
 const PREFIX = '/softstate/files/'
-const VERSION = 1
+/** A record's first byte. Both versions have the same layout. */
+const FINAL = 1
+const PROVISIONAL = 2
 const DIGEST_BYTES = 32
 const CHECKSUM_BYTES = 8
 const LARGEST_BATCH = 1_000
 const SAVE_INTERVAL_MS = 1_000
 
 /**
- * Names one state of one file. Any write changes the ctime, which no program can set back. The
+ * Names one state of one file. A write changes the ctime, which no program can set back. The
  * directory is left out, so that renaming one does not hash all that is in it again.
  */
 export function stampOf(path: string, stats: BigIntStats): string {
@@ -25,6 +27,8 @@ export function stampOf(path: string, stats: BigIntStats): string {
 /** Remembers the chunks of each file by its stamp. It is a cache: what it lacks is hashed again. */
 export class FileIndex {
   readonly #chunks = new Map<string, readonly BlockId[]>()
+  /** Stamps of files that a memory map may have changed since, with no trace in their stats. */
+  readonly #provisional = new Set<string>()
   /** Stamps whose stored record is out of date. */
   readonly #unsaved = new Set<string>()
   readonly #store: Datastore
@@ -45,6 +49,7 @@ export class FileIndex {
         const chunks = decodeRecord(stamp, value)
         if (chunks) index.#chunks.set(stamp, chunks)
         else index.#unsaved.add(stamp)
+        if (chunks && value[0] === PROVISIONAL) index.#provisional.add(stamp)
       }
     } catch (error) {
       onFault(error)
@@ -56,18 +61,25 @@ export class FileIndex {
     return this.#chunks.get(stamp)
   }
 
+  isProvisional(stamp: string): boolean {
+    return this.#provisional.has(stamp)
+  }
+
   stamps(): IterableIterator<string> {
     return this.#chunks.keys()
   }
 
   /** Saves now and then, so that an import which is killed goes on from where it was. */
-  async set(stamp: string, chunks: readonly BlockId[]): Promise<void> {
+  async set(stamp: string, chunks: readonly BlockId[], isProvisional = false): Promise<void> {
     this.#chunks.set(stamp, chunks)
+    if (isProvisional) this.#provisional.add(stamp)
+    else this.#provisional.delete(stamp)
     this.#unsaved.add(stamp)
     if (performance.now() - this.#savedAtMs > SAVE_INTERVAL_MS) await this.save()
   }
 
   delete(stamp: string): void {
+    this.#provisional.delete(stamp)
     if (this.#chunks.delete(stamp)) this.#unsaved.add(stamp)
   }
 
@@ -86,7 +98,8 @@ export class FileIndex {
       for (const stamp of stamps.slice(start, start + LARGEST_BATCH)) {
         const key = new Key(PREFIX + stamp, false)
         const chunks = this.#chunks.get(stamp)
-        if (chunks) batch.put(key, encodeRecord(stamp, chunks))
+        const version = this.#provisional.has(stamp) ? PROVISIONAL : FINAL
+        if (chunks) batch.put(key, encodeRecord(stamp, version, chunks))
         else batch.delete(key)
       }
       await batch.commit()
@@ -98,15 +111,16 @@ function checksum(stamp: string, body: Uint8Array): Buffer {
   return createHash('sha256').update(stamp).update(body).digest().subarray(0, CHECKSUM_BYTES)
 }
 
-function encodeRecord(stamp: string, chunks: readonly BlockId[]): Uint8Array {
-  const body = Buffer.concat([Uint8Array.of(VERSION), ...chunks.map(digestOfId)])
+function encodeRecord(stamp: string, version: number, chunks: readonly BlockId[]): Uint8Array {
+  const body = Buffer.concat([Uint8Array.of(version), ...chunks.map(digestOfId)])
   return Buffer.concat([body, checksum(stamp, body)])
 }
 
 function decodeRecord(stamp: string, record: Uint8Array): BlockId[] | undefined {
   const body = record.subarray(0, -CHECKSUM_BYTES)
   const isWhole = checksum(stamp, body).equals(record.subarray(-CHECKSUM_BYTES))
-  if (!isWhole || body[0] !== VERSION || body.length % DIGEST_BYTES !== 1) return undefined
+  const isKnown = body[0] === FINAL || body[0] === PROVISIONAL
+  if (!isWhole || !isKnown || body.length % DIGEST_BYTES !== 1) return undefined
   return Array.from({ length: (body.length - 1) / DIGEST_BYTES }, (_, index) =>
     idOfDigest(body.subarray(1 + index * DIGEST_BYTES, 1 + (index + 1) * DIGEST_BYTES)),
   )

@@ -1,10 +1,10 @@
 import { type BigIntStats, constants, readlinkSync } from 'node:fs'
-import { type FileHandle, open, readdir, realpath } from 'node:fs/promises'
+import { type FileHandle, open, readdir, realpath, statfs } from 'node:fs/promises'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { type BlockId, blockIdOf, type FileBlock } from '../../content/unixfs/block.js'
 import { CHUNK_BYTES } from '../../content/unixfs/file-layout.js'
 
-// Every `path` here is absolute, and had no symbolic link in it when the folder was opened.
+// Every `path` here is absolute, and had no symbolic link in it when the folder was located.
 
 // Without O_NONBLOCK, a file that was just swapped for a named pipe would hang the open.
 const OPEN_FLAGS = constants.O_RDONLY | constants.O_NOFOLLOW | constants.O_NONBLOCK
@@ -12,6 +12,12 @@ const IS_LINUX = process.platform === 'linux'
 const HASH_ATTEMPTS = 3
 const FINE_TICK_MS = 20
 const COARSE_TICK_MS = 2_000
+/** Linux writes a changed page back after half a minute, or ten when it is told to save power. */
+const WRITTEN_BACK_AFTER_MS = 600_000
+/** From this size, flushing a file now costs less than reading it a second time. */
+const FLUSH_FROM_BYTES = 16 * CHUNK_BYTES
+/** The magic numbers of tmpfs and ramfs. */
+const MEMORY_FILE_SYSTEMS = [0x01021994, 0x858458f6]
 
 /** `pinnedPath` names what was opened. On Linux it does so whatever is renamed meanwhile. */
 async function withOpened<Result>(
@@ -35,13 +41,19 @@ export function listDirectory(path: string): Promise<string[]> {
 }
 
 interface HashedFile {
-  /** As they were before the first byte was read, so any later write makes them differ. */
+  /** As they were before the first byte was read, so a later write makes them differ. */
   stats: BigIntStats
   chunks: BlockId[]
+  /** A later write through a memory map might not. */
+  isProvisional: boolean
 }
 
 interface HashOptions {
   signal: AbortSignal
+  /** Spend a flush on the file, so that the result is not provisional. */
+  flush?: boolean
+  /** Which devices keep their files in memory. It is filled in as they are met. */
+  inMemory?: Map<bigint, boolean>
   onBytes(count: number): void
 }
 
@@ -59,11 +71,13 @@ export async function hashFile(path: string, options: HashOptions): Promise<Hash
   }
 }
 
-function hashOnce(path: string, { signal, onBytes }: HashOptions): Promise<HashedFile> {
-  return withOpened(path, async (handle) => {
+function hashOnce(path: string, options: HashOptions): Promise<HashedFile> {
+  const { signal, onBytes } = options
+  return withOpened(path, async (handle, pinnedPath) => {
     const stats = await handle.stat({ bigint: true })
     if (!stats.isFile()) throw new Error('it was replaced while it was read')
     await outwaitTimestamp(stats, signal)
+    const isProvisional = await mayChangeUnseen(handle, pinnedPath, stats, options)
     const sizeBytes = Number(stats.size)
     const buffer = Buffer.allocUnsafe(Math.min(sizeBytes, CHUNK_BYTES))
     const chunks: BlockId[] = []
@@ -76,19 +90,56 @@ function hashOnce(path: string, { signal, onBytes }: HashOptions): Promise<Hashe
       onBytes(chunk.length)
       offset += chunk.length
     } while (offset < sizeBytes)
-    return { stats, chunks }
+    return { stats, chunks, isProvisional }
   })
 }
 
 /**
- * Undefined if other bytes are in the block's place.
+ * A write through a memory map sets the file's times only if its page is clean. A page gets clean
+ * when it is written back to the disk, which in a memory file system it never is.
+ */
+async function mayChangeUnseen(
+  handle: FileHandle,
+  pinnedPath: string,
+  { dev, size, ctimeMs }: BigIntStats,
+  { flush, inMemory = new Map() }: HashOptions,
+): Promise<boolean> {
+  if (!inMemory.has(dev)) {
+    inMemory.set(dev, MEMORY_FILE_SYSTEMS.includes((await statfs(pinnedPath)).type))
+  }
+  if (inMemory.get(dev)) return true
+  if (Date.now() - Number(ctimeMs) > WRITTEN_BACK_AFTER_MS) return false
+  if (!flush && size < FLUSH_FROM_BYTES) return true
+  return handle.datasync().then(
+    () => false,
+    () => true,
+  )
+}
+
+/** At most the last `mostBytes` of a file. */
+export function readEnd(path: string, mostBytes: number): Promise<Buffer> {
+  return withOpened(path, async (handle) => {
+    const { size } = await handle.stat()
+    const bytes = Buffer.allocUnsafe(Math.min(size, mostBytes))
+    await fill(handle, bytes, size - bytes.length)
+    return bytes
+  })
+}
+
+/**
+ * Undefined if other bytes, or none, are in the block's place.
  *
  * @throws If the file cannot be read there.
  */
 export function readBlock(path: string, block: FileBlock): Promise<Uint8Array | undefined> {
   return withOpened(path, async (handle) => {
     const bytes = Buffer.allocUnsafe(block.length)
-    await fill(handle, bytes, block.offset)
+    try {
+      await fill(handle, bytes, block.offset)
+    } catch (error) {
+      if (error instanceof ShrankError) return undefined
+      throw error
+    }
     return blockIdOf(bytes) === block.id ? bytes : undefined
   })
 }

@@ -1,15 +1,17 @@
 import type { BigIntStats } from 'node:fs'
 import { lstat, readlink } from 'node:fs/promises'
+import type { BlockId } from '../../content/unixfs/block.js'
 import { layOutDirectory } from '../../content/unixfs/directory-layout.js'
 import { chunkCount, layOutFile, layOutSymlink } from '../../content/unixfs/file-layout.js'
-import type { Changes } from './changes.js'
-import { describeFault, SPECIAL_FILE } from './faults.js'
+import { type Changes, changesAt } from './changes.js'
+import { describeFault, isPassing, isShortage, SPECIAL_FILE, UnshareableError } from './faults.js'
 import { type FileIndex, stampOf } from './file-index.js'
 import { hashFile, listDirectory } from './reading.js'
 import type { Selection } from './selection.js'
-import { childPath, type DirectoryNode, type FileNode, type TreeNode } from './tree.js'
+import { childPath, type DirectoryNode, type FileNode, nodesOf, type TreeNode } from './tree.js'
 
 const FILES_AT_ONCE = 8
+const ECHO = 'each new root is written to it, which would make another without end'
 
 export interface ScanProgress {
   /** Looked at so far. */
@@ -23,6 +25,12 @@ interface ScanOptions {
   selection: Selection
   index: FileIndex
   signal: AbortSignal
+  /** Also read the files whose hashes are provisional. */
+  isRescan: boolean
+  /** Open one file at a time, since descriptors or memory may be short. */
+  isFrugal: boolean
+  /** See `Echoes`. */
+  echoes: ReadonlySet<string>
   /** Counted up as the scan goes. */
   progress: ScanProgress
   /** Called before a directory is listed, so that a watcher misses nothing that follows. */
@@ -31,7 +39,12 @@ interface ScanOptions {
 
 /** One pass over the changed parts of a folder. */
 export class Scanner {
+  /** The entries that met a passing fault. Each is in the tree as it was before. */
+  readonly faults = new Map<string, unknown>()
   readonly #options: ScanOptions
+  readonly #inMemory = new Map<bigint, boolean>()
+  /** Of the changed files that have several names. */
+  readonly #linkedInodes = new Set<number>()
 
   constructor(options: ScanOptions) {
     this.#options = options
@@ -40,12 +53,16 @@ export class Scanner {
   /**
    * Returns `previous` itself when nothing differs.
    *
-   * @throws When the folder itself cannot be read. Whatever fails below it is only skipped.
+   * @throws In a shortage, and when the folder itself cannot be read.
    */
   async scan(previous: DirectoryNode | undefined, changes: Changes): Promise<DirectoryNode> {
-    const stats = await lstat(this.#options.selection.folder)
-    if (!stats.isDirectory()) throw new Error('it is not a directory')
-    return this.#directory('', '', previous, changes)
+    const tree = await this.#directory('', '', previous, changes)
+    if (changes === 'all' || this.#linkedInodes.size === 0) return tree
+    // A watcher reports only the name that was written to.
+    const otherNames = [...nodesOf(tree)]
+      .filter((node) => node.kind === 'file' && this.#linkedInodes.has(node.inode))
+      .map(({ path }) => path)
+    return this.#directory('', '', tree, changesAt(otherNames))
   }
 
   async #directory(
@@ -54,7 +71,7 @@ export class Scanner {
     previous: DirectoryNode | undefined,
     changes: Changes,
   ): Promise<DirectoryNode> {
-    const { selection, signal, onDirectory } = this.#options
+    const { selection, signal, isFrugal, onDirectory } = this.#options
     const named = previous && changes !== 'all' ? changes : undefined
     if (!named) onDirectory(path)
     const listed = new Set(named ? [] : await listDirectory(selection.absolute(path)))
@@ -66,6 +83,11 @@ export class Scanner {
       const at = { name: child, path: childPath(path, child) }
       const after = await look(at, before).catch((error) => {
         signal.throwIfAborted()
+        if (isShortage(error)) throw error
+        if (isPassing(error)) {
+          this.faults.set(at.path, error)
+          return before ?? skipped(at, describeFault(error), before)
+        }
         // What a watcher names may simply have been deleted. What was just listed has vanished.
         const isDeleted = error.code === 'ENOENT' && !listed.has(child)
         return isDeleted ? undefined : skipped(at, describeFault(error, child), before)
@@ -85,7 +107,8 @@ export class Scanner {
       directories.push(at.name)
       return before
     }
-    await inParallel(names, signal, (child) => update(child, lookAtEntry))
+    const width = isFrugal ? 1 : FILES_AT_ONCE
+    await inParallel(names, width, signal, (child) => update(child, lookAtEntry))
     for (const child of directories) {
       await update(child, (at, before) => {
         const known = before?.kind === 'directory' ? before : undefined
@@ -101,40 +124,56 @@ export class Scanner {
   }
 
   async #leaf(at: Place, stats: BigIntStats, before: TreeNode | undefined): Promise<TreeNode> {
+    const { selection, echoes } = this.#options
+    if (echoes.has(at.path)) throw new UnshareableError(ECHO)
     if (stats.isFile()) return this.#file(at, stats, before)
-    if (!stats.isSymbolicLink()) throw new Error(SPECIAL_FILE)
-    const target = await readlink(this.#options.selection.absolute(at.path), 'buffer')
-    const layout = layOutSymlink(at.path, target)
-    const isSame = before?.kind === 'symlink' && before.link.id === layout.link.id
-    return isSame ? before : { kind: 'symlink', ...at, target: target.toString(), ...layout }
+    if (!stats.isSymbolicLink()) throw new UnshareableError(SPECIAL_FILE)
+    const bytes = await readlink(selection.absolute(at.path), 'buffer')
+    const layout = layOutSymlink(at.path, bytes)
+    if (before?.kind === 'symlink' && before.link.id === layout.link.id) return before
+    const target = bytes.toString()
+    const isDangling = await selection.leavesOutTargetOf(at.path, target)
+    return { kind: 'symlink', ...at, target, isDangling, ...layout }
   }
 
-  async #file(at: Place, stats: BigIntStats, before: TreeNode | undefined): Promise<FileNode> {
-    const { selection, index, signal, progress } = this.#options
+  async #file(at: Place, listed: BigIntStats, before: TreeNode | undefined): Promise<FileNode> {
     const { name, path } = at
-    progress.files++
-    let stamp = stampOf(path, stats)
-    let sizeBytes = Number(stats.size)
-    let chunks = index.get(stamp)
-    if (chunks && before?.kind === 'file' && before.stamp === stamp) {
+    this.#options.progress.files++
+    const { stats, stamp, chunks } = await this.#chunksOf(path, listed)
+    if (before?.kind === 'file' && before.stamp === stamp) {
       if (chunks.every((id, chunk) => id === before.blocks[chunk]?.id)) return before
     }
-    if (chunks?.length !== chunkCount(sizeBytes)) {
-      const onBytes = (count: number): void => {
-        progress.hashedBytes += count
-      }
-      const hashed = await hashFile(selection.absolute(path), { signal, onBytes })
-      progress.hashedFiles++
-      stamp = stampOf(path, hashed.stats)
-      sizeBytes = Number(hashed.stats.size)
-      chunks = hashed.chunks
-      await index.set(stamp, chunks)
-    }
+    const inode = Number(stats.ino)
+    if (stats.nlink > 1n) this.#linkedInodes.add(inode)
+    const sizeBytes = Number(stats.size)
     const { link, blocks } = layOutFile(path, sizeBytes, chunks)
-    return { kind: 'file', name, path, stamp, sizeBytes, link, blocks, nameHash: undefined }
+    return { kind: 'file', name, path, stamp, inode, sizeBytes, link, blocks, nameHash: undefined }
+  }
+
+  async #chunksOf(path: string, stats: BigIntStats): Promise<Chunks> {
+    const { selection, index, signal, progress, isRescan } = this.#options
+    const knownStamp = stampOf(path, stats)
+    const known = index.get(knownStamp)
+    const isDue = isRescan && index.isProvisional(knownStamp)
+    if (!isDue && known?.length === chunkCount(Number(stats.size))) {
+      return { stats, stamp: knownStamp, chunks: known }
+    }
+    const hashed = await hashFile(selection.absolute(path), {
+      signal,
+      flush: isDue,
+      inMemory: this.#inMemory,
+      onBytes(count) {
+        progress.hashedBytes += count
+      },
+    })
+    progress.hashedFiles++
+    const stamp = stampOf(path, hashed.stats)
+    await index.set(stamp, hashed.chunks, hashed.isProvisional)
+    return { ...hashed, stamp }
   }
 }
 
+type Chunks = { stats: BigIntStats; stamp: string; chunks: readonly BlockId[] }
 type Place = Pick<TreeNode, 'name' | 'path'>
 type Look = (at: Place, before: TreeNode | undefined) => Promise<TreeNode | undefined>
 
@@ -146,6 +185,7 @@ function skipped(at: Place, reason: string, before: TreeNode | undefined): TreeN
 /** Ends only when every worker has, so that nothing is still reading after an abort. */
 async function inParallel<Item>(
   items: IterableIterator<Item>,
+  width: number,
   signal: AbortSignal,
   handle: (item: Item) => Promise<void>,
 ): Promise<void> {
@@ -155,6 +195,6 @@ async function inParallel<Item>(
       await handle(item)
     }
   }
-  const results = await Promise.allSettled(Array.from({ length: FILES_AT_ONCE }, work))
+  const results = await Promise.allSettled(Array.from({ length: width }, work))
   for (const result of results) if (result.status === 'rejected') throw result.reason
 }

@@ -1,5 +1,8 @@
-import { join, posix, relative, resolve, sep } from 'node:path'
+import { realpathSync } from 'node:fs'
+import { realpath, stat } from 'node:fs/promises'
+import { isAbsolute, join, posix, relative, resolve, sep } from 'node:path'
 import picomatch from 'picomatch'
+import { isPassing, UnshareableError } from './faults.js'
 
 /** `posix` makes `[!a]` a negation, and the `s` flag lets a wildcard match a line break. */
 const GLOB_RULES = {
@@ -17,8 +20,6 @@ interface SelectionOptions {
   hidden?: boolean
   /** Globs. One with no `/` before its end matches a name at any depth; others match the path. */
   exclude?: readonly string[]
-  /** How the user wrote the folder. A glob that leads through it also counts from the folder. */
-  typedAs?: string
   /** Real, absolute paths that are never shared. */
   privatePaths?: readonly string[]
   /** A name that starts with one of these is never shared, wherever it is. */
@@ -31,22 +32,57 @@ interface Exclusion {
   wasUsed: boolean
 }
 
-/** Decides what in a folder is left out on purpose. Leaving out a directory leaves out all of it. */
+/**
+ * Knows where a folder is, and decides what in it is left out on purpose. Leaving out a directory
+ * leaves out all of it.
+ */
 export class Selection {
-  /** Real and absolute. */
-  readonly folder: string
+  /** As the user gave it, made absolute. Its links are not resolved. */
+  readonly path: string
+  /** The real path that it led to at the last `locate`. */
+  folder: string
+  /** Not normalized: to the system, `link/..` is the parent of the link's target. */
+  readonly #typedPath: string
   readonly #hidden: boolean
   readonly #exclusions: Exclusion[]
   readonly #privatePaths: Set<string>
+  /** Where the path must not come to lead. A user may choose to keep state above the folder. */
+  readonly #forbidden: string[]
   readonly #privatePrefixes: readonly string[]
+  #identity: string | undefined
 
-  constructor(folder: string, options: SelectionOptions = {}) {
-    this.folder = folder
+  /** @throws If `path` leads nowhere. */
+  constructor(path: string, options: SelectionOptions = {}) {
+    this.path = resolve(path)
+    this.#typedPath = isAbsolute(path) ? path : process.cwd() + sep + path
+    this.folder = realpathSync.native(path)
     this.#hidden = options.hidden ?? false
-    const folderPaths = [folder, resolve(options.typedAs ?? folder)]
+    const folderPaths = [this.folder, this.path]
     this.#exclusions = (options.exclude ?? []).map((glob) => exclusionOf(glob, folderPaths))
-    this.#privatePaths = new Set(options.privatePaths?.map((path) => this.#inside(path)))
+    this.#privatePaths = new Set(options.privatePaths)
+    this.#forbidden = [...this.#privatePaths].filter((path) => !isWithin(this.folder, path))
     this.#privatePrefixes = options.privatePrefixes ?? []
+  }
+
+  /**
+   * Follows the path anew, and says whether it leads to another directory than before.
+   *
+   * @throws If it leads to none that may be shared.
+   */
+  async locate(): Promise<boolean> {
+    const { folder, identity } = await this.#find()
+    const hasMoved = identity !== this.#identity
+    this.folder = folder
+    this.#identity = identity
+    return hasMoved
+  }
+
+  /** Whether `locate` would find another directory, or none. */
+  hasMoved(): Promise<boolean> {
+    return this.#find().then(
+      ({ identity }) => identity !== this.#identity,
+      (error) => !isPassing(error),
+    )
   }
 
   /** `path` is relative to the folder, with `/` between names. */
@@ -56,7 +92,18 @@ export class Selection {
     for (const exclusion of exclusions) exclusion.wasUsed = true
     if (exclusions.length > 0 || (name.startsWith('.') && !this.#hidden)) return false
     if (this.#privatePrefixes.some((prefix) => name.startsWith(prefix))) return false
-    return !this.#privatePaths.has(path)
+    return !this.#privatePaths.has(this.absolute(path))
+  }
+
+  /** Whether a link leads to, or through, something in the folder that is left out on purpose. */
+  async leavesOutTargetOf(path: string, target: string): Promise<boolean> {
+    const named = resolve(this.absolute(path), '..', target)
+    const reached = await realpath(named).catch(() => named)
+    return [named, reached].some((absolutePath) => {
+      const names = relative(this.folder, absolutePath).split(sep)
+      if (names[0] === '' || names[0] === '..') return false
+      return names.some((_, last) => !this.includes(names.slice(0, last + 1).join('/')))
+    })
   }
 
   absolute(path: string): string {
@@ -68,9 +115,19 @@ export class Selection {
     return this.#exclusions.filter(({ wasUsed }) => !wasUsed).map(({ glob }) => glob)
   }
 
-  #inside(absolutePath: string): string {
-    return relative(this.folder, absolutePath).split(sep).join('/')
+  async #find(): Promise<{ folder: string; identity: string }> {
+    const folder = await realpath(this.#typedPath)
+    const stats = await stat(folder, { bigint: true })
+    if (!stats.isDirectory()) throw new UnshareableError('it is not a directory')
+    if (this.#forbidden.some((path) => isWithin(folder, path))) {
+      throw new UnshareableError("it holds softstate's own state")
+    }
+    return { folder, identity: `${stats.dev} ${stats.ino} ${folder}` }
   }
+}
+
+function isWithin(path: string, directory: string): boolean {
+  return (path + sep).startsWith(directory + sep)
 }
 
 /** A shell completes a path from where the user stands, so it may start with the folder's own. */

@@ -1,21 +1,33 @@
 import { setMaxListeners } from 'node:events'
+import { setTimeout as sleep } from 'node:timers/promises'
 import type { Datastore } from 'interface-datastore'
 import type { CID } from 'multiformats/cid'
-import { type BlockId, cidOf, type FileBlock } from '../../content/unixfs/block.js'
-import { BlockTable } from './block-table.js'
-import { ChangeQueue } from './change-queue.js'
-import type { Changes } from './changes.js'
-import { describeFault } from './faults.js'
+import { type BlockId, cidOf } from '../../content/unixfs/block.js'
+import type { BlockTable } from './block-table.js'
+import { ChangeQueue, type Work } from './change-queue.js'
+import { covers, withChange } from './changes.js'
+import { Echoes } from './echoes.js'
+import { describeFault, isPassing, isShortage } from './faults.js'
 import { FileIndex } from './file-index.js'
-import { readBlock } from './reading.js'
+import { patrol } from './patrol.js'
+import { Retries } from './retries.js'
 import { Scanner, type ScanProgress } from './scanner.js'
 import type { Selection } from './selection.js'
-import { blocksOf, compareTrees, type DirectoryNode, nodeAt, pointsOutside } from './tree.js'
+import { type LeftOut, ServedVersion } from './served-version.js'
+import {
+  compareTrees,
+  type DirectoryNode,
+  nodeAt,
+  nodesOf,
+  pointsOutside,
+  stampsOf,
+} from './tree.js'
 import { Watchers } from './watchers.js'
 
 const LONGEST_REST_MS = 5_000
-const MISSING_FOLDER_RETRY_MS = 2_000
-const MOST_SOURCES_TRIED = 8
+const PATROL_INTERVAL_MS = 1_000
+/** A deploy's two renames leave a moment with no folder, and most faults are gone at once. */
+const QUIET_HOLDS = 2
 const NO_PROGRESS = { files: 0, hashedFiles: 0, hashedBytes: 0 }
 
 export interface FolderChange {
@@ -30,33 +42,38 @@ interface SharedFolderOptions {
   /** Keeps the index of hashed files. */
   store: Datastore
   rescanIntervalMs: number
+  /** The shortest rest of the `patrol`. Default: a second. */
+  patrolIntervalMs?: number
   onChange(change: FolderChange): void
   /** Once for each thing that cannot be shared, until its state changes. */
   onSkipped(path: string, reason: string): void
   /** A link is never followed, but its text shows a path that the user did not choose to share. */
   onOutsideLink(path: string, target: string): void
-  /** Sharing goes on after each of these. */
-  onFault(source: 'index' | 'watcher' | 'folder', reason: string): void
+  /** A link leads to something hidden or excluded, so for a reader it leads nowhere. */
+  onDanglingLink(path: string, target: string): void
+  /** Sharing goes on after each of these. For a `delay`, the reason is `delayedBy`. */
+  onFault(source: 'index' | 'watcher' | 'folder' | 'delay', reason: string): void
 }
 
 /** A folder as IPFS content, kept up to date. File data is never copied. */
 export class SharedFolder {
   /** Of the scan that is under way, or else of the last one. */
   progress: ScanProgress & { isScanning: boolean } = { ...NO_PROGRESS, isScanning: false }
-  files = 0
-  bytes = 0
-  readonly blocks = new BlockTable()
   readonly #options: SharedFolderOptions
+  readonly #served = new ServedVersion()
   readonly #queue: ChangeQueue
   readonly #watchers: Watchers
+  readonly #echoes: Echoes
+  readonly #retries = new Retries()
   readonly #stopper = new AbortController()
   #index: FileIndex | undefined
-  #tree: DirectoryNode | undefined
+  #lastScanMs = 0
   #running: Promise<unknown> = Promise.resolve()
 
   constructor(options: SharedFolderOptions) {
     this.#options = options
     this.#queue = new ChangeQueue(options.rescanIntervalMs)
+    this.#echoes = new Echoes(options.selection)
     this.#watchers = new Watchers(options.selection, {
       onEvent: (path) => this.#queue.add(path),
       onFault: (error) => options.onFault('watcher', describeFault(error)),
@@ -65,7 +82,29 @@ export class SharedFolder {
   }
 
   get root(): CID | undefined {
-    return this.#tree && cidOf(this.#tree.link)
+    return this.#served.tree && cidOf(this.#served.tree.link)
+  }
+
+  get files(): number {
+    return this.#served.files
+  }
+
+  get bytes(): number {
+    return this.#served.bytes
+  }
+
+  get blocks(): BlockTable {
+    return this.#served.blocks
+  }
+
+  /** What should be shared and cannot be. What is hidden or excluded is not counted. */
+  get leftOut(): LeftOut {
+    return this.#served.leftOut
+  }
+
+  /** A path and its fault, for as long as a passing fault keeps the root behind the disk. */
+  get delayedBy(): string | undefined {
+    return this.#retries.cause
   }
 
   /** Imports the folder. Rejects if the folder itself cannot be read, or on `stop`. */
@@ -76,10 +115,17 @@ export class SharedFolder {
   }
 
   /** Reports each change since the import began, until `stop`. */
-  follow(): Promise<void> {
+  async follow(): Promise<void> {
+    const patrolling = patrol({
+      selection: this.#options.selection,
+      intervalMs: this.#options.patrolIntervalMs ?? PATROL_INTERVAL_MS,
+      signal: this.#stopper.signal,
+      tree: () => this.#served.tree,
+      onDifference: (path) => this.#suspect(path),
+    })
     const following = this.#follow()
-    this.#running = following.catch(() => {})
-    return following
+    this.#running = Promise.allSettled([following, patrolling])
+    await following
   }
 
   async stop(): Promise<void> {
@@ -96,33 +142,25 @@ export class SharedFolder {
   }
 
   /** A block's bytes, checked against its hash. Undefined if they are not there any more. */
-  async read(id: BlockId): Promise<Uint8Array | undefined> {
-    let tried = 0
-    for (const source of this.blocks.sourcesOf(id)) {
-      if ('bytes' in source) return source.bytes
-      try {
-        const bytes = await readBlock(this.#options.selection.absolute(source.path), source)
-        if (bytes) return bytes
-        this.#distrust(source)
-      } catch {
-        // The scan that is asked for next reports whatever is wrong with the file.
-      }
-      this.#queue.add(source.path)
-      if (++tried === MOST_SOURCES_TRIED) break
-    }
-    return undefined
+  read(id: BlockId): Promise<Uint8Array | undefined> {
+    return this.#served.read(id, this.#stopper.signal, (path, hasOtherBytes) => {
+      const file = nodeAt(this.#served.tree, path)
+      // The file's stamp may be as it was, so the stamp is forgotten.
+      if (hasOtherBytes && file?.kind === 'file') this.#index?.delete(file.stamp)
+      this.#suspect(path)
+    })
   }
 
-  /** A write through a memory map can leave the stamp as it was, so the stamp is forgotten. */
-  #distrust({ path }: FileBlock): void {
-    const file = nodeAt(this.#tree, path)
-    if (file?.kind === 'file') this.#index?.delete(file.stamp)
+  /** An entry that keeps failing is left to its retries, which spare a sick disk. */
+  #suspect(path: string): void {
+    if (!this.#retries.isStuck(path)) this.#queue.add(path)
   }
 
   async #import(): Promise<void> {
     const { store, onFault } = this.#options
     this.#index = await FileIndex.open(store, (error) => onFault('index', describeFault(error)))
-    this.#adopt(await this.#scan('all'))
+    const work: Work = { changes: 'all', isRescan: false }
+    this.#adopt(await this.#nextTree(work), work)
     await this.#index.save()
   }
 
@@ -130,72 +168,115 @@ export class SharedFolder {
     const { signal } = this.#stopper
     let restMs = 0
     for (;;) {
-      const changes = await this.#queue.take(restMs, signal)
-      if (!changes) return
-      const startMs = performance.now()
-      const before = this.#tree
-      const after = await this.#scan(changes).catch((error) => {
+      const work = await this.#queue.take(restMs, signal)
+      if (!work) return
+      const before = this.#served.tree
+      const after = await this.#nextTree(work).catch((error) => {
         if (signal.aborted) return before
         if (before) this.#options.onFault('folder', describeFault(error))
-        this.#queue.rescanWithin(MISSING_FOLDER_RETRY_MS)
+        this.#retries.release(new Map())
         return undefined
       })
       if (signal.aborted) return
-      const change = this.#adopt(after)
+      const change = this.#adopt(after, work)
       if (after?.link.id !== before?.link.id) this.#options.onChange(change)
       await this.#index?.save()
       // A large file that is written without end must not keep a core busy.
-      restMs = Math.min((performance.now() - startMs) / 2, LONGEST_REST_MS)
+      restMs = Math.min(this.#lastScanMs / 2, LONGEST_REST_MS)
     }
   }
 
-  async #scan(changes: Changes): Promise<DirectoryNode> {
+  /**
+   * Scans until it has a tree that may be published. The old one is served meanwhile.
+   *
+   * @throws When the folder is gone, or on `stop`.
+   */
+  async #nextTree(firstWork: Work): Promise<DirectoryNode> {
+    const { selection, onFault } = this.#options
+    const { signal } = this.#stopper
+    const retries = this.#retries
+    for (let work = firstWork; ; work = this.#queue.join(work)) {
+      let fault: [path: string, error: unknown] | undefined
+      try {
+        if (await selection.locate()) work = { ...work, changes: 'all' }
+        const { tree, faults } = await this.#scan(work)
+        // Half of the tree may be of one release, and half of the next.
+        if (await selection.hasMoved()) continue
+        fault = retries.worthWaitingFor(faults)
+        if (!fault) {
+          const echoes = await this.#findEchoes(tree)
+          for (const path of echoes) work = { ...work, changes: withChange(work.changes, path) }
+          if (echoes.length > 0) continue
+          const untried = retries.stillStuck((path) => covers(work.changes, path))
+          retries.release(new Map([...untried, ...faults]))
+          this.#queue.retry(retries.stuckPaths, () => retries.nextEntryWaitMs())
+          return tree
+        }
+      } catch (error) {
+        const isServing = this.#served.tree !== undefined
+        const mayPass = isServing && (isPassing(error) || retries.holds < QUIET_HOLDS)
+        if (signal.aborted || !(mayPass || isShortage(error))) throw error
+        fault = ['', error]
+      }
+      const waitMs = retries.hold(...fault)
+      if (retries.holds === QUIET_HOLDS + 1) onFault('delay', retries.cause as string)
+      await sleep(waitMs, undefined, { signal })
+    }
+  }
+
+  async #scan({
+    changes,
+    isRescan,
+  }: Work): Promise<{ tree: DirectoryNode; faults: ReadonlyMap<string, unknown> }> {
+    const startMs = performance.now()
     this.progress = { ...NO_PROGRESS, isScanning: true }
     const scanner = new Scanner({
       selection: this.#options.selection,
       index: this.#index as FileIndex,
       signal: this.#stopper.signal,
+      isRescan,
+      isFrugal: this.#retries.holds > 0,
+      echoes: this.#echoes.paths,
       progress: this.progress,
       onDirectory: (path) => this.#watchers.watch(path),
     })
     try {
-      return await scanner.scan(this.#tree, changes)
+      return { tree: await scanner.scan(this.#served.tree, changes), faults: scanner.faults }
     } finally {
       this.progress.isScanning = false
+      this.#lastScanMs = performance.now() - startMs
     }
   }
 
-  /** Switches to a new tree in one step. */
-  #adopt(tree: DirectoryNode | undefined): FolderChange {
+  async #findEchoes(tree: DirectoryNode): Promise<string[]> {
+    const before = this.#served.tree
+    if (!before || before.link.id === tree.link.id) return []
+    return this.#echoes.find(compareTrees(before, tree).come)
+  }
+
+  #adopt(tree: DirectoryNode | undefined, { isRescan }: Work): FolderChange {
+    const { selection, onSkipped, onOutsideLink, onDanglingLink } = this.#options
     const index = this.#index as FileIndex
-    const { gone, come } = compareTrees(this.#tree, tree)
-    // With no earlier tree, the index may hold files that went while nothing was watching.
-    const staleStamps = new Set(this.#tree ? [] : index.stamps())
-    this.#tree = tree
+    const before = this.#served.tree
+    const { gone, come } = compareTrees(before, tree)
+    const blocks = this.#served.replace(tree, selection.folder, { gone, come })
+    if (tree && tree.link.id !== before?.link.id) this.#echoes.published(String(this.root))
     // This also covers a directory that went between its watch and its listing, and is in no tree.
     this.#watchers.keepOnly((path) => nodeAt(tree, path)?.kind === 'directory')
-    for (const node of gone) {
-      if (node.kind !== 'file') continue
-      this.files--
-      this.bytes -= node.sizeBytes
-      staleStamps.add(node.stamp)
+    // A folder that is away, such as an unplugged disk, may come back unchanged.
+    if (tree) {
+      // The index may also hold files that went unwatched, or were in a version that was held back.
+      const isThorough = isRescan || !before
+      const stale = new Set(isThorough ? index.stamps() : stampsOf(gone))
+      for (const stamp of stampsOf(isThorough ? nodesOf(tree) : come)) stale.delete(stamp)
+      for (const stamp of stale) index.delete(stamp)
     }
     for (const node of come) {
-      if (node.kind === 'file') {
-        this.files++
-        this.bytes += node.sizeBytes
-        staleStamps.delete(node.stamp)
-      } else if (node.kind === 'skipped') {
-        this.#options.onSkipped(node.path, node.reason)
-      } else if (node.kind === 'symlink' && pointsOutside(node)) {
-        this.#options.onOutsideLink(node.path, node.target)
-      }
+      if (node.kind === 'skipped') onSkipped(node.path, node.reason)
+      if (node.kind !== 'symlink') continue
+      if (pointsOutside(node)) onOutsideLink(node.path, node.target)
+      else if (node.isDangling) onDanglingLink(node.path, node.target)
     }
-    // A folder that is away, such as an unplugged disk, may come back unchanged.
-    if (tree) for (const stamp of staleStamps) index.delete(stamp)
-    return {
-      root: this.root,
-      ...this.blocks.replace(gone.flatMap(blocksOf), come.flatMap(blocksOf)),
-    }
+    return { root: this.root, ...blocks }
   }
 }

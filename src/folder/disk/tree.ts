@@ -19,6 +19,8 @@ export interface FileNode extends Located, DirectoryEntry {
   readonly kind: 'file'
   /** See `stampOf`. */
   readonly stamp: string
+  /** Equal for the names of one file. It is rounded, so it may be for others too. */
+  readonly inode: number
   readonly sizeBytes: number
   readonly blocks: readonly Block[]
 }
@@ -26,6 +28,8 @@ export interface FileNode extends Located, DirectoryEntry {
 interface SymlinkNode extends Located, DirectoryEntry {
   readonly kind: 'symlink'
   readonly target: string
+  /** It leads to something in the folder that is not shared. */
+  readonly isDangling: boolean
   readonly blocks: readonly Block[]
 }
 
@@ -43,7 +47,7 @@ interface SkippedNode extends Located {
 
 export type TreeNode = FileNode | SymlinkNode | DirectoryNode | SkippedNode
 
-interface TreeDifference {
+export interface TreeDifference {
   gone: TreeNode[]
   come: TreeNode[]
 }
@@ -58,6 +62,15 @@ export function nodeAt(tree: DirectoryNode | undefined, path: string): TreeNode 
     node = node?.kind === 'directory' ? node.children.get(name) : undefined
   }
   return node
+}
+
+export function* nodesOf(node: TreeNode | undefined): Generator<TreeNode> {
+  if (node) yield node
+  if (node?.kind === 'directory') for (const child of node.children.values()) yield* nodesOf(child)
+}
+
+export function* stampsOf(nodes: Iterable<TreeNode>): Generator<string> {
+  for (const node of nodes) if (node.kind === 'file') yield node.stamp
 }
 
 export function pointsOutside({ path, target }: Pick<SymlinkNode, 'path' | 'target'>): boolean {

@@ -9,6 +9,7 @@ import { kademliaPosition } from '../../libp2p/keyspace.js'
 import { parseAnnounceAddress, parseListenAddress } from '../../libp2p/node/addresses.js'
 import { chooseNetwork, type NetworkChoice } from '../../libp2p/node/network.js'
 import { describeFault } from '../disk/faults.js'
+import { ownOutputFiles } from '../disk/own-output.js'
 import { Selection } from '../disk/selection.js'
 import { IDENTITY_FILE } from '../state/identity.js'
 import { shareStateFolder, userStateFolder } from '../state/state-folder.js'
@@ -53,11 +54,10 @@ export async function planShare(directory: string, flags: ShareFlags): Promise<S
   if ((folder + sep).startsWith(userState + sep)) {
     throw new Error(`Cannot share "${directory}": it holds softstate's own state`)
   }
-  const selection = new Selection(folder, {
+  const selection = new Selection(directory, {
     hidden: flags.hidden,
     exclude: flags.exclude,
-    typedAs: directory,
-    privatePaths: [stateFolder, userState, ...(await outputFiles())],
+    privatePaths: [stateFolder, userState, ...(await ownOutputFiles())],
     privatePrefixes: [IDENTITY_FILE],
   })
   return {
@@ -97,12 +97,6 @@ async function findFolder(directory: string): Promise<string> {
     const reason = isMissing ? 'there is no such folder' : describeFault(cause)
     throw new Error(`Cannot share "${directory}": ${reason}`, { cause })
   }
-}
-
-/** Were its own log shared, each "Changed" line would be the next change. */
-async function outputFiles(): Promise<string[]> {
-  const found = await Promise.allSettled([realpath('/dev/stdout'), realpath('/dev/stderr')])
-  return found.flatMap((result) => (result.status === 'fulfilled' ? [result.value] : []))
 }
 
 /** Resolves the symbolic links in as much of a path as exists. */

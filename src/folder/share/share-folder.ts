@@ -93,6 +93,7 @@ async function serve(plan: SharePlan, options: ShareOptions, defer: Defer): Prom
     rescanIntervalMs: plan.rescanIntervalMs,
     onSkipped: (path, reason) => reporter.skipped(path, reason),
     onOutsideLink: (path, target) => reporter.outsideLink(path, target),
+    onDanglingLink: (path, target) => reporter.danglingLink(path, target),
     onFault: (source, reason) => reporter.folderFault(source, reason),
     onChange(change) {
       announcer.update(change)

@@ -1,0 +1,50 @@
+import { readEnd } from './reading.js'
+import type { Selection } from './selection.js'
+import type { TreeNode } from './tree.js'
+
+const ROUNDS = 3
+const ANSWER_WITHIN_MS = 10_000
+const MOST_FILES = 8
+const END_BYTES = 16 * 1024
+
+/**
+ * Finds files that something writes each new root into. Such a file makes the next root, without
+ * end. It is one only if nothing else changes, several times running, right after a root.
+ */
+export class Echoes {
+  /** They stay here for the whole run. */
+  readonly paths = new Set<string>()
+  readonly #selection: Selection
+  #root = ''
+  #rootAtMs = -Infinity
+  #rounds = 0
+
+  constructor(selection: Selection) {
+    this.#selection = selection
+  }
+
+  published(root: string): void {
+    this.#root = root
+    this.#rootAtMs = performance.now()
+  }
+
+  /** Takes the new nodes of the next version, and returns the paths that have proved to be echoes. */
+  async find(come: readonly TreeNode[]): Promise<string[]> {
+    const paths = come.filter(({ kind }) => kind !== 'directory').map(({ path }) => path)
+    this.#rounds = (await this.#allRepeatTheRoot(paths)) ? this.#rounds + 1 : 0
+    if (this.#rounds < ROUNDS) return []
+    this.#rounds = 0
+    for (const path of paths) this.paths.add(path)
+    return paths
+  }
+
+  async #allRepeatTheRoot(paths: string[]): Promise<boolean> {
+    if (performance.now() - this.#rootAtMs > ANSWER_WITHIN_MS) return false
+    if (paths.length === 0 || paths.length > MOST_FILES) return false
+    for (const path of paths) {
+      const end = await readEnd(this.#selection.absolute(path), END_BYTES).catch(() => undefined)
+      if (!end?.includes(this.#root)) return false
+    }
+    return true
+  }
+}

@@ -1,0 +1,93 @@
+import { join } from 'node:path'
+import { setTimeout as sleep } from 'node:timers/promises'
+import type { BlockId, FileBlock } from '../../content/unixfs/block.js'
+import { BlockTable } from './block-table.js'
+import { isPassing, isShortage } from './faults.js'
+import { readBlock } from './reading.js'
+import { blocksOf, type DirectoryNode, type TreeDifference } from './tree.js'
+
+const MOST_SOURCES_TRIED = 8
+const MOST_LEFT_OUT_LISTED = 100
+const READ_ATTEMPTS = 3
+const READ_AGAIN_MS = 100
+
+export interface LeftOut {
+  count: number
+  /** The first hundred. A directory is one entry. */
+  entries: { path: string; reason: string }[]
+}
+
+/** The version of a folder that is being served: its tree, its totals and its blocks. */
+export class ServedVersion {
+  tree: DirectoryNode | undefined
+  files = 0
+  bytes = 0
+  readonly blocks = new BlockTable()
+  /** Where the tree was scanned. After a deploy, it is served from there until the next is whole. */
+  #folder = ''
+  readonly #leftOut = new Map<string, string>()
+
+  get leftOut(): LeftOut {
+    const entries: LeftOut['entries'] = []
+    for (const [path, reason] of this.#leftOut) {
+      if (entries.push({ path, reason }) === MOST_LEFT_OUT_LISTED) break
+    }
+    return { count: this.#leftOut.size, entries }
+  }
+
+  /** Switches to a new tree in one step. */
+  replace(
+    tree: DirectoryNode | undefined,
+    folder: string,
+    { gone, come }: TreeDifference,
+  ): { added: BlockId[]; evicted: BlockId[] } {
+    this.tree = tree
+    this.#folder = folder
+    for (const node of gone) {
+      if (node.kind === 'skipped') this.#leftOut.delete(node.path)
+      if (node.kind !== 'file') continue
+      this.files--
+      this.bytes -= node.sizeBytes
+    }
+    for (const node of come) {
+      if (node.kind === 'skipped') this.#leftOut.set(node.path, node.reason)
+      if (node.kind !== 'file') continue
+      this.files++
+      this.bytes += node.sizeBytes
+    }
+    return this.blocks.replace(gone.flatMap(blocksOf), come.flatMap(blocksOf))
+  }
+
+  /** `onMiss` gets each file that does not give the block, and whether it has other bytes there. */
+  async read(
+    id: BlockId,
+    signal: AbortSignal,
+    onMiss: (path: string, hasOtherBytes: boolean) => void,
+  ): Promise<Uint8Array | undefined> {
+    let tried = 0
+    for (const source of this.blocks.sourcesOf(id)) {
+      if ('bytes' in source) return source.bytes
+      try {
+        const bytes = await this.#readPatiently(source, signal)
+        if (bytes) return bytes
+        onMiss(source.path, true)
+      } catch {
+        onMiss(source.path, false)
+      }
+      if (++tried === MOST_SOURCES_TRIED) break
+    }
+    return undefined
+  }
+
+  /** A peer that is told that a block is missing may never ask again. */
+  async #readPatiently(block: FileBlock, signal: AbortSignal): Promise<Uint8Array | undefined> {
+    for (let attempt = 1; ; attempt++) {
+      try {
+        return await readBlock(join(this.#folder, block.path), block)
+      } catch (error) {
+        if (!isShortage(error) && !(isPassing(error) && attempt < READ_ATTEMPTS)) throw error
+        await sleep(READ_AGAIN_MS, undefined, { signal })
+      }
+    }
+  }
+}
