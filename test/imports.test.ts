@@ -37,9 +37,10 @@ const folderOf = (file) => file.split('/')[0]
 describe.each(Object.entries(MAY_IMPORT))('the package in %s', (path, mayImport) => {
   const source = new URL(`${path}/src/`, ROOT)
   const files = readdirSync(source, { recursive: true }).filter((file) => file.endsWith('.ts'))
+  const codeOf = (file) =>
+    readFileSync(new URL(file, source), 'utf8').replace(/^\s*(\/\*[\s\S]*?\*\/|\/\/.*)/gm, '')
   const imports = files.flatMap((file) => {
-    const code = readFileSync(new URL(file, source), 'utf8').replace(/^\s*\/\*[\s\S]*?\*\//gm, '')
-    return [...code.matchAll(SPECIFIER)].map(([, specifier]) => ({
+    return [...codeOf(file).matchAll(SPECIFIER)].map(([, specifier]) => ({
       file,
       specifier,
       target: specifier.startsWith('.')
@@ -57,6 +58,27 @@ describe.each(Object.entries(MAY_IMPORT))('the package in %s', (path, mayImport)
     const isAllowed = ({ file, target }) =>
       [folderOf(file), 'common', ...mayImport[folderOf(file)]].includes(folderOf(target))
     expect(imports.filter((each) => each.target !== undefined && !isAllowed(each))).toEqual([])
+  })
+
+  test('has no import circle, be it of types alone', () => {
+    const circles = []
+    const done = new Set()
+    function visit(file, path) {
+      if (path.includes(file)) circles.push([...path.slice(path.indexOf(file)), file].join(' > '))
+      if (path.includes(file) || done.has(file)) return
+      for (const each of imports) {
+        if (each.file === file && each.target !== undefined) visit(each.target, [...path, file])
+      }
+      done.add(file)
+    }
+    for (const file of files) visit(file, [])
+    expect(circles).toEqual([])
+  })
+
+  test('leaves flags, printing and exiting to the command', () => {
+    const outside = /'commander'|\bconsole\.|\bprocess\.(stdout|stderr|exit|argv|on)\b/
+    const library = files.filter((file) => folderOf(file) !== 'cli')
+    expect(library.filter((file) => outside.test(codeOf(file)))).toEqual([])
   })
 
   test('imports no package but its dependencies, and the core nothing from node:', () => {

@@ -1,7 +1,6 @@
 import { type ChildProcess, spawn } from 'node:child_process'
 import { once } from 'node:events'
 import { describeError } from '../common/errors.js'
-import { RunFailedError } from '../folder/follow/version-queue.js'
 
 const KILL_AFTER_MS = 5000
 const START_FAULTS: Record<string, string> = {
@@ -14,7 +13,7 @@ const START_FAULTS: Record<string, string> = {
  * Runs a program without a shell. Its output goes to stderr, since stdout holds only roots. An
  * abort asks it to end, and then makes it.
  *
- * @throws {RunFailedError} Unless it exits with status 0. After an abort, the signal's reason.
+ * @throws Unless it exits with status 0. After an abort, the signal's reason.
  */
 export async function runCommand([program, ...args]: string[], signal: AbortSignal): Promise<void> {
   signal.throwIfAborted()
@@ -32,7 +31,7 @@ export async function runCommand([program, ...args]: string[], signal: AbortSign
     signal.throwIfAborted()
     if (code === 0) return
     const ending = code === null ? `was ended by ${killedBy}` : `exited with status ${code}`
-    throw new RunFailedError(`${program} ${ending}`)
+    throw new Error(`${program} ${ending}`)
   } finally {
     signal.removeEventListener('abort', end)
     clearTimeout(killer)
@@ -48,6 +47,6 @@ async function start(program: string, args: string[]): Promise<ChildProcess> {
   } catch (error) {
     const { code = '' } = error as NodeJS.ErrnoException
     const cause = START_FAULTS[code] ?? describeError(error)
-    throw new RunFailedError(`${program} could not be started: ${cause}`)
+    throw new Error(`${program} could not be started: ${cause}`)
   }
 }

@@ -2,7 +2,6 @@ import { once } from 'node:events'
 import { get } from 'node:http'
 import { json } from 'node:stream/consumers'
 import type { CID } from 'multiformats/cid'
-import { printWarning } from '../cli/output.js'
 import { describeError } from '../common/errors.js'
 import { duration } from '../common/words.js'
 import { type Instance, isRunning, listInstances, readInstance, statusUrl } from './instances.js'
@@ -11,10 +10,13 @@ import type { CidReport, Report } from './report.js'
 const ANSWER_TIMEOUT_MS = 10_000
 
 /** Of the instance on this state folder, or else of all this user's, oldest first. */
-export async function fetchReports(stateDir: string | undefined): Promise<Report[]> {
+export async function fetchReports(
+  stateDir: string | undefined,
+  warn: (line: string) => void,
+): Promise<Report[]> {
   const instances = stateDir === undefined ? await listInstances() : [await readInstance(stateDir)]
   const running = instances.filter((each) => each !== undefined).filter(isRunning)
-  const reports = await Promise.all(running.map(reportOf))
+  const reports = await Promise.all(running.map((each) => reportOf(each, warn)))
   return reports.filter((each) => each !== undefined).sort((a, b) => b.uptimeMs - a.uptimeMs)
 }
 
@@ -22,7 +24,10 @@ export function fetchCidReport({ url }: Report, cid: CID): Promise<CidReport> {
   return getJson(`${url}cid/${cid}`)
 }
 
-async function reportOf({ pid, port, stateDir }: Instance): Promise<Report | undefined> {
+async function reportOf(
+  { pid, port, stateDir }: Instance,
+  warn: (line: string) => void,
+): Promise<Report | undefined> {
   try {
     const report = await getJson<Report>(`${statusUrl(port)}status.json`)
     // After a kill, the port may have passed to another instance.
@@ -30,7 +35,7 @@ async function reportOf({ pid, port, stateDir }: Instance): Promise<Report | und
   } catch (error) {
     // With nothing on the port, the instance is gone and its process id has passed to another.
     if ((error as NodeJS.ErrnoException).code === 'ECONNREFUSED') return undefined
-    printWarning(`process ${pid} (${stateDir}) does not answer: ${describeError(error)}`)
+    warn(`process ${pid} (${stateDir}) does not answer: ${describeError(error)}`)
     return undefined
   }
 }

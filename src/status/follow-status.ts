@@ -1,7 +1,8 @@
 import type { CID } from 'multiformats/cid'
 import { parseCid } from '../common/parse-cid.js'
-import type { CidReport, FollowState, VersionState } from './report.js'
-import { type StatusServer, type StatusServerInit, serveStatus } from './server.js'
+import type { VersionState } from '../folder/follow/types.js'
+import type { Follower, FollowStatus } from '../folder/index.js'
+import type { CidReport, StatusSource } from './report.js'
 import { followVerdict } from './verdict.js'
 
 const SUMMARIES: Record<VersionState, string> = {
@@ -11,24 +12,21 @@ const SUMMARIES: Record<VersionState, string> = {
   failed: 'The latest root. Its command failed, and runs again at the next repeat.',
 }
 
-export function serveFollowStatus(
-  init: StatusServerInit,
-  readState: () => FollowState,
-): Promise<StatusServer> {
-  return serveStatus(init, {
+export function followSource(follower: Follower): StatusSource {
+  return {
     totals() {
-      const { handled, failedRuns } = readState().versions
+      const { handled, failedRuns } = follower.status().versions
       return { succeeded: handled, failed: failedRuns }
     },
     report(instance) {
-      const state = readState()
-      return { verdict: followVerdict(state), ...state, ...instance }
+      const status = follower.status()
+      return { verdict: followVerdict(status), command: 'follow', ...status, ...instance }
     },
-    inspect: (cid) => inspect(readState(), cid),
-  })
+    inspect: (cid) => inspect(follower.status(), cid),
+  }
 }
 
-function inspect({ versions: { latest } }: FollowState, cid: CID): CidReport {
+function inspect({ versions: { latest } }: FollowStatus, cid: CID): CidReport {
   const held = latest !== undefined && cid.toV1().equals(parseCid(latest.root)?.toV1())
   const summary = held ? SUMMARIES[latest.state] : 'Not the latest root.'
   return { cid: cid.toString(), held, summary }

@@ -1,14 +1,9 @@
-import type { HistoryReport } from './report.js'
+import type { HistoryReport, Totals } from './report.js'
 
 export const HISTORY_SLICES = 60
 export const FIRST_SLICE_MS = 1000
 /** Sixty of these are 34 hours, which holds a whole default cycle. */
 const LONGEST_SLICE_MS = 2048 * FIRST_SLICE_MS
-
-export interface Totals {
-  succeeded: number
-  failed: number
-}
 
 /** Two running totals over time, in fixed memory: slices widen as the run grows, and then slide. */
 export class History {

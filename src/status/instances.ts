@@ -1,11 +1,9 @@
-import { mkdir, readdir, readFile, rm } from 'node:fs/promises'
+import { mkdir, readdir, rm } from 'node:fs/promises'
 import { join } from 'node:path'
-import writeFileAtomic from 'write-file-atomic'
-import { printWarning } from '../cli/output.js'
 import { describeError } from '../common/errors.js'
-import { userStateFolder } from '../folder/state/state-folder.js'
-
-const FORMAT = 1
+import { readRecordFile, writeRecordFile } from '../common/record-file.js'
+import { VersionedJson } from '../common/versioned-json.js'
+import { userStateFolder } from '../folder/state/locations.js'
 
 /** Where a `share` or `follow` serves its status. Only a hint: the process may be gone. */
 export interface Instance {
@@ -13,6 +11,16 @@ export interface Instance {
   port: number
   stateDir: string
 }
+
+const FORMAT = new VersionedJson<Instance>({
+  version: 1,
+  versionField: 'format',
+  parse(fields) {
+    const { pid, port, stateDir } = fields as unknown as Instance
+    const hasIds = [pid, port].every((id) => Number.isInteger(id) && id > 0) && port <= 65_535
+    return hasIds && typeof stateDir === 'string' ? { pid, port, stateDir } : undefined
+  },
+})
 
 export function statusUrl(port: number): string {
   return `http://127.0.0.1:${port}/`
@@ -22,17 +30,19 @@ export function statusUrl(port: number): string {
  * Notes the instance in its state folder, which keeps the port for the next run, and in the
  * user's list of running instances. Returns the function that takes it off that list.
  */
-export async function registerInstance(instance: Instance): Promise<() => Promise<void>> {
-  const text = `${JSON.stringify({ format: FORMAT, ...instance })}\n`
+export async function registerInstance(
+  instance: Instance,
+  warn: (line: string) => void,
+): Promise<() => Promise<void>> {
   const entry = join(runningDir(), `${instance.pid}.json`)
   try {
-    await writeFileAtomic(join(instance.stateDir, 'status.json'), text)
+    await writeRecordFile(join(instance.stateDir, 'status.json'), FORMAT, instance)
     await mkdir(runningDir(), { recursive: true, mode: 0o700 })
     // Listing clears out what killed processes left behind.
     await listInstances()
-    await writeFileAtomic(entry, text)
+    await writeRecordFile(entry, FORMAT, instance)
   } catch (error) {
-    printWarning(`\`softstate status\` may not find this process: ${describeError(error)}`)
+    warn(`\`softstate status\` may not find this process: ${describeError(error)}`)
   }
   return () => remove(entry)
 }
@@ -68,15 +78,8 @@ function runningDir(): string {
   return join(userStateFolder(), 'running')
 }
 
-async function readEntry(path: string): Promise<Instance | undefined> {
-  try {
-    const { format, pid, port, stateDir } = JSON.parse(await readFile(path, 'utf8'))
-    const hasIds = [pid, port].every((id) => Number.isInteger(id) && id > 0) && port <= 65_535
-    const isValid = format === FORMAT && hasIds && typeof stateDir === 'string'
-    return isValid ? { pid, port, stateDir } : undefined
-  } catch {
-    return undefined
-  }
+function readEntry(path: string): Promise<Instance | undefined> {
+  return readRecordFile(path, FORMAT).catch(() => undefined)
 }
 
 /** An entry that cannot be removed does no harm: its process is gone, so it is never listed. */

@@ -41,9 +41,7 @@ function instanceMetrics({ peers, process, uptimeMs }: Report): Metric[] {
   ]
 }
 
-function shareMetrics({ republisher: status, folder, feed }: ShareReport): Metric[] {
-  // With the folder gone nothing is held, which the republisher counts as all findable.
-  const findable = status.findable && folder.root !== undefined
+function shareMetrics({ findable, republisher: status, folder, feed }: ShareReport): Metric[] {
   return [
     ['softstate_findable', findable, '1 if the folder is served and every hash has a live record'],
     ['softstate_keeping_up', status.keepingUp, '1 if due hashes go out in good time'],

@@ -1,9 +1,23 @@
-import type { HashStatus, RepublisherStatus } from '@softstate/core'
+import type { CID } from 'multiformats/cid'
+import type { BlockStatus, FollowStatus, ShareStatus } from '../folder/index.js'
 
 /** What `/status.json` holds. Over the wire, an undefined field is absent and Infinity is null. */
 export type Report = ShareReport | FollowReport
-export type ShareReport = InstanceReport & ShareState & { verdict: Verdict }
-export type FollowReport = InstanceReport & FollowState & { verdict: Verdict }
+export type ShareReport = InstanceReport &
+  ShareStatus & { command: 'share'; verdict: Verdict; forecast: number[] }
+export type FollowReport = InstanceReport & FollowStatus & { command: 'follow'; verdict: Verdict }
+
+/** What a command with a status page supplies. */
+export interface StatusSource {
+  totals(): Totals
+  report(instance: InstanceReport): Report
+  inspect(cid: CID): CidReport
+}
+
+export interface Totals {
+  succeeded: number
+  failed: number
+}
 
 export interface Verdict {
   level: 'good' | 'waiting' | 'bad'
@@ -34,52 +48,9 @@ export interface HistoryReport {
   failed: number[]
 }
 
-export interface ShareState {
-  command: 'share'
-  folder: { path: string; root: string | undefined; files: number; bytes: number }
-  network: 'embedded' | 'private' | 'public'
-  peerId: string
-  addresses: string[]
-  peers: number
-  republisher: RepublisherStatus
-  forecast: number[]
-  feed: { version: number | undefined; followers: number }
-}
-
-export interface FollowState {
-  command: 'follow'
-  following: string
-  /** The followed peer and the relays, as far as they are connected. */
-  peers: number
-  /** Two repeats in a row have not come. */
-  silent: boolean
-  lastHeardAtMs: number | undefined
-  versions: VersionsStatus
-}
-
-export interface VersionsStatus {
-  /** The highest version heard, and how far it has got. */
-  latest: { version: number; root: string; state: VersionState } | undefined
-  /** Versions in the queue, counting the one being handled. */
-  waiting: number
-  handled: number
-  failedRuns: number
-  lastFailure: string | undefined
-  duplicates: number
-  /** Announcements of a version below the highest. */
-  late: number
-  /** Versions given up for a newer one: the queue was full, or a run went stale. */
-  skipped: number
-  forgottenEarly: number
-}
-
-/** `'unknown'` is a version saved by an earlier run and not yet heard in this one. */
-export type VersionState = 'unknown' | 'waiting' | 'handled' | 'failed'
-
 /** What `/cid/<cid>` holds. */
-export interface CidReport extends Partial<HashStatus> {
+export interface CidReport extends Partial<BlockStatus> {
   cid: string
   held: boolean
-  file?: string | undefined
   summary: string
 }

@@ -8,7 +8,7 @@ import { METRICS_CONTENT_TYPE, toMetrics } from './metrics.js'
 import type { CidReport, Report } from './report.js'
 import { toView } from './view.js'
 
-interface Reporter {
+interface Answers {
   report(): Report
   inspect(cid: CID): CidReport
 }
@@ -41,15 +41,15 @@ const HEADERS = {
 const LOOPBACK_HOST = /^(127\.0\.0\.1|localhost|\[::1\])(:\d+)?$/i
 
 export async function respond(
-  reporter: Reporter,
+  answers: Answers,
   request: IncomingMessage,
   response: ServerResponse,
 ): Promise<void> {
-  const reply = await route(reporter, request).catch((error) => refusal(500, describeError(error)))
+  const reply = await route(answers, request).catch((error) => refusal(500, describeError(error)))
   response.writeHead(reply.status, { ...HEADERS, 'content-type': reply.type }).end(reply.body)
 }
 
-async function route(reporter: Reporter, request: IncomingMessage): Promise<Reply> {
+async function route(answers: Answers, request: IncomingMessage): Promise<Reply> {
   if (!LOOPBACK_HOST.test(request.headers.host ?? '')) {
     return refusal(403, 'This server answers only to 127.0.0.1 and localhost.')
   }
@@ -57,14 +57,14 @@ async function route(reporter: Reporter, request: IncomingMessage): Promise<Repl
     return refusal(405, 'This server is read-only.')
   }
   const [path] = (request.url ?? '').split('?')
-  if (path === '/status.json') return json(reporter.report())
-  if (path === '/view.json') return json(toView(reporter.report()))
+  if (path === '/status.json') return json(answers.report())
+  if (path === '/view.json') return json(toView(answers.report()))
   if (path === '/metrics') {
-    return { status: 200, type: METRICS_CONTENT_TYPE, body: await toMetrics(reporter.report()) }
+    return { status: 200, type: METRICS_CONTENT_TYPE, body: await toMetrics(answers.report()) }
   }
   if (path.startsWith('/cid/')) {
     const cid = parseCid(percentDecode(path.slice('/cid/'.length)))
-    return cid === undefined ? refusal(400, 'That is not a CID.') : json(reporter.inspect(cid))
+    return cid === undefined ? refusal(400, 'That is not a CID.') : json(answers.inspect(cid))
   }
   const [name, type] = PAGE_FILES.get(path) ?? []
   if (name === undefined) return refusal(404, 'There is no such page.')

@@ -1,39 +1,50 @@
 import { once } from 'node:events'
 import { createServer, type Server } from 'node:http'
 import type { AddressInfo } from 'node:net'
-import { resolve } from 'node:path'
-import type { CID } from 'multiformats/cid'
-import { describeFault } from '../folder/disk/faults.js'
-import { FIRST_SLICE_MS, History, type Totals } from './history.js'
+import { withCleanups } from '../common/cleanups.js'
+import { describeSystemError } from '../common/errors.js'
+import type { Running } from '../common/lifetime.js'
+import { FIRST_SLICE_MS, History } from './history.js'
 import { readInstance, registerInstance, statusUrl } from './instances.js'
-import type { CidReport, InstanceReport, Report } from './report.js'
+import type { InstanceReport, Report, StatusSource } from './report.js'
 import { respond } from './routes.js'
 
 const MAX_CONNECTIONS = 64
 const IDLE_TIMEOUT_MS = 10_000
 
-export interface StatusServer {
+interface StatusServer {
   url: string
   close(): Promise<void>
 }
 
-export interface StatusServerInit {
+interface StatusServerInit {
   stateDir: string
   /** Default: the last run's port if it is free, or else any. */
   port?: number | undefined
+  warn(line: string): void
 }
 
-interface StatusSource {
-  totals(): Totals
-  report(instance: InstanceReport): Report
-  inspect(cid: CID): CidReport
+/** Starts `running`, and serves its status until it ends. A port that is refused stops it. */
+export function runWithStatus(
+  running: Running,
+  source: StatusSource,
+  { onListening, ...init }: Omit<StatusServerInit, 'stateDir'> & { onListening(url: string): void },
+): Promise<void> {
+  return withCleanups(async (cleanups) => {
+    cleanups.defer(running.stop)
+    const server = await serveStatus({ ...init, stateDir: running.stateDir }, source)
+    cleanups.defer(server.close)
+    onListening(server.url)
+    await running.start()
+    await running.closed
+  })
 }
 
 export async function serveStatus(
   init: StatusServerInit,
   source: StatusSource,
 ): Promise<StatusServer> {
-  const stateDir = resolve(init.stateDir)
+  const { stateDir, warn } = init
   const history = new History()
   const sample = (): void => history.record(performance.now(), source.totals())
   const report = (): Report => {
@@ -54,7 +65,7 @@ export async function serveStatus(
   server.maxConnections = MAX_CONNECTIONS
   const port = await listenOnKeptPort(server, init)
   const url = statusUrl(port)
-  const unregister = await registerInstance({ pid: process.pid, port, stateDir })
+  const unregister = await registerInstance({ pid: process.pid, port, stateDir }, warn)
   const sampler = setInterval(sample, FIRST_SLICE_MS)
 
   return {
@@ -77,7 +88,9 @@ async function listenOnKeptPort(
   }
   if (port !== undefined) {
     return listen(port).catch((cause) => {
-      throw new Error(`Cannot serve the status on port ${port}: ${describeFault(cause)}`, { cause })
+      throw new Error(`Cannot serve the status on port ${port}: ${describeSystemError(cause)}`, {
+        cause,
+      })
     })
   }
   const lastRun = await readInstance(stateDir)

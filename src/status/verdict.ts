@@ -1,18 +1,23 @@
 import { count, counted } from '../common/words.js'
-import type { FollowState, ShareState, Verdict } from './report.js'
+import type { FollowStatus, ShareStatus } from '../folder/index.js'
+import type { Verdict } from './report.js'
 
 /** Is my content findable, and am I keeping up? */
-export function shareVerdict({ republisher, folder, network }: ShareState): Verdict {
-  const { findable, keepingUp, held, announced, overdue, failing } = republisher
+export function shareVerdict(status: ShareStatus): Verdict {
+  const { findable, republisher, folder, network, peerProblems } = status
+  const { keepingUp, held, announced, overdue, failing } = republisher
+  if (!status.ready) return waiting('Not findable yet', 'The folder is being read.')
   if (folder.root === undefined) {
-    return republisher.seeding
-      ? waiting('Not findable yet', 'The folder is being read.')
-      : bad('Not served: the folder is gone', 'It cannot be read. Sharing resumes once it can.')
+    const detail = `${folder.path} cannot be read. Sharing resumes once it can.`
+    return bad('Not served: the folder is gone', detail)
   }
-  if (republisher.offline) {
+  if (!status.joined && peerProblems.length === 0) {
+    return waiting('Not findable yet', 'The first DHT server is being dialled.')
+  }
+  if (!status.joined || republisher.offline) {
     return bad(
       findable ? 'Findable for now, but offline' : 'Not findable: offline',
-      'No DHT peer can be reached. Announcing resumes as soon as one can.',
+      `${whyOffline(status)} Announcing resumes as soon as one answers.`,
     )
   }
   const progress = `${count(announced)} of ${counted(held, 'hash is', 'hashes are')} announced.`
@@ -33,12 +38,26 @@ export function shareVerdict({ republisher, folder, network }: ShareState): Verd
   return good('Findable, and keeping up', `Peers have accepted every hash.${reach}`)
 }
 
+function whyOffline({ peerProblems: [problem] }: ShareStatus): string {
+  if (problem === undefined) return 'No DHT server can be reached.'
+  return problem.type === 'peer-unsuitable'
+    ? `No DHT server is known: ${problem.peerId} ${problem.reason}`
+    : `No DHT server can be reached. ${problem.address} failed: ${problem.reason}.`
+}
+
 /** Have I got the latest version, and would I hear of the next? */
-export function followVerdict({ peers, silent, lastHeardAtMs, versions }: FollowState): Verdict {
+export function followVerdict(status: FollowStatus): Verdict {
+  const { peers, link, silent, lastHeardAtMs, versions } = status
   if (peers === 0) return bad('Not connected', 'The followed peer cannot be reached. Trying again.')
   if (silent) return bad('Connected, but silent', 'No repeat has come for minutes. Is it sharing?')
   if (lastHeardAtMs === undefined) {
     return waiting('Connected, and listening', 'No version has been heard yet.')
+  }
+  if (link === 'none') {
+    return bad(
+      'Connected to relays only',
+      'The followed peer cannot be reached, and no relay has passed on its repeat. Is it sharing?',
+    )
   }
   if (versions.latest?.state === 'unknown') {
     return waiting(

@@ -86,6 +86,12 @@ function shareView(report: ShareReport): ViewBody {
   }
 }
 
+const LINKS = {
+  direct: { value: 'Direct', note: 'the share is connected' },
+  relayed: { value: 'Relayed', note: 'the share is heard through a relay' },
+  none: { value: 'None', note: 'the share is out of reach' },
+}
+
 function followView(report: FollowReport): ViewBody {
   const { versions, lastHeardAtMs } = report
   const heard =
@@ -104,7 +110,7 @@ function followView(report: FollowReport): ViewBody {
         versions.duplicates,
         `and ${counted(versions.late, 'late version')}`,
       ),
-      figure('Ids forgotten early', versions.forgottenEarly, 'for lack of room'),
+      { label: 'Link', ...LINKS[report.link] },
     ],
     plots: [historyPlot('Versions', 'handled', report.history)],
     details: [

@@ -15,7 +15,6 @@ import { holdPort, setUp } from './share-support.js'
 
 const FIXTURE_PEER = '12D3KooWDpJ7As7BWAwRMfu1VU2WCqNjvq387JEYKDBj4kx6nXTN'
 const PEER = `/ip4/127.0.0.1/tcp/1/p2p/${FIXTURE_PEER}`
-const DEFAULT_FLAGS = { timing: 'sweep', rescan: 300_000 }
 const HOUR_MS = 3_600_000
 
 const oneLine = (code, text) => ({ code, stdout: [], stderr: [expect.stringContaining(text)] })
@@ -32,8 +31,14 @@ describe('one clear line and a non-zero exit', () => {
     [['share', '<dir>/a.txt'], 1, 'it is not a folder'],
     [['share', '<dir>', '--peer', 'localhost:4001'], 2, "is not a peer's TCP address"],
     [['share', '<dir>', '--interval', '30'], 2, 'a positive duration with a unit'],
+    [
+      ['share', '<dir>', '--protocol', '/my/kad'],
+      2,
+      '--protocol goes with --peer, and not with --public',
+    ],
+    [['share', '<dir>', '--rescan', '10ms'], 2, '--rescan must be at least 1s'],
     [['find', 'not-a-cid', '--peer', PEER], 2, 'is not a CID'],
-    [['find', `${cidOf('')}`], 2, 'Name a network'],
+    [['find', `${cidOf('')}`], 2, 'Name a network with --peer or --public'],
   ])('for %j', async ([args, code, text]) => {
     const { folder, run } = setUp()
     expect(await run(...args.map((arg) => arg.replace('<dir>', folder)))).toEqual(
@@ -56,21 +61,21 @@ describe('one clear line and a non-zero exit', () => {
 })
 
 test.each([
-  [{ peer: ['/ip4/127.0.0.1/tcp/4001'] }, "not a peer's TCP address"],
-  [{ peer: [PEER.replace('tcp/1', 'udp/1/quic-v1')] }, "not a peer's TCP address"],
-  [{ peer: [PEER.slice(0, -1)] }, "not a peer's TCP address"],
+  [{ peers: ['/ip4/127.0.0.1/tcp/4001'] }, "not a peer's TCP address"],
+  [{ peers: [PEER.replace('tcp/1', 'udp/1/quic-v1')] }, "not a peer's TCP address"],
+  [{ peers: [PEER.slice(0, -1)] }, "not a peer's TCP address"],
   [{ listen: ['/ip4/127.0.0.1/tcp/70000'] }, 'not a TCP address to listen on'],
   [{ announce: ['example'] }, 'not a TCP address to announce'],
-  [{ protocol: '/my/kad/1.0.0' }, '--protocol goes with --peer'],
-  [{ protocol: '/ipfs/kad/1.0.0', peer: [PEER] }, 'join it with --public'],
-  [{ interval: 48 * HOUR_MS }, 'at most 47h'],
-  [{ interval: 39 * HOUR_MS, timing: 'jitter' }, 'at most 38h'],
-  [{ interval: 10 }, 'at least 1s'],
+  [{ protocol: '/my/kad/1.0.0' }, 'protocol goes with peers'],
+  [{ protocol: '/ipfs/kad/1.0.0', peers: [PEER] }, 'join it with public'],
+  [{ intervalMs: 48 * HOUR_MS }, 'at most 47h'],
+  [{ intervalMs: 39 * HOUR_MS, timing: 'jitter' }, 'at most 38h'],
+  [{ intervalMs: 10 }, 'at least 1s'],
   [{ exclude: [''] }, 'needs a glob'],
-  [{ state: '.' }, 'must not be the shared folder'],
-])('%j is wrong usage', async (flags, text) => {
-  await expect(planShare('.', { ...DEFAULT_FLAGS, ...flags })).rejects.toMatchObject({
-    name: 'UsageError',
+  [{ stateDir: '.' }, 'must not be the shared folder'],
+])('the option %j is refused', async (options, text) => {
+  await expect(planShare('.', options)).rejects.toMatchObject({
+    name: 'InvalidOptionsError',
     message: expect.stringContaining(text),
   })
 })
@@ -79,14 +84,14 @@ test.each([
   ['sweep', 47],
   ['jitter', 38],
 ])('%s takes the longest interval that the error names', async (timing, hours) => {
-  const plan = await planShare('.', { ...DEFAULT_FLAGS, timing, interval: hours * HOUR_MS })
+  const plan = await planShare('.', { timing, intervalMs: hours * HOUR_MS })
   expect(plan.timing.intervalMs).toBe(hours * HOUR_MS)
 })
 
 test('the node is confined to this machine unless a flag names something beyond it', () => {
   const loopback = [multiaddr('/ip4/127.0.0.1/tcp/0')]
   expect(isConfined(chooseNetwork({}), loopback)).toBe(true)
-  expect(isConfined(chooseNetwork({ peer: [PEER] }), loopback)).toBe(true)
+  expect(isConfined(chooseNetwork({ peers: [PEER] }), loopback)).toBe(true)
   expect(isConfined(chooseNetwork({}), [multiaddr('/ip4/0.0.0.0/tcp/0')])).toBe(false)
   expect(isConfined(chooseNetwork({ public: true }), loopback)).toBe(false)
   const addresses = ['/ip6/::1', '/dns4/localhost', '/ip4/192.0.2.1', '/dns4/127.0.0.1.example']
@@ -125,7 +130,7 @@ describe('the kept port', () => {
   async function choose(folder) {
     const warnings = []
     const any = [multiaddr('/ip4/127.0.0.1/tcp/0')]
-    const [address] = await choosePorts(any, folder, (line) => warnings.push(line))
+    const [address] = await choosePorts(any, folder, (lost) => warnings.push(lost))
     return { port: Number(address.toString().split('/').at(-1)), warnings }
   }
 
@@ -138,7 +143,7 @@ describe('the kept port', () => {
     const { port } = await choose(folder)
     await holdPort(port)
     const next = await choose(folder)
-    expect(next.warnings).toEqual([expect.stringContaining(`cannot keep port ${port}`)])
+    expect(next.warnings).toEqual([port])
     expect(await choose(folder)).toEqual({ port: next.port, warnings: [] })
   })
 

@@ -13,7 +13,7 @@ const folderOf = (names) =>
   writeFiles(temporaryFolder(), Object.fromEntries(names.map((name) => [name, ''])))
 
 async function sharedFiles(folder, ...exclude) {
-  const { selection } = await planShare(folder, { timing: 'sweep', rescan: 300_000, exclude })
+  const { selection } = await planShare(folder, { exclude })
   const paths = []
   for await (const { kind, path } of listShared(selection)) if (kind === 'file') paths.push(path)
   expect(selection.unusedGlobs()).toEqual([])

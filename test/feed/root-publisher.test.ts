@@ -27,7 +27,13 @@ async function open(stateDir = temporaryFolder()) {
       return { recipients: pubsub.reachable ? pubsub.followers : [] }
     },
   })
-  const feed = await RootPublisher.open({ pubsub, peerId: 'me', stateDir, random: seededRandom(1) })
+  const feed = await RootPublisher.open({
+    pubsub,
+    peerId: 'me',
+    stateDir,
+    onFault() {},
+    random: seededRandom(1),
+  })
   onTestFinished(() => feed.stop())
   function follow() {
     pubsub.followers = ['follower']

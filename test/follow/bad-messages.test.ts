@@ -123,13 +123,19 @@ test('a share keeps nothing of a stranger’s messages', async () => {
 test('a connection that stays silent is dropped and dialled anew', async () => {
   const sender = await startSender()
   const heard = []
+  const stopping = new AbortController()
   const listener = await createListener({
+    signal: stopping.signal,
+    emit() {},
     publisher: sender.node.peerId,
     addresses: [addressOf(sender.node)],
     onAnnouncement: (each) => heard.push(each.version),
     silenceMs: 1500,
   })
-  onTestFinished(() => listener.stop())
+  onTestFinished(() => {
+    stopping.abort()
+    return listener.stop()
+  })
   listener.connect()
   const first = await until(() => sender.node.getConnections()[0])
   await until(() => first.status !== 'open')

@@ -2,7 +2,7 @@ import { setImmediate as turn } from 'node:timers/promises'
 import fc from 'fast-check'
 import { expect, onTestFinished, test, vi } from 'vitest'
 import { Inbox } from '../../packages/core/src/inbox/inbox.js'
-import { RunFailedError, VersionQueue } from '../../src/folder/follow/version-queue.js'
+import { VersionQueue } from '../../src/folder/follow/version-queue.js'
 
 async function open(overrides = {}) {
   const log = { handled: [], skipped: [], fatal: [] }
@@ -102,7 +102,7 @@ test('under any repeats, failures and restarts, versions rise and the highest is
         expect(++running).toBe(1)
         await turn()
         running--
-        if (failures > 0 && failures--) throw new RunFailedError('failed')
+        if (failures > 0 && failures--) throw new Error('failed')
         done.push(version)
       },
       onFatal: (error) => done.push(error),

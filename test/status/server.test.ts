@@ -46,13 +46,13 @@ test.each([
 })
 
 test('a folder that has gone is bad news, in the verdict and in the metrics', async () => {
-  const { url, figures, folder } = await serveMadeUpShare()
+  const { url, figures, folder, state } = await serveMadeUpShare()
   folder.root = undefined
   Object.assign(figures, { held: 0, announced: 0 })
   expect((await getJson(`${url}status.json`)).verdict.level).toBe('bad')
   expect(await (await fetch(`${url}metrics`)).text()).toContain('softstate_findable 0\n')
 
-  Object.assign(figures, { findable: false, seeding: true })
+  state.ready = false
   expect((await getJson(`${url}status.json`)).verdict.level).toBe('waiting')
 })
 

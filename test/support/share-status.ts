@@ -1,5 +1,6 @@
-import { onTestFinished, vi } from 'vitest'
-import { serveShareStatus } from '../../src/status/share-status.js'
+import { expect, onTestFinished, vi } from 'vitest'
+import { serveStatus } from '../../src/status/server.js'
+import { shareSource } from '../../src/status/share-status.js'
 import { cidOf } from './cids.js'
 import { temporaryFolder } from './temporary-folder.js'
 
@@ -25,6 +26,7 @@ export async function serveMadeUpShare({
     failing: 0,
     receivers: 3,
     replicas: [0, 1, 2, 7],
+    medianReplicas: 3,
     recordsAccepted: 3600,
     recordsFailed: 4,
     demandPerSecond: 0.015,
@@ -33,33 +35,31 @@ export async function serveMadeUpShare({
     nextDueAtMs: Date.now() + 600_000,
     sweepPosition: 0.25,
   }
-  const folder = { path: `/srv/${name}`, root: cidOf('root'), files: 900, bytes: 5_400_000 }
-  const server = await serveShareStatus({
-    stateDir,
-    port,
-    network: 'private',
-    node: {
+  const folder = { path: `/srv/${name}`, root: `${cidOf('root')}`, files: 900, bytes: 5_400_000 }
+  const state = { ready: true, joined: true, peerProblems: [], leftOut: { count: 0, entries: [] } }
+  const block = { file: name, announced: true, inFlight: false, failures: 0 }
+  const source = shareSource({
+    status: () => ({
+      ...state,
+      findable: figures.findable && folder.root !== undefined,
+      folder,
+      network: 'private',
       peerId: 'me',
-      getMultiaddrs: () => ['/ip4/127.0.0.1/tcp/1'],
-      getPeers: () => [1, 2, 3],
-    },
-    republisher: {
-      status: () => figures,
-      inspect: () => ({
-        announced: true,
-        inFlight: false,
-        dueAtMs: figures.nextDueAtMs,
-        failures: 0,
-      }),
-      forecast: (buckets) => Array(buckets).fill(figures.held / buckets),
-    },
-    feed: { status: () => ({ version: 5, followers: 1 }) },
-    folder: () => folder,
-    fileOf: (hash) => (Buffer.compare(hash, HELD.multihash.bytes) === 0 ? name : undefined),
+      addresses: ['/ip4/127.0.0.1/tcp/1'],
+      peers: 3,
+      republisher: figures,
+      feed: { version: 5, followers: 1 },
+    }),
+    forecast: (slices) => Array(slices).fill(figures.held / slices),
+    inspect: ({ multihash }) =>
+      Buffer.compare(multihash.bytes, HELD.multihash.bytes) === 0
+        ? { ...block, dueAtMs: figures.nextDueAtMs }
+        : undefined,
   })
+  const server = await serveStatus({ stateDir, port, warn: expect.fail }, source)
   onTestFinished(async () => {
     await server.close()
     vi.unstubAllEnvs()
   })
-  return { ...server, figures, folder, stateDir, home }
+  return { ...server, figures, folder, state, stateDir, home }
 }

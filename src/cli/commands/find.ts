@@ -1,8 +1,12 @@
 import { type Command, Option } from 'commander'
+import type { FindEvent } from '../../libp2p/node/find.js'
 import { parseDuration } from '../arguments.js'
-import { addNetworkFlags, type NetworkFlags } from '../flags.js'
+import { stopOrClosedOutput } from '../closed-output.js'
+import { addNetworkFlags, asCommand, type NetworkFlags, networkOptions } from '../flags.js'
+import { printJson, printLine, printWarning, UsageError } from '../output.js'
+import { printPeerEvent } from '../peer-events.js'
 
-export interface FindFlags extends NetworkFlags {
+interface FindFlags extends NetworkFlags {
   timeout: number
   json?: true
 }
@@ -19,8 +23,27 @@ export function addFind(program: Command): void {
         .default(30_000, '30s'),
     )
     .option('--json', 'print one JSON object a line')
-    .action(async (cid: string, flags: FindFlags) => {
-      const { runFind } = await import('../find/run.js')
-      await runFind(cid, flags)
-    })
+    .action(find)
+}
+
+async function find(text: string, flags: FindFlags): Promise<void> {
+  const { parseCid } = await import('../../common/parse-cid.js')
+  const { findProviders } = await import('../../libp2p/node/find.js')
+  const cid = parseCid(text)
+  if (!cid) throw new UsageError(`"${text}" is not a CID. One starts with bafy, bafk or Qm.`)
+  const signal = stopOrClosedOutput('finite')
+  const onEvent = (event: FindEvent): void => print(event, flags)
+  const options = { ...networkOptions(flags), timeoutMs: flags.timeout, signal, onEvent }
+  await asCommand(signal, findProviders(cid, options))
+}
+
+function print(event: FindEvent, { json }: FindFlags): void {
+  if (event.type === 'provider') {
+    const { id, addresses } = event
+    if (addresses.length === 0) printWarning(`no address of ${id} was found; it may be offline`)
+    if (json) printJson({ event: 'provider', id, addresses })
+    else printLine([id, ...addresses].join(' '))
+  } else if (event.type !== 'failed') {
+    printPeerEvent(event)
+  }
 }

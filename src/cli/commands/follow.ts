@@ -1,7 +1,20 @@
 import { type Command, InvalidArgumentError, Option } from 'commander'
+import { describeError } from '../../common/errors.js'
+import { duration } from '../../common/words.js'
+import type { FollowEvent } from '../../folder/index.js'
 import { parseDuration } from '../arguments.js'
-import { collect } from '../flags.js'
-import { statusPortOption } from '../port-option.js'
+import { stopOrClosedOutput, writeOutput } from '../closed-output.js'
+import { asCommand, collect, statusPortOption } from '../flags.js'
+import { printNote, printWarning, UsageError } from '../output.js'
+import { printPeerEvent } from '../peer-events.js'
+import { runCommand } from '../run-command.js'
+
+interface FollowFlags {
+  peer?: string[]
+  state?: string
+  staleAfter: number
+  statusPort?: number
+}
 
 export function addFollow(program: Command): void {
   program
@@ -21,10 +34,63 @@ export function addFollow(program: Command): void {
         .default(60_000, '1m'),
     )
     .addOption(statusPortOption())
-    .action(async (address, command, options) => {
-      const { runFollow } = await import('../follow-run.js')
-      await runFollow(address, command, options)
+    .action((address: string, command: string[], flags: FollowFlags) => {
+      if (command[0] === '') throw new UsageError('the command is empty')
+      const signal = stopOrClosedOutput('endless')
+      return asCommand(signal, follow(address, command, flags, signal))
     })
+}
+
+async function follow(
+  address: string,
+  command: string[],
+  flags: FollowFlags,
+  signal: AbortSignal,
+): Promise<void> {
+  const { followFolder } = await import('../../folder/follow/follow-folder.js')
+  const { followSource } = await import('../../status/follow-status.js')
+  const { runWithStatus } = await import('../../status/server.js')
+  const follower = await followFolder(address, {
+    peers: flags.peer,
+    stateDir: flags.state,
+    staleAfterMs: flags.staleAfter,
+    start: false,
+    signal,
+    onEvent: print,
+    async onVersion({ root }, run) {
+      if (command.length > 0) await runCommand([...command, root], run.signal)
+      // A version counts as handled only once its line is out.
+      await writeOutput(`${root}\n`).catch((error) => {
+        void follower.stop()
+        throw error
+      })
+    },
+  })
+  await runWithStatus(follower, followSource(follower), {
+    port: flags.statusPort,
+    warn: printWarning,
+    onListening(url) {
+      printNote(`Following ${follower.status().following}`)
+      printNote(`Status page: ${url}`)
+    },
+  })
+}
+
+function print(event: FollowEvent): void {
+  if (event.type === 'run-failed') {
+    const next = event.isLatest ? 'the next repeat tries again' : 'going on with a newer version'
+    printWarning(`${describeError(event.error)} for ${event.root}; ${next}`)
+  } else if (event.type === 'skipped') {
+    const cause =
+      event.reason === 'full'
+        ? 'too many newer versions wait'
+        : 'a newer version waited past --stale-after'
+    printWarning(`skipped ${event.root}: ${cause}`)
+  } else if (event.type === 'silent') {
+    printWarning(`the share has announced nothing for ${duration(event.forMs)}; dialling anew`)
+  } else if (event.type !== 'failed') {
+    printPeerEvent(event)
+  }
 }
 
 function parseStaleAfter(text: string): number {

@@ -1,9 +1,20 @@
 import { type Command, Option } from 'commander'
+import type { ShareOptions } from '../../folder/index.js'
 import { parseDuration } from '../arguments.js'
-import { addNetworkFlags, collect, type NetworkFlags } from '../flags.js'
-import { statusPortOption } from '../port-option.js'
+import { stopOrClosedOutput } from '../closed-output.js'
+import {
+  addNetworkFlags,
+  asCommand,
+  collect,
+  type NetworkFlags,
+  networkOptions,
+  statusPortOption,
+} from '../flags.js'
+import { printWarning } from '../output.js'
+import { printPreview } from '../share/preview.js'
+import { SharePrinter } from '../share/printer.js'
 
-export interface ShareFlags extends NetworkFlags {
+interface ShareFlags extends NetworkFlags {
   hidden?: true
   exclude?: string[]
   dryRun?: true
@@ -58,8 +69,48 @@ export function addShare(program: Command): void {
     )
     .addOption(statusPortOption())
     .option('--json', 'print one JSON object a line')
-    .action(async (directory: string, flags: ShareFlags) => {
-      const { runShare } = await import('../share/run.js')
-      await runShare(directory, flags)
+    .action((directory: string, flags: ShareFlags) => {
+      const signal = stopOrClosedOutput(flags.dryRun ? 'finite' : 'endless')
+      return asCommand(signal, (flags.dryRun ? dryRun : share)(directory, flags, signal))
     })
+}
+
+async function share(directory: string, flags: ShareFlags, signal: AbortSignal): Promise<void> {
+  const { shareFolder } = await import('../../folder/index.js')
+  const { runWithStatus } = await import('../../status/server.js')
+  const { shareSource } = await import('../../status/share-status.js')
+  const printer = new SharePrinter(flags, () => share.status())
+  const share = await shareFolder(directory, {
+    ...settingsOf(flags),
+    start: false,
+    signal,
+    onEvent: (event) => printer.print(event),
+    beforeJoining:
+      flags.public && ((folder, { signal }) => printer.sayItBecomesPublic(folder, signal)),
+  })
+  await runWithStatus(share, shareSource(share), {
+    port: flags.statusPort,
+    warn: printWarning,
+    onListening: (url) => printer.begin(url),
+  }).finally(() => printer.end())
+}
+
+async function dryRun(directory: string, flags: ShareFlags, signal: AbortSignal): Promise<void> {
+  const { previewShare } = await import('../../folder/share/preview.js')
+  await printPreview(previewShare(directory, settingsOf(flags)), flags.json === true, signal)
+}
+
+function settingsOf(flags: ShareFlags): ShareOptions {
+  const { hidden, exclude, listen, announce, timing } = flags
+  return {
+    ...networkOptions(flags),
+    hidden,
+    exclude,
+    listen,
+    announce,
+    timing,
+    intervalMs: flags.interval,
+    rescanIntervalMs: flags.rescan,
+    stateDir: flags.state,
+  }
 }

@@ -1,4 +1,14 @@
 import type { Command } from 'commander'
+import type { Report } from '../../status/report.js'
+import { toCidLines, toLines } from '../../status/terminal.js'
+import { stopOrClosedOutput } from '../closed-output.js'
+import { printLine, printWarning, UsageError } from '../output.js'
+
+interface StatusFlags {
+  state?: string
+  cid?: string
+  json?: true
+}
 
 export function addStatus(program: Command): void {
   program
@@ -7,8 +17,35 @@ export function addStatus(program: Command): void {
     .option('--state <dir>', 'show only the one with this state folder (default: all of yours)')
     .option('--cid <cid>', 'show the state of one CID')
     .option('--json', 'print one JSON object a line')
-    .action(async (options) => {
-      const { runStatus } = await import('../status-run.js')
-      await runStatus(options)
-    })
+    .action(status)
+}
+
+async function status({ state, cid: text, json }: StatusFlags): Promise<void> {
+  const { parseCid } = await import('../../common/parse-cid.js')
+  const { fetchCidReport, fetchReports } = await import('../../status/client.js')
+  if (state === '') throw new UsageError('--state needs a folder')
+  const cid = text === undefined ? undefined : parseCid(text)
+  if (text !== undefined && !cid) throw new UsageError(`"${text}" is not a CID`)
+  const reports = await fetchReports(state, printWarning)
+  if (reports.length === 0) {
+    throw new Error(
+      state === undefined
+        ? 'found no running share or follow; name one that another user started with --state <dir>'
+        : `found no share or follow running with the state folder ${state}`,
+    )
+  }
+  async function describe(report: Report): Promise<string[]> {
+    if (cid === undefined) return json ? [JSON.stringify(report)] : toLines(report)
+    const answer = await fetchCidReport(report, cid)
+    return json
+      ? [JSON.stringify({ ...answer, stateDir: report.stateDir })]
+      : toCidLines(report, answer)
+  }
+  const sections = await Promise.all(reports.map(describe))
+  // The verdict is the first line, so `status | head -1` is ordinary use.
+  stopOrClosedOutput('finite')
+  for (const [index, lines] of sections.entries()) {
+    if (!json && index > 0) printLine('')
+    for (const line of lines) printLine(line)
+  }
 }

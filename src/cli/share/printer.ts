@@ -1,147 +1,156 @@
-import type { Multiaddr } from '@multiformats/multiaddr'
-import type { RepublisherEvent, RepublisherStatus } from '@softstate/core'
-import type { CID } from 'multiformats/cid'
-import { describeError } from '../../common/errors.js'
+import { setTimeout as sleep } from 'node:timers/promises'
 import { count, counted, dueIn, duration, size } from '../../common/words.js'
-import type { Selection } from '../../folder/disk/selection.js'
-import { isOnThisMachine } from '../../libp2p/node/addresses.js'
-import { flagsFor, type NetworkChoice } from '../../libp2p/node/network.js'
+import type { ShareEvent, ShareStatus } from '../../folder/index.js'
+import type { NetworkFlags } from '../flags.js'
 import { printJson, printLine, printNote, printWarning } from '../output.js'
+import { printPeerEvent } from '../peer-events.js'
 import { ProgressLine } from './progress-line.js'
+import { describeWarning, type ShareWarning } from './warnings.js'
 
 const REPEAT_WARNING_AFTER_MS = 600_000
-
-interface Ready {
-  path: string
-  root: CID
-  files: number
-  bytes: number
-  network: NetworkChoice
-  /** Whether the user named nothing beyond this machine. */
-  isConfined: boolean
-  addresses: Multiaddr[]
-  statusUrl: string
-}
+const SECONDS_TO_CANCEL = 5
 
 /** All that `share` prints: events on stdout, as text or JSON, and the rest on stderr. */
-export class Reporter {
-  readonly progress = new ProgressLine()
-  readonly isJson: boolean
+export class SharePrinter {
+  readonly #flags: NetworkFlags & { json?: true }
+  readonly #status: () => ShareStatus
+  readonly #progress = new ProgressLine()
   readonly #warnedAtMs = new Map<string, number>()
+  #statusUrl = ''
 
-  constructor(isJson: boolean) {
-    this.isJson = isJson
+  constructor(flags: NetworkFlags & { json?: true }, status: () => ShareStatus) {
+    this.#flags = flags
+    this.#status = status
   }
 
-  readonly note = (line: string): void => {
-    this.progress.clear()
-    printNote(line)
+  begin(statusUrl: string): void {
+    this.#statusUrl = statusUrl
+    printNote(`Importing ${this.#status().folder.path}`)
+    this.#progress.start(() => describeProgress(this.#status()))
   }
 
-  readonly warn = (line: string): void => {
-    this.progress.clear()
-    printWarning(line)
+  end(): void {
+    this.#progress.stop()
   }
 
-  ready({ path, root, files, bytes, network, isConfined, addresses, statusUrl }: Ready): void {
+  print(event: ShareEvent): void {
+    this.#progress.clear()
+    switch (event.type) {
+      case 'ready': {
+        const status = this.#status()
+        const { addresses, entryPeers: peers } = status
+        const fields = { root: event.root, addresses, peers, status: this.#statusUrl }
+        this.#output({ event: 'ready', ...fields }, this.#welcome(event.root, status))
+        break
+      }
+      case 'changed':
+        this.#output({ event: 'changed', root: event.root }, [`Changed. Root: ${event.root}`])
+        break
+      case 'announced': {
+        const { root, blocks } = event
+        const { receivers, nextDueAtMs = 0, intervalMs } = this.#status().republisher
+        this.#output({ event: 'announced', root, blocks }, [
+          `Announced ${counted(blocks, 'block')}; ${counted(receivers, 'peer')} accepted. ` +
+            `Next republish ${dueIn(nextDueAtMs - Date.now())}, and each block about every ${duration(intervalMs)}.`,
+        ])
+        break
+      }
+      case 'checked': {
+        const line = 'Confirmed findable: a separate node looked up the root and found this one.'
+        if (!event.isFound)
+          printWarning(`a separate node looked up ${event.root} and did not find it`)
+        else if (this.#flags.json) printNote(line)
+        else printLine(line)
+        break
+      }
+      case 'peer-unreachable':
+      case 'peer-reached':
+      case 'peer-unsuitable':
+        printPeerEvent(event)
+        break
+      case 'failed':
+        break
+      default:
+        if (!this.#isRecentRepeat(event)) printWarning(describeWarning(event))
+    }
+  }
+
+  async sayItBecomesPublic(
+    { files, bytes }: ShareStatus['folder'],
+    signal: AbortSignal,
+  ): Promise<void> {
+    this.#progress.clear()
+    const amount = `${counted(files, 'file')} (${size(bytes)})`
+    printNote(`${amount} will become public, names and contents, as will whatever is added.`)
+    if (!process.stderr.isTTY) return
+    printNote(`Press Ctrl-C within ${SECONDS_TO_CANCEL} seconds to cancel. --dry-run lists them.`)
+    await sleep(SECONDS_TO_CANCEL * 1000, undefined, { signal })
+  }
+
+  #welcome(root: string, status: ShareStatus): string[] {
+    const { folder, addresses, confined } = status
     // Started through npm, the bin is usually not on the user's PATH.
     const softstate = process.env.npm_execpath ? 'npx softstate' : 'softstate'
-    const address = addresses.find((address) => !isOnThisMachine(address)) ?? addresses[0]
-    const event = {
-      event: 'ready',
-      root: root.toString(),
-      addresses: addresses.map(String),
-      peers: network.peers.map(String),
-      status: statusUrl,
-    }
-    this.#print(event, [
-      `Sharing ${path}: ${counted(files, 'file')}, ${size(bytes)}`,
+    const address = addresses[0]
+    return [
+      `Sharing ${folder.path}: ${counted(folder.files, 'file')}, ${size(folder.bytes)}`,
       `Root: ${root}`,
-      `Network: ${describeNetwork(network)}.${isConfined ? ' Nothing leaves this machine.' : ''}`,
-      `Status page: ${statusUrl}`,
+      `Network: ${describeNetwork(status)}.${confined ? ' Nothing leaves this machine.' : ''}`,
+      `Status page: ${this.#statusUrl}`,
       '',
       'Find it, fetch it, or follow its changes:',
-      `  ${softstate} find ${root} ${flagsFor(network).join(' ')}`,
+      `  ${softstate} find ${root} ${this.#flagsToJoin(status).join(' ')}`,
       `  ipfs swarm connect ${address}`,
       `  ipfs get ${root}`,
       `  ${softstate} follow ${address}`,
       '',
-    ])
+    ]
   }
 
-  changed(root: CID): void {
-    this.#print({ event: 'changed', root: root.toString() }, [`Changed. Root: ${root}`])
+  /** One server of the embedded network leads to the rest. */
+  #flagsToJoin({ network, entryPeers }: ShareStatus): string[] {
+    const { peer, public: isPublic, protocol } = this.#flags
+    const peers = network === 'embedded' ? entryPeers.slice(0, 1) : peer ? entryPeers : []
+    return [
+      ...(isPublic ? ['--public'] : []),
+      ...peers.flatMap((address) => ['--peer', address]),
+      ...(protocol ? ['--protocol', protocol] : []),
+    ]
   }
 
-  announced(root: CID, blocks: number, status: RepublisherStatus): void {
-    const next = dueIn((status.nextDueAtMs ?? 0) - Date.now())
-    this.#print({ event: 'announced', root: root.toString(), blocks }, [
-      `Announced ${counted(blocks, 'block')}; ${counted(status.receivers, 'peer')} accepted. ` +
-        `Next republish ${next}, and each block about every ${duration(status.intervalMs)}.`,
-    ])
-  }
-
-  confirmed(): void {
-    const line = 'Confirmed findable: a separate node looked up the root and found this one.'
-    if (this.isJson) this.note(line)
-    else this.#print({}, [line])
-  }
-
-  skipped(path: string, reason: string): void {
-    this.warn(`left out ${path}: ${reason}`)
-  }
-
-  outsideLink(path: string, target: string): void {
-    this.warn(`the link ${path} -> ${target} shows a path outside the folder. It is not followed.`)
-  }
-
-  danglingLink(path: string, target: string): void {
-    this.warn(`readers will get a dangling link: ${path} -> ${target}, which is not shared`)
-  }
-
-  unusedGlobs(selection: Selection): void {
-    for (const glob of selection.unusedGlobs()) {
-      this.warn(`--exclude ${glob} matches nothing. A path starts at the shared folder.`)
-    }
-  }
-
-  folderFault(source: 'index' | 'watcher' | 'folder' | 'delay', reason: string): void {
-    if (source === 'folder') {
-      this.warn(`cannot read the shared folder (${reason}); nothing is served until it is back`)
-    } else if (source === 'delay') {
-      this.#warnSeldom(source, `cannot read ${reason}. Nothing is dropped; trying again`)
-    } else if (source === 'index') {
-      this.#warnSeldom(source, `cannot use the file index (${reason}); files will be hashed again`)
-    } else {
-      this.#warnSeldom(source, `cannot watch every folder (${reason}); some changes are seen later`)
-    }
-  }
-
-  republisherEvent(event: RepublisherEvent): void {
-    if (event.type === 'fault') {
-      this.#warnSeldom(event.source, `${event.source} failed: ${describeError(event.error)}`)
-    } else if (event.type === 'overloaded') {
-      const rates = `${count(event.demandPerSecond)} blocks a second, over the limit of ${count(event.allowedPerSecond)}`
-      this.#warnSeldom(event.type, `this --interval needs ${rates}; republishing will run late`)
-    }
-  }
-
-  #warnSeldom(topic: string, line: string): void {
+  /** A fault that lasts is reported at each try. The loss of the folder is reported only once. */
+  #isRecentRepeat(event: ShareWarning): boolean {
+    const topic = event.type === 'fault' ? event.source : event.type
+    if (topic === 'folder' || (event.type !== 'fault' && topic !== 'overloaded')) return false
     const nowMs = performance.now()
-    if (nowMs - (this.#warnedAtMs.get(topic) ?? -Infinity) < REPEAT_WARNING_AFTER_MS) return
+    if (nowMs - (this.#warnedAtMs.get(topic) ?? -Infinity) < REPEAT_WARNING_AFTER_MS) return true
     this.#warnedAtMs.set(topic, nowMs)
-    this.warn(line)
+    return false
   }
 
-  #print(event: object, lines: string[]): void {
-    this.progress.clear()
-    if (this.isJson) printJson(event)
+  #output(event: object, lines: string[]): void {
+    if (this.#flags.json) printJson(event)
     else lines.forEach(printLine)
   }
 }
 
-function describeNetwork({ kind, protocol, peers }: NetworkChoice): string {
-  if (kind === 'embedded') return `${counted(peers.length, 'DHT server')} inside this process`
-  if (kind === 'public') return 'the public IPFS DHT'
-  return `${protocol}, through ${counted(peers.length, 'peer')}`
+function describeNetwork({ network, protocol, entryPeers: { length } }: ShareStatus): string {
+  if (network === 'embedded') return `${counted(length, 'DHT server')} inside this process`
+  if (network === 'public') return 'the public IPFS DHT'
+  return `${protocol}, through ${counted(length, 'peer')}`
+}
+
+function describeProgress({
+  folder,
+  scan,
+  announcing,
+  republisher,
+}: ShareStatus): string | undefined {
+  // A rescan or a small edit is over before anyone could read the line.
+  if (scan && (!folder.root || scan.hashedFiles > 500 || scan.hashedBytes > 50e6)) {
+    return `Importing: ${counted(scan.files, 'file')} seen, ${size(scan.hashedBytes)} hashed`
+  }
+  if (!announcing) return undefined
+  const text = `Announcing: ${count(republisher.announced)} of ${counted(folder.blocks, 'block')}`
+  return republisher.offline ? `${text}; waiting for a DHT server` : text
 }

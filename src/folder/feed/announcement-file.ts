@@ -1,32 +1,14 @@
-import { readFile } from 'node:fs/promises'
-import writeFileAtomic from 'write-file-atomic'
-import { describeError } from '../../common/errors.js'
+import { readRecordFile, writeRecordFile } from '../../common/record-file.js'
+import { VersionedJson } from '../../common/versioned-json.js'
 import { type Announcement, toAnnouncement } from './announcement.js'
 
-const FORMAT = 1
+const FORMAT = new VersionedJson({ version: 1, versionField: 'format', parse: toAnnouncement })
 
-/**
- * Undefined if there is no such file.
- *
- * @throws if the file is damaged or newer. Starting afresh could let a version go back.
- */
-export async function loadAnnouncement(path: string): Promise<Announcement | undefined> {
-  try {
-    const saved = JSON.parse(await readFile(path, 'utf8'))
-    if (saved.format > FORMAT) throw new Error('a newer softstate wrote it')
-    if (saved.format !== FORMAT) throw new Error('it names no format')
-    return toAnnouncement(saved)
-  } catch (error) {
-    if ((error as NodeJS.ErrnoException).code === 'ENOENT') return undefined
-    throw new Error(`cannot read ${path}: ${describeError(error)}`, { cause: error })
-  }
+/** @throws If the file is damaged or newer. Starting afresh could let a version go back. */
+export function loadAnnouncement(path: string): Promise<Announcement | undefined> {
+  return readRecordFile(path, FORMAT)
 }
 
-/** Synced and renamed into place, so a kill leaves the old announcement or the new one. */
-export async function saveAnnouncement(path: string, announcement: Announcement): Promise<void> {
-  try {
-    await writeFileAtomic(path, `${JSON.stringify({ format: FORMAT, ...announcement })}\n`)
-  } catch (error) {
-    throw new Error(`cannot write ${path}: ${describeError(error)}`, { cause: error })
-  }
+export function saveAnnouncement(path: string, announcement: Announcement): Promise<void> {
+  return writeRecordFile(path, FORMAT, announcement)
 }

@@ -2,8 +2,6 @@ import { join } from 'node:path'
 import type { GossipSub, SubscriptionChangeData } from '@libp2p/gossipsub'
 import type { PeerId } from '@libp2p/interface'
 import type { CID } from 'multiformats/cid'
-import { printWarning } from '../../cli/output.js'
-import { describeError } from '../../common/errors.js'
 import { type Announcement, encodeAnnouncement } from './announcement.js'
 import { loadAnnouncement, saveAnnouncement } from './announcement-file.js'
 import { rootTopic } from './topic.js'
@@ -19,6 +17,8 @@ interface RootPublisherInit {
   pubsub: GossipSub
   peerId: PeerId
   stateDir: string
+  /** A repeat or a greeting failed. The next repeat tries again. */
+  onFault(error: unknown): void
   random?: () => number
 }
 
@@ -28,7 +28,9 @@ export class RootPublisher {
   readonly #topic: string
   readonly #path: string
   readonly #random: () => number
+  readonly #onFault: (error: unknown) => void
   #saved: Announcement | undefined
+  #isSavedInThisRun = false
   #root: string | undefined
   #lastSend: Promise<unknown> = Promise.resolve()
   #repeatTimer: NodeJS.Timeout | undefined
@@ -44,6 +46,7 @@ export class RootPublisher {
     this.#pubsub = init.pubsub
     this.#topic = rootTopic(init.peerId)
     this.#random = init.random ?? Math.random
+    this.#onFault = init.onFault
     this.#path = path
     this.#saved = saved
     this.#pubsub.addEventListener('subscription-change', this.#onSubscriptionChange)
@@ -80,7 +83,7 @@ export class RootPublisher {
     if (this.#isStopped || attempts === 0) return
     this.#greetingTimer ??= setTimeout(async () => {
       this.#greetingTimer = undefined
-      const missed = await this.#send().catch(warn)
+      const missed = await this.#send().catch(this.#onFault)
       if (missed) this.#greet(attempts - 1)
     }, GREETING_DELAY_MS)
   }
@@ -91,7 +94,7 @@ export class RootPublisher {
     if (this.#isStopped || root === undefined) return Promise.resolve(false)
     clearTimeout(this.#repeatTimer)
     const repeatInMs = REPEAT_MIN_MS + this.#random() * (REPEAT_MAX_MS - REPEAT_MIN_MS)
-    this.#repeatTimer = setTimeout(() => this.#send().catch(warn), repeatInMs)
+    this.#repeatTimer = setTimeout(() => this.#send().catch(this.#onFault), repeatInMs)
 
     const send = this.#lastSend.then(async () => {
       const data = encodeAnnouncement(await this.#announcementOf(root))
@@ -103,16 +106,15 @@ export class RootPublisher {
   }
 
   async #announcementOf(root: string): Promise<Announcement> {
-    if (this.#saved?.root === root) return this.#saved
-    // The saved version outlasts a clock that steps back, and the clock a file that is lost.
-    const next = { version: Math.max((this.#saved?.version ?? 0) + 1, Date.now()), root }
+    const saved = this.#saved
+    if (saved?.root === root && this.#isSavedInThisRun) return saved
+    // The saved version outlasts a clock that steps back, and the clock a file that is lost or old.
+    const stamp = Math.max((saved?.renewed ?? saved?.version ?? 0) + 1, Date.now())
+    const next = saved?.root === root ? { ...saved, renewed: stamp } : { version: stamp, root }
     // Saved before it is sent, so that no kill can give one version two roots.
     await saveAnnouncement(this.#path, next)
     this.#saved = next
+    this.#isSavedInThisRun = true
     return next
   }
-}
-
-function warn(error: unknown): void {
-  printWarning(`followers were not told the root: ${describeError(error)}`)
 }

@@ -1,18 +1,17 @@
-import { setMaxListeners } from 'node:events'
 import { identify } from '@libp2p/identify'
 import type { PeerId } from '@libp2p/interface'
 import { ping } from '@libp2p/ping'
 import type { Multiaddr } from '@multiformats/multiaddr'
 import { createLibp2p } from 'libp2p'
-import { printNote, printWarning } from '../../cli/output.js'
-import { duration } from '../../common/words.js'
 import { baseNodeOptions } from '../../libp2p/node/base-options.js'
 import { stayConnected } from '../../libp2p/node/stay-connected.js'
-import type { FollowState } from '../../status/report.js'
 import type { Announcement } from '../feed/announcement.js'
 import { REPEAT_MAX_MS } from '../feed/root-publisher.js'
 import { readAnnouncement, rootFeedService, rootTopic } from '../feed/topic.js'
+import type { FollowEvent, FollowStatus } from './types.js'
 
+/** One repeat, and its way through the relays. */
+const RELAYED_FOR_MS = REPEAT_MAX_MS + 10_000
 /** Long enough for two repeats. */
 const SILENCE_MS = 2 * REPEAT_MAX_MS + 30_000
 
@@ -21,19 +20,22 @@ interface ListenerInit {
   /** The publisher's address, and any relays'. */
   addresses: Multiaddr[]
   onAnnouncement(announcement: Announcement): void
+  emit(event: FollowEvent): void
+  /** Ends the dialling. Abort it before `stop`. */
+  signal: AbortSignal
   silenceMs?: number
 }
 
 interface Listener {
   /** Dials the addresses, now and whenever a connection is lost. */
   connect(): void
-  status(): Pick<FollowState, 'peers' | 'lastHeardAtMs' | 'silent'>
+  status(): Pick<FollowStatus, 'peers' | 'link' | 'lastHeardAtMs' | 'silent'>
   stop(): Promise<void>
 }
 
 /** A node that opens no port, and reports what the publisher signed. */
 export async function createListener(init: ListenerInit): Promise<Listener> {
-  const { publisher, addresses, onAnnouncement, silenceMs = SILENCE_MS } = init
+  const { publisher, addresses, onAnnouncement, emit, signal, silenceMs = SILENCE_MS } = init
   // The identity is new in each run. Under an old one, the publisher would go on writing to the
   // dead connection of a follower that lost power.
   const node = await createLibp2p({
@@ -43,11 +45,16 @@ export async function createListener(init: ListenerInit): Promise<Listener> {
 
   let lastHeardAtMs: number | undefined
   let silent = false
+  // A relay stays connected when the share is gone. Only what it passes on shows that one is there.
+  let relayedUntilMs = -Infinity
+  const isDirect = (): boolean => node.getConnections(publisher).length > 0
+  const link = (): FollowStatus['link'] => {
+    if (isDirect()) return 'direct'
+    return node.getPeers().length > 0 && performance.now() < relayedUntilMs ? 'relayed' : 'none'
+  }
   // Gossipsub does not reopen a stream that failed on a connection that lives on.
   const watchdog = setInterval(() => {
-    if (!silent && node.getPeers().length > 0) {
-      printWarning(`${publisher} has announced nothing for ${duration(silenceMs)}; dialling anew`)
-    }
+    if (!silent && node.getPeers().length > 0) emit({ type: 'silent', forMs: silenceMs })
     silent = true
     for (const connection of node.getConnections()) connection.abort(new Error('silent'))
   }, silenceMs)
@@ -62,30 +69,22 @@ export async function createListener(init: ListenerInit): Promise<Listener> {
     const announcement = readAnnouncement(detail, publisher)
     if (announcement === undefined) return
     lastHeardAtMs = Date.now()
+    relayedUntilMs = isDirect() ? -Infinity : performance.now() + RELAYED_FOR_MS
     silent = false
     watchdog.refresh()
     onAnnouncement(announcement)
   })
   node.services.pubsub.subscribe(rootTopic(publisher))
 
-  const stopping = new AbortController()
-  const { signal } = stopping
-  // Each address waits on it, and Node warns of a leak past ten.
-  setMaxListeners(0, signal)
   let dialling: Promise<void> | undefined
 
   return {
     connect() {
-      dialling = stayConnected(node, addresses, faultOf, {
-        signal,
-        note: printNote,
-        warn: printWarning,
-      })
+      dialling = stayConnected(node, addresses, faultOf, { signal, emit })
     },
-    status: () => ({ peers: node.getPeers().length, lastHeardAtMs, silent }),
+    status: () => ({ peers: node.getPeers().length, link: link(), lastHeardAtMs, silent }),
     async stop() {
       clearInterval(watchdog)
-      stopping.abort()
       await node.stop()
       await dialling
     },

@@ -1,27 +1,24 @@
 import type { Inbox } from '@softstate/core'
-import type { VersionState, VersionsStatus } from '../../status/report.js'
-import type { Announcement } from '../feed/announcement.js'
+import { describeError } from '../../common/errors.js'
+import { type Announcement, inViewOf } from '../feed/announcement.js'
+import type { SkipReason, VersionState, VersionsStatus } from './types.js'
 
 const MAX_WAITING_VERSIONS = 64
 
-/** A handler's failure that the next repeat may get past. Any other error ends the queue. */
-export class RunFailedError extends Error {
-  override name = 'RunFailedError'
-}
-
-export type SkipReason = 'full' | 'stale'
+/** Tells a handler's failure, which the next repeat may get past, from one of the store. */
+class HandlerError extends Error {}
 
 interface VersionQueueInit {
   inbox: Inbox
   /** The highest version that an earlier run heard. */
   latest: Announcement | undefined
   saveLatest(latest: Announcement): Promise<void>
-  /** Rejects with the signal's reason if that cut it short. */
-  handle(announcement: Announcement, signal: AbortSignal): Promise<void>
+  /** Rejects if the signal cut it short. */
+  handle(announcement: Announcement, signal: AbortSignal): unknown
   /** How long one handling may keep a newer version waiting. */
   staleAfterMs: number
   /** Only the latest version is tried again. */
-  onRunFailed(announcement: Announcement, error: RunFailedError, isLatest: boolean): void
+  onRunFailed(announcement: Announcement, error: unknown, isLatest: boolean): void
   onSkipped(announcement: Announcement, reason: SkipReason): void
   onFatal(error: unknown): void
 }
@@ -48,8 +45,9 @@ export class VersionQueue {
     this.#latest = this.#savedLatest = init.latest
   }
 
-  offer(announcement: Announcement): void {
+  offer(heard: Announcement): void {
     if (this.#isStopped) return
+    const announcement = inViewOf(this.#latest, heard)
     if (this.#latest === undefined || announcement.version > this.#latest.version) {
       this.#latest = announcement
     } else if (announcement.version < this.#latest.version) {
@@ -129,21 +127,26 @@ export class VersionQueue {
     const { inbox, handle, onRunFailed } = this.#init
     await this.#saveLatest()
     try {
-      const outcome = await inbox.receive(String(announcement.version), () =>
-        handle(announcement, signal),
-      )
+      const outcome = await inbox.receive(String(announcement.version), async () => {
+        try {
+          signal.throwIfAborted()
+          await handle(announcement, signal)
+        } catch (cause) {
+          throw new HandlerError(describeError(cause), { cause })
+        }
+      })
       this.#counts[outcome === 'handled' ? 'handled' : 'duplicates']++
       return 'handled'
     } catch (error) {
-      if (signal.aborted && error === signal.reason) {
+      if (!(error instanceof HandlerError)) throw error
+      if (signal.aborted) {
         if (!this.#isStopped)
           this.#skip([announcement, ...this.#waiting.splice(0, this.#waiting.length - 1)], 'stale')
         return 'unknown'
       }
-      if (!(error instanceof RunFailedError)) throw error
       this.#counts.failedRuns++
       this.#lastFailure = error.message
-      onRunFailed(announcement, error, announcement === this.#latest)
+      onRunFailed(announcement, error.cause, announcement === this.#latest)
       return 'failed'
     }
   }

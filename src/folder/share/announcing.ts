@@ -1,6 +1,12 @@
-import { Republisher, type RepublisherEvent } from '@softstate/core'
+import {
+  type HashStatus,
+  Republisher,
+  type RepublisherEvent,
+  type RepublisherStatus,
+} from '@softstate/core'
 import type { Datastore } from 'interface-datastore'
 import type { CID } from 'multiformats/cid'
+import { describeError } from '../../common/errors.js'
 import { type BlockId, idOfMultihash, multihashOfId } from '../../content/unixfs/block.js'
 import { datastoreProgress } from '../../libp2p/datastore-progress.js'
 import { type KademliaNetwork, kademliaNetwork } from '../../libp2p/kademlia-network.js'
@@ -8,45 +14,47 @@ import { peerIdOf } from '../../libp2p/node/addresses.js'
 import type { DhtNode } from '../../libp2p/node/dht-node.js'
 import type { FolderChange, SharedFolder } from '../disk/shared-folder.js'
 import type { SharePlan } from './plan.js'
+import type { ShareEvent } from './types.js'
 
 const HELD = Uint8Array.of(1)
 const NOT_HELD = Uint8Array.of(0)
 /** A larger change goes out in keyspace order, where its blocks share their lookups. */
 const MOST_SENT_AHEAD = 1_000
 const FIRST_ANSWERS_MS = 2_000
-const ADDRESS_CHECK_MS = 60_000
+/** A check reads every due time, so the sends that end within this time share one. */
+const CHECK_DELAY_MS = 50
 
-interface AnnouncerOptions {
+interface BlockAnnouncementsInit {
   node: DhtNode
   folder: SharedFolder
   store: Datastore
   plan: SharePlan
-  onEvent(event: RepublisherEvent): void
+  emit(event: ShareEvent): void
   /** Every block of `root`, the folder's present root, has been accepted by a peer. */
-  onAnnounced(root: CID, blocks: number): void
+  onAnnounced(root: CID): void
 }
 
-/** Keeps the DHT's provider records in step with a folder. */
-export class Announcer {
-  readonly republisher: Republisher
-  readonly #options: AnnouncerOptions
+/**
+ * Tells the provider what a folder holds, and says when a root is announced. It reads that from
+ * the status and keeps nothing for each version, so edits cost no memory while no peer is in reach.
+ */
+export class BlockAnnouncements {
+  readonly #init: BlockAnnouncementsInit
+  readonly #provider: Republisher
   readonly #network: KademliaNetwork
-  /** How many versions still have a block that is held and not accepted. */
-  #unfinished = 0
-  #isRootReported = true
-  #havePeersAnswered = false
-  /** Set at the first acceptance of this run. */
-  #firstAnswersTimer: NodeJS.Timeout | undefined
-  #addressTimer: NodeJS.Timeout | undefined
+  #isBusy = false
+  #isStopped = false
+  #firstAcceptedAtMs: number | undefined
+  #checkTimer: NodeJS.Timeout | undefined
 
-  constructor(options: AnnouncerOptions) {
-    const { node, folder, store, plan } = options
+  constructor(init: BlockAnnouncementsInit) {
+    const { node, folder, store, plan } = init
     const { kind, protocol, peers } = plan.network
     const peerIds = kind === 'public' ? [] : peers.map(peerIdOf).sort()
-    const scope = [protocol, ...peerIds, addressesOf(node)].join(' ')
-    this.#options = options
-    this.#network = kademliaNetwork(node, { onPeer: () => this.republisher.peersAvailable() })
-    this.republisher = new Republisher({
+    const scope = [protocol, ...peerIds, ...node.getMultiaddrs().map(String).sort()].join(' ')
+    this.#init = init
+    this.#network = kademliaNetwork(node, { onPeer: () => this.#provider.peersAvailable() })
+    this.#provider = new Republisher({
       holdings: {
         origin: () => multihashesOf(folder.blocks.ids()),
         coverage: (hash) => (folder.blocks.has(idOfMultihash(hash)) ? HELD : NOT_HELD),
@@ -61,77 +69,79 @@ export class Announcer {
 
   /** Whether some block of the present root still waits for a peer. */
   get isBusy(): boolean {
-    return !this.#isRootReported
+    return this.#isBusy
   }
 
   start(): void {
-    const { node, folder } = this.#options
-    this.republisher.start()
-    this.#announce([...folder.blocks.ids()])
-    let addresses = addressesOf(node)
-    this.#addressTimer = setInterval(() => {
-      if (addresses !== addressesOf(node)) this.republisher.refresh()
-      addresses = addressesOf(node)
-    }, ADDRESS_CHECK_MS)
+    this.#provider.start()
+    this.#queue([...this.#init.folder.blocks.ids()])
   }
 
   update({ added, evicted }: FolderChange): void {
-    for (const hash of multihashesOf(evicted)) this.republisher.evicted(hash)
+    for (const hash of multihashesOf(evicted)) this.#provider.evicted(hash)
     if (added.length <= MOST_SENT_AHEAD) {
-      for (const hash of multihashesOf(added)) this.republisher.added(hash)
+      for (const hash of multihashesOf(added)) this.#provider.added(hash)
     }
-    this.#announce(added)
+    this.#queue(added)
+  }
+
+  status(): RepublisherStatus {
+    return this.#provider.status()
+  }
+
+  inspect(hash: Uint8Array): HashStatus | undefined {
+    return this.#provider.inspect(hash)
+  }
+
+  forecast(slices: number): number[] {
+    return this.#provider.forecast(slices)
   }
 
   async stop(): Promise<void> {
-    clearInterval(this.#addressTimer)
-    await this.republisher.stop()
-    clearInterval(this.#firstAnswersTimer)
+    this.#isStopped = true
+    clearTimeout(this.#checkTimer)
+    await this.#provider.stop()
     this.#network.close()
   }
 
-  /** Waits only for a version's new blocks. Its others belong to the wait of an earlier one. */
-  #announce(ids: readonly BlockId[]): void {
-    this.#unfinished++
-    this.#isRootReported = false
-    this.republisher.announceAll(multihashesOf(ids)).then(
-      () => {
-        this.#unfinished--
-        // After a restart all may be announced already. One record shows that peers still listen.
-        const { root } = this.#options.folder
-        if (root && !this.#firstAnswersTimer) this.republisher.refresh(root.multihash.bytes)
-        this.#reportIfDone()
-      },
+  #queue(ids: readonly BlockId[]): void {
+    this.#isBusy = true
+    this.#provider.announceAll(multihashesOf(ids)).then(
+      () => this.#checkSoon(),
       // It rejects only on `stop`.
       () => {},
     )
   }
 
   #onEvent(event: RepublisherEvent): void {
-    this.#options.onEvent(event)
-    if (event.type !== 'sent' || event.accepted === 0 || this.#firstAnswersTimer) return
-    // The first report counts the peers that accepted, so the slower ones get a moment to answer.
-    const deadlineMs = performance.now() + FIRST_ANSWERS_MS
-    this.#firstAnswersTimer = setInterval(() => {
-      if (performance.now() < deadlineMs && this.republisher.status().inFlight > 0) return
-      clearInterval(this.#firstAnswersTimer)
-      this.#havePeersAnswered = true
-      this.#reportIfDone()
-    }, FIRST_ANSWERS_MS / 40)
+    const { emit, folder } = this.#init
+    if (event.type === 'overloaded') emit(event)
+    if (event.type === 'fault')
+      emit({ type: 'fault', source: event.source, reason: describeError(event.error) })
+    if (event.type === 'sent' && event.accepted > 0) this.#firstAcceptedAtMs ??= performance.now()
+    // After a restart all may be announced already. One record shows that peers still listen.
+    if (event.type === 'seeded' && event.reason === 'start' && folder.root) {
+      this.#provider.refresh(folder.root.multihash.bytes)
+    }
+    this.#checkSoon()
   }
 
-  #reportIfDone(): void {
-    if (this.#isRootReported || this.#unfinished > 0 || !this.#havePeersAnswered) return
-    this.#isRootReported = true
-    const { root, blocks } = this.#options.folder
-    if (root) this.#options.onAnnounced(root, blocks.size)
+  #checkSoon(): void {
+    if (!this.#isBusy || this.#isStopped || this.#firstAcceptedAtMs === undefined) return
+    const firstAnswersEndMs = this.#firstAcceptedAtMs + FIRST_ANSWERS_MS
+    this.#checkTimer ??= setTimeout(() => {
+      this.#checkTimer = undefined
+      const { root, blocks } = this.#init.folder
+      const { findable, announced, inFlight } = this.status()
+      if (root !== undefined && (!findable || announced < blocks.size)) return
+      // The first report counts the peers that accepted, so the slower ones get a moment to answer.
+      if (inFlight > 0 && performance.now() < firstAnswersEndMs) return this.#checkSoon()
+      this.#isBusy = false
+      if (root !== undefined) this.#init.onAnnounced(root)
+    }, CHECK_DELAY_MS)
   }
 }
 
 function* multihashesOf(ids: Iterable<BlockId>): Generator<Uint8Array> {
   for (const id of ids) yield multihashOfId(id)
-}
-
-function addressesOf(node: DhtNode): string {
-  return node.getMultiaddrs().map(String).sort().join(' ')
 }

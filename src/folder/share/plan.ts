@@ -3,29 +3,33 @@ import { access, realpath, stat } from 'node:fs/promises'
 import { basename, dirname, join, resolve, sep } from 'node:path'
 import type { Multiaddr } from '@multiformats/multiaddr'
 import { jitterTiming, type RepublishTiming, sweepTiming } from '@softstate/core'
-import type { ShareFlags } from '../../cli/commands/share.js'
-import { UsageError } from '../../cli/output.js'
+import { refuseUnknown, requireChoice } from '@softstate/core/internal'
+import { describeSystemError } from '../../common/errors.js'
+import { InvalidOptionsError } from '../../common/invalid-options.js'
 import { kademliaPosition } from '../../libp2p/keyspace.js'
 import { parseAnnounceAddress, parseListenAddress } from '../../libp2p/node/addresses.js'
 import { chooseNetwork, type NetworkChoice } from '../../libp2p/node/network.js'
-import { describeFault } from '../disk/faults.js'
 import { ownOutputFiles } from '../disk/own-output.js'
 import { Selection } from '../disk/selection.js'
 import { IDENTITY_FILE } from '../state/identity.js'
-import { shareStateFolder, userStateFolder } from '../state/state-folder.js'
+import { shareStateFolder, userStateFolder } from '../state/locations.js'
+import type { ShareSettings } from './types.js'
 
 const SHORTEST_PERIOD_MS = 1_000
 /** What Kademlia servers do, whichever timing is chosen. */
-const KADEMLIA = {
+const KADEMLIA_TIMING = {
   recordLifetimeMs: 48 * 3_600_000,
   replicas: 20,
   receiverRate: 'unlimited',
 } as const
 
-/** The flags, checked and with their defaults. Making it starts nothing and writes nothing. */
+/** The settings, checked and with their defaults. Making it starts nothing and writes nothing. */
 export interface SharePlan {
+  /** Absolute, and through the symbolic links that the user named. */
+  path: string
+  realPath: string
   selection: Selection
-  stateFolder: string
+  stateDir: string
   network: NetworkChoice
   listen: Multiaddr[]
   announce: Multiaddr[]
@@ -33,57 +37,81 @@ export interface SharePlan {
   rescanIntervalMs: number
 }
 
-export async function planShare(directory: string, flags: ShareFlags): Promise<SharePlan> {
-  const network = chooseNetwork(flags)
-  const defaultListen = `/ip4/${flags.public ? '0.0.0.0' : '127.0.0.1'}/tcp/0`
-  const listen = [...new Set(flags.listen ?? [defaultListen])].map(parseListenAddress)
-  const announce = (flags.announce ?? []).map(parseAnnounceAddress)
-  const timing = chooseTiming(flags)
-  if (flags.rescan < SHORTEST_PERIOD_MS) throw new UsageError('--rescan must be at least 1s')
-  if (flags.exclude?.includes('')) throw new UsageError('--exclude needs a glob')
-  if (flags.state === '') throw new UsageError('--state needs a folder')
+export async function planShare(directory: string, settings: ShareSettings): Promise<SharePlan> {
+  const { peers, public: isPublic, protocol, hidden, exclude, intervalMs, ...others } = settings
+  const {
+    listen = [`/ip4/${isPublic ? '0.0.0.0' : '127.0.0.1'}/tcp/0`],
+    announce = [],
+    timing = 'sweep',
+    rescanIntervalMs = 300_000,
+    stateDir: givenStateDir,
+    ...unknown
+  } = others
+  refuseUnknown(unknown)
+  requirePeriod('rescanIntervalMs', rescanIntervalMs)
+  if (exclude?.includes(''))
+    throw new InvalidOptionsError((name) => `${name('exclude')} needs a glob`)
+  if (givenStateDir === '')
+    throw new InvalidOptionsError((name) => `${name('stateDir')} needs a folder`)
+  const node = {
+    network: chooseNetwork({ peers, public: isPublic, protocol }),
+    listen: [...new Set(listen)].map(parseListenAddress),
+    announce: announce.map(parseAnnounceAddress),
+    timing: chooseTiming(timing, intervalMs),
+  }
 
-  const folder = await findFolder(directory)
-  const stateFolder = await realPathOnceMade(flags.state ?? shareStateFolder(folder))
-  if (stateFolder === folder) {
-    throw new UsageError(
-      '--state must not be the shared folder itself. A folder inside it will do.',
+  const realPath = await findFolder(directory)
+  const path = await pathAsGiven(directory, realPath)
+  const stateDir = await realPathOnceMade(givenStateDir ?? shareStateFolder(path))
+  if (stateDir === realPath) {
+    throw new InvalidOptionsError(
+      (name) =>
+        `${name('stateDir')} must not be the shared folder itself. A folder inside it will do.`,
     )
   }
   const userState = await realPathOnceMade(userStateFolder())
-  if ((folder + sep).startsWith(userState + sep)) {
+  if ((realPath + sep).startsWith(userState + sep)) {
     throw new Error(`Cannot share "${directory}": it holds softstate's own state`)
   }
-  const selection = new Selection(directory, {
-    hidden: flags.hidden,
-    exclude: flags.exclude,
-    privatePaths: [stateFolder, userState, ...(await ownOutputFiles())],
+  // A relative `exclude` is read from the real working directory, so a link in `directory` stays so.
+  const selection = new Selection(resolve(directory) === realPath ? path : directory, {
+    hidden,
+    exclude,
+    privatePaths: [stateDir, userState, ...(await ownOutputFiles())],
     privatePrefixes: [IDENTITY_FILE],
   })
-  return {
-    selection,
-    stateFolder,
-    network,
-    listen,
-    announce,
-    timing,
-    rescanIntervalMs: flags.rescan,
+  return { ...node, path, realPath, selection, stateDir, rescanIntervalMs }
+}
+
+function requirePeriod(option: string, periodMs: number): void {
+  if (typeof periodMs === 'number' && periodMs >= SHORTEST_PERIOD_MS) return
+  throw new InvalidOptionsError((name) => `${name(option)} must be at least 1s`)
+}
+
+function chooseTiming(kind: 'sweep' | 'jitter', intervalMs: number | undefined): RepublishTiming {
+  requireChoice('timing', kind, ['sweep', 'jitter'])
+  if (intervalMs !== undefined) requirePeriod('intervalMs', intervalMs)
+  try {
+    return kind === 'jitter'
+      ? jitterTiming({ ...KADEMLIA_TIMING, intervalMs })
+      : sweepTiming({ ...KADEMLIA_TIMING, intervalMs, position: kademliaPosition })
+  } catch (cause) {
+    const advice = `With ${kind} timing, give at most ${kind === 'jitter' ? '38h' : '47h'}.`
+    throw new InvalidOptionsError(
+      (name) =>
+        `That ${name('intervalMs')} would let records lapse, since peers keep them for 48h. ${advice}`,
+      { cause },
+    )
   }
 }
 
-function chooseTiming({ timing, interval: intervalMs }: ShareFlags): RepublishTiming {
-  if (intervalMs !== undefined && intervalMs < SHORTEST_PERIOD_MS) {
-    throw new UsageError('--interval must be at least 1s')
+/** A shell that entered a folder through a link keeps the link in `PWD`. The process does not. */
+async function pathAsGiven(directory: string, realPath: string): Promise<string> {
+  for (const path of [resolve(process.env.PWD ?? '', directory), resolve(directory)]) {
+    // `PWD` may be out of date, and `..` after a link leads elsewhere than it reads.
+    if ((await realpath(path).catch(() => undefined)) === realPath) return path
   }
-  try {
-    return timing === 'jitter'
-      ? jitterTiming({ ...KADEMLIA, intervalMs })
-      : sweepTiming({ ...KADEMLIA, intervalMs, position: kademliaPosition })
-  } catch (cause) {
-    const longest = timing === 'jitter' ? '38h' : '47h'
-    const problem = 'That --interval would let records lapse, since peers keep them for 48h'
-    throw new UsageError(`${problem}. With ${timing} timing, give at most ${longest}.`, { cause })
-  }
+  return realPath
 }
 
 async function findFolder(directory: string): Promise<string> {
@@ -94,7 +122,7 @@ async function findFolder(directory: string): Promise<string> {
     return folder
   } catch (cause) {
     const isMissing = (cause as NodeJS.ErrnoException).code === 'ENOENT'
-    const reason = isMissing ? 'there is no such folder' : describeFault(cause)
+    const reason = isMissing ? 'there is no such folder' : describeSystemError(cause)
     throw new Error(`Cannot share "${directory}": ${reason}`, { cause })
   }
 }

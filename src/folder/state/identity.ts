@@ -2,8 +2,8 @@ import { chmod, readFile } from 'node:fs/promises'
 import { join } from 'node:path'
 import { generateKeyPair, privateKeyFromProtobuf, privateKeyToProtobuf } from '@libp2p/crypto/keys'
 import type { PrivateKey } from '@libp2p/interface'
-import writeFileAtomic from 'write-file-atomic'
 import { describeError } from '../../common/errors.js'
+import { replaceFile } from '../../common/replace-file.js'
 
 /** `share` leaves out every file whose name starts so: the key, its backups, a half-written one. */
 export const IDENTITY_FILE = 'softstate-identity.key'
@@ -34,6 +34,6 @@ export async function loadIdentity(stateFolder: string): Promise<PrivateKey> {
     }
   }
   const key = await generateKeyPair('Ed25519')
-  await writeFileAtomic(path, Buffer.from(privateKeyToProtobuf(key)), { mode: OWNER_ONLY })
+  await replaceFile(path, privateKeyToProtobuf(key), OWNER_ONLY)
   return key
 }

@@ -1,14 +1,21 @@
 import { once } from 'node:events'
-import { readFile } from 'node:fs/promises'
 import { type AddressInfo, createServer, type Server } from 'node:net'
 import { join } from 'node:path'
 import { getNetConfig } from '@libp2p/utils'
 import { type Multiaddr, multiaddr } from '@multiformats/multiaddr'
-import writeFileAtomic from 'write-file-atomic'
-import { describeFault } from '../disk/faults.js'
+import { describeSystemError } from '../../common/errors.js'
+import { readRecordFile, writeRecordFile } from '../../common/record-file.js'
+import { VersionedJson } from '../../common/versioned-json.js'
 
-const PORTS_FILE = 'ports.json'
-const VERSION = 1
+const isPort = (port: number): boolean => Number.isInteger(port) && port > 0 && port < 65_536
+
+const PORTS = new VersionedJson<{ ports: Record<string, number> }>({
+  version: 1,
+  parse: ({ ports }) =>
+    Object.values(ports as object).every(isPort)
+      ? { ports: ports as Record<string, number> }
+      : undefined,
+})
 
 /**
  * Replaces each port 0 with the port of the last run, or else a free one, so that the addresses
@@ -19,10 +26,12 @@ const VERSION = 1
 export async function choosePorts(
   listen: readonly Multiaddr[],
   stateFolder: string,
-  warn: (line: string) => void,
+  onPortLost: (port: number, reason: string) => void,
 ): Promise<Multiaddr[]> {
-  const path = join(stateFolder, PORTS_FILE)
-  const keptPorts = await readPorts(path)
+  const path = join(stateFolder, 'ports.json')
+  // The ports are only a preference, so a file that cannot be read counts as none.
+  const saved = await readRecordFile(path, PORTS).catch(() => undefined)
+  const keptPorts = new Map(Object.entries(saved?.ports ?? {}))
   const ports = new Map(keptPorts)
   const chosen = [...listen]
   // Fixed ports go first and each is held to the end, so that no two addresses get the same one.
@@ -36,11 +45,11 @@ export async function choosePorts(
       const server = await holdPort(host, kept ?? wanted)
         .catch((error) => {
           if (kept === undefined) throw error
-          warn(`cannot keep port ${kept} (${describeFault(error)}), so this node's address changes`)
+          onPortLost(kept, describeSystemError(error))
           return holdPort(host, 0)
         })
         .catch((cause) => {
-          throw new Error(`Cannot listen on ${address}: ${describeFault(cause)}`, { cause })
+          throw new Error(`Cannot listen on ${address}: ${describeSystemError(cause)}`, { cause })
         })
       held.push(server)
       const { port } = server.address() as AddressInfo
@@ -50,24 +59,8 @@ export async function choosePorts(
   } finally {
     await Promise.all(held.map((server) => once(server.close(), 'close')))
   }
-  await writeFileAtomic(
-    path,
-    JSON.stringify({ version: VERSION, ports: Object.fromEntries(ports) }),
-  )
+  await writeRecordFile(path, PORTS, { ports: Object.fromEntries(ports) })
   return chosen
-}
-
-/** The ports are only a preference, so a file that cannot be read counts as none. */
-async function readPorts(path: string): Promise<Map<string, number>> {
-  try {
-    const { version, ports } = JSON.parse(await readFile(path, 'utf8'))
-    const entries = version === VERSION ? Object.entries<number>(ports) : []
-    return new Map(
-      entries.filter(([, port]) => Number.isInteger(port) && port > 0 && port < 65_536),
-    )
-  } catch {
-    return new Map()
-  }
 }
 
 async function holdPort(host: string, port: number): Promise<Server> {

@@ -1,7 +1,7 @@
 import { peerIdFromString } from '@libp2p/peer-id'
 import { getNetConfig, isLoopback } from '@libp2p/utils'
 import { type Multiaddr, multiaddr } from '@multiformats/multiaddr'
-import { UsageError } from '../../cli/output.js'
+import { InvalidOptionsError } from '../../common/invalid-options.js'
 
 const PEER_SHAPE = /^((ip[46]|dns[46]?) tcp|dnsaddr) p2p$/
 const LISTEN_SHAPE = /^ip[46] tcp$/
@@ -19,10 +19,10 @@ function parseShaped(text: string, shape: RegExp): Multiaddr | undefined {
 }
 
 function refuse(text: string, purpose: string, example: string): never {
-  throw new UsageError(`"${text}" is not ${purpose}. Give one like ${example}`)
+  throw new InvalidOptionsError(`"${text}" is not ${purpose}. Give one like ${example}`)
 }
 
-/** @throws {UsageError} Unless it is a TCP address that ends in a peer id. */
+/** @throws {InvalidOptionsError} Unless it is a TCP address that ends in a peer id. */
 export function parsePeerAddress(text: string): Multiaddr {
   return (
     parseShaped(text, PEER_SHAPE) ??
@@ -47,6 +47,10 @@ export function parseAnnounceAddress(text: string): Multiaddr {
 export function isOnThisMachine(address: Multiaddr): boolean {
   const isNamed = address.getComponents()[0]?.name.startsWith('dns')
   return isNamed ? getNetConfig(address).host === 'localhost' : isLoopback(address)
+}
+
+export function farthestReachingFirst(addresses: Multiaddr[]): Multiaddr[] {
+  return [...addresses].sort((a, b) => Number(isOnThisMachine(a)) - Number(isOnThisMachine(b)))
 }
 
 /** Of an address from `parsePeerAddress`. */

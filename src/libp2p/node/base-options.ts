@@ -15,3 +15,12 @@ export function baseNodeOptions(): Omit<Libp2pOptions, 'services'> {
     connectionMonitor: { pingTimeout: { minTimeout: 30_000 } },
   }
 }
+
+/** libp2p would fail later, deep in a dial, and the library patches no global. */
+export function requireWithResolvers(): void {
+  if ('withResolvers' in Promise) return
+  throw new Error(
+    'libp2p needs Promise.withResolvers, which Node 20 lacks. Use Node 22, or define it first: ' +
+      'see "Node 20" in docs/libp2p.md of the softstate package.',
+  )
+}

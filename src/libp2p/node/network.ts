@@ -1,6 +1,5 @@
 import type { Multiaddr } from '@multiformats/multiaddr'
-import type { NetworkFlags } from '../../cli/flags.js'
-import { UsageError } from '../../cli/output.js'
+import { InvalidOptionsError } from '../../common/invalid-options.js'
 import { parsePeerAddress } from './addresses.js'
 
 const LAN_PROTOCOL = '/ipfs/lan/kad/1.0.0'
@@ -16,35 +15,46 @@ const PUBLIC_BOOTSTRAP_PEERS = [
   '/ip4/104.131.131.82/tcp/4001/p2p/QmaCpDMGvV2BGHeYERUEnRQAwe3N8SzbUtfsmvsqQLuvuJ',
 ]
 
+export interface NetworkOptions {
+  /** DHT servers to stay connected to: TCP addresses that end in `/p2p/<peer id>`. */
+  peers?: readonly string[]
+  /** Join the public IPFS DHT. `peers` then replaces its bootstrap list. */
+  public?: boolean
+  /** The DHT of `peers`. Default: `/ipfs/lan/kad/1.0.0`. */
+  protocol?: string
+}
+
 export interface NetworkChoice {
   kind: 'embedded' | 'private' | 'public'
   protocol: string
   /** Where to join. Empty for the embedded network until its servers run. */
   peers: Multiaddr[]
-  /** Whether `peers` came from `--peer`. */
-  hasOwnPeers: boolean
 }
 
-/** @throws {UsageError} For a bad address, or flags that contradict each other. */
-export function chooseNetwork(flags: NetworkFlags): NetworkChoice {
-  const hasOwnPeers = flags.peer !== undefined
-  if (flags.protocol !== undefined && (flags.public || !hasOwnPeers)) {
-    throw new UsageError('--protocol goes with --peer, and not with --public')
+/** @throws {InvalidOptionsError} For a bad address, or options that contradict each other. */
+export function chooseNetwork(options: NetworkOptions): NetworkChoice {
+  const { peers: own = [], public: isPublic = false, protocol } = options
+  if (protocol !== undefined && (isPublic || own.length === 0)) {
+    throw new InvalidOptionsError(
+      (name) => `${name('protocol')} goes with ${name('peers')}, and not with ${name('public')}`,
+    )
   }
-  if (flags.protocol === PUBLIC_PROTOCOL) {
-    throw new UsageError(`${PUBLIC_PROTOCOL} is the public DHT: join it with --public`)
+  if (protocol !== undefined && !/^(\/[\w.-]+)+$/.test(protocol)) {
+    throw new InvalidOptionsError(
+      (name) => `${name('protocol')} must be an id such as ${LAN_PROTOCOL}`,
+    )
   }
-  const texts = new Set(flags.peer ?? (flags.public ? PUBLIC_BOOTSTRAP_PEERS : []))
-  const peers = [...texts].map(parsePeerAddress)
-  if (flags.public) return { kind: 'public', protocol: PUBLIC_PROTOCOL, peers, hasOwnPeers }
-  const protocol = flags.protocol ?? LAN_PROTOCOL
-  return { kind: hasOwnPeers ? 'private' : 'embedded', protocol, peers, hasOwnPeers }
-}
-
-/** The flags that join the same network. One server of the embedded network leads to the rest. */
-export function flagsFor({ kind, protocol, peers, hasOwnPeers }: NetworkChoice): string[] {
-  const named = hasOwnPeers ? peers : kind === 'embedded' ? peers.slice(0, 1) : []
-  const flags = named.flatMap((peer) => ['--peer', peer.toString()])
-  if (kind === 'public') return ['--public', ...flags]
-  return protocol === LAN_PROTOCOL ? flags : [...flags, '--protocol', protocol]
+  if (protocol === PUBLIC_PROTOCOL) {
+    throw new InvalidOptionsError(
+      (name) => `${protocol} is the public DHT: join it with ${name('public')}`,
+    )
+  }
+  const texts = isPublic && own.length === 0 ? PUBLIC_BOOTSTRAP_PEERS : own
+  const peers = [...new Set(texts)].map(parsePeerAddress)
+  if (isPublic) return { kind: 'public', protocol: PUBLIC_PROTOCOL, peers }
+  return {
+    kind: own.length > 0 ? 'private' : 'embedded',
+    protocol: protocol ?? LAN_PROTOCOL,
+    peers,
+  }
 }

@@ -8,15 +8,23 @@ const FIRST_RETRY_MS = 500
 const LONGEST_RETRY_MS = 15_000
 const CHECK_INTERVAL_MS = 1_000
 
+export type PeerEvent =
+  /** Once for each outage. It is dialled again and again. */
+  | { type: 'peer-unreachable'; address: string; reason: string }
+  /** After an outage. */
+  | { type: 'peer-reached'; address: string }
+  /** It answers, and does not speak the protocol that it was named for. */
+  | { type: 'peer-unsuitable'; peerId: string; reason: string }
+
 export interface StayConnectedOptions {
   signal: AbortSignal
-  note(line: string): void
-  warn(line: string): void
+  emit(event: PeerEvent): void
 }
 
 /**
- * Dials each address (which ends in a peer id) whenever it is not connected, until the abort. It
- * warns once for each outage, and once for a peer in whose protocols `faultOf` finds a fault.
+ * Dials each address (which ends in a peer id) whenever it is not connected, until the abort.
+ *
+ * @param faultOf Says why a peer with these protocols is unsuitable.
  */
 export async function stayConnected(
   node: Libp2p,
@@ -25,9 +33,10 @@ export async function stayConnected(
   options: StayConnectedOptions,
 ): Promise<void> {
   const unchecked = new Set(addresses.map(peerIdOf))
-  node.addEventListener('peer:identify', ({ detail: { peerId, protocols } }) => {
-    const fault = unchecked.delete(peerId.toString()) ? faultOf(protocols) : undefined
-    if (fault !== undefined) options.warn(`${peerId} ${fault}`)
+  node.addEventListener('peer:identify', ({ detail }) => {
+    const peerId = detail.peerId.toString()
+    const reason = unchecked.delete(peerId) ? faultOf(detail.protocols) : undefined
+    if (reason !== undefined) options.emit({ type: 'peer-unsuitable', peerId, reason })
   })
   await Promise.all(addresses.map((address) => keepDialling(node, address, options)))
 }
@@ -35,7 +44,7 @@ export async function stayConnected(
 async function keepDialling(
   node: Libp2p,
   address: Multiaddr,
-  { signal, note, warn }: StayConnectedOptions,
+  { signal, emit }: StayConnectedOptions,
 ): Promise<void> {
   let failures = 0
   while (!signal.aborted) {
@@ -43,11 +52,12 @@ async function keepDialling(
     try {
       // With a connection open, this only returns it.
       await node.dial(address)
-      if (failures > 0) note(`Reached ${address}`)
+      if (failures > 0) emit({ type: 'peer-reached', address: `${address}` })
       failures = 0
     } catch (error) {
       if (signal.aborted) return
-      if (failures === 0) warn(`cannot reach ${address} (${describeError(error)}); retrying`)
+      const reason = describeError(error)
+      if (failures === 0) emit({ type: 'peer-unreachable', address: `${address}`, reason })
       waitMs = Math.min(FIRST_RETRY_MS * 2 ** failures++, LONGEST_RETRY_MS)
     }
     await sleep(waitMs, undefined, { signal }).catch(() => {})

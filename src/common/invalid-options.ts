@@ -1,8 +1,8 @@
 type Wording = (nameOf: (option: string) => string) => string
 
 /** An option is wrong. The command words the same error with its flags for the options' names. */
-export class OptionError extends Error {
-  override name = 'OptionError'
+export class InvalidOptionsError extends Error {
+  override name = 'InvalidOptionsError'
   readonly reword: Wording
 
   constructor(wording: Wording | string, options?: ErrorOptions) {

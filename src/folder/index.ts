@@ -1,0 +1,11 @@
+export { followFolder } from './follow/follow-folder.js'
+export type {
+  FolderVersion,
+  FollowEvent,
+  Follower,
+  FollowOptions,
+  FollowStatus,
+} from './follow/types.js'
+export { previewShare } from './share/preview.js'
+export { shareFolder } from './share/share-folder.js'
+export type { BlockStatus, Share, ShareEvent, ShareOptions, ShareStatus } from './share/types.js'

@@ -1,0 +1,108 @@
+import type { HashStatus, RepublisherEvent, RepublisherStatus } from '@softstate/core'
+import type { CID } from 'multiformats/cid'
+import type { FailedEvent, Running, RunOptions } from '../../common/lifetime.js'
+import type { MembershipStatus } from '../../libp2p/node/membership.js'
+import type { NetworkOptions } from '../../libp2p/node/network.js'
+import type { PeerEvent } from '../../libp2p/node/stay-connected.js'
+
+/** With neither `peers` nor `public`, the share starts DHT servers of its own on loopback. */
+export interface ShareSettings extends NetworkOptions {
+  /** Also share names that start with a dot. */
+  hidden?: boolean
+  /** Globs of what to leave out. */
+  exclude?: readonly string[]
+  /** TCP multiaddrs. Port 0 is the last run's. Default: loopback, or all interfaces if `public`. */
+  listen?: readonly string[]
+  /** TCP multiaddrs that peers are told instead. */
+  announce?: readonly string[]
+  /** How republishing is spread over time. Default: `'sweep'`. */
+  timing?: 'sweep' | 'jitter'
+  /** How often each block is announced. Default: 22 hours, or 40 minutes with jitter. */
+  intervalMs?: number
+  /** How often to look for changes that the watcher missed. Default: 5 minutes. */
+  rescanIntervalMs?: number
+  /** Where identity and progress are kept. Default: one for each path, in the user's state folder. */
+  stateDir?: string
+}
+
+export interface ShareOptions extends ShareSettings, RunOptions<ShareEvent> {
+  /** Awaited once the folder is read, before any peer is dialled. If it rejects, the start fails. */
+  beforeJoining?(folder: ShareStatus['folder'], options: { signal: AbortSignal }): unknown
+}
+
+export interface Share extends Running {
+  status(): ShareStatus
+  /** Undefined if the block is not part of the folder. */
+  inspect(cid: CID): BlockStatus | undefined
+  /** How many blocks come due in each equal slice of the next interval. */
+  forecast(slices: number): number[]
+}
+
+/** A `root` is a CID. */
+export type ShareEvent =
+  /** The folder is served. */
+  | { type: 'ready'; root: string }
+  /** A new root is served. */
+  | { type: 'changed'; root: string }
+  /** A peer has accepted each of the root's blocks. A root that is replaced before then gets none. */
+  | { type: 'announced'; root: string; blocks: number }
+  /** On the embedded network, a separate node has looked the announced root up. */
+  | { type: 'checked'; root: string; isFound: boolean }
+  /** Sharing goes on, and the work is tried again. */
+  | { type: 'fault'; source: ShareFaultSource; reason: string }
+  /** The last run's port is taken, so the share's address changes. */
+  | { type: 'port-lost'; port: number; reason: string }
+  /** Other nodes of the network cannot dial any of the share's addresses. */
+  | { type: 'undialable'; reason: 'loopback' | 'no-public-address' }
+  | Extract<RepublisherEvent, { type: 'overloaded' }>
+  | SelectionEvent
+  | PeerEvent
+  | FailedEvent
+
+/** What the user may not expect to be shared, or to be left out. */
+export type SelectionEvent =
+  | { type: 'skipped'; path: string; reason: string }
+  /** A link is never followed, but its text shows a path outside the folder. */
+  | { type: 'outside-link'; path: string; target: string }
+  /** A link leads to something hidden or excluded, so for a reader it leads nowhere. */
+  | { type: 'dangling-link'; path: string; target: string }
+  | { type: 'unused-exclude'; glob: string }
+
+type ShareFaultSource =
+  'folder' | 'index' | 'watcher' | 'feed' | Extract<RepublisherEvent, { type: 'fault' }>['source']
+
+export interface ShareStatus extends MembershipStatus {
+  /** The folder is served, a DHT server is in reach, and every block has a live record. */
+  findable: boolean
+  /** `root` is undefined until the folder is read, and while it cannot be. */
+  folder: { path: string; root: string | undefined; files: number; bytes: number; blocks: number }
+  /** What should be shared and cannot be, with the first hundred of them. */
+  leftOut: { count: number; entries: ReadonlyArray<{ path: string; reason: string }> }
+  /** A path and its fault, while a passing fault keeps the root behind the disk. */
+  delayedBy: string | undefined
+  /** The reading that is under way, if any. */
+  scan: { files: number; hashedFiles: number; hashedBytes: number } | undefined
+  /** From the `ready` event on. */
+  ready: boolean
+  /** From a new root until its `announced` event. */
+  announcing: boolean
+  network: 'embedded' | 'private' | 'public'
+  protocol: string
+  /** The servers through which others can join the same DHT. */
+  entryPeers: string[]
+  /** Nothing beyond this machine was named, so nothing beyond it is dialled. */
+  confined: boolean
+  peerId: string
+  /** Those on loopback come last. */
+  addresses: string[]
+  /** Connected peers of any kind. */
+  peers: number
+  republisher: RepublisherStatus
+  feed: { version: number | undefined; followers: number }
+}
+
+/** It has only `file` until the block is scheduled. */
+export interface BlockStatus extends Partial<HashStatus> {
+  /** The path, inside the folder, that the block belongs to. */
+  file: string
+}
