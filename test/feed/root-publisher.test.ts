@@ -64,7 +64,7 @@ test('a restart keeps the version of the same root, and rises past a clock that 
   await after.feed.publish(a)
   await after.feed.publish(b)
   const { version } = before.sent[0]
-  expect(after.sent.map((each) => each.version)).toEqual([version, version + 1])
+  expect(after.sent).toMatchObject([{ version, renewed: version + 1 }, { version: version + 2 }])
 })
 
 test('the version still rises after its file is lost', async () => {
