@@ -34,8 +34,15 @@ export function shareVerdict(status: ShareStatus): Verdict {
     return bad('Not all findable', `${progress} No peer accepted ${count(failing)}; trying again.`)
   }
   if (!findable) return waiting('Not all findable yet, but keeping up', progress)
+  if (status.delayedBy !== undefined) {
+    const detail = `Cannot read ${status.delayedBy}. Nothing is dropped; trying again.`
+    return bad('Findable, but behind the disk', detail)
+  }
+  const { count: leftOut } = status.leftOut
+  const gaps =
+    leftOut > 0 ? ` Left out: ${counted(leftOut, 'entry', 'entries')} that cannot be shared.` : ''
   const reach = network === 'embedded' ? ' The network is embedded: it ends at this machine.' : ''
-  return good('Findable, and keeping up', `Peers have accepted every hash.${reach}`)
+  return good('Findable, and keeping up', `Peers have accepted every hash.${gaps}${reach}`)
 }
 
 function whyOffline({ peerProblems: [problem] }: ShareStatus): string {

@@ -3,6 +3,8 @@ import { count, counted, dueIn, duration, size } from '../common/words.js'
 import { HISTORY_SLICES } from './history.js'
 import type { FollowReport, HistoryReport, Report, ShareReport, Verdict } from './report.js'
 
+const MOST_LEFT_OUT_SHOWN = 5
+
 /** A report in words and bars. The page and the terminal both draw this, so they say the same. */
 interface View {
   command: Report['command']
@@ -56,7 +58,7 @@ function shareView(report: ShareReport): ViewBody {
       },
       figure('Overdue', overdue, `${count(republisher.failing)} waiting for a retry`),
       figure('Peers', report.peers, `records accepted by ${count(republisher.receivers)}`),
-      replicasFigure(republisher.replicas),
+      replicasFigure(republisher),
       sweepPosition === undefined
         ? { label: 'Timing', value: 'Jitter', note: cycle }
         : {
@@ -78,12 +80,21 @@ function shareView(report: ShareReport): ViewBody {
     ],
     details: [
       ['Root', folder.root ?? 'not known yet'],
+      ...leftOutDetails(report.leftOut),
       ['Next republish', nextDue],
       ['Followers', count(feed.followers)],
       ['Network', report.network],
       ...report.addresses.map((address): [string, string] => ['Address', address]),
     ],
   }
+}
+
+function leftOutDetails({ count: total, entries }: ShareReport['leftOut']): View['details'] {
+  const lines = entries
+    .slice(0, MOST_LEFT_OUT_SHOWN)
+    .map(({ path, reason }) => `${path}: ${reason}`)
+  if (total > lines.length) lines.push(`and ${count(total - lines.length)} more`)
+  return lines.map((line) => ['Left out', line])
 }
 
 const LINKS = {
@@ -125,12 +136,11 @@ function figure(label: string, value: number, note: string): Figure {
 }
 
 /** `replicas[n]` is the number of hashes that `n` peers accepted. */
-function replicasFigure(replicas: number[]): Figure {
+function replicasFigure({ replicas, medianReplicas }: ShareReport['republisher']): Figure {
   const label = 'Replicas per record'
-  const sample = replicas.flatMap((hashes, copies) => Array<number>(hashes).fill(copies))
-  if (sample.length === 0) return { label, value: '0', note: 'nothing sent yet' }
-  const median = sample[Math.floor((sample.length - 1) / 2)]
-  return figure(label, median, `median; fewest ${sample[0]}, most ${sample.at(-1)}`)
+  if (medianReplicas === undefined) return { label, value: '–', note: 'none accepted in this run' }
+  const counts = [...replicas.keys()].filter((copies) => replicas[copies] > 0)
+  return figure(label, medianReplicas, `median; fewest ${counts[0]}, most ${counts.at(-1)}`)
 }
 
 function historyPlot(title: string, success: string, history: HistoryReport): Plot {

@@ -106,7 +106,7 @@ export class BlockAnnouncements {
 
   #queue(ids: readonly BlockId[]): void {
     this.#isBusy = true
-    this.#provider.announceAll(multihashesOf(ids)).then(
+    this.#provider.addedAll(multihashesOf(ids)).then(
       () => this.#checkSoon(),
       // It rejects only on `stop`.
       () => {},

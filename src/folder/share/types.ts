@@ -69,7 +69,12 @@ export type SelectionEvent =
   | { type: 'unused-exclude'; glob: string }
 
 type ShareFaultSource =
-  'folder' | 'index' | 'watcher' | 'feed' | Extract<RepublisherEvent, { type: 'fault' }>['source']
+  | 'folder'
+  | 'delay'
+  | 'index'
+  | 'watcher'
+  | 'feed'
+  | Extract<RepublisherEvent, { type: 'fault' }>['source']
 
 export interface ShareStatus extends MembershipStatus {
   /** The folder is served, a DHT server is in reach, and every block has a live record. */
