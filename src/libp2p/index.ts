@@ -10,6 +10,20 @@ export {
   kademliaNetwork,
 } from './kademlia-network.js'
 export { kademliaPosition } from './keyspace.js'
+export { type ConnectTarget, NoDirectPathError } from './reachability/connect.js'
+export { type HubLimits, type HubRelay, hubRelay, isHub } from './reachability/hub.js'
+export {
+  type Reachability,
+  type ReachabilityEvents,
+  type ReachabilityInit,
+  reachability,
+} from './reachability/reachability.js'
+export type {
+  ReachabilityCause,
+  ReachabilityKind,
+  ReachabilityProblem,
+  ReachabilityStatus,
+} from './reachability/status.js'
 export {
   type AnnouncingBlockstore,
   type AnnouncingBlockstoreOptions,

@@ -1,0 +1,122 @@
+import type { Connection, PeerId, PeerInfo } from '@libp2p/interface'
+import { isPeerId } from '@libp2p/interface'
+import { peerIdFromString } from '@libp2p/peer-id'
+import { CODE_P2P, isMultiaddr, type Multiaddr } from '@multiformats/multiaddr'
+import { withDeadline } from '@softstate/core/internal'
+import { isPlainTcp, ofPeer, scopeOf } from './addresses.js'
+import type { Context } from './context.js'
+import { dialDirect, firstConnection } from './direct-dial.js'
+import type { PortMapper } from './port-mapping.js'
+
+const DIAL_TIMEOUT_MS = 30_000
+const LAN_TIMEOUT_MS = 2_000
+/** The holder calls back once, and then punches three times, for five seconds each. */
+const UPGRADE_TIMEOUT_MS = 18_000
+const MOST_LAN_ADDRESSES = 8
+
+export type ConnectTarget = PeerId | PeerInfo | Multiaddr
+
+/** The peer answers through a relay, which carries no files, and no direct connection came about. */
+export class NoDirectPathError extends Error {
+  override readonly name = 'NoDirectPathError'
+}
+
+/** Dials the peer. If that leads through a relay, waits for the direct connection that follows. */
+export async function connect(
+  context: Context,
+  mapper: PortMapper,
+  target: ConnectTarget,
+  signal: AbortSignal | undefined,
+): Promise<Connection> {
+  const { components, contacts } = context
+  const peer = peerInfoOf(target)
+  const direct = (): Connection | undefined =>
+    components.connectionManager
+      .getConnections(peer.id)
+      .find((connection) => connection.direct && connection.status === 'open')
+  const first = direct() ?? (await dial(context, peer, signal))
+  if (first.direct) return first
+  const what = 'Punching a hole'
+  const nearby = new AbortController()
+  try {
+    return await withDeadline({ signal, timeoutMs: UPGRADE_TIMEOUT_MS, what }, (waiting) => {
+      dialOnLan(context, peer, first, nearby.signal).catch(() => {})
+      return contacts.until(direct, waiting)
+    })
+  } catch {
+    signal?.throwIfAborted()
+    throw new NoDirectPathError(explain(peer.id, mapper))
+  } finally {
+    nearby.abort()
+    first.close().catch((error) => first.abort(error))
+  }
+}
+
+function peerInfoOf(target: ConnectTarget): PeerInfo {
+  if (isPeerId(target)) return { id: target, multiaddrs: [] }
+  if (!isMultiaddr(target)) return target
+  const last = target.getComponents().at(-1)
+  if (last?.code !== CODE_P2P) throw new TypeError(`${target} must end in /p2p/<peer id>`)
+  return { id: peerIdFromString(last.value as string), multiaddrs: [target] }
+}
+
+/** At the known addresses, and then at those that the network has now, since relays come and go. */
+async function dial(
+  { components, signal: stopped }: Context,
+  { id, multiaddrs }: PeerInfo,
+  signal: AbortSignal | undefined,
+): Promise<Connection> {
+  const dialAt = (addresses: Multiaddr[], signal: AbortSignal): Promise<Connection> => {
+    const whole = addresses.map((address) =>
+      `${address}`.endsWith(`/p2p/${id}`) ? address : address.encapsulate(`/p2p/${id}`),
+    )
+    // Without `force` an earlier relayed connection is returned, whose one punch is long over.
+    const options = { signal, force: true }
+    return components.connectionManager.openConnection(whole.length > 0 ? whole : id, options)
+  }
+  const deadline = { signal, timeoutMs: DIAL_TIMEOUT_MS, what: `Dialling ${id}` }
+  try {
+    return await withDeadline(deadline, (dialling) => dialAt(multiaddrs, dialling))
+  } catch (error) {
+    signal?.throwIfAborted()
+    stopped.throwIfAborted()
+    return withDeadline(deadline, async (dialling) => {
+      const options = { signal: dialling, useCache: false }
+      const found = await components.peerRouting.findPeer(id, options)
+      return dialAt(found.multiaddrs, dialling)
+    }).catch(() => {
+      signal?.throwIfAborted()
+      throw error
+    })
+  }
+}
+
+/** Two nodes behind one router cannot punch, as few routers loop a packet back, and need not. */
+async function dialOnLan(
+  { components }: Context,
+  { id }: PeerInfo,
+  relayed: Connection,
+  ended: AbortSignal,
+): Promise<Connection> {
+  const told = await new Promise<Multiaddr[]>((resolve) => {
+    components.events.addEventListener(
+      'peer:identify',
+      ({ detail }) => detail.connection === relayed && resolve(detail.listenAddrs),
+      { signal: ended },
+    )
+  })
+  const addresses = told
+    .filter((address) => isPlainTcp(address) && scopeOf(address) === 'lan')
+    .slice(0, MOST_LAN_ADDRESSES)
+  return firstConnection(addresses, ended, (address, signal) =>
+    dialDirect(components, ofPeer(address, id), { signal, connectTimeoutMs: LAN_TIMEOUT_MS }),
+  )
+}
+
+function explain(peer: PeerId, { mapping }: PortMapper): string {
+  const cause =
+    mapping?.isStable === false
+      ? "This side's router gives each connection another port"
+      : "The other side's router or firewall may be one that lets no hole be punched"
+  return `${peer} answers through a relay, but there is no direct path to it. ${cause}. Forward a TCP port to it on its router, or run it on a public host.`
+}

@@ -1,0 +1,183 @@
+import { autoNAT } from '@libp2p/autonat'
+import { type CircuitRelayService, circuitRelayServer } from '@libp2p/circuit-relay-v2'
+import {
+  type Connection,
+  DialError,
+  type PeerId,
+  type Stream,
+  serviceDependencies,
+  start,
+  stop,
+} from '@libp2p/interface'
+import { RateLimiter } from '@libp2p/utils'
+import type { Multiaddr } from '@multiformats/multiaddr'
+import { requireCount, withDefaults } from '@softstate/core/internal'
+import { hostOf } from './addresses.js'
+import { AUTONAT_PROTOCOL } from './autonat-client.js'
+import { type NodeComponents, withOverrides } from './components.js'
+import { dialDirect } from './direct-dial.js'
+import { trustListeners } from './trusted-listeners.js'
+
+/** Nothing is said on it. A peer that lists it relays, and tests addresses, for its group. */
+const HUB_PROTOCOL = '/softstate/hub/1.0.0'
+const DIAL_BACK_TIMEOUT_MS = 1_500
+const ADDRESSES_PER_REQUEST = 4
+
+/** What strangers may ask of a hub. */
+export interface HubLimits {
+  /** How many nodes it relays for. Default: 128. */
+  reservations: number
+  /** How many of them at one IP address. Default: 16. */
+  reservationsPerHost: number
+  /** How many relayed connections one node can have at once. Default: 32. */
+  circuitsPerReservation: number
+  /** What a relayed connection may carry: enough to arrange a punch. Default: 128 KiB. */
+  circuitBytes: number
+  /** How long it may last. Default: 120. */
+  circuitSeconds: number
+  /** How many AutoNAT requests it takes in a minute. Default: 240. */
+  dialBacksPerMinute: number
+  /** How many of them from one IP address. Default: 30. */
+  dialBacksPerHostPerMinute: number
+}
+
+export interface HubRelay {
+  readonly limits: Readonly<HubLimits>
+  /** The counts of refusals and of AutoNAT requests run from the node's creation. */
+  status(): { reservations: number; refusedReservations: number; dialBacks: number }
+}
+
+const DEFAULT_LIMITS: HubLimits = {
+  reservations: 128,
+  reservationsPerHost: 16,
+  circuitsPerReservation: 32,
+  circuitBytes: 128 << 10,
+  circuitSeconds: 120,
+  dialBacksPerMinute: 240,
+  dialBacksPerHostPerMinute: 30,
+}
+
+/** Takes a peer from the peer store, or the detail of a `peer:identify` event. */
+export function isHub({ protocols }: { protocols: readonly string[] }): boolean {
+  return protocols.includes(HUB_PROTOCOL)
+}
+
+/**
+ * The serving half of `reachability`, for a node that others can dial: a relay and an AutoNAT server.
+ * The node announces every address that it listens on.
+ *
+ * @example
+ * const node = await createLibp2p({ ...options, services: { hub: hubRelay(), identify: identify() } })
+ * @throws {TypeError | RangeError} For a limit that is unknown, or no positive whole number.
+ */
+export function hubRelay(init: Partial<HubLimits> = {}): (components: NodeComponents) => HubRelay {
+  const limits = withDefaults(DEFAULT_LIMITS, init)
+  for (const [name, value] of Object.entries(limits)) requireCount(name, value)
+  return (components) => new HubService(components, limits)
+}
+
+class HubService implements HubRelay {
+  readonly [Symbol.toStringTag] = 'softstate/hub-relay'
+  readonly [serviceDependencies] = ['@libp2p/identify']
+  readonly limits: HubLimits
+  readonly #components: NodeComponents
+  readonly #relay: CircuitRelayService
+  readonly #dialBacks: RateLimiter
+  readonly #dialBacksByHost: RateLimiter
+  readonly #counts = { refusedReservations: 0, dialBacks: 0 }
+
+  constructor(components: NodeComponents, limits: HubLimits) {
+    this.limits = limits
+    this.#components = components
+    this.#dialBacks = new RateLimiter({ points: limits.dialBacksPerMinute, duration: 60 })
+    this.#dialBacksByHost = new RateLimiter({
+      points: limits.dialBacksPerHostPerMinute,
+      duration: 60,
+    })
+    const gater = components.connectionGater
+    this.#relay = circuitRelayServer({
+      maxOutboundStopStreams: limits.circuitsPerReservation,
+      reservations: {
+        maxReservations: limits.reservations,
+        defaultDataLimit: BigInt(limits.circuitBytes),
+        defaultDurationLimit: limits.circuitSeconds * 1000,
+      },
+    })(
+      withOverrides(components, {
+        connectionGater: {
+          denyOutboundRelayedConnection: gater.denyOutboundRelayedConnection?.bind(gater),
+          denyInboundRelayReservation: async (peer) =>
+            (await gater.denyInboundRelayReservation?.(peer)) === true || !this.#admit(peer),
+        },
+        // The relay takes the first, and after a change of address the oldest is dead.
+        connectionManager: {
+          getConnections: (peer) =>
+            components.connectionManager
+              .getConnections(peer)
+              .filter(({ direction }) => direction === 'inbound')
+              .reverse(),
+        },
+      }),
+    )
+    trustListeners(components)
+    components.events.addEventListener('peer:disconnect', ({ detail }) => this.#release(detail))
+  }
+
+  status(): ReturnType<HubRelay['status']> {
+    return { reservations: this.#relay.reservations.size, ...this.#counts }
+  }
+
+  async start(): Promise<void> {
+    const { registrar } = this.#components
+    await start(this.#relay)
+    await registrar.handle(AUTONAT_PROTOCOL, this.#onAutoNat, { maxInboundStreams: 2 })
+    await registrar.handle(HUB_PROTOCOL, (stream) => stream.close(), { maxInboundStreams: 1 })
+  }
+
+  async stop(): Promise<void> {
+    await stop(this.#relay)
+    await this.#components.registrar.unhandle(AUTONAT_PROTOCOL)
+    await this.#components.registrar.unhandle(HUB_PROTOCOL)
+  }
+
+  #admit(peer: PeerId): boolean {
+    // A renewal starts afresh: the stock relay lets a reservation lapse after its second renewal.
+    this.#release(peer)
+    const connections = this.#components.connectionManager.getConnections(peer)
+    const hosts = connections.map(({ remoteAddr }) => hostOf(remoteAddr))
+    const held = [...this.#relay.reservations.values()]
+    const isAdmitted =
+      held.length < this.limits.reservations &&
+      held.filter(({ addr }) => hosts.includes(hostOf(addr))).length <
+        this.limits.reservationsPerHost
+    if (!isAdmitted) this.#counts.refusedReservations++
+    return isAdmitted
+  }
+
+  /** The stock relay keeps the place of a node that has left, for two hours. */
+  #release(peer: PeerId): void {
+    this.#relay.reservations.get(peer)?.signal.clear()
+    this.#relay.reservations.delete(peer)
+  }
+
+  /** The stock server runs the protocol, and dials only the public host that asked. */
+  readonly #onAutoNat = async (stream: Stream, asker: Connection): Promise<void> => {
+    this.#dialBacksByHost.consume(hostOf(asker.remoteAddr))
+    this.#dialBacks.consume('all')
+    this.#counts.dialBacks++
+    let dials = 0
+    // By itself it would take the asking connection for the test, and then close it.
+    const openConnection = async (address: unknown, { signal }: { signal?: AbortSignal } = {}) => {
+      if (++dials > ADDRESSES_PER_REQUEST) throw new DialError('Too many addresses')
+      const options = { signal, connectTimeoutMs: DIAL_BACK_TIMEOUT_MS }
+      return dialDirect(this.#components, address as Multiaddr, options).catch(() => {
+        throw new DialError('The dial failed')
+      })
+    }
+    const components = withOverrides(this.#components, { connectionManager: { openConnection } })
+    const server = autoNAT()(components) as {
+      handleIncomingAutonatStream(stream: Stream, connection: Connection): Promise<void>
+    }
+    await server.handleIncomingAutonatStream(stream, asker)
+  }
+}

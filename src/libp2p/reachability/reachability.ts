@@ -1,0 +1,189 @@
+import { identifyPush } from '@libp2p/identify'
+import {
+  type AbortOptions,
+  type Connection,
+  NotStartedError,
+  type PeerId,
+  serviceDependencies,
+  setMaxListeners,
+  start,
+  stop,
+  TypedEventEmitter,
+  type TypedEventTarget,
+} from '@libp2p/interface'
+import { multiaddr } from '@multiformats/multiaddr'
+import { withDefaults } from '@softstate/core/internal'
+import type { Datastore } from 'interface-datastore'
+import { Cleanups } from '../../common/cleanups.js'
+import { type NodeComponents, sibling } from './components.js'
+import { type ConnectTarget, connect } from './connect.js'
+import { type Contact, Contacts } from './contacts.js'
+import type { Context } from './context.js'
+import { HolePuncher } from './hole-puncher.js'
+import { isHub } from './hub.js'
+import { Monitor } from './monitor.js'
+import { type Dht, stayFindable } from './neighbours.js'
+import { PortMapper } from './port-mapping.js'
+import { keepRoomForReaders } from './reader-room.js'
+import { type RelayTransport, relayTransportOf } from './relay-transport.js'
+import { SavedPeers } from './saved-peers.js'
+import type { ReachabilityStatus } from './status.js'
+
+export const REACHABILITY_TAG = 'softstate/reachability'
+
+export interface ReachabilityInit {
+  /** For a node that only fetches: it punches holes as a reader, and seeks no way to be reached. */
+  dialOnly?: boolean
+  /** Only these peers may relay, and only those of them that are hubs. Default: any peer may. */
+  hubs?: readonly PeerId[]
+  /** Where to listen as well, once one of `hubs` is met on another machine. */
+  listenForHub?: readonly string[]
+  /** Where good peers are saved. Default: the node's datastore. */
+  datastore?: Datastore
+  /** Tells apart networks that share a protocol. Peers saved under another name are not dialled. */
+  networkName?: string
+}
+
+export interface ReachabilityEvents {
+  /** Anything in the status has changed. */
+  change: CustomEvent<ReachabilityStatus>
+}
+
+/** The methods throw `NotStartedError` while the node is stopped. */
+export interface Reachability extends TypedEventTarget<ReachabilityEvents> {
+  status(): ReachabilityStatus
+  /**
+   * Gives a direct connection, through a punched hole if the peer is behind NAT. Where the given
+   * addresses fail, or there are none, the peer is looked up by its id.
+   *
+   * @throws {NoDirectPathError} If the peer can be reached only through a relay.
+   */
+  connect(peer: ConnectTarget, options?: AbortOptions): Promise<Connection>
+}
+
+/**
+ * Makes a node reachable, on a public host and behind NAT, and says how it stands. The node needs
+ * the TCP transport and `identify`.
+ *
+ * @example
+ * const services = { reachability: reachability(), dht, identify: identify(), ping: ping() }
+ * const node = await createLibp2p({ ...options, services })
+ * node.services.reachability.addEventListener('change', ({ detail }) => console.log(detail.kind))
+ * @throws {TypeError} For an unknown setting.
+ */
+export function reachability(
+  init: ReachabilityInit = {},
+): (components: NodeComponents) => Reachability {
+  const none = { hubs: undefined, datastore: undefined }
+  const defaults = { ...none, dialOnly: false, listenForHub: [], networkName: '' }
+  const settings = withDefaults<Settings>(defaults, init)
+  return (components) => new ReachabilityService(components, settings)
+}
+
+type Settings = ReachabilityInit & Required<Omit<ReachabilityInit, 'hubs' | 'datastore'>>
+
+class ReachabilityService extends TypedEventEmitter<ReachabilityEvents> implements Reachability {
+  readonly [Symbol.toStringTag] = REACHABILITY_TAG
+  readonly [serviceDependencies] = ['@libp2p/identify']
+  readonly #components: NodeComponents
+  readonly #settings: Settings
+  readonly #transport: RelayTransport
+  /** Stock modules that the node came without, which libp2p therefore does not start. */
+  readonly #addedTransport: unknown
+  #addedPush: unknown
+  readonly #cleanups = new Cleanups()
+  #run: { context: Context; mapper: PortMapper; monitor: Monitor } | undefined
+  #reported = ''
+
+  constructor(components: NodeComponents, settings: Settings) {
+    super()
+    this.#components = components
+    this.#settings = settings
+    const { transport, isAdded } = relayTransportOf(components)
+    this.#transport = transport
+    this.#addedTransport = isAdded ? transport : undefined
+  }
+
+  status(): ReachabilityStatus {
+    return this.#running().monitor.status()
+  }
+
+  async connect(peer: ConnectTarget, { signal }: AbortOptions = {}): Promise<Connection> {
+    const { context, mapper } = this.#running()
+    return connect(context, mapper, peer, signal)
+  }
+
+  async start(): Promise<void> {
+    // Peers that stay connected hear of a new address only through a push.
+    if (sibling(this.#components, '@libp2p/identify-push') === undefined) {
+      this.#addedPush ??= identifyPush()(this.#components)
+    }
+    await start(this.#addedTransport, this.#addedPush)
+  }
+
+  /** Services start together, and this one needs its siblings. */
+  async afterStart(): Promise<void> {
+    const components = this.#components
+    const { dialOnly, hubs, listenForHub, datastore, networkName } = this.#settings
+    const stopping = new AbortController()
+    const { signal } = stopping
+    setMaxListeners(Infinity, signal)
+    this.#cleanups.defer(() => stopping.abort())
+    const log = components.logger.forComponent('softstate:reachability')
+    const context = { components, signal, log, contacts: new Contacts(components, signal) }
+    const dht = sibling<Dht>(components, '@libp2p/kad-dht')
+    const mapper = new PortMapper(context)
+    const puncher = new HolePuncher(context, mapper, this.#report)
+    const saved =
+      dht &&
+      new SavedPeers(context, {
+        datastore: datastore ?? components.datastore,
+        protocol: dht.protocol,
+        networkName,
+        relays: () => monitor.relays,
+      })
+    const isNamedHub = (contact: Contact): boolean =>
+      isHub(contact) && hubs?.some((id) => id.equals(contact.connection.remotePeer)) === true
+    const monitor: Monitor = new Monitor(context, {
+      mapper,
+      transport: this.#transport,
+      dht,
+      dialOnly,
+      isNamedHub: hubs && isNamedHub,
+      listenForHub: listenForHub.map((address) => multiaddr(address)),
+      wasRelay: (peer) => saved?.wasRelay(peer) === true,
+      punches: () => puncher.counts,
+      onPass: this.#report,
+    })
+    this.#run = { context, mapper, monitor }
+    components.events.addEventListener('self:peer:update', this.#report, { signal })
+    this.#cleanups.defer(await puncher.start())
+    await saved?.start()
+    this.#cleanups.defer(() => saved?.save().catch((error) => log.error('%e', error)))
+    if (dialOnly) return
+    keepRoomForReaders(context)
+    if (dht !== undefined) stayFindable(context, dht)
+  }
+
+  async beforeStop(): Promise<void> {
+    this.#run = undefined
+    this.#reported = ''
+    await this.#cleanups.run()
+  }
+
+  async stop(): Promise<void> {
+    await stop(this.#addedTransport, this.#addedPush)
+  }
+
+  #running(): { context: Context; mapper: PortMapper; monitor: Monitor } {
+    if (this.#run === undefined) throw new NotStartedError('The node is not started')
+    return this.#run
+  }
+
+  readonly #report = (): void => {
+    const detail = this.#run?.monitor.status()
+    if (detail === undefined || JSON.stringify(detail) === this.#reported) return
+    this.#reported = JSON.stringify(detail)
+    this.safeDispatchEvent('change', { detail })
+  }
+}

@@ -1,0 +1,144 @@
+import type { Scope } from './addresses.js'
+import type { PunchCounts } from './hole-puncher.js'
+import type { PortState } from './public-address.js'
+
+/** With this many readers lost and none served, the router is not what it seemed. */
+const FAILURES_THAT_TELL = 5
+
+/** The first four mean that the node's own network can fetch from it. */
+export type ReachabilityKind =
+  'loopback' | 'lan' | 'public' | 'punched' | 'relay-only' | 'unreachable' | 'unknown'
+
+export type ReachabilityCause =
+  | 'no-peers'
+  | 'checking'
+  | 'unconfirmed'
+  | 'not-listening'
+  | 'announced-address-closed'
+  | 'no-relay'
+  | 'ports-randomised'
+  | 'punches-fail'
+
+export interface ReachabilityProblem {
+  cause: ReachabilityCause
+  /** The cause, as a sentence for people. */
+  message: string
+  /** What to do about it, as a sentence. */
+  cure: string
+}
+
+/** Plain data, which survives JSON. */
+export interface ReachabilityStatus {
+  kind: ReachabilityKind
+  /** Whether a stranger on the node's own network can get a direct connection. */
+  reachable: boolean
+  /** Present exactly when `reachable` is false. */
+  problem?: ReachabilityProblem
+  /** What the node tells its peers. Each ends in its peer id. */
+  addresses: string[]
+  /** The IP address at which peers on the internet see the node. */
+  outsideHost?: string
+  /** The peer ids of the relays whose addresses it announces. */
+  relays: string[]
+  punches: PunchCounts
+}
+
+/** All that the verdict depends on. */
+export interface Findings {
+  /** How far away the farthest connected peer is. */
+  peers: Scope | undefined
+  /** How far the node's listeners reach, or the addresses that it was told to announce. */
+  listeners: Scope | undefined
+  /** Whether it was told what to announce, which leaves no place for relays. */
+  isDeclared: boolean
+  /** Whether it may use any of its peers as a relay. */
+  mayRelay: boolean
+  port: PortState
+  /** Undefined until a peer on the internet has told. */
+  mapping: { isStable: boolean; isOwnHost: boolean } | undefined
+  relays: number
+  /** Whether it has had the time to find one. */
+  hasSoughtRelays: boolean
+  punches: PunchCounts
+}
+
+const FORWARD =
+  'Forward a TCP port to this node on the router and listen on it, or use a public host.'
+
+const PROBLEMS: Record<ReachabilityCause, [ReachabilityKind, message: string, cure: string]> = {
+  'no-peers': [
+    'unknown',
+    'No peer is connected, so nobody can tell whether this node can be reached.',
+    "Check the network and the peers' addresses.",
+  ],
+  checking: [
+    'unknown',
+    'Peers are being asked whether this node can be reached.',
+    'Wait a few seconds.',
+  ],
+  unconfirmed: [
+    'unknown',
+    'This node has a public address, but no connected peer will test whether it is open.',
+    'Join through a hub, or through another peer that offers AutoNAT.',
+  ],
+  'not-listening': [
+    'unreachable',
+    'This node has no address at which its peers could reach it.',
+    'Listen on /ip4/0.0.0.0/tcp/0, or join through a hub.',
+  ],
+  'announced-address-closed': [
+    'unreachable',
+    'Peers could not connect to the address that this node was told to announce.',
+    'Open or forward that port, or announce nothing and let the node find its own way.',
+  ],
+  'no-relay': [
+    'unreachable',
+    'A router or firewall keeps readers out, and no connected peer will relay for this node.',
+    `${FORWARD} Or join through a hub.`,
+  ],
+  'ports-randomised': [
+    'relay-only',
+    'The router gives each connection another port, so no hole can be punched: only readers that listen on a public address can fetch.',
+    FORWARD,
+  ],
+  'punches-fail': [
+    'relay-only',
+    'Readers arrive through the relays, but no hole could be punched for any of them.',
+    FORWARD,
+  ],
+}
+
+export function verdictOn(
+  findings: Findings,
+): Pick<ReachabilityStatus, 'kind' | 'reachable' | 'problem'> {
+  const outcome = outcomeOf(findings)
+  if (!(outcome in PROBLEMS)) return { kind: outcome as ReachabilityKind, reachable: true }
+  const cause = outcome as ReachabilityCause
+  const [kind, message, cure] = PROBLEMS[cause]
+  return { kind, reachable: false, problem: { cause, message, cure } }
+}
+
+function outcomeOf(findings: Findings): ReachabilityKind | ReachabilityCause {
+  const { peers, listeners, isDeclared, mayRelay, port, mapping, relays, punches } = findings
+  const isOpenToOthers = listeners === 'lan' || listeners === 'internet'
+  if (peers === undefined) return 'no-peers'
+  if (peers !== 'internet') {
+    if (isOpenToOthers) return 'lan'
+    return peers === 'loopback' && listeners === 'loopback' ? 'loopback' : 'not-listening'
+  }
+  if (isDeclared) {
+    if (listeners !== 'internet') return 'not-listening'
+    if (port === 'checking') return 'checking'
+    return port === 'closed' ? 'announced-address-closed' : 'public'
+  }
+  if (!isOpenToOthers && !mayRelay) return 'not-listening'
+  if (mapping === undefined) return 'checking'
+  if (port === 'open') return 'public'
+  if (relays > 0) {
+    if (!mapping.isStable) return 'ports-randomised'
+    const neverWorks = punches.succeeded === 0 && punches.failed >= FAILURES_THAT_TELL
+    return neverWorks ? 'punches-fail' : 'punched'
+  }
+  if (port === 'checking' || !findings.hasSoughtRelays) return 'checking'
+  return port === 'unanswered' && mapping.isOwnHost && isOpenToOthers ? 'unconfirmed' : 'no-relay'
+}
