@@ -31,6 +31,8 @@ export interface KuboOptions {
   config?: KuboSettings
   /** Loopback multiaddrs that each daemon also connects to. */
   join?: readonly string[]
+  /** Put before each `ipfs` command, to run it in a network namespace. */
+  within?: readonly string[]
 }
 
 export interface KuboSwarm {
@@ -45,7 +47,7 @@ export interface KuboSwarm {
  */
 export async function startKubo(count: number, options: KuboOptions = {}): Promise<KuboSwarm> {
   const started = await Promise.allSettled(
-    Array.from({ length: count }, () => startDaemon(options.config ?? {})),
+    Array.from({ length: count }, () => startDaemon(options)),
   )
   const nodes = started.flatMap((result) => (result.status === 'fulfilled' ? [result.value] : []))
   const addresses = nodes.map((node) => node.address)
@@ -63,14 +65,15 @@ export async function startKubo(count: number, options: KuboOptions = {}): Promi
   return { nodes, addresses, stop }
 }
 
-async function startDaemon(settings: KuboSettings): Promise<Kubo> {
+async function startDaemon({ config: settings, within = [] }: KuboOptions): Promise<Kubo> {
+  const [program, ...prefix] = [...within, IPFS_BIN]
   const repo = await mkdtemp(join(tmpdir(), 'softstate-kubo-'))
   const env = { ...process.env, IPFS_PATH: repo, IPFS_TELEMETRY: 'off' }
   let endDaemon = async (): Promise<void> => {}
 
   async function ipfs(...args: string[]): Promise<string> {
     const limits = { timeout: COMMAND_TIMEOUT_MS, maxBuffer: 1 << 28 }
-    const { stdout } = await promisify(execFile)(IPFS_BIN, args, { env, ...limits })
+    const { stdout } = await promisify(execFile)(program, [...prefix, ...args], { env, ...limits })
     return stdout.trim()
   }
 
@@ -85,7 +88,7 @@ async function startDaemon(settings: KuboSettings): Promise<Kubo> {
     applySettings(config, { ...LOOPBACK_ONLY, ...settings })
     await writeFile(join(repo, 'config'), JSON.stringify(config))
 
-    const daemon = spawn(IPFS_BIN, ['daemon', '--migrate=false'], { env })
+    const daemon = spawn(program, [...prefix, 'daemon', '--migrate=false'], { env })
     const closed = once(daemon, 'close')
     const kill = (): void => void daemon.kill('SIGKILL')
     process.once('exit', kill).setMaxListeners(process.getMaxListeners() + 1)

@@ -11,6 +11,10 @@ export interface CliOptions {
   /** Added to this process's environment. */
   env?: NodeJS.ProcessEnv
   cwd?: string
+  /** Put before the command, to run it in a network namespace. */
+  within?: readonly string[]
+  /** A script to run in place of the bin. */
+  script?: string
   /** How long each `waitFor...` call may take. */
   timeoutMs?: number
 }
@@ -42,7 +46,11 @@ export class Cli {
 
   constructor(args: readonly string[], options: CliOptions = {}) {
     const env = { ...process.env, ...options.env }
-    const child = spawn(process.execPath, [BIN, ...args], { env, cwd: options.cwd })
+    const [program, ...prefix] = [...(options.within ?? []), process.execPath]
+    const child = spawn(program, [...prefix, options.script ?? BIN, ...args], {
+      env,
+      cwd: options.cwd,
+    })
     const kill = (): void => void child.kill('SIGKILL')
     process.once('exit', kill)
     for (const name of ['stdout', 'stderr'] as const) {

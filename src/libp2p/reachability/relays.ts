@@ -95,6 +95,8 @@ export class Relays {
     )
     this.#held.set(`${relay}`, addresses)
     for (const address of addresses) {
+      // Readers report this address too, and the first report would reset it to unconfirmed.
+      components.addressManager.addObservedAddr(address)
       components.addressManager.confirmObservedAddr(address, { type: 'observed' })
     }
     await protect(components, relay, 'relay')
