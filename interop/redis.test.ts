@@ -17,6 +17,7 @@ const connectCluster = ([{ url }]) =>
     .connect()
 const openOn = (client, options) =>
   Inbox.open({ store: redisStore(client, { namespace: 'app', ...options }) })
+const unsafe = (words) => ({ name: 'StoreUnsafeError', message: expect.stringContaining(words) })
 const failed = { name: 'StoreFailedError' }
 
 describe.each([
@@ -57,9 +58,7 @@ describe.each([
     return { ...held, outcome }
   }
 
-  inboxContract(() => ({ store: (namespace) => redisStore(client, { namespace }), elapse }), {
-    isDurable: true,
-  })
+  inboxContract(() => ({ store: (namespace) => redisStore(client, { namespace }), elapse }))
 
   test('ids spread over every node, and a large batch works', async () => {
     const ids = Array.from({ length: 5000 }, (_, index) => `m${index}`)
@@ -119,6 +118,55 @@ describe.each([
     await slow.outcome
     await other.receive('m2', refuse).catch(nothing)
     expect(vi.getTimerCount()).toBe(0)
+  })
+
+  test.each([
+    ['the server has dropped it', () => elapse(31_000), 10_000],
+    ['no renewal was answered', () => {}, 30_000],
+  ])('the handler’s signal fires for a lost lease: %s', async (_, lose, passedMs) => {
+    vi.useFakeTimers({ toFake: ['setInterval', 'clearInterval'] })
+    onTestFinished(() => void vi.useRealTimers())
+    const outcome = await (await openOn(client)).receive('m1', async ({ signal }) => {
+      await lose()
+      expect(signal.aborted).toBe(false)
+      vi.advanceTimersByTime(passedMs)
+      await vi.waitUntil(() => signal.aborted)
+    })
+    expect(outcome).toBe('handled')
+  })
+
+  test('a server that would evict is refused, unless that is accepted', async () => {
+    const node = nodes.at(-1)
+    onTestFinished(() => node.configSet({ maxmemory: '0', 'maxmemory-policy': 'noeviction' }))
+    await node.configSet('maxmemory-policy', 'volatile-ttl')
+    await openOn(client)
+    await node.configSet('maxmemory', '1gb')
+    await expect(openOn(client)).rejects.toMatchObject(unsafe('volatile-ttl'))
+    const inbox = await openOn(client, { acceptEviction: true })
+    expect(await inbox.receive('m1', nothing)).toBe('handled')
+  })
+
+  test('ids stored without their settings keep their lives, renewed or not', async () => {
+    await client.set('softstate:app:format', '1')
+    await client.set('softstate:app:s:m1', '1', { PX: 86_400_000 })
+    const store = redisStore(client, { namespace: 'app' })
+    const inbox = await Inbox.open({ expiry: 'last-seen', store })
+    expect(await inbox.receive('m1', refuse)).toBe('duplicate')
+    expect(await client.pTTL('softstate:app:s:m1')).toBeGreaterThan(86_000_000)
+  })
+
+  test('stored settings are understood, and a damaged one is reported', async () => {
+    const fixture = readFileSync(
+      new URL('../test/fixtures/redis-v1/settings.json', import.meta.url),
+    )
+    for (const [key, value] of Object.entries(JSON.parse(fixture))) await client.set(key, value)
+    expect((await openOn(client)).settings).toMatchObject({
+      maxTrackedMessages: null,
+      retentionMs: 86_400_000,
+      expiry: 'last-seen',
+    })
+    await client.set('softstate:app:setting:retentionMs', '-1')
+    await expect(openOn(client)).rejects.toMatchObject({ name: 'StoreDamagedError' })
   })
 
   test('keys of format 1 are understood', async () => {
@@ -201,11 +249,44 @@ describe('with a server of its own', () => {
     expect(await inbox.receive('m1', refuse)).toBe('duplicate')
   })
 
+  const asUser = (options, rights, ...settings) =>
+    start(
+      { username: 'app', password: 'pw', ...options },
+      ...`--user app on >pw ~softstate:app:* ${rights}`.split(' '),
+      ...settings,
+    )
+  const EVICTING = ['--maxmemory', '4mb', '--maxmemory-policy', 'allkeys-lru']
+
+  test.each(['-@scripting', '-pexpire', '-del'])('a user with %s is refused', async (denied) => {
+    const client = await asUser({}, `+@all ${denied}`)
+    await expect(openOn(client)).rejects.toMatchObject(unsafe('+@scripting'))
+    expect(await client.dbSize()).toBe(0)
+  })
+
+  test.each([
+    [2, '-config'],
+    [3, '-config'],
+    [2, '-info'],
+    [3, '-info'],
+  ])('eviction is found under RESP%i by a user with %s', async (RESP, denied) => {
+    const client = await asUser({ RESP }, `+@all ${denied}`, ...EVICTING)
+    await expect(openOn(client)).rejects.toMatchObject(unsafe('allkeys-lru'))
+  })
+
+  test('the rights in the docs are enough, and a server that will not say is used', async () => {
+    const inbox = await openOn(await asUser({}, '+get +set +del +pexpire +eval', ...EVICTING))
+    await inbox.reconfigure({ expiry: 'last-seen' })
+    await expect(inbox.receive('m1', refuse)).rejects.toThrow('refused')
+    expect(await inbox.receive('m1', nothing)).toBe('handled')
+    expect(await inbox.receive('m1', refuse)).toBe('duplicate')
+  })
+
   test('a server that is out of memory gives its reason', async () => {
     const client = await start()
     const inbox = await openOn(client)
     await client.configSet('maxmemory', '1')
     await expect(inbox.receive('m1', refuse)).rejects.toThrow(/^Redis failed: OOM/)
+    await expect(openOn(client)).rejects.toThrow(/^Redis failed: OOM/)
   })
 
   test('a wrong argument is named', async () => {

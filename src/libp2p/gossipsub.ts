@@ -1,8 +1,8 @@
 import type { GossipSub, Message, PublishResult } from '@libp2p/gossipsub'
 import type { PeerId } from '@libp2p/interface'
 import { sha256 } from '@noble/hashes/sha2.js'
-import type { Inbox } from '@softstate/core'
-import { requireCount } from '@softstate/core/internal'
+import { Inbox } from '@softstate/core'
+import { requireCount, requireFunction } from '@softstate/core/internal'
 
 export interface InboxSubscriptionInit {
   /** A started gossipsub service. */
@@ -10,8 +10,11 @@ export interface InboxSubscriptionInit {
   /** The node's own id, by which its signed messages are known when they come back. */
   peerId: PeerId
   topic: string
-  /** With a store, it remembers across restarts. Several topics can share one. */
-  inbox: Inbox
+  /**
+   * With a store, it remembers across restarts. Give it a cap, since strangers choose the ids.
+   * Several topics can share one. Default: one in memory, with a cap of 100,000.
+   */
+  inbox?: Inbox
   /** Called for each new message, in order of arrival and without waiting for the one before. */
   onMessage(message: Message): void | Promise<void>
   /** Called for a message that was not handled, or not stored. A later copy of it is handled. */
@@ -30,6 +33,9 @@ export interface InboxSubscription {
   /** Stops listening, and waits for running handlers. The inbox stays open. */
   close(): Promise<void>
 }
+
+/** Without a cap, a flood of ids would fill the Inbox and shut out every honest message. */
+const DEFAULT_CAP = 100_000
 
 class SubscriptionFullError extends Error {
   override name = 'SubscriptionFullError'
@@ -51,18 +57,21 @@ class SubscriptionFullError extends Error {
  * @throws {TypeError | RangeError} For a missing callback, or a limit out of range.
  */
 export function subscribeWithInbox(init: InboxSubscriptionInit): InboxSubscription {
-  const { pubsub, peerId, topic, inbox, onMessage, onError, messageId = defaultId } = init
+  const { pubsub, peerId, topic, onMessage, onError, messageId = defaultId } = init
   const { maxPendingMessages = 1024, maxPendingBytes = 64 * 2 ** 20 } = init
   requireCount('maxPendingMessages', maxPendingMessages)
   requireCount('maxPendingBytes', maxPendingBytes)
   for (const [name, callback] of Object.entries({ onMessage, onError, messageId })) {
-    if (typeof callback !== 'function') throw new TypeError(`${name} must be a function`)
+    requireFunction(name, callback)
   }
 
+  const opened = init.inbox ?? Inbox.open({ maxTrackedMessages: DEFAULT_CAP })
   const pending = new Set<Promise<void>>()
   let pendingBytes = 0
 
   async function receive(message: Message): Promise<void> {
+    // With no wait for a given Inbox, whose `close` then covers every message delivered so far.
+    const inbox = init.inbox ?? (await opened)
     await inbox.receive(storedId(topic, messageId(message)), () => onMessage(message))
   }
 
@@ -96,7 +105,7 @@ export function subscribeWithInbox(init: InboxSubscriptionInit): InboxSubscripti
       if (pubsub.globalSignaturePolicy === 'StrictNoSign') {
         // Nothing in an unsigned message says who sent it, so the store must.
         const id = storedId(topic, messageId({ type: 'unsigned', topic, data }))
-        await inbox.markSent(id, { durable: true })
+        await (await opened).markSent(id, { durable: true })
       }
       return pubsub.publish(topic, data)
     },

@@ -4,6 +4,16 @@ import { SeenSet } from '../../packages/core/src/dedup/seen-set.js'
 import { Deduplicator } from '../../packages/core/src/index.js'
 import { seededRandom } from '../support/random.js'
 
+test('an export survives JSON, byte ids too', () => {
+  const [before, after] = [new Deduplicator(), new Deduplicator()]
+  before.markSeenBatch(['{"0":1}', '\ud800', Uint8Array.of(0, 255), Buffer.alloc(1024, 7)])
+  expect(after.importSeen(JSON.parse(JSON.stringify(before.exportSeen())))).toBe(4)
+  expect(after.exportSeen()).toEqual(before.exportSeen())
+  for (const id of [{}, { 0: 256 }, { 1: 7 }, { 0: '7' }]) {
+    expect(() => after.importSeen([{ id, seenAtMs: 0 }])).toThrow('id must be')
+  }
+})
+
 describe.each(['exact', 'bloom'])('%s mode', (mode) => {
   test('a string, its bytes and its wide twin are three ids', () => {
     const seen = new Deduplicator({ mode })

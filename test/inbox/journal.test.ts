@@ -3,10 +3,8 @@ import { Key } from 'interface-datastore'
 import { expect, test, vi } from 'vitest'
 import { Deduplicator } from '../../packages/core/src/index.js'
 import { seededRandom } from '../support/random.js'
-import { nothing, refuse } from './contract.js'
+import { nothing, numbered, refuse } from './contract.js'
 import { WatchedDatastore } from './watched-datastore.js'
-
-const numbered = (first, count) => Array.from({ length: count }, (_, at) => `${1e6 + first + at}`)
 
 test('concurrent messages share one write, as a batch does', async () => {
   const datastore = new WatchedDatastore()

@@ -2,12 +2,13 @@ import { readFileSync } from 'node:fs'
 import { expect, test } from 'vitest'
 import { crc32c } from '../../src/stores/crc32c.js'
 import { seededRandom } from '../support/random.js'
-import { refuse } from './contract.js'
+import { nothing, numbered, refuse } from './contract.js'
 import { PREFIX, WatchedDatastore } from './watched-datastore.js'
 
-const fixture = JSON.parse(
-  readFileSync(new URL('../fixtures/inbox-v1/records.json', import.meta.url), 'utf8'),
-)
+const readFixture = (path) =>
+  JSON.parse(readFileSync(new URL(`../fixtures/${path}`, import.meta.url), 'utf8'))
+const formatOne = readFixture('inbox-v1/records.json')
+const fixture = readFixture('inbox-v2/records.json')
 const FIXTURE_IDS = ['order-1', 'caf\xe9', '語\ud800', new Uint8Array([0, 255]), 'order-2']
 const forEver = { retentionMs: Infinity }
 
@@ -23,11 +24,41 @@ async function expectRefused(records, name) {
   expect(datastore.records).toEqual(records)
 }
 
-test('a store of format 1 opens, with its ids and their times', async () => {
-  const inbox = await WatchedDatastore.from(fixture).openInbox(forEver)
+test.each([
+  [1, formatOne],
+  [2, fixture],
+])('a store of format %i opens, with its ids and their times', async (_, records) => {
+  const inbox = await WatchedDatastore.from(records).openInbox(forEver)
   expect(await inbox.receiveBatch(FIXTURE_IDS, refuse)).toEqual(Array(5).fill('duplicate'))
   const late = { retentionMs: 1000, now: () => 1_700_000_002_500 }
-  expect((await WatchedDatastore.from(fixture).openInbox(late)).stats().totalTracked).toBe(1)
+  expect((await WatchedDatastore.from(records).openInbox(late)).stats().totalTracked).toBe(1)
+})
+
+test('format 2 has its settings', async () => {
+  expect((await WatchedDatastore.from(fixture).openInbox()).settings).toMatchObject({
+    maxTrackedMessages: 1000,
+    retentionMs: Infinity,
+    expiry: 'last-seen',
+  })
+})
+
+test('the ids of format 1 stay, however often it is opened, until a retention is given', async () => {
+  // A month of daily ids, renewed under 'last-seen' with a retention of 90 days.
+  const datastore = WatchedDatastore.from(readFixture('inbox-v1/month.json'))
+  for (const options of [{}, { maxTrackedMessages: 1000 }, {}]) {
+    const inbox = await datastore.openInbox(options)
+    expect(await inbox.receiveBatch(numbered(0, 30), refuse)).toEqual(Array(30).fill('duplicate'))
+    await inbox.close()
+  }
+  expect((await datastore.openInbox({ retentionMs: 1000 })).stats().totalTracked).toBe(0)
+})
+
+test('format 1 is held to no cap', async () => {
+  const datastore = new WatchedDatastore()
+  await (await datastore.openInbox()).receiveBatch(numbered(0, 110_000), nothing)
+  const head = withChecksum(Buffer.concat([Buffer.of(1), Buffer.alloc(16)]))
+  const old = WatchedDatastore.from({ ...datastore.records, [`${PREFIX}head`]: head })
+  expect((await old.openInbox()).stats().totalTracked).toBe(110_000)
 })
 
 test.each(Object.keys(fixture))(

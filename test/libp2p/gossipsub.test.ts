@@ -1,7 +1,7 @@
 import { generateKeyPair } from '@libp2p/crypto/keys'
 import { createTopicScoreParams } from '@libp2p/gossipsub/score'
 import { MemoryDatastore } from 'datastore-core'
-import { describe, expect, test } from 'vitest'
+import { describe, expect, test, vi } from 'vitest'
 import { Inbox } from '../../packages/core/src/inbox/inbox.js'
 import { subscribeWithInbox } from '../../src/libp2p/gossipsub.js'
 import { datastoreStore } from '../../src/stores/datastore/index.js'
@@ -179,6 +179,22 @@ test('close waits for handlers, and leaves a topic that the node had joined befo
   await subscribeWithInbox({ ...init, onMessage() {}, onError() {} }).close()
   expect(source.pubsub.getTopics()).toEqual([topic])
   expect(() => subscribeWithInbox({ ...init, onMessage() {} })).toThrow('onError')
+})
+
+test('with no inbox given, one with a cap drops the repeats', async () => {
+  const open = vi.spyOn(Inbox, 'open')
+  const handled = []
+  const pubsub = Object.assign(new EventTarget(), { getTopics: () => [], subscribe() {} })
+  const onMessage = (message) => handled.push(textOf(message))
+  const subscription = subscribeWithInbox({ pubsub, topic, onMessage, onError() {} })
+  for (const text of 'aba') {
+    const detail = { topic, type: 'unsigned', data: Buffer.from(text) }
+    pubsub.dispatchEvent(new CustomEvent('message', { detail }))
+  }
+  await subscription.close()
+  expect(handled).toEqual(['a', 'b'])
+  expect((await open.mock.results[0].value).settings.maxTrackedMessages).toBe(100_000)
+  open.mockRestore()
 })
 
 test('stored ids keep their recipe, which tells topics and types apart', async () => {

@@ -98,13 +98,12 @@ export class Journal {
 
   /** Stores the set afresh. Only its last segment gives up the old ones, so a crash loses nothing. */
   async rewrite(): Promise<void> {
-    const entries = this.#memory.seen.exportSeen()
+    const parts = this.#memory.seen.exportInParts(REWRITTEN_SEGMENT_ENTRIES)
     const hasWrongTimes = this.#hasWrongTimes && this.#clock.isBehind
     const first = this.#segments.next
-    do {
-      const part = entries.splice(-REWRITTEN_SEGMENT_ENTRIES).reverse()
-      await this.#appendAndDrop(part, 0, entries.length === 0 ? first : this.#oldest, true)
-    } while (entries.length > 0)
+    for (const { entries, isLast } of parts) {
+      await this.#appendAndDrop(entries, 0, isLast ? first : this.#oldest, true)
+    }
     // Until the old segments were gone, these were copies and not arrivals.
     for (const run of this.#runs) run.arrivals = run.entries
     this.#arrivals = this.#entries

@@ -147,6 +147,24 @@ export class ExactSet {
     return entries
   }
 
+  /** The live ids, oldest first. Each part is read when asked for: add no id meanwhile. */
+  *exportInParts(
+    partSize: number,
+    nowMs: number,
+  ): Generator<{ entries: SeenId[]; isLast: boolean }> {
+    const slots = this.#ages.slots.toArray(this.size)
+    let first = 0
+    while (first < slots.length && !this.#isLive(slots[first], nowMs)) first++
+    do {
+      const entries = Array.from(slots.subarray(first, first + partSize), (slot) => ({
+        id: this.#table.keyAt(slot),
+        seenAtMs: this.#ages.timeOf(slot),
+      }))
+      first += partSize
+      yield { entries, isLast: first >= slots.length }
+    } while (first < slots.length)
+  }
+
   /** A time after `latestMs` is taken as that. */
   import(entries: readonly SeenId[], nowMs: number, latestMs = nowMs): number {
     const admitted: number[] = []

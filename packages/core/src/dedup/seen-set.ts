@@ -49,6 +49,12 @@ export class SeenSet extends Deduplicator {
     return this.#exactSet.import(entries, -Infinity, Infinity)
   }
 
+  /** Exact mode: the live ids, oldest first, never all as objects at once. Mark no new id meanwhile. */
+  exportInParts(partSize: number): Iterable<{ entries: SeenId[]; isLast: boolean }> {
+    const nowMs = this.readClock()
+    return this.#exactSet.exportInParts(partSize, nowMs)
+  }
+
   /** Exact mode: makes the ids stamped up to `untilMs` younger by `byMs`. */
   postpone(untilMs: number, byMs: number): void {
     this.#exactSet.postpone(untilMs, byMs)

@@ -89,8 +89,12 @@ export class KeyPage {
     const count = wordCountOf(shape)
     let start = places[row] >>> SHAPE_BITS
     if (places[row] === VACANT || wordCountOf(places[row] & SHAPE_MASK) !== count) {
+      const neededWords = this.#usedWords + count
+      // The page was sized by its first key, which may have been far longer than the rest.
+      const isOversized =
+        row === PAGE_SLOTS - 1 && places[row] === VACANT && this.#words.length > 1.25 * neededWords
       places[row] = VACANT
-      if (this.#usedWords + count > this.#words.length) this.#repack(places, count)
+      if (isOversized || neededWords > this.#words.length) this.#repack(places, count)
       start = this.#usedWords
       this.#usedWords += count
     }
