@@ -36,6 +36,11 @@ export interface InboxSubscription {
 
 /** Without a cap, a flood of ids would fill the Inbox and shut out every honest message. */
 const DEFAULT_CAP = 100_000
+const BUSY_PAUSE_MS = 100
+
+class SubscriptionClosedError extends Error {
+  override name = 'SubscriptionClosedError'
+}
 
 class SubscriptionFullError extends Error {
   override name = 'SubscriptionFullError'
@@ -68,11 +73,17 @@ export function subscribeWithInbox(init: InboxSubscriptionInit): InboxSubscripti
   const opened = init.inbox ?? Inbox.open({ maxTrackedMessages: DEFAULT_CAP })
   const pending = new Set<Promise<void>>()
   let pendingBytes = 0
+  let isClosed = false
 
   async function receive(message: Message): Promise<void> {
     // With no wait for a given Inbox, whose `close` then covers every message delivered so far.
     const inbox = init.inbox ?? (await opened)
-    await inbox.receive(storedId(topic, messageId(message)), () => onMessage(message))
+    const id = storedId(topic, messageId(message))
+    // The copy that is being handled may fail or die, and gossipsub would not deliver this again.
+    while ((await inbox.receive(id, () => onMessage(message))) === 'busy') {
+      if (isClosed) throw new SubscriptionClosedError('Closed while another copy was being handled')
+      await new Promise((resolve) => setTimeout(resolve, BUSY_PAUSE_MS))
+    }
   }
 
   function onDelivery({ detail: message }: CustomEvent<Message>): void {
@@ -110,6 +121,7 @@ export function subscribeWithInbox(init: InboxSubscriptionInit): InboxSubscripti
       return pubsub.publish(topic, data)
     },
     async close() {
+      isClosed = true
       pubsub.removeEventListener('message', onDelivery)
       if (ownsTopic && isSubscribed()) pubsub.unsubscribe(topic)
       ownsTopic = false

@@ -197,6 +197,35 @@ test('with no inbox given, one with a cap drops the repeats', async () => {
   open.mockRestore()
 })
 
+test('a busy copy is handled if the first fails, and reported if the subscription ends', async () => {
+  const inbox = await openInbox()
+  const gates = { fails: Promise.withResolvers(), hangs: Promise.withResolvers() }
+  const errors = []
+  const pubsub = Object.assign(new EventTarget(), { getTopics: () => [], subscribe() {} })
+  const subscription = subscribeWithInbox({
+    pubsub,
+    topic,
+    inbox,
+    onMessage: (message) => message.isFirst && gates[textOf(message)].promise,
+    onError: (error, message) => errors.push([error.name, textOf(message)]),
+  })
+  for (const [at, text] of ['fails', 'hangs', 'fails', 'hangs'].entries()) {
+    const detail = { topic, type: 'unsigned', data: Buffer.from(text), isFirst: at < 2 }
+    pubsub.dispatchEvent(new CustomEvent('message', { detail }))
+  }
+  await until(() => inbox.stats().busy >= 2)
+  gates.fails.reject(new RangeError('refused'))
+  await until(() => inbox.stats().handled === 1)
+  const closed = subscription.close()
+  await until(() => errors.length === 2)
+  gates.hangs.resolve()
+  await closed
+  expect(errors).toEqual([
+    ['RangeError', 'fails'],
+    ['SubscriptionClosedError', 'hangs'],
+  ])
+})
+
 test('stored ids keep their recipe, which tells topics and types apart', async () => {
   const ids = []
   const pubsub = Object.assign(new EventTarget(), { getTopics: () => [], subscribe() {} })

@@ -1,10 +1,11 @@
-import type { MessageId, SeenId, StoreSettings } from '@softstate/core'
 import {
-  MAX_ID_LENGTH,
-  readStoreSettings,
+  type MessageId,
+  type SeenId,
   StoreDamagedError,
+  type StoreSettings,
   StoreVersionError,
-} from '@softstate/core/internal'
+} from '@softstate/core'
+import { MAX_ID_LENGTH, readStoreSettings } from '@softstate/core/internal'
 // The stored format, which docs/formats.md describes. Numbers are little-endian.
 import { crc32c } from '../crc32c.js'
 

@@ -1,6 +1,6 @@
 import { readdir, readFile } from 'node:fs/promises'
 import { join } from 'node:path'
-import { StoreDamagedError } from '@softstate/core/internal'
+import { StoreDamagedError } from '@softstate/core'
 import { checkTable, readLog, readManifest } from './file-formats.js'
 
 /**

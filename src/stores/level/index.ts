@@ -1,5 +1,5 @@
 import { mkdir, realpath } from 'node:fs/promises'
-import { StoreDamagedError, StoreFailedError, StoreInUseError } from '@softstate/core/internal'
+import { StoreDamagedError, StoreFailedError, StoreInUseError } from '@softstate/core'
 import { LevelDatastore } from 'datastore-level'
 import { checkLevelFiles } from './check-files.js'
 import { GuardedLevelDatastore } from './guarded-datastore.js'
