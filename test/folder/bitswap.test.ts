@@ -6,15 +6,10 @@ import { createLibp2p } from 'libp2p'
 import { CID } from 'multiformats/cid'
 import { reader, writer } from 'protons-runtime'
 import { expect, onTestFinished, test } from 'vitest'
-import {
-  BITSWAP_PROTOCOL,
-  LARGEST_REQUEST_BYTES,
-  MOST_CONNECTIONS_SERVED,
-  MOST_STREAMS,
-  MOST_STREAMS_PER_CONNECTION,
-  serveBitswap,
-} from '../../src/content/bitswap/responder.js'
-import { MOST_WANTS, Wantlist } from '../../src/content/bitswap/wantlist.js'
+import { BITSWAP_PROTOCOL, LARGEST_MESSAGE_BYTES } from '../../src/content/bitswap/messages.js'
+import { FULL_WANTLIST } from '../../src/content/bitswap/requester.js'
+import { MOST_RESPONSES_AT_ONCE, serveBitswap } from '../../src/content/bitswap/responder.js'
+import { MOST_UNMET_WANTS, Wantlist } from '../../src/content/bitswap/wantlist.js'
 import { baseNodeOptions } from '../../src/libp2p/node/base-options.js'
 import { cidOf, cidsOf } from '../support/cids.js'
 import { eventually, idOf, MIB } from './support.js'
@@ -48,26 +43,27 @@ async function startNode(listen = []) {
   return node
 }
 
-async function startServer(contents) {
+async function startServer(contents, mostRequestBytes) {
   const blocks = new Map(contents.map((content) => [idOf(content), Buffer.from(content)]))
   const node = await startNode(['/ip4/127.0.0.1/tcp/0'])
-  const server = { node, reads: 0 }
+  const server = { node, blocks, reads: 0 }
   const read = async (id) => {
     server.reads++
     return blocks.get(id)
   }
-  await serveBitswap(node, { has: (id) => blocks.has(id), read })
+  await serveBitswap(node, { has: (id) => blocks.has(id), read }, mostRequestBytes)
   return server
 }
 
 async function startClient(server, beforeReading = async () => {}) {
   const node = await startNode()
   const answers = []
-  await node.handle(BITSWAP_PROTOCOL, async (stream) => {
+  const onStream = async (stream) => {
     await beforeReading(stream)
     for await (const message of lengthPrefixed.decode(stream)) answers.push(...answersIn(message))
     await stream.close()
-  })
+  }
+  await node.handle(BITSWAP_PROTOCOL, onStream, { maxOutboundStreams: 1_000 })
   const open = () => node.dialProtocol(server.node.getMultiaddrs(), BITSWAP_PROTOCOL)
   async function send(bytes) {
     const stream = await open()
@@ -85,7 +81,7 @@ async function startClient(server, beforeReading = async () => {}) {
 
 const wantsAfter = (...messages) => {
   const wantlist = new Wantlist()
-  for (const message of messages) wantlist.apply(message, () => true)
+  for (const message of messages) wantlist.apply(message)
   return Array.from({ length: wantlist.size }, () => wantlist.take())
 }
 
@@ -119,58 +115,108 @@ test('a cancel, a full list and a second want change what waits', () => {
   expect(wantsAfter(request([a, { ...a, have: true }]))).toMatchObject([{ wantsBytes: true }])
 })
 
-test('no more than the limit waits for one peer', () => {
-  const wants = cidsOf('want', MOST_WANTS + 10).map((cid) => ({ cid }))
-  expect(wantsAfter(request(wants.slice(10)), request(wants.slice(0, 10)))).toHaveLength(MOST_WANTS)
-  expect(() => wantsAfter(request(wants))).toThrow('Too long a wantlist')
+test('a message of 4 MiB and those behind it are answered to the last want', async () => {
+  const client = await startClient(await startServer(['one']))
+  const absent = cidsOf('absent', 110_000).map((cid) => ({ cid, sendDontHave: true }))
+  const largest = request(absent.slice(0, 73_500))
+  expect(largest.length / LARGEST_MESSAGE_BYTES).toBeCloseTo(1, 2)
+  expect(73_500).toBeGreaterThan(FULL_WANTLIST)
+  const stream = await client.send(lengthPrefixed.encode.single(largest))
+  for (let start = 73_500; start < absent.length; start += 1_000) {
+    stream.send(lengthPrefixed.encode.single(request(absent.slice(start, start + 1_000))))
+  }
+  await client.ask([{ cid: cidOf('one') }])
+  await eventually(() => client.answers.length).toBe(absent.length + 1)
+  expect(new Set(client.answers).size).toBe(absent.length + 1)
+})
+
+test('a want for a block that comes later is answered then, unless it was cancelled', async () => {
+  const server = await startServer([])
+  const client = await startClient(server)
+  const [cancelled, late] = ['cancelled', 'late'].map((text) => ({ cid: cidOf(text) }))
+  await client.ask([cancelled, late])
+  await client.ask([
+    { ...cancelled, cancel: true },
+    { cid: cidOf('absent'), sendDontHave: true },
+  ])
+  await eventually(() => client.answers).toHaveLength(1)
+  for (const text of ['cancelled', 'late']) server.blocks.set(idOf(text), Buffer.from(text))
+  await eventually(() => client.answers.slice(1)).toEqual(['01551220 late'])
+})
+
+test('only so many wants for blocks that are not held are remembered', () => {
+  const wantlist = new Wantlist()
+  wantlist.apply(request(cidsOf('want', MOST_UNMET_WANTS + 10).map((cid) => ({ cid }))))
+  while (wantlist.size > 0) wantlist.keepUnmet(wantlist.take())
+  expect(wantlist.bytes).toBe(0)
+  wantlist.revive(() => true)
+  expect(wantlist.size).toBe(MOST_UNMET_WANTS)
+})
+
+test('an answer whose stream is reset is sent again', async () => {
+  const large = 'large'.padEnd(MIB)
+  let streams = 0
+  const client = await startClient(await startServer([large]), async (stream) => {
+    if (streams++ > 0) return
+    stream.addEventListener('message', () => stream.abort(new Error('Not now')))
+  })
+  await client.ask([{ cid: cidOf(large) }])
+  await eventually(() => client.answers).toHaveLength(1)
+  expect(streams).toBe(2)
 })
 
 test('too long a message is refused at its length prefix', async () => {
   const client = await startClient(await startServer([]))
   const stream = await client.send(
     writer()
-      .uint32(LARGEST_REQUEST_BYTES + 1)
+      .uint32(LARGEST_MESSAGE_BYTES + 1)
       .finish(),
   )
   await eventually(() => stream.status).toBe('reset')
 })
 
-test('streams past the limit are reset, and other peers are still served', async () => {
-  const server = await startServer(['one'])
-  const greedy = await startClient(server)
-  const streams = []
-  while (streams.length < MOST_STREAMS_PER_CONNECTION) streams.push(await greedy.open())
-  const extra = await greedy.open().catch(() => ({ status: 'reset' }))
-  await eventually(() => extra.status).toBe('reset')
-  expect(streams.every(({ status }) => status === 'open')).toBe(true)
-
+test('hundreds of open streams on one connection are all answered', async () => {
+  const texts = Array.from({ length: 200 }, (_, index) => `${index}`)
+  const server = await startServer(texts)
   const client = await startClient(server)
-  await client.ask([{ cid: cidOf('one') }])
-  await eventually(() => client.answers).toEqual(['01551220 one'])
+  const connection = await client.node.dial(server.node.getMultiaddrs())
+  for (const text of texts) {
+    const stream = await connection.newStream(BITSWAP_PROTOCOL)
+    stream.send(lengthPrefixed.encode.single(request([{ cid: cidOf(text) }])))
+  }
+  await eventually(() => client.answers).toHaveLength(texts.length)
 })
 
-test('the limits on all streams and on connections being answered hold across connections', async () => {
-  const node = await startNode(['/ip4/127.0.0.1/tcp/0'])
-  let reads = 0
-  const neverEnds = () => new Promise(() => reads++)
-  await serveBitswap(node, { has: () => true, read: neverEnds })
-  const client = await startClient({ node })
-  const want = lengthPrefixed.encode.single(request([{ cid: cidOf('one') }]))
-  const connections = []
-  const streams = []
-  for (let count = 0; count <= MOST_CONNECTIONS_SERVED; count++) {
-    connections.push(await client.node.dial(node.getMultiaddrs(), { force: true }))
-    streams.push(await connections[count].newStream(BITSWAP_PROTOCOL))
-    streams[count].send(want)
-  }
-  const statuses = (status) => streams.filter((stream) => stream.status === status).length
-  await eventually(() => [reads, statuses('reset')]).toEqual([MOST_CONNECTIONS_SERVED, 1])
+test('past the memory for requests, the peer that holds most is disconnected', async () => {
+  const server = await startServer(['one'], MIB)
+  const [modest, greedy] = [await startClient(server), await startClient(server)]
+  const waiting = await modest.open()
+  const unfinished = lengthPrefixed.encode.single(new Uint8Array(3 * MIB)).subarray(0, 2 * MIB)
+  await greedy.send(unfinished)
+  await eventually(() => greedy.node.getConnections()).toEqual([])
+  waiting.send(lengthPrefixed.encode.single(request([{ cid: cidOf('one') }])))
+  await eventually(() => modest.answers).toEqual(['01551220 one'])
+})
 
-  for (let count = MOST_CONNECTIONS_SERVED; count < MOST_STREAMS + 3; count++) {
-    const opening = connections[count % connections.length].newStream(BITSWAP_PROTOCOL)
-    streams.push(await opening.catch(() => ({ status: 'reset' })))
+test('connections past those being answered wait for their turn', async () => {
+  const node = await startNode(['/ip4/127.0.0.1/tcp/0'])
+  const gate = Promise.withResolvers()
+  let reads = 0
+  const read = () => {
+    reads++
+    return gate.promise
   }
-  await eventually(() => [statuses('open'), statuses('reset')]).toEqual([MOST_STREAMS, 4])
+  await serveBitswap(node, { has: () => true, read })
+  const client = await startClient({ node })
+  for (let count = 0; count < MOST_RESPONSES_AT_ONCE + 3; count++) {
+    const connection = await client.node.dial(node.getMultiaddrs(), { force: true })
+    const stream = await connection.newStream(BITSWAP_PROTOCOL)
+    stream.send(lengthPrefixed.encode.single(request([{ cid: cidOf('one') }])))
+    await Promise.all([once(stream, 'close'), stream.close()])
+  }
+  expect(reads).toBe(MOST_RESPONSES_AT_ONCE)
+  gate.resolve(Buffer.from('one'))
+  await eventually(() => client.answers).toHaveLength(MOST_RESPONSES_AT_ONCE + 3)
 })
 
 test('a peer that stops reading stops the reads for it, and holds up no other', async () => {

@@ -8,6 +8,10 @@ import { type Reader, reader, writer } from 'protons-runtime'
 //   Payload  { bytes prefix = 1; bytes data = 2 }
 //   Presence { bytes cid = 1; enum { HAVE, DONT_HAVE } type = 2 }
 
+export const BITSWAP_PROTOCOL = '/ipfs/bitswap/1.2.0'
+export const LARGEST_MESSAGE_BYTES = 4 * 1024 * 1024
+const SHORTEST_CID_BYTES = 4
+
 const varintTag = (field: number): number => field << 3
 const bytesTag = (field: number): number => (field << 3) | 2
 
@@ -26,16 +30,13 @@ interface Request {
 
 export type Answer = { prefix: Uint8Array; data: Uint8Array } | { cid: Uint8Array; isHeld: boolean }
 
-/** @throws For malformed bytes, or as soon as it meets one entry more than `mostEntries`. */
-export function decodeRequest(bytes: Uint8Array, mostEntries: number): Request {
+/** @throws For malformed bytes. */
+export function decodeRequest(bytes: Uint8Array): Request {
   const request: Request = { entries: [], full: false }
   readFields(bytes, {
     [bytesTag(1)]: (message) =>
       readFields(message.bytes(), {
-        [bytesTag(1)](wantlist) {
-          if (request.entries.length === mostEntries) throw new RangeError('Too long a wantlist')
-          request.entries.push(decodeEntry(wantlist.bytes()))
-        },
+        [bytesTag(1)]: (wantlist) => request.entries.push(decodeEntry(wantlist.bytes())),
         [varintTag(2)]: (wantlist) => (request.full = wantlist.bool()),
       }),
   })
@@ -55,6 +56,8 @@ function decodeEntry(bytes: Uint8Array): Entry {
     [varintTag(4)]: (input) => (entry.wantsBytes = !input.bool()),
     [varintTag(5)]: (input) => (entry.sendDontHave = input.bool()),
   })
+  // Or two million empty entries would fit in one message, and be in memory at once.
+  if (entry.cid.length < SHORTEST_CID_BYTES) throw new RangeError('An entry has no CID')
   return entry
 }
 

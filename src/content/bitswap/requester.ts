@@ -1,0 +1,166 @@
+import { once } from 'node:events'
+import type { Connection, Stream } from '@libp2p/interface'
+import * as lengthPrefixed from 'it-length-prefixed'
+import { type BlockSource, takeAnswers } from './answers.js'
+import { encodeResponse, LARGEST_MESSAGE_BYTES } from './messages.js'
+import { Outbox } from './outbox.js'
+import { Wantlist } from './wantlist.js'
+
+/** With this many wants waiting, the peer's next message is not read until some are answered. */
+export const FULL_WANTLIST = 65_536
+/** An estimate of what an open stream costs. */
+const STREAM_BYTES = 8 * 1024
+/** What yamux may still deliver to a stream once it is paused: its largest window. */
+const PAUSED_STREAM_BYTES = 16 * 1024 * 1024
+const IDLE_TIMEOUT_MS = 120_000
+const REVIVE_INTERVAL_MS = 1_000
+const SEND_ATTEMPTS = 3
+
+export interface Serving {
+  source: BlockSource
+  /** Runs `work` when it is this peer's turn to have blocks in memory. */
+  inTurn(work: () => Promise<void>): Promise<void>
+  /** Told of each change in a requester's `bytes`. */
+  onResize(byBytes: number): void
+}
+
+/** The peer at the other end of one connection: reads its wants, and answers them. */
+export class Requester {
+  /** About how much memory its streams, unread messages and wants take. */
+  bytes = 0
+  readonly #connection: Connection
+  readonly #serving: Serving
+  readonly #wantlist = new Wantlist()
+  readonly #outbox: Outbox
+  readonly #events = new EventTarget()
+  #streamBytes = 0
+  #room: Promise<unknown> | undefined
+  #paused: Stream | undefined
+  #isAnswering = false
+  #reviver: NodeJS.Timeout | undefined
+
+  constructor(connection: Connection, serving: Serving) {
+    this.#connection = connection
+    this.#serving = serving
+    this.#outbox = new Outbox(connection)
+  }
+
+  get #isOpen(): boolean {
+    return this.#connection.status === 'open'
+  }
+
+  /** A stream that breaks the format is reset, which costs no other peer anything. */
+  async listen(stream: Stream): Promise<void> {
+    const idle = setTimeout(() => {
+      if (this.#room) idle.refresh()
+      else stream.abort(new Error('Idle stream'))
+    }, IDLE_TIMEOUT_MS).unref()
+    let heldBytes = 0
+    const hold = (bytes: number): void => {
+      heldBytes += bytes
+      this.#resize(bytes)
+    }
+    const onData = ({ data }: { data: { byteLength: number } }): void => hold(data.byteLength)
+    try {
+      hold(STREAM_BYTES)
+      stream.addEventListener('message', onData)
+      const options = { maxDataLength: LARGEST_MESSAGE_BYTES }
+      for await (const message of lengthPrefixed.decode(stream, options)) {
+        idle.refresh()
+        while (this.#wantlist.size >= FULL_WANTLIST && this.#isOpen) await this.#awaitRoom(stream)
+        if (!this.#isOpen) return
+        try {
+          this.#wantlist.apply(message.subarray())
+        } finally {
+          hold(-lengthPrefixed.encode.single(message).byteLength)
+          void this.#answer()
+        }
+      }
+      await stream.close()
+    } catch (error) {
+      stream.abort(error as Error)
+    } finally {
+      clearTimeout(idle)
+      stream.removeEventListener('message', onData)
+      hold(-heldBytes)
+    }
+  }
+
+  /** The only way to tell a peer that its wants are lost. It sends them anew when it reconnects. */
+  disconnect(reason: Error): void {
+    this.#connection.abort(reason)
+  }
+
+  /** Only one stream is paused, since what a paused stream holds cannot be counted as it comes. */
+  async #awaitRoom(stream: Stream): Promise<void> {
+    const pauses = !this.#paused && stream.readStatus === 'readable'
+    if (pauses) {
+      this.#paused = stream
+      stream.maxReadBufferLength = PAUSED_STREAM_BYTES
+      stream.pause()
+      this.#resize(PAUSED_STREAM_BYTES)
+    }
+    this.#room ??= once(this.#events, 'room')
+    await this.#room
+    if (!pauses) return
+    this.#paused = undefined
+    this.#resize(-PAUSED_STREAM_BYTES)
+    if (stream.readStatus === 'paused') stream.resume()
+  }
+
+  /** Never rejects. */
+  async #answer(): Promise<void> {
+    if (this.#isAnswering) return
+    this.#isAnswering = true
+    for (let failures = 0; this.#wantlist.size > 0 && this.#isOpen; ) {
+      try {
+        await this.#serving.inTurn(() => this.#respond())
+        failures = 0
+      } catch (error) {
+        const isStalled = (error as Error).name === 'TimeoutError'
+        if (isStalled || ++failures === SEND_ATTEMPTS) this.disconnect(error as Error)
+      }
+      this.#resize(0)
+      // At half, so that a paused stream is not resumed for each response.
+      if (this.#wantlist.size < FULL_WANTLIST / 2) this.#makeRoom()
+      if (this.#wantlist.size === 0) await this.#outbox.close()
+    }
+    this.#isAnswering = false
+    this.#makeRoom()
+    this.#reviveLater()
+  }
+
+  /** Ends only when the peer has taken the response, so no block is read before it can be sent. */
+  async #respond(): Promise<void> {
+    const answers = await takeAnswers(this.#wantlist, this.#serving.source)
+    if (answers.size === 0) return
+    try {
+      await this.#outbox.send(encodeResponse([...answers.values()]))
+    } catch (error) {
+      for (const want of answers.keys()) this.#wantlist.putBack(want)
+      throw error
+    }
+  }
+
+  #makeRoom(): void {
+    this.#room = undefined
+    this.#events.dispatchEvent(new Event('room'))
+  }
+
+  /** Some peers never repeat a want, and one may come while the folder is still being imported. */
+  #reviveLater(): void {
+    if (this.#reviver || !this.#wantlist.hasUnmet || !this.#isOpen) return
+    this.#reviver = setTimeout(() => {
+      this.#reviver = undefined
+      this.#wantlist.revive((id) => this.#serving.source.has(id))
+      void this.#answer()
+    }, REVIVE_INTERVAL_MS).unref()
+  }
+
+  #resize(byStreamBytes: number): void {
+    const before = this.bytes
+    this.#streamBytes += byStreamBytes
+    this.bytes = this.#streamBytes + this.#wantlist.bytes
+    this.#serving.onResize(this.bytes - before)
+  }
+}
