@@ -1,6 +1,7 @@
 import { createHash } from 'node:crypto'
 import type { BigIntStats } from 'node:fs'
 import { posix } from 'node:path'
+import { GroupedWrites } from '@softstate/core/internal'
 import { type Datastore, Key } from 'interface-datastore'
 import { type BlockId, digestOfId, idOfDigest } from '../../content/unixfs/block.js'
 
@@ -33,8 +34,8 @@ export class FileIndex {
   readonly #unsaved = new Set<string>()
   readonly #store: Datastore
   readonly #onFault: (error: unknown) => void
+  readonly #writes = new GroupedWrites<void>(() => this.#write().catch(this.#onFault))
   #savedAtMs = 0
-  #saving = Promise.resolve()
 
   private constructor(store: Datastore, onFault: (error: unknown) => void) {
     this.#store = store
@@ -86,8 +87,7 @@ export class FileIndex {
   /** Never rejects: a failed write is reported, and costs only hashing at the next start. */
   save(): Promise<void> {
     this.#savedAtMs = performance.now()
-    this.#saving = this.#saving.then(() => this.#write()).catch(this.#onFault)
-    return this.#saving
+    return this.#writes.add()
   }
 
   async #write(): Promise<void> {
