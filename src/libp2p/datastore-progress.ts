@@ -9,7 +9,7 @@ import { withDefaults } from '@softstate/core/internal'
 import type { Batch, Datastore } from 'interface-datastore'
 import { Key } from 'interface-datastore/key'
 import { VersionedJson } from '../common/versioned-json.js'
-import { HashFolder } from './hash-folder.js'
+import { HashKeys } from './hash-keys.js'
 
 const EPOCH = /^\d+-\d+$/
 const MARK = /^(\d+-\d+)(?: (-?\d+))?$/
@@ -58,13 +58,13 @@ class DatastoreProgress implements ProgressStore {
   readonly #datastore: Datastore
   readonly #scope: string
   readonly #headKey: Key
-  readonly #marks: HashFolder
+  readonly #marks: HashKeys
 
   constructor(datastore: Datastore, scope: string, prefix: string) {
     this.#datastore = datastore
     this.#scope = scope
     this.#headKey = new Key(`${prefix}/head`)
-    this.#marks = new HashFolder(`${prefix}/accepted`)
+    this.#marks = new HashKeys(`${prefix}/accepted`)
   }
 
   async cursor(): Promise<Cursor | undefined> {

@@ -1,3 +1,8 @@
+export {
+  type AnnouncingBlockstore,
+  type AnnouncingBlockstoreOptions,
+  announcingBlockstore,
+} from './blockstore/announcing-blockstore.js'
 export { type DatastoreProgressOptions, datastoreProgress } from './datastore-progress.js'
 export {
   type InboxSubscription,
@@ -8,7 +13,7 @@ export {
   type KademliaNetwork,
   type KademliaNetworkOptions,
   kademliaNetwork,
-} from './kademlia-network.js'
+} from './kademlia/network.js'
 export { kademliaPosition } from './keyspace.js'
 export { type ConnectTarget, NoDirectPathError } from './reachability/connect.js'
 export { type HubLimits, type HubRelay, hubRelay, isHub } from './reachability/hub.js'
@@ -24,11 +29,6 @@ export type {
   ReachabilityProblem,
   ReachabilityStatus,
 } from './reachability/status.js'
-export {
-  type AnnouncingBlockstore,
-  type AnnouncingBlockstoreOptions,
-  announcingBlockstore,
-} from './service/announcing-blockstore.js'
-export type { SweepInit, SweepingDHTInit } from './service/settings.js'
-export type { Sweep, SweepEvents } from './service/sweep.js'
-export { type SweepingDHT, sweepingDHT } from './service/sweeping-dht.js'
+export type { SweepInit, SweepingDHTInit } from './sweeping-dht/settings.js'
+export type { Sweep, SweepEvents } from './sweeping-dht/sweep-api.js'
+export { type SweepingDHT, sweepingDHT } from './sweeping-dht/sweeping-dht.js'

@@ -6,9 +6,9 @@ import { expect, onTestFinished, test } from 'vitest'
 import { datastoreProgress, kademliaNetwork } from '../../src/libp2p/index.js'
 import { deliver } from '../../src/libp2p/kademlia/delivery.js'
 import { PeersReply, ProvidersReply } from '../../src/libp2p/kademlia/generated/dht.js'
-import { closerPeers, listsProvider } from '../../src/libp2p/kademlia/messages.js'
-import { Migration } from '../../src/libp2p/service/migration.js'
-import { ProvidedKeys } from '../../src/libp2p/service/provided-keys.js'
+import { closerPeers, listingOf } from '../../src/libp2p/kademlia/messages.js'
+import { Migration } from '../../src/libp2p/sweeping-dht/migration.js'
+import { ProvidedKeys } from '../../src/libp2p/sweeping-dht/provided-keys.js'
 import { cidOf, cidsOf } from '../support/cids.js'
 import { contentsOf, listed } from '../support/datastores.js'
 import { recordsOf, replyWithBytes, startTestnet } from '../support/dht.js'
@@ -44,7 +44,7 @@ test('a reply is either understood or called invalid', async () => {
   const providers = ProvidersReply.encode({ type: 3, key, providers: [{ id }, { id: key }] })
   const peers = PeersReply.encode({ type: 4, closer: [{ id, addresses: [key, id] }] })
   const property = fc.asyncProperty(mangled(providers), mangled(peers), async (a, b) => {
-    for (const parse of [() => listsProvider(a, key, id), () => closerPeers(b)]) {
+    for (const parse of [() => listingOf(a, key, id), () => closerPeers(b)]) {
       expect([undefined, 'InvalidMessageError']).toContain(await errorOf(parse))
     }
   })
@@ -56,8 +56,8 @@ test('replies with too many entries, or groups nested without end, are refused',
   expect(closerPeers(PeersReply.encode({ type: 4, closer: crowd(128) }))).toHaveLength(128)
   for (const parse of [
     () => closerPeers(PeersReply.encode({ type: 4, closer: crowd(129) })),
-    () => listsProvider(ProvidersReply.encode({ type: 3, providers: crowd(65_537) }), key, id),
-    () => listsProvider(new Uint8Array(1 << 20).fill(0x7b), key, id),
+    () => listingOf(ProvidersReply.encode({ type: 3, providers: crowd(131_073) }), key, id),
+    () => listingOf(new Uint8Array(1 << 20).fill(0x7b), key, id),
   ]) {
     expect(parse).toThrow('malformed')
   }

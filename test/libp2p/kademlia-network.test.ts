@@ -4,7 +4,7 @@ import { multiaddr } from '@multiformats/multiaddr'
 import { distanceBetween } from '@softstate/core/internal'
 import * as varint from 'uint8-varint'
 import { describe, expect, onTestFinished, test, vi } from 'vitest'
-import { kademliaNetwork } from '../../src/libp2p/kademlia-network.js'
+import { kademliaNetwork } from '../../src/libp2p/kademlia/network.js'
 import { kademliaPosition } from '../../src/libp2p/keyspace.js'
 import { cidOf, cidsOf } from '../support/cids.js'
 import {
@@ -133,7 +133,7 @@ describe('a receiver at fault makes the send reject', () => {
 
   test.each([
     ['a length over the limit', varint.encode(5 << 20), 'InvalidDataLengthError'],
-    ['an endless length', new Uint8Array(100_000).fill(0x80), 'InvalidDataLengthError'],
+    ['an endless length', new Uint8Array(100_000).fill(0x80), 'InvalidDataLengthLengthError'],
     ['bytes that are no message', Uint8Array.of(3, 0xff, 0xff, 0xff), 'InvalidMessageError'],
     ['an empty message', Uint8Array.of(0), 'InvalidMessageError'],
   ])('one that replies with %s', async (_, bytes, name) => {

@@ -1,3 +1,4 @@
+import type { Outcome } from './confirmation.js'
 import { MAX_KEY_BYTES } from './messages.js'
 
 const SHA2_256 = 0x12
@@ -9,8 +10,7 @@ const SAMPLE_COUNT = 3
 export interface Receiver {
   /** The most keys in one window. */
   readonly windowSize: number
-  /** `'ignored'`: it read the window and does not list the record that it was asked about. */
-  offer(keys: Uint8Array[]): Promise<'stored' | 'ignored' | 'reset'>
+  offer(keys: Uint8Array[]): Promise<Outcome>
   /** Whether it answers a plain question. */
   responds(): Promise<boolean>
 }

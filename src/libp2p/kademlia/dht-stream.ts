@@ -1,7 +1,5 @@
 import type { Stream } from '@libp2p/interface'
-import { InvalidDataLengthError, type LengthPrefixedStream, lpStream } from '@libp2p/utils'
-import * as varint from 'uint8-varint'
-import type { Uint8ArrayList } from 'uint8arraylist'
+import { type LengthPrefixedStream, lpStream } from '@libp2p/utils'
 
 const LENGTH_PREFIX_BYTES = 4
 const OVERSIZED = new Set([
@@ -9,6 +7,10 @@ const OVERSIZED = new Set([
   'InvalidDataLengthLengthError',
   'StreamBufferError',
 ])
+
+export function isOversized(error: unknown): boolean {
+  return OVERSIZED.has((error as Error).name)
+}
 
 /** A DHT stream on which each write is answered by one reply of bounded size. */
 export class DhtStream {
@@ -20,7 +22,6 @@ export class DhtStream {
     this.#replies = lpStream(stream, {
       maxDataLength: maxReplyBytes,
       maxBufferSize: maxReplyBytes + LENGTH_PREFIX_BYTES,
-      lengthDecoder: decodeLength,
     })
   }
 
@@ -36,7 +37,7 @@ export class DhtStream {
       return (await this.#replies.read({ signal })).subarray()
     } catch (error) {
       this.#stream.abort(error as Error)
-      if (signal.aborted || OVERSIZED.has((error as Error).name)) throw error
+      if (signal.aborted || isOversized(error)) throw error
       return undefined
     }
   }
@@ -45,12 +46,4 @@ export class DhtStream {
   close(): void {
     this.#stream.close().catch((error) => this.#stream.abort(error))
   }
-}
-
-/** `lpStream` checks a prefix only once it ends, so by itself it would read an endless one. */
-function decodeLength(prefix: Uint8ArrayList): number {
-  if (prefix.byteLength > LENGTH_PREFIX_BYTES) {
-    throw new InvalidDataLengthError("The DHT reply's length prefix is too long")
-  }
-  return varint.decode(prefix)
 }

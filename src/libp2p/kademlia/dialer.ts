@@ -1,4 +1,10 @@
-import { InvalidPeerIdError, type PeerId, type PeerInfo, type Stream } from '@libp2p/interface'
+import {
+  InvalidPeerIdError,
+  type PeerId,
+  type PeerInfo,
+  type Stream,
+  setMaxListeners,
+} from '@libp2p/interface'
 import { CODE_P2P, type Multiaddr } from '@multiformats/multiaddr'
 import type { KadInternals } from './internals.js'
 
@@ -9,6 +15,7 @@ export async function openDhtStream(
   signal: AbortSignal,
 ): Promise<Stream> {
   const { connectionManager } = dht.components
+  setMaxListeners(Infinity, signal)
   const connection =
     connectionManager
       .getConnections(peer.id)

@@ -26,7 +26,7 @@ export function internalsOf(dht: KadDHT): KadInternals {
     typeof found.routingTable?.closestPeers !== 'function' ||
     typeof found.providers?.getProviders !== 'function'
   ) {
-    throw new TypeError("The node's dht service must come from @libp2p/kad-dht 16")
+    throw new TypeError("The node's dht service must come from @libp2p/kad-dht 16.4.5")
   }
   return found as KadInternals
 }

@@ -12,7 +12,10 @@ export const MAX_KEY_BYTES = 80
 /** Kubo's limit too: the providers of a popular CID come near it. */
 export const MAX_PROVIDERS_REPLY_BYTES = 4 << 20
 export const MAX_PEERS_REPLY_BYTES = 256 << 10
-const MAX_PROVIDERS_IN_REPLY = 65_536
+/** More than fit in such a reply, even with no addresses. */
+const MAX_PROVIDERS_IN_REPLY = 131_072
+/** A server that lists this many may be leaving others out. */
+const CROWD = 20
 const MAX_PEERS_IN_REPLY = 128
 
 const KEY_FIELD_TAG = 0x12
@@ -72,15 +75,18 @@ function frame(type: number, key: Uint8Array): Uint8Array {
   return bytes
 }
 
+export type Listing = 'listed' | 'missing' | 'crowded'
+
 /** @throws {InvalidMessageError} Unless `reply` answers GET_PROVIDERS for `key`. */
-export function listsProvider(reply: Uint8Array, key: Uint8Array, id: Uint8Array): boolean {
+export function listingOf(reply: Uint8Array, key: Uint8Array, id: Uint8Array): Listing {
   const limits = { providers: MAX_PROVIDERS_IN_REPLY }
   const message = decoded(GET_PROVIDERS, () => ProvidersReply.decode(reply, { limits }))
   // The specification does not make a server repeat the key.
   if (message.key.length > 0 && !equals(message.key, key)) {
     throw new InvalidMessageError('The DHT reply is about another key')
   }
-  return message.providers.some((provider) => equals(provider.id, id))
+  if (message.providers.some((provider) => equals(provider.id, id))) return 'listed'
+  return message.providers.length < CROWD ? 'missing' : 'crowded'
 }
 
 /** @throws {InvalidMessageError} Unless `reply` answers FIND_NODE. */

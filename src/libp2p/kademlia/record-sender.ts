@@ -1,18 +1,19 @@
 import type { PeerInfo } from '@libp2p/interface'
-import { withDeadline } from './deadline.js'
-import { deliver, type Receiver } from './delivery.js'
+import { withDeadline } from '@softstate/core/internal'
+import { type Answer, confirm, unusedKey } from './confirmation.js'
+import { deliver } from './delivery.js'
 import { DhtStream } from './dht-stream.js'
 import { openDhtStream } from './dialer.js'
 import type { KadInternals } from './internals.js'
-import { listsProvider, MAX_PROVIDERS_REPLY_BYTES, RecordEncoder } from './messages.js'
+import { listingOf, MAX_PROVIDERS_REPLY_BYTES, RecordEncoder } from './messages.js'
 
 /** js servers do not push back, and reset a stream with 4 MiB unread. */
 export const WINDOW_RECORDS = 1_000
 const WINDOW_BYTES = 1 << 20
 /** js servers reset a stream that has been idle for ten seconds. */
 const IDLE_STREAM_MS = 5_000
-/** A well-formed key that names no content. */
-const NEUTRAL_KEY = Uint8Array.of(0x12, 32, ...new Uint8Array(32))
+/** Of libp2p's `maxConnections`. A kept stream holds its connection open. */
+const SHARE_OF_IDLE_STREAMS = 1 / 4
 
 interface RecordSenderOptions {
   replyTimeoutMs: number
@@ -37,27 +38,15 @@ export class RecordSender {
   ): Promise<boolean[]> {
     const self = this.#dht.components.peerId.toMultihash().bytes
     const encoder = new RecordEncoder(self, addresses)
-    const ask = (frames: Uint8Array): Promise<Uint8Array | undefined> =>
-      this.#ask(receiver, frames, signal)
-    const offerOnce: Receiver['offer'] = async (window) => {
-      // Any key will do, and a peer that stores only some cannot know which will be asked.
-      const probe = window[Math.floor(Math.random() * window.length)]
-      const reply = await ask(encoder.window(window, probe))
-      if (reply === undefined) return 'reset'
-      return listsProvider(reply, probe, self) ? 'stored' : 'ignored'
+    const ask = async (window: readonly Uint8Array[], probe: Uint8Array): Promise<Answer> => {
+      const reply = await this.#ask(receiver, encoder.window(window, probe), signal)
+      return reply === undefined ? 'reset' : listingOf(reply, probe, self)
     }
     return deliver(
       {
         windowSize: Math.min(WINDOW_RECORDS, Math.ceil(WINDOW_BYTES / encoder.maxRecordBytes)),
-        offer: async (window) => {
-          const outcome = await offerOnce(window)
-          if (outcome !== 'ignored') return outcome
-          // A js server lets a provider's addresses expire after an hour, and stops listing it.
-          // It takes them again only from a new stream.
-          this.release(receiver)
-          return offerOnce(window)
-        },
-        responds: async () => (await ask(encoder.window([], NEUTRAL_KEY))) !== undefined,
+        offer: (window) => confirm({ ask, endStream: () => this.release(receiver) }, window),
+        responds: async () => (await ask([], unusedKey())) !== 'reset',
       },
       keys,
     )
@@ -89,6 +78,8 @@ export class RecordSender {
     this.release(receiver)
     const timer = setTimeout(() => this.release(receiver), IDLE_STREAM_MS)
     this.#idle.set(receiver, { stream, timer })
+    const most = this.#dht.components.connectionManager.getMaxConnections() * SHARE_OF_IDLE_STREAMS
+    if (this.#idle.size > most) this.release(this.#idle.keys().next().value)
   }
 
   #takeIdle(receiver: string): DhtStream | undefined {

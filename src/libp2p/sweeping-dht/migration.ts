@@ -1,7 +1,7 @@
 import type { PeerId } from '@libp2p/interface'
 import type { Datastore } from 'interface-datastore'
 import { Key } from 'interface-datastore/key'
-import { HashFolder, hashNamed } from '../hash-folder.js'
+import { HashKeys, hashNamed } from '../hash-keys.js'
 import type { ProvidedKeys } from './provided-keys.js'
 
 const KEYS_PER_STEP = 1_000
@@ -13,7 +13,7 @@ const KEYS_PER_STEP = 1_000
 export class Migration {
   readonly #datastore: Datastore
   readonly #keys: ProvidedKeys
-  readonly #records: HashFolder
+  readonly #records: HashKeys
   readonly #ownSuffix: string
   /** A listing may still show a record after its cancel, even one that starts later. */
   readonly #cancelled = new Set<string>()
@@ -22,7 +22,7 @@ export class Migration {
   constructor(datastore: Datastore, keys: ProvidedKeys, stock: { prefix: string; peerId: PeerId }) {
     this.#datastore = datastore
     this.#keys = keys
-    this.#records = new HashFolder(`${stock.prefix}/provider`)
+    this.#records = new HashKeys(`${stock.prefix}/provider`)
     this.#ownSuffix = `/${stock.peerId}`
   }
 

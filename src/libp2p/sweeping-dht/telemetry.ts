@@ -2,10 +2,10 @@ import type { CounterGroup, Logger, TypedEventTarget } from '@libp2p/interface'
 import type { KadDHTComponents, KadDHTInit } from '@libp2p/kad-dht'
 import type { Multiaddr } from '@multiformats/multiaddr'
 import type { RepublisherEvent, RepublisherStatus } from '@softstate/core'
-import type { SweepEvents } from './sweep.js'
+import type { SweepEvents } from './sweep-api.js'
 
 /** Turns what the Republisher reports into libp2p's log lines, metrics and events. */
-export class Reporter {
+export class Telemetry {
   readonly #log: Logger
   readonly #events: TypedEventTarget<SweepEvents>
   readonly #records: CounterGroup | undefined
@@ -33,6 +33,14 @@ export class Reporter {
       calculate() {
         const { held = 0, announced = 0, overdue = 0, inFlight = 0, failing = 0 } = status() ?? {}
         return { held, announced, overdue, in_flight: inFlight, failing }
+      },
+    })
+    metrics?.registerMetricGroup(`${metricsPrefix}_sweep_replicas`, {
+      label: 'statistic',
+      help: 'Peers that accepted each of the CIDs sent lately; absent until this run has sent one',
+      calculate(): Record<string, number> {
+        const median = status()?.medianReplicas
+        return median === undefined ? {} : { median }
       },
     })
     metrics?.registerMetricGroup(`${metricsPrefix}_sweep_health`, {

@@ -1,15 +1,13 @@
 import { InvalidParametersError } from '@libp2p/interface'
 import type { KadDHTInit } from '@libp2p/kad-dht'
 import type { RepublisherOptions } from '@softstate/core'
-import { LONGEST_TIMER_MS, requireInRange, type TimingOptions } from '@softstate/core/internal'
-import { WINDOW_RECORDS } from '../kademlia/record-sender.js'
-import type { KademliaNetworkOptions } from '../kademlia-network.js'
-import { type AnnouncingBlockstore, WatchedBlockstore } from './announcing-blockstore.js'
+import { requireDelay, type TimingOptions } from '@softstate/core/internal'
+import {
+  type AnnouncingBlockstore,
+  WatchedBlockstore,
+} from '../blockstore/announcing-blockstore.js'
+import type { NetworkFigures } from '../kademlia/network.js'
 
-type NetworkFigures = Pick<
-  KademliaNetworkOptions,
-  'regionTtlMs' | 'replyTimeoutMs' | 'queryTimeoutMs'
->
 type RuntimeFigures = Pick<
   RepublisherOptions,
   'batchSize' | 'maxConcurrentSends' | 'maxInFlight' | 'sendTimeoutMs' | 'rescanIntervalMs'
@@ -36,37 +34,36 @@ export interface SweepingDHTInit extends KadDHTInit {
 export interface Settings {
   blocks: WatchedBlockstore | undefined
   provideTimeoutMs: number
-  addressSettleMs: number
   networkName: string
-  network: NetworkFigures
-  runtime: RuntimeFigures
+  provider: RuntimeFigures & NetworkFigures & Pick<SweepInit, 'addressSettleMs'>
   timing: TimingOptions
 }
+
+const PROVIDER_FIGURES: ReadonlySet<string> = new Set<keyof Settings['provider']>([
+  'addressSettleMs',
+  'regionTtlMs',
+  'replyTimeoutMs',
+  'queryTimeoutMs',
+  'batchSize',
+  'maxConcurrentSends',
+  'maxInFlight',
+  'sendTimeoutMs',
+  'rescanIntervalMs',
+])
 
 /** Deals the settings out to the parts that they belong to, each of which checks its own. */
 export function settingsFrom({ blockstore, sweep = {} }: SweepingDHTInit): Settings {
   if (blockstore !== undefined && !(blockstore instanceof WatchedBlockstore)) {
     throw new InvalidParametersError('blockstore must come from announcingBlockstore()')
   }
-  const { provideTimeoutMs = 180_000, addressSettleMs = 5_000, networkName = '', ...rest } = sweep
-  const { regionTtlMs, replyTimeoutMs, queryTimeoutMs, ...others } = rest
-  const {
-    batchSize = WINDOW_RECORDS,
-    maxConcurrentSends,
-    maxInFlight,
-    sendTimeoutMs,
-    rescanIntervalMs,
-    ...timing
-  } = others
-  requireInRange('provideTimeoutMs', provideTimeoutMs, 1, LONGEST_TIMER_MS)
-  requireInRange('addressSettleMs', addressSettleMs, 0, LONGEST_TIMER_MS)
+  const { provideTimeoutMs = 180_000, networkName = '', ...rest } = sweep
+  requireDelay('provideTimeoutMs', provideTimeoutMs)
+  const figures = Object.entries(rest)
   return {
     blocks: blockstore,
     provideTimeoutMs,
-    addressSettleMs,
     networkName,
-    network: { regionTtlMs, replyTimeoutMs, queryTimeoutMs },
-    runtime: { batchSize, maxConcurrentSends, maxInFlight, sendTimeoutMs, rescanIntervalMs },
-    timing,
+    provider: Object.fromEntries(figures.filter(([name]) => PROVIDER_FIGURES.has(name))),
+    timing: Object.fromEntries(figures.filter(([name]) => !PROVIDER_FIGURES.has(name))),
   }
 }

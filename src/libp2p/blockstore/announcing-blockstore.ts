@@ -1,15 +1,16 @@
 import { type AbortOptions, InvalidParametersError } from '@libp2p/interface'
+import { requireMethods } from '@softstate/core/internal'
 import type { Blockstore } from 'interface-blockstore'
 import { CID } from 'multiformats/cid'
 import * as raw from 'multiformats/codecs/raw'
 import { decode as decodeDigest } from 'multiformats/hashes/digest'
 import { raceSignal } from 'race-signal'
+import { type PinList, PinnedBlocks } from './pinned-blocks.js'
 
 /** The part of `helia.pins` that is followed. */
 interface Pins {
   add(cid: CID, options?: never): AsyncIterable<CID>
   rm(cid: CID, options?: never): AsyncIterable<CID>
-  isPinned(cid: CID): Promise<boolean>
 }
 
 export interface AnnouncingBlockstoreOptions {
@@ -22,16 +23,20 @@ export interface AnnouncingBlockstoreOptions {
 }
 
 export interface AnnouncingBlockstore extends Blockstore {
-  /** Makes `pins.add` and `pins.rm` take effect at once, by wrapping them. Call it once. */
+  /** Wraps `pins.add` and `pins.rm`, so that each takes effect by the time it ends. Call it once. */
   followPins(pins: Pins): void
   /** Asks `announce` about a block again. Call it when the answer has changed. */
   recheck(cid: CID): Promise<void>
 }
 
-type BlockChange = 'put' | 'delete' | 'choice'
+export type BlockChange = 'put' | 'delete' | 'choice'
 
-/** Told of each block whose announcement may have to start or end. */
-export type BlockListener = (hash: Uint8Array, change: BlockChange) => Promise<void>
+export interface BlockListener {
+  /** The block's announcement may have to start or end. */
+  onBlock(hash: Uint8Array, change: BlockChange): Promise<void>
+  /** A pin could not be read. The next listing tries again. */
+  onFault(error: unknown): void
+}
 
 /**
  * Wraps a blockstore so that `sweepingDHT({ blockstore })` announces the chosen blocks, from when
@@ -68,7 +73,9 @@ export class WatchedBlockstore implements AnnouncingBlockstore {
   readonly getAll: Blockstore['getAll']
   readonly #blocks: Blockstore
   readonly #announce: AnnouncingBlockstoreOptions['announce']
-  #pins: Pins | undefined
+  #isFollowingPins = false
+  /** Only under `announce: 'pinned'`. */
+  #pinned: PinnedBlocks | undefined
   #onPins = (): void => {}
   readonly #pinsGiven = new Promise<void>((resolve) => {
     this.#onPins = resolve
@@ -86,7 +93,7 @@ export class WatchedBlockstore implements AnnouncingBlockstore {
   async put(...[cid, block, options]: Parameters<Blockstore['put']>): Promise<CID> {
     this.#requirePins()
     const stored = await this.#blocks.put(cid, block, options)
-    await this.#tell(cid, 'put')
+    await this.#tell(cid.multihash.bytes, 'put')
     return stored
   }
 
@@ -97,7 +104,7 @@ export class WatchedBlockstore implements AnnouncingBlockstore {
 
   async delete(cid: CID, options?: AbortOptions): Promise<void> {
     await this.#blocks.delete(cid, options)
-    await this.#tell(cid, 'delete')
+    await this.#tell(cid.multihash.bytes, 'delete')
   }
 
   deleteMany(...[cids, options]: Parameters<Blockstore['deleteMany']>): AsyncGenerator<CID> {
@@ -105,18 +112,26 @@ export class WatchedBlockstore implements AnnouncingBlockstore {
   }
 
   followPins(pins: Pins): void {
-    if (this.#pins !== undefined) throw new InvalidParametersError('followPins was already called')
+    if (this.#isFollowingPins) throw new InvalidParametersError('followPins was already called')
+    if (this.#announce === 'pinned') {
+      requireMethods('helia.pins', pins, ['ls', 'get', 'getCodec'])
+      const onChange = (hash: Uint8Array): Promise<void> => this.#tell(hash, 'choice')
+      this.#pinned = new PinnedBlocks(pins as Pins & PinList, this.#blocks, onChange)
+    }
     // Helia has no event for pins, but both methods yield each block after changing its pin.
     for (const method of ['add', 'rm'] as const) {
       const original = pins[method].bind(pins)
-      pins[method] = (cid, options) => this.#telling(original(cid, options), 'choice')
+      pins[method] = (root, options) =>
+        this.#pinned === undefined
+          ? this.#telling(original(root, options), 'choice')
+          : this.#following(root, original(root, options))
     }
-    this.#pins = pins
+    this.#isFollowingPins = true
     this.#onPins()
   }
 
   recheck(cid: CID): Promise<void> {
-    return this.#tell(cid, 'choice')
+    return this.#tell(cid.multihash.bytes, 'choice')
   }
 
   /** Whether the block is here, and is one of those to announce. */
@@ -126,24 +141,50 @@ export class WatchedBlockstore implements AnnouncingBlockstore {
   }
 
   async *offered(signal: AbortSignal): AsyncGenerator<Uint8Array> {
-    // An older Helia starts before it is returned, and so before `followPins` can be called.
-    if (this.#announce === 'pinned') await raceSignal(this.#pinsGiven, signal)
+    if (this.#announce === 'pinned') {
+      // An older Helia starts before it is returned, and so before `followPins` can be called.
+      await raceSignal(this.#pinsGiven, signal)
+      for await (const hash of (this.#pinned as PinnedBlocks).list(signal)) {
+        if (await this.#blocks.has(rawCid(hash))) yield hash
+      }
+      return
+    }
     for await (const { cid } of this.#blocks.getAll({ signal })) {
       const { bytes } = cid.multihash
-      if (await this.#isChosen(rawCid(bytes))) yield bytes
+      // A block whose choice throws is listed, so that it is asked about again, and the fault
+      // reported, before it would be sent. To throw here would hide the blocks after it.
+      if (await this.#isChosen(rawCid(bytes)).catch(() => true)) yield bytes
     }
   }
 
-  #isChosen(cid: CID): boolean | Promise<boolean> {
+  async #isChosen(cid: CID): Promise<boolean> {
     if (this.#announce === 'all') return true
     if (this.#announce !== 'pinned') return this.#announce(cid)
     this.#requirePins()
-    return (this.#pins as Pins).isPinned(cid)
+    return (this.#pinned as PinnedBlocks).has(cid.multihash.bytes)
   }
 
   #requirePins(): void {
-    if (this.#announce !== 'pinned' || this.#pins !== undefined) return
+    if (this.#announce !== 'pinned' || this.#isFollowingPins) return
     throw new InvalidParametersError("announce: 'pinned' needs blockstore.followPins(helia.pins)")
+  }
+
+  /** Helia deletes a pin before the first block that `rm` yields, and stores one after `add`'s last. */
+  async *#following(root: CID, cids: AsyncIterable<CID>): AsyncGenerator<CID> {
+    const update = async (): Promise<void> =>
+      this.#pinned?.update(root).catch((error) => {
+        for (const listener of this.listeners) listener.onFault(error)
+      })
+    let isFirst = true
+    try {
+      for await (const cid of cids) {
+        if (isFirst) await update()
+        isFirst = false
+        yield cid
+      }
+    } finally {
+      await update()
+    }
   }
 
   async *#telling(
@@ -151,13 +192,13 @@ export class WatchedBlockstore implements AnnouncingBlockstore {
     change: BlockChange,
   ): AsyncGenerator<CID> {
     for await (const cid of cids) {
-      await this.#tell(cid, change)
+      await this.#tell(cid.multihash.bytes, change)
       yield cid
     }
   }
 
-  async #tell(cid: CID, change: BlockChange): Promise<void> {
-    for (const listener of this.listeners) await listener(cid.multihash.bytes, change)
+  async #tell(hash: Uint8Array, change: BlockChange): Promise<void> {
+    for (const listener of this.listeners) await listener.onBlock(hash, change)
   }
 }
 

@@ -1,15 +1,15 @@
-import { KeySet } from '@softstate/core/internal'
+import { GroupedWrites, KeySet } from '@softstate/core/internal'
 import type { Datastore } from 'interface-datastore'
 import { Key } from 'interface-datastore/key'
-import { HashFolder } from '../hash-folder.js'
-import { encodeJson, readVersioned } from '../versioned-json.js'
+import { VersionedJson } from '../../common/versioned-json.js'
+import { HashKeys } from '../hash-keys.js'
 
-const VERSION = 1
+const HEAD = new VersionedJson({ version: 1, parse: () => ({}) })
 /** The key says it all, but not every datastore keeps an empty value. */
 const PRESENT = Uint8Array.of(1)
 
 interface Change {
-  folder: HashFolder
+  set: HashKeys
   hash: Uint8Array
   key: Key
   keep: boolean
@@ -19,22 +19,20 @@ interface Change {
 export class ProvidedKeys {
   readonly #datastore: Datastore
   readonly #headKey: Key
-  readonly #provided: HashFolder
-  readonly #cancelled: HashFolder
+  readonly #provided: HashKeys
+  readonly #cancelled: HashKeys
   /** Cancels are recorded only where a blockstore's snapshot could otherwise undo them. */
   readonly #keepsCancels: boolean
   /** Provided, and not asked about since. It spares each new key a read just after its write. */
   readonly #justWritten = new KeySet()
   #opened: Promise<void> | undefined
-  /** Changes that wait for the write under way. They go out together, and the last word counts. */
-  #next: { changes: Map<string, Change>; written: Promise<void> } | undefined
-  #lastWrite: Promise<unknown> = Promise.resolve()
+  readonly #writes = new GroupedWrites<Change>((changes) => this.#write(changes))
 
   constructor(datastore: Datastore, options: { prefix: string; keepsCancels: boolean }) {
     this.#datastore = datastore
     this.#headKey = new Key(`${options.prefix}/head`)
-    this.#provided = new HashFolder(`${options.prefix}/provided`)
-    this.#cancelled = new HashFolder(`${options.prefix}/cancelled`)
+    this.#provided = new HashKeys(`${options.prefix}/provided`)
+    this.#cancelled = new HashKeys(`${options.prefix}/cancelled`)
     this.#keepsCancels = options.keepsCancels
   }
 
@@ -48,8 +46,8 @@ export class ProvidedKeys {
   }
 
   /** Resolves when the changes asked for so far have been written, or have failed. */
-  async settled(): Promise<void> {
-    await this.#lastWrite
+  settled(): Promise<void> {
+    return this.#writes.settled()
   }
 
   provide(hash: Uint8Array): Promise<void> {
@@ -82,32 +80,22 @@ export class ProvidedKeys {
     return this.#list(this.#cancelled, signal)
   }
 
-  #list(folder: HashFolder, signal: AbortSignal): AsyncGenerator<Uint8Array> {
-    return folder.hashesOf(this.#datastore.queryKeys({ prefix: folder.prefix }, { signal }))
+  #list(set: HashKeys, signal: AbortSignal): AsyncGenerator<Uint8Array> {
+    return set.hashesOf(this.#datastore.queryKeys({ prefix: set.prefix }, { signal }))
   }
 
   async #checkVersion(): Promise<void> {
-    const format = { version: VERSION, isValid: () => true }
-    if ((await readVersioned(this.#datastore, this.#headKey, format)) !== undefined) return
-    await this.#datastore.put(this.#headKey, encodeJson({ version: VERSION }))
+    if (await HEAD.get(this.#datastore, this.#headKey)) return
+    await HEAD.put(this.#datastore, this.#headKey, {})
   }
 
-  #set(folder: HashFolder, hash: Uint8Array, keep: boolean): Promise<void> {
-    if (this.#next === undefined) {
-      const changes = new Map<string, Change>()
-      const written = this.#lastWrite.then(() => {
-        this.#next = undefined
-        return this.#write([...changes.values()])
-      })
-      this.#next = { changes, written }
-      this.#lastWrite = written.catch(() => {})
-    }
-    const key = folder.keyOf(hash)
-    this.#next.changes.set(key.toString(), { folder, hash, key, keep })
-    return this.#next.written
+  #set(set: HashKeys, hash: Uint8Array, keep: boolean): Promise<void> {
+    return this.#writes.add({ set, hash, key: set.keyOf(hash), keep })
   }
 
-  async #write(changes: Change[]): Promise<void> {
+  async #write(asked: Change[]): Promise<void> {
+    // The last word on each key counts, and a batch may apply its puts before its deletes.
+    const changes = [...new Map(asked.map((change) => [`${change.key}`, change])).values()]
     await this.open()
     const batch = this.#datastore.batch()
     for (const { key, keep } of changes) {
@@ -115,8 +103,8 @@ export class ProvidedKeys {
       else batch.delete(key)
     }
     await batch.commit()
-    for (const { folder, hash, keep } of changes) {
-      if (folder === this.#provided) this.#justWritten[keep ? 'add' : 'delete'](hash)
+    for (const { set, hash, keep } of changes) {
+      if (set === this.#provided) this.#justWritten[keep ? 'add' : 'delete'](hash)
     }
   }
 }

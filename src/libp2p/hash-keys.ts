@@ -5,7 +5,7 @@ import { base32 } from 'multiformats/bases/base32'
 const MAX_HASH_BYTES = 128
 
 /** Names datastore keys after hashes, in lower-case base32, which a file system can also hold. */
-export class HashFolder {
+export class HashKeys {
   /** Ends in a slash, so that a query for it matches no sibling. */
   readonly prefix: string
 

@@ -1,6 +1,6 @@
 import type { Coverage, Holdings } from '@softstate/core'
+import { rawCid, type WatchedBlockstore } from '../blockstore/announcing-blockstore.js'
 import { MAX_KEY_BYTES } from '../kademlia/messages.js'
-import { rawCid, type WatchedBlockstore } from './announcing-blockstore.js'
 import type { Migration } from './migration.js'
 import type { ProvidedKeys } from './provided-keys.js'
 

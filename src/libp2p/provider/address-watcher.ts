@@ -1,10 +1,10 @@
 import type { Multiaddr } from '@multiformats/multiaddr'
 import type { KadInternals } from '../kademlia/internals.js'
-import { announcedAddresses } from '../kademlia-network.js'
+import { announcedAddresses } from '../kademlia/network.js'
 
 /** libp2p opens its listeners after the services have started, all at about the same moment. */
 const LISTENERS_SETTLE_MS = 50
-const EVENTS = ['transport:listening', 'self:peer:update'] as const
+const EVENTS = ['transport:listening', 'transport:close', 'self:peer:update'] as const
 
 /**
  * Reports the node's addresses, sorted: once after the start, and again when they have changed.
@@ -14,29 +14,56 @@ export class AddressWatcher {
   readonly #dht: KadInternals
   readonly #settleMs: number
   readonly #onSettled: (addresses: Multiaddr[]) => void
-  /** Each is a list of addresses as text, so the empty string means none. */
-  #reported: string | undefined
+  #settled: Multiaddr[] | undefined
   #lastSeen: string | undefined
   #timer: ReturnType<typeof setTimeout> | undefined
+  #isStopped = false
+  readonly #waiting: Array<() => void> = []
 
   constructor(dht: KadInternals, settleMs: number, onSettled: (addresses: Multiaddr[]) => void) {
     this.#dht = dht
     this.#settleMs = settleMs
     this.#onSettled = onSettled
-    for (const type of EVENTS) dht.components.events.addEventListener(type, this.#onChange)
+  }
+
+  /** The addresses last reported. */
+  get settled(): Multiaddr[] {
+    return this.#settled ?? []
+  }
+
+  start(): void {
+    if (this.#isStopped) return
+    for (const type of EVENTS) this.#dht.components.events.addEventListener(type, this.#onChange)
     this.#settleIn(LISTENERS_SETTLE_MS)
   }
 
   stop(): void {
+    this.#isStopped = true
     clearTimeout(this.#timer)
     for (const type of EVENTS) this.#dht.components.events.removeEventListener(type, this.#onChange)
+    for (const resume of this.#waiting.splice(0)) resume()
   }
 
-  readonly #onChange = ({ type }: Event): void => {
+  /** Whether the node still has all of `addresses`. One that is missing gets time to come back. */
+  async keeps(addresses: Multiaddr[]): Promise<boolean> {
+    const hasAll = (): boolean => {
+      const current = new Set(this.#current().map(String))
+      return addresses.every((address) => current.has(`${address}`))
+    }
+    if (addresses === this.#settled && !this.#isStopped && !hasAll()) {
+      // libp2p has no event for an address that expires, and is slow with the others.
+      this.#onChange()
+      await new Promise<void>((resume) => this.#waiting.push(resume))
+    }
+    return hasAll()
+  }
+
+  readonly #onChange = (event?: Event): void => {
     const seen = this.#current().join(' ')
     if (seen === this.#lastSeen) return
     this.#lastSeen = seen
-    const isStarting = this.#reported === undefined || (!this.#reported && type === EVENTS[0])
+    const isFirstListener = this.settled.length === 0 && event?.type === 'transport:listening'
+    const isStarting = this.#settled === undefined || isFirstListener
     this.#settleIn(isStarting ? LISTENERS_SETTLE_MS : this.#settleMs)
   }
 
@@ -45,8 +72,9 @@ export class AddressWatcher {
     this.#timer = setTimeout(() => {
       const addresses = this.#current()
       this.#lastSeen = addresses.join(' ')
-      if (this.#lastSeen === this.#reported) return
-      this.#reported = this.#lastSeen
+      for (const resume of this.#waiting.splice(0)) resume()
+      if (this.#lastSeen === this.#settled?.join(' ')) return
+      this.#settled = addresses
       this.#onSettled(addresses)
     }, delayMs)
   }

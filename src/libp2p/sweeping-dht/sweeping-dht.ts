@@ -2,9 +2,9 @@ import type { AbortOptions, RoutingOptions } from '@libp2p/interface'
 import { type KadDHT, type KadDHTComponents, kadDHT, type QueryEvent } from '@libp2p/kad-dht'
 import type { CID } from 'multiformats/cid'
 import { internalsOf, type KadInternals } from '../kademlia/internals.js'
+import { ProvideService } from './provide-service.js'
 import { type SweepingDHTInit, settingsFrom } from './settings.js'
-import type { Sweep } from './sweep.js'
-import { SweepProvider } from './sweep-provider.js'
+import type { Sweep } from './sweep-api.js'
 
 export interface SweepingDHT extends KadDHT {
   /**
@@ -34,30 +34,30 @@ export function sweepingDHT(
   const settings = settingsFrom(init)
   return (components) => {
     const dht = internalsOf(kadDHT(init)(components))
-    const provider = new SweepProvider(dht, init, settings)
-    answerForOwnKeys(dht, provider)
+    const service = new ProvideService(dht, init, settings)
+    answerForOwnKeys(dht, service)
     // kad-dht's content router calls these two, so `node.contentRouting` follows.
     return Object.assign(dht, {
       // biome-ignore lint/correctness/useYield: lookups are shared, so no query events are this call's
       async *provide(cid: CID, options?: RoutingOptions): AsyncGenerator<QueryEvent> {
-        await provider.provide(cid, options)
+        await service.provide(cid, options)
       },
-      cancelReprovide: provider.cancel.bind(provider),
-      provideMany: provider.provideMany.bind(provider),
-      sweep: provider,
+      cancelReprovide: service.cancel.bind(service),
+      provideMany: service.provideMany.bind(service),
+      sweep: service,
       // Services start and stop together, and announcing needs the listeners and the connections.
-      afterStart: () => provider.begin(),
-      beforeStop: () => provider.end(),
+      afterStart: () => service.begin(),
+      beforeStop: () => service.end(),
     })
   }
 }
 
 /** Own keys stay out of kad-dht's store, since its reprovider would announce whatever is there. */
-function answerForOwnKeys({ providers, components }: KadInternals, provider: SweepProvider): void {
+function answerForOwnKeys({ providers, components }: KadInternals, service: ProvideService): void {
   const self = components.peerId
   const stored = providers.getProviders.bind(providers)
   providers.getProviders = async (cid, options) => {
-    const [peers, isHeld] = await Promise.all([stored(cid, options), provider.holds(cid)])
+    const [peers, isHeld] = await Promise.all([stored(cid, options), service.holds(cid)])
     return isHeld ? [self, ...peers.filter((peer) => !peer.equals(self))] : peers
   }
 }

@@ -2,37 +2,55 @@ import {
   type AbortOptions,
   InvalidParametersError,
   NotStartedError,
+  setMaxListeners,
   TypedEventEmitter,
 } from '@libp2p/interface'
 import type { KadDHTInit } from '@libp2p/kad-dht'
-import type { HashStatus, RepublisherStatus } from '@softstate/core'
+import {
+  type HashStatus,
+  type Republisher,
+  type RepublisherStatus,
+  sweepTiming,
+} from '@softstate/core'
+import { withDeadline } from '@softstate/core/internal'
 import { Key } from 'interface-datastore/key'
 import { CID } from 'multiformats/cid'
 import { raceSignal } from 'race-signal'
-import { withDeadline } from '../kademlia/deadline.js'
+import type { BlockChange, BlockListener } from '../blockstore/announcing-blockstore.js'
+import { datastoreProgress } from '../datastore-progress.js'
 import type { KadInternals } from '../kademlia/internals.js'
 import { MAX_KEY_BYTES } from '../kademlia/messages.js'
-import { Announcer } from './announcer.js'
-import type { BlockListener } from './announcing-blockstore.js'
+import { kademliaPosition } from '../keyspace.js'
+import { DhtProvider } from '../provider/dht-provider.js'
 import { BulkWrite } from './bulk-write.js'
 import { Migration } from './migration.js'
 import { NodeHoldings } from './node-holdings.js'
 import { ProvidedKeys } from './provided-keys.js'
-import { Reporter } from './reporter.js'
 import type { Settings } from './settings.js'
-import type { Sweep, SweepEvents } from './sweep.js'
+import type { Sweep, SweepEvents } from './sweep-api.js'
+import { Telemetry } from './telemetry.js'
 
-/** Does the providing for one DHT service: records what the user asks, and has it announced. */
-export class SweepProvider extends TypedEventEmitter<SweepEvents> implements Sweep {
+/** From one start of the node to its next stop. */
+interface Run {
+  provider: DhtProvider
+  stopping: AbortController
+}
+
+/** What `sweepingDHT` adds to kad-dht: it stores what the user asks, and tells the provider. */
+export class ProvideService extends TypedEventEmitter<SweepEvents> implements Sweep {
   readonly #dht: KadInternals
   readonly #settings: Settings
   readonly #prefix: string
   readonly #keys: ProvidedKeys
   readonly #migration: Migration
   readonly #holdings: NodeHoldings
-  readonly #reporter: Reporter
+  readonly #telemetry: Telemetry
   readonly #bulkWrites = new Set<BulkWrite>()
-  #announcer: Announcer | undefined
+  readonly #blockListener: BlockListener = {
+    onBlock: (hash, change) => this.#onBlock(hash, change),
+    onFault: (error) => this.#telemetry.report({ type: 'fault', source: 'origin', error }),
+  }
+  #run: Run | undefined
 
   constructor(dht: KadInternals, init: KadDHTInit, settings: Settings) {
     super()
@@ -45,28 +63,21 @@ export class SweepProvider extends TypedEventEmitter<SweepEvents> implements Swe
     this.#keys = new ProvidedKeys(datastore, { prefix: this.#prefix, keepsCancels })
     this.#migration = new Migration(datastore, this.#keys, { prefix: datastorePrefix, peerId })
     this.#holdings = new NodeHoldings(this.#keys, this.#migration, settings.blocks)
-    this.#reporter = new Reporter(dht.components, init, this, () =>
-      this.#announcer?.republisher.status(),
-    )
+    this.#telemetry = new Telemetry(dht.components, init, this, () => this.#republisher?.status())
   }
 
   async begin(): Promise<void> {
-    this.#announcer ??= new Announcer(this.#dht, {
-      settings: this.#settings,
-      holdings: this.#holdings,
-      progressPrefix: `${this.#prefix}/progress`,
-      onEvent: (event) => this.#reporter.report(event),
-      onAddresses: (addresses) => this.#reporter.addressesChanged(addresses),
-    })
-    this.#settings.blocks?.listeners.add(this.#onBlock)
+    this.#run ??= this.#startRun()
+    this.#settings.blocks?.listeners.add(this.#blockListener)
     await this.#keys.open()
   }
 
   async end(): Promise<void> {
-    const announcer = this.#announcer
-    this.#announcer = undefined
-    this.#settings.blocks?.listeners.delete(this.#onBlock)
-    await Promise.all([announcer?.stop(), this.#keys.settled()])
+    const run = this.#run
+    this.#run = undefined
+    this.#settings.blocks?.listeners.delete(this.#blockListener)
+    run?.stopping.abort(new NotStartedError('The node stopped. What it stored stays queued.'))
+    await Promise.all([run?.provider.stop(), this.#keys.settled()])
   }
 
   async provide(cid: CID, { signal }: AbortOptions = {}): Promise<void> {
@@ -76,12 +87,16 @@ export class SweepProvider extends TypedEventEmitter<SweepEvents> implements Swe
       return withDeadline({ timeoutMs, what }, (signal) => this.provide(cid, { signal }))
     }
     const hash = keyOf(cid)
-    const announcer = this.#running()
+    const { provider, stopping } = this.#running()
     signal.throwIfAborted()
     // This goes on after an abort, since a key that is stored must also be scheduled.
     const announced = this.#keys
       .provide(hash)
-      .then(() => announcer.outlasting((republisher) => republisher.announce(hash, { signal })))
+      .then(() => provider.republisher.announce(hash, { signal }))
+      .catch((error) => {
+        stopping.signal.throwIfAborted()
+        throw error
+      })
     await raceSignal(announced, signal)
   }
 
@@ -89,18 +104,22 @@ export class SweepProvider extends TypedEventEmitter<SweepEvents> implements Swe
     cids: Iterable<CID> | AsyncIterable<CID>,
     { signal }: AbortOptions = {},
   ): Promise<void> {
-    const announcer = this.#running()
+    const { provider, stopping } = this.#running()
     signal?.throwIfAborted()
     const bulk = new BulkWrite(this.#keys)
     this.#bulkWrites.add(bulk)
     try {
-      const stored = raceSignal(raceSignal(bulk.run(cids, keyOf), announcer.stopped), signal)
+      const stored = raceSignal(raceSignal(bulk.run(cids, keyOf), stopping.signal), signal)
       await stored.finally(() => this.#bulkWrites.delete(bulk))
-      await announcer.outlasting((republisher) => republisher.announceAll(bulk.hashes, { signal }))
+      await provider.republisher.announceAll(bulk.hashes, { signal })
     } catch (error) {
       bulk.abandon()
       // What was stored stays queued. Keys whose write failed are not held, and drop out.
-      void this.#keys.settled().then(() => this.#announcer?.queue(bulk.hashes))
+      this.#keys
+        .settled()
+        .then(() => this.#republisher?.addedAll(bulk.hashes))
+        .catch(() => {})
+      stopping.signal.throwIfAborted()
       throw error
     }
   }
@@ -111,41 +130,66 @@ export class SweepProvider extends TypedEventEmitter<SweepEvents> implements Swe
     // Such a key was never taken on, and Helia cancels each block before it deletes it.
     if (hash.length > MAX_KEY_BYTES) return
     for (const { cancelled } of this.#bulkWrites) cancelled.add(hash)
-    const evicted = this.#keys.cancel(hash).then(() => this.#announcer?.republisher.evicted(hash))
+    const evicted = this.#keys.cancel(hash).then(() => this.#republisher?.evicted(hash))
     await raceSignal(Promise.all([evicted, this.#migration.cancel(hash)]), signal)
   }
 
   /** For answering GET_PROVIDERS, where a fault must not hide the other providers. */
   holds(cid: CID): Promise<boolean> {
     return this.#holdings.holds(cid.multihash.bytes).catch((error) => {
-      this.#reporter.report({ type: 'fault', source: 'coverage', error })
+      this.#telemetry.report({ type: 'fault', source: 'coverage', error })
       return false
     })
   }
 
   status(): RepublisherStatus {
-    return this.#running().republisher.status()
+    return this.#running().provider.republisher.status()
   }
 
   inspect(cid: CID): HashStatus | undefined {
-    return this.#running().republisher.inspect(keyOf(cid))
+    return this.#running().provider.republisher.inspect(keyOf(cid))
   }
 
   forecast(slices: number): number[] {
-    return this.#running().republisher.forecast(slices)
+    return this.#running().provider.republisher.forecast(slices)
   }
 
   refresh(cid?: CID): void {
-    this.#running().refresh(cid && keyOf(cid))
+    this.#running().provider.republisher.refresh(cid && keyOf(cid))
   }
 
-  #running(): Announcer {
-    if (this.#announcer === undefined) throw new NotStartedError('The node is not started')
-    return this.#announcer
+  get #republisher(): Republisher | undefined {
+    return this.#run?.provider.republisher
   }
 
-  /** The block is safely stored, so a fault here is reported, and the next rescan makes up for it. */
-  readonly #onBlock: BlockListener = async (hash, change) => {
+  #running(): Run {
+    if (this.#run === undefined) throw new NotStartedError('The node is not started')
+    return this.#run
+  }
+
+  #startRun(): Run {
+    const { protocol, components } = this.#dht
+    const { networkName, provider: figures, timing } = this.#settings
+    const provider = new DhtProvider(this.#dht, {
+      ...figures,
+      holdings: this.#holdings,
+      timing: sweepTiming({ ...timing, position: kademliaPosition }),
+      progress: (addresses) =>
+        datastoreProgress(components.datastore, {
+          scope: JSON.stringify([protocol, networkName, components.peerId, addresses]),
+          prefix: `${this.#prefix}/progress`,
+        }),
+      onEvent: (event) => this.#telemetry.report(event),
+      onAddresses: (addresses) => this.#telemetry.addressesChanged(addresses),
+    })
+    provider.start()
+    const stopping = new AbortController()
+    setMaxListeners(Infinity, stopping.signal)
+    return { provider, stopping }
+  }
+
+  /** The block is safely stored, so a fault here is reported and not thrown. */
+  async #onBlock(hash: Uint8Array, change: BlockChange): Promise<void> {
     if (hash.length > MAX_KEY_BYTES) return
     try {
       // A cancel ends with its block, or it would silence one that is put while the node is stopped.
@@ -154,13 +198,15 @@ export class SweepProvider extends TypedEventEmitter<SweepEvents> implements Swe
       }
       if (!(await this.#holdings.holds(hash))) {
         if (change === 'put') return
-        this.#announcer?.republisher.evicted(hash)
+        this.#republisher?.evicted(hash)
         // A provide or a put may have come while the answer was on its way.
         if (!(await this.#holdings.holds(hash))) return
       }
-      this.#announcer?.republisher.added(hash)
+      this.#republisher?.added(hash)
     } catch (error) {
-      this.#reporter.report({ type: 'fault', source: 'coverage', error })
+      this.#telemetry.report({ type: 'fault', source: 'coverage', error })
+      // The Republisher asks again until there is an answer, and sends nothing without one.
+      this.#republisher?.added(hash)
     }
   }
 }

@@ -1,20 +1,17 @@
-import type { IdentifyResult, PeerId } from '@libp2p/interface'
+import type { PeerId } from '@libp2p/interface'
 import type { KadDHT } from '@libp2p/kad-dht'
 import { peerIdFromString } from '@libp2p/peer-id'
 import type { Multiaddr } from '@multiformats/multiaddr'
 import type { ContentHash, Network, ProviderRecord } from '@softstate/core'
-import { LONGEST_TIMER_MS, RegionMap, requireInRange, withDefaults } from '@softstate/core/internal'
-import { withoutPeerId } from './kademlia/dialer.js'
-import { internalsOf, type KadInternals } from './kademlia/internals.js'
-import { PeerFinder } from './kademlia/peer-finder.js'
-import { RecordSender } from './kademlia/record-sender.js'
-import { KADEMLIA, kademliaPosition } from './keyspace.js'
+import { RegionMap, requireDelay, requireInRange, withDefaults } from '@softstate/core/internal'
+import { KADEMLIA, kademliaPosition } from '../keyspace.js'
+import { openDhtStream, withoutPeerId } from './dialer.js'
+import { internalsOf, type KadInternals } from './internals.js'
+import { PeerFinder } from './peer-finder.js'
+import { RecordSender } from './record-sender.js'
+import { ServerConnections } from './server-connections.js'
 
-export interface KademliaNetworkOptions {
-  /** Called when a DHT server is met. Pass `() => republisher.peersAvailable()`. */
-  onPeer?(): void
-  /** The addresses that records carry. Default: the node's own, through the `peerInfoMapper`. */
-  addresses?(): Multiaddr[]
+export interface NetworkFigures {
   /** How long a region's peers are remembered. Default: 30 minutes. */
   regionTtlMs?: number
   /** How long a peer has to be dialled and to confirm one window. Default: 20 seconds. */
@@ -23,7 +20,14 @@ export interface KademliaNetworkOptions {
   queryTimeoutMs?: number
 }
 
-export interface KademliaNetwork extends Required<Omit<Network, 'hasPeers'>> {
+export interface KademliaNetworkOptions extends NetworkFigures {
+  /** Called when a DHT server is met, or the last is lost. Pass `() => republisher.peersAvailable()`. */
+  onPeer?(): void
+  /** The addresses that records carry. Default: the node's own, through the `peerInfoMapper`. */
+  addresses?(): Multiaddr[]
+}
+
+export interface KademliaNetwork extends Required<Network> {
   /** Closes the idle streams and stops listening to the node. Stop the Republisher first. */
   close(): void
 }
@@ -62,8 +66,8 @@ function networkSettings(
     options,
   )
   requireInRange('regionTtlMs', settings.regionTtlMs, 1)
-  requireInRange('replyTimeoutMs', settings.replyTimeoutMs, 1, LONGEST_TIMER_MS)
-  requireInRange('queryTimeoutMs', settings.queryTimeoutMs, 1, LONGEST_TIMER_MS)
+  requireDelay('replyTimeoutMs', settings.replyTimeoutMs)
+  requireDelay('queryTimeoutMs', settings.queryTimeoutMs)
   return settings
 }
 
@@ -80,6 +84,7 @@ class Kademlia implements KademliaNetwork {
   readonly #finder: PeerFinder
   readonly #sender: RecordSender
   readonly #regions: RegionMap
+  readonly #servers: ServerConnections
 
   constructor(dht: KadInternals, settings: Required<KademliaNetworkOptions>) {
     const { regionTtlMs, queryTimeoutMs, replyTimeoutMs } = settings
@@ -96,8 +101,18 @@ class Kademlia implements KademliaNetwork {
       ttlMs: regionTtlMs,
       lookup: async (key, { signal }) => (await this.#finder.closest(key, signal)).map(located),
     })
-    dht.routingTable.addEventListener('peer:add', this.#onPeerAdded)
-    dht.components.events.addEventListener('peer:identify', this.#onPeerIdentified)
+    this.#servers = new ServerConnections(dht, {
+      dial: async (id, signal) => {
+        const stream = await openDhtStream(dht, await this.#finder.contact(`${id}`), signal)
+        await stream.close({ signal })
+      },
+      onMet: (id) => this.#met(id),
+      onAlone: () => settings.onPeer(),
+    })
+  }
+
+  hasPeers(): boolean {
+    return this.#servers.hasAny()
   }
 
   async receivers(
@@ -132,20 +147,11 @@ class Kademlia implements KademliaNetwork {
   }
 
   close(): void {
-    this.#dht.routingTable.removeEventListener('peer:add', this.#onPeerAdded)
-    this.#dht.components.events.removeEventListener('peer:identify', this.#onPeerIdentified)
+    this.#servers.close()
     this.#sender.release()
   }
 
-  readonly #onPeerAdded = ({ detail }: CustomEvent<PeerId>): void => this.#met(detail)
-
-  /** The routing table reports only peers that are new to it, and not one that comes back. */
-  readonly #onPeerIdentified = ({ detail }: CustomEvent<IdentifyResult>): void => {
-    if (detail.protocols.includes(this.#dht.protocol)) this.#met(detail.peerId)
-  }
-
   #met(id: PeerId): void {
-    if (id.equals(this.#dht.components.peerId)) return
     const peer = located(id)
     this.#finder.peerConnected(peer.id)
     this.#regions.peerAppeared(peer)
