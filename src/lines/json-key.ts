@@ -1,16 +1,8 @@
 import type { Batch } from './batch.js'
 import { InvalidOptionsError } from './errors.js'
-import {
-  ABSENT,
-  isDigit,
-  JsonScanner,
-  MINUS,
-  OPEN_ARRAY,
-  OPEN_OBJECT,
-  QUOTE,
-  ZERO,
-} from './json-scanner.js'
+import { JsonScanner } from './json-scanner.js'
 
+const [QUOTE, MINUS, ZERO, NINE, OPEN_ARRAY, OPEN_OBJECT] = Buffer.from('"-09[{')
 const NUMBER_PARTS = /^(-?)(\d+)\.?(\d*)e?(.*)$/i
 const MAX_EXPONENT_LENGTH = 15
 const MAX_WRITTEN_ZEROS = 20
@@ -52,11 +44,11 @@ export class JsonKey {
   #findValues(bytes: Buffer, start: number, newline: number): string | undefined {
     const wrongAt = this.#scanner.scan(bytes, start, newline)
     if (wrongAt === newline) return 'it is not JSON (it ends too soon)'
-    if (wrongAt !== ABSENT) return `it is not JSON (from byte ${wrongAt - start + 1} on)`
+    if (wrongAt !== -1) return `it is not JSON (from byte ${wrongAt - start + 1} on)`
     const { starts, ends } = this.#scanner
     for (let path = 0; path < starts.length; path++) {
       const name = this.paths[path]
-      if (starts[path] === ABSENT) return `it has no field ${name}`
+      if (starts[path] === -1) return `it has no field ${name}`
       const first = bytes[starts[path]]
       if (first === QUOTE) {
         if (ends[path] - starts[path] === 2) return `its ${name} is empty`
@@ -91,6 +83,10 @@ function fieldsOf(path: string): string[] {
   const fields = path.split(/(?<!\\)\./).map((field) => field.replaceAll('\\.', '.'))
   if (!fields.includes('')) return fields
   throw new InvalidOptionsError('A key is field names joined by dots, such as id or event.id')
+}
+
+function isDigit(byte: number): boolean {
+  return byte >= ZERO && byte <= NINE
 }
 
 function describeKind(bytes: Buffer, start: number, end: number): string {

@@ -1,19 +1,21 @@
+// Only the class is exported: V8 does not fold an exported constant, which slows the scan.
 const TAB = 0x09
 const RETURN = 0x0d
 const SPACE = 0x20
-export const QUOTE = 0x22
+const QUOTE = 0x22
 const PLUS = 0x2b
 const COMMA = 0x2c
-export const MINUS = 0x2d
+const MINUS = 0x2d
 const POINT = 0x2e
-export const ZERO = 0x30
+const ZERO = 0x30
+const NINE = 0x39
 const COLON = 0x3a
-export const OPEN_ARRAY = 0x5b
+const OPEN_ARRAY = 0x5b
 const BACKSLASH = 0x5c
 const CLOSE_ARRAY = 0x5d
 const LETTER_E = 0x65
 const LETTER_U = 0x75
-export const OPEN_OBJECT = 0x7b
+const OPEN_OBJECT = 0x7b
 const CLOSE_OBJECT = 0x7d
 const LOWER_CASE_BIT = 0x20
 
@@ -24,7 +26,7 @@ const IS_PLAIN_TEXT = byteSet(/[ !#-[\]-\xff]/)
 /** `\u0041` for one unit of a name. */
 const MAX_BYTES_A_UNIT = 6
 
-export const ABSENT = -1
+const ABSENT = -1
 
 /** A field or array element on the way to a wanted value. The paths share their common start. */
 class Step {
@@ -53,7 +55,7 @@ class Step {
  * does not belong. The line's newline belongs nowhere, so no loop needs to look out for the end.
  */
 export class JsonScanner {
-  /** For each path, where its value starts, or `ABSENT`. */
+  /** For each path, where its value starts, or -1. */
   readonly starts: Int32Array
   readonly ends: Int32Array
   /** For each path to a string, 1 if it has a backslash. */
@@ -81,7 +83,7 @@ export class JsonScanner {
   }
 
   /**
-   * Returns `ABSENT` if the line is JSON, and otherwise the position of its first wrong byte.
+   * Returns -1 if the line is JSON, and otherwise the position of its first wrong byte.
    * `bytes[end]` is its newline. Bytes above ASCII pass in strings, whether or not they are UTF-8.
    */
   scan(bytes: Buffer, start: number, end: number): number {
@@ -115,7 +117,10 @@ export class JsonScanner {
     for (;;) {
       const nameEnd = this.#skipString(bytes, at)
       if (nameEnd < 0) return nameEnd
-      const step = this.#stepNamed(bytes, at, nameEnd, steps)
+      const step =
+        this.#lastEscapeAt > at
+          ? stepWithEscapedName(bytes, at, nameEnd, steps)
+          : stepNamed(bytes, at, nameEnd, steps)
       at = skipColon(bytes, nameEnd)
       if (at < 0) return at
       at = step === undefined ? this.#skipValue(bytes, at) : this.#follow(bytes, at, step)
@@ -139,27 +144,12 @@ export class JsonScanner {
     }
   }
 
-  #stepNamed(bytes: Buffer, start: number, end: number, steps: Step[]): Step | undefined {
-    const length = end - start
-    for (let at = 0; at < steps.length; at++) {
-      const { name, written } = steps[at]
-      if (length === written.length && skipBytes(bytes, start, written) === end) return steps[at]
-      const mayBeEscaped =
-        this.#lastEscapeAt > start && length <= MAX_BYTES_A_UNIT * name.length + 2
-      if (mayBeEscaped && JSON.parse(bytes.toString('utf8', start, end)) === name) return steps[at]
-    }
-    return undefined
-  }
-
   #skipValue(bytes: Buffer, at: number): number {
     const first = bytes[at]
     if (first === QUOTE) return this.#skipString(bytes, at)
-    if (first === MINUS || isDigit(first)) return skipNumber(bytes, at)
+    if (first === MINUS || (first >= ZERO && first <= NINE)) return skipNumber(bytes, at)
     if (first === OPEN_OBJECT || first === OPEN_ARRAY) return this.#skipContainer(bytes, at)
-    for (let word = 0; word < LITERALS.length; word++) {
-      if (first === LITERALS[word][0]) return skipBytes(bytes, at, LITERALS[word])
-    }
-    return ~at
+    return skipLiteral(bytes, at)
   }
 
   /** A loop, since a line can nest deeper than the stack. */
@@ -221,8 +211,23 @@ export class JsonScanner {
   }
 }
 
-export function isDigit(byte: number): boolean {
-  return byte >= ZERO && byte <= ZERO + 9
+function stepNamed(bytes: Buffer, start: number, end: number, steps: Step[]): Step | undefined {
+  for (let at = 0; at < steps.length; at++) {
+    const { written } = steps[at]
+    if (end - start === written.length && skipBytes(bytes, start, written) === end) return steps[at]
+  }
+  return undefined
+}
+
+function stepWithEscapedName(
+  bytes: Buffer,
+  start: number,
+  end: number,
+  steps: Step[],
+): Step | undefined {
+  if (steps.every(({ name }) => end - start > MAX_BYTES_A_UNIT * name.length + 2)) return undefined
+  const name = JSON.parse(bytes.toString('utf8', start, end))
+  return steps.find((step) => step.name === name)
 }
 
 function stepAt(index: number, steps: Step[]): Step | undefined {
@@ -230,11 +235,14 @@ function stepAt(index: number, steps: Step[]): Step | undefined {
   return undefined
 }
 
-function skipSpace(bytes: Buffer, start: number): number {
+/** Small enough to be inlined everywhere, since most lines have no space between their parts. */
+function skipSpace(bytes: Buffer, at: number): number {
+  return bytes[at] > SPACE ? at : skipSomeSpace(bytes, at)
+}
+
+function skipSomeSpace(bytes: Buffer, start: number): number {
   let at = start
-  for (let byte = bytes[at]; byte <= SPACE; byte = bytes[++at]) {
-    if (byte !== SPACE && byte !== TAB && byte !== RETURN) break
-  }
+  while (bytes[at] === SPACE || bytes[at] === TAB || bytes[at] === RETURN) at++
   return at
 }
 
@@ -251,17 +259,31 @@ function skipEscape(bytes: Buffer, start: number): number {
 
 function skipNumber(bytes: Buffer, start: number): number {
   let at = bytes[start] === MINUS ? start + 1 : start
-  at = bytes[at] === ZERO ? at + 1 : skipDigits(bytes, at)
-  if (at >= 0 && bytes[at] === POINT) at = skipDigits(bytes, at + 1)
-  if (at < 0 || (bytes[at] | LOWER_CASE_BIT) !== LETTER_E) return at
-  const hasSign = bytes[at + 1] === PLUS || bytes[at + 1] === MINUS
-  return skipDigits(bytes, at + (hasSign ? 2 : 1))
+  const wholeStart = at
+  let byte = bytes[at]
+  if (byte === ZERO) byte = bytes[++at]
+  else while (byte >= ZERO && byte <= NINE) byte = bytes[++at]
+  if (at === wholeStart) return ~at
+  if (byte === POINT) {
+    const fractionStart = ++at
+    for (byte = bytes[at]; byte >= ZERO && byte <= NINE; ) byte = bytes[++at]
+    if (at === fractionStart) return ~at
+  }
+  return (byte | LOWER_CASE_BIT) === LETTER_E ? skipExponent(bytes, at + 1) : at
 }
 
-function skipDigits(bytes: Buffer, start: number): number {
-  let at = start
-  while (isDigit(bytes[at])) at++
-  return at > start ? at : ~at
+function skipExponent(bytes: Buffer, start: number): number {
+  const digitsStart = bytes[start] === PLUS || bytes[start] === MINUS ? start + 1 : start
+  let at = digitsStart
+  while (bytes[at] >= ZERO && bytes[at] <= NINE) at++
+  return at > digitsStart ? at : ~at
+}
+
+function skipLiteral(bytes: Buffer, at: number): number {
+  for (let word = 0; word < LITERALS.length; word++) {
+    if (bytes[at] === LITERALS[word][0]) return skipBytes(bytes, at, LITERALS[word])
+  }
+  return ~at
 }
 
 function skipBytes(bytes: Buffer, start: number, expected: Buffer): number {

@@ -1,7 +1,7 @@
 import { hash } from 'node:crypto'
 import fc from 'fast-check'
 import { expect, test } from 'vitest'
-import { ABSENT, JsonScanner } from '../../src/lines/json-scanner.js'
+import { JsonScanner } from '../../src/lines/json-scanner.js'
 import { asBytes, idOf } from './support.js'
 
 const PATHS = [['a'], ['a', 'a'], ['a', 'é'], ['é', '1'], ['0', 'a'], ['__proto__'], ['"'], ['01']]
@@ -51,9 +51,9 @@ const scanner = new JsonScanner(PATHS)
 function scanned(line) {
   // Between two other lines, which must not be read.
   const bytes = Buffer.from(`"\\n\n${line}\n"]}\n`)
-  if (scanner.scan(bytes, 4, bytes.length - 5) !== ABSENT) return undefined
+  if (scanner.scan(bytes, 4, bytes.length - 5) !== -1) return undefined
   return Array.from(scanner.starts, (start, path) =>
-    start === ABSENT ? undefined : JSON.parse(bytes.toString('utf8', start, scanner.ends[path])),
+    start === -1 ? undefined : JSON.parse(bytes.toString('utf8', start, scanner.ends[path])),
   )
 }
 
