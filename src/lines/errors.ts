@@ -1,8 +1,3 @@
-/** The options ask for something that cannot be done. Nothing was read or written. */
-export class InvalidOptionsError extends Error {
-  override name = 'InvalidOptionsError'
-}
-
 /** A line has no id, and such lines are to stop the run. */
 export class InvalidLineError extends Error {
   override name = 'InvalidLineError'

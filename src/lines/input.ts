@@ -6,7 +6,7 @@ import { buffer } from 'node:stream/consumers'
 import { promisify } from 'node:util'
 import { raceSignal } from 'race-signal'
 import { describeSystemError } from '../common/errors.js'
-import { InvalidOptionsError } from './errors.js'
+import { InvalidOptionsError } from '../common/invalid-options.js'
 import { HEAD_BYTES, packingOf, unpacked } from './packing.js'
 
 export const NEWLINE = 0x0a

@@ -1,5 +1,5 @@
+import { InvalidOptionsError } from '../common/invalid-options.js'
 import type { Batch } from './batch.js'
-import { InvalidOptionsError } from './errors.js'
 import { JsonScanner } from './json-scanner.js'
 
 const [QUOTE, MINUS, ZERO, NINE, OPEN_ARRAY, OPEN_OBJECT] = Buffer.from('"-09[{')

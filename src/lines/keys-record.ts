@@ -1,5 +1,5 @@
+import { InvalidOptionsError } from '../common/invalid-options.js'
 import { VersionedJson } from '../common/versioned-json.js'
-import { InvalidOptionsError } from './errors.js'
 import type { Filter } from './filter.js'
 
 /** Version 1 recorded it whether or not it was given, and this was its default. */

@@ -9,6 +9,6 @@ export function defaultMaxMemoryBytes(): number {
 
 export function outOfRoom(ids: number, maxMemoryBytes: number): TooManyIdsError {
   return new TooManyIdsError(
-    `There is no room for more than ${count(ids)} ids, which may take ${size(maxMemoryBytes)} of memory`,
+    `There is no room for more than ${count(ids)} ids in the ${size(maxMemoryBytes)} of memory that they may take`,
   )
 }

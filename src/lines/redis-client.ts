@@ -1,5 +1,5 @@
 import { createClient, createCluster } from '@redis/client'
-import { StoreFailedError } from '@softstate/core/internal'
+import { StoreFailedError } from '@softstate/core'
 import type { RedisConnection } from '@softstate/core/redis'
 
 export const ANSWER_TIMEOUT_MS = 5000

@@ -1,5 +1,5 @@
-import { Inbox } from '@softstate/core'
-import { encodeNamespace, StoreFailedError, withDeadline } from '@softstate/core/internal'
+import { Inbox, StoreFailedError } from '@softstate/core'
+import { encodeNamespace, withDeadline } from '@softstate/core/internal'
 import { redisStore } from '@softstate/core/redis'
 import type { Cleanups } from '../common/cleanups.js'
 import type { Filter, Limits } from './filter.js'

@@ -36,7 +36,6 @@ export async function stateFilter(
   if (recorded?.max !== undefined) await record()
 
   const cap = inbox.settings.maxTrackedMessages ?? undefined
-  const wasCutDown = limits.max !== undefined && inbox.stats().totalTracked === cap
   const pass = recorded ? passThrough(inbox) : recordingFirst(record, passThrough(inbox))
   return {
     pass: (...args) =>
@@ -44,6 +43,6 @@ export async function stateFilter(
         if (error.name !== 'InboxFullError') throw error
         throw outOfRoom(inbox.stats().totalTracked, limits.maxMemoryBytes)
       }),
-    exceededCap: () => (wasCutDown || inbox.evictedLive > 0 ? cap : undefined),
+    exceededCap: () => (inbox.evictedLive > 0 ? cap : undefined),
   }
 }

@@ -1,11 +1,11 @@
-import { spawn } from 'node:child_process'
+import { execFileSync, spawn } from 'node:child_process'
 import { once } from 'node:events'
-import { writeFileSync } from 'node:fs'
+import { closeSync, constants, openSync, readFileSync, writeFileSync, writeSync } from 'node:fs'
 import { createServer } from 'node:net'
 import { join } from 'node:path'
 import { expect, onTestFinished, test, vi } from 'vitest'
 import { dedupe, fileWith, numberedLines } from '../dedupe/support.js'
-import { BIN } from '../support/cli.js'
+import { BIN, Cli } from '../support/cli.js'
 import { temporaryFolder } from '../support/temporary-folder.js'
 
 const SOON = { timeout: 30_000 }
@@ -72,4 +72,41 @@ test('a listing that was cut short ends by the signal, and a share with status 0
   const share = startUnread('share', temporaryFolder(), '--state', temporaryFolder(), '--json')
   await share.hasOutput()
   expect(await share.stop('SIGTERM')).toBe(0)
+})
+
+/** A pipe that takes no more. */
+function fullPipe() {
+  const path = join(temporaryFolder(), 'pipe')
+  execFileSync('mkfifo', [path])
+  const fd = openSync(path, constants.O_RDWR | constants.O_NONBLOCK)
+  onTestFinished(() => closeSync(fd))
+  expect(() => {
+    for (;;) writeSync(fd, Buffer.alloc(4096))
+  }).toThrow('EAGAIN')
+  return fd
+}
+
+test('one signal ends follow with status 0, though it cannot print its version', async () => {
+  const share = new Cli(['share', temporaryFolder(), '--state', temporaryFolder()])
+  onTestFinished(() => share.stop('SIGKILL'))
+  const [address] = /\/ip4\/\S+/.exec(await share.waitForStdout(/softstate follow /))
+  const mark = join(temporaryFolder(), 'handled')
+  const args = [
+    BIN,
+    'follow',
+    address,
+    '--state',
+    temporaryFolder(),
+    '--',
+    'sh',
+    '-c',
+    `echo $$ > ${mark}`,
+  ]
+  const follow = spawn(process.execPath, args, { stdio: ['ignore', fullPipe(), 'ignore'] })
+  onTestFinished(() => void follow.kill('SIGKILL'))
+  await vi.waitFor(() => expect(readFileSync(mark, 'utf8')).toMatch(/\n/), SOON)
+  // Once the command has been reaped, all that is left is to print.
+  await vi.waitFor(() => expect(() => process.kill(Number(readFileSync(mark)), 0)).toThrow(), SOON)
+  follow.kill('SIGTERM')
+  expect(await once(follow, 'exit')).toEqual([0, null])
 })

@@ -166,6 +166,7 @@ test.each([
 test('a lower --max that drops stored ids warns', async () => {
   const state = newState()
   await dedupe(state, numberedLines(20))
+  expect(await dedupe([...state, '--max', '20'])).toEqual(clean(''))
   expect((await dedupe([...state, '--max', '10'])).stderr).toContain('the oldest are forgotten')
 })
 
