@@ -1,0 +1,66 @@
+import fc from 'fast-check'
+import { expect, test } from 'vitest'
+import { verdictOn } from '../../src/libp2p/reachability/status.js'
+
+const BEHIND_NAT = {
+  peers: 'internet',
+  listeners: 'lan',
+  isDeclared: false,
+  mayRelay: true,
+  port: 'closed',
+  mapping: { isStable: true, isOwnHost: false },
+  relays: 2,
+  hasSoughtRelays: true,
+  punches: { succeeded: 0, failed: 0 },
+}
+const ownHost = { listeners: 'internet', mapping: { isStable: true, isOwnHost: true } }
+
+test.each([
+  ['punched', 'behind NAT, with relays', {}],
+  ['punched', 'while AutoNAT has yet to say no', { port: 'checking' }],
+  ['punched', 'when only some readers fail', { punches: { succeeded: 1, failed: 9 } }],
+  ['punched', 'on a public host behind a firewall', ownHost],
+  ['public', 'when AutoNAT got through', { port: 'open', relays: 0 }],
+  ['public', 'at a declared name', { ...ownHost, isDeclared: true, port: 'unanswered' }],
+  ['loopback', 'among peers on this machine', { peers: 'loopback', listeners: 'loopback' }],
+  ['lan', 'among peers on the LAN', { peers: 'lan' }],
+])('is %s %s', (kind, _, findings) => {
+  expect(verdictOn({ ...BEHIND_NAT, ...findings })).toEqual({ kind, reachable: true })
+})
+
+test.each([
+  ['unknown', 'no-peers', { peers: undefined }],
+  ['unknown', 'checking', { mapping: undefined, relays: 0 }],
+  ['unknown', 'checking', { relays: 0, hasSoughtRelays: false }],
+  ['unknown', 'unconfirmed', { ...ownHost, port: 'unanswered', relays: 0 }],
+  ['unreachable', 'no-relay', { relays: 0 }],
+  ['unreachable', 'no-relay', { relays: 0, port: 'unanswered' }],
+  ['unreachable', 'not-listening', { peers: 'lan', listeners: 'loopback' }],
+  ['unreachable', 'not-listening', { listeners: 'loopback', mayRelay: false, relays: 0 }],
+  ['unreachable', 'not-listening', { isDeclared: true }],
+  ['unreachable', 'announced-address-closed', { ...ownHost, isDeclared: true }],
+  ['relay-only', 'ports-randomised', { mapping: { isStable: false, isOwnHost: false } }],
+  ['relay-only', 'punches-fail', { punches: { succeeded: 0, failed: 5 } }],
+])('is %s for the cause %s', (kind, cause, findings) => {
+  expect(verdictOn({ ...BEHIND_NAT, ...findings })).toEqual({
+    kind,
+    reachable: false,
+    problem: { cause, message: expect.any(String), cure: expect.any(String) },
+  })
+})
+
+test('on the internet, only an open port or a relay with a stable mapping counts as reachable', () => {
+  const findings = fc.record({
+    listeners: fc.constantFrom('loopback', 'lan', 'internet', undefined),
+    mayRelay: fc.boolean(),
+    port: fc.constantFrom('checking', 'closed', 'unanswered'),
+    mapping: fc.option(fc.record({ isStable: fc.boolean(), isOwnHost: fc.boolean() }), {
+      nil: undefined,
+    }),
+    relays: fc.nat(2),
+    hasSoughtRelays: fc.boolean(),
+  })
+  const holds = (each) =>
+    !verdictOn({ ...BEHIND_NAT, ...each }).reachable || (each.relays > 0 && each.mapping.isStable)
+  fc.assert(fc.property(findings, holds), { seed: 1, numRuns: 1_000 })
+})
