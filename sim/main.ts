@@ -3,6 +3,7 @@ import { runChurn } from './scenarios/churn.js'
 import { runFaultSeed, runFaults } from './scenarios/faults.js'
 import type { Finding } from './scenarios/finding.js'
 import { runJitter } from './scenarios/jitter.js'
+import { runJitterRestarts } from './scenarios/jitter-restarts.js'
 import { runSweep } from './scenarios/sweep.js'
 
 const { values, positionals } = parseArgs({
@@ -17,6 +18,7 @@ const WORLDS: Record<string, () => Promise<Finding[]>> = {
   churn: () => runChurn(publicSize),
   'jitter-10k': () => runJitter({ seed, servers: 500, keys: 10_000 }),
   'jitter-100k': () => runJitter({ seed, servers: 500, keys: 100_000 }),
+  'jitter-restarts': () => runJitterRestarts({ seed, servers: 500, keys: 10_000 }),
   faults: () => runFaults(seed, 1_000),
 }
 

@@ -25,6 +25,7 @@ export class SimulatedNode {
   onEvent: ((event: RepublisherEvent) => void) | undefined
   readonly #world: World
   readonly #isSavedAccepted: Uint8Array
+  readonly #savedDueTimes = new Map<number, number>()
   #savedCursor: Cursor | undefined
   #run: Run | undefined
 
@@ -115,13 +116,24 @@ export class SimulatedNode {
 
   #progress(isKilled: () => boolean): ProgressStore {
     return {
-      cursor: async () => this.#savedCursor,
+      cursor: async () => {
+        this.#useDisk()
+        return this.#savedCursor
+      },
+      dueTimes: () =>
+        Array.from(this.#savedDueTimes, ([key, dueAtMs]) => ({ hash: this.hashOf(key), dueAtMs })),
       accepted: () => this.#hashesWhere(this.#isSavedAccepted),
-      save: async ({ cursor, accepted, forgotten }) => {
+      save: async ({ cursor, accepted, dueAtMs, forgotten }) => {
         if (isKilled()) return
         this.#useDisk()
-        for (const hash of accepted) this.#isSavedAccepted[keyOfHash(hash)] = 1
-        for (const hash of forgotten) this.#isSavedAccepted[keyOfHash(hash)] = 0
+        for (const [index, key] of accepted.map(keyOfHash).entries()) {
+          if (dueAtMs) this.#savedDueTimes.set(key, dueAtMs[index])
+          else this.#isSavedAccepted[key] = 1
+        }
+        for (const key of forgotten.map(keyOfHash)) {
+          this.#savedDueTimes.delete(key)
+          this.#isSavedAccepted[key] = 0
+        }
         this.#savedCursor = cursor
       },
     }

@@ -15,6 +15,8 @@ export class VirtualClock implements Clock {
   /** True time since the start. A step of the wall clock leaves it alone. */
   elapsedMs = 0
   pendingTimers = 0
+  /** Runs after each timer, once the promises that it set off have settled. */
+  afterTurn: (() => void) | undefined
   #sleptMs = 0
   #wallOffsetMs = Date.UTC(2030, 0, 1)
   readonly #timers = new FlatQueue<Timer>()
@@ -65,6 +67,7 @@ export class VirtualClock implements Clock {
       this.elapsedMs = Math.max(this.elapsedMs, atMs)
       callback()
       await promisesSettled()
+      this.afterTurn?.()
     }
     return true
   }

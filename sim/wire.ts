@@ -41,6 +41,10 @@ export class Wire implements Network {
     return this.regions.known(hash, count)
   }
 
+  hasPeers(): boolean {
+    return this.#world.swarm.alive.some((server) => !server.isCutOff)
+  }
+
   async send(
     receiver: string,
     records: readonly ProviderRecord[],

@@ -3,8 +3,8 @@ import { sweepTiming } from '../packages/core/src/index.js'
 import type { ReceiverRate } from '../packages/core/src/schedule/timing.js'
 import { kademliaPosition } from '../src/libp2p/keyspace.js'
 import { seededRandom } from '../test/support/random.js'
-import { Ledger } from './ledger.js'
 import { SimulatedNode } from './node.js'
+import { StoredRecords } from './stored-records.js'
 import { type Server, Swarm } from './swarm.js'
 import { VirtualClock } from './virtual-clock.js'
 
@@ -60,7 +60,7 @@ export class World {
   readonly random: () => number
   readonly clock = new VirtualClock()
   readonly swarm: Swarm
-  readonly ledger: Ledger
+  readonly records: StoredRecords
   readonly node: SimulatedNode
   /** The longest that the timing lets a hash wait. */
   readonly cycleMs: number
@@ -88,7 +88,7 @@ export class World {
     this.swarm = new Swarm(this.random)
     for (let count = 0; count < servers; count++) this.swarm.join()
     this.cycleMs = timing().longestGapMs
-    this.ledger = new Ledger(keys, timing().recordLifetimeMs)
+    this.records = new StoredRecords(keys, timing().recordLifetimeMs)
     this.node = new SimulatedNode(this)
     this.#positions = new Float64Array(keys).map((_, key) =>
       kademliaPosition(this.node.hashOf(key)),
@@ -123,7 +123,7 @@ export class World {
       }
       server.tokens--
     }
-    this.ledger.store(key, server, nowMs)
+    this.records.store(key, server, nowMs)
     this.onStored?.(server, key)
     return true
   }
@@ -139,11 +139,11 @@ export class World {
     for (let key = 0; key < this.#positions.length; key++) {
       if (!this.node.isHeld[key]) continue
       const closest = this.swarm.closest(this.#positions[key], SEARCHED)
-      const holders = this.ledger.countHolders(key, closest, nowMs, maxAgeMs)
+      const holders = this.records.countHolders(key, closest, nowMs, maxAgeMs)
       held++
       keysWithHolders[holders]++
       if (holders < closest.length) continue
-      if (this.ledger.countHolders(key, closest, nowMs, recentMs) === holders) everywhere++
+      if (this.records.countHolders(key, closest, nowMs, recentMs) === holders) everywhere++
     }
     let seen = 0
     const medianHolders = keysWithHolders.findIndex((count) => {

@@ -1,11 +1,14 @@
 import { jitterTiming, type RepublishTiming, sweepTiming } from '../../packages/core/src/index.js'
 import { kademliaPosition } from '../../src/libp2p/keyspace.js'
 import { seededRandom } from '../../test/support/random.js'
+import { checkInvariants } from '../invariants.js'
 import { HOUR, MINUTE, SECOND } from '../virtual-clock.js'
 import { NO_FAULTS, World } from '../world.js'
 import { atMost, type Finding, noted } from './finding.js'
 
 const FAULTS_IN_A_RUN = 40
+/** A check reads every flight, so one after each turn would take most of the time. */
+const TURNS_FOR_CHECK = 32
 
 type Fault = (world: World) => unknown
 
@@ -46,6 +49,7 @@ const FAULTS: Record<string, Fault> = {
   // Many more than the event queue holds.
   addBurst: (world) => forSomeKeys(world, (key) => world.node.add(key)),
   evictBurst: (world) => forSomeKeys(world, (key) => world.node.evict(key)),
+  refresh: ({ node }) => node.republisher?.refresh(),
   goDown: ({ node, random }) => node.stop(pick(random, ['stop', 'kill'] as const)),
   async restart({ node, random }) {
     await node.stop(pick(random, ['stop', 'kill'] as const))
@@ -85,12 +89,16 @@ export async function runFaultSeed(seed: number, log?: (line: string) => void): 
   log?.(
     `${world.settings.servers} servers, ${world.settings.keys} keys, ${world.cycleMs / MINUTE} min a cycle`,
   )
+  const check = (): void => node.republisher && checkInvariants(node.republisher.machine)
+  let turns = 0
+  clock.afterTurn = () => (log || ++turns % TURNS_FOR_CHECK === 0) && check()
   node.start()
   for (let count = 0; count < FAULTS_IN_A_RUN; count++) {
     // Some gaps are short enough to catch sends and lookups under way.
     await clock.run(random() * pick(random, [100, 5_000, MINUTE, world.cycleMs / 3]))
     const name = pick(random, Object.keys(FAULTS))
     await FAULTS[name](world)
+    check()
     log?.(`${(clock.elapsedMs / MINUTE).toFixed(2)} min: ${name}`)
   }
 
@@ -115,7 +123,11 @@ export async function runFaults(firstSeed: number, seeds: number): Promise<Findi
   const failures: Finding[] = []
   const total = { unfindable: 0, sentThoughEvicted: 0, wrongStatuses: 0 }
   for (let seed = firstSeed; seed < firstSeed + seeds; seed++) {
-    const { unfindable, sentThoughEvicted, isStatusWrong } = await runFaultSeed(seed)
+    const { unfindable, sentThoughEvicted, isStatusWrong } = await runFaultSeed(seed).catch(
+      (cause) => {
+        throw new Error(`Seed ${seed} broke down`, { cause })
+      },
+    )
     total.unfindable += unfindable
     total.sentThoughEvicted += sentThoughEvicted
     total.wrongStatuses += Number(isStatusWrong)

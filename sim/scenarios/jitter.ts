@@ -34,7 +34,7 @@ export async function runJitter(size: {
     .slice(0, COLD_START_MS / STEP_MS)
     .map((sentBefore, step) => sentByStep[step + STEPS_IN_WINDOW] - sentBefore)
   return [
-    atMost('Records that lapsed', world.ledger.lapses, 0),
+    atMost('Records that lapsed', world.records.lapses, 0),
     atMost('Keys missing from one of their 20 closest at the end', held - everywhere, 0),
     atMost('Rate-limit refusals', world.counts.refusals, 0),
     atMost(

@@ -35,7 +35,7 @@ export async function runSweep({ cycles, ...size }: SweepSize): Promise<Finding[
   await world.node.stop('stop')
   return [
     ...findings,
-    atMost('Records that lapsed', world.ledger.lapses, 0),
+    atMost('Records that lapsed', world.records.lapses, 0),
     atMost('Most open connections', world.counts.mostConnections, world.settings.maxConnections),
   ]
 }

@@ -13,6 +13,21 @@ export function deferred() {
   return Promise.withResolvers()
 }
 
+/** A store that jitter can use too. */
+export function timedProgress() {
+  const store = memoryProgress()
+  const { save } = store
+  const times = new Map()
+  store.dueTimes = () =>
+    [...store.keys].map((key) => ({ hash: hashOfKey(key), dueAtMs: times.get(key) }))
+  store.save = (update) => {
+    for (const [at, hash] of update.accepted.entries())
+      times.set(keyOfHash(hash), update.dueAtMs[at])
+    return save(update)
+  }
+  return store
+}
+
 export function memoryProgress() {
   const store = {
     saved: undefined,
@@ -79,6 +94,7 @@ export function setUp({ cached = [], origin = [], peers = ['a', 'b'], clock, ...
     network: {
       receivers: (hash, count) => rig.receivers(keyOfHash(hash), count),
       knownReceivers: (hash, count) => rig.knownReceivers?.(keyOfHash(hash), count),
+      hasPeers: () => rig.hasPeers ?? true,
       send(receiver, records, { signal }) {
         const keys = records.map(({ hash }) => keyOfHash(hash))
         rig.sends.push({ receiver, keys, records, signal, atMs: rig.clock.elapsedMs })

@@ -207,7 +207,7 @@ describe('the event queue overflows', () => {
     expect(rig.republisher.status().announced).toBe(10)
   })
 
-  it('runs one sweep at a time, and exactly one more for overflows during it', async () => {
+  it('runs one snapshot at a time, and exactly one more for overflows during it', async () => {
     const rig = await setUp({ maxQueuedEvents: 1 }).start()
     const { listCached } = rig
     const gates = []

@@ -190,7 +190,7 @@ describe('a restart', () => {
     expect(second.republisher.status()).toMatchObject({ held: 1, announced: 0, findable: false })
   })
 
-  it('trusts nothing saved under jitter, which cannot resume', async () => {
+  it('trusts nothing under jitter from a store that keeps no due times', async () => {
     const { second } = await restartAfter(0, undefined, { timing: undefined, peers: [] })
     expect(second.republisher.status()).toMatchObject({ held: KEYS, announced: 0 })
   })

@@ -35,7 +35,7 @@ async function afterFirstPass(settings) {
 it('lets no record of 1,000 CIDs lapse in six days (helia #835)', async () => {
   const world = await afterFirstPass({ servers: 100, keys: 1_000 })
   await world.clock.run(6 * 24 * HOUR)
-  expect(world.ledger.lapses).toBe(0)
+  expect(world.records.lapses).toBe(0)
   expect(world.survey().everywhere).toBe(1_000)
 })
 

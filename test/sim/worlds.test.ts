@@ -1,7 +1,9 @@
 import { expect, it } from 'vitest'
+import { checkInvariants } from '../../sim/invariants.js'
 import { runChurn } from '../../sim/scenarios/churn.js'
 import { runFaultSeed, runFaults } from '../../sim/scenarios/faults.js'
 import { runJitter } from '../../sim/scenarios/jitter.js'
+import { runJitterRestarts } from '../../sim/scenarios/jitter-restarts.js'
 import { runSweep } from '../../sim/scenarios/sweep.js'
 import { Swarm } from '../../sim/swarm.js'
 import { HOUR } from '../../sim/virtual-clock.js'
@@ -12,6 +14,7 @@ it.each([
   ['a calm sweep', () => runSweep({ seed: 1, servers: 1_000, keys: 5_000, cycles: 2 })],
   ['churn and restarts', () => runChurn({ seed: 1, servers: 300, keys: 1_000, cycles: 2 })],
   ['jitter', () => runJitter({ seed: 1, servers: 100, keys: 2_000 })],
+  ['restarts under jitter', () => runJitterRestarts({ seed: 1, servers: 60, keys: 2_000 })],
   ['random faults', () => runFaults(1, 30)],
 ])('meets every goal in a small world with %s', async (_name, run) => {
   const findings = await run()
@@ -23,6 +26,20 @@ it('replays a run from its seed', async () => {
   const run = await runFaultSeed(7)
   expect(await runFaultSeed(7)).toEqual(run)
   expect(await runFaultSeed(8)).not.toEqual(run)
+})
+
+it('holds every invariant after each turn of a replay', async () => {
+  expect(await runFaultSeed(3, () => {})).toMatchObject({ unfindable: 0, sentThoughEvicted: 0 })
+})
+
+it('notices a broken invariant', async () => {
+  const world = new World({ servers: 30, keys: 10 })
+  const { machine } = world.node.start()
+  await world.clock.run(100)
+  checkInvariants(machine)
+  const [{ hash }] = machine.hashes.flights.values()
+  machine.hashes.scheduler.unschedule(hash)
+  expect(() => checkInvariants(machine)).toThrow('A hash in flight has its next due time')
 })
 
 it('judges closeness as a sort by XOR distance does', () => {
@@ -47,5 +64,5 @@ it('notices records that lapse', async () => {
   expect(world.survey()).toMatchObject({ findable: 0, everywhere: 0 })
   world.node.start()
   await world.runFirstPass()
-  expect(world.ledger.lapses).toBe(10 * 20)
+  expect(world.records.lapses).toBe(10 * 20)
 })

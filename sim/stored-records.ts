@@ -5,7 +5,7 @@ const SLOTS = 48
 const EMPTY = 0
 
 /** Which server holds which key's record, and since when. */
-export class Ledger {
+export class StoredRecords {
   /** Records that were renewed only after they had expired. */
   lapses = 0
   readonly #lifetimeMs: number
