@@ -26,7 +26,7 @@ export interface RepublisherOptions {
   maxConcurrentSends?: number
   /** The most due hashes on their way at once, which bounds working memory. Default: 32,768. */
   maxInFlight?: number
-  /** The most added hashes on their way at once. More cause a lag sweep. Default: 10,000. */
+  /** The most added hashes on their way at once. More cause a new snapshot. Default: 10,000. */
   maxQueuedEvents?: number
   /** The deadline of a send, of the last save and, roughly, of a coverage read. Default: 30 s. */
   sendTimeoutMs?: number

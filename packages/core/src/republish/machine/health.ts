@@ -5,7 +5,7 @@ const MAX_SHIFTS = 64
 /** Of the time that a hash has left after a restart, the share over which it may be spread. */
 const EASING_SHARE = 3 / 4
 
-/** What is known of the records out there: how many copies they have, and how long they live. */
+/** How many copies the sent records have, how long they live, and what rate keeps them alive. */
 export class Health {
   /** The accepting receivers of the latest flights that had any. */
   readonly recentReplicas: number[] = []
@@ -23,6 +23,19 @@ export class Health {
 
   noteReplicas(count: number): void {
     this.recentReplicas[this.#landed++ % REPLICA_SAMPLE] = count
+  }
+
+  rates(held: number, receivers: number): { demandPerSecond: number; allowedPerSecond: number } {
+    const { receiverRate, replicas, catchUpPerSecond, intervalMs } = this.#context.timing
+    // With no more receivers than replicas, each of them gets every hash.
+    const receiversAllow =
+      receiverRate === 'unlimited' || receivers === 0
+        ? Infinity
+        : receiverRate.recordsPerSecond * Math.max(1, receivers / replicas)
+    return {
+      demandPerSecond: (held / intervalMs) * 1000,
+      allowedPerSecond: Math.min(catchUpPerSecond, receiversAllow),
+    }
   }
 
   /** The earliest that the records of a hash with this due time can lapse. */

@@ -56,6 +56,21 @@ export class Lifecycle {
     this.scheduler = new RepublishScheduler({ timing, random, now: () => context.nowMs })
   }
 
+  /** The earliest times among the hashes at rest, and the flights that most have yet to accept. */
+  unserved(): { dueAtMs: number; lapsesAtMs: number; startedAtMs: number } {
+    let dueAtMs = this.scheduler.nextDueAt() ?? Infinity
+    let lapsesAtMs = Infinity
+    let startedAtMs = Infinity
+    for (const flight of this.flights.values()) {
+      const { phase } = flight
+      if (isDelivery(phase) && phase.mostlyDoneAtMs !== Infinity) continue
+      dueAtMs = Math.min(dueAtMs, flight.dueAtMs)
+      lapsesAtMs = Math.min(lapsesAtMs, flight.lapsesAtMs)
+      if ('startedAtMs' in phase) startedAtMs = Math.min(startedAtMs, phase.startedAtMs)
+    }
+    return { dueAtMs, lapsesAtMs, startedAtMs }
+  }
+
   // At rest
 
   /** A list names the hash. Returns whether it had no due time. */

@@ -10,7 +10,6 @@ import { Outboxes } from './outboxes.js'
 import { Progress } from './progress.js'
 import type { Action, Event, Half, Send } from './protocol.js'
 import { Snapshots } from './snapshots.js'
-import { ratesOf, unserved } from './status.js'
 
 /** Also the longest that a sleep or a clock step goes unnoticed. */
 const UPKEEP_INTERVAL_MS = 30_000
@@ -154,7 +153,8 @@ export class Machine {
         break
       case 'saveEnded':
         progress.saveEnded(event.isWhole)
-        this.#saveIfDue()
+        // While there are ticks the next write waits for one, so a quick store stalls no event loop.
+        if (!this.#isRunning) this.#saveIfDue()
         break
       case 'fault':
         this.#reportFault(event.source, event.error)
@@ -225,9 +225,9 @@ export class Machine {
       this.#reportFault('coverage', error)
     }
     if (this.health.lostAtMs !== undefined && this.hashes.failing.size === 0) {
-      this.health.servedUntil(unserved(this.hashes).dueAtMs)
+      this.health.servedUntil(this.hashes.unserved().dueAtMs)
     }
-    const rates = ratesOf(this, this.outboxes.countReceivers())
+    const rates = this.health.rates(this.hashes.scheduler.size, this.outboxes.countReceivers())
     const isOverloaded = rates.demandPerSecond > rates.allowedPerSecond
     if (isOverloaded && !this.#wasOverloaded) context.report({ type: 'overloaded', ...rates })
     this.#wasOverloaded = isOverloaded
@@ -275,7 +275,7 @@ export class Machine {
 
   /** Undefined while some held hashes may have no due time. */
   #unservedSinceMs(): number | undefined {
-    return this.snapshots.isComplete ? unserved(this.hashes).dueAtMs : undefined
+    return this.snapshots.isComplete ? this.hashes.unserved().dueAtMs : undefined
   }
 
   #reportConnectivity(): void {

@@ -1,46 +1,17 @@
 import type { ContentHash } from '../ports.js'
 import type { HashStatus, RepublisherStatus } from '../reports.js'
-import { isDelivery, keyOf } from './flight.js'
-import type { Lifecycle } from './lifecycle.js'
+import { keyOf } from './flight.js'
 import type { Machine } from './machine.js'
 
 // Views of a machine, in its own time. They change nothing.
-
-/** The earliest times among the hashes at rest, and the flights that most have yet to accept. */
-export function unserved({ scheduler, flights }: Lifecycle) {
-  let dueAtMs = scheduler.nextDueAt() ?? Infinity
-  let lapsesAtMs = Infinity
-  let startedAtMs = Infinity
-  for (const flight of flights.values()) {
-    const { phase } = flight
-    if (isDelivery(phase) && phase.mostlyDoneAtMs !== Infinity) continue
-    dueAtMs = Math.min(dueAtMs, flight.dueAtMs)
-    lapsesAtMs = Math.min(lapsesAtMs, flight.lapsesAtMs)
-    if ('startedAtMs' in phase) startedAtMs = Math.min(startedAtMs, phase.startedAtMs)
-  }
-  return { dueAtMs, lapsesAtMs, startedAtMs }
-}
-
-export function ratesOf({ hashes, context }: Machine, receivers: number) {
-  const { receiverRate, replicas, catchUpPerSecond, intervalMs } = context.timing
-  // With no more receivers than replicas, each of them gets every hash.
-  const receiversAllow =
-    receiverRate === 'unlimited' || receivers === 0
-      ? Infinity
-      : receiverRate.recordsPerSecond * Math.max(1, receivers / replicas)
-  return {
-    demandPerSecond: (hashes.scheduler.size / intervalMs) * 1000,
-    allowedPerSecond: Math.min(catchUpPerSecond, receiversAllow),
-  }
-}
 
 export function statusOf(machine: Machine, nowMs: number): RepublisherStatus {
   const { hashes, health, snapshots, connectivity } = machine
   const { timing, settings, tally, slackMs } = machine.context
   const { scheduler, failing } = hashes
   const receivers = machine.outboxes.countReceivers()
-  const rates = ratesOf(machine, receivers)
-  const waiting = unserved(hashes)
+  const rates = health.rates(scheduler.size, receivers)
+  const waiting = hashes.unserved()
   const nextDueAtMs = scheduler.nextDueAt()
   const offline = connectivity.isOutage || !connectivity.hasPeers
 
