@@ -14,3 +14,17 @@ export class InvalidOptionsError extends Error {
     this.reword = reword
   }
 }
+
+/** From JavaScript or an environment variable, a lone string or `'false'` would pass for another value. */
+export function requireShapes(
+  lists: Record<string, unknown>,
+  switches: Record<string, unknown> = {},
+): void {
+  for (const [name, list = []] of Object.entries(lists)) {
+    const isList = Array.isArray(list) && list.every((item) => typeof item === 'string')
+    if (!isList) throw new TypeError(`${name} must be an array of strings`)
+  }
+  for (const [name, value = false] of Object.entries(switches)) {
+    if (typeof value !== 'boolean') throw new TypeError(`${name} must be true or false`)
+  }
+}

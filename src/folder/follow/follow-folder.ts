@@ -2,7 +2,7 @@ import { join, resolve } from 'node:path'
 import { peerIdFromString } from '@libp2p/peer-id'
 import { Inbox } from '@softstate/core'
 import { requireDelay, requireFunction, withDefaults } from '@softstate/core/internal'
-import { InvalidOptionsError } from '../../common/invalid-options.js'
+import { InvalidOptionsError, requireShapes } from '../../common/invalid-options.js'
 import { Lifetime } from '../../common/lifetime.js'
 import { parsePeerAddress, peerIdOf } from '../../libp2p/node/addresses.js'
 import { requireWithResolvers } from '../../libp2p/node/base-options.js'
@@ -29,6 +29,7 @@ export async function followFolder(address: string, options: FollowOptions): Pro
   const defaults = { peers: [] as readonly string[], staleAfterMs: 60_000, start: true }
   const { peers, staleAfterMs, start } = withDefaults(defaults, rest)
   requireFunction('onVersion', onVersion)
+  requireShapes({ peers })
   requireDelay('staleAfterMs', staleAfterMs)
   if (given === '') throw new InvalidOptionsError((name) => `${name('stateDir')} needs a folder`)
   const addresses = [address, ...peers].map(parsePeerAddress)
@@ -43,7 +44,7 @@ export async function followFolder(address: string, options: FollowOptions): Pro
     const latestFile = join(stateDir, `latest-${following}.json`)
     const store = datastoreStore(datastore, { namespace: `follow-${following}` })
     const latest = await loadAnnouncement(latestFile)
-    const inbox = await Inbox.open({ store, retentionMs: Infinity })
+    const inbox = await Inbox.open({ store, retentionMs: Infinity, maxTrackedMessages: null })
     life.defer(() => inbox.close())
     const queue = new VersionQueue({
       inbox,

@@ -5,7 +5,7 @@ import type { Multiaddr } from '@multiformats/multiaddr'
 import { jitterTiming, type RepublishTiming, sweepTiming } from '@softstate/core'
 import { refuseUnknown, requireChoice } from '@softstate/core/internal'
 import { describeSystemError } from '../../common/errors.js'
-import { InvalidOptionsError } from '../../common/invalid-options.js'
+import { InvalidOptionsError, requireShapes } from '../../common/invalid-options.js'
 import { kademliaPosition } from '../../libp2p/keyspace.js'
 import { parseAnnounceAddress, parseListenAddress } from '../../libp2p/node/addresses.js'
 import { chooseNetwork, type NetworkChoice } from '../../libp2p/node/network.js'
@@ -48,6 +48,7 @@ export async function planShare(directory: string, settings: ShareSettings): Pro
     ...unknown
   } = others
   refuseUnknown(unknown)
+  requireShapes({ peers, exclude, listen, announce }, { public: isPublic, hidden })
   requirePeriod('rescanIntervalMs', rescanIntervalMs)
   if (exclude?.includes(''))
     throw new InvalidOptionsError((name) => `${name('exclude')} needs a glob`)

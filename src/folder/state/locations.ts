@@ -5,7 +5,7 @@ import { basename, join } from 'node:path'
 import envPaths from 'env-paths'
 import { openStateDatastore } from '../../stores/state-datastore.js'
 
-/** An empty file, which tells a state folder from those that 0.2 named after the real path. */
+/** An empty file, which tells a state folder from those that 0.1 named after the real path. */
 const NAMED_AS_GIVEN = 'named-as-given'
 
 /** Holds one folder for each shared folder and followed peer, under `share/` and `follow/`. */
@@ -30,7 +30,7 @@ export function shareStateFolder(path: string): string {
 }
 
 /**
- * Makes a share's default state folder, out of the one that 0.2 left for its real path if there is
+ * Makes a share's default state folder, out of the one that 0.1 left for its real path if there is
  * one. That is moved and not copied, so that no two shares come to have one identity.
  */
 export async function claimShareState(path: string, realPath: string): Promise<void> {

@@ -1,0 +1,63 @@
+import { generateKeyPair } from '@libp2p/crypto/keys'
+import { expect, test } from 'vitest'
+import { setUp } from '../cli/share-support.js'
+import { startFollower, startSender } from '../follow/support.js'
+import { cidOf } from '../support/cids.js'
+import { eventually, startTestnet } from '../support/dht.js'
+import { addressOf, startGossipNode, until } from '../support/gossip.js'
+
+const getJson = async (url) => (await fetch(url)).json()
+const getText = async (url) => (await fetch(url)).text()
+
+test('a share is red while its only server is down, and refills it when it is back', async () => {
+  const testnet = await startTestnet(0)
+  const privateKey = await generateKeyPair('Ed25519')
+  const server = await testnet.addServer({ privateKey })
+  const address = `${server.getMultiaddrs()[0]}`
+  const { share, run } = setUp()
+  const cli = share('--json', '--peer', address)
+  const { status } = await cli.waitForEvent('ready')
+  await cli.waitForEvent('announced')
+  const view = await getJson(`${status}view.json`)
+  expect(view.verdict.level).toBe('good')
+  expect(view.figures.find(({ label }) => label.startsWith('Replicas'))).toMatchObject({
+    value: '1',
+    note: 'median; fewest 1, most 1',
+  })
+
+  await server.stop()
+  await cli.waitForStderr('cannot reach')
+  await eventually(async () => (await getJson(`${status}view.json`)).verdict).toMatchObject({
+    level: 'bad',
+    headline: 'Not findable: offline',
+    detail: expect.stringContaining(address),
+  })
+  expect(await getText(`${status}metrics`)).toContain('softstate_findable 0\n')
+  expect((await run('status')).stdout[0]).toMatch(/^Not findable: offline/)
+
+  await testnet.addServer({ privateKey, addresses: { listen: [address.split('/p2p')[0]] } })
+  await eventually(() => getText(`${status}metrics`)).toContain('softstate_findable 1\n')
+  expect((await run('find', `${cidOf('beta')}`, '--peer', address)).code).toBe(0)
+})
+
+test('a follower with a relay is red once the share is gone, and green when the relay has news', async () => {
+  const sender = await startSender()
+  const relay = await startGossipNode()
+  relay.services.pubsub.subscribe(sender.topic)
+  const follower = await startFollower([sender.address, '--peer', `${addressOf(relay)}`])
+  await sender.say(1, 'a')
+  await eventually(follower.report).toMatchObject({ peers: 2, verdict: { level: 'good' } })
+
+  await sender.node.stop()
+  await eventually(follower.report).toMatchObject({
+    peers: 1,
+    verdict: { level: 'bad', headline: 'Connected to relays only' },
+  })
+  expect(await getText(`${follower.url}metrics`)).toContain('softstate_in_step 0\n')
+
+  const moved = await startSender({ privateKey: sender.privateKey })
+  await relay.dial(addressOf(moved.node))
+  await until(() => relay.services.pubsub.getMeshPeers(sender.topic).length > 0)
+  await moved.say(1, 'a')
+  await eventually(follower.report).toMatchObject({ link: 'relayed', verdict: { level: 'good' } })
+})
