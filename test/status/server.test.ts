@@ -56,6 +56,26 @@ test('a folder that has gone is bad news, in the verdict and in the metrics', as
   expect((await getJson(`${url}status.json`)).verdict.level).toBe('waiting')
 })
 
+test.each([
+  [{ undialable: 'loopback' }, 'bad', 'listens on loopback'],
+  [{ joined: false }, 'waiting', 'being dialled'],
+  [
+    {
+      joined: false,
+      peerProblems: [{ type: 'peer-unsuitable', peerId: 'X', reason: 'is no server' }],
+    },
+    'bad',
+    'X is no server',
+  ],
+  [{ delayedBy: 'a.txt: too many open files' }, 'bad', 'a.txt: too many open files'],
+  [{ leftOut: { count: 2, entries: [] } }, 'good', 'Left out: 2 entries'],
+])('the verdict names the cause in %j', async (change, level, cause) => {
+  const { url, state } = await serveMadeUpShare()
+  Object.assign(state, change)
+  const { verdict } = await getJson(`${url}status.json`)
+  expect(verdict).toMatchObject({ level, detail: expect.stringContaining(cause) })
+})
+
 test('the metrics are in the Prometheus text format', async () => {
   const { url } = await serveMadeUpShare()
   const response = await fetch(`${url}metrics`)

@@ -1,17 +1,12 @@
-import {
-  type HashStatus,
-  Republisher,
-  type RepublisherEvent,
-  type RepublisherStatus,
-} from '@softstate/core'
+import type { Republisher, RepublisherEvent } from '@softstate/core'
 import type { Datastore } from 'interface-datastore'
 import type { CID } from 'multiformats/cid'
 import { describeError } from '../../common/errors.js'
 import { type BlockId, idOfMultihash, multihashOfId } from '../../content/unixfs/block.js'
 import { datastoreProgress } from '../../libp2p/datastore-progress.js'
-import { type KademliaNetwork, kademliaNetwork } from '../../libp2p/kademlia/network.js'
 import { peerIdOf } from '../../libp2p/node/addresses.js'
 import type { DhtNode } from '../../libp2p/node/dht-node.js'
+import { DhtProvider } from '../../libp2p/provider/dht-provider.js'
 import type { FolderChange, SharedFolder } from '../disk/shared-folder.js'
 import type { SharePlan } from './plan.js'
 import type { ShareEvent } from './types.js'
@@ -39,9 +34,9 @@ interface BlockAnnouncementsInit {
  * the status and keeps nothing for each version, so edits cost no memory while no peer is in reach.
  */
 export class BlockAnnouncements {
+  readonly republisher: Republisher
   readonly #init: BlockAnnouncementsInit
-  readonly #provider: Republisher
-  readonly #network: KademliaNetwork
+  readonly #provider: DhtProvider
   #isBusy = false
   #isStopped = false
   #firstAcceptedAtMs: number | undefined
@@ -51,20 +46,21 @@ export class BlockAnnouncements {
     const { node, folder, store, plan } = init
     const { kind, protocol, peers } = plan.network
     const peerIds = kind === 'public' ? [] : peers.map(peerIdOf).sort()
-    const scope = [protocol, ...peerIds, ...node.getMultiaddrs().map(String).sort()].join(' ')
+    const scope = (): string =>
+      [protocol, ...peerIds, ...node.getMultiaddrs().map(String).sort()].join(' ')
     this.#init = init
-    this.#network = kademliaNetwork(node, { onPeer: () => this.#provider.peersAvailable() })
-    this.#provider = new Republisher({
+    this.#provider = new DhtProvider(node.services.dht, {
       holdings: {
         origin: () => multihashesOf(folder.blocks.ids()),
         coverage: (hash) => (folder.blocks.has(idOfMultihash(hash)) ? HELD : NOT_HELD),
       },
-      network: this.#network,
       timing: plan.timing,
       // The embedded network starts empty, so nothing that an earlier run did still counts.
-      progress: kind === 'embedded' ? undefined : datastoreProgress(store, { scope }),
+      progress: () =>
+        kind === 'embedded' ? undefined : datastoreProgress(store, { scope: scope() }),
       onEvent: (event) => this.#onEvent(event),
     })
+    this.republisher = this.#provider.republisher
   }
 
   /** Whether some block of the present root still waits for a peer. */
@@ -78,35 +74,22 @@ export class BlockAnnouncements {
   }
 
   update({ added, evicted }: FolderChange): void {
-    for (const hash of multihashesOf(evicted)) this.#provider.evicted(hash)
+    for (const hash of multihashesOf(evicted)) this.republisher.evicted(hash)
     if (added.length <= MOST_SENT_AHEAD) {
-      for (const hash of multihashesOf(added)) this.#provider.added(hash)
+      for (const hash of multihashesOf(added)) this.republisher.added(hash)
     }
     this.#queue(added)
-  }
-
-  status(): RepublisherStatus {
-    return this.#provider.status()
-  }
-
-  inspect(hash: Uint8Array): HashStatus | undefined {
-    return this.#provider.inspect(hash)
-  }
-
-  forecast(slices: number): number[] {
-    return this.#provider.forecast(slices)
   }
 
   async stop(): Promise<void> {
     this.#isStopped = true
     clearTimeout(this.#checkTimer)
     await this.#provider.stop()
-    this.#network.close()
   }
 
   #queue(ids: readonly BlockId[]): void {
     this.#isBusy = true
-    this.#provider.addedAll(multihashesOf(ids)).then(
+    this.republisher.addedAll(multihashesOf(ids)).then(
       () => this.#checkSoon(),
       // It rejects only on `stop`.
       () => {},
@@ -121,7 +104,7 @@ export class BlockAnnouncements {
     if (event.type === 'sent' && event.accepted > 0) this.#firstAcceptedAtMs ??= performance.now()
     // After a restart all may be announced already. One record shows that peers still listen.
     if (event.type === 'seeded' && event.reason === 'start' && folder.root) {
-      this.#provider.refresh(folder.root.multihash.bytes)
+      this.republisher.refresh(folder.root.multihash.bytes)
     }
     this.#checkSoon()
   }
@@ -132,7 +115,7 @@ export class BlockAnnouncements {
     this.#checkTimer ??= setTimeout(() => {
       this.#checkTimer = undefined
       const { root, blocks } = this.#init.folder
-      const { findable, announced, inFlight } = this.status()
+      const { findable, announced, inFlight } = this.republisher.status()
       if (root !== undefined && (!findable || announced < blocks.size)) return
       // The first report counts the peers that accepted, so the slower ones get a moment to answer.
       if (inFlight > 0 && performance.now() < firstAnswersEndMs) return this.#checkSoon()

@@ -48,7 +48,7 @@ async function openShare(
   const { selection, stateDir } = plan
   const { emit, signal } = life
   const store = await holdStateFolder(stateDir, life)
-  const { node, network, embedded, membership, join } = await startShareNode(plan, life)
+  const { node, network, embedded, membership, undialable, join } = await startShareNode(plan, life)
   const { peerId } = node
 
   const onFault = (error: unknown): void =>
@@ -108,10 +108,11 @@ async function openShare(
   function status(): ShareStatus {
     const { root, files, bytes, blocks, leftOut, delayedBy } = folder
     const { isScanning, ...scan } = folder.progress
-    const republisher = announcements.status()
+    const republisher = announcements.republisher.status()
     return {
       // With the folder gone nothing is held, which the republisher counts as all findable.
-      findable: republisher.findable && root !== undefined,
+      findable: republisher.findable && root !== undefined && undialable() === undefined,
+      undialable: undialable(),
       folder: { path: plan.path, root: root?.toString(), files, bytes, blocks: blocks.size },
       leftOut,
       delayedBy,
@@ -138,12 +139,12 @@ async function openShare(
     start: () => (started ??= life.run(start)),
     stop: life.stop,
     status,
-    forecast: (slices) => announcements.forecast(slices),
+    forecast: (slices) => announcements.republisher.forecast(slices),
     inspect({ multihash: { bytes } }) {
       const file = folder.pathOf(idOfMultihash(bytes))
       return file === undefined
         ? undefined
-        : { file: file || './', ...announcements.inspect(bytes) }
+        : { file: file || './', ...announcements.republisher.inspect(bytes) }
     },
   }
 }

@@ -11,14 +11,15 @@ import { loadIdentity } from '../state/identity.js'
 import { choosePorts } from '../state/ports.js'
 import { type EmbeddedNetwork, startEmbeddedNetwork } from './embedded-network.js'
 import type { SharePlan } from './plan.js'
-import type { ShareEvent } from './types.js'
+import type { ShareEvent, Undialable } from './types.js'
 
-export interface ShareNode {
+interface ShareNode {
   node: DhtNode<{ pubsub: GossipSub }>
   /** With the embedded servers, if any, as its peers. */
   network: NetworkChoice
   embedded: EmbeddedNetwork | undefined
   membership: Membership
+  undialable(): Undialable | undefined
   /** Until this is called, the node dials nobody. */
   join(): Promise<void>
 }
@@ -44,15 +45,19 @@ export async function startShareNode(
   life.defer(() => node.stop())
   const membership = new Membership(node, network, life)
 
-  async function join(): Promise<void> {
+  function undialable(): Undialable | undefined {
     const addresses = node.getMultiaddrs()
-    if (addresses.every(isOnThisMachine) && !network.peers.every(isOnThisMachine)) {
-      life.emit({ type: 'undialable', reason: 'loopback' })
-    } else if (needsPublicAddress(network) && addresses.every(isPrivate)) {
-      life.emit({ type: 'undialable', reason: 'no-public-address' })
-    }
+    if (addresses.every(isOnThisMachine) && !network.peers.every(isOnThisMachine)) return 'loopback'
+    return needsPublicAddress(network) && addresses.every(isPrivate)
+      ? 'no-public-address'
+      : undefined
+  }
+
+  async function join(): Promise<void> {
+    const reason = undialable()
+    if (reason !== undefined) life.emit({ type: 'undialable', reason })
     await embedded?.join(node)
     membership.join()
   }
-  return { node, network, embedded, membership, join }
+  return { node, network, embedded, membership, undialable, join }
 }

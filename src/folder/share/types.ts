@@ -52,12 +52,14 @@ export type ShareEvent =
   | { type: 'fault'; source: ShareFaultSource; reason: string }
   /** The last run's port is taken, so the share's address changes. */
   | { type: 'port-lost'; port: number; reason: string }
-  /** Other nodes of the network cannot dial any of the share's addresses. */
-  | { type: 'undialable'; reason: 'loopback' | 'no-public-address' }
+  | { type: 'undialable'; reason: Undialable }
   | Extract<RepublisherEvent, { type: 'overloaded' }>
   | SelectionEvent
   | PeerEvent
   | FailedEvent
+
+/** Why the other nodes of the network can dial none of the share's addresses. */
+export type Undialable = 'loopback' | 'no-public-address'
 
 /** What the user may not expect to be shared, or to be left out. */
 export type SelectionEvent =
@@ -77,8 +79,9 @@ type ShareFaultSource =
   | Extract<RepublisherEvent, { type: 'fault' }>['source']
 
 export interface ShareStatus extends MembershipStatus {
-  /** The folder is served, a DHT server is in reach, and every block has a live record. */
+  /** The folder is served, a DHT server is in reach, every block has a live record, and it is not `undialable`. */
   findable: boolean
+  undialable: Undialable | undefined
   /** `root` is undefined until the folder is read, and while it cannot be. */
   folder: { path: string; root: string | undefined; files: number; bytes: number; blocks: number }
   /** What should be shared and cannot be, with the first hundred of them. */
