@@ -1,20 +1,14 @@
-import { jitterTiming } from '../../packages/core/src/index.js'
 import { HOUR, MINUTE, SECOND } from '../virtual-clock.js'
-import { World } from '../world.js'
 import { atMost, type Finding } from './finding.js'
+import { jitterWorld, type Size } from './jitter.js'
 
 const DOWNTIMES_MS = [0, MINUTE, 3 * MINUTE, 5 * MINUTE]
 const STEP_MS = 5 * SECOND
 const UPTIME_MS = HOUR
 
 /** Under jitter, with saved progress, the node is stopped or killed for a few minutes each hour. */
-export async function runJitterRestarts(size: {
-  seed: number
-  servers: number
-  keys: number
-}): Promise<Finding[]> {
-  const serverRate = { recordsPerSecond: 20, burst: 40 }
-  const world = new World({ ...size, timing: jitterTiming, serverRate, maxConnections: Infinity })
+export async function runJitterRestarts(size: Size): Promise<Finding[]> {
+  const world = jitterWorld(size)
   const { clock, node, counts } = world
   node.start()
   await clock.run(HOUR)

@@ -1,6 +1,6 @@
 import { jitterTiming } from '../../packages/core/src/index.js'
 import { HOUR, MINUTE, SECOND } from '../virtual-clock.js'
-import { World } from '../world.js'
+import { World, type WorldSettings } from '../world.js'
 import { atMost, type Finding } from './finding.js'
 
 const STEP_MS = 5 * SECOND
@@ -9,14 +9,17 @@ const COLD_START_MS = HOUR
 const SETTLED_AFTER_MS = 2 * HOUR
 const DURATION_MS = 4 * HOUR
 
-/** A cold start and four hours under jitter, against servers that limit each sender's rate. */
-export async function runJitter(size: {
-  seed: number
-  servers: number
-  keys: number
-}): Promise<Finding[]> {
+export type Size = Pick<WorldSettings, 'seed' | 'servers' | 'keys'>
+
+/** Its servers limit each sender's rate. */
+export function jitterWorld(size: Size): World {
   const serverRate = { recordsPerSecond: 20, burst: 40 }
-  const world = new World({ ...size, timing: jitterTiming, serverRate, maxConnections: Infinity })
+  return new World({ ...size, timing: jitterTiming, serverRate, maxConnections: Infinity })
+}
+
+/** A cold start and four hours under jitter. */
+export async function runJitter(size: Size): Promise<Finding[]> {
+  const world = jitterWorld(size)
   world.node.start()
   const sentByStep = [0]
   while (world.clock.elapsedMs < DURATION_MS) {

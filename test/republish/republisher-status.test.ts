@@ -103,6 +103,16 @@ describe('when every peer has gone after announcing', () => {
   })
 })
 
+it('sends nothing twice when the first peer of a run is noticed late', async () => {
+  const rig = setUp({ cached: [1], timing: sweep() })
+  rig.hasPeers = false
+  expect(rig.republisher.status().offline).toBe(true)
+  await rig.start()
+  rig.hasPeers = true
+  await rig.run(MINUTE)
+  expect(rig.keysSentTo('a')).toEqual([1])
+})
+
 describe('with no peer in reach', () => {
   async function offline() {
     const rig = await setUp({ cached: range(1_100), peers: [] }).start()

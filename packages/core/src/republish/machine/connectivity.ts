@@ -8,6 +8,7 @@ export class Connectivity {
   isNetworkSmall = false
   probeAtMs = -Infinity
   readonly #context: Context
+  #wasSmallWhenLost = false
   #failedProbes = 0
   #probedAtMs = -Infinity
   #reachedAtMs = -Infinity
@@ -18,6 +19,16 @@ export class Connectivity {
 
   get isOutage(): boolean {
     return this.#failedProbes > 0
+  }
+
+  /**
+   * Returns whether the records sent so far must be presumed lost: the few peers that had them all
+   * went, and may have come back without them, or be others.
+   */
+  peersChanged(hasPeers: boolean): boolean {
+    this.hasPeers = hasPeers
+    if (!hasPeers) this.#wasSmallWhenLost = this.isNetworkSmall
+    return hasPeers && this.#wasSmallWhenLost
   }
 
   /** A flight failed. If no receiver answered anything in its time, the fault is not the hash's. */

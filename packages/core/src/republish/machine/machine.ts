@@ -255,9 +255,7 @@ export class Machine {
   }
 
   #peersChanged(hasPeers: boolean): void {
-    this.connectivity.hasPeers = hasPeers
-    // These few peers had every record, and may have come back without them, or be others.
-    if (hasPeers && this.connectivity.isNetworkSmall) {
+    if (this.connectivity.peersChanged(hasPeers)) {
       this.hashes.makeAllDue()
       this.health.lostAtMs = this.context.nowMs
     }
