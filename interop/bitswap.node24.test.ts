@@ -37,7 +37,7 @@ async function share(files) {
 /** The light constructors bring no routers or bootstrap peers, so this stays on loopback. */
 async function startHelia() {
   const helia = withBitswap(
-    withLibp2pLight(createHeliaLight(), {
+    withLibp2pLight(createHeliaLight({ hashers: [sha512] }), {
       addresses: { listen: [] },
       transports: [tcp()],
       connectionEncrypters: [noise()],

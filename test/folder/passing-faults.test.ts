@@ -72,6 +72,20 @@ test('a file that keeps failing keeps its entry, holds up no other, and is tried
   expect(folder.leftOut.count).toBe(0)
 })
 
+test('a lasting I/O error never drops what an earlier root may have had', async () => {
+  const { path, folder, changes } = await followed({ 'old/file': 'text' })
+  fail('EIO', ['open'], /renamed$/)
+  fs.renameSync(join(path, 'old'), join(path, 'renamed'))
+  const restarting = importFolder(path)
+  // Each of the two has failed more often than it takes to give up on a new file.
+  await eventually(() => disk.failures).toBeGreaterThanOrEqual(14)
+  expect(changes).toEqual([])
+  heal()
+  const restarted = (await restarting).folder
+  expect(restarted.files).toBe(1)
+  await eventually(() => folder.root).toEqual(restarted.root)
+})
+
 test('a block that is asked for in a shortage is read after it', async () => {
   const { folder } = await followed({ file: 'text' })
   fail('EMFILE')

@@ -1,6 +1,7 @@
+import { cidOf } from '../../content/unixfs/block.js'
 import { readEnd } from './reading.js'
 import type { Selection } from './selection.js'
-import type { TreeNode } from './tree.js'
+import { compareTrees, type DirectoryNode } from './tree.js'
 
 const ROUNDS = 3
 const ANSWER_WITHIN_MS = 10_000
@@ -15,7 +16,6 @@ export class Echoes {
   /** They stay here for the whole run. */
   readonly paths = new Set<string>()
   readonly #selection: Selection
-  #root = ''
   #rootAtMs = -Infinity
   #rounds = 0
 
@@ -23,27 +23,26 @@ export class Echoes {
     this.#selection = selection
   }
 
-  published(root: string): void {
-    this.#root = root
-    this.#rootAtMs = performance.now()
-  }
-
-  /** Takes the new nodes of the next version, and returns the paths that have proved to be echoes. */
-  async find(come: readonly TreeNode[]): Promise<string[]> {
+  /** The paths that have proved to be echoes. If there are none, `next` is published now. */
+  async find(before: DirectoryNode | undefined, next: DirectoryNode): Promise<string[]> {
+    if (before?.link.id === next.link.id) return []
+    const come = before ? compareTrees(before, next).come : []
     const paths = come.filter(({ kind }) => kind !== 'directory').map(({ path }) => path)
-    this.#rounds = (await this.#allRepeatTheRoot(paths)) ? this.#rounds + 1 : 0
+    const isEcho = before && (await this.#allRepeat(String(cidOf(before.link)), paths))
+    this.#rootAtMs = performance.now()
+    this.#rounds = isEcho ? this.#rounds + 1 : 0
     if (this.#rounds < ROUNDS) return []
     this.#rounds = 0
     for (const path of paths) this.paths.add(path)
     return paths
   }
 
-  async #allRepeatTheRoot(paths: string[]): Promise<boolean> {
+  async #allRepeat(root: string, paths: string[]): Promise<boolean> {
     if (performance.now() - this.#rootAtMs > ANSWER_WITHIN_MS) return false
     if (paths.length === 0 || paths.length > MOST_FILES) return false
     for (const path of paths) {
       const end = await readEnd(this.#selection.absolute(path), END_BYTES).catch(() => undefined)
-      if (!end?.includes(this.#root)) return false
+      if (!end?.includes(root)) return false
     }
     return true
   }

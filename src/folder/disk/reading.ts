@@ -3,6 +3,7 @@ import { type FileHandle, open, readdir, realpath, statfs } from 'node:fs/promis
 import { setTimeout as sleep } from 'node:timers/promises'
 import { type BlockId, blockIdOf, type FileBlock } from '../../content/unixfs/block.js'
 import { CHUNK_BYTES } from '../../content/unixfs/file-layout.js'
+import { UnshareableError } from './faults.js'
 
 // Every `path` here is absolute, and had no symbolic link in it when the folder was located.
 
@@ -85,7 +86,12 @@ function hashOnce(path: string, options: HashOptions): Promise<HashedFile> {
     do {
       signal.throwIfAborted()
       const chunk = buffer.subarray(0, Math.min(CHUNK_BYTES, sizeBytes - offset))
-      await fill(handle, chunk, offset)
+      await fill(handle, chunk, offset).catch(async (error) => {
+        if (!(error instanceof ShrankError)) throw error
+        // As a file of the kernel's does. Trying again would never help.
+        const isUnchanged = (await handle.stat({ bigint: true })).ctimeNs === stats.ctimeNs
+        throw isUnchanged ? new UnshareableError('it is shorter than its size says') : error
+      })
       chunks.push(blockIdOf(chunk))
       onBytes(chunk.length)
       offset += chunk.length

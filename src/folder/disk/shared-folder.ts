@@ -1,19 +1,16 @@
 import { setMaxListeners } from 'node:events'
-import { setTimeout as sleep } from 'node:timers/promises'
 import type { Datastore } from 'interface-datastore'
 import type { CID } from 'multiformats/cid'
 import { type BlockId, cidOf } from '../../content/unixfs/block.js'
 import type { BlockTable } from './block-table.js'
 import { ChangeQueue, type Work } from './change-queue.js'
-import { covers, withChange } from './changes.js'
-import { Echoes } from './echoes.js'
-import { describeFault, isPassing, isShortage } from './faults.js'
+import { describeFault } from './faults.js'
 import { FileIndex } from './file-index.js'
 import { patrol } from './patrol.js'
-import { Retries } from './retries.js'
-import { Scanner, type ScanProgress } from './scanner.js'
+import type { ScanProgress } from './scanner.js'
 import type { Selection } from './selection.js'
 import { type LeftOut, ServedVersion } from './served-version.js'
+import { Surveyor } from './surveyor.js'
 import {
   compareTrees,
   type DirectoryNode,
@@ -26,9 +23,6 @@ import { Watchers } from './watchers.js'
 
 const LONGEST_REST_MS = 5_000
 const PATROL_INTERVAL_MS = 1_000
-/** A deploy's two renames leave a moment with no folder, and most faults are gone at once. */
-const QUIET_HOLDS = 2
-const NO_PROGRESS = { files: 0, hashedFiles: 0, hashedBytes: 0 }
 
 export interface FolderChange {
   /** Undefined while the folder itself cannot be read. */
@@ -57,28 +51,35 @@ interface SharedFolderOptions {
 
 /** A folder as IPFS content, kept up to date. File data is never copied. */
 export class SharedFolder {
-  /** Of the scan that is under way, or else of the last one. */
-  progress: ScanProgress & { isScanning: boolean } = { ...NO_PROGRESS, isScanning: false }
   readonly #options: SharedFolderOptions
   readonly #served = new ServedVersion()
   readonly #queue: ChangeQueue
   readonly #watchers: Watchers
-  readonly #echoes: Echoes
-  readonly #retries = new Retries()
+  readonly #surveyor: Surveyor
   readonly #stopper = new AbortController()
   #index: FileIndex | undefined
-  #lastScanMs = 0
   #running: Promise<unknown> = Promise.resolve()
 
   constructor(options: SharedFolderOptions) {
     this.#options = options
     this.#queue = new ChangeQueue(options.rescanIntervalMs)
-    this.#echoes = new Echoes(options.selection)
+    this.#surveyor = new Surveyor({
+      selection: options.selection,
+      queue: this.#queue,
+      signal: this.#stopper.signal,
+      onDirectory: (path) => this.#watchers.watch(path),
+      onDelay: (reason) => options.onFault('delay', reason),
+    })
     this.#watchers = new Watchers(options.selection, {
       onEvent: (path) => this.#queue.add(path),
       onFault: (error) => options.onFault('watcher', describeFault(error)),
     })
     setMaxListeners(0, this.#stopper.signal)
+  }
+
+  /** Of the scan that is under way, or else of the last one. */
+  get progress(): ScanProgress & { isScanning: boolean } {
+    return this.#surveyor.progress
   }
 
   get root(): CID | undefined {
@@ -104,7 +105,7 @@ export class SharedFolder {
 
   /** A path and its fault, for as long as a passing fault keeps the root behind the disk. */
   get delayedBy(): string | undefined {
-    return this.#retries.cause
+    return this.#surveyor.delayedBy
   }
 
   /** Imports the folder. Rejects if the folder itself cannot be read, or on `stop`. */
@@ -153,105 +154,37 @@ export class SharedFolder {
 
   /** An entry that keeps failing is left to its retries, which spare a sick disk. */
   #suspect(path: string): void {
-    if (!this.#retries.isStuck(path)) this.#queue.add(path)
+    if (!this.#surveyor.isStuck(path)) this.#queue.add(path)
   }
 
   async #import(): Promise<void> {
     const { store, onFault } = this.#options
     this.#index = await FileIndex.open(store, (error) => onFault('index', describeFault(error)))
     const work: Work = { changes: 'all', isRescan: false }
-    this.#adopt(await this.#nextTree(work), work)
+    this.#adopt(await this.#surveyor.survey(undefined, work, this.#index), work)
     await this.#index.save()
   }
 
   async #follow(): Promise<void> {
     const { signal } = this.#stopper
+    const index = this.#index as FileIndex
     let restMs = 0
     for (;;) {
       const work = await this.#queue.take(restMs, signal)
       if (!work) return
       const before = this.#served.tree
-      const after = await this.#nextTree(work).catch((error) => {
+      const after = await this.#surveyor.survey(before, work, index).catch((error) => {
         if (signal.aborted) return before
         if (before) this.#options.onFault('folder', describeFault(error))
-        this.#retries.release(new Map())
         return undefined
       })
       if (signal.aborted) return
       const change = this.#adopt(after, work)
       if (after?.link.id !== before?.link.id) this.#options.onChange(change)
-      await this.#index?.save()
+      await index.save()
       // A large file that is written without end must not keep a core busy.
-      restMs = Math.min(this.#lastScanMs / 2, LONGEST_REST_MS)
+      restMs = Math.min(this.#surveyor.lastScanMs / 2, LONGEST_REST_MS)
     }
-  }
-
-  /**
-   * Scans until it has a tree that may be published. The old one is served meanwhile.
-   *
-   * @throws When the folder is gone, or on `stop`.
-   */
-  async #nextTree(firstWork: Work): Promise<DirectoryNode> {
-    const { selection, onFault } = this.#options
-    const { signal } = this.#stopper
-    const retries = this.#retries
-    for (let work = firstWork; ; work = this.#queue.join(work)) {
-      let fault: [path: string, error: unknown] | undefined
-      try {
-        if (await selection.locate()) work = { ...work, changes: 'all' }
-        const { tree, faults } = await this.#scan(work)
-        // Half of the tree may be of one release, and half of the next.
-        if (await selection.hasMoved()) continue
-        fault = retries.worthWaitingFor(faults)
-        if (!fault) {
-          const echoes = await this.#findEchoes(tree)
-          for (const path of echoes) work = { ...work, changes: withChange(work.changes, path) }
-          if (echoes.length > 0) continue
-          const untried = retries.stillStuck((path) => covers(work.changes, path))
-          retries.release(new Map([...untried, ...faults]))
-          this.#queue.retry(retries.stuckPaths, () => retries.nextEntryWaitMs())
-          return tree
-        }
-      } catch (error) {
-        const isServing = this.#served.tree !== undefined
-        const mayPass = isServing && (isPassing(error) || retries.holds < QUIET_HOLDS)
-        if (signal.aborted || !(mayPass || isShortage(error))) throw error
-        fault = ['', error]
-      }
-      const waitMs = retries.hold(...fault)
-      if (retries.holds === QUIET_HOLDS + 1) onFault('delay', retries.cause as string)
-      await sleep(waitMs, undefined, { signal })
-    }
-  }
-
-  async #scan({
-    changes,
-    isRescan,
-  }: Work): Promise<{ tree: DirectoryNode; faults: ReadonlyMap<string, unknown> }> {
-    const startMs = performance.now()
-    this.progress = { ...NO_PROGRESS, isScanning: true }
-    const scanner = new Scanner({
-      selection: this.#options.selection,
-      index: this.#index as FileIndex,
-      signal: this.#stopper.signal,
-      isRescan,
-      isFrugal: this.#retries.holds > 0,
-      echoes: this.#echoes.paths,
-      progress: this.progress,
-      onDirectory: (path) => this.#watchers.watch(path),
-    })
-    try {
-      return { tree: await scanner.scan(this.#served.tree, changes), faults: scanner.faults }
-    } finally {
-      this.progress.isScanning = false
-      this.#lastScanMs = performance.now() - startMs
-    }
-  }
-
-  async #findEchoes(tree: DirectoryNode): Promise<string[]> {
-    const before = this.#served.tree
-    if (!before || before.link.id === tree.link.id) return []
-    return this.#echoes.find(compareTrees(before, tree).come)
   }
 
   #adopt(tree: DirectoryNode | undefined, { isRescan }: Work): FolderChange {
@@ -260,7 +193,6 @@ export class SharedFolder {
     const before = this.#served.tree
     const { gone, come } = compareTrees(before, tree)
     const blocks = this.#served.replace(tree, selection.folder, { gone, come })
-    if (tree && tree.link.id !== before?.link.id) this.#echoes.published(String(this.root))
     // This also covers a directory that went between its watch and its listing, and is in no tree.
     this.#watchers.keepOnly((path) => nodeAt(tree, path)?.kind === 'directory')
     // A folder that is away, such as an unplugged disk, may come back unchanged.
