@@ -10,7 +10,7 @@ import { yamux } from '@libp2p/yamux'
 import { MemoryBlockstore } from 'blockstore-core/memory'
 import { MemoryDatastore } from 'datastore-core/memory'
 import { createHeliaLight } from 'helia'
-import { expect, onTestFinished, test } from 'vitest'
+import { describe, expect, onTestFinished, test } from 'vitest'
 import { announcingBlockstore, sweepingDHT } from '../src/libp2p/index.js'
 import { cidOf, finds } from '../test/support/cids.js'
 import { listed } from '../test/support/datastores.js'
@@ -115,4 +115,69 @@ test('pins, provides and cancels all outlast a restart', async () => {
     )
   await expect.poll(stored, { timeout: 30_000 }).toEqual([true, true, false, false])
   expect(await announcedBy(second)).toBe(2)
+})
+
+describe('only finished pins count, whatever Helia counts', () => {
+  async function setUp() {
+    const testnet = await startTestnet(1)
+    const state = {
+      announce: 'pinned',
+      blocks: new MemoryBlockstore(),
+      datastore: new MemoryDatastore(),
+    }
+    const helia = await startHelia(testnet, state)
+    const files = unixfs(helia)
+    const [shared, empty] = [await files.addBytes(text('shared')), await files.addDirectory()]
+    const [a, b] = [await files.cp(shared, empty, 'a'), await files.cp(shared, empty, 'b')]
+    const run = async (...steps) => {
+      for (const [method, ...args] of steps) await listed(helia.pins[method](...args))
+    }
+    const announcedAfterRestart = async () => {
+      await helia.stop()
+      return announcedBy(await startHelia(testnet, state))
+    }
+    return { helia, files, shared, a, b, run, announcedAfterRestart }
+  }
+
+  test('a block under two pins goes with the second, also when one was made twice', async () => {
+    const { helia, shared, a, b, run, announcedAfterRestart } = await setUp()
+    await run(['add', a], ['add', b], ['rm', a])
+    expect(await announcedBy(helia)).toBe(2)
+    await run(['rm', b])
+    expect(await announcedBy(helia)).toBe(0)
+
+    await run(['add', a], ['add', b], ['rm', a], ['add', a], ['rm', b])
+    expect(await announcedBy(helia)).toBe(2)
+    await run(['rm', a])
+    expect(await helia.pins.isPinned(shared)).toBe(true)
+    expect(await announcedBy(helia)).toBe(0)
+    expect(await stores(helia.libp2p, shared, helia.libp2p)).toBe(false)
+    expect(await announcedAfterRestart()).toBe(0)
+  })
+
+  test('an interrupted pin announces nothing, and takes nothing from another', async () => {
+    const { helia, a, b, run, announcedAfterRestart } = await setUp()
+    await run(['add', b])
+    for await (const _ of helia.pins.add(a)) break
+    expect(await helia.pins.isPinned(a)).toBe(true)
+    expect(helia.libp2p.services.dht.sweep.inspect(a)).toBeUndefined()
+    expect(await announcedBy(helia)).toBe(2)
+    expect(await announcedAfterRestart()).toBe(2)
+  })
+
+  test('a removal that is dropped halfway withdraws every block', async () => {
+    const { helia, a, run } = await setUp()
+    await run(['add', a])
+    await helia.pins.rm(a).next()
+    expect(await announcedBy(helia)).toBe(0)
+  })
+
+  test("a pin's depth is kept to", async () => {
+    const { helia, files, a, b, run, announcedAfterRestart } = await setUp()
+    await run(['add', b, { depth: 0 }])
+    expect(await announcedBy(helia)).toBe(1)
+    const top = await files.cp(a, await files.addDirectory(), 'below')
+    expect(await listed(helia.pins.add(top, { depth: 1 }))).toHaveLength(2)
+    expect(await announcedAfterRestart()).toBe(3)
+  })
 })

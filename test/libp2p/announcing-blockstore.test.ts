@@ -1,9 +1,16 @@
 import { MemoryBlockstore } from 'blockstore-core/memory'
 import { expect, test } from 'vitest'
 import { announcingBlockstore } from '../../src/libp2p/index.js'
-import { cidOf, finds } from '../support/cids.js'
+import { cidOf, cidsOf, finds } from '../support/cids.js'
 import { contentsOf, listed } from '../support/datastores.js'
-import { eventually, settled, startSweeper, startTestnet, stores } from '../support/dht.js'
+import {
+  countStored,
+  eventually,
+  settled,
+  startSweeper,
+  startTestnet,
+  stores,
+} from '../support/dht.js'
 
 const [a, b, c] = ['a', 'b', 'c'].map((text) => ({ cid: cidOf(text), bytes: Buffer.from(text) }))
 
@@ -121,6 +128,31 @@ test('a choice that throws is reported, and the block is stored', async () => {
   await blockstore.put(a.cid, a.bytes)
   expect(await blockstore.has(a.cid)).toBe(true)
   expect(faults).toContain('no answer')
+})
+
+test('a choice that throws for one stored block costs no other, and is asked again', async () => {
+  const testnet = await startTestnet(1)
+  const cids = cidsOf('stored', 200)
+  const blocks = new MemoryBlockstore()
+  for (const cid of cids) await blocks.put(cid, a.bytes)
+  let isBroken = true
+  const announce = (cid) => {
+    if (isBroken && cid.equals(cids[9])) throw new Error('no answer')
+    return true
+  }
+  const blockstore = announcingBlockstore(blocks, { announce })
+  const node = await startSweeper(testnet, { blockstore }, { start: false })
+  const { sweep } = node.services.dht
+  const faults = []
+  sweep.addEventListener('fault', ({ detail }) => faults.push(detail.error.message))
+  await node.start()
+  await testnet.join(node)
+  await eventually(() => sweep.status()).toMatchObject({ announced: 199, findable: false })
+  expect(await countStored(testnet.servers[0], cids, node)).toBe(199)
+  await eventually(() => faults).toContain('no answer')
+
+  isBroken = false
+  await eventually(() => sweep.status()).toMatchObject({ announced: 200, findable: true })
 })
 
 test("'pinned' without followPins says so at the first put", async () => {

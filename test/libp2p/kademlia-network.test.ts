@@ -10,6 +10,7 @@ import { cidOf, cidsOf } from '../support/cids.js'
 import {
   countMessages,
   countStored,
+  eventually,
   forever,
   intercept,
   recordsOf,
@@ -105,6 +106,85 @@ describe('sending', () => {
     })
     const sent = network.send(`${server.peerId}`, recordsOf([cidOf('a')]), controller)
     await expect(sent).rejects.toThrow('enough')
+  })
+})
+
+describe('a healthy server that cannot list us for one key has still taken the records', () => {
+  const popular = cidOf('popular')
+  const others = (count, multiaddrs = []) =>
+    cidsOf('provider', count).map(({ multihash }) => ({ id: multihash.bytes, multiaddrs }))
+  const listing =
+    (providers, isAbout = () => true) =>
+    async (message, honestly) => {
+      const reply = await honestly()
+      return message.type === 'GET_PROVIDERS' && isAbout(message.key)
+        ? { ...reply, providers }
+        : reply
+    }
+  const isPopular = (key) => Buffer.compare(key, popular.multihash.bytes) === 0
+
+  test.each([
+    ['a subset of the providers', () => others(20)],
+    ['over 4 MiB', () => others(50, [new Uint8Array(100_000)])],
+  ])('its reply is %s', async (_, providers) => {
+    const { node, server, send } = await setUp(1)
+    intercept(server, listing(providers(), isPopular))
+    expect(await send([popular])).toEqual([true])
+    expect(await countStored(server, [popular], node)).toBe(1)
+  })
+
+  test('it has forgotten another provider, and resets the stream', async () => {
+    const { node, server, send } = await setUp(1)
+    const cids = cidsOf('forgotten', 30)
+    const forgotten = peerIdFromPrivateKey(await generateKeyPair('Ed25519'))
+    for (const cid of cids) await server.services.dht.providers.addProvider(cid, forgotten)
+    const resets = vi.fn()
+    intercept(server, (_, honestly) =>
+      honestly().catch((error) => Promise.reject(resets(error) ?? error)),
+    )
+    expect(await send(cids)).toEqual(Array(30).fill(true))
+    expect(await send([cids[0]])).toEqual([true])
+    expect(resets).toHaveBeenCalled()
+    expect(await countStored(server, cids, node)).toBe(30)
+  })
+
+  test('but a short list without us is no subset', async () => {
+    const { server, send } = await setUp(1)
+    intercept(server, listing(others(3)))
+    await expect(send([popular])).rejects.toMatchObject({ name: 'RecordsRefusedError' })
+  })
+})
+
+describe('connections', () => {
+  test('a server that only hangs up is dialled again, and never counts as gone', async () => {
+    const onPeer = vi.fn()
+    const { node, network, server } = await setUp(1, { onPeer })
+    const seen = []
+    node.addEventListener('peer:disconnect', () =>
+      queueMicrotask(() => seen.push(network.hasPeers())),
+    )
+    const [first] = node.getConnections()
+    await server.hangUp(node.peerId)
+    await eventually(() => node.getConnections().some((each) => each !== first)).toBe(true)
+    expect(seen).toEqual([true])
+    expect(network.hasPeers()).toBe(true)
+  })
+
+  test('idle ones to servers are closed to leave room, but not one that is tagged', async () => {
+    const { testnet, node, server } = await setUp(7)
+    await node.peerStore.merge(server.peerId, { tags: { bootstrap: { value: 50 } } })
+    // In so small a network kad-dht would tag every server as a close one.
+    for (const { peerId } of testnet.servers) {
+      await node.peerStore.merge(peerId, {
+        tags: { 'kad-close': undefined, 'keep-alive-kad-dht': undefined },
+      })
+    }
+    node.services.dht.routingTable.closestPeerTagger.stop()
+    node.components.connectionManager.setMaxConnections(8)
+    const reader = await testnet.createNode()
+    await reader.dial(node.getMultiaddrs())
+    await eventually(() => node.getConnections().length).toBe(4)
+    for (const { peerId } of [server, reader]) expect(node.getConnections(peerId)).toHaveLength(1)
   })
 })
 

@@ -11,7 +11,7 @@ import { CID } from 'multiformats/cid'
 import { identity } from 'multiformats/hashes/identity'
 import { Registry } from 'prom-client'
 import { describe, expect, onTestFinished, test, vi } from 'vitest'
-import { sweepingDHT } from '../../src/libp2p/index.js'
+import { datastoreProgress, sweepingDHT } from '../../src/libp2p/index.js'
 import { cidOf, cidsOf, finds } from '../support/cids.js'
 import { contentsOf, datastoreFrom, listed } from '../support/datastores.js'
 import {
@@ -288,6 +288,46 @@ describe('across restarts', () => {
     expect(counts.ADD_PROVIDER).toBeLessThan(12)
   })
 
+  test('with all progress saved, no figure says that the records have no replicas', async () => {
+    const testnet = await startTestnet(2)
+    const state = await lasting(testnet)
+    const first = await startSweeper(testnet, {}, state)
+    await first.services.dht.provideMany(cidsOf('saved', 5))
+    await settled(first)
+    await first.stop()
+
+    const registry = new Registry()
+    const metrics = prometheusMetrics({ registry, collectDefaultMetrics: false })
+    const node = await startSweeper(testnet, {}, { ...state, metrics })
+    await settled(node)
+    const status = node.services.dht.sweep.status()
+    expect(status).toMatchObject({ announced: 5, findable: true, medianReplicas: undefined })
+    expect(status.replicas[0]).toBe(0)
+    expect(await registry.metrics()).toContain('sweep_health{check="findable"} 1')
+    expect(await registry.metrics()).not.toContain('sweep_replicas{')
+
+    await node.contentRouting.provide(cid)
+    await settled(node)
+    expect(await registry.metrics()).toContain('sweep_replicas{statistic="median"} 2')
+  })
+
+  test('progress under the scope that version 0.1 wrote still counts', async () => {
+    const testnet = await startTestnet(1)
+    const datastore = await datastoreFrom('test/fixtures/provided-keys-v1/datastore.json')
+    const addresses = { announce: ['/ip4/127.0.0.1/tcp/1'] }
+    const node = await startSweeper(testnet, {}, { datastore, addresses, start: false })
+    const scope = `["/ipfs/lan/kad/1.0.0","","${node.peerId}",["/ip4/127.0.0.1/tcp/1"]]`
+    await datastoreProgress(datastore, { scope, prefix: '/softstate/dht/progress' }).save({
+      cursor: { position: 0, atMs: Date.now() },
+      accepted: [cidOf('provided').multihash.bytes],
+      forgotten: [],
+    })
+    await node.start()
+    await testnet.join(node)
+    await settled(node)
+    expect(node.services.dht.sweep.status()).toMatchObject({ announced: 1, recordsAccepted: 0 })
+  })
+
   test.each([
     ['one CID', cid],
     ['every CID', undefined],
@@ -409,6 +449,52 @@ test('when the addresses change, the records are sent again with the new ones', 
   })
   await node.components.transportManager.listen([multiaddr('/ip4/127.0.0.1/tcp/0')])
   await eventually(() => new Set(carried).size).toBe(2)
+})
+
+test.each([
+  ['settles', 0],
+  ['has yet to settle', 60_000],
+])('no progress is saved under a lost address when the change %s', async (_, addressSettleMs) => {
+  const datastore = new MemoryDatastore()
+  const node = await startSweeper(
+    await startTestnet(1),
+    { sweep: { addressSettleMs } },
+    { datastore },
+  )
+  const { addressManager, events } = node.components
+  await node.contentRouting.provide(cid)
+  const [lost] = node.getMultiaddrs().map((address) => `${address.decapsulateCode(421)}`)
+
+  const put = vi.spyOn(datastore, 'put')
+  const changed = once(node.services.dht.sweep, 'addresses')
+  vi.spyOn(addressManager, 'getAddresses').mockReturnValue([multiaddr('/ip4/127.0.0.1/tcp/1')])
+  events.safeDispatchEvent('transport:close')
+  if (addressSettleMs === 0) await changed
+  await node.contentRouting.provide(cidOf('later'))
+  await node.stop()
+
+  const scopes = put.mock.calls
+    .filter(([key]) => `${key}`.endsWith('progress/head'))
+    .map(([, value]) => JSON.parse(Buffer.from(value)).scope)
+  expect(scopes.filter((scope) => scope.includes(lost))).toEqual([])
+  expect(scopes.length > 0).toBe(addressSettleMs === 0)
+})
+
+test('when its last server is gone the node says so, and sends again to the next', async () => {
+  const testnet = await startTestnet(1)
+  const node = await startSweeper(testnet)
+  const { sweep } = node.services.dht
+  await node.contentRouting.provide(cid)
+  await settled(node)
+  expect(sweep.status().findable).toBe(true)
+
+  await Promise.all([once(sweep, 'offline'), testnet.servers[0].stop()])
+  expect(sweep.status()).toMatchObject({ findable: false, offline: true })
+
+  const server = await testnet.addServer()
+  await testnet.join(node)
+  await eventually(() => stores(server, cid, node)).toBe(true)
+  await eventually(() => sweep.status()).toMatchObject({ findable: true, offline: false })
 })
 
 test('a provide waits through a time without addresses', async () => {

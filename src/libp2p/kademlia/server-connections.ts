@@ -13,7 +13,9 @@ const SHARE_TO_FILL = 1 / 2
 /** Of the same. However many readers come, announcing keeps these, or it would redial each send. */
 const SHARE_TO_KEEP = 1 / 10
 /** Whoever dialled has this long to open a stream. */
-const NEW_CONNECTION_MS = 500
+const NEW_CONNECTION_MS = 200
+/** libp2p has no event for a connection that falls idle. */
+const TRIM_RETRY_MS = 1_000
 /** What kad-dht gives each peer in its routing table. More means that someone wants the peer. */
 const ROUTING_TABLE_TAG_VALUE = 1
 const REDIAL_COUNT = 5
@@ -37,6 +39,7 @@ export class ServerConnections {
   /** A server may hang up only to save connections, so one loss is not yet a verdict. */
   #isInDoubt = false
   #redialledAtMs = -Infinity
+  #isTrimming = false
   #trimTimer: ReturnType<typeof setTimeout> | undefined
 
   constructor(dht: KadInternals, options: ServerConnectionsOptions) {
@@ -53,7 +56,7 @@ export class ServerConnections {
       else if (protocols.length > 0) this.#lost(peerId)
     })
     this.#listen(components.events, 'peer:disconnect', (peer: PeerId) => this.#lost(peer))
-    this.#listen(components.events, 'connection:open', () => this.#trimIn(0))
+    this.#listen(components.events, 'connection:open', () => void this.#makeRoom())
   }
 
   /** Whether a server is connected. While none is, asking also dials a few, now and then. */
@@ -111,14 +114,14 @@ export class ServerConnections {
     return count === 0 ? [] : this.#dht.routingTable.closestPeers(position, { count })
   }
 
-  #trimIn(delayMs: number): void {
-    if (this.#trimTimer !== undefined || this.#closing.signal.aborted) return
-    if (this.#excess() <= 0) return
-    this.#trimTimer = setTimeout(async () => {
-      await this.#trim()
-      this.#trimTimer = undefined
-      this.#trimIn(NEW_CONNECTION_MS / 2)
-    }, delayMs)
+  async #makeRoom(): Promise<void> {
+    if (this.#isTrimming || this.#excess() <= 0) return
+    clearTimeout(this.#trimTimer)
+    this.#isTrimming = true
+    await this.#trim()
+    this.#isTrimming = false
+    if (this.#closing.signal.aborted) return
+    this.#trimTimer = setTimeout(() => void this.#makeRoom(), TRIM_RETRY_MS)
   }
 
   #excess(): number {
