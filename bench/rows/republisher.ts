@@ -15,8 +15,9 @@ export const republisherStall: Row = {
   contenders: {
     async softstate() {
       const { Republisher, sweepTiming } = await built()
-      const { kademliaPosition } =
-        await built<typeof import('../../src/libp2p/keyspace.js')>('libp2p/keyspace.js')
+      const { kademliaPosition } = await built<
+        typeof import('../../src/libp2p/kademlia/keyspace.js')
+      >('libp2p/kademlia/keyspace.js')
       const neighbourhoods = Array.from({ length: SERVERS }, (_, first) =>
         Array.from({ length: REPLICAS }, (_, rank) => `server-${(first + rank) % SERVERS}`),
       )

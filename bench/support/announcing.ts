@@ -42,7 +42,7 @@ export async function withNode<Dht extends KadDHT, Result>(
   work: (node: Libp2p<{ dht: Dht }>) => Promise<Result>,
 ): Promise<Result> {
   const { createTestnet } =
-    await built<typeof import('../../src/libp2p/testnet.js')>('libp2p/testnet.js')
+    await built<typeof import('../../src/libp2p/testnet/index.js')>('libp2p/testnet/index.js')
   const folder = await mkdtemp(join(tmpdir(), 'softstate-announce-'))
   const datastore = onDisk ? new LevelDatastore(folder) : undefined
   const testnet = await createTestnet({ size: 0 })

@@ -3,18 +3,18 @@ export {
   type AnnouncingBlockstoreOptions,
   announcingBlockstore,
 } from './blockstore/announcing-blockstore.js'
-export { type DatastoreProgressOptions, datastoreProgress } from './datastore-progress.js'
 export {
   type InboxSubscription,
   type InboxSubscriptionInit,
   subscribeWithInbox,
 } from './gossipsub.js'
+export { kademliaPosition } from './kademlia/keyspace.js'
 export {
   type KademliaNetwork,
   type KademliaNetworkOptions,
   kademliaNetwork,
 } from './kademlia/network.js'
-export { kademliaPosition } from './keyspace.js'
+export { type DatastoreProgressOptions, datastoreProgress } from './provider/datastore-progress.js'
 export { type ConnectTarget, NoDirectPathError } from './reachability/connect.js'
 export { type HubLimits, type HubRelay, hubRelay, isHub } from './reachability/hub.js'
 export {

@@ -3,7 +3,7 @@ import { CID } from 'multiformats/cid'
 import { create } from 'multiformats/hashes/digest'
 import { expect, onTestFinished } from 'vitest'
 import { sweepingDHT } from '../../src/libp2p/index.js'
-import { createTestnet } from '../../src/libp2p/testnet.js'
+import { createTestnet } from '../../src/libp2p/testnet/index.js'
 
 export async function startTestnet(size) {
   const testnet = await createTestnet({ size })

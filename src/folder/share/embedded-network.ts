@@ -5,7 +5,7 @@ import type { CID } from 'multiformats/cid'
 import type { Cleanups } from '../../common/cleanups.js'
 import type { DhtNode } from '../../libp2p/node/dht-node.js'
 import { lookUpProviders } from '../../libp2p/node/providers.js'
-import { createTestnet } from '../../libp2p/testnet.js'
+import { createTestnet } from '../../libp2p/testnet/index.js'
 
 const SERVERS = 3
 const LOOKUP_TIMEOUT_MS = 30_000

@@ -6,7 +6,7 @@ import { jitterTiming, type RepublishTiming, sweepTiming } from '@softstate/core
 import { refuseUnknown, requireChoice } from '@softstate/core/internal'
 import { describeSystemError } from '../../common/errors.js'
 import { InvalidOptionsError, requireShapes } from '../../common/invalid-options.js'
-import { kademliaPosition } from '../../libp2p/keyspace.js'
+import { kademliaPosition } from '../../libp2p/kademlia/keyspace.js'
 import { parseAnnounceAddress, parseListenAddress } from '../../libp2p/node/addresses.js'
 import { chooseNetwork, type NetworkChoice } from '../../libp2p/node/network.js'
 import { ownOutputFiles } from '../disk/own-output.js'

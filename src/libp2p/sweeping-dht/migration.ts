@@ -1,7 +1,7 @@
 import type { PeerId } from '@libp2p/interface'
 import type { Datastore } from 'interface-datastore'
 import { Key } from 'interface-datastore/key'
-import { HashKeys, hashNamed } from '../hash-keys.js'
+import { HashKeys, hashNamed } from '../provider/hash-keys.js'
 import type { ProvidedKeys } from './provided-keys.js'
 
 const KEYS_PER_STEP = 1_000

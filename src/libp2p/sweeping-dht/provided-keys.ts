@@ -2,7 +2,7 @@ import { GroupedWrites, KeySet } from '@softstate/core/internal'
 import type { Datastore } from 'interface-datastore'
 import { Key } from 'interface-datastore/key'
 import { VersionedJson } from '../../common/versioned-json.js'
-import { HashKeys } from '../hash-keys.js'
+import { HashKeys } from '../provider/hash-keys.js'
 
 const HEAD = new VersionedJson({ version: 1, parse: () => ({}) })
 /** The key says it all, but not every datastore keeps an empty value. */

@@ -8,7 +8,7 @@ import type {
 import { withDefaults } from '@softstate/core/internal'
 import type { Batch, Datastore } from 'interface-datastore'
 import { Key } from 'interface-datastore/key'
-import { VersionedJson } from '../common/versioned-json.js'
+import { VersionedJson } from '../../common/versioned-json.js'
 import { HashKeys } from './hash-keys.js'
 
 const EPOCH = /^\d+-\d+$/
