@@ -83,25 +83,6 @@ test('connect looks a peer up when the given address is out of date', async () =
   )
 })
 
-test('lets a reader in when its own dials have reached the limit, and then closes idle ones', async () => {
-  const testnet = await startTestnet(8)
-  const connectionManager = { maxConnections: 6, inboundConnectionThreshold: 100 }
-  const node = await startAlone(testnet, {}, { connectionManager })
-  const streams = []
-  for (const server of testnet.servers) {
-    await server.handle('/busy', () => {})
-    streams.push(await node.dialProtocol(server.getMultiaddrs(), '/busy'))
-  }
-  const reader = await startAlone(testnet, { dialOnly: true })
-  expect(await reader.services.ping.ping(node.getMultiaddrs())).toBeGreaterThanOrEqual(0)
-  expect(streams.map(({ status }) => status)).toEqual(Array(8).fill('open'))
-
-  for (const stream of streams) stream.abort(new Error('Done'))
-  const dialled = () => node.getConnections().filter(({ direction }) => direction === 'outbound')
-  await eventually(() => dialled().length).toBeLessThanOrEqual(4)
-  expect(isConnected(node, reader)).toBe(true)
-})
-
 describe('saved peers', () => {
   async function savedBy(testnet, init) {
     const datastore = new MemoryDatastore()

@@ -10,7 +10,7 @@ const BEHIND_NAT = {
   port: 'closed',
   mapping: { isStable: true, isOwnHost: false },
   relays: 2,
-  hasSoughtRelays: true,
+  isPreparing: false,
   punches: { succeeded: 0, failed: 0 },
 }
 const ownHost = { listeners: 'internet', mapping: { isStable: true, isOwnHost: true } }
@@ -30,8 +30,9 @@ test.each([
 
 test.each([
   ['unknown', 'no-peers', { peers: undefined }],
-  ['unknown', 'checking', { mapping: undefined, relays: 0 }],
-  ['unknown', 'checking', { relays: 0, hasSoughtRelays: false }],
+  ['unknown', 'outside-unknown', { mapping: undefined, relays: 0 }],
+  ['unknown', 'checking', { isPreparing: true }],
+  ['unknown', 'checking', { relays: 0, port: 'checking' }],
   ['unknown', 'unconfirmed', { ...ownHost, port: 'unanswered', relays: 0 }],
   ['unreachable', 'no-relay', { relays: 0 }],
   ['unreachable', 'no-relay', { relays: 0, port: 'unanswered' }],
@@ -58,7 +59,7 @@ test('on the internet, only an open port or a relay with a stable mapping counts
       nil: undefined,
     }),
     relays: fc.nat(2),
-    hasSoughtRelays: fc.boolean(),
+    isPreparing: fc.boolean(),
   })
   const holds = (each) =>
     !verdictOn({ ...BEHIND_NAT, ...each }).reachable || (each.relays > 0 && each.mapping.isStable)

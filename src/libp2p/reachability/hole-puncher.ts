@@ -9,7 +9,7 @@ import { sibling, withOverrides } from './components.js'
 import type { Context } from './context.js'
 import { dialDirect, firstConnection } from './direct-dial.js'
 import type { PortMapper, PortMapping } from './port-mapping.js'
-import { protect } from './reader-room.js'
+import { protect } from './protect.js'
 
 /** Short, since a reader behind NAT may claim a public address, and its punch waits for this. */
 const CALL_BACK_TIMEOUT_MS = 1_500
@@ -137,7 +137,7 @@ export class HolePuncher {
         .slice(0, MOST_ADDRESSES)
         .map((address) => ofPeer(address, remotePeer))
       const connection = await dial(addresses, options.signal as AbortSignal, options)
-      await protect(components, remotePeer, 'reader')
+      await protect(components, remotePeer)
       return connection
     }
     return dcutr()(

@@ -4,7 +4,7 @@ import type { PeerId } from '@libp2p/interface'
 import { isNetworkAddress } from '@libp2p/utils'
 import type { Multiaddr } from '@multiformats/multiaddr'
 import { Circuit } from '@multiformats/multiaddr-matcher'
-import { hostOf, scopeOf, widest } from './addresses.js'
+import { hostOf, type Scope, scopeOf, widest } from './addresses.js'
 import { Chore } from './chore.js'
 import { type Contact, distanceTo } from './contacts.js'
 import type { Context } from './context.js'
@@ -47,7 +47,8 @@ export class Monitor {
   readonly #publicAddress: PublicAddress
   readonly #relays: Relays
   #hasMetHub = false
-  #hasSoughtRelays = false
+  /** The peers' scope when the last whole pass began. */
+  #preparedFor: Scope | undefined
   #searchAtMs = 0
   #searchIntervalMs = FIRST_SEARCH_MS
 
@@ -56,7 +57,13 @@ export class Monitor {
     this.#context = context
     this.#options = options
     this.#chore = new Chore(context, async () => {
-      await this.#pass().finally(options.onPass)
+      const scope = contacts.scope()
+      try {
+        await this.#pass()
+      } finally {
+        this.#preparedFor = scope
+        options.onPass()
+      }
       return PASS_INTERVAL_MS
     })
     const { wake } = this.#chore
@@ -79,10 +86,11 @@ export class Monitor {
     const { components, contacts } = this.#context
     const { mapping } = this.#options.mapper
     const outsideHost = mapping && hostOf(mapping.outside)
+    const peers = contacts.scope()
     const listeners = this.#listeners()
     const punches = { ...this.#options.punches() }
     const verdict = verdictOn({
-      peers: contacts.scope(),
+      peers,
       listeners: widest(listeners.map(scopeOf)),
       isDeclared: this.#isDeclared(),
       mayRelay: this.#mayRelay(),
@@ -92,7 +100,7 @@ export class Monitor {
         isOwnHost: listeners.some((address) => hostOf(address) === outsideHost),
       },
       relays: this.relays.length,
-      hasSoughtRelays: this.#hasSoughtRelays,
+      isPreparing: peers !== 'loopback' && peers !== this.#preparedFor,
       punches,
     })
     const addresses = components.addressManager.getAddresses().map(String)
@@ -115,7 +123,6 @@ export class Monitor {
       return this.#relays.withdrawAll()
     }
     await this.#relays.fill()
-    this.#hasSoughtRelays = true
     this.#searchForRelays()
   }
 

@@ -3,7 +3,7 @@ import type { KadDHT } from '@libp2p/kad-dht'
 import { withDeadline } from '@softstate/core/internal'
 import { Chore } from './chore.js'
 import type { Context } from './context.js'
-import { protect } from './reader-room.js'
+import { protect } from './protect.js'
 
 /** Go servers forget a peer's addresses 15 minutes after it has disconnected. */
 const VISIT_INTERVAL_MS = 5 * 60_000
@@ -25,7 +25,7 @@ export function stayFindable(context: Context, dht: Dht): void {
     if (!isConnected()) intervalMs = FIRST_INTERVAL_MS
     await contacts.until(isConnected, signal)
     const neighbours = await meetClosest(context, dht, components.peerId.toMultihash().bytes)
-    await Promise.all(neighbours.map(({ id }) => protect(components, id, 'neighbour')))
+    await Promise.all(neighbours.map(({ id }) => protect(components, id)))
     // The first lookups start from a thin routing table.
     intervalMs = Math.min(3 * intervalMs, VISIT_INTERVAL_MS)
     return intervalMs

@@ -7,7 +7,7 @@ import { ofPeer, portOf, scopeOf } from './addresses.js'
 import type { Observer } from './contacts.js'
 import type { Context } from './context.js'
 import { dialDirect } from './direct-dial.js'
-import { protect } from './reader-room.js'
+import { protect } from './protect.js'
 
 const CONNECT_TIMEOUT_MS = 3_000
 const LOOK_TIMEOUT_MS = 8_000
@@ -85,7 +85,7 @@ export class PortMapper {
       last = await this.#look(other, localPort).finally(hangUp)
     }
     this.#anchor = last.connection
-    await protect(this.#context.components, last.connection.remotePeer, 'anchor')
+    await protect(this.#context.components, last.connection.remotePeer)
     const isStable = portOf(last.outside) === localPort || last.outside.equals(first.outside)
     return { localPort, outside: last.outside, isStable }
   }

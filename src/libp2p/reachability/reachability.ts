@@ -24,12 +24,11 @@ import { isHub } from './hub.js'
 import { Monitor } from './monitor.js'
 import { type Dht, stayFindable } from './neighbours.js'
 import { PortMapper } from './port-mapping.js'
-import { keepRoomForReaders } from './reader-room.js'
 import { type RelayTransport, relayTransportOf } from './relay-transport.js'
 import { SavedPeers } from './saved-peers.js'
 import type { ReachabilityStatus } from './status.js'
 
-export const REACHABILITY_TAG = 'softstate/reachability'
+const TAG = 'softstate/reachability'
 
 export interface ReachabilityInit {
   /** For a node that only fetches: it punches holes as a reader, and seeks no way to be reached. */
@@ -42,6 +41,8 @@ export interface ReachabilityInit {
   datastore?: Datastore
   /** Tells apart networks that share a protocol. Peers saved under another name are not dialled. */
   networkName?: string
+  /** Saved peers are not dialled until this resolves. Default: they are at the start. */
+  joining?: Promise<unknown>
 }
 
 export interface ReachabilityEvents {
@@ -74,16 +75,21 @@ export interface Reachability extends TypedEventTarget<ReachabilityEvents> {
 export function reachability(
   init: ReachabilityInit = {},
 ): (components: NodeComponents) => Reachability {
-  const none = { hubs: undefined, datastore: undefined }
+  const none = { hubs: undefined, datastore: undefined, joining: undefined }
   const defaults = { ...none, dialOnly: false, listenForHub: [], networkName: '' }
   const settings = withDefaults<Settings>(defaults, init)
   return (components) => new ReachabilityService(components, settings)
 }
 
-type Settings = ReachabilityInit & Required<Omit<ReachabilityInit, 'hubs' | 'datastore'>>
+/** For a sibling service. Undefined if the node has none. */
+export function reachabilityOf(components: object): Reachability | undefined {
+  return sibling(components, TAG)
+}
+
+type Settings = ReachabilityInit & Required<Omit<ReachabilityInit, 'hubs' | 'datastore' | 'joining'>>
 
 class ReachabilityService extends TypedEventEmitter<ReachabilityEvents> implements Reachability {
-  readonly [Symbol.toStringTag] = REACHABILITY_TAG
+  readonly [Symbol.toStringTag] = TAG
   readonly [serviceDependencies] = ['@libp2p/identify']
   readonly #components: NodeComponents
   readonly #settings: Settings
@@ -124,7 +130,7 @@ class ReachabilityService extends TypedEventEmitter<ReachabilityEvents> implemen
   /** Services start together, and this one needs its siblings. */
   async afterStart(): Promise<void> {
     const components = this.#components
-    const { dialOnly, hubs, listenForHub, datastore, networkName } = this.#settings
+    const { dialOnly, hubs, listenForHub, datastore, networkName, joining } = this.#settings
     const stopping = new AbortController()
     const { signal } = stopping
     setMaxListeners(Infinity, signal)
@@ -140,6 +146,7 @@ class ReachabilityService extends TypedEventEmitter<ReachabilityEvents> implemen
         datastore: datastore ?? components.datastore,
         protocol: dht.protocol,
         networkName,
+        joining,
         relays: () => monitor.relays,
       })
     const isNamedHub = (contact: Contact): boolean =>
@@ -160,9 +167,7 @@ class ReachabilityService extends TypedEventEmitter<ReachabilityEvents> implemen
     this.#cleanups.defer(await puncher.start())
     await saved?.start()
     this.#cleanups.defer(() => saved?.save().catch((error) => log.error('%e', error)))
-    if (dialOnly) return
-    keepRoomForReaders(context)
-    if (dht !== undefined) stayFindable(context, dht)
+    if (dht !== undefined && !dialOnly) stayFindable(context, dht)
   }
 
   async beforeStop(): Promise<void> {

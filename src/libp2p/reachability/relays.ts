@@ -6,7 +6,6 @@ import { withDeadline } from '@softstate/core/internal'
 import { familyOf, ofPeer, scopeOf } from './addresses.js'
 import type { Contact } from './contacts.js'
 import type { Context } from './context.js'
-import { protect } from './reader-room.js'
 import type { RelayTransport, Reserved } from './relay-transport.js'
 
 const RELAYS_WANTED = 2
@@ -99,7 +98,6 @@ export class Relays {
       components.addressManager.addObservedAddr(address)
       components.addressManager.confirmObservedAddr(address, { type: 'observed' })
     }
-    await protect(components, relay, 'relay')
   }
 
   #withdraw(relay: string): void {

@@ -39,6 +39,7 @@ interface SavedPeersOptions {
   /** That of the node's DHT, whose servers are the peers worth saving. */
   protocol: string
   networkName: string
+  joining: Promise<unknown> | undefined
   relays(): string[]
 }
 
@@ -62,6 +63,7 @@ export class SavedPeers {
     await this.#load()
     let retryMs = FIRST_RETRY_MS
     new Chore(this.#context, async () => {
+      await this.#options.joining
       await this.#rejoin()
       if (this.#isAlone()) {
         retryMs = Math.min(2 * retryMs, LONGEST_RETRY_MS)

@@ -13,6 +13,7 @@ export type ReachabilityCause =
   | 'no-peers'
   | 'checking'
   | 'unconfirmed'
+  | 'outside-unknown'
   | 'not-listening'
   | 'announced-address-closed'
   | 'no-relay'
@@ -57,8 +58,8 @@ export interface Findings {
   /** Undefined until a peer on the internet has told. */
   mapping: { isStable: boolean; isOwnHost: boolean } | undefined
   relays: number
-  /** Whether it has had the time to find one. */
-  hasSoughtRelays: boolean
+  /** It has yet to do what it can: open a listener for a hub, learn its mapping, or ask relays. */
+  isPreparing: boolean
   punches: PunchCounts
 }
 
@@ -80,6 +81,11 @@ const PROBLEMS: Record<ReachabilityCause, [ReachabilityKind, message: string, cu
     'unknown',
     'This node has a public address, but no connected peer will test whether it is open.',
     'Join through a hub, or through another peer that offers AutoNAT.',
+  ],
+  'outside-unknown': [
+    'unknown',
+    'No peer could tell this node its outside address.',
+    'Join through a peer that this node can dial over TCP.',
   ],
   'not-listening': [
     'unreachable',
@@ -108,6 +114,11 @@ const PROBLEMS: Record<ReachabilityCause, [ReachabilityKind, message: string, cu
   ],
 }
 
+/** Whether the node has peers and has heard from them, so that its addresses are what they will be. */
+export function isDecided({ problem }: ReachabilityStatus): boolean {
+  return problem?.cause !== 'no-peers' && problem?.cause !== 'checking'
+}
+
 export function verdictOn(
   findings: Findings,
 ): Pick<ReachabilityStatus, 'kind' | 'reachable' | 'problem'> {
@@ -122,23 +133,24 @@ function outcomeOf(findings: Findings): ReachabilityKind | ReachabilityCause {
   const { peers, listeners, isDeclared, mayRelay, port, mapping, relays, punches } = findings
   const isOpenToOthers = listeners === 'lan' || listeners === 'internet'
   if (peers === undefined) return 'no-peers'
+  if (findings.isPreparing) return 'checking'
   if (peers !== 'internet') {
     if (isOpenToOthers) return 'lan'
     return peers === 'loopback' && listeners === 'loopback' ? 'loopback' : 'not-listening'
   }
   if (isDeclared) {
     if (listeners !== 'internet') return 'not-listening'
-    if (port === 'checking') return 'checking'
+    if (port === 'checking' && mapping !== undefined) return 'checking'
     return port === 'closed' ? 'announced-address-closed' : 'public'
   }
   if (!isOpenToOthers && !mayRelay) return 'not-listening'
-  if (mapping === undefined) return 'checking'
+  if (mapping === undefined) return 'outside-unknown'
   if (port === 'open') return 'public'
   if (relays > 0) {
     if (!mapping.isStable) return 'ports-randomised'
     const neverWorks = punches.succeeded === 0 && punches.failed >= FAILURES_THAT_TELL
     return neverWorks ? 'punches-fail' : 'punched'
   }
-  if (port === 'checking' || !findings.hasSoughtRelays) return 'checking'
+  if (port === 'checking') return 'checking'
   return port === 'unanswered' && mapping.isOwnHost && isOpenToOthers ? 'unconfirmed' : 'no-relay'
 }
