@@ -30,5 +30,5 @@ export type {
   ReachabilityStatus,
 } from './reachability/status.js'
 export type { SweepInit, SweepingDHTInit } from './sweeping-dht/settings.js'
-export type { Sweep, SweepEvents } from './sweeping-dht/sweep-api.js'
+export type { Sweep, SweepEvents, SweepStatus } from './sweeping-dht/sweep-api.js'
 export { type SweepingDHT, sweepingDHT } from './sweeping-dht/sweeping-dht.js'

@@ -67,7 +67,7 @@ test('takes no more AutoNAT requests from a host than its limit', async () => {
 
 test('a hub on this machine opens no other listener', async () => {
   const { testnet, hub } = await startHub()
-  const reach = reachability({ hubs: [hub.peerId], listenForHub: ['/ip4/127.0.0.2/tcp/0'] })
+  const reach = reachability({ hubs: [hub.peerId], listenForHub: () => ['/ip4/127.0.0.2/tcp/0'] })
   const node = await testnet.createNode({ services: { reach } })
   await eventually(() => node.services.reach.status().kind).toBe('loopback')
   await node.services.ping.ping(hub.peerId)

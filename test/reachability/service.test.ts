@@ -6,8 +6,9 @@ import { multiaddr } from '@multiformats/multiaddr'
 import { MemoryDatastore } from 'datastore-core/memory'
 import { Key } from 'interface-datastore'
 import { describe, expect, test } from 'vitest'
-import { reachability } from '../../src/libp2p/index.js'
-import { eventually, startTestnet } from '../support/dht.js'
+import { reachability, sweepingDHT } from '../../src/libp2p/index.js'
+import { cidOf } from '../support/cids.js'
+import { eventually, startTestnet, stores } from '../support/dht.js'
 
 const PEERS_KEY = new Key('/softstate/peers')
 
@@ -35,7 +36,7 @@ test('tells of loopback, of the loss of its peers, and works again after a resta
   await eventually(() => reach.status()).toMatchObject(loopback)
 
   await node.stop()
-  expect(() => reach.status()).toThrow(expect.objectContaining({ name: 'NotStartedError' }))
+  expect(reach.status()).toMatchObject({ kind: 'unknown', addresses: [] })
   await node.start()
   await eventually(() => reach.status().kind).toBe('loopback')
 
@@ -55,6 +56,18 @@ test('starts beside the stock relay transport and DCUtR', async () => {
     expect.arrayContaining(['/libp2p/dcutr', '/ipfs/id/push/1.0.0']),
   )
   expect(node.services.dcutr.isStarted()).toBe(false)
+})
+
+test('sweepingDHT announces once the node knows how it is reached, and reports that', async () => {
+  const testnet = await startTestnet(1)
+  const node = await startAlone(testnet, {}, { services: { dht: sweepingDHT(testnet.dhtInit) } })
+  const { sweep } = node.services.dht
+  expect(sweep.status().reachability.kind).toBe('unknown')
+  const provided = node.contentRouting.provide(cidOf('early'))
+  await testnet.join(node)
+  await provided
+  expect(await stores(testnet.servers[0], cidOf('early'), node)).toBe(true)
+  expect(sweep.status().reachability).toMatchObject({ kind: 'loopback', reachable: true })
 })
 
 test('refuses an unknown setting', () => {

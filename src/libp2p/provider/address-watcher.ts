@@ -1,6 +1,8 @@
 import type { Multiaddr } from '@multiformats/multiaddr'
 import type { KadInternals } from '../kademlia/internals.js'
 import { announcedAddresses } from '../kademlia/network.js'
+import { type Reachability, reachabilityOf } from '../reachability/reachability.js'
+import { isDecided } from '../reachability/status.js'
 
 /** libp2p opens its listeners after the services have started, all at about the same moment. */
 const LISTENERS_SETTLE_MS = 50
@@ -18,6 +20,8 @@ export class AddressWatcher {
   #lastSeen: string | undefined
   #timer: ReturnType<typeof setTimeout> | undefined
   #isStopped = false
+  #reachability: Reachability | undefined
+  #isDecided = false
   readonly #waiting: Array<() => void> = []
 
   constructor(dht: KadInternals, settleMs: number, onSettled: (addresses: Multiaddr[]) => void) {
@@ -34,6 +38,8 @@ export class AddressWatcher {
   start(): void {
     if (this.#isStopped) return
     for (const type of EVENTS) this.#dht.components.events.addEventListener(type, this.#onChange)
+    this.#reachability = reachabilityOf(this.#dht.components)
+    this.#reachability?.addEventListener('change', this.#onChange)
     this.#settleIn(LISTENERS_SETTLE_MS)
   }
 
@@ -41,6 +47,7 @@ export class AddressWatcher {
     this.#isStopped = true
     clearTimeout(this.#timer)
     for (const type of EVENTS) this.#dht.components.events.removeEventListener(type, this.#onChange)
+    this.#reachability?.removeEventListener('change', this.#onChange)
     for (const resume of this.#waiting.splice(0)) resume()
   }
 
@@ -62,8 +69,8 @@ export class AddressWatcher {
     const seen = this.#current().join(' ')
     if (seen === this.#lastSeen) return
     this.#lastSeen = seen
-    const isFirstListener = this.settled.length === 0 && event?.type === 'transport:listening'
-    const isStarting = this.#settled === undefined || isFirstListener
+    const hasOpened = event?.type === 'transport:listening' || event?.type === 'change'
+    const isStarting = this.#settled === undefined || (this.settled.length === 0 && hasOpened)
     this.#settleIn(isStarting ? LISTENERS_SETTLE_MS : this.#settleMs)
   }
 
@@ -79,7 +86,10 @@ export class AddressWatcher {
     }, delayMs)
   }
 
+  /** None until the node knows how it is reached, or every record would be sent twice. */
   #current(): Multiaddr[] {
+    this.#isDecided ||= this.#reachability === undefined || isDecided(this.#reachability.status())
+    if (!this.#isDecided) return []
     return announcedAddresses(this.#dht).sort((a, b) => (`${a}` < `${b}` ? -1 : 1))
   }
 }

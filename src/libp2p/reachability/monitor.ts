@@ -2,7 +2,7 @@ import { randomBytes } from 'node:crypto'
 import { setTimeout as sleep } from 'node:timers/promises'
 import type { PeerId } from '@libp2p/interface'
 import { isNetworkAddress } from '@libp2p/utils'
-import type { Multiaddr } from '@multiformats/multiaddr'
+import { type Multiaddr, multiaddr } from '@multiformats/multiaddr'
 import { Circuit } from '@multiformats/multiaddr-matcher'
 import { hostOf, type Scope, scopeOf, widest } from './addresses.js'
 import { Chore } from './chore.js'
@@ -29,8 +29,7 @@ export interface MonitorOptions {
   dialOnly: boolean
   /** Undefined if any peer may relay. */
   isNamedHub: ((contact: Contact) => boolean) | undefined
-  /** Opened when a named hub on another machine is met. */
-  listenForHub: readonly Multiaddr[]
+  listenForHub(): readonly string[] | Promise<readonly string[]>
   wasRelay(peer: PeerId): boolean
   punches(): PunchCounts
   onPass(): void
@@ -133,7 +132,8 @@ export class Monitor {
     const hubs = contacts.dialled().filter(isNamedHub)
     if (hubs.every((hub) => distanceTo(hub) === 'loopback')) return
     this.#hasMetHub = true
-    await components.transportManager.listen([...listenForHub])
+    const addresses = await listenForHub()
+    await components.transportManager.listen(addresses.map((address) => multiaddr(address)))
   }
 
   /** Meets servers at random, less and less often, since a small network may have no more relays. */

@@ -1,18 +1,26 @@
-import { setTimeout as sleep } from 'node:timers/promises'
+import { subscribe, unsubscribe } from 'node:diagnostics_channel'
+import type { Socket } from 'node:net'
 import type { Connection } from '@libp2p/interface'
-import { isPrivate } from '@libp2p/utils'
 import type { Multiaddr } from '@multiformats/multiaddr'
 import { familyOf, hostOf, isPlainTcp, portOf, scopeOf, withPort } from './addresses.js'
 import { AUTONAT_PROTOCOL, askToDialBack, type DialBackAnswer } from './autonat-client.js'
-import type { Observer } from './contacts.js'
 import type { Context } from './context.js'
 
-const SERVERS_AT_ONCE = 3
-const HANDSHAKE_LAG_MS = 500
+const ACCEPTED_SOCKETS = 'net.server.socket'
+const SERVERS_ASKED = 3
 const FIRST_RECHECK_MS = 15_000
 const LONGEST_RECHECK_MS = 10 * 60_000
 
 export type PortState = 'checking' | 'open' | 'closed' | 'unanswered'
+
+/** One round of questions. It ends at the first yes, or when all have answered. */
+interface Inquiry {
+  host: string
+  asked: Set<string>
+  waiting: number
+  verdict: DialBackAnswer
+  end(): void
+}
 
 /** Finds out whether strangers can dial a listener at the outside host, and announces it if so. */
 export class PublicAddress {
@@ -22,29 +30,27 @@ export class PublicAddress {
   #candidates: Multiaddr[] = []
   #state: PortState = 'checking'
   #announced: Multiaddr | undefined
-  #inquiry: Promise<void> | undefined
+  #inquiry: Inquiry | undefined
   #dueAtMs = 0
   #recheckMs = FIRST_RECHECK_MS
-  /** How many connections have come in from the internet. */
+  /** How many connections have come in at the node's listeners. */
   #arrivals = 0
-  readonly #askedAtMs = new WeakMap<object, number>()
+  readonly #askedAtMs = new WeakMap<Connection, number>()
 
   constructor(context: Context, onChange: () => void) {
     this.#context = context
     this.#onChange = onChange
-    const { components, signal } = context
-    const onOpen = ({ detail }: CustomEvent<Connection>): void => {
-      const { direct, direction, remoteAddr } = detail
-      if (direct && direction === 'inbound' && !isPrivate(remoteAddr)) this.#arrivals++
-    }
-    components.events.addEventListener('connection:open', onOpen, { signal })
+    context.contacts.onChange(() => this.#askMore())
+    // Not libp2p's events: a server may hang up before this side has finished the handshake.
+    subscribe(ACCEPTED_SOCKETS, this.#onAccepted)
+    context.signal.addEventListener('abort', () => unsubscribe(ACCEPTED_SOCKETS, this.#onAccepted))
   }
 
   get state(): PortState {
     return this.#state
   }
 
-  /** Asks AutoNAT if that is due. Gives the inquiry when it is the first about these addresses. */
+  /** Asks AutoNAT if that is due. If it is the first time, gives a promise of the answer's coming. */
   check(outside: Multiaddr): Promise<void> | undefined {
     const candidates = this.#candidatesAt(outside)
     if (`${candidates}` !== `${this.#candidates}`) {
@@ -57,18 +63,13 @@ export class PublicAddress {
     }
     if (candidates.length === 0) this.#state = 'unanswered'
     if (candidates.length === 0 || this.#inquiry || Date.now() < this.#dueAtMs) return undefined
-    const servers = this.#servers(outside)
-    if (servers.length === 0) return void this.#conclude('unanswered')
-    const inquiry = this.#ask(servers).then((answer) => {
-      if (this.#inquiry !== inquiry) return
-      this.#inquiry = undefined
-      this.#conclude(answer)
-      this.#dueAtMs = Date.now() + (this.#state === 'open' ? LONGEST_RECHECK_MS : this.#recheckMs)
-      this.#recheckMs = Math.min(2 * this.#recheckMs, LONGEST_RECHECK_MS)
-      this.#onChange()
+    const host = hostOf(outside)
+    if (this.#servers(host).length === 0) return void this.#conclude('unanswered')
+    const ended = new Promise<void>((end) => {
+      this.#inquiry = { host, asked: new Set(), waiting: 0, verdict: 'unanswered', end }
     })
-    this.#inquiry = inquiry
-    return this.#state === 'checking' ? inquiry : undefined
+    this.#askMore()
+    return this.#state === 'checking' ? ended : undefined
   }
 
   /** A public host's own addresses, or those that a forwarded port would have. */
@@ -87,35 +88,55 @@ export class PublicAddress {
     return [...new Set(ports)].map((port) => withPort(outside, port))
   }
 
-  /** Those that were asked longest ago, so that one broken server does not decide for ever. */
-  #servers(outside: Multiaddr): Observer[] {
-    const askedAt = ({ connection }: Observer): number => this.#askedAtMs.get(connection) ?? 0
+  /** Those first that were asked longest ago, so that one broken server does not decide for ever. */
+  #servers(host: string): Connection[] {
+    const askedAt = (server: Connection): number => this.#askedAtMs.get(server) ?? 0
     return this.#context.contacts
       .observers(AUTONAT_PROTOCOL)
-      .filter(({ seenAt }) => hostOf(seenAt) === hostOf(outside))
+      .filter(({ seenAt }) => hostOf(seenAt) === host)
+      .map(({ connection }) => connection)
       .sort((a, b) => askedAt(a) - askedAt(b))
-      .slice(0, SERVERS_AT_ONCE)
   }
 
-  async #ask(servers: Observer[]): Promise<DialBackAnswer> {
-    const { components, signal } = this.#context
-    const answers = servers.map(({ connection }) => {
-      this.#askedAtMs.set(connection, Date.now())
-      return askToDialBack(connection, components.peerId, this.#candidates, signal)
-    })
-    const arrivalsBefore = this.#arrivals
-    // A server's word alone would let one liar cut the node off from its relays.
-    const proofs = answers.map(async (pending) => {
-      const answer = await pending
-      if (typeof answer === 'string') throw answer
-      // The reply can overtake the end of the handshake that it reports.
-      if (this.#arrivals === arrivalsBefore) await sleep(HANDSHAKE_LAG_MS, undefined, { signal })
-      if (this.#arrivals === arrivalsBefore) throw 'unanswered'
-      return answer
-    })
-    return Promise.any(proofs).catch(({ errors }) =>
-      errors.includes('closed') ? 'closed' : 'unanswered',
+  /** An inquiry may begin with the one bootstrap peer. Servers that are met meanwhile join it. */
+  #askMore(): void {
+    const inquiry = this.#inquiry
+    if (inquiry === undefined || inquiry.asked.size === SERVERS_ASKED) return
+    const unasked = this.#servers(inquiry.host).filter(
+      ({ remotePeer }) => !inquiry.asked.has(`${remotePeer}`),
     )
+    for (const server of unasked.slice(0, SERVERS_ASKED - inquiry.asked.size)) {
+      void this.#ask(server, inquiry)
+    }
+  }
+
+  async #ask(server: Connection, inquiry: Inquiry): Promise<void> {
+    const { components, signal } = this.#context
+    const arrivalsBefore = this.#arrivals
+    inquiry.asked.add(`${server.remotePeer}`)
+    inquiry.waiting++
+    this.#askedAtMs.set(server, Date.now())
+    const answer = await askToDialBack(server, components.peerId, this.#candidates, signal)
+    inquiry.waiting--
+    if (inquiry !== this.#inquiry || signal.aborted) return
+    // A server's word alone would let one liar cut the node off from its relays.
+    const isProven = typeof answer !== 'string' && this.#arrivals > arrivalsBefore
+    if (isProven || answer === 'closed') inquiry.verdict = answer
+    if (!isProven && inquiry.waiting > 0) return
+    this.#inquiry = undefined
+    this.#conclude(inquiry.verdict)
+    this.#dueAtMs = Date.now() + (isProven ? LONGEST_RECHECK_MS : this.#recheckMs)
+    this.#recheckMs = isProven
+      ? FIRST_RECHECK_MS
+      : Math.min(2 * this.#recheckMs, LONGEST_RECHECK_MS)
+    inquiry.end()
+    this.#onChange()
+  }
+
+  readonly #onAccepted = (message: unknown): void => {
+    const { localPort } = (message as { socket: Socket }).socket
+    const listeners = this.#context.components.transportManager.getAddrs().filter(isPlainTcp)
+    if (listeners.some((address) => portOf(address) === localPort)) this.#arrivals++
   }
 
   #conclude(answer: DialBackAnswer): void {

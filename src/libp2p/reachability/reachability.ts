@@ -11,7 +11,6 @@ import {
   TypedEventEmitter,
   type TypedEventTarget,
 } from '@libp2p/interface'
-import { multiaddr } from '@multiformats/multiaddr'
 import { withDefaults } from '@softstate/core/internal'
 import type { Datastore } from 'interface-datastore'
 import { Cleanups } from '../../common/cleanups.js'
@@ -26,7 +25,7 @@ import { type Dht, stayFindable } from './neighbours.js'
 import { PortMapper } from './port-mapping.js'
 import { type RelayTransport, relayTransportOf } from './relay-transport.js'
 import { SavedPeers } from './saved-peers.js'
-import type { ReachabilityStatus } from './status.js'
+import { type ReachabilityStatus, stoppedStatus } from './status.js'
 
 const TAG = 'softstate/reachability'
 
@@ -35,8 +34,8 @@ export interface ReachabilityInit {
   dialOnly?: boolean
   /** Only these peers may relay, and only those of them that are hubs. Default: any peer may. */
   hubs?: readonly PeerId[]
-  /** Where to listen as well, once one of `hubs` is met on another machine. */
-  listenForHub?: readonly string[]
+  /** Asked where to listen as well, when one of `hubs` is first met on another machine. */
+  listenForHub?(): readonly string[] | Promise<readonly string[]>
   /** Where good peers are saved. Default: the node's datastore. */
   datastore?: Datastore
   /** Tells apart networks that share a protocol. Peers saved under another name are not dialled. */
@@ -50,13 +49,14 @@ export interface ReachabilityEvents {
   change: CustomEvent<ReachabilityStatus>
 }
 
-/** The methods throw `NotStartedError` while the node is stopped. */
 export interface Reachability extends TypedEventTarget<ReachabilityEvents> {
+  /** While the node is stopped it has no peers, and the status says so. */
   status(): ReachabilityStatus
   /**
    * Gives a direct connection, through a punched hole if the peer is behind NAT. Where the given
    * addresses fail, or there are none, the peer is looked up by its id.
    *
+   * @throws {NotStartedError} While the node is stopped.
    * @throws {NoDirectPathError} If the peer can be reached only through a relay.
    */
   connect(peer: ConnectTarget, options?: AbortOptions): Promise<Connection>
@@ -76,7 +76,7 @@ export function reachability(
   init: ReachabilityInit = {},
 ): (components: NodeComponents) => Reachability {
   const none = { hubs: undefined, datastore: undefined, joining: undefined }
-  const defaults = { ...none, dialOnly: false, listenForHub: [], networkName: '' }
+  const defaults = { ...none, dialOnly: false, listenForHub: () => [], networkName: '' }
   const settings = withDefaults<Settings>(defaults, init)
   return (components) => new ReachabilityService(components, settings)
 }
@@ -86,7 +86,8 @@ export function reachabilityOf(components: object): Reachability | undefined {
   return sibling(components, TAG)
 }
 
-type Settings = ReachabilityInit & Required<Omit<ReachabilityInit, 'hubs' | 'datastore' | 'joining'>>
+type Settings = ReachabilityInit &
+  Required<Omit<ReachabilityInit, 'hubs' | 'datastore' | 'joining'>>
 
 class ReachabilityService extends TypedEventEmitter<ReachabilityEvents> implements Reachability {
   readonly [Symbol.toStringTag] = TAG
@@ -111,11 +112,12 @@ class ReachabilityService extends TypedEventEmitter<ReachabilityEvents> implemen
   }
 
   status(): ReachabilityStatus {
-    return this.#running().monitor.status()
+    return this.#run?.monitor.status() ?? stoppedStatus()
   }
 
   async connect(peer: ConnectTarget, { signal }: AbortOptions = {}): Promise<Connection> {
-    const { context, mapper } = this.#running()
+    if (this.#run === undefined) throw new NotStartedError('The node is not started')
+    const { context, mapper } = this.#run
     return connect(context, mapper, peer, signal)
   }
 
@@ -157,7 +159,7 @@ class ReachabilityService extends TypedEventEmitter<ReachabilityEvents> implemen
       dht,
       dialOnly,
       isNamedHub: hubs && isNamedHub,
-      listenForHub: listenForHub.map((address) => multiaddr(address)),
+      listenForHub,
       wasRelay: (peer) => saved?.wasRelay(peer) === true,
       punches: () => puncher.counts,
       onPass: this.#report,
@@ -178,11 +180,6 @@ class ReachabilityService extends TypedEventEmitter<ReachabilityEvents> implemen
 
   async stop(): Promise<void> {
     await stop(this.#addedTransport, this.#addedPush)
-  }
-
-  #running(): { context: Context; mapper: PortMapper; monitor: Monitor } {
-    if (this.#run === undefined) throw new NotStartedError('The node is not started')
-    return this.#run
   }
 
   readonly #report = (): void => {

@@ -119,12 +119,20 @@ export function isDecided({ problem }: ReachabilityStatus): boolean {
   return problem?.cause !== 'no-peers' && problem?.cause !== 'checking'
 }
 
-export function verdictOn(
-  findings: Findings,
-): Pick<ReachabilityStatus, 'kind' | 'reachable' | 'problem'> {
+type Verdict = Pick<ReachabilityStatus, 'kind' | 'reachable' | 'problem'>
+
+export function verdictOn(findings: Findings): Verdict {
   const outcome = outcomeOf(findings)
   if (!(outcome in PROBLEMS)) return { kind: outcome as ReachabilityKind, reachable: true }
-  const cause = outcome as ReachabilityCause
+  return notReachable(outcome as ReachabilityCause)
+}
+
+export function stoppedStatus(): ReachabilityStatus {
+  const punches = { succeeded: 0, failed: 0 }
+  return { ...notReachable('no-peers'), addresses: [], relays: [], punches }
+}
+
+function notReachable(cause: ReachabilityCause): Verdict {
   const [kind, message, cure] = PROBLEMS[cause]
   return { kind, reachable: false, problem: { cause, message, cure } }
 }

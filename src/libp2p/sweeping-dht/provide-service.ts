@@ -6,12 +6,7 @@ import {
   TypedEventEmitter,
 } from '@libp2p/interface'
 import type { KadDHTInit } from '@libp2p/kad-dht'
-import {
-  type HashStatus,
-  type Republisher,
-  type RepublisherStatus,
-  sweepTiming,
-} from '@softstate/core'
+import { type HashStatus, type Republisher, sweepTiming } from '@softstate/core'
 import { withDeadline } from '@softstate/core/internal'
 import { Key } from 'interface-datastore/key'
 import { CID } from 'multiformats/cid'
@@ -22,12 +17,13 @@ import { kademliaPosition } from '../kademlia/keyspace.js'
 import { MAX_KEY_BYTES } from '../kademlia/messages.js'
 import { datastoreProgress } from '../provider/datastore-progress.js'
 import { DhtProvider } from '../provider/dht-provider.js'
+import { reachabilityOf } from '../reachability/reachability.js'
 import { BulkWrite } from './bulk-write.js'
 import { Migration } from './migration.js'
 import { NodeHoldings } from './node-holdings.js'
 import { ProvidedKeys } from './provided-keys.js'
 import type { Settings } from './settings.js'
-import type { Sweep, SweepEvents } from './sweep-api.js'
+import type { Sweep, SweepEvents, SweepStatus } from './sweep-api.js'
 import { Telemetry } from './telemetry.js'
 
 /** From one start of the node to its next stop. */
@@ -142,8 +138,10 @@ export class ProvideService extends TypedEventEmitter<SweepEvents> implements Sw
     })
   }
 
-  status(): RepublisherStatus {
-    return this.#running().provider.republisher.status()
+  status(): SweepStatus {
+    const status = this.#running().provider.republisher.status()
+    const reachability = reachabilityOf(this.#dht.components)?.status()
+    return reachability === undefined ? status : { ...status, reachability }
   }
 
   inspect(cid: CID): HashStatus | undefined {

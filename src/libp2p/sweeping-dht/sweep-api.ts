@@ -2,6 +2,7 @@ import type { TypedEventTarget } from '@libp2p/interface'
 import type { Multiaddr } from '@multiformats/multiaddr'
 import type { HashStatus, RepublisherEvent, RepublisherStatus } from '@softstate/core'
 import type { CID } from 'multiformats/cid'
+import type { ReachabilityStatus } from '../reachability/status.js'
 
 type Reported<Type extends RepublisherEvent['type']> = CustomEvent<
   RepublisherEvent & { type: Type }
@@ -19,9 +20,14 @@ export interface SweepEvents {
   addresses: CustomEvent<Multiaddr[]>
 }
 
+export interface SweepStatus extends RepublisherStatus {
+  /** How the node can be reached, if it has the `reachability` service. */
+  reachability?: ReachabilityStatus
+}
+
 /** How the announcing is going. The methods throw `NotStartedError` while the node is stopped. */
 export interface Sweep extends TypedEventTarget<SweepEvents> {
-  status(): RepublisherStatus
+  status(): SweepStatus
   /** Undefined if the CID is not being announced. */
   inspect(cid: CID): HashStatus | undefined
   /** How many CIDs come due in each equal slice of the next interval. */
