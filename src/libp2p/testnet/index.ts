@@ -1,6 +1,6 @@
 import { setTimeout as delay } from 'node:timers/promises'
 import { type Identify, identify } from '@libp2p/identify'
-import { type Libp2p, NotStartedError, type ServiceMap, TimeoutError } from '@libp2p/interface'
+import { type Libp2p, NotStartedError, type ServiceMap } from '@libp2p/interface'
 import {
   type KadDHT,
   type KadDHTInit,
@@ -14,7 +14,7 @@ import { tcp } from '@libp2p/tcp'
 import { isLoopback } from '@libp2p/utils'
 import { yamux } from '@libp2p/yamux'
 import type { Multiaddr } from '@multiformats/multiaddr'
-import { requireCount, requireInRange, withDefaults } from '@softstate/core/internal'
+import { requireCount, requireInRange, withDeadline, withDefaults } from '@softstate/core/internal'
 import { createLibp2p, type Libp2pOptions, type ServiceFactoryMap } from 'libp2p'
 import { ServerDatastore } from './server-datastore.js'
 
@@ -187,11 +187,10 @@ function loopbackOptions(): Libp2pOptions {
 /** Polls, because the routing table's size is all that kad-dht makes public about it. */
 async function untilItKnows(node: Libp2p<{ dht: KadDHT }>, peers: number): Promise<void> {
   const { routingTable } = node.services.dht as SingleKadDHT
-  const deadlineMs = Date.now() + JOIN_TIMEOUT_MS
-  while (node.status === 'started' && routingTable.size < Math.min(peers, BUCKET_SIZE)) {
-    if (Date.now() > deadlineMs) {
-      throw new TimeoutError(`${node.peerId} found no DHT servers: does it speak ${PROTOCOL}?`)
+  const what = `Finding DHT servers for ${node.peerId}, which must speak ${PROTOCOL},`
+  await withDeadline({ timeoutMs: JOIN_TIMEOUT_MS, what }, async (signal) => {
+    while (node.status === 'started' && routingTable.size < Math.min(peers, BUCKET_SIZE)) {
+      await delay(5, undefined, { signal })
     }
-    await delay(5)
-  }
+  })
 }

@@ -1,4 +1,4 @@
-import { requireInRange, withDefaults } from '../common/options.js'
+import { refuseUnknown, requireFunction, requireInRange, withDefaults } from '../common/options.js'
 import { jitterTiming } from './jitter-timing.js'
 import { Schedule } from './schedule.js'
 import type { ContentHash, Timing } from './timing.js'
@@ -185,12 +185,8 @@ export class RepublishScheduler {
   }
 }
 
-function requireFunction(name: string, value: unknown): void {
-  if (typeof value !== 'function') throw new TypeError(`${name} must be a function`)
-}
-
 function checkDrainOptions({ limit = Infinity, lookaheadMs = 0, admit, ...rest }: DrainOptions) {
-  withDefaults({}, rest)
+  refuseUnknown(rest)
   if (limit !== Infinity) {
     requireInRange('limit', limit, 0)
     if (!Number.isInteger(limit)) throw new RangeError(`limit must be a whole number; got ${limit}`)

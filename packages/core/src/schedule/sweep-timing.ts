@@ -1,4 +1,4 @@
-import { requireInRange, withDefaults } from '../common/options.js'
+import { requireFunction, requireInRange, withDefaults } from '../common/options.js'
 import type { ContentHash, Cursor, RepublishTiming, TimingOptions } from './timing.js'
 import { checkTiming } from './timing.js'
 
@@ -35,7 +35,7 @@ export function sweepTiming(options: SweepOptions): RepublishTiming {
     options,
   )
   const { lookaheadMs } = settings
-  if (typeof position !== 'function') throw new TypeError('position must be a function')
+  requireFunction('position', position)
   requireInRange('lookaheadMs', lookaheadMs, 0, intervalMs / 50)
 
   let anchor: Cursor | undefined
