@@ -311,6 +311,19 @@ describe('across restarts', () => {
     expect(await registry.metrics()).toContain('sweep_replicas{statistic="median"} 2')
   })
 
+  test('a provideMany in the first moment sends nothing that was already accepted', async () => {
+    const testnet = await startTestnet(1)
+    const node = await startSweeper(testnet, {}, await lasting(testnet))
+    const cids = cidsOf('accepted', 30)
+    await node.services.dht.provideMany(cids)
+    await settled(node)
+    await node.stop()
+
+    await node.start()
+    await node.services.dht.provideMany(cids, { signal: AbortSignal.timeout(20_000) })
+    expect(node.services.dht.sweep.status()).toMatchObject({ announced: 30, recordsAccepted: 0 })
+  })
+
   test('progress under the scope that version 0.1 wrote still counts', async () => {
     const testnet = await startTestnet(1)
     const datastore = await datastoreFrom('test/fixtures/provided-keys-v1/datastore.json')

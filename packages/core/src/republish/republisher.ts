@@ -1,5 +1,6 @@
 import { requireCount } from '../common/options.js'
 import { KeySet } from '../keys/key-set.js'
+import { checkHash } from '../schedule/schedule.js'
 import { Driver } from './driver/driver.js'
 import { Timers } from './driver/timers.js'
 import { TooManyWaitersError, Waiters } from './driver/waiters.js'
@@ -37,6 +38,8 @@ export class Republisher {
   /** Refreshes that no peer has answered yet. Progress saved for the next scope must not undo them. */
   readonly #refreshing = new KeySet()
   #isRefreshingAll = false
+  /** Listed before `start`, when it is not yet known which of them the saved progress vouches for. */
+  #listedEarly = new KeySet()
   #driver: Driver
   #progress: ProgressStore | undefined
   /** The drivers of earlier scopes have made their last save. */
@@ -62,6 +65,7 @@ export class Republisher {
     if (this.#isStarted) return
     this.#isStarted = true
     this.#driver.start(this.#progress)
+    this.#queueListedEarly()
   }
 
   /** Abandons walks and sends, rejects pending `announce` calls, and saves the progress. */
@@ -204,6 +208,7 @@ export class Republisher {
     signal: AbortSignal | undefined,
     isNew: (hash: ContentHash) => boolean,
   ): Promise<void> {
+    if (!this.#isStarted) return this.#keepForStart(hashes, signal, isNew)
     // The saved progress says which hashes need no sending.
     await this.#handedOver
     const driver = this.#driver
@@ -218,5 +223,30 @@ export class Republisher {
     } finally {
       driver.tell({ type: 'bulkEnded' })
     }
+  }
+
+  async #keepForStart(
+    hashes: Hashes,
+    signal: AbortSignal | undefined,
+    isNew: (hash: ContentHash) => boolean,
+  ): Promise<void> {
+    this.#timers.signal.throwIfAborted()
+    try {
+      await this.#timers.walk(hashes, (hash) => {
+        signal?.throwIfAborted()
+        checkHash(hash)
+        if (isNew(hash)) this.#listedEarly.add(hash)
+      })
+    } finally {
+      if (this.#isStarted) this.#queueListedEarly()
+    }
+  }
+
+  #queueListedEarly(): void {
+    const hashes = this.#listedEarly
+    if (hashes.size === 0) return
+    this.#listedEarly = new KeySet()
+    // These were checked, so it rejects only on `stop`.
+    this.addedAll(hashes).catch(() => {})
   }
 }

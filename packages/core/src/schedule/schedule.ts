@@ -32,10 +32,7 @@ export class Schedule {
   #slot = NONE
 
   select(hash: ContentHash): this {
-    if (!isBytes(hash)) throw new TypeError('hash must be a Uint8Array')
-    if (hash.length < 1 || hash.length > MAX_HASH_BYTES) {
-      throw new RangeError(`hash must have 1 to ${MAX_HASH_BYTES} bytes; got ${hash.length}`)
-    }
+    checkHash(hash)
     const key = this.#key.readBytes(hash)
     const likely = this.#oldestDrained
     this.#slot = likely !== NONE && this.#table.holds(likely, key) ? likely : this.#table.find(key)
@@ -157,5 +154,12 @@ export class Schedule {
       this.queue.grow(table.capacity)
     }
     return this.#slot
+  }
+}
+
+export function checkHash(hash: ContentHash): void {
+  if (!isBytes(hash)) throw new TypeError('hash must be a Uint8Array')
+  if (hash.length < 1 || hash.length > MAX_HASH_BYTES) {
+    throw new RangeError(`hash must have 1 to ${MAX_HASH_BYTES} bytes; got ${hash.length}`)
   }
 }
