@@ -103,7 +103,7 @@ test('the page of a follower shows duplicates, and fits a phone in light and dar
   expect(backgrounds.size).toBe(2)
 
   const { figure } = await open(url)
-  expect(await figure('Ids forgotten early').innerText()).toBe('0')
+  expect(await figure('Link').innerText()).toBe('Direct')
   // A second follower's greeting reaches the first as a repeat.
   start('follow', share.addresses[0])
   await figure('Duplicates dropped')

@@ -10,6 +10,8 @@ import { ping } from '@libp2p/ping'
 import { isPrivate } from '@libp2p/utils'
 import type { Multiaddr } from '@multiformats/multiaddr'
 import { createLibp2p, type ServiceFactoryMap } from 'libp2p'
+import type { NodeComponents } from '../reachability/components.js'
+import { trustListeners } from '../reachability/trusted-listeners.js'
 import { isOnThisMachine } from './addresses.js'
 import { baseNodeOptions } from './base-options.js'
 import type { NetworkChoice } from './network.js'
@@ -64,27 +66,12 @@ export async function startDhtNode<Extra extends ServiceMap>(
         // Every lookup waits for the first self-query, which by default waits a second.
         initialQuerySelfInterval: 0,
       }),
-      trustedListeners,
+      trustedListeners(components) {
+        trustListeners(components as unknown as NodeComponents)
+        return {}
+      },
       ...services,
     },
   })
   return node as unknown as DhtNode<Extra>
-}
-
-interface AddressComponents {
-  transportManager: { getAddrs(): Multiaddr[] }
-  addressManager: { confirmObservedAddr(address: Multiaddr, options: { type: 'transport' }): void }
-}
-
-/** libp2p withholds a public address until AutoNAT confirms it. Here the user's choice does. */
-function trustedListeners({ transportManager, addressManager }: AddressComponents): object {
-  return {
-    start() {},
-    stop() {},
-    afterStart() {
-      for (const address of transportManager.getAddrs()) {
-        addressManager.confirmObservedAddr(address, { type: 'transport' })
-      }
-    },
-  }
 }
