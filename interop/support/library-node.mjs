@@ -1,58 +1,49 @@
-// A js-libp2p node with the built library's services, which prints what happens as `--json` does.
-// library-node.mjs '{ "peers": [address], "isHub": false, "listen": [address], "read": address }'
+// A js-libp2p node with the built library's services. It prints events as `--json` does.
+//   library-node.mjs hub                    serves the DHT that `--peer` joins by default
+//   library-node.mjs reader SERVER PEER-ID  connects to the peer, which it finds on the public DHT
 import '../../dist/cli/polyfill.js'
-import { createHash, randomBytes } from 'node:crypto'
-import { once } from 'node:events'
-import { identify } from '@libp2p/identify'
-import { kadDHT } from '@libp2p/kad-dht'
-import { noise } from '@libp2p/noise'
+import { setTimeout as sleep } from 'node:timers/promises'
+import { identify, identifyPush } from '@libp2p/identify'
+import { kadDHT, passthroughMapper } from '@libp2p/kad-dht'
 import { peerIdFromString } from '@libp2p/peer-id'
 import { ping } from '@libp2p/ping'
-import { tcp } from '@libp2p/tcp'
-import { yamux } from '@libp2p/yamux'
 import { multiaddr } from '@multiformats/multiaddr'
 import { createLibp2p } from 'libp2p'
 import { hubRelay, reachability } from '../../dist/libp2p/index.js'
+import { baseNodeOptions } from '../../dist/libp2p/node/base-options.js'
 
-const PROTOCOL = '/test/download/1.0.0'
-const {
-  peers = [],
-  isHub = false,
-  listen = ['/ip4/0.0.0.0/tcp/0'],
-  read,
-} = JSON.parse(process.argv[2])
+/** A punch that only seems to work dies when the five seconds of its dial are over. */
+const OUTLAST_DIAL_MS = 5_500
+
+const [role, server, peer] = process.argv.slice(2)
 const print = (event, fields) => console.log(JSON.stringify({ event, ...fields }))
-const digest = (bytes) => createHash('sha256').update(bytes).digest('hex')
+const start = (listen, services) =>
+  createLibp2p({
+    ...baseNodeOptions(),
+    addresses: { listen },
+    services: { identify: identify(), ping: ping(), ...services },
+  })
 
-const node = await createLibp2p({
-  addresses: { listen: read ? [] : listen },
-  transports: [tcp()],
-  connectionEncrypters: [noise()],
-  streamMuxers: [yamux()],
-  services: {
-    identify: identify(),
-    ping: ping(),
-    dht: kadDHT({ clientMode: !isHub }),
-    reach: isHub ? hubRelay() : reachability({ dialOnly: read !== undefined }),
-  },
-})
-const content = randomBytes(1 << 20)
-await node.handle(PROTOCOL, async (stream) => {
-  stream.send(content)
-  await stream.close()
-})
-node.services.reach.addEventListener?.('change', ({ detail }) => print('reachability', detail))
-await Promise.all(peers.map((address) => node.dial(multiaddr(address))))
-print('ready', { peerId: node.peerId, addresses: node.getMultiaddrs(), digest: digest(content) })
-
-if (read) {
+if (role === 'hub') {
+  const protocol = '/ipfs/lan/kad/1.0.0'
+  const dht = kadDHT({ protocol, clientMode: false, peerInfoMapper: passthroughMapper })
+  const node = await start(['/ip4/0.0.0.0/tcp/4001'], {
+    dht,
+    push: identifyPush(),
+    hub: hubRelay(),
+  })
+  print('ready', { addresses: node.getMultiaddrs() })
+} else {
+  const dht = kadDHT({ initialQuerySelfInterval: 0 })
+  const node = await start([], { dht, reach: reachability({ dialOnly: true }) })
+  await node.dial(multiaddr(server))
   try {
-    const connection = await node.services.reach.connect(peerIdFromString(read))
-    const chunks = []
-    for await (const chunk of await connection.newStream(PROTOCOL)) chunks.push(chunk.subarray())
-    print('read', { digest: digest(Buffer.concat(chunks)), from: connection.remoteAddr })
+    const connection = await node.services.reach.connect(peerIdFromString(peer))
+    await sleep(OUTLAST_DIAL_MS)
+    await node.services.ping.ping(connection.remotePeer)
+    print('result', { address: connection.remoteAddr, status: connection.status })
   } catch ({ name, message }) {
-    print('read', { name, message })
+    print('result', { name, message })
   }
-} else await once(process, 'SIGINT')
-await node.stop()
+  await node.stop()
+}

@@ -2,11 +2,6 @@ import { count, counted } from '../common/words.js'
 import type { FollowStatus, ShareStatus } from '../folder/index.js'
 import type { Verdict } from './report.js'
 
-const UNDIALABLE = {
-  loopback: 'The share listens on loopback, and its peers are elsewhere. Listen on a LAN address.',
-  'no-public-address': 'The share has no public address. Forward a port, and announce that.',
-}
-
 /** Is my content findable, and am I keeping up? */
 export function shareVerdict(status: ShareStatus): Verdict {
   const { findable, republisher, folder, network, peerProblems } = status
@@ -16,11 +11,14 @@ export function shareVerdict(status: ShareStatus): Verdict {
     const detail = `${folder.path} cannot be read. Sharing resumes once it can.`
     return bad('Not served: the folder is gone', detail)
   }
-  if (status.undialable !== undefined) {
-    return bad('Not findable: no address that others can dial', UNDIALABLE[status.undialable])
-  }
   if (!status.joined && peerProblems.length === 0) {
     return waiting('Not findable yet', 'The first DHT server is being dialled.')
+  }
+  const { problem } = status.reachability
+  if (status.joined && problem !== undefined && problem.cause !== 'no-peers') {
+    return problem.cause === 'checking'
+      ? waiting('Not findable yet', problem.message)
+      : bad('Not findable: others cannot connect', `${problem.message} ${problem.cure}`)
   }
   if (!status.joined || republisher.offline) {
     return bad(

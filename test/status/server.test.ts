@@ -57,7 +57,11 @@ test('a folder that has gone is bad news, in the verdict and in the metrics', as
 })
 
 test.each([
-  [{ undialable: 'loopback' }, 'bad', 'listens on loopback'],
+  [
+    { reachability: { problem: { cause: 'no-relay', message: 'No relay.', cure: 'Forward.' } } },
+    'bad',
+    'No relay. Forward.',
+  ],
   [{ joined: false }, 'waiting', 'being dialled'],
   [
     {

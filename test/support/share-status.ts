@@ -36,7 +36,13 @@ export async function serveMadeUpShare({
     sweepPosition: 0.25,
   }
   const folder = { path: `/srv/${name}`, root: `${cidOf('root')}`, files: 900, bytes: 5_400_000 }
-  const state = { ready: true, joined: true, peerProblems: [], leftOut: { count: 0, entries: [] } }
+  const state = {
+    ready: true,
+    joined: true,
+    reachability: { kind: 'loopback', reachable: true },
+    peerProblems: [],
+    leftOut: { count: 0, entries: [] },
+  }
   const block = { file: name, announced: true, inFlight: false, failures: 0 }
   const source = shareSource({
     status: () => ({

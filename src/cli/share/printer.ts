@@ -9,6 +9,11 @@ import { describeWarning, type ShareWarning } from './warnings.js'
 
 const REPEAT_WARNING_AFTER_MS = 600_000
 const SECONDS_TO_CANCEL = 5
+const REACHED: Partial<Record<ShareStatus['reachability']['kind'], string>> = {
+  lan: 'on the local network',
+  public: 'from the internet',
+  punched: 'from the internet through a relay and a punched hole',
+}
 
 /** All that `share` prints: events on stdout, as text or JSON, and the rest on stderr. */
 export class SharePrinter {
@@ -63,6 +68,9 @@ export class SharePrinter {
         else printLine(line)
         break
       }
+      case 'reachability':
+        this.#printReachability(event)
+        break
       case 'peer-unreachable':
       case 'peer-reached':
       case 'peer-unsuitable':
@@ -85,6 +93,20 @@ export class SharePrinter {
     if (!process.stderr.isTTY) return
     printNote(`Press Ctrl-C within ${SECONDS_TO_CANCEL} seconds to cancel. --dry-run lists them.`)
     await sleep(SECONDS_TO_CANCEL * 1000, undefined, { signal })
+  }
+
+  /** Loopback needs no word, and the loss of all peers has its own warning. */
+  #printReachability({
+    type: event,
+    ...status
+  }: Extract<ShareEvent, { type: 'reachability' }>): void {
+    const { kind, problem } = status
+    const isPassing = problem?.cause === 'no-peers' || problem?.cause === 'checking'
+    if (kind === 'loopback' || isPassing) return
+    if (problem !== undefined) printWarning(`not reachable. ${problem.message} ${problem.cure}`)
+    const how = REACHED[kind]
+    const lines = how === undefined ? [] : [`Reachable ${how}, at ${this.#status().addresses[0]}`]
+    this.#output({ event, ...status }, lines)
   }
 
   #welcome(root: string, status: ShareStatus): string[] {

@@ -12,7 +12,6 @@ export type ShareWarning = Extract<
       | 'fault'
       | 'overloaded'
       | 'port-lost'
-      | 'undialable'
   }
 >
 
@@ -28,10 +27,6 @@ export function describeWarning(event: ShareWarning): string {
       return `--exclude ${event.glob} matches nothing. A path starts at the shared folder.`
     case 'port-lost':
       return `cannot keep port ${event.port} (${event.reason}), so this node's address changes`
-    case 'undialable':
-      return event.reason === 'loopback'
-        ? 'other machines cannot fetch from a loopback address; add --listen /ip4/0.0.0.0/tcp/0'
-        : 'nothing can be announced without a public address; forward a port and give --announce'
     case 'overloaded':
       return `this --interval needs ${count(event.demandPerSecond)} blocks a second, over the limit of ${count(event.allowedPerSecond)}; republishing will run late`
     case 'fault':

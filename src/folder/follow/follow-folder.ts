@@ -4,7 +4,7 @@ import { Inbox } from '@softstate/core'
 import { requireDelay, requireFunction, withDefaults } from '@softstate/core/internal'
 import { InvalidOptionsError, requireShapes } from '../../common/invalid-options.js'
 import { Lifetime } from '../../common/lifetime.js'
-import { parsePeerAddress, peerIdOf } from '../../libp2p/node/addresses.js'
+import { parseHolderAddress, peerIdOf } from '../../libp2p/node/addresses.js'
 import { requireWithResolvers } from '../../libp2p/node/base-options.js'
 import { datastoreStore } from '../../stores/datastore/index.js'
 import { loadAnnouncement, saveAnnouncement } from '../feed/announcement-file.js'
@@ -32,7 +32,7 @@ export async function followFolder(address: string, options: FollowOptions): Pro
   requireShapes({ peers })
   requireDelay('staleAfterMs', staleAfterMs)
   if (given === '') throw new InvalidOptionsError((name) => `${name('stateDir')} needs a folder`)
-  const addresses = [address, ...peers].map(parsePeerAddress)
+  const addresses = [address, ...peers].map(parseHolderAddress)
   const following = peerIdOf(addresses[0])
   const stateDir = resolve(given ?? followStateFolder(following))
   requireWithResolvers()

@@ -5,6 +5,7 @@ import type { Multiaddr } from '@multiformats/multiaddr'
 import { createLibp2p } from 'libp2p'
 import { baseNodeOptions } from '../../libp2p/node/base-options.js'
 import { stayConnected } from '../../libp2p/node/stay-connected.js'
+import { reachability } from '../../libp2p/reachability/reachability.js'
 import type { Announcement } from '../feed/announcement.js'
 import { REPEAT_MAX_MS } from '../feed/root-publisher.js'
 import { readAnnouncement, rootFeedService, rootTopic } from '../feed/topic.js'
@@ -40,14 +41,19 @@ export async function createListener(init: ListenerInit): Promise<Listener> {
   // dead connection of a follower that lost power.
   const node = await createLibp2p({
     ...baseNodeOptions(),
-    services: { identify: identify(), ping: ping(), pubsub: rootFeedService(publisher) },
+    services: {
+      identify: identify(),
+      ping: ping(),
+      pubsub: rootFeedService(publisher),
+      reachability: reachability({ dialOnly: true }),
+    },
   })
 
   let lastHeardAtMs: number | undefined
   let silent = false
   // A relay stays connected when the share is gone. Only what it passes on shows that one is there.
   let relayedUntilMs = -Infinity
-  const isDirect = (): boolean => node.getConnections(publisher).length > 0
+  const isDirect = (): boolean => node.getConnections(publisher).some(({ direct }) => direct)
   const link = (): FollowStatus['link'] => {
     if (isDirect()) return 'direct'
     return node.getPeers().length > 0 && performance.now() < relayedUntilMs ? 'relayed' : 'none'

@@ -32,6 +32,8 @@ export interface SharePlan {
   stateDir: string
   network: NetworkChoice
   listen: Multiaddr[]
+  /** Whether `listen` is the user's, and not a default. */
+  isListenChosen: boolean
   announce: Multiaddr[]
   timing: RepublishTiming
   rescanIntervalMs: number
@@ -57,6 +59,7 @@ export async function planShare(directory: string, settings: ShareSettings): Pro
   const node = {
     network: chooseNetwork({ peers, public: isPublic, protocol }),
     listen: [...new Set(listen)].map(parseListenAddress),
+    isListenChosen: settings.listen !== undefined,
     announce: announce.map(parseAnnounceAddress),
     timing: chooseTiming(timing, intervalMs),
   }

@@ -48,8 +48,9 @@ async function openShare(
   const { selection, stateDir } = plan
   const { emit, signal } = life
   const store = await holdStateFolder(stateDir, life)
-  const { node, network, embedded, membership, undialable, join } = await startShareNode(plan, life)
+  const { node, network, embedded, membership, join } = await startShareNode(plan, store, life)
   const { peerId } = node
+  const { reachability } = node.services
 
   const onFault = (error: unknown): void =>
     emit({ type: 'fault', source: 'feed', reason: describeError(error) })
@@ -102,17 +103,28 @@ async function openShare(
     isReady = true
     announcements.start()
     publish('ready', folder.root as CID)
+    reportReachability()
+    reachability.addEventListener('change', reportReachability, { signal })
     life.spawn(() => folder.follow())
+  }
+
+  let reported = ''
+  function reportReachability(): void {
+    const now = reachability.status()
+    const news = `${now.kind} ${now.problem?.cause} ${now.addresses}`
+    if (news !== reported) emit({ type: 'reachability', ...now })
+    reported = news
   }
 
   function status(): ShareStatus {
     const { root, files, bytes, blocks, leftOut, delayedBy } = folder
     const { isScanning, ...scan } = folder.progress
     const republisher = announcements.republisher.status()
+    const reach = reachability.status()
     return {
       // With the folder gone nothing is held, which the republisher counts as all findable.
-      findable: republisher.findable && root !== undefined && undialable() === undefined,
-      undialable: undialable(),
+      findable: republisher.findable && root !== undefined && reach.reachable,
+      reachability: reach,
       folder: { path: plan.path, root: root?.toString(), files, bytes, blocks: blocks.size },
       leftOut,
       delayedBy,

@@ -1,17 +1,23 @@
+import { setTimeout as sleep } from 'node:timers/promises'
 import type { GossipSub } from '@libp2p/gossipsub'
 import { peerIdFromPrivateKey } from '@libp2p/peer-id'
-import { isPrivate } from '@libp2p/utils'
+import { type Multiaddr, multiaddr } from '@multiformats/multiaddr'
+import type { Datastore } from 'interface-datastore'
 import type { Lifetime } from '../../common/lifetime.js'
-import { isOnThisMachine } from '../../libp2p/node/addresses.js'
-import { type DhtNode, needsPublicAddress, startDhtNode } from '../../libp2p/node/dht-node.js'
+import { type DhtNode, isConfined, startDhtNode } from '../../libp2p/node/dht-node.js'
 import { Membership } from '../../libp2p/node/membership.js'
 import type { NetworkChoice } from '../../libp2p/node/network.js'
+import { isDecided } from '../../libp2p/reachability/status.js'
 import { rootFeedService } from '../feed/topic.js'
 import { loadIdentity } from '../state/identity.js'
 import { choosePorts } from '../state/ports.js'
 import { type EmbeddedNetwork, startEmbeddedNetwork } from './embedded-network.js'
 import type { SharePlan } from './plan.js'
-import type { ShareEvent, Undialable } from './types.js'
+import type { ShareEvent } from './types.js'
+
+const VERDICT_WAIT_MS = 10_000
+const VERDICT_POLL_MS = 20
+const ALL_INTERFACES = multiaddr('/ip4/0.0.0.0/tcp/0')
 
 interface ShareNode {
   node: DhtNode<{ pubsub: GossipSub }>
@@ -19,45 +25,63 @@ interface ShareNode {
   network: NetworkChoice
   embedded: EmbeddedNetwork | undefined
   membership: Membership
-  undialable(): Undialable | undefined
   /** Until this is called, the node dials nobody. */
   join(): Promise<void>
 }
 
 /** Starts a node with the identity and ports of the last run. Hold the state folder first. */
 export async function startShareNode(
-  plan: Pick<SharePlan, 'stateDir' | 'network' | 'listen' | 'announce'>,
+  plan: Pick<SharePlan, 'stateDir' | 'network' | 'listen' | 'isListenChosen' | 'announce'>,
+  store: Datastore,
   life: Lifetime<ShareEvent>,
 ): Promise<ShareNode> {
   const privateKey = await loadIdentity(plan.stateDir)
-  const listen = await choosePorts(plan.listen, plan.stateDir, (port, reason) =>
-    life.emit({ type: 'port-lost', port, reason }),
-  )
+  const withPorts = (addresses: Multiaddr[]): Promise<Multiaddr[]> =>
+    choosePorts(addresses, plan.stateDir, (port, reason) =>
+      life.emit({ type: 'port-lost', port, reason }),
+    )
+  const listen = await withPorts(plan.listen)
   const embedded = plan.network.kind === 'embedded' ? await startEmbeddedNetwork(life) : undefined
   const network = { ...plan.network, peers: embedded?.addresses ?? plan.network.peers }
   const services = { pubsub: rootFeedService(peerIdFromPrivateKey(privateKey)) }
+  let beginJoining = (): void => {}
+  const joining = new Promise<void>((resolve) => {
+    beginJoining = resolve
+  })
   const node = await startDhtNode(network, {
     privateKey,
     listen,
+    trustsListeners: plan.isListenChosen,
     announce: plan.announce,
+    reachability: {
+      // The embedded servers are new in each run, and not worth saving.
+      datastore: embedded ? undefined : store,
+      joining,
+      listenForHub: async () =>
+        plan.isListenChosen ? [] : (await withPorts([ALL_INTERFACES])).map(String),
+    },
     services,
   })
   life.defer(() => node.stop())
   const membership = new Membership(node, network, life)
 
-  function undialable(): Undialable | undefined {
-    const addresses = node.getMultiaddrs()
-    if (addresses.every(isOnThisMachine) && !network.peers.every(isOnThisMachine)) return 'loopback'
-    return needsPublicAddress(network) && addresses.every(isPrivate)
-      ? 'no-public-address'
-      : undefined
-  }
-
   async function join(): Promise<void> {
-    const reason = undialable()
-    if (reason !== undefined) life.emit({ type: 'undialable', reason })
+    beginJoining()
     await embedded?.join(node)
     membership.join()
+    if (!isConfined(network, listen)) await firstVerdict()
   }
-  return { node, network, embedded, membership, undialable, join }
+
+  /** The addresses that are worth printing come with it. A share that is offline does not wait. */
+  async function firstVerdict(): Promise<void> {
+    const endMs = performance.now() + VERDICT_WAIT_MS
+    const isOffline = (): boolean =>
+      node.getPeers().length === 0 &&
+      membership.status().peerProblems.length >= network.peers.length
+    while (!isDecided(node.services.reachability.status()) && !isOffline()) {
+      if (performance.now() > endMs) return
+      await sleep(VERDICT_POLL_MS, undefined, { signal: life.signal })
+    }
+  }
+  return { node, network, embedded, membership, join }
 }

@@ -4,6 +4,7 @@ import type { FailedEvent, Running, RunOptions } from '../../common/lifetime.js'
 import type { MembershipStatus } from '../../libp2p/node/membership.js'
 import type { NetworkOptions } from '../../libp2p/node/network.js'
 import type { PeerEvent } from '../../libp2p/node/stay-connected.js'
+import type { ReachabilityStatus } from '../../libp2p/reachability/status.js'
 
 /** With neither `peers` nor `public`, the share starts DHT servers of its own on loopback. */
 export interface ShareSettings extends NetworkOptions {
@@ -11,7 +12,7 @@ export interface ShareSettings extends NetworkOptions {
   hidden?: boolean
   /** Globs of what to leave out. */
   exclude?: readonly string[]
-  /** TCP multiaddrs. Port 0 is the last run's. Default: loopback, or all interfaces if `public`. */
+  /** TCP multiaddrs. Port 0 is the last run's. Default: loopback, and all interfaces with `public` or a hub. */
   listen?: readonly string[]
   /** TCP multiaddrs that peers are told instead. */
   announce?: readonly string[]
@@ -52,14 +53,12 @@ export type ShareEvent =
   | { type: 'fault'; source: ShareFaultSource; reason: string }
   /** The last run's port is taken, so the share's address changes. */
   | { type: 'port-lost'; port: number; reason: string }
-  | { type: 'undialable'; reason: Undialable }
+  /** After `ready`, and whenever the verdict or the addresses change. */
+  | ({ type: 'reachability' } & ReachabilityStatus)
   | Extract<RepublisherEvent, { type: 'overloaded' }>
   | SelectionEvent
   | PeerEvent
   | FailedEvent
-
-/** Why the other nodes of the network can dial none of the share's addresses. */
-export type Undialable = 'loopback' | 'no-public-address'
 
 /** What the user may not expect to be shared, or to be left out. */
 export type SelectionEvent =
@@ -79,9 +78,9 @@ type ShareFaultSource =
   | Extract<RepublisherEvent, { type: 'fault' }>['source']
 
 export interface ShareStatus extends MembershipStatus {
-  /** The folder is served, a DHT server is in reach, every block has a live record, and it is not `undialable`. */
+  /** The folder is served, a DHT server is in reach, every block has a live record, and the share is reachable. */
   findable: boolean
-  undialable: Undialable | undefined
+  reachability: ReachabilityStatus
   /** `root` is undefined until the folder is read, and while it cannot be. */
   folder: { path: string; root: string | undefined; files: number; bytes: number; blocks: number }
   /** What should be shared and cannot be, with the first hundred of them. */
@@ -101,7 +100,7 @@ export interface ShareStatus extends MembershipStatus {
   /** Nothing beyond this machine was named, so nothing beyond it is dialled. */
   confined: boolean
   peerId: string
-  /** Those on loopback come last. */
+  /** Those that are good from farthest away come first. */
   addresses: string[]
   /** Connected peers of any kind. */
   peers: number

@@ -1,9 +1,12 @@
 import { peerIdFromString } from '@libp2p/peer-id'
 import { getNetConfig, isLoopback } from '@libp2p/utils'
 import { type Multiaddr, multiaddr } from '@multiformats/multiaddr'
+import { Circuit } from '@multiformats/multiaddr-matcher'
 import { InvalidOptionsError } from '../../common/invalid-options.js'
+import { SCOPES, scopeOf } from '../reachability/addresses.js'
 
 const PEER_SHAPE = /^((ip[46]|dns[46]?) tcp|dnsaddr) p2p$/
+const HOLDER_SHAPE = /^((ip[46]|dns[46]?) tcp|dnsaddr) p2p( p2p-circuit p2p)?$/
 const LISTEN_SHAPE = /^ip[46] tcp$/
 const ANNOUNCE_SHAPE = /^(ip[46]|dns[46]?) tcp$/
 
@@ -30,6 +33,11 @@ export function parsePeerAddress(text: string): Multiaddr {
   )
 }
 
+/** The same for a peer that may be behind NAT, whose address then leads through a relay. */
+export function parseHolderAddress(text: string): Multiaddr {
+  return parseShaped(text, HOLDER_SHAPE) ?? parsePeerAddress(text)
+}
+
 export function parseListenAddress(text: string): Multiaddr {
   return (
     parseShaped(text, LISTEN_SHAPE) ??
@@ -50,10 +58,12 @@ export function isOnThisMachine(address: Multiaddr): boolean {
 }
 
 export function farthestReachingFirst(addresses: Multiaddr[]): Multiaddr[] {
-  return [...addresses].sort((a, b) => Number(isOnThisMachine(a)) - Number(isOnThisMachine(b)))
+  const rank = (address: Multiaddr): number =>
+    SCOPES.indexOf(scopeOf(address)) + (Circuit.matches(address) ? 0.5 : 0)
+  return [...addresses].sort((a, b) => rank(a) - rank(b))
 }
 
-/** Of an address from `parsePeerAddress`. */
+/** Of an address that ends in one. */
 export function peerIdOf(address: Multiaddr): string {
   return peerIdFromString(address.getComponents().at(-1)?.value as string).toString()
 }

@@ -6,23 +6,34 @@ import {
   passthroughMapper,
   removePrivateAddressesMapper,
 } from '@libp2p/kad-dht'
+import { peerIdFromString } from '@libp2p/peer-id'
 import { ping } from '@libp2p/ping'
 import { isPrivate } from '@libp2p/utils'
 import type { Multiaddr } from '@multiformats/multiaddr'
 import { createLibp2p, type ServiceFactoryMap } from 'libp2p'
-import type { NodeComponents } from '../reachability/components.js'
-import { trustListeners } from '../reachability/trusted-listeners.js'
-import { isOnThisMachine } from './addresses.js'
+import {
+  type Reachability,
+  type ReachabilityInit,
+  reachability,
+} from '../reachability/reachability.js'
+import { trustedListeners } from '../reachability/trusted-listeners.js'
+import { isOnThisMachine, peerIdOf } from './addresses.js'
 import { baseNodeOptions } from './base-options.js'
 import type { NetworkChoice } from './network.js'
 
-export type DhtNode<Extra extends ServiceMap = ServiceMap> = Libp2p<{ dht: KadDHT } & Extra>
+export type DhtNode<Extra extends ServiceMap = ServiceMap> = Libp2p<
+  { dht: KadDHT; reachability: Reachability } & Extra
+>
 
 interface DhtNodeOptions<Extra extends ServiceMap> {
   privateKey?: PrivateKey
+  /** With none, the node only dials. */
   listen?: readonly Multiaddr[]
+  /** The user chose them, so a public one is announced before any peer has tested it. */
+  trustsListeners?: boolean
   /** Told to peers in place of the addresses that the node listens on. */
   announce?: readonly Multiaddr[]
+  reachability?: Pick<ReachabilityInit, 'datastore' | 'joining' | 'listenForHub'>
   services?: ServiceFactoryMap<Extra>
 }
 
@@ -32,7 +43,7 @@ export function isConfined(network: NetworkChoice, listen: readonly Multiaddr[])
 }
 
 /** Whether private addresses are useless to the other nodes. */
-export function needsPublicAddress(network: NetworkChoice): boolean {
+function needsPublicAddress(network: NetworkChoice): boolean {
   const isNearby = (peer: Multiaddr): boolean => isOnThisMachine(peer) || isPrivate(peer)
   return network.kind === 'public' && !network.peers.some(isNearby)
 }
@@ -40,8 +51,10 @@ export function needsPublicAddress(network: NetworkChoice): boolean {
 /** Starts a DHT client. It dials nobody until it is told to join. */
 export async function startDhtNode<Extra extends ServiceMap>(
   network: NetworkChoice,
-  { privateKey, listen = [], announce = [], services }: DhtNodeOptions<Extra> = {},
+  options: DhtNodeOptions<Extra> = {},
 ): Promise<DhtNode<Extra>> {
+  const { privateKey, listen = [], announce = [], trustsListeners, services } = options
+  const peerIds = network.peers.map(peerIdOf).sort()
   const confined = isConfined(network, listen)
   const node = await createLibp2p({
     ...baseNodeOptions(),
@@ -66,10 +79,14 @@ export async function startDhtNode<Extra extends ServiceMap>(
         // Every lookup waits for the first self-query, which by default waits a second.
         initialQuerySelfInterval: 0,
       }),
-      trustedListeners(components) {
-        trustListeners(components as unknown as NodeComponents)
-        return {}
-      },
+      reachability: reachability({
+        ...options.reachability,
+        dialOnly: listen.length === 0,
+        // Outside the public DHT, naming a hub is the consent to be reached through it.
+        hubs: network.kind === 'public' ? undefined : peerIds.map((id) => peerIdFromString(id)),
+        networkName: network.kind === 'public' ? '' : peerIds.join(' '),
+      }),
+      ...(trustsListeners && { trustedListeners }),
       ...services,
     },
   })

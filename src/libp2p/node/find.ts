@@ -1,10 +1,10 @@
 import { setMaxListeners } from 'node:events'
-import { CODE_P2P } from '@multiformats/multiaddr'
 import { LONGEST_TIMER_MS } from '@softstate/core/internal'
 import type { CID } from 'multiformats/cid'
 import { InvalidOptionsError } from '../../common/invalid-options.js'
 import { type FailedEvent, Lifetime } from '../../common/lifetime.js'
 import { duration } from '../../common/words.js'
+import { withoutPeerId } from '../kademlia/dialer.js'
 import { startDhtNode } from './dht-node.js'
 import { Membership } from './membership.js'
 import { chooseNetwork, type NetworkOptions } from './network.js'
@@ -49,7 +49,7 @@ export async function findProviders(cid: CID, options: FindOptions): Promise<voi
       signal,
       onProvider({ id, multiaddrs }) {
         found++
-        const addresses = multiaddrs.map((each) => `${each.decapsulateCode(CODE_P2P)}/p2p/${id}`)
+        const addresses = multiaddrs.map((each) => `${withoutPeerId(each)}/p2p/${id}`)
         life.emit({ type: 'provider', id: `${id}`, addresses })
       },
     }).catch((error) => {

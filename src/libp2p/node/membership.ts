@@ -1,6 +1,10 @@
-import type { Libp2p } from '@libp2p/interface'
 import type { NetworkChoice } from './network.js'
-import { type PeerEvent, type StayConnectedOptions, stayConnected } from './stay-connected.js'
+import {
+  type PeerEvent,
+  type ReachingNode,
+  type StayConnectedOptions,
+  stayConnected,
+} from './stay-connected.js'
 
 export type PeerProblem = Exclude<PeerEvent, { type: 'peer-reached' }>
 
@@ -13,13 +17,13 @@ export interface MembershipStatus {
 
 /** A node's place in a DHT: it dials the network's peers, and knows what keeps it out. */
 export class Membership {
-  readonly #node: Libp2p
+  readonly #node: ReachingNode
   readonly #network: NetworkChoice
   readonly #options: StayConnectedOptions
   readonly #problems = new Map<string, PeerProblem>()
   #hasJoined = false
 
-  constructor(node: Libp2p, network: NetworkChoice, options: StayConnectedOptions) {
+  constructor(node: ReachingNode, network: NetworkChoice, options: StayConnectedOptions) {
     this.#node = node
     this.#network = network
     this.#options = options

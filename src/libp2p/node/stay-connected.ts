@@ -1,12 +1,16 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import type { Libp2p } from '@libp2p/interface'
 import type { Multiaddr } from '@multiformats/multiaddr'
+import { Circuit } from '@multiformats/multiaddr-matcher'
 import { describeError } from '../../common/errors.js'
+import type { Reachability } from '../reachability/reachability.js'
 import { peerIdOf } from './addresses.js'
 
 const FIRST_RETRY_MS = 500
 const LONGEST_RETRY_MS = 15_000
 const CHECK_INTERVAL_MS = 1_000
+
+export type ReachingNode = Libp2p<{ reachability: Reachability }>
 
 export type PeerEvent =
   /** Once for each outage. It is dialled again and again. */
@@ -27,7 +31,7 @@ export interface StayConnectedOptions {
  * @param faultOf Says why a peer with these protocols is unsuitable.
  */
 export async function stayConnected(
-  node: Libp2p,
+  node: ReachingNode,
   addresses: readonly Multiaddr[],
   faultOf: (protocols: string[]) => string | undefined,
   options: StayConnectedOptions,
@@ -42,7 +46,7 @@ export async function stayConnected(
 }
 
 async function keepDialling(
-  node: Libp2p,
+  node: ReachingNode,
   address: Multiaddr,
   { signal, emit }: StayConnectedOptions,
 ): Promise<void> {
@@ -50,8 +54,9 @@ async function keepDialling(
   while (!signal.aborted) {
     let waitMs = CHECK_INTERVAL_MS
     try {
-      // With a connection open, this only returns it.
-      await node.dial(address)
+      // With a connection open, either only returns it.
+      if (Circuit.matches(address)) await node.services.reachability.connect(address, { signal })
+      else await node.dial(address)
       if (failures > 0) emit({ type: 'peer-reached', address: `${address}` })
       failures = 0
     } catch (error) {

@@ -2,8 +2,9 @@ import { getNetConfig, isLoopback, isPrivate } from '@libp2p/utils'
 import { CODE_P2P, type Multiaddr, multiaddr } from '@multiformats/multiaddr'
 import { IP, TCP } from '@multiformats/multiaddr-matcher'
 
-/** How far an address is good. */
-export type Scope = 'loopback' | 'lan' | 'internet'
+/** How far an address is good, the farthest first. */
+export const SCOPES = ['internet', 'lan', 'loopback'] as const
+export type Scope = (typeof SCOPES)[number]
 
 export function scopeOf(address: Multiaddr): Scope {
   if (isLoopback(address) || hostOf(address) === 'localhost') return 'loopback'
@@ -11,7 +12,7 @@ export function scopeOf(address: Multiaddr): Scope {
 }
 
 export function widest(scopes: readonly Scope[]): Scope | undefined {
-  return (['internet', 'lan', 'loopback'] as const).find((scope) => scopes.includes(scope))
+  return SCOPES.find((scope) => scopes.includes(scope))
 }
 
 /** An IP address and a TCP port, with at most a peer id after them. */

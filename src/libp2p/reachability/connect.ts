@@ -82,7 +82,10 @@ async function dial(
     stopped.throwIfAborted()
     return withDeadline(deadline, async (dialling) => {
       const options = { signal: dialling, useCache: false }
-      const found = await components.peerRouting.findPeer(id, options)
+      // A node with no DHT may still have been told of new addresses while it was connected.
+      const found = await components.peerRouting
+        .findPeer(id, options)
+        .catch(() => components.peerStore.getInfo(id))
       return dialAt(found.multiaddrs, dialling)
     }).catch(() => {
       signal?.throwIfAborted()

@@ -16,7 +16,7 @@ import { hostOf } from './addresses.js'
 import { AUTONAT_PROTOCOL } from './autonat-client.js'
 import { type NodeComponents, withOverrides } from './components.js'
 import { dialDirect } from './direct-dial.js'
-import { trustListeners } from './trusted-listeners.js'
+import { trustedListeners } from './trusted-listeners.js'
 
 /** Nothing is said on it. A peer that lists it relays, and tests addresses, for its group. */
 const HUB_PROTOCOL = '/softstate/hub/1.0.0'
@@ -119,7 +119,7 @@ class HubService implements HubRelay {
         },
       }),
     )
-    trustListeners(components)
+    trustedListeners(components)
     components.events.addEventListener('peer:disconnect', ({ detail }) => this.#release(detail))
   }
 

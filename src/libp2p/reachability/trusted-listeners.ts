@@ -1,10 +1,11 @@
 import type { NodeComponents } from './components.js'
 
-/** libp2p withholds a public address until something confirms it. Here the user's choice does. */
-export function trustListeners({ addressManager, events }: NodeComponents): void {
+/** A service. libp2p withholds a public address until it is confirmed, as the user's choice does here. */
+export function trustedListeners({ addressManager, events }: NodeComponents): object {
   events.addEventListener('transport:listening', ({ detail: listener }) => {
     for (const address of listener.getAddrs()) {
       addressManager.confirmObservedAddr(address, { type: 'transport' })
     }
   })
+  return {}
 }
