@@ -50,6 +50,7 @@ function tools({ onTestFinished }) {
     return kubo
   }
   return {
+    newFolder,
     start,
     startKubo,
     folderOf: (bytes) => writeFiles(newFolder(), { 'a.bin': randomBytes(bytes), 'b.txt': 'b' }),
@@ -170,6 +171,18 @@ describe.concurrent('while waiting for timers', () => {
     await expectFetched(await internet.addHome(), root, folder)
   })
 
+  test('holes are punched from a new outside address', async (context) => {
+    const { share, folderOf, expectFetched } = tools(context)
+    const [home, folder] = [await internet.addHome(), folderOf(1000)]
+    const { cli, root, status } = await share(home, folder)
+    await cli.waitForEvent('announced')
+    home.renumber()
+    await expect
+      .poll(async () => (await status()).reachability, { ...POLL, interval: 2_000 })
+      .toMatchObject({ kind: 'punched', outsideHost: home.outsideIp })
+    await expectFetched(await internet.addHome(), root, folder)
+  })
+
   test('a reader punches through to Kubo behind NAT', async (context) => {
     const { startKubo, connect } = tools(context)
     const home = await internet.addHome()
@@ -193,7 +206,7 @@ describe('with one peer', () => {
   }
 
   test('a hub lets followers behind another NAT, and behind the same one, find the share', async (context) => {
-    const { share, folderOf, start } = tools(context)
+    const { share, folderOf, start, newFolder } = tools(context)
     const flags = await startHub({ start })
     const [home, away] = [await internet.addHome(), await internet.addHome()]
     const { cli, root, addresses } = await share(home, folderOf(1000), flags)
@@ -203,7 +216,7 @@ describe('with one peer', () => {
     expect(found.addresses).toContain(addresses[0])
     expect(addresses[0]).toContain(`${flags[1]}/p2p-circuit`)
     for (const host of [away, home.addNeighbour()]) {
-      const follower = start(host, ['follow', addresses[0]])
+      const follower = start(host, ['follow', addresses[0], '--state', newFolder()])
       await follower.waitForStdout(root)
       await follower.stop()
     }
