@@ -55,6 +55,7 @@ test('a share reports its versions, a follower gets each, and nothing is printed
   expect(follower.roots).toEqual([first, second])
   expect(site.events).toEqual([
     { type: 'ready', root: first },
+    expect.objectContaining({ type: 'reachability', kind: 'loopback' }),
     { type: 'announced', root: first, blocks: 2 },
     { type: 'checked', root: first, isFound: true },
     { type: 'changed', root: second },
