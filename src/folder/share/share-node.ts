@@ -43,6 +43,7 @@ export async function startShareNode(
   const listen = await withPorts(plan.listen)
   const embedded = plan.network.kind === 'embedded' ? await startEmbeddedNetwork(life) : undefined
   const network = { ...plan.network, peers: embedded?.addresses ?? plan.network.peers }
+  const confined = isConfined(network, listen)
   const services = { pubsub: rootFeedService(peerIdFromPrivateKey(privateKey)) }
   let beginJoining = (): void => {}
   const joining = new Promise<void>((resolve) => {
@@ -58,7 +59,7 @@ export async function startShareNode(
       datastore: embedded ? undefined : store,
       joining,
       listenForHub: async () =>
-        plan.isListenChosen ? [] : (await withPorts([ALL_INTERFACES])).map(String),
+        plan.isListenChosen || confined ? [] : (await withPorts([ALL_INTERFACES])).map(String),
     },
     services,
   })
@@ -69,7 +70,7 @@ export async function startShareNode(
     beginJoining()
     await embedded?.join(node)
     membership.join()
-    if (!isConfined(network, listen)) await firstVerdict()
+    if (!confined) await firstVerdict()
   }
 
   /** The addresses that are worth printing come with it. A share that is offline does not wait. */
