@@ -15,6 +15,8 @@ import { isLoopback } from '@libp2p/utils'
 import { yamux } from '@libp2p/yamux'
 import type { Multiaddr } from '@multiformats/multiaddr'
 import { requireCount, requireInRange, withDeadline, withDefaults } from '@softstate/core/internal'
+import { ipnsSelector } from 'ipns/selector'
+import { ipnsValidator } from 'ipns/validator'
 import { createLibp2p, type Libp2pOptions, type ServiceFactoryMap } from 'libp2p'
 import { ServerDatastore } from './server-datastore.js'
 
@@ -99,6 +101,8 @@ class LoopbackNetwork implements Testnet {
     protocol: PROTOCOL,
     peerInfoMapper: passthroughMapper,
     clientMode: true,
+    validators: { ipns: ipnsValidator },
+    selectors: { ipns: ipnsSelector },
     // Queries wait for the first self-query, which waits a second by default.
     initialQuerySelfInterval: 0,
   }

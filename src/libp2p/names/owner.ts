@@ -1,0 +1,56 @@
+import type { Libp2p, Stream } from '@libp2p/interface'
+import { lpStream } from '@libp2p/utils'
+import { encode as lengthPrefixed } from 'it-length-prefixed'
+import type { ReachingNode } from '../node/stay-connected.js'
+import { MAX_RECORD_BYTES, routingKey, type SignedRecord, verifyRecord } from './record.js'
+import type { NameTarget } from './target.js'
+
+/** The reader says nothing. The name's owner sends its record, and then each new one. */
+const NAME_PROTOCOL = '/softstate/name/1.0.0'
+const STREAMS_PER_CONNECTION = 4
+const MAX_UNREAD_BYTES = 1 << 20
+
+/** Answers for the node's own name. Call the result with each new record. */
+export async function serveOwnName(node: Libp2p): Promise<(record: SignedRecord) => void> {
+  const readers = new Set<Stream>()
+  let frame: Uint8Array | undefined
+  function tell(stream: Stream): void {
+    try {
+      // A reader that has stopped reading gets no queue. It can ask again.
+      if (stream.writableNeedsDrain) throw new Error('The reader has stalled')
+      if (frame !== undefined) stream.send(frame)
+    } catch (error) {
+      stream.abort(error as Error)
+    }
+  }
+  function onReader(stream: Stream): void {
+    readers.add(stream)
+    stream.addEventListener('close', () => readers.delete(stream))
+    stream.addEventListener('message', () => stream.abort(new Error('A reader says nothing')))
+    tell(stream)
+  }
+  await node.handle(NAME_PROTOCOL, onReader, { maxInboundStreams: STREAMS_PER_CONNECTION })
+  return ({ bytes }) => {
+    frame = lengthPrefixed.single(bytes).subarray()
+    readers.forEach(tell)
+  }
+}
+
+/** The owner's record, and each later one. It ends only by throwing, as when the owner leaves. */
+export async function* recordsFromOwner(
+  node: ReachingNode,
+  { name, address }: Pick<NameTarget, 'name' | 'address'>,
+  signal: AbortSignal,
+): AsyncGenerator<SignedRecord, never> {
+  const connection = await node.services.reachability.connect(address ?? name, { signal })
+  const stream = await connection.newStream(NAME_PROTOCOL, { signal })
+  const frames = lpStream(stream, {
+    maxDataLength: MAX_RECORD_BYTES,
+    maxBufferSize: MAX_UNREAD_BYTES,
+  })
+  try {
+    for (;;) yield await verifyRecord(routingKey(name), (await frames.read({ signal })).slice())
+  } finally {
+    stream.abort(new Error('The reader has left'))
+  }
+}
