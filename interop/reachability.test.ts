@@ -135,7 +135,7 @@ describe.concurrent('while waiting for timers', () => {
     await cli.waitForEvent('announced')
     expect(await status()).toMatchObject({
       findable: false,
-      verdict: { level: 'bad', detail: expect.stringContaining('Forward a TCP port') },
+      verdict: { level: 'bad', next: expect.stringContaining('Forward a TCP port') },
       reachability: { kind: 'relay-only', problem: { cause: 'ports-randomised' } },
     })
     // Both halves of what it says are true.

@@ -1,4 +1,4 @@
-import type { ShareReport } from '../../src/status/report.js'
+import type { ShareReport } from '../../src/status/kinds/share.js'
 
 export type Sample = ShareReport['process'] & { answerMs: number; overdue: number }
 

@@ -1,11 +1,11 @@
 import { once } from 'node:events'
 import { get } from 'node:http'
 import { json } from 'node:stream/consumers'
-import type { CID } from 'multiformats/cid'
 import { describeError } from '../common/errors.js'
 import { duration } from '../common/words.js'
 import { type Instance, isRunning, listInstances, readInstance, statusUrl } from './instances.js'
 import type { CidReport, Report } from './report.js'
+import type { View } from './view.js'
 
 const ANSWER_TIMEOUT_MS = 10_000
 
@@ -20,8 +20,12 @@ export async function fetchReports(
   return reports.filter((each) => each !== undefined).sort((a, b) => b.uptimeMs - a.uptimeMs)
 }
 
-export function fetchCidReport({ url }: Report, cid: CID): Promise<CidReport> {
-  return getJson(`${url}cid/${cid}`)
+export function fetchView({ url }: Report): Promise<View> {
+  return getJson(`${url}view.json`)
+}
+
+export function fetchCidReport({ url }: Report, target: string): Promise<CidReport> {
+  return getJson(`${url}cid/${encodeURIComponent(target)}`)
 }
 
 async function reportOf(

@@ -5,7 +5,7 @@ import { readRecordFile, writeRecordFile } from '../common/record-file.js'
 import { VersionedJson } from '../common/versioned-json.js'
 import { userStateFolder } from '../folder/state/locations.js'
 
-/** Where a `share` or `follow` serves its status. Only a hint: the process may be gone. */
+/** Where a running command serves its status. Only a hint: the process may be gone. */
 export interface Instance {
   pid: number
   port: number

@@ -1,28 +1,13 @@
-import type { CID } from 'multiformats/cid'
-import type { BlockStatus, FollowStatus, ShareStatus } from '../folder/index.js'
+import type { BlockStatus } from '../folder/index.js'
+import type { Verdict } from './verdict.js'
 
 /** What `/status.json` holds. Over the wire, an undefined field is absent and Infinity is null. */
-export type Report = ShareReport | FollowReport
-export type ShareReport = InstanceReport &
-  ShareStatus & { command: 'share'; verdict: Verdict; forecast: number[] }
-export type FollowReport = InstanceReport & FollowStatus & { command: 'follow'; verdict: Verdict }
-
-/** What a command with a status page supplies. */
-export interface StatusSource {
-  totals(): Totals
-  report(instance: InstanceReport): Report
-  inspect(cid: CID): CidReport
-}
+export type Report<Status = object> = { verdict: Verdict; command: string } & Status &
+  InstanceReport
 
 export interface Totals {
   succeeded: number
   failed: number
-}
-
-export interface Verdict {
-  level: 'good' | 'waiting' | 'bad'
-  headline: string
-  detail: string
 }
 
 export interface InstanceReport {
@@ -50,7 +35,8 @@ export interface HistoryReport {
 
 /** What `/cid/<cid>` holds. */
 export interface CidReport extends Partial<BlockStatus> {
-  cid: string
+  /** Absent for a path that leads to nothing. */
+  cid?: string
   held: boolean
   summary: string
 }

@@ -1,16 +1,16 @@
 import { readFile } from 'node:fs/promises'
 import type { IncomingMessage, ServerResponse } from 'node:http'
 import { unescape as percentDecode } from 'node:querystring'
-import type { CID } from 'multiformats/cid'
 import { describeError } from '../common/errors.js'
-import { parseCid } from '../common/parse-cid.js'
 import { METRICS_CONTENT_TYPE, toMetrics } from './metrics.js'
-import type { CidReport, Report } from './report.js'
+import type { Report } from './report.js'
+import type { StatusSource } from './source.js'
+import { NOT_A_TARGET, parseTarget } from './target.js'
 import { toView } from './view.js'
 
 interface Answers {
+  source: StatusSource<object>
   report(): Report
-  inspect(cid: CID): CidReport
 }
 
 interface Reply {
@@ -49,7 +49,7 @@ export async function respond(
   response.writeHead(reply.status, { ...HEADERS, 'content-type': reply.type }).end(reply.body)
 }
 
-async function route(answers: Answers, request: IncomingMessage): Promise<Reply> {
+async function route({ source, report }: Answers, request: IncomingMessage): Promise<Reply> {
   if (!LOOPBACK_HOST.test(request.headers.host ?? '')) {
     return refusal(403, 'This server answers only to 127.0.0.1 and localhost.')
   }
@@ -57,14 +57,24 @@ async function route(answers: Answers, request: IncomingMessage): Promise<Reply>
     return refusal(405, 'This server is read-only.')
   }
   const [path] = (request.url ?? '').split('?')
-  if (path === '/status.json') return json(answers.report())
-  if (path === '/view.json') return json(toView(answers.report()))
+  if (path === '/status.json') return json(report())
+  if (path === '/view.json') {
+    const now = report()
+    return json(toView(now, source.view(now), source.inspect !== undefined))
+  }
+  if (path === '/healthz') {
+    const { verdict } = report()
+    return json(verdict, verdict.level === 'bad' ? 503 : 200)
+  }
   if (path === '/metrics') {
-    return { status: 200, type: METRICS_CONTENT_TYPE, body: await toMetrics(answers.report()) }
+    const now = report()
+    const body = await toMetrics(now, source.metrics(now))
+    return { status: 200, type: METRICS_CONTENT_TYPE, body }
   }
   if (path.startsWith('/cid/')) {
-    const cid = parseCid(percentDecode(path.slice('/cid/'.length)))
-    return cid === undefined ? refusal(400, 'That is not a CID.') : json(answers.inspect(cid))
+    const target = parseTarget(percentDecode(path.slice('/cid/'.length)))
+    if (target === undefined) return refusal(400, NOT_A_TARGET)
+    return json(source.inspect?.(target) ?? { held: false, summary: 'It holds no content.' })
   }
   const [name, type] = PAGE_FILES.get(path) ?? []
   if (name === undefined) return refusal(404, 'There is no such page.')

@@ -6,11 +6,13 @@ import { describeSystemError } from '../common/errors.js'
 import type { Running } from '../common/lifetime.js'
 import { FIRST_SLICE_MS, History } from './history.js'
 import { readInstance, registerInstance, statusUrl } from './instances.js'
-import type { InstanceReport, Report, StatusSource } from './report.js'
+import type { InstanceReport, Report } from './report.js'
 import { respond } from './routes.js'
+import type { StatusSource } from './source.js'
 
 const MAX_CONNECTIONS = 64
 const IDLE_TIMEOUT_MS = 10_000
+const NO_TOTALS = { succeeded: 0, failed: 0 }
 
 interface StatusServer {
   url: string
@@ -25,9 +27,9 @@ interface StatusServerInit {
 }
 
 /** Starts `running`, and serves its status until it ends. A port that is refused stops it. */
-export function runWithStatus(
+export function runWithStatus<Status extends object>(
   running: Running,
-  source: StatusSource,
+  source: StatusSource<Status>,
   { onListening, ...init }: Omit<StatusServerInit, 'stateDir'> & { onListening(url: string): void },
 ): Promise<void> {
   return withCleanups(async (cleanups) => {
@@ -42,25 +44,29 @@ export function runWithStatus(
 
 export async function serveStatus(
   init: StatusServerInit,
-  source: StatusSource,
+  source: StatusSource<object>,
 ): Promise<StatusServer> {
   const { stateDir, warn } = init
   const history = new History()
-  const sample = (): void => history.record(performance.now(), source.totals())
+  const sample = (): void => history.record(performance.now(), source.totals?.() ?? NO_TOTALS)
   const report = (): Report => {
     sample()
-    return source.report({
+    const status = source.status()
+    return {
+      verdict: source.verdict(status),
+      command: source.command,
+      ...status,
       url,
       stateDir,
       nowMs: Date.now(),
       uptimeMs: Math.round(performance.now()),
       history: history.report(),
       process: processReport(),
-    })
+    }
   }
 
   const server = createServer((request, response) =>
-    respond({ report, inspect: source.inspect }, request, response),
+    respond({ source, report }, request, response),
   ).setTimeout(IDLE_TIMEOUT_MS)
   server.maxConnections = MAX_CONNECTIONS
   const port = await listenOnKeptPort(server, init)

@@ -1,18 +1,20 @@
 import { count } from '../common/words.js'
 import type { CidReport, Report } from './report.js'
-import { type Plot, toView } from './view.js'
+import type { Plot, View } from './view.js'
 
 const BARS = '▁▂▃▄▅▆▇█'
 const LABEL_WIDTH = 21
 
 /** The status page, as lines of text. */
-export function toLines(report: Report): string[] {
-  const { command, verdict, figures, plots, details } = toView(report)
+export function toLines(report: Report, view: View): string[] {
+  // An instance that was started before an upgrade gives no names.
+  const { command, subject, verdict, names = [], figures, plots, details } = view
   const valueWidth = Math.max(...figures.map(({ value }) => value.length))
   return [
-    `${verdict.headline}. ${verdict.detail}`,
+    ...verdictLines(verdict),
     '',
-    row(command, subjectOf(report)),
+    row(command, subject),
+    ...names.map(([label, value]) => row(label, value)),
     ...figures.map(({ label, value, note }) => row(label, `${value.padEnd(valueWidth)}  ${note}`)),
     ...plots.flatMap(plotLines),
     '',
@@ -22,16 +24,16 @@ export function toLines(report: Report): string[] {
   ]
 }
 
-export function toCidLines(report: Report, { summary, file }: CidReport): string[] {
-  const lines = [summary, `  ${report.command} ${subjectOf(report)}`]
+export function verdictLines({ headline, detail, next }: View['verdict']): string[] {
+  return [`${headline}. ${detail}`, ...(next === undefined ? [] : [`Next: ${next}`])]
+}
+
+export function toCidLines({ command, subject }: View, { summary, file }: CidReport): string[] {
+  const lines = [summary, `  ${command} ${subject}`]
   return file === undefined ? lines : [...lines, `  in ${file}`]
 }
 
-function subjectOf(report: Report): string {
-  return report.command === 'share' ? report.folder.path : report.following
-}
-
-function row(label: string, value: string): string {
+function row(label: string, value = ''): string {
   return `  ${label.padEnd(LABEL_WIDTH)}${value}`
 }
 

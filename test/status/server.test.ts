@@ -1,5 +1,6 @@
 import { once } from 'node:events'
 import { get } from 'node:http'
+import { json } from 'node:stream/consumers'
 import fc from 'fast-check'
 import { CID } from 'multiformats/cid'
 import { expect, test } from 'vitest'
@@ -42,7 +43,9 @@ test.each([
 ])('the verdict on %j', async (change, level, headline) => {
   const { url, figures } = await serveMadeUpShare()
   Object.assign(figures, change)
-  expect((await getJson(`${url}status.json`)).verdict).toMatchObject({ level, headline })
+  const { verdict } = await getJson(`${url}status.json`)
+  expect(verdict).toMatchObject({ level, headline })
+  expect('next' in verdict).toBe(level !== 'good')
 })
 
 test('a folder that has gone is bad news, in the verdict and in the metrics', async () => {
@@ -56,28 +59,34 @@ test('a folder that has gone is bad news, in the verdict and in the metrics', as
   expect((await getJson(`${url}status.json`)).verdict.level).toBe('waiting')
 })
 
+const unreachable = (reason) => ({
+  joined: false,
+  peerProblems: [{ type: 'peer-unreachable', address: '/dns4/a/tcp/1', reason }],
+})
+
 test.each([
   [
     { reachability: { problem: { cause: 'no-relay', message: 'No relay.', cure: 'Forward.' } } },
-    'bad',
-    'No relay. Forward.',
+    ['bad', 'No relay.', 'Forward.'],
   ],
-  [{ joined: false }, 'waiting', 'being dialled'],
+  [{ joined: false }, ['waiting', 'being dialled', 'Wait']],
+  [unreachable('getaddrinfo ENOTFOUND a'), ['bad', 'host name is not found', 'DNS']],
+  [unreachable('Something new'), ['bad', '/dns4/a/tcp/1 (Something new)', 'Check']],
+  [{ delayedBy: 'a.txt: too many open files' }, ['bad', 'a.txt: too many open files', '--exclude']],
   [
-    {
-      joined: false,
-      peerProblems: [{ type: 'peer-unsuitable', peerId: 'X', reason: 'is no server' }],
-    },
-    'bad',
-    'X is no server',
+    { leftOut: { count: 2, entries: [{ path: 'b', reason: 'permission denied' }] } },
+    ['good', 'Left out: b (permission denied), and 1 more', '--exclude'],
   ],
-  [{ delayedBy: 'a.txt: too many open files' }, 'bad', 'a.txt: too many open files'],
-  [{ leftOut: { count: 2, entries: [] } }, 'good', 'Left out: 2 entries'],
-])('the verdict names the cause in %j', async (change, level, cause) => {
+])('the verdict names the cause and the next step in %j', async (change, [level, cause, next]) => {
   const { url, state } = await serveMadeUpShare()
   Object.assign(state, change)
-  const { verdict } = await getJson(`${url}status.json`)
-  expect(verdict).toMatchObject({ level, detail: expect.stringContaining(cause) })
+  const response = await fetch(`${url}healthz`)
+  expect(response.status).toBe(level === 'bad' ? 503 : 200)
+  expect(await response.json()).toMatchObject({
+    level,
+    detail: expect.stringContaining(cause),
+    next: expect.stringContaining(next),
+  })
 })
 
 test('the metrics are in the Prometheus text format', async () => {
@@ -88,6 +97,10 @@ test('the metrics are in the Prometheus text format', async () => {
     expect.arrayContaining([
       'softstate_findable 1',
       'softstate_hashes_held 1200',
+      'softstate_reachability{kind="loopback"} 1',
+      'softstate_reachability{kind="public"} 0',
+      'softstate_readers 2',
+      'softstate_bytes_served_total 7000000',
       '# TYPE softstate_records_failed_total counter',
       'softstate_records_failed_total 4',
       'softstate_allowed_hashes_per_second +Inf',
@@ -114,15 +127,25 @@ test('one CID is looked up by its multihash', async () => {
 
 test('a CID in a path or a URL is understood as the page sends it', async () => {
   const { url } = await serveMadeUpShare()
-  for (const text of [`/ipfs/${HELD}`, `ipfs://${HELD}/`]) {
+  for (const text of [
+    `/ipfs/${HELD}`,
+    `ipfs://${HELD}/`,
+    `https://gateway.ipfs.example/ipfs/${HELD}?filename=a#top`,
+    `http://${HELD}.ipfs.localhost:8080/`,
+    'a.txt',
+    './a.txt',
+    '/srv/a.txt/a.txt',
+  ]) {
     expect(await getJson(`${url}cid/${encodeURIComponent(text)}`)).toMatchObject({ held: true })
   }
-  expect(await statusOf(`${url}cid/%E0%`)).toBe(400)
+  for (const text of ['%E0%', 'https://example.test/a.txt', '/ipfs/nonsense/a.txt']) {
+    expect(await statusOf(`${url}cid/${text}`)).toBe(400)
+  }
 })
 
 test('a foreign Host is refused on every route, and a forwarded port is not', async () => {
   const { url } = await serveMadeUpShare()
-  for (const path of ['', 'status.json', 'view.json', 'metrics', `cid/${HELD}`]) {
+  for (const path of ['', 'status.json', 'view.json', 'metrics', 'healthz', `cid/${HELD}`]) {
     for (const host of ['example.test', 'localhost.example.test', '127.0.0.1.example.test:80']) {
       expect(await statusOf(url + path, { headers: { host } })).toBe(403)
     }
@@ -143,12 +166,16 @@ test('it is read-only, and serves no file but the page', async () => {
   expect(headers.has('access-control-allow-origin')).toBe(false)
 })
 
-test('fuzzed paths get a refusal, never a fault', async () => {
+test('fuzzed paths get a refusal or find nothing, never a fault', async () => {
   const { url } = await serveMadeUpShare()
   const paths = fc
     .stringMatching(/^\/(cid\/(bafk|Qm|z|k)?)?[!-~]{1,300}$/)
     .filter((path) => path[1] !== '?')
-  const isRefused = async (path) => [400, 404].includes(await statusOf(url, { path }))
+  async function isRefused(path) {
+    const [response] = await once(get(url, { path }), 'response')
+    const { held } = await json(response)
+    return [400, 404].includes(response.statusCode) || held === false
+  }
   await fc.assert(fc.asyncProperty(paths, isRefused), { seed: 1, numRuns: 300 })
 })
 

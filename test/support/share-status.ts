@@ -1,6 +1,6 @@
 import { expect, onTestFinished, vi } from 'vitest'
+import { shareSource } from '../../src/status/kinds/share.js'
 import { serveStatus } from '../../src/status/server.js'
-import { shareSource } from '../../src/status/share-status.js'
 import { cidOf } from './cids.js'
 import { temporaryFolder } from './temporary-folder.js'
 
@@ -39,7 +39,13 @@ export async function serveMadeUpShare({
   const state = {
     ready: true,
     joined: true,
-    reachability: { kind: 'loopback', reachable: true },
+    reachability: {
+      kind: 'loopback',
+      reachable: true,
+      relays: [],
+      punches: { succeeded: 0, failed: 0 },
+    },
+    serving: { readers: 2, visits: 5, blocks: 40, bytes: 7_000_000 },
     peerProblems: [],
     leftOut: { count: 0, entries: [] },
   }
@@ -56,6 +62,7 @@ export async function serveMadeUpShare({
       republisher: figures,
       feed: { version: 5, followers: 1 },
     }),
+    cidAt: (path) => (path === name ? HELD : undefined),
     forecast: (slices) => Array(slices).fill(figures.held / slices),
     inspect: ({ multihash }) =>
       Buffer.compare(multihash.bytes, HELD.multihash.bytes) === 0

@@ -48,7 +48,7 @@ async function follow(
   signal: AbortSignal,
 ): Promise<void> {
   const { followFolder } = await import('../../folder/follow/follow-folder.js')
-  const { followSource } = await import('../../status/follow-status.js')
+  const { followSource } = await import('../../status/kinds/follow.js')
   const { runWithStatus } = await import('../../status/server.js')
   const follower = await followFolder(address, {
     peers: flags.peer,

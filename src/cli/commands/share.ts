@@ -78,7 +78,7 @@ export function addShare(program: Command): void {
 async function share(directory: string, flags: ShareFlags, signal: AbortSignal): Promise<void> {
   const { shareFolder } = await import('../../folder/index.js')
   const { runWithStatus } = await import('../../status/server.js')
-  const { shareSource } = await import('../../status/share-status.js')
+  const { shareSource } = await import('../../status/kinds/share.js')
   const printer = new SharePrinter(flags, () => share.status())
   const share = await shareFolder(directory, {
     ...settingsOf(flags),

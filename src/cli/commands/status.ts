@@ -13,19 +13,20 @@ interface StatusFlags {
 export function addStatus(program: Command): void {
   program
     .command('status')
-    .description('Show how a running `share` or `follow` is doing')
+    .description('Show how the commands that you have running are doing')
     .option('--state <dir>', 'show only the one with this state folder (default: all of yours)')
-    .option('--cid <cid>', 'show the state of one CID')
+    .option('--cid <cid>', 'show the state of one CID, IPFS path or gateway URL')
     .option('--json', 'print one JSON object a line')
     .action(status)
 }
 
-async function status({ state, cid: text, json }: StatusFlags): Promise<void> {
-  const { parseCid } = await import('../../common/parse-cid.js')
-  const { fetchCidReport, fetchReports } = await import('../../status/client.js')
+async function status({ state, cid, json }: StatusFlags): Promise<void> {
+  const { parseTarget } = await import('../../status/target.js')
+  const { fetchCidReport, fetchReports, fetchView } = await import('../../status/client.js')
   if (state === '') throw new UsageError('--state needs a folder')
-  const cid = text === undefined ? undefined : parseCid(text)
-  if (text !== undefined && !cid) throw new UsageError(`"${text}" is not a CID`)
+  if (cid !== undefined && !parseTarget(cid)) {
+    throw new UsageError(`"${cid}" is not a CID, an IPFS path or URL, or a path such as ./a.txt`)
+  }
   const reports = await fetchReports(state, printWarning)
   if (reports.length === 0) {
     throw new Error(
@@ -35,11 +36,13 @@ async function status({ state, cid: text, json }: StatusFlags): Promise<void> {
     )
   }
   async function describe(report: Report): Promise<string[]> {
-    if (cid === undefined) return json ? [JSON.stringify(report)] : toLines(report)
+    if (cid === undefined) {
+      return json ? [JSON.stringify(report)] : toLines(report, await fetchView(report))
+    }
     const answer = await fetchCidReport(report, cid)
     return json
       ? [JSON.stringify({ ...answer, stateDir: report.stateDir })]
-      : toCidLines(report, answer)
+      : toCidLines(await fetchView(report), answer)
   }
   const sections = await Promise.all(reports.map(describe))
   // The verdict is the first line, so `status | head -1` is ordinary use.

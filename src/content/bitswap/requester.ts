@@ -4,6 +4,7 @@ import * as lengthPrefixed from 'it-length-prefixed'
 import { type BlockSource, takeAnswers } from './answers.js'
 import { encodeResponse, LARGEST_MESSAGE_BYTES } from './messages.js'
 import { Outbox } from './outbox.js'
+import type { Tally } from './tally.js'
 import { Wantlist } from './wantlist.js'
 
 /** With this many wants waiting, the peer's next message is not read until some are answered. */
@@ -18,6 +19,7 @@ const SEND_ATTEMPTS = 3
 
 export interface Serving {
   source: BlockSource
+  tally: Tally
   /** Runs `work` when it is this peer's turn to have blocks in memory. */
   inTurn(work: () => Promise<void>): Promise<void>
   /** Told of each change in a requester's `bytes`. */
@@ -29,6 +31,7 @@ export class Requester {
   /** About how much memory its streams, unread messages and wants take. */
   bytes = 0
   readonly #connection: Connection
+  readonly #peer: string
   readonly #serving: Serving
   readonly #wantlist = new Wantlist()
   readonly #outbox: Outbox
@@ -41,6 +44,7 @@ export class Requester {
 
   constructor(connection: Connection, serving: Serving) {
     this.#connection = connection
+    this.#peer = `${connection.remotePeer}`
     this.#serving = serving
     this.#outbox = new Outbox(connection)
   }
@@ -132,13 +136,16 @@ export class Requester {
 
   /** Ends only when the peer has taken the response, so no block is read before it can be sent. */
   async #respond(): Promise<void> {
-    const answers = await takeAnswers(this.#wantlist, this.#serving.source)
+    const answers = await takeAnswers(this.#wantlist, this.#serving.source, this.#peer)
     if (answers.size === 0) return
     try {
       await this.#outbox.send(encodeResponse([...answers.values()]))
     } catch (error) {
       for (const want of answers.keys()) this.#wantlist.putBack(want)
       throw error
+    }
+    for (const answer of answers.values()) {
+      if ('data' in answer) this.#serving.tally.add(this.#peer, answer.data.length)
     }
   }
 
@@ -152,7 +159,7 @@ export class Requester {
     if (this.#reviver || !this.#wantlist.hasUnmet || !this.#isOpen) return
     this.#reviver = setTimeout(() => {
       this.#reviver = undefined
-      this.#wantlist.revive((id) => this.#serving.source.has(id))
+      this.#wantlist.revive((id) => this.#serving.source.has(id, this.#peer))
       void this.#answer()
     }, REVIVE_INTERVAL_MS).unref()
   }

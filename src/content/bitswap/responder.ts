@@ -3,6 +3,7 @@ import { Queue } from '@libp2p/utils'
 import type { BlockSource } from './answers.js'
 import { BITSWAP_PROTOCOL } from './messages.js'
 import { Requester } from './requester.js'
+import { type ServingStatus, Tally } from './tally.js'
 
 /** Helia opens a stream for each message. This is its own limit. */
 const MOST_STREAMS_PER_CONNECTION = 1_024
@@ -14,17 +15,19 @@ export async function serveBitswap(
   node: Pick<Libp2p, 'handle'>,
   source: BlockSource,
   mostRequestBytes = MOST_REQUEST_BYTES,
-): Promise<void> {
+): Promise<{ status(): ServingStatus }> {
   const responder = new Responder(source, mostRequestBytes)
   await node.handle(
     BITSWAP_PROTOCOL,
     (stream, connection) => responder.requesterAt(connection)?.listen(stream),
     { maxInboundStreams: MOST_STREAMS_PER_CONNECTION },
   )
+  return { status: () => responder.tally.status() }
 }
 
 /** Shares out among the peers the turns to be answered, and the memory for their requests. */
 class Responder {
+  readonly tally = new Tally()
   readonly #source: BlockSource
   readonly #mostBytes: number
   readonly #requesters = new Map<Connection, Requester>()
@@ -43,6 +46,7 @@ class Responder {
     if (known) return known
     const requester = new Requester(connection, {
       source: this.#source,
+      tally: this.tally,
       inTurn: (work) => this.#turns.add(work),
       onResize: (byBytes) => {
         if (this.#requesters.has(connection)) this.#bytes += byBytes

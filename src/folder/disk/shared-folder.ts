@@ -51,6 +51,8 @@ interface SharedFolderOptions {
 
 /** A folder as IPFS content, kept up to date. File data is never copied. */
 export class SharedFolder {
+  /** Why the folder itself cannot be read, while it cannot. */
+  goneBecause: string | undefined
   readonly #options: SharedFolderOptions
   readonly #served = new ServedVersion()
   readonly #queue: ChangeQueue
@@ -142,6 +144,11 @@ export class SharedFolder {
     return source?.path
   }
 
+  cidAt(path: string): CID | undefined {
+    const node = nodeAt(this.#served.tree, path)
+    return node === undefined || node.kind === 'skipped' ? undefined : cidOf(node.link)
+  }
+
   /** A block's bytes, checked against its hash. Undefined if they are not there any more. */
   read(id: BlockId): Promise<Uint8Array | undefined> {
     return this.#served.read(id, this.#stopper.signal, (path, hasOtherBytes) => {
@@ -175,10 +182,12 @@ export class SharedFolder {
       const before = this.#served.tree
       const after = await this.#surveyor.survey(before, work, index).catch((error) => {
         if (signal.aborted) return before
-        if (before) this.#options.onFault('folder', describeFault(error))
+        this.goneBecause = describeFault(error)
+        if (before) this.#options.onFault('folder', this.goneBecause)
         return undefined
       })
       if (signal.aborted) return
+      if (after) this.goneBecause = undefined
       const change = this.#adopt(after, work)
       if (after?.link.id !== before?.link.id) this.#options.onChange(change)
       await index.save()

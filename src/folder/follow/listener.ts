@@ -4,7 +4,8 @@ import { ping } from '@libp2p/ping'
 import type { Multiaddr } from '@multiformats/multiaddr'
 import { createLibp2p } from 'libp2p'
 import { baseNodeOptions } from '../../libp2p/node/base-options.js'
-import { stayConnected } from '../../libp2p/node/stay-connected.js'
+import { notePeerEvent, type PeerProblem } from '../../libp2p/node/membership.js'
+import { type PeerEvent, stayConnected } from '../../libp2p/node/stay-connected.js'
 import { reachability } from '../../libp2p/reachability/reachability.js'
 import type { Announcement } from '../feed/announcement.js'
 import { REPEAT_MAX_MS } from '../feed/root-publisher.js'
@@ -30,7 +31,7 @@ interface ListenerInit {
 interface Listener {
   /** Dials the addresses, now and whenever a connection is lost. */
   connect(): void
-  status(): Pick<FollowStatus, 'peers' | 'link' | 'lastHeardAtMs' | 'silent'>
+  status(): Pick<FollowStatus, 'peers' | 'link' | 'lastHeardAtMs' | 'silent' | 'peerProblems'>
   stop(): Promise<void>
 }
 
@@ -82,13 +83,24 @@ export async function createListener(init: ListenerInit): Promise<Listener> {
   })
   node.services.pubsub.subscribe(rootTopic(publisher))
 
+  const problems = new Map<string, PeerProblem>()
+  const onPeerEvent = (event: PeerEvent): void => {
+    notePeerEvent(problems, event)
+    emit(event)
+  }
   let dialling: Promise<void> | undefined
 
   return {
     connect() {
-      dialling = stayConnected(node, addresses, faultOf, { signal, emit })
+      dialling = stayConnected(node, addresses, faultOf, { signal, emit: onPeerEvent })
     },
-    status: () => ({ peers: node.getPeers().length, link: link(), lastHeardAtMs, silent }),
+    status: () => ({
+      peers: node.getPeers().length,
+      link: link(),
+      lastHeardAtMs,
+      silent,
+      peerProblems: [...problems.values()],
+    }),
     async stop() {
       clearInterval(watchdog)
       await node.stop()

@@ -1,4 +1,5 @@
 import type { FailedEvent, Running, RunOptions } from '../../common/lifetime.js'
+import type { PeerProblem } from '../../libp2p/node/membership.js'
 import type { PeerEvent } from '../../libp2p/node/stay-connected.js'
 
 /** One state of a shared folder. Numbers rise, and earlier content that returns gets a new one. */
@@ -49,6 +50,8 @@ export interface FollowStatus {
   /** Two repeats in a row have not come. */
   silent: boolean
   lastHeardAtMs: number | undefined
+  /** What is wrong now with the share's address, or a relay's. */
+  peerProblems: PeerProblem[]
   versions: VersionsStatus
 }
 

@@ -76,7 +76,10 @@ async function openShare(
   })
   life.defer(() => folder.stop())
   signal.addEventListener('abort', () => void folder.stop())
-  await serveBitswap(node, { has: (id) => folder.blocks.has(id), read: (id) => folder.read(id) })
+  const serving = await serveBitswap(node, {
+    has: (id) => folder.blocks.has(id),
+    read: (id) => folder.read(id),
+  })
 
   const announcements = new BlockAnnouncements({
     node,
@@ -117,7 +120,7 @@ async function openShare(
   }
 
   function status(): ShareStatus {
-    const { root, files, bytes, blocks, leftOut, delayedBy } = folder
+    const { root, files, bytes, blocks, leftOut, delayedBy, goneBecause } = folder
     const { isScanning, ...scan } = folder.progress
     const republisher = announcements.republisher.status()
     const reach = reachability.status()
@@ -128,6 +131,7 @@ async function openShare(
       folder: { path: plan.path, root: root?.toString(), files, bytes, blocks: blocks.size },
       leftOut,
       delayedBy,
+      goneBecause,
       scan: isScanning ? scan : undefined,
       ready: isReady,
       announcing: announcements.isBusy,
@@ -140,6 +144,7 @@ async function openShare(
       addresses: farthestReachingFirst(node.getMultiaddrs()).map(String),
       peers: node.getPeers().length,
       republisher,
+      serving: serving.status(),
       feed: feed.status(),
     }
   }
@@ -152,6 +157,7 @@ async function openShare(
     stop: life.stop,
     status,
     forecast: (slices) => announcements.republisher.forecast(slices),
+    cidAt: (path) => folder.cidAt(path),
     inspect({ multihash: { bytes } }) {
       const file = folder.pathOf(idOfMultihash(bytes))
       return file === undefined

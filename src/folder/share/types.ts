@@ -1,6 +1,7 @@
 import type { HashStatus, RepublisherEvent, RepublisherStatus } from '@softstate/core'
 import type { CID } from 'multiformats/cid'
 import type { FailedEvent, Running, RunOptions } from '../../common/lifetime.js'
+import type { ServingStatus } from '../../content/bitswap/tally.js'
 import type { MembershipStatus } from '../../libp2p/node/membership.js'
 import type { NetworkOptions } from '../../libp2p/node/network.js'
 import type { PeerEvent } from '../../libp2p/node/stay-connected.js'
@@ -35,6 +36,8 @@ export interface Share extends Running {
   status(): ShareStatus
   /** Undefined if the block is not part of the folder. */
   inspect(cid: CID): BlockStatus | undefined
+  /** The CID of what is at this path in the folder now. `''` is the folder itself. */
+  cidAt(path: string): CID | undefined
   /** How many blocks come due in each equal slice of the next interval. */
   forecast(slices: number): number[]
 }
@@ -87,6 +90,8 @@ export interface ShareStatus extends MembershipStatus {
   leftOut: { count: number; entries: ReadonlyArray<{ path: string; reason: string }> }
   /** A path and its fault, while a passing fault keeps the root behind the disk. */
   delayedBy: string | undefined
+  /** Why the folder cannot be read, while it cannot. */
+  goneBecause: string | undefined
   /** The reading that is under way, if any. */
   scan: { files: number; hashedFiles: number; hashedBytes: number } | undefined
   /** From the `ready` event on. */
@@ -105,6 +110,7 @@ export interface ShareStatus extends MembershipStatus {
   /** Connected peers of any kind. */
   peers: number
   republisher: RepublisherStatus
+  serving: ServingStatus
   feed: { version: number | undefined; followers: number }
 }
 

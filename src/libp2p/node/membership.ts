@@ -15,6 +15,12 @@ export interface MembershipStatus {
   peerProblems: PeerProblem[]
 }
 
+/** Keeps `problems` at what is wrong now. */
+export function notePeerEvent(problems: Map<string, PeerProblem>, event: PeerEvent): void {
+  if (event.type === 'peer-reached') problems.delete(event.address)
+  else problems.set('address' in event ? event.address : event.peerId, event)
+}
+
 /** A node's place in a DHT: it dials the network's peers, and knows what keeps it out. */
 export class Membership {
   readonly #node: ReachingNode
@@ -44,8 +50,7 @@ export class Membership {
       return `is not a server of ${protocol}. ${hint}`
     }
     const emit = (event: PeerEvent): void => {
-      if (event.type === 'peer-reached') this.#problems.delete(event.address)
-      else this.#problems.set('address' in event ? event.address : event.peerId, event)
+      notePeerEvent(this.#problems, event)
       this.#options.emit(event)
     }
     void stayConnected(this.#node, peers, faultOf, { signal: this.#options.signal, emit })

@@ -1,5 +1,6 @@
 const REFRESH_MS = 2000
 const ANSWER_TIMEOUT_MS = 10_000
+const COPIED_MS = 1500
 
 const byId = (id) => document.getElementById(id)
 
@@ -26,11 +27,28 @@ function setChildren(id, children) {
   }
 }
 
-function drawVerdict({ level, headline, detail }) {
+function drawVerdict({ level, headline, detail, next = '' }) {
   document.body.dataset.level = level
   document.title = `${headline} · softstate`
   setText('headline', headline)
   setText('detail', detail)
+  setText('next', next)
+}
+
+function drawName([label, value]) {
+  const text = element('span', '', value)
+  const button = element('button', '', 'Copy')
+  Object.assign(button, { type: 'button', ariaLabel: `Copy the ${label.toLowerCase()}` })
+  button.addEventListener('click', () => copy(text, button))
+  return element('div', '', element('dt', '', label), element('dd', '', text, button))
+}
+
+async function copy(text, button) {
+  // If the browser refuses, the text is at least ready for Ctrl-C.
+  getSelection().selectAllChildren(text)
+  await navigator.clipboard.writeText(text.textContent)
+  button.textContent = 'Copied'
+  setTimeout(() => button.replaceChildren('Copy'), COPIED_MS)
 }
 
 function drawFigure({ label, value, note, fraction }) {
@@ -96,17 +114,28 @@ async function refresh() {
   setText('command', view.command)
   setText('subject', view.subject)
   drawVerdict(view.verdict)
+  setChildren('names', view.names.map(drawName))
   setChildren('figures', view.figures.map(drawFigure))
   setChildren('plots', view.plots.map(drawPlot))
   setChildren('details', view.details.map(drawDetail))
+  byId('look-up').hidden = !view.canLookUp
+  if (lookedUp !== undefined) await lookUp(lookedUp)
 }
 
-byId('look-up').addEventListener('submit', async (event) => {
-  event.preventDefault()
-  const cid = encodeURIComponent(byId('cid').value.trim())
-  const answer = await get(`cid/${cid}`).catch(() => ({ error: 'No answer.' }))
+let lookedUp
+
+async function lookUp(text) {
+  lookedUp = text
+  const answer = await get(`cid/${encodeURIComponent(text)}`).catch(() => ({ error: 'No answer.' }))
+  if (text !== lookedUp) return
   setText('cid-file', answer.file ?? '')
   setText('cid-summary', answer.summary ?? answer.error)
+  setText('cid-found', answer.cid === text ? '' : (answer.cid ?? ''))
+}
+
+byId('look-up').addEventListener('submit', (event) => {
+  event.preventDefault()
+  lookUp(byId('cid').value.trim())
 })
 
 refresh()

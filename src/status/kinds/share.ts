@@ -1,0 +1,156 @@
+import { posix } from 'node:path'
+import type { CID } from 'multiformats/cid'
+import { count, counted, dueIn, size } from '../../common/words.js'
+import type { Share, ShareStatus } from '../../folder/index.js'
+import type { Metric } from '../metrics.js'
+import {
+  announcingFigures,
+  announcingMetrics,
+  FORECAST_SLICES,
+  findabilityProblem,
+  forecastPlot,
+  summariseBlock,
+} from '../parts/announcing.js'
+import { explainPeer, peersMetric } from '../parts/peers.js'
+import { reachabilityFigure, reachabilityMetrics, reachedFrom } from '../parts/reachability.js'
+import { servingFigures, servingMetrics } from '../parts/serving.js'
+import type { CidReport, Report } from '../report.js'
+import type { StatusSource } from '../source.js'
+import type { Target } from '../target.js'
+import { bad, good, type Verdict, waiting } from '../verdict.js'
+import { figure, historyPlot, type Line, type ViewBody } from '../view.js'
+
+const MOST_LEFT_OUT_SHOWN = 5
+
+type Status = ShareStatus & { forecast: number[]; name?: string }
+export type ShareReport = Report<Status>
+
+export function shareSource(share: Share): StatusSource<Status> {
+  return {
+    command: 'share',
+    status: () => ({ ...share.status(), forecast: share.forecast(FORECAST_SLICES) }),
+    verdict: shareVerdict,
+    view,
+    metrics,
+    totals() {
+      const { recordsAccepted, recordsFailed } = share.status().republisher
+      return { succeeded: recordsAccepted, failed: recordsFailed }
+    },
+    inspect: (target) => inspect(share, target),
+  }
+}
+
+/** Is my content findable, and am I keeping up? */
+export function shareVerdict(status: ShareStatus): Verdict {
+  const { folder, delayedBy, leftOut, network, reachability } = status
+  if (!status.ready) {
+    return waiting('Not findable yet', `${folder.path} is being read.`, 'Wait until it is hashed.')
+  }
+  if (folder.root === undefined) {
+    return bad(
+      'Not served: the folder is gone',
+      `Cannot read ${folder.path}: ${status.goneBecause}.`,
+      'Put it back, or make it readable. Sharing then resumes by itself.',
+    )
+  }
+  const problem = findabilityProblem(status)
+  if (problem) return problem
+  if (delayedBy !== undefined) {
+    return bad(
+      'Findable, but behind the disk',
+      `Cannot read ${delayedBy}. Nothing is dropped.`,
+      'It is tried again. If this lasts, mend that fault or --exclude the entry.',
+    )
+  }
+  const reach =
+    network === 'embedded'
+      ? 'The network is embedded: it ends at this machine.'
+      : `It can be reached ${reachedFrom(reachability)}.`
+  const detail = `Peers have accepted every hash. ${reach}`
+  if (leftOut.count === 0) return good('Findable, and keeping up', detail)
+  const [{ path, reason }] = leftOut.entries
+  const others = leftOut.count > 1 ? `, and ${count(leftOut.count - 1)} more` : ''
+  return good(
+    'Findable, and keeping up',
+    `${detail} Left out: ${path} (${reason})${others}.`,
+    'Readers do not get what is left out. Mend it, or --exclude it.',
+  )
+}
+
+function view(report: ShareReport): ViewBody {
+  const { republisher, folder, feed } = report
+  const { held, receivers, nextDueAtMs } = republisher
+  return {
+    subject: folder.path,
+    names: [
+      ['Name', report.name && `/ipns/${report.name}`],
+      ['Root', folder.root],
+    ],
+    figures: [
+      reachabilityFigure(report.reachability),
+      ...servingFigures(report.serving),
+      figure('Hashes held', held, `${counted(folder.files, 'file')}, ${size(folder.bytes)}`),
+      ...announcingFigures(republisher),
+    ],
+    plots: [
+      forecastPlot(republisher, report.forecast),
+      historyPlot('Records sent', 'accepted', report.history),
+    ],
+    details: [
+      ...leftOutLines(report.leftOut),
+      ['Next republish', nextDueAtMs === undefined ? undefined : dueIn(nextDueAtMs - report.nowMs)],
+      ['Peers', `${count(report.peers)} connected; records accepted by ${count(receivers)}`],
+      ...report.peerProblems.map((each): Line => ['Peer fault', explainPeer(each).cause]),
+      ['Followers', count(feed.followers)],
+      ['Network', report.network],
+      ...report.addresses.map((address): Line => ['Address', address]),
+    ],
+  }
+}
+
+function leftOutLines({ count: total, entries }: ShareStatus['leftOut']): Line[] {
+  const lines = entries
+    .slice(0, MOST_LEFT_OUT_SHOWN)
+    .map(({ path, reason }) => `${path}: ${reason}`)
+  if (total > lines.length) lines.push(`and ${count(total - lines.length)} more`)
+  return lines.map((line) => ['Left out', line])
+}
+
+function metrics(report: ShareReport): Metric[] {
+  const { folder, leftOut, feed } = report
+  return [
+    ...announcingMetrics(report),
+    ...reachabilityMetrics(report.reachability),
+    ...servingMetrics(report.serving),
+    ['softstate_folder_files', folder.files, 'Files shared'],
+    ['softstate_folder_bytes', folder.bytes, 'Size of the files shared'],
+    ['softstate_folder_left_out', leftOut.count, 'Entries that cannot be shared'],
+    ['softstate_followers', feed.followers, 'Connected peers that follow the folder'],
+    peersMetric(report.peers),
+  ]
+}
+
+function inspect(share: Share, target: Target): CidReport {
+  const { name, folder, leftOut }: Omit<Status, 'forecast'> = share.status()
+  if (target.name !== undefined && target.name !== name) {
+    return { held: false, summary: "Not this share's name." }
+  }
+  const cid = resolve(share, target, folder.path)
+  const block = cid && share.inspect(cid)
+  if (block) return { cid: `${cid}`, held: true, ...block, summary: summariseBlock(block) }
+  const { reason } = leftOut.entries.find(({ path }) => path === target.path) ?? {}
+  const summary = reason ? `Left out: ${reason}.` : 'Not part of the shared folder.'
+  return { cid: cid?.toString(), held: false, summary }
+}
+
+function resolve(share: Share, { cid, path }: Target, folderPath: string): CID | undefined {
+  if (cid === undefined) {
+    const isAbsolute = `/${path}/`.startsWith(`${folderPath}/`)
+    return (
+      share.cidAt(path) ?? (isAbsolute ? share.cidAt(path.slice(folderPath.length)) : undefined)
+    )
+  }
+  if (path === '') return cid
+  const start = share.inspect(cid)?.file
+  return start === undefined ? undefined : share.cidAt(posix.join(start, path))
+}
