@@ -1,16 +1,23 @@
 import { hash } from 'node:crypto'
 import { NEWLINE } from './input.js'
+import { Kernel } from './kernel.js'
 
 export const BATCH_RECORDS = 8192
-const MAX_PLAIN_ID_BYTES = 64
+export const FINGERPRINT_WORDS = 5
+export const FINGERPRINT_BYTES = 4 * FINGERPRINT_WORDS
+/** A longer id gives way to its SHA-256. The first is part of the stored format. */
+const MAX_PLAIN_ID_BYTES = { stored: 64, fingerprinted: 4096 }
 const DIGEST_BYTES = 32
+/** How many times its line an id can be: `1e20,` is written out as 22 bytes. */
+const MAX_ID_GROWTH = 5
 
 /**
  * Some records of one block of input, and their ids, as ranges of one reused buffer: no object or
- * string is made for a line. The block comes first, and after it the ids that are not its own bytes.
+ * string is made for a line. The block comes first, then the ids that are not its own bytes, and
+ * at the very end the fingerprints.
  */
 export class Batch {
-  bytes = Buffer.alloc(0)
+  readonly kernel = new Kernel()
   count = 0
   readonly idStarts = new Uint32Array(BATCH_RECORDS)
   readonly idEnds = new Uint32Array(BATCH_RECORDS)
@@ -18,15 +25,29 @@ export class Batch {
   readonly fresh = new Uint8Array(BATCH_RECORDS)
   readonly #starts = new Uint32Array(BATCH_RECORDS)
   readonly #ends = new Uint32Array(BATCH_RECORDS)
+  readonly #maxPlainIdBytes: number
   #blockBytes = 0
   #idsEnd = 0
 
+  constructor(ids: 'stored' | 'fingerprinted') {
+    this.#maxPlainIdBytes = MAX_PLAIN_ID_BYTES[ids]
+  }
+
+  get bytes(): Buffer {
+    return this.kernel.text
+  }
+
   /** Takes a new block, and returns its length. */
-  load(pieces: Buffer[]): number {
+  load(pieces: Uint8Array[]): number {
     this.#blockBytes = pieces.reduce((sum, piece) => sum + piece.length, 0)
-    const needed = this.#blockBytes + BATCH_RECORDS * MAX_PLAIN_ID_BYTES
-    if (needed > this.bytes.length) this.bytes = Buffer.allocUnsafeSlow(Math.ceil(needed * 1.25))
-    pieces.reduce((at, piece) => at + piece.copy(this.bytes, at), 0)
+    const needed = (1 + MAX_ID_GROWTH) * this.#blockBytes + BATCH_RECORDS * FINGERPRINT_BYTES
+    // A power of two, so that it seldom grows, and the fingerprints start at a whole word.
+    this.kernel.reserve(2 ** Math.ceil(Math.log2(needed)))
+    let at = 0
+    for (const piece of pieces) {
+      this.bytes.set(piece, at)
+      at += piece.length
+    }
     this.clear()
     return this.#blockBytes
   }
@@ -38,26 +59,31 @@ export class Batch {
 
   /** A record whose id is a part of its own text. */
   add(start: number, end: number, idStart: number, idEnd: number): void {
-    if (idEnd - idStart <= MAX_PLAIN_ID_BYTES) this.#add(start, end, idStart, idEnd)
+    if (idEnd - idStart <= this.#maxPlainIdBytes) this.#add(start, end, idStart, idEnd)
     else this.#addHashed(start, end, this.bytes.subarray(idStart, idEnd))
   }
 
   /** `id` holds no newline and no lone surrogate. */
   addWithText(start: number, end: number, id: string): void {
-    if (Buffer.byteLength(id) > MAX_PLAIN_ID_BYTES) this.#addHashed(start, end, id)
-    else this.#addWritten(start, end, this.bytes.write(id, this.#idsEnd, MAX_PLAIN_ID_BYTES))
-  }
-
-  /** The length of all its ids together. */
-  idBytes(): number {
-    let bytes = 0
-    for (let at = 0; at < this.count; at++) bytes += this.idEnds[at] - this.idStarts[at]
-    return bytes
+    if (Buffer.byteLength(id) > this.#maxPlainIdBytes) this.#addHashed(start, end, id)
+    else this.#addWritten(start, end, this.bytes.write(id, this.#idsEnd))
   }
 
   id(index: number): Uint8Array {
     const start = this.idStarts[index]
-    return new Uint8Array(this.bytes.buffer, start, this.idEnds[index] - start)
+    const { buffer, byteOffset } = this.bytes
+    return new Uint8Array(buffer, byteOffset + start, this.idEnds[index] - start)
+  }
+
+  /** Those of the ids from `from` up to `to`. Good until the next call. */
+  fingerprints(from = 0, to = this.count): Int32Array {
+    const { bytes, idStarts, idEnds } = this
+    const { calls } = this.kernel
+    const first = bytes.length - BATCH_RECORDS * FINGERPRINT_BYTES
+    for (let at = from, target = first; at < to; at++, target += FINGERPRINT_BYTES) {
+      calls.fingerprint(idStarts[at], idEnds[at], target)
+    }
+    return new Int32Array(bytes.buffer, bytes.byteOffset + first, (to - from) * FINGERPRINT_WORDS)
   }
 
   /** Moves the fresh records among `from` up to `to` together, over the others and their ids. */

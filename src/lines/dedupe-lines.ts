@@ -45,12 +45,13 @@ export interface DedupeOptions extends Partial<Limits> {
  * records before have been written; and what the input, the output or the store threw.
  */
 export async function dedupeLines(options: DedupeOptions): Promise<boolean> {
-  const key = options.keys?.length ? new JsonKey(options.keys) : undefined
+  const batch = new Batch(isStored(options.memory) ? 'stored' : 'fingerprinted')
+  const key = options.keys?.length ? new JsonKey(batch, options.keys) : undefined
   for (const file of options.files) await checkInput(file, options.output.stats)
   return withCleanups(async (cleanups) => {
-    const filter = await openFilter(options, key?.paths ?? [], cleanups)
     try {
-      await passRecords(options, key, filter)
+      const filter = await openFilter(options, key?.paths ?? [], cleanups)
+      await passRecords(options, batch, key, filter)
       return true
     } catch (error) {
       if ((error as Error)?.name === 'AbortError' || error === options.signal?.reason) return false
@@ -61,6 +62,7 @@ export async function dedupeLines(options: DedupeOptions): Promise<boolean> {
 
 async function passRecords(
   options: DedupeOptions,
+  batch: Batch,
   key: JsonKey | undefined,
   filter: Filter,
 ): Promise<void> {
@@ -72,7 +74,7 @@ async function passRecords(
     onEvent,
   } = options
   // A run that was cut off may have left part of a record, which this one writes again, whole.
-  let needsNewline = options.memory !== undefined && isStored(options.memory) && output.isMidLine()
+  let needsNewline = isStored(options.memory) && output.isMidLine()
 
   async function write(bytes: Buffer): Promise<void> {
     if (bytes.length === 0) return
@@ -102,7 +104,7 @@ async function passRecords(
 
   reportForgetting()
   for (const file of files) {
-    for await (const item of new RecordReader(file, key).read(signal)) {
+    for await (const item of new RecordReader(file, batch, key).read(signal)) {
       signal.throwIfAborted()
       await (item instanceof Batch ? filter.pass(item, emit, signal) : passInvalid(item))
       reportForgetting()
@@ -110,8 +112,8 @@ async function passRecords(
   }
 }
 
-function isStored({ kind }: Memory): boolean {
-  return kind === 'state' || kind === 'redis'
+function isStored(memory: Memory | undefined): boolean {
+  return memory?.kind === 'state' || memory?.kind === 'redis'
 }
 
 /** A store's modules take longer to load than a short run takes, so only the one in use is loaded. */
@@ -124,7 +126,7 @@ async function openFilter(
   const limits = { max, retentionMs, maxMemoryBytes }
   if (memory?.kind === 'state') {
     const { stateFilter } = await import('./state-filter.js')
-    return stateFilter(memory.folder, keys, limits, cleanups)
+    return stateFilter({ folder: memory.folder, keys, limits, signal: options.signal }, cleanups)
   }
   if (memory?.kind === 'redis') {
     const { redisFilter } = await import('./redis-filter.js')

@@ -1,5 +1,8 @@
 import type { Batch } from './batch.js'
 
+/** The most records that are written before their ids are stored, and so that a crash can repeat. */
+export const MAX_UNRECORDED = 1024
+
 /** Writes out the records among `from` up to `to` that the batch marks as fresh. */
 export type Emit = (batch: Batch, from: number, to: number) => Promise<void>
 

@@ -1,23 +1,21 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import type { Inbox } from '@softstate/core'
 import type { Batch } from './batch.js'
-import type { Emit, Filter } from './filter.js'
+import { type Emit, type Filter, MAX_UNRECORDED } from './filter.js'
 
-/** Also the most records that a crash can repeat. */
-const MAX_CLAIMED = 1024
 const MAX_PAUSE_MS = 250
 const PAUSES_IN_A_LONG_WAIT = 30
 
 /** Passes records through an Inbox, so that an id is stored only after its record was written. */
 export function passThrough(inbox: Inbox, onLongWait?: () => void): Filter['pass'] {
-  let claimSize = MAX_CLAIMED
+  let claimSize = MAX_UNRECORDED
   return async (batch, emit, signal) => {
     for (let from = 0, pauses = 0; from < batch.count; ) {
       const size = Math.min(claimSize, batch.count - from)
       const settled = await passUntilBusy(inbox, batch, from, size, emit)
       from += settled
       // What is claimed past a busy id is given back, so claim little while others are near.
-      claimSize = Math.min(MAX_CLAIMED, 2 * (settled === size ? claimSize : settled + 1))
+      claimSize = Math.min(MAX_UNRECORDED, 2 * (settled === size ? claimSize : settled + 1))
       if (settled > 0) pauses = 0
       if (settled === size) continue
       if (++pauses === PAUSES_IN_A_LONG_WAIT) onLongWait?.()

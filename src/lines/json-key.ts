@@ -15,15 +15,18 @@ const LAYOUT_BYTES = 256
 export class JsonKey {
   /** Sorted and distinct, so that the order in which they were given changes no id. */
   readonly paths: string[]
+  readonly #batch: Batch
   readonly #scanner: JsonScanner
 
-  constructor(paths: readonly string[]) {
+  constructor(batch: Batch, paths: readonly string[]) {
+    this.#batch = batch
     this.paths = [...new Set(paths)].sort()
-    this.#scanner = new JsonScanner(this.paths.map(fieldsOf))
+    this.#scanner = new JsonScanner(batch.kernel, this.paths.map(fieldsOf))
   }
 
   /** Adds the batch's line of UTF-8 from `start` to `newline`, or returns why it has no id. */
-  addRecord(batch: Batch, start: number, newline: number): string | undefined {
+  addRecord(start: number, newline: number): string | undefined {
+    const batch = this.#batch
     const { bytes } = batch
     const problem = this.#findValues(bytes, start, newline)
     if (problem !== undefined) {
@@ -42,7 +45,7 @@ export class JsonKey {
   }
 
   #findValues(bytes: Buffer, start: number, newline: number): string | undefined {
-    const wrongAt = this.#scanner.scan(bytes, start, newline)
+    const wrongAt = this.#scanner.scan(start, newline)
     if (wrongAt === newline) return 'it is not JSON (it ends too soon)'
     if (wrongAt !== -1) return `it is not JSON (from byte ${wrongAt - start + 1} on)`
     const { starts, ends } = this.#scanner
@@ -62,9 +65,9 @@ export class JsonKey {
 
   /** Whether a value is written as its id is, as most are. */
   #isCanonical(bytes: Buffer, path: number): boolean {
-    const { starts, ends, isEscaped } = this.#scanner
+    const { starts, ends } = this.#scanner
     let at = starts[path]
-    if (bytes[at] === QUOTE) return isEscaped[path] === 0
+    if (bytes[at] === QUOTE) return !this.#scanner.isEscaped(path)
     if (ends[path] - at > MAX_WRITTEN_ZEROS + 1) return false
     if (bytes[at] === MINUS && bytes[++at] === ZERO) return false
     while (isDigit(bytes[at])) at++

@@ -1,30 +1,48 @@
 import { NO_CAP, SeenSet } from '@softstate/core/internal'
 import { count } from '../common/words.js'
-import type { Batch } from './batch.js'
+import { BATCH_RECORDS, type Batch, FINGERPRINT_BYTES } from './batch.js'
 import { TooManyIdsError } from './errors.js'
 import type { Filter, Limits } from './filter.js'
+import { FingerprintSet } from './fingerprint-set.js'
 import { outOfRoom } from './memory-limit.js'
 
 const DEFAULT_BLOOM_IDS = 10_000_000
+const BOUNDS = Uint32Array.from({ length: BATCH_RECORDS + 1 }, (_, at) => at * FINGERPRINT_BYTES)
 
-// Both mark before they write, which is safe because a failed write ends the set's life too.
+// All mark before they write, which is safe because a failed write ends the set's life too.
 
 export function exactFilter({
   max = Infinity,
   retentionMs = Infinity,
   maxMemoryBytes,
 }: Limits): Filter {
+  if (max === Infinity && retentionMs === Infinity) return lastingFilter(maxMemoryBytes)
   const isCapped = max !== Infinity
   const seen = new SeenSet({ maxTrackedMessages: isCapped ? max : NO_CAP, retentionMs })
   return {
     async pass(batch, emit) {
-      if (!isCapped && !seen.hasRoomFor(batch.count, batch.idBytes(), maxMemoryBytes)) {
+      if (
+        !isCapped &&
+        !seen.hasRoomFor(batch.count, batch.count * FINGERPRINT_BYTES, maxMemoryBytes)
+      ) {
         throw outOfRoom(seen.trackedCount(), maxMemoryBytes)
       }
       mark(seen, batch)
       await emit(batch, 0, batch.count)
     },
     exceededCap: () => (seen.evictedLive > 0 ? max : undefined),
+  }
+}
+
+function lastingFilter(maxMemoryBytes: number): Filter {
+  const seen = new FingerprintSet()
+  return {
+    async pass(batch, emit) {
+      if (!seen.hasRoomFor(batch.count, maxMemoryBytes)) throw outOfRoom(seen.size, maxMemoryBytes)
+      seen.addAll(batch.fingerprints(), batch.fresh)
+      await emit(batch, 0, batch.count)
+    },
+    exceededCap: () => undefined,
   }
 }
 
@@ -46,5 +64,5 @@ export function bloomFilter({ max, retentionMs = Infinity }: Limits): Filter {
 }
 
 function mark(seen: SeenSet, batch: Batch): void {
-  seen.markRanges(batch.bytes, batch.idStarts, batch.idEnds, batch.count, batch.fresh)
+  seen.markRanges(batch.fingerprints(), BOUNDS, BOUNDS.subarray(1), batch.count, batch.fresh)
 }

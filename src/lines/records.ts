@@ -1,6 +1,6 @@
 import { isUtf8 } from 'node:buffer'
-import { BATCH_RECORDS, Batch } from './batch.js'
-import { LineTooLongError, MAX_LINE_BYTES, NEWLINE, nameOf, RETURN, readBlocks } from './input.js'
+import { BATCH_RECORDS, type Batch } from './batch.js'
+import { LineTooLongError, MAX_LINE_BYTES, nameOf, RETURN, readBlocks } from './input.js'
 import type { JsonKey } from './json-key.js'
 
 const TAB = 0x09
@@ -16,13 +16,14 @@ export interface InvalidLine {
 export class RecordReader {
   readonly #file: string
   readonly #key: JsonKey | undefined
-  readonly #batch = new Batch()
+  readonly #batch: Batch
   #lineNumber = 0
   #at = 0
   /** Spares the block's lines a check each. */
   #isAllUtf8 = false
 
-  constructor(file: string, key: JsonKey | undefined) {
+  constructor(file: string, batch: Batch, key: JsonKey | undefined) {
+    this.#batch = batch
     this.#file = file
     this.#key = key
   }
@@ -53,10 +54,11 @@ export class RecordReader {
   #fill(blockBytes: number): InvalidLine | undefined {
     const batch = this.#batch
     const { bytes } = batch
+    const { calls } = batch.kernel
     while (this.#at < blockBytes && batch.count < BATCH_RECORDS) {
       // Not only on the first line, since files that were joined keep their marks.
       const start = this.#at + (isByteOrderMark(bytes, this.#at) ? 3 : 0)
-      const newline = bytes.indexOf(NEWLINE, start)
+      const newline = calls.findNewline(start)
       const end = newline + 1
       this.#at = end
       this.#lineNumber++
@@ -67,7 +69,7 @@ export class RecordReader {
       }
       const problem =
         this.#isAllUtf8 || isUtf8(bytes.subarray(start, end))
-          ? this.#key.addRecord(batch, start, newline)
+          ? this.#key.addRecord(start, newline)
           : 'it is not valid UTF-8'
       if (problem !== undefined) {
         return { description: this.#describe(problem), bytes: bytes.subarray(start, end) }

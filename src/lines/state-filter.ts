@@ -1,47 +1,84 @@
 import { Inbox } from '@softstate/core'
-import { Key } from 'interface-datastore'
+import { type Datastore, Key } from 'interface-datastore'
+import { raceSignal } from 'race-signal'
 import type { Cleanups } from '../common/cleanups.js'
 import { datastoreStore } from '../stores/datastore/index.js'
+import { SegmentStore } from '../stores/datastore/segment-store.js'
 import { openStateDatastore } from '../stores/state-datastore.js'
 import type { Filter, Limits } from './filter.js'
 import { passThrough } from './inbox-pass.js'
 import { KEYS_RECORD, recordingFirst, requireSameKeys } from './keys-record.js'
+import { LastingState } from './lasting-state.js'
 import { outOfRoom } from './memory-limit.js'
 
 const RECORD_KEY = new Key('/softstate/dedupe/settings')
+const NAMESPACE = 'dedupe'
 
-export async function stateFilter(
-  folder: string,
-  keys: string[],
-  limits: Limits,
-  cleanups: Cleanups,
-): Promise<Filter> {
-  const datastore = await openStateDatastore(folder)
+interface StateOptions {
+  folder: string
+  keys: string[]
+  limits: Limits
+  /** Ends the loading, which changes nothing until it is through. */
+  signal: AbortSignal | undefined
+}
+
+export async function stateFilter(options: StateOptions, cleanups: Cleanups): Promise<Filter> {
+  const { folder, keys, signal } = options
+  const datastore = await openStateDatastore(folder, signal)
   cleanups.defer(() => datastore.close())
   const place = `The state folder ${folder}`
   const recorded = await KEYS_RECORD.get(datastore, RECORD_KEY, place)
   if (recorded) requireSameKeys(place, recorded, keys)
 
-  const max = limits.max ?? recorded?.max
-  const inbox = await Inbox.open({
-    maxTrackedMessages: max === Infinity ? null : max,
-    retentionMs: limits.retentionMs,
-    maxMemoryBytes: limits.maxMemoryBytes,
-    defaults: { retentionMs: Infinity },
-    store: datastoreStore(datastore, { namespace: 'dedupe' }),
-  })
-  cleanups.defer(() => inbox.close())
+  const limits = { ...options.limits, max: options.limits.max ?? recorded?.max }
+  const filter = await loadIds(datastore, { ...options, limits }, cleanups)
   const record = (): Promise<void> => KEYS_RECORD.put(datastore, RECORD_KEY, { keys })
-  // The Inbox has the cap now, and the old record must not overrule it in a later run.
+  // The cap is stored with the ids now, and the old record must not overrule it in a later run.
   if (recorded?.max !== undefined) await record()
+  return recorded ? filter : { ...filter, pass: recordingFirst(record, filter.pass) }
+}
 
+/** Both ways keep one format, so a folder can change between them. */
+async function loadIds(
+  datastore: Datastore,
+  options: StateOptions,
+  cleanups: Cleanups,
+): Promise<Filter> {
+  const { limits, signal } = options
+  const segments = new SegmentStore(datastore, NAMESPACE)
+  const stored = await segments.readSettings()
+  const max = limits.max ?? stored?.maxTrackedMessages ?? Infinity
+  const retentionMs = limits.retentionMs ?? stored?.retentionMs ?? Infinity
+  if (max !== Infinity || retentionMs !== Infinity) return inboxFilter(datastore, options, cleanups)
+
+  const state = new LastingState(segments, limits.maxMemoryBytes)
+  await state.open(signal)
+  cleanups.defer(() => state.close())
+  return { pass: (batch, emit) => state.pass(batch, emit), exceededCap: () => undefined }
+}
+
+async function inboxFilter(
+  datastore: Datastore,
+  { limits: { max, retentionMs, maxMemoryBytes }, signal }: StateOptions,
+  cleanups: Cleanups,
+): Promise<Filter> {
+  const opening = Inbox.open({
+    maxTrackedMessages: max === Infinity ? null : max,
+    retentionMs,
+    maxMemoryBytes,
+    defaults: { retentionMs: Infinity },
+    store: datastoreStore(datastore, { namespace: NAMESPACE }),
+  })
+  // After a signal the datastore is closed, which fails the next read and so ends the loading.
+  const inbox = await raceSignal(opening, signal)
+  cleanups.defer(() => inbox.close())
   const cap = inbox.settings.maxTrackedMessages ?? undefined
-  const pass = recorded ? passThrough(inbox) : recordingFirst(record, passThrough(inbox))
+  const pass = passThrough(inbox)
   return {
     pass: (...args) =>
       pass(...args).catch((error) => {
         if (error.name !== 'InboxFullError') throw error
-        throw outOfRoom(inbox.stats().totalTracked, limits.maxMemoryBytes)
+        throw outOfRoom(inbox.stats().totalTracked, maxMemoryBytes)
       }),
     exceededCap: () => (inbox.evictedLive > 0 ? cap : undefined),
   }

@@ -15,9 +15,12 @@ const PROBLEMS: Record<string, string> = {
  * Opens a state folder's datastore, which also locks the folder. It has a subfolder to itself,
  * since LevelDB deletes any file near it whose name looks like one of its own.
  */
-export async function openStateDatastore(folder: string): Promise<LevelDatastore> {
+export async function openStateDatastore(
+  folder: string,
+  signal?: AbortSignal,
+): Promise<LevelDatastore> {
   try {
-    return await openLevelDatastore(join(folder, 'datastore'))
+    return await openLevelDatastore(join(folder, 'datastore'), { signal })
   } catch (error) {
     const problem = describeProblem(error as Error)
     if (problem === undefined) throw error

@@ -6,7 +6,7 @@ const LIMITS = { maxMemoryBytes: 2 ** 31 }
 
 /** Passes the ids from 0 up to `count`, and returns how many were new. */
 async function passIds(filter, count) {
-  const batch = new Batch()
+  const batch = new Batch('fingerprinted')
   let passed = 0
   for (let first = 0; first < count; first += BATCH_RECORDS) {
     batch.load([Buffer.alloc(4 * BATCH_RECORDS)])

@@ -1,6 +1,7 @@
 import { hash } from 'node:crypto'
 import fc from 'fast-check'
 import { expect, test } from 'vitest'
+import { Batch } from '../../src/lines/batch.js'
 import { JsonScanner } from '../../src/lines/json-scanner.js'
 import { asBytes, idOf } from './support.js'
 
@@ -45,13 +46,15 @@ const { container } = fc.letrec((tie) => ({
 }))
 const edit = fc.tuple(fc.nat(), fc.nat(2), fc.constantFrom('', ...'{}[]:,"\\ \t\0\x0c01-+.eEutn'))
 
-const scanner = new JsonScanner(PATHS)
+const batch = new Batch('stored')
+const scanner = new JsonScanner(batch.kernel, PATHS)
 
 /** The value at each path, or undefined if the line is not JSON. */
 function scanned(line) {
   // Between two other lines, which must not be read.
   const bytes = Buffer.from(`"\\n\n${line}\n"]}\n`)
-  if (scanner.scan(bytes, 4, bytes.length - 5) !== -1) return undefined
+  batch.load([bytes])
+  if (scanner.scan(4, bytes.length - 5) !== -1) return undefined
   return Array.from(scanner.starts, (start, path) =>
     start === -1 ? undefined : JSON.parse(bytes.toString('utf8', start, scanner.ends[path])),
   )

@@ -41,11 +41,11 @@ export function fileWith(content, name = 'input.txt') {
   return file
 }
 
-const batch = new Batch()
+const batch = new Batch('stored')
 
 /** The bytes that are stored for a line of JSON, as Latin-1, or `{ problem }`. */
 export function idOf(line, ...keys) {
-  const length = batch.load([Buffer.from(`${line}\n`)])
-  const problem = new JsonKey(keys.length > 0 ? keys : ['id']).addRecord(batch, 0, length - 1)
+  const key = new JsonKey(batch, keys.length > 0 ? keys : ['id'])
+  const problem = key.addRecord(0, batch.load([Buffer.from(`${line}\n`)]) - 1)
   return problem === undefined ? asBytes(batch.id(0)) : { problem }
 }

@@ -21,7 +21,7 @@ const IS_STRING = 0x4000
 const IS_WIDE = 0x2000
 const LENGTH_MASK = 0x1fff
 
-interface Head {
+export interface Head {
   /** Chosen at random by the Inbox that opened the store last. */
   owner: number
   /** At least this many segments were written. */
@@ -85,7 +85,46 @@ export function encodeSegment({ number, oldestKept, entries }: Segment): Uint8Ar
     at += flags & IS_WIDE ? 2 * id.length : id.length
     view.setUint16(start, flags | id.length, true)
   }
-  return seal(bytes.slice(0, at + CHECKSUM_BYTES), SEGMENT_VERSION, number, oldestKept)
+  return sealSegment(bytes.slice(0, at + CHECKSUM_BYTES), number, oldestKept)
+}
+
+/** The ids among `from` up to `to` for which `isChosen` is 1, as ranges of one buffer. */
+export interface IdRanges {
+  bytes: Uint8Array
+  starts: Uint32Array
+  ends: Uint32Array
+  isChosen: Uint8Array
+  from: number
+  to: number
+}
+
+/** A segment for `sealSegment`, with no object made for an id. Undefined if none is chosen. */
+export function encodeRanges(ranges: IdRanges, seenAtMs: number): Uint8Array | undefined {
+  const { bytes, starts, ends, isChosen, from, to } = ranges
+  let entryBytes = 0
+  for (let id = from; id < to; id++) entryBytes += isChosen[id] * (2 + ends[id] - starts[id])
+  if (entryBytes === 0) return undefined
+  const segment = new Uint8Array(HEADER_BYTES + 8 + entryBytes + CHECKSUM_BYTES)
+  const view = new DataView(segment.buffer)
+  const source = new DataView(bytes.buffer, bytes.byteOffset, bytes.length)
+  for (let id = from, at = HEADER_BYTES; id < to; id++) {
+    if (isChosen[id] === 0) continue
+    const isFirst = at === HEADER_BYTES
+    const end = ends[id]
+    let start = starts[id]
+    view.setUint16(at, (isFirst ? HAS_TIME : 0) | (end - start), true)
+    if (isFirst) view.setFloat64(at + 2, seenAtMs, true)
+    at += isFirst ? 10 : 2
+    for (; start + 4 <= end; start += 4, at += 4)
+      view.setInt32(at, source.getInt32(start, true), true)
+    while (start < end) segment[at++] = bytes[start++]
+  }
+  return segment
+}
+
+/** Fills in the header and the checksum. */
+export function sealSegment(bytes: Uint8Array, number: number, oldestKept: number): Uint8Array {
+  return seal(bytes, SEGMENT_VERSION, number, oldestKept)
 }
 
 /** Code units, not UTF-8, which cannot tell lone surrogates apart. Returns the entry's flags. */

@@ -12,7 +12,9 @@ import {
   decodeSegment,
   encodeHead,
   encodeSegment,
+  type Head,
   type Segment,
+  sealSegment,
 } from './records.js'
 
 const HEAD = 'head'
@@ -48,8 +50,7 @@ export class SegmentStore {
 
   /** Finds the segments, and returns the stored settings. It writes nothing. */
   async open(): Promise<Partial<StoreSettings>> {
-    const bytes = await this.#get(HEAD)
-    const head = bytes && decodeHead(bytes, this.#prefix + HEAD)
+    const head = await this.#readHead()
     const written = head?.written ?? 0
     await this.#findEnds()
     if (this.#next < written) throw damaged(this.#prefix + nameOf(written - 1), 'is missing')
@@ -57,6 +58,11 @@ export class SegmentStore {
     if (head === undefined) throw damaged(this.#prefix + HEAD, 'is missing')
     // Version 1 did not record the retention, and any guess at it could delete live ids.
     return head.settings ?? { retentionMs: Infinity }
+  }
+
+  /** The settings in the head, if any, without a look at the segments. */
+  async readSettings(): Promise<Partial<StoreSettings> | undefined> {
+    return (await this.#readHead())?.settings
   }
 
   /** Checks and yields every needed segment, newest first. */
@@ -100,6 +106,12 @@ export class SegmentStore {
     this.#next++
   }
 
+  /** Adds what `encodeRanges` made. */
+  async appendEncoded(bytes: Uint8Array): Promise<void> {
+    await this.#put(nameOf(this.#next), sealSegment(bytes, this.#next, this.#oldestKept))
+    this.#next++
+  }
+
   async deleteGivenUp(): Promise<void> {
     while (this.#oldestPresent < this.#oldestKept) {
       const end = Math.min(this.#oldestKept, this.#oldestPresent + DELETES_PER_BATCH)
@@ -139,6 +151,11 @@ export class SegmentStore {
       throw error instanceof StoreDamagedError ? error : readFailure(error)
     }
     this.#oldestPresent = Math.min(oldest, this.#next)
+  }
+
+  async #readHead(): Promise<Head | undefined> {
+    const bytes = await this.#get(HEAD)
+    return bytes && decodeHead(bytes, this.#prefix + HEAD)
   }
 
   async #readSegment(number: number): Promise<Segment> {

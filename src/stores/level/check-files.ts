@@ -7,14 +7,14 @@ import { checkTable, readLog, readManifest } from './file-formats.js'
  * Verifies every live file of a closed LevelDB. Its Node binding verifies no table, and as it
  * opens it skips damaged log records in silence, then deletes the log. So this must come first.
  */
-export async function checkLevelFiles(folder: string): Promise<void> {
+export async function checkLevelFiles(folder: string, signal?: AbortSignal): Promise<void> {
   const names = await readdir(folder)
   const damaged = (problem: string): Error =>
     new StoreDamagedError(`The store in ${folder} is damaged (${problem}) and was left as it is`)
 
   async function read<Result>(name: string, parse: (file: Buffer) => Result): Promise<Result> {
     if (!names.includes(name)) throw damaged(`${name} is missing`)
-    const file = await readFile(join(folder, name))
+    const file = await readFile(join(folder, name), { signal })
     try {
       return parse(file)
     } catch (error) {

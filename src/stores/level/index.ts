@@ -20,15 +20,19 @@ const heldPaths = new Set<string>()
  * const inbox = await Inbox.open({ store: datastoreStore(datastore) })
  *
  * @throws An error named `StoreInUseError`, `StoreDamagedError` or `StoreFailedError`.
+ * @throws The signal's reason, if it aborts while the files are being checked.
  */
-export async function openLevelDatastore(folder: string): Promise<LevelDatastore> {
+export async function openLevelDatastore(
+  folder: string,
+  { signal }: { signal?: AbortSignal } = {},
+): Promise<LevelDatastore> {
   const path = await makeFolder(folder)
   if (heldPaths.has(path)) {
     throw new StoreInUseError(`The store in ${folder} is already open in this process`)
   }
   heldPaths.add(path)
   try {
-    const datastore = await checkAndOpen(folder)
+    const datastore = await checkAndOpen(folder, signal)
     datastore.db.once('closed', () => heldPaths.delete(path))
     return datastore
   } catch (error) {
@@ -47,10 +51,11 @@ async function makeFolder(folder: string): Promise<string> {
   }
 }
 
-async function checkAndOpen(folder: string): Promise<LevelDatastore> {
+async function checkAndOpen(folder: string, signal?: AbortSignal): Promise<LevelDatastore> {
   try {
-    await checkLevelFiles(folder)
+    await checkLevelFiles(folder, signal)
   } catch (error) {
+    signal?.throwIfAborted()
     // Files that another process is writing can look damaged, or vanish.
     if (await isLocked(folder)) throw inUse(folder)
     throw error instanceof StoreDamagedError ? error : cannotOpen(folder, error)

@@ -34,13 +34,13 @@ export class SeenSet extends Deduplicator {
    * `fresh[i]` to 1 or 0. The caller sees to it that each range has 1 to 1,024 bytes.
    */
   markRanges(
-    bytes: Uint8Array,
+    bytes: ArrayBufferView,
     starts: Uint32Array,
     ends: Uint32Array,
     count: number,
     fresh: Uint8Array,
   ): void {
-    const view = new DataView(bytes.buffer, bytes.byteOffset, bytes.length)
+    const view = new DataView(bytes.buffer, bytes.byteOffset, bytes.byteLength)
     this.markBatch(count, (key, at) => key.readRange(view, starts[at], ends[at]), fresh)
   }
 
