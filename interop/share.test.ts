@@ -140,3 +140,41 @@ test('--public announces on the public protocol, here to a Kubo server on loopba
   const { root } = await cli.waitForEvent('announced')
   await expectSameTree(server.nodes[0], root, folder)
 })
+
+test('an `ipfs get` finishes across an edit, and a later reader cannot list that version', async () => {
+  const large = randomBytes(64 * MIB)
+  const last = Object.fromEntries(Array.from({ length: 30 }, (_, i) => [`z${i}/deep/file`, `${i}`]))
+  const folder = writeFiles(temporaryFolder(), { a: 'first', large, ...last })
+  const before = join(temporaryFolder(), 'before')
+  fs.cpSync(folder, before, { recursive: true })
+  const cli = share(folder, temporaryFolder(), '--settle', '200ms')
+  const { root, addresses } = await cli.waitForEvent('ready')
+  const [reader, stranger] = [swarm.nodes[2], swarm.nodes[3]]
+  await stranger.ipfs('swarm', 'connect', addresses[0])
+  await reader.ipfs('swarm', 'connect', addresses[0])
+
+  // Its output is not read, so it stops inside the large file.
+  const get = await fetch(`${reader.apiUrl}/get?arg=${root}&archive=true`, { method: 'POST' })
+  await expect.poll(() => reader.ipfs('cat', '--offline', `${root}/a`)).toBe('first')
+  writeFiles(folder, { a: 'second', 'z29/deep/added': 'added' })
+  fs.appendFileSync(join(folder, 'z28/deep/file'), ' and more')
+  await cli.waitForEvent('changed')
+  const oldListing = await kuboRootOf(join(before, 'z29/deep'))
+  await expect(reader.ipfs('block', 'stat', '--offline', oldListing)).rejects.toThrow()
+  await expect(stranger.ipfs('--timeout=2s', 'ls', oldListing)).rejects.toThrow('deadline')
+
+  const copy = temporaryFolder()
+  execFileSync('tar', ['-x', '-C', copy], { input: Buffer.from(await get.arrayBuffer()) })
+  execFileSync('diff', ['-r', before, join(copy, root)])
+})
+
+test("a single file has Kubo's root, and its readers and bytes are counted", async () => {
+  const file = join(writeFiles(temporaryFolder(), { file: randomBytes(3 * MIB + 1) }), 'file')
+  const { root, addresses, status } = await share(file, temporaryFolder()).waitForEvent('ready')
+  expect(root).toBe(await kuboRootOf(file))
+  await swarm.nodes[1].ipfs('swarm', 'connect', addresses[0])
+  await expectSameTree(swarm.nodes[1], root, file)
+  const { serving } = await (await fetch(`${status}status.json`)).json()
+  expect(serving).toMatchObject({ readers: 1, visits: 1, blocks: 5 })
+  expect(serving.bytes).toBeGreaterThan(3 * MIB)
+})

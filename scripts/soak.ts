@@ -54,6 +54,8 @@ async function startShare(anchor: Kubo): Promise<{ cli: Cli; statusUrl: string; 
     '--json',
     '--peer',
     anchor.address,
+    '--settle',
+    '100ms',
     '--interval',
     flags.interval,
   ]

@@ -28,7 +28,10 @@ function copyOfFixture(name) {
 describe('one clear line and a non-zero exit', () => {
   test.for([
     [['share', '<dir>/missing'], 1, 'there is no such folder'],
-    [['share', '<dir>/a.txt'], 1, 'it is not a folder'],
+    [['share', '/dev/null'], 1, 'it is a pipe, socket or device'],
+    [['share', '<dir>/a.txt', '--exclude', '*.txt'], 1, 'it is excluded'],
+    [['share', '<dir>/a.txt', '--state', '<dir>'], 1, 'own state'],
+    [['share', '<dir>', '--settle', '2h'], 2, '--settle must be from 0 to 1h'],
     [['share', '<dir>', '--peer', 'localhost:4001'], 2, "is not a peer's TCP address"],
     [['share', '<dir>', '--interval', '30'], 2, 'a positive duration with a unit'],
     [

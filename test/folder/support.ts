@@ -14,7 +14,7 @@ export const eventually = (read) => expect.poll(read, { timeout: 30_000, interva
 
 /** Imports a folder and records what it reports. It follows changes only when told to. */
 export async function importFolder(path, options = {}) {
-  const { store, rescanIntervalMs, patrolIntervalMs, ...selection } = options
+  const { store, rescanIntervalMs, patrolIntervalMs, settleMs = 100, ...selection } = options
   const dangling = []
   const changes = []
   const skipped = []
@@ -23,6 +23,7 @@ export async function importFolder(path, options = {}) {
     selection: new Selection(path, selection),
     store: store ?? new MemoryDatastore(),
     rescanIntervalMs: rescanIntervalMs ?? 3_600_000,
+    settleMs,
     // Off unless asked for, so that it hides no fault of the watchers.
     patrolIntervalMs: patrolIntervalMs ?? 3_600_000,
     onDanglingLink: (link) => dangling.push(link),
@@ -46,10 +47,10 @@ export const followed = (files, options) =>
   followPath(writeFiles(temporaryFolder(), files), options)
 
 /** All that a peer could fetch from the root, by path: text, `-> target`, or null for a folder. */
-export async function contentsOf(folder) {
+export async function contentsOf(folder, root = folder.root, peer = 'reader') {
   const contents = {}
   async function visit(cid, path) {
-    const bytes = await folder.read(idOfMultihash(cid.multihash.bytes))
+    const bytes = await folder.read(idOfMultihash(cid.multihash.bytes), peer)
     if (!bytes) return 'not served'
     if (cid.code !== dagPb.code) return Buffer.from(bytes).toString()
     const { Data, Links } = dagPb.decode(bytes)
@@ -63,6 +64,13 @@ export async function contentsOf(folder) {
     }
     return null
   }
-  if (folder.root) await visit(folder.root, '')
+  if (root) await visit(root, '')
   return contents
+}
+
+export async function afterRescans(folder, count) {
+  for (let scan = 0; scan < count; scan++) {
+    const { progress } = folder
+    await eventually(() => folder.progress !== progress && !folder.progress.isScanning).toBe(true)
+  }
 }

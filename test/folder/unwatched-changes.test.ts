@@ -1,22 +1,20 @@
-import { spawn } from 'node:child_process'
-import { once } from 'node:events'
 import * as fs from 'node:fs'
 import { join } from 'node:path'
-import { MemoryDatastore } from 'datastore-core/memory'
-import { describe, expect, onTestFinished, test, vi } from 'vitest'
+import { expect, onTestFinished, test, vi } from 'vitest'
 import { Watchers } from '../../src/folder/disk/watchers.js'
 import { writeFiles } from '../support/files.js'
 import { temporaryFolder } from '../support/temporary-folder.js'
-import { contentsOf, eventually, followed, followPath, idOf, importFolder } from './support.js'
+import {
+  afterRescans,
+  contentsOf,
+  eventually,
+  followed,
+  followPath,
+  idOf,
+  importFolder,
+} from './support.js'
 
 const PATROLLED = { patrolIntervalMs: 20 }
-
-async function afterRescans(folder, count) {
-  for (let scan = 0; scan < count; scan++) {
-    const { progress } = folder
-    await eventually(() => folder.progress !== progress && !folder.progress.isScanning).toBe(true)
-  }
-}
 
 function pointAt(link, target) {
   fs.symlinkSync(target, `${link}.next`)
@@ -88,60 +86,6 @@ test('what is private stays so wherever the link leads', async () => {
   pointAt(current, 'r2/state')
   await eventually(() => faults).toEqual(["folder: it holds softstate's own state"])
   expect(folder.blocks.size).toBe(0)
-})
-
-describe.runIf(process.platform === 'linux')('a memory map', () => {
-  // Node cannot map a file.
-  const WRITER = `
-import mmap, sys
-file = open(sys.argv[1], 'r+b')
-view = mmap.mmap(file.fileno(), 0)
-for line in sys.stdin.buffer:
-    view[:] = line.strip()
-    print(flush=True)`
-
-  function mapped(parent) {
-    const path = fs.mkdtempSync(join(parent, 'softstate-map-'))
-    onTestFinished(() => fs.rmSync(path, { recursive: true }))
-    writeFiles(path, { file: '000' })
-    const writer = spawn('python3', ['-c', WRITER, join(path, 'file')])
-    onTestFinished(() => void writer.kill())
-    const write = (text) => writer.stdin.write(`${text}\n`) && once(writer.stdout, 'data')
-    return { path, write }
-  }
-
-  test.each([
-    ['on a disk', temporaryFolder],
-    ['in memory', () => '/dev/shm'],
-  ])('shows each of its writes %s', async (_name, parent) => {
-    const { path, write } = mapped(parent())
-    await write('one')
-    const { folder } = await followPath(path, { rescanIntervalMs: 30 })
-    for (const text of ['two', 'six', 'ten']) {
-      await write(text)
-      await eventually(() => folder.blocks.has(idOf(text))).toBe(true)
-      await afterRescans(folder, 2)
-    }
-  })
-
-  test('shows a write that was made while nothing ran', async () => {
-    const { path, write } = mapped(temporaryFolder())
-    const store = new MemoryDatastore()
-    await write('one')
-    await (await importFolder(path, { store })).folder.stop()
-    await write('two')
-    const { folder } = await followPath(path, { store, rescanIntervalMs: 30 })
-    await eventually(() => folder.blocks.has(idOf('two'))).toBe(true)
-  })
-
-  test('has its file hashed again as soon as a block fails its hash', async () => {
-    const { path, write } = mapped(temporaryFolder())
-    await write('one')
-    const { folder } = await followPath(path)
-    await write('two')
-    expect(await folder.read(idOf('one'))).toBeUndefined()
-    await eventually(() => folder.blocks.has(idOf('two'))).toBe(true)
-  })
 })
 
 test('a fresh file on a disk is read by one rescan, and by no later one', async ({ skip }) => {

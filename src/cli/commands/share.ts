@@ -23,6 +23,7 @@ interface ShareFlags extends NetworkFlags {
   timing: 'sweep' | 'jitter'
   interval?: number
   rescan: number
+  settle: number
   state?: string
   statusPort?: number
   json?: true
@@ -35,8 +36,8 @@ and nothing leaves this machine.`
 export function addShare(program: Command): void {
   const command = program
     .command('share')
-    .description('Serve a folder to IPFS peers and keep every block findable')
-    .argument('<dir>', 'the folder to share')
+    .description('Serve a folder or a file to IPFS peers and keep every block findable')
+    .argument('<path>', 'the folder or file to share')
     .addHelpText('after', ABOUT_NETWORKS)
   addNetworkFlags(command)
     .option('--hidden', 'also share files and folders whose names start with a dot')
@@ -57,6 +58,11 @@ export function addShare(program: Command): void {
       '--interval <duration>',
       'how often each block is announced (default: 22h, or 40m with jitter)',
       parseDuration,
+    )
+    .addOption(
+      new Option('--settle <duration>', 'publish a change once the folder is quiet for this long')
+        .argParser((text) => (/^0(m?s)?$/.test(text) ? 0 : parseDuration(text)))
+        .default(2_000, '2s'),
     )
     .addOption(
       new Option('--rescan <duration>', 'how often to look for changes that the watcher missed')
@@ -111,6 +117,7 @@ function settingsOf(flags: ShareFlags): ShareOptions {
     timing,
     intervalMs: flags.interval,
     rescanIntervalMs: flags.rescan,
+    settleMs: flags.settle,
     stateDir: flags.state,
   }
 }

@@ -16,10 +16,12 @@ export class Echoes {
   /** They stay here for the whole run. */
   readonly paths = new Set<string>()
   readonly #selection: Selection
+  readonly #answerWithinMs: number
   #rootAtMs = -Infinity
   #rounds = 0
 
-  constructor(selection: Selection) {
+  constructor(selection: Selection, settleMs: number) {
+    this.#answerWithinMs = ANSWER_WITHIN_MS + settleMs
     this.#selection = selection
   }
 
@@ -38,7 +40,7 @@ export class Echoes {
   }
 
   async #allRepeat(root: string, paths: string[]): Promise<boolean> {
-    if (performance.now() - this.#rootAtMs > ANSWER_WITHIN_MS) return false
+    if (performance.now() - this.#rootAtMs > this.#answerWithinMs) return false
     if (paths.length === 0 || paths.length > MOST_FILES) return false
     for (const path of paths) {
       const end = await readEnd(this.#selection.absolute(path), END_BYTES).catch(() => undefined)

@@ -5,6 +5,9 @@ export const SPECIAL_FILE = 'it is a pipe, socket or device'
 /** What is there can never be shared, however often it is tried. */
 export class UnshareableError extends Error {}
 
+/** No two readings of a file agree, so none can be trusted to be of one state. */
+export class RestlessError extends Error {}
+
 /** Answers about the entry itself. Any other error says nothing of what is on the disk. */
 const LASTING = new Set(['ENOENT', 'ENOTDIR', 'EACCES', 'EPERM', 'ELOOP', 'ENAMETOOLONG'])
 const SHORTAGES = new Set(['EMFILE', 'ENFILE', 'ENOMEM', 'ENOBUFS', 'ERR_MEMORY_ALLOCATION_FAILED'])

@@ -1,7 +1,6 @@
 import { constants } from 'node:fs'
 import { access, lstat, readlink } from 'node:fs/promises'
 import { describeFault, SPECIAL_FILE } from './faults.js'
-import { listDirectory } from './reading.js'
 import type { Selection } from './selection.js'
 import { childPath } from './tree.js'
 
@@ -13,7 +12,7 @@ type Listed =
 
 /** What a scan would share, in order and without reading any file. */
 export async function* listShared(selection: Selection, directory = ''): AsyncGenerator<Listed> {
-  const names = await listDirectory(selection.absolute(directory))
+  const names = await selection.list(directory)
   if (directory !== '') yield { kind: 'directory', path: directory }
   for (const name of names.sort()) {
     const path = childPath(directory, name)

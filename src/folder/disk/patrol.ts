@@ -59,6 +59,7 @@ async function differences(node: TreeNode, selection: Selection): Promise<string
   const absolutePath = selection.absolute(node.path)
   switch (node.kind) {
     case 'directory':
+      if (selection.onlyFile !== undefined) return []
       return (await readdir(absolutePath))
         .filter((name) => !node.children.has(name))
         .map((name) => childPath(node.path, name))

@@ -3,14 +3,14 @@ import { type FileHandle, open, readdir, realpath, statfs } from 'node:fs/promis
 import { setTimeout as sleep } from 'node:timers/promises'
 import { type BlockId, blockIdOf, type FileBlock } from '../../content/unixfs/block.js'
 import { CHUNK_BYTES } from '../../content/unixfs/file-layout.js'
-import { UnshareableError } from './faults.js'
+import { RestlessError, UnshareableError } from './faults.js'
 
 // Every `path` here is absolute, and had no symbolic link in it when the folder was located.
 
 // Without O_NONBLOCK, a file that was just swapped for a named pipe would hang the open.
 const OPEN_FLAGS = constants.O_RDONLY | constants.O_NOFOLLOW | constants.O_NONBLOCK
 const IS_LINUX = process.platform === 'linux'
-const HASH_ATTEMPTS = 3
+const HASH_ATTEMPTS = 4
 const FINE_TICK_MS = 20
 const COARSE_TICK_MS = 2_000
 /** Linux writes a changed page back after half a minute, or ten when it is told to save power. */
@@ -47,6 +47,8 @@ interface HashedFile {
   chunks: BlockId[]
   /** A later write through a memory map might not. */
   isProvisional: boolean
+  /** False for a file that was being written, whose stats may stand for other content too. */
+  isOfItsStats: boolean
 }
 
 interface HashOptions {
@@ -60,44 +62,75 @@ interface HashOptions {
 
 class ShrankError extends Error {}
 
-/** Reads a file through one buffer of at most a chunk. */
+/** Reads a file through one buffer of at most a chunk. The chunks are all of one state of it. */
 export async function hashFile(path: string, options: HashOptions): Promise<HashedFile> {
-  for (let attempt = 1; ; attempt++) {
+  for (let attempt = 1; attempt <= HASH_ATTEMPTS; attempt++) {
     try {
-      return await hashOnce(path, options)
+      const hashed = await withOpened(path, async (handle, pinnedPath) => {
+        const stats = await handle.stat({ bigint: true })
+        if (!stats.isFile()) throw new Error('it was replaced while it was read')
+        return (attempt === 1 ? hashAtRest : hashTwice)(handle, stats, options, pinnedPath)
+      })
+      if (hashed) return hashed
     } catch (error) {
       // Saving a file usually empties it first. That should not drop it from a version.
-      if (!(error instanceof ShrankError) || attempt === HASH_ATTEMPTS) throw error
+      if (!(error instanceof ShrankError)) throw error
     }
   }
+  throw new RestlessError('it is overwritten faster than it can be read')
 }
 
-function hashOnce(path: string, options: HashOptions): Promise<HashedFile> {
-  const { signal, onBytes } = options
-  return withOpened(path, async (handle, pinnedPath) => {
-    const stats = await handle.stat({ bigint: true })
-    if (!stats.isFile()) throw new Error('it was replaced while it was read')
-    await outwaitTimestamp(stats, signal)
-    const isProvisional = await mayChangeUnseen(handle, pinnedPath, stats, options)
-    const sizeBytes = Number(stats.size)
-    const buffer = Buffer.allocUnsafe(Math.min(sizeBytes, CHUNK_BYTES))
-    const chunks: BlockId[] = []
-    let offset = 0
-    do {
-      signal.throwIfAborted()
-      const chunk = buffer.subarray(0, Math.min(CHUNK_BYTES, sizeBytes - offset))
-      await fill(handle, chunk, offset).catch(async (error) => {
-        if (!(error instanceof ShrankError)) throw error
-        // As a file of the kernel's does. Trying again would never help.
-        const isUnchanged = (await handle.stat({ bigint: true })).ctimeNs === stats.ctimeNs
-        throw isUnchanged ? new UnshareableError('it is shorter than its size says') : error
-      })
-      chunks.push(blockIdOf(chunk))
-      onBytes(chunk.length)
-      offset += chunk.length
-    } while (offset < sizeBytes)
-    return { stats, chunks, isProvisional }
-  })
+/** Undefined if the file was written to meanwhile. */
+async function hashAtRest(
+  handle: FileHandle,
+  stats: BigIntStats,
+  options: HashOptions,
+  pinnedPath: string,
+): Promise<HashedFile | undefined> {
+  await outwaitTimestamp(stats, options.signal)
+  const isProvisional = await mayChangeUnseen(handle, pinnedPath, stats, options)
+  const chunks = await hashChunks(handle, stats, options)
+  const { ctimeNs, size } = await handle.stat({ bigint: true })
+  const isUnchanged = ctimeNs === stats.ctimeNs && size === stats.size
+  return isUnchanged ? { stats, chunks, isProvisional, isOfItsStats: true } : undefined
+}
+
+/** A log may never rest. What two readings agree on was in the file at the moment between them. */
+async function hashTwice(
+  handle: FileHandle,
+  stats: BigIntStats,
+  options: HashOptions,
+): Promise<HashedFile | undefined> {
+  const chunks = await hashChunks(handle, stats, options)
+  const again = await hashChunks(handle, stats, options)
+  const agree = chunks.every((id, index) => id === again[index])
+  return agree ? { stats, chunks, isProvisional: true, isOfItsStats: false } : undefined
+}
+
+async function hashChunks(
+  handle: FileHandle,
+  stats: BigIntStats,
+  { signal, onBytes }: HashOptions,
+): Promise<BlockId[]> {
+  const sizeBytes = Number(stats.size)
+  const buffer = Buffer.allocUnsafe(Math.min(sizeBytes, CHUNK_BYTES))
+  const chunks: BlockId[] = []
+  let offset = 0
+  do {
+    signal.throwIfAborted()
+    const chunk = buffer.subarray(0, Math.min(CHUNK_BYTES, sizeBytes - offset))
+    await fill(handle, chunk, offset).catch(async (error) => {
+      if (!(error instanceof ShrankError)) throw error
+      // As a file of the kernel's does. Trying again would never help.
+      const { ctimeNs, size } = await handle.stat({ bigint: true })
+      const isUnchanged = ctimeNs === stats.ctimeNs && size === stats.size
+      throw isUnchanged ? new UnshareableError('it is shorter than its size says') : error
+    })
+    chunks.push(blockIdOf(chunk))
+    onBytes(chunk.length)
+    offset += chunk.length
+  } while (offset < sizeBytes)
+  return chunks
 }
 
 /**

@@ -6,7 +6,7 @@ import { chunkCount, layOutFile, layOutSymlink } from '../../content/unixfs/file
 import { type Changes, changesAt } from './changes.js'
 import { describeFault, isPassing, isShortage, SPECIAL_FILE, UnshareableError } from './faults.js'
 import { type FileIndex, stampOf } from './file-index.js'
-import { hashFile, listDirectory } from './reading.js'
+import { hashFile } from './reading.js'
 import type { Selection } from './selection.js'
 import { childPath, type DirectoryNode, type FileNode, nodesOf, type TreeNode } from './tree.js'
 
@@ -41,6 +41,8 @@ interface ScanOptions {
 export class Scanner {
   /** The entries that met a passing fault. Each is in the tree as it was before. */
   readonly faults = new Map<string, unknown>()
+  /** The latest change time of all that was looked at, short of the future. */
+  lastWriteMs = 0
   readonly #options: ScanOptions
   readonly #inMemory = new Map<bigint, boolean>()
   /** Of the changed files that have several names. */
@@ -74,7 +76,7 @@ export class Scanner {
     const { selection, signal, isFrugal, onDirectory } = this.#options
     const named = previous && changes !== 'all' ? changes : undefined
     if (!named) onDirectory(path)
-    const listed = new Set(named ? [] : await listDirectory(selection.absolute(path)))
+    const listed = new Set(named ? [] : await selection.list(path))
     const names = named?.keys() ?? new Set([...listed, ...(previous?.children.keys() ?? [])]).keys()
 
     let changed: Map<string, TreeNode> | undefined
@@ -103,6 +105,8 @@ export class Scanner {
     const lookAtEntry: Look = async (at, before) => {
       if (!selection.includes(at.path)) return undefined
       const stats = await lstat(selection.absolute(at.path), { bigint: true })
+      const writtenMs = Number(stats.ctimeMs)
+      if (writtenMs > this.lastWriteMs && writtenMs <= Date.now()) this.lastWriteMs = writtenMs
       if (!stats.isDirectory()) return this.#leaf(at, stats, before)
       directories.push(at.name)
       return before
@@ -168,7 +172,7 @@ export class Scanner {
     })
     progress.hashedFiles++
     const stamp = stampOf(path, hashed.stats)
-    await index.set(stamp, hashed.chunks, hashed.isProvisional)
+    if (hashed.isOfItsStats) await index.set(stamp, hashed.chunks, hashed.isProvisional)
     return { ...hashed, stamp }
   }
 }

@@ -1,8 +1,9 @@
-import { realpathSync } from 'node:fs'
+import { realpathSync, statSync } from 'node:fs'
 import { realpath, stat } from 'node:fs/promises'
-import { isAbsolute, join, posix, relative, resolve, sep } from 'node:path'
+import { basename, dirname, isAbsolute, join, posix, relative, resolve, sep } from 'node:path'
 import picomatch from 'picomatch'
 import { isPassing, UnshareableError } from './faults.js'
+import { listDirectory } from './reading.js'
 
 /** `posix` makes `[!a]` a negation, and the `s` flag lets a wildcard match a line break. */
 const GLOB_RULES = {
@@ -34,13 +35,15 @@ interface Exclusion {
 
 /**
  * Knows where a folder is, and decides what in it is left out on purpose. Leaving out a directory
- * leaves out all of it.
+ * leaves out all of it. A single file is its directory, with all else left out.
  */
 export class Selection {
   /** As the user gave it, made absolute. Its links are not resolved. */
   readonly path: string
   /** The real path that it led to at the last `locate`. */
   folder: string
+  /** If the path leads to a file, its name in `folder`. It never turns into a whole folder. */
+  onlyFile: string | undefined
   /** Not normalized: to the system, `link/..` is the parent of the link's target. */
   readonly #typedPath: string
   readonly #hidden: boolean
@@ -55,8 +58,11 @@ export class Selection {
   constructor(path: string, options: SelectionOptions = {}) {
     this.path = resolve(path)
     this.#typedPath = isAbsolute(path) ? path : process.cwd() + sep + path
-    this.folder = realpathSync.native(path)
-    this.#hidden = options.hidden ?? false
+    const real = realpathSync.native(path)
+    const isFile = statSync(real).isFile()
+    this.folder = isFile ? dirname(real) : real
+    this.onlyFile = isFile ? basename(real) : undefined
+    this.#hidden = isFile || (options.hidden ?? false)
     const folderPaths = [this.folder, this.path]
     this.#exclusions = (options.exclude ?? []).map((glob) => exclusionOf(glob, folderPaths))
     this.#privatePaths = new Set(options.privatePaths)
@@ -70,9 +76,10 @@ export class Selection {
    * @throws If it leads to none that may be shared.
    */
   async locate(): Promise<boolean> {
-    const { folder, identity } = await this.#find()
+    const { folder, onlyFile, identity } = await this.#find()
     const hasMoved = identity !== this.#identity
     this.folder = folder
+    this.onlyFile = onlyFile
     this.#identity = identity
     return hasMoved
   }
@@ -87,6 +94,7 @@ export class Selection {
 
   /** `path` is relative to the folder, with `/` between names. */
   includes(path: string): boolean {
+    if (this.onlyFile !== undefined && path !== this.onlyFile) return false
     const name = posix.basename(path)
     const exclusions = this.#exclusions.filter(({ matches }) => matches(path.normalize()))
     for (const exclusion of exclusions) exclusion.wasUsed = true
@@ -106,6 +114,11 @@ export class Selection {
     })
   }
 
+  /** The names in a directory. That of a single file need not be readable, and may be large. */
+  async list(directory: string): Promise<string[]> {
+    return this.onlyFile === undefined ? listDirectory(this.absolute(directory)) : [this.onlyFile]
+  }
+
   absolute(path: string): string {
     return join(this.folder, path)
   }
@@ -115,14 +128,17 @@ export class Selection {
     return this.#exclusions.filter(({ wasUsed }) => !wasUsed).map(({ glob }) => glob)
   }
 
-  async #find(): Promise<{ folder: string; identity: string }> {
-    const folder = await realpath(this.#typedPath)
+  async #find(): Promise<{ folder: string; onlyFile: string | undefined; identity: string }> {
+    const real = await realpath(this.#typedPath)
+    const onlyFile = this.onlyFile && basename(real)
+    if (onlyFile && !(await stat(real)).isFile()) throw new UnshareableError('it is not a file')
+    const folder = onlyFile ? dirname(real) : real
     const stats = await stat(folder, { bigint: true })
     if (!stats.isDirectory()) throw new UnshareableError('it is not a directory')
     if (this.#forbidden.some((path) => isWithin(folder, path))) {
       throw new UnshareableError("it holds softstate's own state")
     }
-    return { folder, identity: `${stats.dev} ${stats.ino} ${folder}` }
+    return { folder, onlyFile, identity: `${stats.dev} ${stats.ino} ${real}` }
   }
 }
 

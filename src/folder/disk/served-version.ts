@@ -1,10 +1,13 @@
 import { join } from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
-import type { BlockId, FileBlock } from '../../content/unixfs/block.js'
+import type { Block, BlockId, FileBlock, Link } from '../../content/unixfs/block.js'
+import { CHUNK_BYTES } from '../../content/unixfs/file-layout.js'
 import { BlockTable } from './block-table.js'
 import { isPassing, isShortage } from './faults.js'
+import { PastVersions } from './past-versions.js'
 import { readBlock } from './reading.js'
-import { blocksOf, type DirectoryNode, type TreeDifference } from './tree.js'
+import type { Selection } from './selection.js'
+import { blocksOf, type DirectoryNode, nodeAt, type TreeDifference, type TreeNode } from './tree.js'
 
 const MOST_SOURCES_TRIED = 8
 const MOST_LEFT_OUT_LISTED = 100
@@ -20,12 +23,21 @@ export interface LeftOut {
 /** The version of a folder that is being served: its tree, its totals and its blocks. */
 export class ServedVersion {
   tree: DirectoryNode | undefined
+  root: Link | undefined
   files = 0
   bytes = 0
   readonly blocks = new BlockTable()
   /** Where the tree was scanned. After a deploy, it is served from there until the next is whole. */
   #folder = ''
   readonly #leftOut = new Map<string, string>()
+  readonly #past = new PastVersions({
+    has: (id) => this.blocks.has(id),
+    // A whole piece that is still there is in the present version. A last one may have been added to.
+    mayHold: ({ path, offset, length }) => {
+      const file = nodeAt(this.tree, path)
+      return length < CHUNK_BYTES && file?.kind === 'file' && file.sizeBytes > offset + length
+    },
+  })
 
   get leftOut(): LeftOut {
     const entries: LeftOut['entries'] = []
@@ -38,9 +50,12 @@ export class ServedVersion {
   /** Switches to a new tree in one step. */
   replace(
     tree: DirectoryNode | undefined,
-    folder: string,
+    { folder, onlyFile }: Selection,
     { gone, come }: TreeDifference,
   ): { added: BlockId[]; evicted: BlockId[] } {
+    const oldRoot = this.root
+    const top = nodeAt(tree, onlyFile ?? '')
+    this.root = top?.kind === 'skipped' ? undefined : top?.link
     this.tree = tree
     this.#folder = folder
     for (const node of gone) {
@@ -55,15 +70,34 @@ export class ServedVersion {
       this.files++
       this.bytes += node.sizeBytes
     }
-    return this.blocks.replace(gone.flatMap(blocksOf), come.flatMap(blocksOf))
+    // The directory around a single file is not shared.
+    const sharedBlocksOf = (node: TreeNode): readonly Block[] =>
+      onlyFile !== undefined && node.path === '' ? [] : blocksOf(node)
+    const goneBlocks = gone.flatMap(sharedBlocksOf)
+    const change = this.blocks.replace(goneBlocks, come.flatMap(sharedBlocksOf))
+    if (this.root?.id !== oldRoot?.id) {
+      const evicted = new Set(change.evicted)
+      this.#past.replace(
+        change.added,
+        goneBlocks.filter(({ id }) => evicted.delete(id)),
+      )
+    }
+    return change
+  }
+
+  has(id: BlockId, peer: string): boolean {
+    return this.blocks.has(id) || this.#past.blockFor(id, peer) !== undefined
   }
 
   /** `onMiss` gets each file that does not give the block, and whether it has other bytes there. */
   async read(
     id: BlockId,
+    peer: string,
     signal: AbortSignal,
     onMiss: (path: string, hasOtherBytes: boolean) => void,
   ): Promise<Uint8Array | undefined> {
+    if (!this.blocks.has(id)) return this.#readPast(id, peer, signal)
+    if (id === this.root?.id) this.#past.admit(peer)
     let tried = 0
     for (const source of this.blocks.sourcesOf(id)) {
       if ('bytes' in source) return source.bytes
@@ -77,6 +111,14 @@ export class ServedVersion {
       if (++tried === MOST_SOURCES_TRIED) break
     }
     return undefined
+  }
+
+  async #readPast(id: BlockId, peer: string, signal: AbortSignal): Promise<Uint8Array | undefined> {
+    const block = this.#past.blockFor(id, peer)
+    if (block === undefined || 'bytes' in block) return block?.bytes
+    const bytes = await this.#readPatiently(block, signal).catch(() => undefined)
+    if (bytes === undefined) this.#past.forget(id)
+    return bytes
   }
 
   /** A peer that is told that a block is missing may never ask again. */

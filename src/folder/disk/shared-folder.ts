@@ -36,6 +36,8 @@ interface SharedFolderOptions {
   /** Keeps the index of hashed files. */
   store: Datastore
   rescanIntervalMs: number
+  /** How long the folder must be quiet before a change is published. */
+  settleMs: number
   /** The shortest rest of the `patrol`. Default: a second. */
   patrolIntervalMs?: number
   onChange(change: FolderChange): void
@@ -64,7 +66,7 @@ export class SharedFolder {
 
   constructor(options: SharedFolderOptions) {
     this.#options = options
-    this.#queue = new ChangeQueue(options.rescanIntervalMs)
+    this.#queue = new ChangeQueue(options.rescanIntervalMs, options.settleMs)
     this.#surveyor = new Surveyor({
       selection: options.selection,
       queue: this.#queue,
@@ -85,7 +87,7 @@ export class SharedFolder {
   }
 
   get root(): CID | undefined {
-    return this.#served.tree && cidOf(this.#served.tree.link)
+    return this.#served.root && cidOf(this.#served.root)
   }
 
   get files(): number {
@@ -145,13 +147,19 @@ export class SharedFolder {
   }
 
   cidAt(path: string): CID | undefined {
+    if (path === '') return this.root
     const node = nodeAt(this.#served.tree, path)
     return node === undefined || node.kind === 'skipped' ? undefined : cidOf(node.link)
   }
 
+  /** Whether it is in the present version, or left of one that `peer` began to fetch. */
+  has(id: BlockId, peer: string): boolean {
+    return this.#served.has(id, peer)
+  }
+
   /** A block's bytes, checked against its hash. Undefined if they are not there any more. */
-  read(id: BlockId): Promise<Uint8Array | undefined> {
-    return this.#served.read(id, this.#stopper.signal, (path, hasOtherBytes) => {
+  read(id: BlockId, peer: string): Promise<Uint8Array | undefined> {
+    return this.#served.read(id, peer, this.#stopper.signal, (path, hasOtherBytes) => {
       const file = nodeAt(this.#served.tree, path)
       // The file's stamp may be as it was, so the stamp is forgotten.
       if (hasOtherBytes && file?.kind === 'file') this.#index?.delete(file.stamp)
@@ -161,7 +169,7 @@ export class SharedFolder {
 
   /** An entry that keeps failing is left to its retries, which spare a sick disk. */
   #suspect(path: string): void {
-    if (!this.#surveyor.isStuck(path)) this.#queue.add(path)
+    if (!this.#surveyor.isStuck(path)) this.#queue.suspect(path)
   }
 
   async #import(): Promise<void> {
@@ -188,8 +196,9 @@ export class SharedFolder {
       })
       if (signal.aborted) return
       if (after) this.goneBecause = undefined
+      const oldRoot = this.#served.root
       const change = this.#adopt(after, work)
-      if (after?.link.id !== before?.link.id) this.#options.onChange(change)
+      if (this.#served.root?.id !== oldRoot?.id) this.#options.onChange(change)
       await index.save()
       // A large file that is written without end must not keep a core busy.
       restMs = Math.min(this.#surveyor.lastScanMs / 2, LONGEST_REST_MS)
@@ -201,7 +210,7 @@ export class SharedFolder {
     const index = this.#index as FileIndex
     const before = this.#served.tree
     const { gone, come } = compareTrees(before, tree)
-    const blocks = this.#served.replace(tree, selection.folder, { gone, come })
+    const blocks = this.#served.replace(tree, selection, { gone, come })
     // This also covers a directory that went between its watch and its listing, and is in no tree.
     this.#watchers.keepOnly((path) => nodeAt(tree, path)?.kind === 'directory')
     // A folder that is away, such as an unplugged disk, may come back unchanged.

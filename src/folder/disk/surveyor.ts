@@ -2,7 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import type { ChangeQueue, Work } from './change-queue.js'
 import { covers, withChange } from './changes.js'
 import { Echoes } from './echoes.js'
-import { describeFault, isPassing, isShortage } from './faults.js'
+import { describeFault, isPassing, isShortage, RestlessError, UnshareableError } from './faults.js'
 import type { FileIndex } from './file-index.js'
 import { Scanner, type ScanProgress } from './scanner.js'
 import type { Selection } from './selection.js'
@@ -41,7 +41,7 @@ export class Surveyor {
 
   constructor(options: SurveyorOptions) {
     this.#options = options
-    this.#echoes = new Echoes(options.selection)
+    this.#echoes = new Echoes(options.selection, options.queue.settleMs)
   }
 
   get delayedBy(): string | undefined {
@@ -63,12 +63,16 @@ export class Surveyor {
     const { selection, queue, signal, onDelay } = this.#options
     for (let work = firstWork, holds = 0; ; work = queue.join(work)) {
       try {
+        const startMs = performance.now()
         if (await selection.locate()) work = { ...work, changes: 'all' }
         const scan = await this.#scan(before, work, index, holds > 0)
         // Half of the tree may be of one release, and half of the next.
         if (await selection.hasMoved()) continue
+        const differs = scan.tree.link.id !== before?.link.id || scan.faults.length > 0
+        if (differs && (await queue.settleAgain(signal, startMs))) continue
         this.#heldBy = this.#faultToWaitFor(before, scan, holds)
         if (!this.#heldBy) {
+          requireOnlyFile(scan.tree, selection)
           const echoes = await this.#echoes.find(before, scan.tree)
           if (echoes.length === 0) return this.#release(scan, work)
           work = { ...work, changes: echoes.reduce(withChange, work.changes) }
@@ -97,7 +101,10 @@ export class Surveyor {
     const echoes = this.#echoes.paths
     const scanner = new Scanner({ ...this.#options, index, isRescan, isFrugal, echoes, progress })
     try {
-      return { tree: await scanner.scan(before, changes), faults: [...scanner.faults] }
+      const tree = await scanner.scan(before, changes)
+      // No watcher tells of writes in a directory that is new.
+      this.#options.queue.wasWrittenAt(scanner.lastWriteMs)
+      return { tree, faults: [...scanner.faults] }
     } finally {
       progress.isScanning = false
       this.lastScanMs = performance.now() - startMs
@@ -112,8 +119,11 @@ export class Surveyor {
     const fresh = faults.filter(([path]) => !this.isStuck(path))
     if (holds < MOST_HOLDS_FOR_ENTRIES) return fresh[0]
     // An entry with no earlier state to keep may have been in the last run's root, or be the new
-    // name of something that this version removes.
-    const unread = fresh.find(([path]) => nodeAt(tree, path)?.kind === 'skipped')
+    // name of something that this version removes. One that never rests cannot be waited for.
+    const unread = fresh.find(
+      ([path, error]) =>
+        nodeAt(tree, path)?.kind === 'skipped' && !(error instanceof RestlessError),
+    )
     if (!unread || !before) return unread
     return compareTrees(before, tree).gone.some(({ path }) => !nodeAt(tree, path))
       ? unread
@@ -130,4 +140,11 @@ export class Surveyor {
     })
     return tree
   }
+}
+
+/** A single file that is left out leaves nothing to share. */
+function requireOnlyFile(tree: DirectoryNode, { onlyFile }: Selection): void {
+  const node = onlyFile === undefined ? tree : tree.children.get(onlyFile)
+  if (node === undefined) throw new UnshareableError('it has vanished')
+  if (node.kind === 'skipped') throw new UnshareableError(node.reason)
 }

@@ -9,6 +9,7 @@ import { InvalidOptionsError, requireShapes } from '../../common/invalid-options
 import { kademliaPosition } from '../../libp2p/kademlia/keyspace.js'
 import { parseAnnounceAddress, parseListenAddress } from '../../libp2p/node/addresses.js'
 import { chooseNetwork, type NetworkChoice } from '../../libp2p/node/network.js'
+import { SPECIAL_FILE } from '../disk/faults.js'
 import { ownOutputFiles } from '../disk/own-output.js'
 import { Selection } from '../disk/selection.js'
 import { IDENTITY_FILE } from '../state/identity.js'
@@ -16,6 +17,7 @@ import { shareStateFolder, userStateFolder } from '../state/locations.js'
 import type { ShareSettings } from './types.js'
 
 const SHORTEST_PERIOD_MS = 1_000
+const LONGEST_SETTLE_MS = 3_600_000
 /** What Kademlia servers do, whichever timing is chosen. */
 const KADEMLIA_TIMING = {
   recordLifetimeMs: 48 * 3_600_000,
@@ -37,6 +39,7 @@ export interface SharePlan {
   announce: Multiaddr[]
   timing: RepublishTiming
   rescanIntervalMs: number
+  settleMs: number
 }
 
 export async function planShare(directory: string, settings: ShareSettings): Promise<SharePlan> {
@@ -46,12 +49,16 @@ export async function planShare(directory: string, settings: ShareSettings): Pro
     announce = [],
     timing = 'sweep',
     rescanIntervalMs = 300_000,
+    settleMs = 2_000,
     stateDir: givenStateDir,
     ...unknown
   } = others
   refuseUnknown(unknown)
   requireShapes({ peers, exclude, listen, announce }, { public: isPublic, hidden })
   requirePeriod('rescanIntervalMs', rescanIntervalMs)
+  if (!(typeof settleMs === 'number' && settleMs >= 0 && settleMs <= LONGEST_SETTLE_MS)) {
+    throw new InvalidOptionsError((name) => `${name('settleMs')} must be from 0 to 1h`)
+  }
   if (exclude?.includes(''))
     throw new InvalidOptionsError((name) => `${name('exclude')} needs a glob`)
   if (givenStateDir === '')
@@ -84,7 +91,14 @@ export async function planShare(directory: string, settings: ShareSettings): Pro
     privatePaths: [stateDir, userState, ...(await ownOutputFiles())],
     privatePrefixes: [IDENTITY_FILE],
   })
-  return { ...node, path, realPath, selection, stateDir, rescanIntervalMs }
+  if (selection.onlyFile !== undefined) {
+    if (realPath.startsWith(stateDir + sep) || !selection.includes(selection.onlyFile)) {
+      throw new Error(
+        `Cannot share "${directory}": it is excluded, or softstate's own state or log`,
+      )
+    }
+  }
+  return { ...node, path, realPath, selection, stateDir, settleMs, rescanIntervalMs }
 }
 
 function requirePeriod(option: string, periodMs: number): void {
@@ -121,12 +135,13 @@ async function pathAsGiven(directory: string, realPath: string): Promise<string>
 async function findFolder(directory: string): Promise<string> {
   try {
     const folder = await realpath(directory)
-    if (!(await stat(folder)).isDirectory()) throw new Error('it is not a folder')
-    await access(folder, constants.R_OK | constants.X_OK)
+    const stats = await stat(folder)
+    if (!stats.isDirectory() && !stats.isFile()) throw new Error(SPECIAL_FILE)
+    await access(folder, constants.R_OK | (stats.isDirectory() ? constants.X_OK : 0))
     return folder
   } catch (cause) {
     const isMissing = (cause as NodeJS.ErrnoException).code === 'ENOENT'
-    const reason = isMissing ? 'there is no such folder' : describeSystemError(cause)
+    const reason = isMissing ? 'there is no such folder or file' : describeSystemError(cause)
     throw new Error(`Cannot share "${directory}": ${reason}`, { cause })
   }
 }

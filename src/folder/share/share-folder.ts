@@ -16,7 +16,7 @@ import { startShareNode } from './share-node.js'
 import type { Share, ShareEvent, ShareOptions, ShareStatus } from './types.js'
 
 /**
- * Serves a folder to IPFS peers, keeps every block of it findable, and tells followers of each
+ * Serves a folder, or one file, to IPFS peers, keeps every block of it findable, and tells followers of each
  * change. It resolves once the folder is read and served.
  *
  * @example
@@ -65,6 +65,7 @@ async function openShare(
     selection,
     store,
     rescanIntervalMs: plan.rescanIntervalMs,
+    settleMs: plan.settleMs,
     onSkipped: (path, reason) => emit({ type: 'skipped', path, reason }),
     onOutsideLink: (path, target) => emit({ type: 'outside-link', path, target }),
     onDanglingLink: (path, target) => emit({ type: 'dangling-link', path, target }),
@@ -76,10 +77,7 @@ async function openShare(
   })
   life.defer(() => folder.stop())
   signal.addEventListener('abort', () => void folder.stop())
-  const serving = await serveBitswap(node, {
-    has: (id) => folder.blocks.has(id),
-    read: (id) => folder.read(id),
-  })
+  const serving = await serveBitswap(node, folder)
 
   const announcements = new BlockAnnouncements({
     node,

@@ -23,6 +23,8 @@ export interface ShareSettings extends NetworkOptions {
   intervalMs?: number
   /** How often to look for changes that the watcher missed. Default: 5 minutes. */
   rescanIntervalMs?: number
+  /** How long the folder must be quiet before a change is published. Default: 2 seconds. */
+  settleMs?: number
   /** Where identity and progress are kept. Default: one for each path, in the user's state folder. */
   stateDir?: string
 }
