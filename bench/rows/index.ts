@@ -6,6 +6,7 @@ import { exactRows } from './exact.js'
 import { inboxLevelRow, inboxRedisRow } from './inbox.js'
 import { republisherStall } from './republisher.js'
 import { schedulerRows } from './scheduler.js'
+import { importRow, serveRow } from './share.js'
 
 /** Every contender's process loads this list, so a row imports heavy modules where it uses them. */
 export const rows: Row<unknown>[] = [
@@ -18,4 +19,6 @@ export const rows: Row<unknown>[] = [
   dedupeRow,
   dedupeKeyRow,
   ...announceRows,
+  serveRow,
+  importRow,
 ] as Row<unknown>[]

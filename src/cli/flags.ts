@@ -9,6 +9,7 @@ const FLAG_OF: Record<string, string> = {
   stateDir: 'state',
   intervalMs: 'interval',
   rescanIntervalMs: 'rescan',
+  settleMs: 'settle',
 }
 
 export interface NetworkFlags {

@@ -1,0 +1,162 @@
+import { spawnSync } from 'node:child_process'
+import { createCipheriv, createHash } from 'node:crypto'
+import { readFileSync } from 'node:fs'
+import { appendFile, mkdir, mkdtemp, rm, writeFile } from 'node:fs/promises'
+import { tmpdir } from 'node:os'
+import { join } from 'node:path'
+import { type Kubo, startKubo } from '../../interop/support/kubo.js'
+import { type Cleanups, withCleanups } from '../../src/common/cleanups.js'
+import { Cli } from '../../test/support/cli.js'
+import { type Figure, type Measurement, type Row, reading } from '../row.js'
+
+const LARGE_BYTES = 600_000_000
+const PIECE_BYTES = 10_000_000
+const DIRECTORIES = 50
+const FILES_PER_DIRECTORY = 100
+const IPFS_BIN = process.env.IPFS_BIN ?? 'ipfs'
+/** Only shortens the wait for the disk, when blocks are stored. */
+const UNSYNCED = { 'Datastore.Spec.mounts.0.sync': false }
+const TICKS_PER_SECOND = 100
+
+/** The same bytes in each run, with no two blocks alike. */
+function noise(): (bytes: number) => Buffer {
+  const cipher = createCipheriv('aes-128-ctr', Buffer.alloc(16), Buffer.alloc(16))
+  return (bytes) => cipher.update(Buffer.alloc(bytes))
+}
+
+/** User and system time of all its threads. Linux only. */
+function cpuSecondsOf(pid: number): number {
+  const fields = readFileSync(`/proc/${pid}/stat`, 'utf8').split(') ')[1].split(' ')
+  return (Number(fields[11]) + Number(fields[12])) / TICKS_PER_SECOND
+}
+
+function cpuRatio(label: string, peer: string, atMost?: number): Figure {
+  const value: Figure['value'] = (round) => round.softstate.cpuSeconds / round[peer].cpuSeconds
+  return { label, unit: '×', atMost, value }
+}
+
+async function temporaryFolder(): Promise<{ context: string; tearDown(): Promise<void> }> {
+  const folder = await mkdtemp(join(tmpdir(), 'softstate-bench-'))
+  return { context: folder, tearDown: () => rm(folder, { recursive: true }) }
+}
+
+async function startOneKubo(cleanups: Cleanups, config = {}): Promise<Kubo> {
+  const swarm = await startKubo(1, { config })
+  cleanups.defer(swarm.stop)
+  return swarm.nodes[0]
+}
+
+/** With a new state folder, so that every file is hashed. */
+async function startShare(cleanups: Cleanups, path: string, peer: Kubo): Promise<Cli> {
+  const home = await temporaryFolder()
+  cleanups.defer(home.tearDown)
+  const env = { XDG_STATE_HOME: home.context }
+  const cli = new Cli(['share', path, '--json', '--peer', peer.address], { env })
+  cleanups.defer(() => cli.stop())
+  return cli
+}
+
+/** What the holder's process spends while Kubo fetches the file. The answer is the bytes' hash. */
+async function measureFetch(reader: Kubo, root: string, holderPid: number): Promise<Measurement> {
+  const [startMs, cpuBefore] = [performance.now(), cpuSecondsOf(holderPid)]
+  const { body } = await fetch(`${reader.apiUrl}/cat?arg=${root}`, { method: 'POST' })
+  const hash = createHash('sha256')
+  let bytes = 0
+  for await (const piece of body ?? []) {
+    hash.update(piece)
+    bytes += piece.length
+  }
+  if (bytes !== LARGE_BYTES) throw new Error(`Kubo got ${bytes} bytes`)
+  const cpuSeconds = cpuSecondsOf(holderPid) - cpuBefore
+  const seconds = (performance.now() - startMs) / 1000
+  return { metrics: { cpuSeconds, seconds }, answer: `${root} ${hash.digest('hex')}` }
+}
+
+export const serveRow: Row<string> = {
+  name: 'share-serve',
+  async setUp() {
+    const folder = await temporaryFolder()
+    const next = noise()
+    for (let bytes = 0; bytes < LARGE_BYTES; bytes += PIECE_BYTES) {
+      await appendFile(join(folder.context, 'large'), next(PIECE_BYTES))
+    }
+    return folder
+  },
+  contenders: {
+    softstate: (folder) =>
+      withCleanups(async (cleanups) => {
+        const reader = await startOneKubo(cleanups, UNSYNCED)
+        const share = await startShare(cleanups, join(folder, 'large'), reader)
+        const { root } = await share.waitForEvent('announced')
+        return measureFetch(reader, root, share.pid)
+      }),
+    kubo: (folder) =>
+      withCleanups(async (cleanups) => {
+        const reader = await startOneKubo(cleanups, UNSYNCED)
+        const holder = await startOneKubo(cleanups, UNSYNCED)
+        const root = await holder.ipfs('add', '-Q', join(folder, 'large'))
+        await holder.ipfs('swarm', 'connect', reader.address)
+        return measureFetch(reader, root, holder.pid)
+      }),
+  },
+  figures: [
+    reading('Serving 600 MB to Kubo: CPU', { metric: 'cpuSeconds', unit: 's' }),
+    cpuRatio("Serving 600 MB to Kubo: CPU, as a multiple of Kubo's", 'kubo', 1.2),
+  ],
+}
+
+/** Both are whole processes, from their start until they print the root. */
+export const importRow: Row<string> = {
+  name: 'share-import',
+  async setUp() {
+    const folder = await temporaryFolder()
+    const next = noise()
+    for (let directory = 0; directory < DIRECTORIES; directory++) {
+      const path = join(folder.context, `directory-${directory}`)
+      await mkdir(path)
+      for (let file = 0; file < FILES_PER_DIRECTORY; file++) {
+        await writeFile(join(path, `file-${file}.txt`), next(100 + 80 * file))
+      }
+    }
+    return folder
+  },
+  contenders: {
+    softstate: (folder) =>
+      withCleanups(async (cleanups) => {
+        const share = await startShare(cleanups, folder, await startOneKubo(cleanups))
+        await share.waitForStderr('Importing')
+        const startUpSeconds = cpuSecondsOf(share.pid)
+        const { root } = await share.waitForEvent('ready')
+        return { metrics: { cpuSeconds: cpuSecondsOf(share.pid), startUpSeconds }, answer: root }
+      }),
+    // With no daemon, which spares Kubo its HTTP API and the network.
+    kubo: (folder) =>
+      withCleanups(async (cleanups) => {
+        const repo = await temporaryFolder()
+        cleanups.defer(repo.tearDown)
+        const timed = (...args: string[]): Measurement => {
+          const { error, status, stdout, stderr } = spawnSync(
+            'time',
+            ['-f', '%U %S', IPFS_BIN, ...args],
+            {
+              env: { ...process.env, IPFS_PATH: repo.context, IPFS_TELEMETRY: 'off' },
+              encoding: 'utf8',
+            },
+          )
+          if (status !== 0) throw new Error(`This row needs GNU time and Kubo: ${error ?? stderr}`)
+          const [user, system] = stderr.trim().split(/\s/).slice(-2).map(Number)
+          return { metrics: { cpuSeconds: user + system }, answer: stdout.trim() }
+        }
+        timed('init', '--empty-repo', '--profile=test,autoconf-off,unixfs-v1-2025')
+        return timed('add', '--offline', '-r', '-Q', folder)
+      }),
+  },
+  figures: [
+    reading('Importing 5,000 small files: CPU', { metric: 'cpuSeconds', unit: 's' }),
+    reading('Importing 5,000 small files: of that, start-up', {
+      metric: 'startUpSeconds',
+      unit: 's',
+    }),
+    cpuRatio('Importing 5,000 small files: CPU, as a multiple of `ipfs add -r`', 'kubo', 0.7),
+  ],
+}
