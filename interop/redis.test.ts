@@ -3,7 +3,7 @@ import { createClient, createCluster, RESP_TYPES } from '@redis/client'
 import { afterAll, beforeAll, beforeEach, describe, expect, onTestFinished, test, vi } from 'vitest'
 import { Inbox } from '../packages/core/src/index.js'
 import { redisStore } from '../packages/core/src/stores/redis/index.js'
-import { heldHandler, inboxContract, nothing, refuse } from '../test/inbox/contract.js'
+import { FULL, heldHandler, inboxContract, nothing, refuse } from '../test/inbox/contract.js'
 import { seededRandom } from '../test/support/random.js'
 import { startRedis, startRedisCluster } from './support/redis.js'
 
@@ -58,7 +58,7 @@ describe.each([
     return { ...held, outcome }
   }
 
-  inboxContract(() => ({ store: (namespace) => redisStore(client, { namespace }), elapse }))
+  inboxContract(() => ({ store: (namespace) => redisStore(client, { namespace }), elapse }), FULL)
 
   test('ids spread over every node, and a large batch works', async () => {
     const ids = Array.from({ length: 5000 }, (_, index) => `m${index}`)
@@ -195,7 +195,7 @@ describe.each([
     await client.hSet('softstate:app:s:m2', 'a', 'b')
     await expect(inbox.receive('m2', refuse)).rejects.toThrow('WRONGTYPE')
     for (const [format, name] of [
-      ['2', 'StoreVersionError'],
+      ['3', 'StoreVersionError'],
       ['x', 'StoreDamagedError'],
     ]) {
       await client.set('softstate:app:format', format)

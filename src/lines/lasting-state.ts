@@ -40,8 +40,8 @@ export class LastingState {
     }
     await segments.takeOver(SETTINGS)
     // What a run with a cap or a retention may have left.
-    await segments.deleteGivenUp()
-    segments.reclaimSpace()
+    await segments.tidy()
+    segments.reclaimGivenUp()
   }
 
   /** While one part's ids are being stored, the next part is looked up, but not yet written. */

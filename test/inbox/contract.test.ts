@@ -5,7 +5,7 @@ import { Inbox } from '../../packages/core/src/index.js'
 import { datastoreStore } from '../../src/stores/datastore/index.js'
 import { openLevelDatastore } from '../../src/stores/level/index.js'
 import { temporaryFolder } from '../support/temporary-folder.js'
-import { heldHandler, inboxContract, nothing, refuse } from './contract.js'
+import { FULL, heldHandler, inboxContract, nothing, refuse } from './contract.js'
 
 const onDatastore = (datastore) => ({
   store: (namespace) => datastoreStore(datastore, { namespace }),
@@ -14,7 +14,7 @@ const onDatastore = (datastore) => ({
 
 describe('in memory', () => {
   const open = (context) => new MemoryStore({ ...context.defaults, ...context.given }, context)
-  inboxContract(() => ({ store: () => ({ open }) }), { isDurable: false, forgets: true })
+  inboxContract(() => ({ store: () => ({ open }) }), { ...FULL, isDurable: false })
 
   test('the caller may reuse the buffer of an id', async () => {
     const inbox = await Inbox.open()
@@ -120,9 +120,9 @@ describe('in memory', () => {
 })
 
 describe('on a datastore in memory', () => {
-  inboxContract(() => onDatastore(new MemoryDatastore()))
+  inboxContract(() => onDatastore(new MemoryDatastore()), FULL)
 })
 
 describe('on LevelDB', () => {
-  inboxContract(async () => onDatastore(await openLevelDatastore(temporaryFolder())))
+  inboxContract(async () => onDatastore(await openLevelDatastore(temporaryFolder())), FULL)
 })

@@ -14,6 +14,8 @@ export function heldHandler() {
 export const nothing = () => {}
 export const refuse = () => Promise.reject(new Error('refused'))
 
+export const FULL = { keepsResults: true, forgets: true }
+
 export function inboxContract(setUp, traits) {
   for (const { name, run } of storeContract(setUp, traits)) test(name, run)
 }

@@ -20,7 +20,11 @@ test('a write to a large, full set costs what a write to an empty one does', asy
   const inbox = await datastore.openInbox({ maxTrackedMessages: 2000 })
   datastore.puts = []
   for (const id of numbered(0, 6000)) await inbox.receive(id, nothing)
-  expect(datastore.puts).toEqual(Array(6000).fill(datastore.puts[0]))
+  const [single] = datastore.puts
+  const merges = datastore.puts.filter((bytes) => bytes !== single)
+  expect(datastore.puts.length - merges.length).toBe(6000)
+  expect(merges).toEqual(Array(Math.floor(6000 / 512)).fill(merges[0]))
+  expect(merges[0]).toBeLessThan(512 * single)
 })
 
 test.each(['first-seen', 'last-seen'])(

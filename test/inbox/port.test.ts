@@ -6,7 +6,7 @@ import { Inbox } from '../../packages/core/src/index.js'
 import { storeContract } from '../../src/stores/contract.js'
 import { datastoreStore } from '../../src/stores/datastore/index.js'
 import { temporaryFolder } from '../support/temporary-folder.js'
-import { inboxContract, nothing, refuse } from './contract.js'
+import { FULL, inboxContract, nothing, refuse } from './contract.js'
 
 /** The store that the guide shows, with the members that `change` gives laid over it. */
 async function guideStore(change = nothing) {
@@ -86,12 +86,9 @@ test('an awaited result is kept, and one that is not JSON undoes the transaction
     (value) =>
     async ({ transaction }) =>
       transaction.insert(`${value}`) ?? value
-  await expect(inbox.receiveWithResult('a', returning(1n))).rejects.toThrow('BigInt')
-  await inbox.receiveWithResult('a', returning(2), 'print')
-  expect(await inbox.receiveWithResult('a', refuse)).toEqual({
-    outcome: 'duplicate',
-    result: { json: '2', fingerprint: 'print' },
-  })
+  await expect(inbox.once('a', returning(1n))).rejects.toThrow('BigInt')
+  await inbox.once('a', returning(2))
+  expect(await inbox.once('a', refuse)).toBe(2)
   expect(backend.readRows()).toEqual(['2'])
 })
 
@@ -118,5 +115,5 @@ test('a store works with an Inbox from another copy of the package', async () =>
     const datastore = new MemoryDatastore()
     return { store: (namespace) => datastoreStore(datastore, { namespace }) }
   }
-  for (const { run } of other.storeContract(setUp)) await run()
+  for (const { run } of other.storeContract(setUp, FULL)) await run()
 })

@@ -141,7 +141,7 @@ describe('a second open in the same process', () => {
   test('is refused under another name too, until the first is closed', async () => {
     const [folder, link] = [temporaryFolder(), join(temporaryFolder(), 'link')]
     symlinkSync(folder, link)
-    const results = await Promise.allSettled([folder, link].map(openLevelDatastore))
+    const results = await Promise.allSettled([folder, link].map((name) => openLevelDatastore(name)))
     expect(results.flatMap(({ reason }) => reason ?? [])).toMatchObject([inUse])
     await results.find(({ value }) => value).value.close()
     await (await openLevelDatastore(link)).close()

@@ -6,13 +6,17 @@ export {
 } from './dedup/deduplicator.js'
 export { Inbox } from './inbox/inbox.js'
 export type {
+  CallReport,
   HandlerContext,
   InboxOptions,
   InboxOutcome,
   InboxStats,
+  OnceOptions,
   ReceiveBatchOptions,
+  ReceiveOptions,
 } from './inbox/inbox-types.js'
 export type {
+  CallerTransaction,
   Claim,
   KeptResult,
   OpenStore,
@@ -23,7 +27,9 @@ export type {
 } from './inbox/seen-store.js'
 export type { InboxConfig, InboxSettings } from './inbox/settings.js'
 export {
+  IdConflictError,
   InboxFullError,
+  ResultNotKeptError,
   StoreDamagedError,
   StoreFailedError,
   StoreInUseError,

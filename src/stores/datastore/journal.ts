@@ -1,9 +1,11 @@
 import type { MessageId, SeenId } from '@softstate/core'
-import type { MemoryStore } from '@softstate/core/internal'
+import { KeySet, type MemoryStore } from '@softstate/core/internal'
 import type { BootClock } from './boot-clock.js'
+import type { Entry } from './records.js'
 import type { SegmentStore } from './segment-store.js'
 
 const REWRITTEN_SEGMENT_ENTRIES = 4096
+const REWRITTEN_SEGMENT_RESULT_LENGTH = 2 ** 20
 /** Keeps a small set from being rewritten every few messages. */
 const REWRITE_SLACK_ENTRIES = 256
 /** Reclaiming space costs a few file rewrites however little it frees. */
@@ -15,14 +17,14 @@ const RUN_SHARE = 1 / 1024
 interface Run {
   firstNumber: number
   entries: number
-  /** The entries that were new to the set, and so pushed older ids toward eviction. */
+  /** The entries that were new to the set, and so pushed older ids toward eviction, less the forgotten. */
   arrivals: number
   newestMs: number
 }
 
 /**
  * Keeps the stored ids in step with the set in memory. Ids leave in the order they came, so whole
- * segments are dropped from the old end, unread. Only renewals, under `'last-seen'`, leave stale
+ * segments are dropped from the old end, unread. Only renewals and forgotten ids leave stale
  * entries in between; a rewrite clears those once they outnumber the rest. One call at a time.
  */
 export class Journal {
@@ -48,10 +50,11 @@ export class Journal {
     // The newest time stored, and the latest of the times written after it: those went back.
     let untilMs = -Infinity
     let latestMs = -Infinity
+    const forgotten = new KeySet<MessageId>()
     for await (const { number, entries } of this.#segments.read()) {
       const newestMs = newestOf(entries)
       if (newestMs > untilMs) [latestMs, untilMs] = [untilMs, newestMs]
-      this.#note(number, entries, this.#memory.seen.restore(entries.reverse()))
+      this.#note(number, entries, this.#admit(entries.reverse(), forgotten))
     }
     this.#runs.reverse()
     this.#hasWrongTimes = latestMs > -Infinity
@@ -64,13 +67,19 @@ export class Journal {
     })
   }
 
-  async append(ids: MessageId[], arrivals: number): Promise<void> {
+  /** Stamps the entries with the present time. */
+  async append(entries: Entry[], arrivals: number): Promise<void> {
     const seenAtMs = this.#clock.now()
     if (this.#clock.isBehind) this.#hasWrongTimes = true
     // Now that the clock is right, entries with wrong times would be dropped as expired.
     else if (this.#hasWrongTimes) await this.rewrite()
-    const entries = ids.map((id) => ({ id, seenAtMs }))
+    for (const entry of entries) entry.seenAtMs = seenAtMs
     await this.#appendAndDrop(entries, arrivals, this.#oldestNeeded(arrivals, seenAtMs))
+  }
+
+  /** For when the times in memory were changed. */
+  distrustTimes(): void {
+    this.#hasWrongTimes = true
   }
 
   /** Gives up what has expired or no longer fits, as `append` does by the way. */
@@ -89,25 +98,65 @@ export class Journal {
     const { seen } = this.#memory
     seen.cleanupExpired()
     if (this.#entries > 2 * seen.trackedCount() + REWRITE_SLACK_ENTRIES) await this.rewrite()
-    await this.#segments.deleteGivenUp()
+    await this.#segments.tidy()
     if (this.#droppedSinceReclaim >= Math.max(MIN_RECLAIMED_ENTRIES, this.#entries / 4)) {
       this.#droppedSinceReclaim = 0
-      this.#segments.reclaimSpace()
+      this.#segments.reclaimGivenUp()
     }
   }
 
   /** Stores the set afresh. Only its last segment gives up the old ones, so a crash loses nothing. */
   async rewrite(): Promise<void> {
     const parts = this.#memory.seen.exportInParts(REWRITTEN_SEGMENT_ENTRIES)
-    const hasWrongTimes = this.#hasWrongTimes && this.#clock.isBehind
+    const hadWrongTimes = this.#hasWrongTimes
+    // Before the writes, during which the clock may be set again.
+    this.#hasWrongTimes &&= this.#clock.isBehind
     const first = this.#segments.next
-    for (const { entries, isLast } of parts) {
-      await this.#appendAndDrop(entries, 0, isLast ? first : this.#oldest, true)
+    try {
+      for (const { entries, isLast } of this.#withResults(parts)) {
+        await this.#appendAndDrop(entries, 0, isLast ? first : this.#oldest, true)
+      }
+    } catch (error) {
+      this.#hasWrongTimes ||= hadWrongTimes
+      throw error
     }
     // Until the old segments were gone, these were copies and not arrivals.
     for (const run of this.#runs) run.arrivals = run.entries
     this.#arrivals = this.#entries
-    this.#hasWrongTimes = hasWrongTimes
+  }
+
+  /** Takes entries newest first, where an id's first one counts. Returns how many it admitted. */
+  #admit(entries: Entry[], forgotten: KeySet<MessageId>): number {
+    const { seen, results } = this.#memory
+    const arePlain = !entries.some(({ result, isForgotten }) => result || isForgotten)
+    if (arePlain && forgotten.size === 0) return seen.restore(entries)
+    let admitted = 0
+    for (const entry of entries) {
+      if (entry.isForgotten) forgotten.add(entry.id)
+      if (forgotten.has(entry.id) || seen.restore([entry]) === 0) continue
+      admitted++
+      results.set(entry.id, entry.result, 'oldest')
+    }
+    return admitted
+  }
+
+  /** Splits a part whose results would make it long. */
+  *#withResults(
+    parts: Iterable<{ entries: Entry[]; isLast: boolean }>,
+  ): Generator<{ entries: Entry[]; isLast: boolean }> {
+    const { results } = this.#memory
+    for (const { entries, isLast } of parts) {
+      let [first, length] = [0, 0]
+      for (let at = 0; at < entries.length && results.bytes > 0; at++) {
+        if (length > REWRITTEN_SEGMENT_RESULT_LENGTH) {
+          yield { entries: entries.slice(first, at), isLast: false }
+          ;[first, length] = [at, 0]
+        }
+        entries[at].result = results.get(entries[at].id)
+        length += entries[at].result?.json?.length ?? 0
+      }
+      yield { entries: entries.slice(first), isLast }
+    }
   }
 
   get #oldest(): number {
@@ -126,7 +175,7 @@ export class Journal {
   }
 
   async #appendAndDrop(
-    entries: SeenId[],
+    entries: Entry[],
     arrivals: number,
     oldestKept: number,
     startsRun = false,

@@ -1,6 +1,7 @@
 import type {
   Claim,
   DeduplicatorStats,
+  KeptResult,
   MessageId,
   OpenStore,
   StoreContext,
@@ -9,20 +10,24 @@ import type {
 import { GroupedWrites, MemoryStore, NO_CAP } from '@softstate/core/internal'
 import { BootClock } from './boot-clock.js'
 import { Journal } from './journal.js'
+import type { Entry } from './records.js'
 import type { SegmentStore } from './segment-store.js'
 
 interface Write {
   ids: MessageId[]
-  /** Whether they are reserved in memory, and so new. Otherwise they are held or being handled. */
-  areClaimed: boolean
+  /** Claimed ids are reserved in memory, and so new. Recorded ones are another call's claim. */
+  kind: 'claimed' | 'renewed' | 'recorded'
+  result?: KeptResult
 }
 
 /** Answers from memory, and counts an id as handled only once the journal holds it. */
 export class OpenDatastoreStore implements OpenStore<undefined> {
+  readonly keepsResults = true
   readonly #memory: MemoryStore
   readonly #segments: SegmentStore
   readonly #journal: Journal
   readonly #writes = new GroupedWrites<Write>((writes) => this.#write(writes))
+  #isClosing = false
 
   private constructor(segments: SegmentStore, settings: StoreSettings, context: StoreContext) {
     const clock = new BootClock(context.now)
@@ -42,6 +47,7 @@ export class OpenDatastoreStore implements OpenStore<undefined> {
     await store.#journal.restore()
     store.#memory.reconfigure(settings)
     await segments.takeOver(settings)
+    if (segments.isFragmented) await store.#journal.rewrite()
     await store.#journal.trim()
     await store.#journal.tidy()
     return store
@@ -64,12 +70,13 @@ export class OpenDatastoreStore implements OpenStore<undefined> {
     const { verdicts, claimed } = this.#memory.reserve(ids, ordered)
     const claim = {
       verdicts,
-      commit: () => this.#writes.add({ ids: claimed, areClaimed: true }),
+      results: this.#memory.resultsOf(ids),
+      commit: (result?: KeptResult) => this.#writes.add({ ids: claimed, kind: 'claimed', result }),
       release: () => this.#memory.release(claimed),
     }
     if (this.settings.expiry !== 'last-seen' || !verdicts.includes('duplicate')) return claim
     const renewed = ids.filter((_, at) => verdicts[at] === 'duplicate')
-    return this.#writes.add({ ids: renewed, areClaimed: false }).then(
+    return this.#writes.add({ ids: renewed, kind: 'renewed' }).then(
       () => claim,
       (error) => {
         claim.release()
@@ -81,7 +88,25 @@ export class OpenDatastoreStore implements OpenStore<undefined> {
   record(id: MessageId): void | Promise<void> {
     const [verdict] = this.#memory.reserve([id], false).verdicts
     if (verdict === 'duplicate' && this.settings.expiry !== 'last-seen') return
-    return this.#writes.add({ ids: [id], areClaimed: verdict === 'claimed' })
+    return this.#writes.add({ ids: [id], kind: verdict === 'claimed' ? verdict : 'recorded' })
+  }
+
+  forget(id: MessageId): Promise<boolean> {
+    return this.#writes.inTurn(async () => {
+      if (this.#segments.failure) throw this.#segments.failure
+      if (!this.has(id)) return false
+      await this.#asOwner(() => this.#journal.append([{ id, seenAtMs: 0, isForgotten: true }], -1))
+      this.#memory.forget(id)
+      return true
+    })
+  }
+
+  postpone(untilMs: number, byMs: number): void {
+    this.#memory.postpone(untilMs, byMs)
+    this.#journal.distrustTimes()
+    // If this fails, the next write stores the new times.
+    if (!this.#isClosing)
+      this.#writes.inTurn(() => this.#asOwner(() => this.#journal.trim())).catch(() => {})
   }
 
   has(id: MessageId): boolean {
@@ -103,6 +128,7 @@ export class OpenDatastoreStore implements OpenStore<undefined> {
   }
 
   async close(): Promise<void> {
+    this.#isClosing = true
     const lastTurn = this.#writes.inTurn(() =>
       this.#asOwner(async () => {
         await this.#journal.trim()
@@ -112,20 +138,28 @@ export class OpenDatastoreStore implements OpenStore<undefined> {
     // Every handled id is stored already, and the next open does what this could not.
     await lastTurn.catch(() => {})
     await this.#writes.settled()
+    this.#segments.reclaimMerged()
   }
 
   async #write(writes: Write[]): Promise<void> {
-    const ids: MessageId[] = []
+    const memory = this.#memory
+    const entries: Entry[] = []
     let arrivals = 0
-    for (const write of writes) {
-      for (const id of write.ids) ids.push(id)
-      if (write.areClaimed) arrivals += write.ids.length
+    for (const { ids, kind, result } of writes) {
+      if (kind === 'claimed') arrivals += ids.length
+      for (const id of ids) {
+        if (kind === 'claimed') entries.push({ id, seenAtMs: 0, result })
+        // First, so that the result of a claim that commits in this same write counts.
+        else if (kind === 'recorded' && !memory.has(id)) entries.unshift({ id, seenAtMs: 0 })
+        // A renewal must not bring back an id that was forgotten while it waited.
+        else if (memory.has(id)) entries.push({ id, seenAtMs: 0, result: memory.resultOf(id) })
+      }
     }
     try {
-      await this.#asOwner(() => this.#journal.append(ids, arrivals))
-      for (const id of ids) this.#memory.seen.markSeen(id)
+      await this.#asOwner(() => this.#journal.append(entries, arrivals))
+      for (const { id, result } of entries) memory.mark(id, result)
     } finally {
-      for (const write of writes) if (write.areClaimed) this.#memory.release(write.ids)
+      for (const { ids, kind } of writes) if (kind === 'claimed') memory.release(ids)
     }
   }
 

@@ -1,25 +1,30 @@
 import {
+  type KeptResult,
   type MessageId,
   type SeenId,
   StoreDamagedError,
   type StoreSettings,
   StoreVersionError,
 } from '@softstate/core'
-import { MAX_ID_LENGTH, readStoreSettings } from '@softstate/core/internal'
+import { MAX_ID_LENGTH, parseKeptResult, readStoreSettings } from '@softstate/core/internal'
 // The stored format, which docs/formats.md describes. Numbers are little-endian.
 import { crc32c } from '../crc32c.js'
 
 const HEAD_VERSION = 2
-const SEGMENT_VERSION = 1
+const SEGMENT_VERSION = 2
 const CHECKSUM_BYTES = 4
 /** The version and two numbers. */
 const HEADER_BYTES = 17
+/** From version 2, a segment has a third: how many segments it replaces. */
+const SEGMENT_HEADER_BYTES = 21
 
 // An entry starts with 16 bits: these flags, and the id's length.
 const HAS_TIME = 0x8000
 const IS_STRING = 0x4000
 const IS_WIDE = 0x2000
-const LENGTH_MASK = 0x1fff
+const HAS_RESULT = 0x1000
+const IS_FORGOTTEN = 0x0800
+const LENGTH_MASK = 0x07ff
 
 export interface Head {
   /** Chosen at random by the Inbox that opened the store last. */
@@ -30,12 +35,23 @@ export interface Head {
   settings?: Partial<StoreSettings>
 }
 
-export interface Segment {
+export interface Entry extends SeenId {
+  result?: KeptResult
+  /** It cancels the id's older entries. */
+  isForgotten?: boolean
+}
+
+interface SegmentHeader {
   number: number
   /** The oldest segment that was still needed when this one was written. */
   oldestKept: number
+  /** It holds the entries of this many segments just before it, which are no longer read. */
+  replaces: number
+}
+
+export interface Segment extends SegmentHeader {
   /** Oldest first. */
-  entries: SeenId[]
+  entries: Entry[]
 }
 
 export function encodeHead({ owner, written, settings }: Required<Head>): Uint8Array {
@@ -63,19 +79,27 @@ export function decodeOwner(bytes: Uint8Array, key: string): number {
   return unseal(bytes, key, HEAD_VERSION).getFloat64(1, true)
 }
 
-export function encodeSegment({ number, oldestKept, entries }: Segment): Uint8Array {
-  let room = HEADER_BYTES + CHECKSUM_BYTES
-  for (const { id } of entries) room += 10 + id.length * (typeof id === 'string' ? 2 : 1)
+export function encodeSegment(header: SegmentHeader, entries: Entry[]): Uint8Array {
+  let room = SEGMENT_HEADER_BYTES + CHECKSUM_BYTES
+  const results: Uint8Array[] = []
+  for (const { id, result } of entries) {
+    room += 10 + id.length * (typeof id === 'string' ? 2 : 1)
+    if (result === undefined) continue
+    const text = new TextEncoder().encode(JSON.stringify(result))
+    results.push(text)
+    room += 4 + text.length
+  }
   const bytes = new Uint8Array(room)
   const view = new DataView(bytes.buffer)
-  let at = HEADER_BYTES
+  let at = SEGMENT_HEADER_BYTES
+  let nextResult = 0
   let timeMs: number | undefined
-  for (const { id, seenAtMs } of entries) {
+  for (const { id, seenAtMs, result, isForgotten } of entries) {
     const start = at
-    let flags = 0
+    let flags = isForgotten ? IS_FORGOTTEN : 0
     at += 2
     if (seenAtMs !== timeMs) {
-      flags = HAS_TIME
+      flags |= HAS_TIME
       timeMs = seenAtMs
       view.setFloat64(at, timeMs, true)
       at += 8
@@ -83,9 +107,16 @@ export function encodeSegment({ number, oldestKept, entries }: Segment): Uint8Ar
     if (typeof id === 'string') flags |= writeString(view, at, id)
     else bytes.set(id, at)
     at += flags & IS_WIDE ? 2 * id.length : id.length
+    if (result !== undefined) {
+      const text = results[nextResult++]
+      flags |= HAS_RESULT
+      view.setUint32(at, text.length, true)
+      bytes.set(text, at + 4)
+      at += 4 + text.length
+    }
     view.setUint16(start, flags | id.length, true)
   }
-  return sealSegment(bytes.slice(0, at + CHECKSUM_BYTES), number, oldestKept)
+  return sealSegment(bytes.slice(0, at + CHECKSUM_BYTES), header)
 }
 
 /** The ids among `from` up to `to` for which `isChosen` is 1, as ranges of one buffer. */
@@ -104,12 +135,12 @@ export function encodeRanges(ranges: IdRanges, seenAtMs: number): Uint8Array | u
   let entryBytes = 0
   for (let id = from; id < to; id++) entryBytes += isChosen[id] * (2 + ends[id] - starts[id])
   if (entryBytes === 0) return undefined
-  const segment = new Uint8Array(HEADER_BYTES + 8 + entryBytes + CHECKSUM_BYTES)
+  const segment = new Uint8Array(SEGMENT_HEADER_BYTES + 8 + entryBytes + CHECKSUM_BYTES)
   const view = new DataView(segment.buffer)
   const source = new DataView(bytes.buffer, bytes.byteOffset, bytes.length)
-  for (let id = from, at = HEADER_BYTES; id < to; id++) {
+  for (let id = from, at = SEGMENT_HEADER_BYTES; id < to; id++) {
     if (isChosen[id] === 0) continue
-    const isFirst = at === HEADER_BYTES
+    const isFirst = at === SEGMENT_HEADER_BYTES
     const end = ends[id]
     let start = starts[id]
     view.setUint16(at, (isFirst ? HAS_TIME : 0) | (end - start), true)
@@ -122,8 +153,25 @@ export function encodeRanges(ranges: IdRanges, seenAtMs: number): Uint8Array | u
   return segment
 }
 
+/** Each segment's first entry has a time, so their entries can be joined as they are. */
+export function joinSegments(header: SegmentHeader, segments: Uint8Array[]): Uint8Array {
+  const bodies = segments.map((bytes) => bytes.subarray(SEGMENT_HEADER_BYTES, -CHECKSUM_BYTES))
+  const frameBytes = SEGMENT_HEADER_BYTES + CHECKSUM_BYTES
+  const bytes = new Uint8Array(bodies.reduce((sum, body) => sum + body.length, frameBytes))
+  let at = SEGMENT_HEADER_BYTES
+  for (const body of bodies) {
+    bytes.set(body, at)
+    at += body.length
+  }
+  return sealSegment(bytes, header)
+}
+
 /** Fills in the header and the checksum. */
-export function sealSegment(bytes: Uint8Array, number: number, oldestKept: number): Uint8Array {
+export function sealSegment(
+  bytes: Uint8Array,
+  { number, oldestKept, replaces }: SegmentHeader,
+): Uint8Array {
+  new DataView(bytes.buffer).setUint32(HEADER_BYTES, replaces, true)
   return seal(bytes, SEGMENT_VERSION, number, oldestKept)
 }
 
@@ -145,12 +193,19 @@ function writeString(view: DataView, at: number, id: string): number {
 export function decodeSegment(bytes: Uint8Array, key: string, number: number): Segment {
   const view = unseal(bytes, key, SEGMENT_VERSION)
   const oldestKept = view.getFloat64(9, true)
-  if (view.getFloat64(1, true) !== number || !isCount(oldestKept) || oldestKept > number) {
+  const firstAt = bytes[0] === 1 ? HEADER_BYTES : SEGMENT_HEADER_BYTES
+  if (view.byteLength < firstAt) throw damaged(key, 'has a wrong header')
+  const replaces = bytes[0] === 1 ? 0 : view.getUint32(HEADER_BYTES, true)
+  if (
+    view.getFloat64(1, true) !== number ||
+    !isCount(oldestKept) ||
+    oldestKept + replaces > number
+  ) {
     throw damaged(key, 'has a wrong header')
   }
-  const entries: SeenId[] = []
+  const entries: Entry[] = []
   let seenAtMs = Number.NaN
-  for (let at = HEADER_BYTES; at < view.byteLength; ) {
+  for (let at = firstAt; at < view.byteLength; ) {
     const flags = at + 2 <= view.byteLength ? view.getUint16(at, true) : 0
     const length = flags & LENGTH_MASK
     const start = at + (flags & HAS_TIME ? 10 : 2)
@@ -158,10 +213,18 @@ export function decodeSegment(bytes: Uint8Array, key: string, number: number): S
     const fits = length >= 1 && length <= MAX_ID_LENGTH && end <= view.byteLength
     if (fits && flags & HAS_TIME) seenAtMs = view.getFloat64(at + 2, true)
     if (!fits || !Number.isFinite(seenAtMs)) throw damaged(key, `has a wrong entry at byte ${at}`)
-    entries.push({ id: readId(bytes.subarray(start, end), flags), seenAtMs })
+    const entry: Entry = { id: readId(bytes.subarray(start, end), flags), seenAtMs }
+    if (flags & IS_FORGOTTEN) entry.isForgotten = true
+    entries.push(entry)
     at = end
+    if (flags & HAS_RESULT) {
+      at += 4 + (end + 4 <= view.byteLength ? view.getUint32(end, true) : 0)
+      entry.result = parseKeptResult(new TextDecoder().decode(bytes.subarray(end + 4, at)))
+      if (at > view.byteLength || !entry.result)
+        throw damaged(key, `has a wrong result at byte ${end}`)
+    }
   }
-  return { number, oldestKept, entries }
+  return { number, oldestKept, replaces, entries }
 }
 
 function readId(bytes: Uint8Array, flags: number): MessageId {

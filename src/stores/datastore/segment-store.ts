@@ -10,9 +10,11 @@ import {
   decodeHead,
   decodeOwner,
   decodeSegment,
+  type Entry,
   encodeHead,
   encodeSegment,
   type Head,
+  joinSegments,
   type Segment,
   sealSegment,
 } from './records.js'
@@ -22,7 +24,20 @@ const NAME_DIGITS = 14
 const PARALLEL_READS = 32
 const DELETES_PER_BATCH = 1024
 
-type MaybeLevelDatastore = { db?: { compactRange?(start: string, end: string): Promise<void> } }
+/** A read at `open` costs as much as decoding a dozen ids, so smaller segments are merged. */
+const SMALL_SEGMENT_BYTES = 2048
+const SEGMENTS_PER_MERGE = 512
+const MAX_TAIL_BYTES = SEGMENTS_PER_MERGE * SMALL_SEGMENT_BYTES
+/** Reclaiming space costs a few file rewrites however little it frees. */
+const MERGES_PER_RECLAIM = 32
+
+interface MaybeLevelDatastore {
+  db?: {
+    supports?: { getSync?: boolean }
+    getSync(key: string): Uint8Array | undefined
+    compactRange?(start: string, end: string): Promise<void>
+  }
+}
 
 /**
  * One namespace's numbered segments. Each write is one `put`, and no step relies on the order or
@@ -34,8 +49,16 @@ export class SegmentStore {
   readonly #datastore: Datastore
   readonly #prefix: string
   readonly #owner = Math.floor(Math.random() * Number.MAX_SAFE_INTEGER)
-  /** The oldest segment that may still be there, needed or not. */
-  #oldestPresent = 0
+  /** The numbers of the segments that no other replaces, given up or not, in order. */
+  #present: number[] = []
+  /** Those that were given up or merged, until they are deleted. */
+  #leftovers: number[] = []
+  /** The latest segments, as they were written, until they are merged. */
+  #tail: Uint8Array[] = []
+  #tailBytes = 0
+  /** The merges whose leftovers still take space, and the first segment that they replaced. */
+  #unreclaimed = { merges: 0, first: 0 }
+  #bytesRead = 0
   #oldestKept = 0
   #next = 0
 
@@ -48,12 +71,18 @@ export class SegmentStore {
     return this.#next
   }
 
+  /** After `read`: whether there are many small segments, from short runs or a writer that merged none. */
+  get isFragmented(): boolean {
+    const count = this.#present.length - this.#givenUpCount()
+    return count > 2 * SEGMENTS_PER_MERGE && this.#bytesRead / count < SMALL_SEGMENT_BYTES / 2
+  }
+
   /** Finds the segments, and returns the stored settings. It writes nothing. */
   async open(): Promise<Partial<StoreSettings>> {
     const head = await this.#readHead()
     const written = head?.written ?? 0
-    await this.#findEnds()
-    if (this.#next < written) throw damaged(this.#prefix + nameOf(written - 1), 'is missing')
+    await this.#list()
+    if (this.#next < written) throw this.#missing(written - 1)
     if (this.#next === 0) return head?.settings ?? {}
     if (head === undefined) throw damaged(this.#prefix + HEAD, 'is missing')
     // Version 1 did not record the retention, and any guess at it could delete live ids.
@@ -67,14 +96,29 @@ export class SegmentStore {
 
   /** Checks and yields every needed segment, newest first. */
   async *read(): AsyncGenerator<Segment> {
-    if (this.#next === 0) return
-    const newest = await this.#readSegment(this.#next - 1)
-    this.#oldestKept = newest.oldestKept
-    yield newest
-    for (let end = newest.number; end > this.#oldestKept; end -= PARALLEL_READS) {
-      const length = Math.min(PARALLEL_READS, end - this.#oldestKept)
-      yield* await Promise.all(Array.from({ length }, (_, at) => this.#readSegment(end - 1 - at)))
+    const unread = this.#present
+    const read: number[] = []
+    let wanted = this.#next - 1
+    while (wanted >= this.#oldestKept) {
+      const numbers = unread.splice(-PARALLEL_READS).reverse()
+      if (numbers.length === 0) throw this.#missing(wanted)
+      const records = await Promise.all(numbers.map((number) => this.#get(nameOf(number))))
+      for (const [at, number] of numbers.entries()) {
+        if (number > wanted || wanted < this.#oldestKept) {
+          this.#leftovers.push(number)
+          continue
+        }
+        const bytes = records[at]
+        if (number < wanted || bytes === undefined) throw this.#missing(wanted)
+        const segment = decodeSegment(bytes, this.#prefix + nameOf(number), number)
+        if (read.push(number) === 1) this.#oldestKept = segment.oldestKept
+        this.#bytesRead += bytes.length
+        wanted -= 1 + segment.replaces
+        yield segment
+      }
     }
+    this.#leftovers = this.#leftovers.concat(unread)
+    this.#present = read.reverse()
   }
 
   /** Makes this the only writer. A datastore has no lock, so an earlier one finds out by asking. */
@@ -85,7 +129,7 @@ export class SegmentStore {
 
   async checkOwner(): Promise<void> {
     if (this.failure) throw this.failure
-    const head = await this.#get(HEAD)
+    const head = await this.#headBytes()
     try {
       if (head === undefined) throw damaged(this.#prefix + HEAD, 'is missing')
       if (decodeOwner(head, this.#prefix + HEAD) !== this.#owner) throw this.#takenOver()
@@ -100,42 +144,80 @@ export class SegmentStore {
   }
 
   /** Adds a segment, which also gives up those before `oldestKept`. */
-  async append(entries: Segment['entries'], oldestKept = this.#oldestKept): Promise<void> {
-    await this.#put(nameOf(this.#next), encodeSegment({ number: this.#next, oldestKept, entries }))
-    this.#oldestKept = oldestKept
-    this.#next++
+  append(entries: Entry[], oldestKept = this.#oldestKept): Promise<void> {
+    const header = { number: this.#next, oldestKept, replaces: 0 }
+    return this.#add(encodeSegment(header, entries), oldestKept)
   }
 
   /** Adds what `encodeRanges` made. */
-  async appendEncoded(bytes: Uint8Array): Promise<void> {
-    await this.#put(nameOf(this.#next), sealSegment(bytes, this.#next, this.#oldestKept))
-    this.#next++
+  appendEncoded(bytes: Uint8Array): Promise<void> {
+    const header = { number: this.#next, oldestKept: this.#oldestKept, replaces: 0 }
+    return this.#add(sealSegment(bytes, header), this.#oldestKept)
   }
 
-  async deleteGivenUp(): Promise<void> {
-    while (this.#oldestPresent < this.#oldestKept) {
-      const end = Math.min(this.#oldestKept, this.#oldestPresent + DELETES_PER_BATCH)
-      const batch = this.#datastore.batch()
-      for (let at = this.#oldestPresent; at < end; at++) batch.delete(this.#key(nameOf(at)))
-      await this.#write(() => batch.commit())
-      this.#oldestPresent = end
+  async #add(bytes: Uint8Array, oldestKept: number): Promise<void> {
+    await this.#put(nameOf(this.#next), bytes)
+    this.#oldestKept = oldestKept
+    this.#present.push(this.#next++)
+    this.#tail.push(bytes)
+    this.#tailBytes += bytes.length
+    while (this.#tail.length > this.#next - oldestKept || this.#tailBytes > MAX_TAIL_BYTES) {
+      this.#tailBytes -= (this.#tail.shift() as Uint8Array).length
     }
+  }
+
+  /** Merges small segments, and deletes those that are no longer read. */
+  async tidy(): Promise<void> {
+    if (this.#tail.length >= SEGMENTS_PER_MERGE) await this.#mergeTail()
+    for (const number of this.#present.splice(0, this.#givenUpCount())) this.#leftovers.push(number)
+    while (this.#leftovers.length > 0) {
+      const batch = this.#datastore.batch()
+      const numbers = this.#leftovers.slice(-DELETES_PER_BATCH)
+      for (const number of numbers) batch.delete(this.#key(nameOf(number)))
+      await this.#write(() => batch.commit())
+      this.#leftovers.length -= numbers.length
+    }
+    if (this.#unreclaimed.merges >= MERGES_PER_RECLAIM) this.reclaimMerged()
+  }
+
+  /** Until then, `open` must check and skip what the merges deleted. */
+  reclaimMerged(): void {
+    const { merges, first } = this.#unreclaimed
+    if (merges > 0) this.#compact(first, this.#next)
+    this.#unreclaimed.merges = 0
+  }
+
+  reclaimGivenUp(): void {
+    if (this.#oldestKept > 0) this.#compact(0, this.#oldestKept - 1)
+  }
+
+  async #mergeTail(): Promise<void> {
+    await this.checkOwner()
+    const header = { number: this.#next, oldestKept: this.#oldestKept, replaces: this.#tail.length }
+    await this.#put(nameOf(this.#next), joinSegments(header, this.#tail))
+    if (this.#unreclaimed.merges++ === 0) this.#unreclaimed.first = this.#next - header.replaces
+    this.#leftovers = this.#leftovers.concat(this.#present.splice(-header.replaces))
+    this.#present.push(this.#next++)
+    this.#tail = []
+    this.#tailBytes = 0
+  }
+
+  #givenUpCount(): number {
+    const firstKept = this.#present.findIndex((number) => number >= this.#oldestKept)
+    return firstKept === -1 ? this.#present.length : firstKept
   }
 
   /**
    * LevelDB compacts in key order, so with keys that only rise it never returns to the deleted
    * ones, and their space is never freed. Asked to, it does that in the background.
    */
-  reclaimSpace(): void {
-    if (this.#oldestPresent === 0) return
+  #compact(first: number, last: number): void {
     const { db } = this.#datastore as MaybeLevelDatastore
-    const [first, last] = [0, this.#oldestPresent - 1].map((at) => this.#prefix + nameOf(at))
-    // The next call covers this range again.
-    db?.compactRange?.(first, last).catch(() => {})
+    // The range is covered again when its segments are given up.
+    db?.compactRange?.(this.#prefix + nameOf(first), this.#prefix + nameOf(last)).catch(() => {})
   }
 
-  async #findEnds(): Promise<void> {
-    let oldest = Infinity
+  async #list(): Promise<void> {
     try {
       for await (const key of this.#datastore.queryKeys({ prefix: this.#prefix })) {
         const name = key.toString().slice(this.#prefix.length)
@@ -144,13 +226,13 @@ export class SegmentStore {
         if (!Number.isSafeInteger(number) || number < 0 || name !== nameOf(number)) {
           throw damaged(key.toString(), 'does not belong there')
         }
-        oldest = Math.min(oldest, number)
+        this.#present.push(number)
         this.#next = Math.max(this.#next, number + 1)
       }
     } catch (error) {
       throw error instanceof StoreDamagedError ? error : readFailure(error)
     }
-    this.#oldestPresent = Math.min(oldest, this.#next)
+    this.#present.sort((a, b) => a - b)
   }
 
   async #readHead(): Promise<Head | undefined> {
@@ -158,11 +240,15 @@ export class SegmentStore {
     return bytes && decodeHead(bytes, this.#prefix + HEAD)
   }
 
-  async #readSegment(number: number): Promise<Segment> {
-    const name = nameOf(number)
-    const bytes = await this.#get(name)
-    if (bytes === undefined) throw damaged(this.#prefix + name, 'is missing')
-    return decodeSegment(bytes, this.#prefix + name, number)
+  /** LevelDB has it in memory, and a trip to the thread pool would cost as much as the write. */
+  #headBytes(): Uint8Array | undefined | Promise<Uint8Array | undefined> {
+    const { db } = this.#datastore as MaybeLevelDatastore
+    if (!db?.supports?.getSync) return this.#get(HEAD)
+    try {
+      return db.getSync(this.#prefix + HEAD)
+    } catch (error) {
+      throw readFailure(error)
+    }
   }
 
   async #get(name: string): Promise<Uint8Array | undefined> {
@@ -193,6 +279,10 @@ export class SegmentStore {
         this.failure = failure
       throw failure
     }
+  }
+
+  #missing(number: number): Error {
+    return damaged(this.#prefix + nameOf(number), 'is missing')
   }
 
   #takenOver(): Error {

@@ -18,6 +18,20 @@ export class GuardedLevelDatastore extends LevelDatastore {
   #failure: Error | undefined
   #lock: { path: string; inode: bigint | undefined } | undefined
 
+  constructor(folder: string, sync: boolean) {
+    super(folder, { compression: false })
+    if (!sync) return
+    // `LevelDatastore` passes no options to its writes, so they are added beneath it.
+    const { db } = this
+    const [put, del, batch] = [db.put.bind(db), db.del.bind(db), db.batch.bind(db)]
+    Object.assign(db, {
+      put: (key: string, value: Uint8Array, options = {}) => put(key, value, { ...options, sync }),
+      del: (key: string, options = {}) => del(key, { ...options, sync }),
+      batch: (operations?: [], options = {}) =>
+        operations ? batch(operations, { ...options, sync }) : batch(),
+    })
+  }
+
   /** Call it once the database is open. Its lock file stays open, so no other gets that inode. */
   watchFolder(): void {
     const path = resolve(this.db.location, 'LOCK')

@@ -1,5 +1,7 @@
-import { mkdir, realpath } from 'node:fs/promises'
+import { mkdir, open, realpath } from 'node:fs/promises'
+import { dirname, resolve } from 'node:path'
 import { StoreDamagedError, StoreFailedError, StoreInUseError } from '@softstate/core'
+import { refuseUnknown } from '@softstate/core/internal'
 import { LevelDatastore } from 'datastore-level'
 import { checkLevelFiles } from './check-files.js'
 import { GuardedLevelDatastore } from './guarded-datastore.js'
@@ -9,6 +11,13 @@ import { GuardedLevelDatastore } from './guarded-datastore.js'
  * gives up its lock as it does; under another name it lets both write.
  */
 const heldPaths = new Set<string>()
+
+export interface LevelOptions {
+  /** A write ends only when it is on the disk, so that it survives a power cut. Default: false. */
+  sync?: boolean
+  /** Ends the check of the files. */
+  signal?: AbortSignal
+}
 
 /**
  * Opens a LevelDB in `folder`, which is made if need be, readable by its owner alone. Unlike a
@@ -24,15 +33,18 @@ const heldPaths = new Set<string>()
  */
 export async function openLevelDatastore(
   folder: string,
-  { signal }: { signal?: AbortSignal } = {},
+  options: LevelOptions = {},
 ): Promise<LevelDatastore> {
-  const path = await makeFolder(folder)
+  const { sync = false, signal, ...unknown } = options
+  refuseUnknown(unknown)
+  if (typeof sync !== 'boolean') throw new TypeError('sync must be a boolean')
+  const path = await makeFolder(folder, sync)
   if (heldPaths.has(path)) {
     throw new StoreInUseError(`The store in ${folder} is already open in this process`)
   }
   heldPaths.add(path)
   try {
-    const datastore = await checkAndOpen(folder, signal)
+    const datastore = await checkAndOpen(folder, sync, signal)
     datastore.db.once('closed', () => heldPaths.delete(path))
     return datastore
   } catch (error) {
@@ -42,16 +54,29 @@ export async function openLevelDatastore(
 }
 
 /** Returns its real path. */
-async function makeFolder(folder: string): Promise<string> {
+async function makeFolder(folder: string, sync: boolean): Promise<string> {
   try {
-    await mkdir(folder, { recursive: true, mode: 0o700 })
+    const firstMade = await mkdir(folder, { recursive: true, mode: 0o700 })
+    if (sync && firstMade) await syncParents(resolve(folder), resolve(firstMade))
     return await realpath(folder)
   } catch (error) {
     throw cannotOpen(folder, error)
   }
 }
 
-async function checkAndOpen(folder: string, signal?: AbortSignal): Promise<LevelDatastore> {
+/** A new folder's name is part of its parent. Windows cannot sync a folder. */
+async function syncParents(folder: string, firstMade: string): Promise<void> {
+  if (process.platform === 'win32') return
+  const parent = await open(dirname(folder))
+  await parent.sync().finally(() => parent.close())
+  if (folder.length > firstMade.length) await syncParents(dirname(folder), firstMade)
+}
+
+async function checkAndOpen(
+  folder: string,
+  sync: boolean,
+  signal?: AbortSignal,
+): Promise<LevelDatastore> {
   try {
     await checkLevelFiles(folder, signal)
   } catch (error) {
@@ -60,7 +85,7 @@ async function checkAndOpen(folder: string, signal?: AbortSignal): Promise<Level
     if (await isLocked(folder)) throw inUse(folder)
     throw error instanceof StoreDamagedError ? error : cannotOpen(folder, error)
   }
-  const datastore = new GuardedLevelDatastore(folder, { compression: false })
+  const datastore = new GuardedLevelDatastore(folder, sync)
   const failure = await tryToOpen(datastore)
   if (failure) throw failure.code === 'LEVEL_LOCKED' ? inUse(folder) : cannotOpen(folder, failure)
   datastore.watchFolder()

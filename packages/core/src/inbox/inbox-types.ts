@@ -17,11 +17,38 @@ export interface InboxOptions<Transaction = unknown> extends InboxConfig {
 export interface HandlerContext<Transaction = unknown> {
   /** On a store that has transactions: what is written through it commits with the id. */
   readonly transaction: Transaction
-  /** Fires if the store loses its hold on the id, so that another consumer may be handling it. */
+  /**
+   * Fires with the call's own signal, at its deadline, or if the store loses its hold on the id. After
+   * the last two, another handler may be running for the same message.
+   */
   readonly signal: AbortSignal
 }
 
-export interface ReceiveBatchOptions {
+export interface ReceiveOptions {
+  /** How long to wait for a copy that is being handled, before answering `'busy'`. Default: 0. */
+  waitMs?: number
+  /**
+   * Past it the call rejects with a `TimeoutError`, and frees the id although the handler may still
+   * run. It counts from the call, and does not interrupt a commit. Default: none.
+   */
+  timeoutMs?: number
+  /** Ends any wait, and asks a running handler to stop. If that finishes anyway, it is `'handled'`. */
+  signal?: AbortSignal
+}
+
+export interface OnceOptions extends Omit<ReceiveOptions, 'waitMs'> {
+  /** Stands for the request, such as a hash of its body. Up to 1,024 characters. */
+  fingerprint?: string
+}
+
+/** The times of one call of `receive`, `receiveBatch` or `once` that has settled. */
+export interface CallReport {
+  durationMs: number
+  /** The handler's part of it, if one ran. The rest went to the store and to waiting. */
+  handlerMs: number | undefined
+}
+
+export interface ReceiveBatchOptions extends ReceiveOptions {
   /** Handle nothing that follows a `'busy'` id: the new ids after it are `'busy'` too. */
   ordered?: boolean
 }
@@ -32,7 +59,7 @@ export interface InboxStats extends DeduplicatorStats {
   /** Counts `'maybe-duplicate'` too. */
   duplicates: number
   busy: number
-  /** Those whose call rejected because the handler or the store failed. */
+  /** Those whose call rejected because the handler or the store failed, or it was given up. */
   failed: number
   /** Calls that have not settled. */
   inFlight: number

@@ -8,6 +8,8 @@ import type { DeduplicatorStats } from '../dedup/deduplicator.js'
  * `storeContract`, from `softstate/store-contract`, tests one.
  */
 export interface SeenStore<Transaction = unknown> {
+  /** Its own defaults, which the user's `defaults` override. */
+  readonly defaults?: Partial<StoreSettings>
   /** Resolves once the store answers for every stored id. */
   open(context: StoreContext): OpenStore<Transaction> | Promise<OpenStore<Transaction>>
 }
@@ -47,25 +49,41 @@ export interface OpenStore<Transaction = unknown> {
    * Reserves each id that is neither handled nor reserved, atomically for each id, and renews the
    * handled ones under `'last-seen'`. For an id that another claim holds, it answers `'busy'` or
    * waits. If `ordered`, the ids after a busy one are not reserved, and the new ones are `'busy'`.
+   * A claim that waits should reject when `signal` fires. If it comes later, it is released.
    */
   claim(
     ids: MessageId[],
-    options: { ordered: boolean },
+    options: { ordered: boolean; signal?: AbortSignal },
   ): Claim<Transaction> | Promise<Claim<Transaction>>
-  /** Stores an id as handled, whether or not it is reserved. */
+  /**
+   * As `claim`, inside a transaction that the caller began and will end. The claim's `commit` only
+   * adds the ids to that transaction, and its `release` undoes all since the claim.
+   */
+  join?(transaction: CallerTransaction, ids: MessageId[]): Promise<Claim<undefined>>
+  /** Stores an id as handled, whether or not it is reserved. A result that it has stays. */
   record(id: MessageId): void | Promise<void>
   /** Whether the id is handled and live. Changes nothing. */
   has(id: MessageId): boolean | Promise<boolean>
-  /** Lets a handled id be claimed again, and says whether it was live. */
+  /** Lets a handled id be claimed again, and says whether it was live. A reservation stays. */
   forget?(id: MessageId): boolean | Promise<boolean>
   /** Stores the changes and puts them in force. */
   reconfigure(changes: Partial<StoreSettings>): void | Promise<void>
+  /**
+   * For a store that goes by `now`: the clock was set forward, so the ids stamped up to `untilMs` are
+   * younger by `byMs` than they look. Called from within `now`, before it gives the new time.
+   */
+  postpone?(untilMs: number, byMs: number): void
   /** For a store that holds its ids in memory. */
   stats?(): DeduplicatorStats
   /** As in `stats()`, in constant time. */
   readonly evictedLive?: number
   /** Called once, when no other call is in flight. */
   close(): void | Promise<void>
+}
+
+/** A SQL transaction that the caller began. */
+export interface CallerTransaction {
+  query(text: string): PromiseLike<{ rows: unknown[] }>
 }
 
 export type Verdict = 'claimed' | 'duplicate' | 'busy' | 'maybe-duplicate'
@@ -77,7 +95,10 @@ export type Verdict = 'claimed' | 'duplicate' | 'busy' | 'maybe-duplicate'
 export interface Claim<Transaction = unknown> {
   /** One for each id, in order. */
   readonly verdicts: Verdict[]
-  /** In the same order: what was kept with each duplicate. */
+  /**
+   * In the same order: what was kept with each duplicate. If a reservation was lost and another
+   * handler's result was stored first, `commit` leaves that one, and puts it here.
+   */
   readonly results?: (KeptResult | undefined)[]
   /** Handed to the handler. */
   readonly transaction?: Transaction
@@ -88,13 +109,16 @@ export interface Claim<Transaction = unknown> {
    * one id, the result. It ends only once they are stored. If it fails, they are no longer reserved.
    */
   commit(result?: KeptResult): void | Promise<void>
-  /** Lets the claimed ids be claimed again, and undoes the transaction. It never fails. */
+  /**
+   * Lets the claimed ids be claimed again, and undoes the transaction. It never fails. At a deadline
+   * the handler is still running, so the transaction must refuse all further use.
+   */
   release(): void | Promise<void>
 }
 
-/** What a handler returned. It lives as long as its id. */
+/** What a handler returned. It lives as long as its id. Neither text has a NUL or a lone surrogate. */
 export interface KeptResult {
-  /** JSON text. Absent if the handler returned nothing. */
+  /** Up to 64 KiB. Empty if the handler returned nothing, and absent if that could not be kept. */
   json?: string
   /** Stands for the request, so that another one under the same id can be refused. */
   fingerprint?: string

@@ -27,6 +27,18 @@ export class SentMarks {
     return !this.#isEmpty && this.#marks.seen.isDuplicateMut(id)
   }
 
+  has(id: MessageId): boolean {
+    return this.#marks.has(id)
+  }
+
+  forget(id: MessageId): boolean {
+    return this.#marks.forget(id)
+  }
+
+  postpone(untilMs: number, byMs: number): void {
+    this.#marks.postpone(untilMs, byMs)
+  }
+
   /** For ids that the store answers for from now on. */
   unmark(ids: MessageId[]): void {
     if (!this.#isEmpty) for (const id of ids) this.#marks.forget(id)

@@ -75,8 +75,17 @@ export function readStoreSettings(config: RememberedConfig): Partial<StoreSettin
   )
 }
 
-export function defaultsFor({ mode }: OwnSettings, chosen: RememberedConfig): StoreSettings {
-  const defaults = { ...CLEARED, retentionMs: DEFAULTS.retentionMs, ...readStoreSettings(chosen) }
+export function defaultsFor(
+  { mode }: OwnSettings,
+  chosen: RememberedConfig,
+  ofStore: RememberedConfig = {},
+): StoreSettings {
+  const defaults = {
+    ...CLEARED,
+    retentionMs: DEFAULTS.retentionMs,
+    ...readStoreSettings(ofStore),
+    ...readStoreSettings(chosen),
+  }
   if (mode === 'bloom') defaults.maxTrackedMessages ??= DEFAULTS.maxTrackedMessages
   return defaults
 }

@@ -23,6 +23,16 @@ export class InboxFullError extends Error {
   override name = 'InboxFullError'
 }
 
+/** `once` was given an id that was handled with another fingerprint. */
+export class IdConflictError extends Error {
+  override name = 'IdConflictError'
+}
+
+/** `once` has no result to give: it was too long or not JSON, or the id was handled another way. */
+export class ResultNotKeptError extends Error {
+  override name = 'ResultNotKeptError'
+}
+
 /** The store could not be read or written: a full disk, say, or a server that is down. */
 export class StoreFailedError extends Error {
   override name = 'StoreFailedError'

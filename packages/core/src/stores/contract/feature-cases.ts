@@ -1,6 +1,8 @@
 import type { HandlerContext } from '../../inbox/inbox-types.js'
 import {
   type Cases,
+  failsWith,
+  LOOKALIKE_IDS,
   nothing,
   refuse,
   refused,
@@ -26,6 +28,7 @@ export function featureCases(traits: Required<StoreTraits>): Cases {
       )
     },
     ...(traits.hasTransactions && TRANSACTIONS),
+    ...(traits.hasTransactions && !isSynchronous && HUNG_TRANSACTIONS),
     ...(isSynchronous && SYNCHRONOUS),
     ...(keepsResults && resultCases(traits)),
     ...(forgets && forgetCases(traits)),
@@ -59,6 +62,18 @@ const TRANSACTIONS: Cases = {
   },
 }
 
+const HUNG_TRANSACTIONS: Cases = {
+  async 'past the deadline, nothing that a handler wrote or writes is committed'(trial) {
+    const inbox = await trial.open()
+    const context = await trial.hang(inbox, 'a', (context) => write(trial, context, 'early'))
+    await inbox.receive('a', async (next) => {
+      await Promise.allSettled([(async () => write(trial, context, 'late'))()])
+      await write(trial, next, 'kept')
+    })
+    same(await rows(trial), ['kept'])
+  },
+}
+
 const SYNCHRONOUS: Cases = {
   async 'claim, commit and release return no promise'(trial) {
     await trial.open()
@@ -71,38 +86,86 @@ const SYNCHRONOUS: Cases = {
   },
 }
 
-function resultCases({ isDurable }: StoreTraits): Cases {
+function resultCases({ isDurable, isSynchronous }: StoreTraits): Cases {
   return {
     async 'a result and its fingerprint come back with each repeat, until the id expires'(trial) {
       const first = await trial.open({ retentionMs: 120_000, expiry: 'last-seen' })
-      await first.receiveWithResult('m1', () => ({ text: '語\0' }), 'print')
-      await first.receiveWithResult('m2', nothing)
-      const inbox = isDurable ? await trial.open() : first
-      const repeat = async (id: string): Promise<unknown[]> => {
-        const { outcome, result } = await inbox.receiveWithResult(id, () => 2)
-        return [outcome, result?.json, result?.fingerprint]
-      }
-      for (let copy = 0; copy < 2; copy++) {
-        same(await repeat('m1'), ['duplicate', '{"text":"語\\u0000"}', 'print'])
-        same(await repeat('m2'), ['duplicate', undefined, undefined])
+      const [result, options] = [{ text: '語\0\ud800' }, { fingerprint: '\0\ud800' }]
+      same(await first.once('m1', () => result, options), result)
+      await first.once('m2', nothing)
+      await first.markSent('m1', { durable: true })
+      let inbox = first
+      for (let copy = 0; copy < 3; copy++) {
+        if (isDurable) inbox = await trial.open()
+        same(await inbox.once('m1', refuse, options), result)
+        same(await inbox.once('m2', refuse), undefined)
         await trial.elapse(100_000)
       }
       await trial.elapse(100_000)
-      same(await repeat('m1'), ['handled', '2', undefined])
-      same(await repeat('m1'), ['duplicate', '2', undefined])
+      same(await inbox.once('m1', () => 2), 2)
+      same(await inbox.once('m1', refuse), 2)
+      await inbox.receive('m2', nothing)
+      await failsWith('ResultNotKeptError', inbox.once('m2', refuse))
+    },
+
+    async 'another fingerprint is a conflict, and changes nothing'(trial) {
+      const inbox = await trial.open({ retentionMs: Infinity, expiry: 'last-seen' })
+      await inbox.once('m1', () => 1, { fingerprint: '\ud800' })
+      for (const fingerprint of ['\ud801', '', undefined]) {
+        await failsWith('IdConflictError', inbox.once('m1', refuse, { fingerprint }))
+      }
+      same(await inbox.receive('m1', refuse), 'duplicate')
+      same(await inbox.once('m1', refuse, { fingerprint: '\ud800' }), 1)
+    },
+
+    async 'each id has a result of its own, of up to 64 KiB'(trial) {
+      const first = await trial.open()
+      const resultAt = (at: number): string => `${at}`.padEnd(at === 0 ? 65_534 : 0, '.')
+      for (const [at, id] of LOOKALIKE_IDS.entries()) await first.once(id, () => resultAt(at))
+      await first.reconfigure({ maxTrackedMessages: 100 })
+      const inbox = isDurable ? await trial.open() : first
+      for (const [at, id] of LOOKALIKE_IDS.entries())
+        same(await inbox.once(id, refuse), resultAt(at))
+    },
+
+    async 'repeats that arrive meanwhile get the result of the first handler to finish'(trial) {
+      const inbox = await trial.open()
+      let runs = 0
+      const run = (): number => (++runs === 1 ? refuse() : runs)
+      const handler: () => unknown = isSynchronous ? run : () => Promise.resolve().then(run)
+      const copies = [1, 2, 3, 4].map(() => inbox.once('m1', handler).catch(() => 0))
+      same((await Promise.all(copies)).sort(), [0, 2, 2, 2])
     },
   }
 }
 
-function forgetCases({ isDurable }: StoreTraits): Cases {
+function forgetCases({ isDurable, keepsResults }: StoreTraits): Cases {
   return {
     async 'a forgotten id is handled again'(trial) {
       const first = await trial.open()
       await first.receiveBatch(['a', 'b'], nothing)
-      same([await trial.store.forget?.('a'), await trial.store.forget?.('c')], [true, false])
+      same(
+        [await first.forget('a'), await first.forget('a'), await first.forget('c')],
+        [true, false, false],
+      )
       const inbox = isDurable ? await trial.open() : first
       same(await inbox.receiveBatch(['a', 'b'], nothing), ['handled', 'duplicate'])
+      same(await (isDurable ? await trial.open() : first).has('a'), true)
     },
+    ...(keepsResults && {
+      async 'a forgotten id loses its result'(trial: Trial) {
+        const first = await trial.open()
+        for (const id of ['a', 'b']) {
+          await first.once(id, () => 1)
+          await first.forget(id)
+        }
+        await first.once('a', () => 2)
+        await first.receive('b', nothing)
+        const inbox = isDurable ? await trial.open() : first
+        same(await inbox.once('a', refuse), 2)
+        await failsWith('ResultNotKeptError', inbox.once('b', refuse))
+      },
+    }),
   }
 }
 

@@ -1,5 +1,6 @@
 import {
   type Cases,
+  failsWith,
   LOOKALIKE_IDS,
   nothing,
   refuse,
@@ -8,9 +9,18 @@ import {
   same,
 } from './trial.js'
 
-export function handlingCases({ isSynchronous, waitsForCopies }: StoreTraits): Cases {
+export function handlingCases({
+  isSynchronous,
+  waitsForCopies,
+  hasTransactions,
+}: StoreTraits): Cases {
   if (isSynchronous) return EVERY_STORE
-  return { ...EVERY_STORE, ...(waitsForCopies ? COPIES_WAIT : COPIES_ARE_BUSY) }
+  return {
+    ...EVERY_STORE,
+    ...SLOW_HANDLERS,
+    ...recordedMeanwhile(hasTransactions || waitsForCopies),
+    ...(waitsForCopies ? COPIES_WAIT : COPIES_ARE_BUSY),
+  }
 }
 
 const EVERY_STORE: Cases = {
@@ -75,9 +85,9 @@ const EVERY_STORE: Cases = {
     const inbox = await trial.open({ retentionMs: 120_000 })
     await inbox.receive('m1', nothing)
     await refused(inbox.receive('m2', refuse))
-    same([await trial.store.has('m1'), await trial.store.has('m2')], [true, false])
+    same([await inbox.has('m1'), await inbox.has('m2')], [true, false])
     await trial.elapse(121_000)
-    same(await trial.store.has('m1'), false)
+    same(await inbox.has('m1'), false)
   },
 
   async 'a recorded id is a duplicate'(trial) {
@@ -98,12 +108,30 @@ const EVERY_STORE: Cases = {
   },
 }
 
+const SLOW_HANDLERS: Cases = {
+  async 'past the deadline, a hung handler’s signal fires and its id is free'(trial) {
+    const inbox = await trial.open()
+    same((await trial.hang(inbox, 'm1')).signal.aborted, true)
+    same(await inbox.receive('m1', nothing), 'handled')
+  },
+
+  async 'a copy that waits gives up at its deadline, and leaves nothing behind'(trial) {
+    const inbox = await trial.open()
+    const first = await trial.hold(inbox, 'm1')
+    const patient = { waitMs: Infinity }
+    await failsWith('TimeoutError', inbox.receive('m1', refuse, { ...patient, timeoutMs: 20 }))
+    const copy = inbox.receive('m1', nothing, patient)
+    await refused(first.end(new Error('refused')))
+    same(await copy, 'handled')
+  },
+}
+
 const COPIES_ARE_BUSY: Cases = {
   async 'a copy is busy while the first may yet fail'(trial) {
     const inbox = await trial.open()
     const first = await trial.hold(inbox, 'm1')
     same(await inbox.receive('m1', refuse), 'busy')
-    same(await trial.store.has('m1'), false)
+    same(await inbox.has('m1'), false)
     await refused(first.end(new Error('refused')))
     same(await inbox.receive('m1', nothing), 'handled')
   },
@@ -117,14 +145,20 @@ const COPIES_ARE_BUSY: Cases = {
     same(await inbox.receiveBatch(['b', 'c', 'b'], nothing), ['busy', 'handled', 'busy'])
     same(await first.end(), 'handled')
   },
+}
 
-  async 'an id recorded during a handler that then fails stays handled'(trial) {
-    const inbox = await trial.open()
-    const first = await trial.hold(inbox, 'm1')
-    await inbox.markSent('m1', { durable: true })
-    await refused(first.end(new Error('refused')))
-    same(await inbox.receive('m1', refuse), 'duplicate')
-  },
+/** A store that holds the id in a transaction can record it only when that has ended. */
+function recordedMeanwhile(mayWait: boolean | undefined): Cases {
+  return {
+    async 'an id recorded during a handler that then fails stays handled'(trial) {
+      const inbox = await trial.open()
+      const first = await trial.hold(inbox, 'm1')
+      const recorded = inbox.markSent('m1', { durable: true })
+      if (!mayWait) await recorded
+      await Promise.all([refused(first.end(new Error('refused'))), recorded])
+      same(await inbox.receive('m1', refuse), 'duplicate')
+    },
+  }
 }
 
 const COPIES_WAIT: Cases = {

@@ -23,7 +23,7 @@ const DEFAULT_TRAITS: Required<StoreTraits> = {
 
 /**
  * What every store must do, as cases for any test runner. They drive the store through a real
- * Inbox, and wait for no timer. `setUp` is called for each case, and gives an empty backend.
+ * Inbox, and move time on instead of waiting for it. `setUp` is called for each case, and gives an empty backend.
  *
  * @example
  * for (const { name, run } of storeContract(() => ({ store: (namespace) => myStore(namespace) }))) {

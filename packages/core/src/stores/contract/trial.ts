@@ -1,5 +1,6 @@
 import type { MessageId } from '../../dedup/config.js'
 import { Inbox } from '../../inbox/inbox.js'
+import type { HandlerContext } from '../../inbox/inbox-types.js'
 import type { OpenStore, SeenStore } from '../../inbox/seen-store.js'
 import type { InboxConfig } from '../../inbox/settings.js'
 
@@ -72,6 +73,25 @@ export class Trial {
     await this.backend.elapse?.(ms)
   }
 
+  /** Resolves, with its context, once a handler that hung after `begin` is past its deadline. */
+  async hang(
+    inbox: Inbox,
+    id: MessageId,
+    begin: (context: HandlerContext) => unknown = nothing,
+  ): Promise<HandlerContext> {
+    // On a slow machine, a short deadline can pass before the handler has begun.
+    for (let timeoutMs = 20; ; timeoutMs *= 2) {
+      let hung: HandlerContext | undefined
+      const handler = async (context: HandlerContext): Promise<void> => {
+        await begin(context)
+        hung = context
+        await new Promise(nothing)
+      }
+      await failsWith('TimeoutError', inbox.receive(id, handler, { timeoutMs, waitMs: Infinity }))
+      if (hung) return hung
+    }
+  }
+
   /** Resolves once a handler for `id` is running, which goes on until `end` is called. */
   hold(inbox: Inbox, id: MessageId): Promise<{ end(error?: Error): Promise<unknown> }> {
     return new Promise((started, failed) => {
@@ -113,4 +133,8 @@ export function same(actual: unknown, expected: unknown): void {
 
 export async function refused(call: Promise<unknown>): Promise<void> {
   same(await call.catch((error) => error.message), 'refused')
+}
+
+export async function failsWith(name: string, call: Promise<unknown>): Promise<void> {
+  same(await call.catch((error) => error.name), name)
 }

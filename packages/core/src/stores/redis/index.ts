@@ -1,8 +1,9 @@
 import { LONGEST_TIMER_MS, requireCount, withDefaults } from '../../common/options.js'
 import { encodeNamespace } from '../../inbox/namespace.js'
 import type { SeenStore } from '../../inbox/seen-store.js'
+import { linkTo, type RedisConnection } from './clients.js'
 import { OpenRedisStore } from './open-store.js'
-import { Pipeline, type RedisConnection } from './pipeline.js'
+import { Pipeline } from './pipeline.js'
 import { requireNoEviction, requireScripts } from './server-checks.js'
 
 export type { RedisConnection }
@@ -27,7 +28,8 @@ const DEFAULTS = {
 
 /**
  * Keeps an Inbox's ids on Redis 7 or later, or on Valkey, where consumers on many machines share
- * them. `client` is a connected client or cluster of `@redis/client`, and stays yours to close.
+ * them. `client` is a connected client or cluster of `@redis/client`, or one of `ioredis`, and
+ * stays yours to close.
  *
  * @example
  * const client = await createClient({ url }).on('error', console.error).connect()
@@ -39,17 +41,14 @@ export function redisStore(
   client: RedisConnection,
   options: RedisStoreOptions,
 ): SeenStore<undefined> {
-  if (typeof client?.sendCommand !== 'function' || !('isReady' in client || 'masters' in client)) {
-    throw new TypeError('client must come from createClient() or createCluster() of @redis/client')
-  }
   const { namespace, leaseMs, timeoutMs, acceptEviction } = withDefaults(DEFAULTS, { ...options })
   if (typeof acceptEviction !== 'boolean') throw new TypeError('acceptEviction must be a boolean')
   const encodedNamespace = encodeNamespace(namespace)
   requireCount('leaseMs', leaseMs, LONGEST_TIMER_MS)
   requireCount('timeoutMs', timeoutMs, LONGEST_TIMER_MS)
+  const pipeline = new Pipeline(linkTo(client, timeoutMs), timeoutMs)
   return {
     async open(context) {
-      const pipeline = new Pipeline(client, timeoutMs)
       await requireScripts(pipeline, encodedNamespace)
       if (!acceptEviction) await requireNoEviction(pipeline)
       const store = new OpenRedisStore(pipeline, encodedNamespace, leaseMs, context.defaults)

@@ -1,10 +1,13 @@
 // The stored format, which docs/formats.md describes.
 import type { MessageId } from '../../dedup/config.js'
 
-export const FORMAT = '1'
+/** A namespace keeps it until it has a result, so that older consumers can go on sharing it. */
+export const PLAIN_FORMAT = '1'
+export const FORMAT = '2'
 /** An integer, which Redis holds without an allocation. */
 export const HANDLED = '1'
 export const CLAIM_PREFIX = 'claim:'
+export const RESULT_PREFIX = 'result:'
 
 export function formatKey(encodedNamespace: string): string {
   return `softstate:${encodedNamespace}:format`

@@ -1,20 +1,39 @@
 import type { MessageId } from '../../dedup/config.js'
-import type { Claim, OpenStore, StoreSettings, Verdict } from '../../inbox/seen-store.js'
+import { parseKeptResult } from '../../inbox/kept-results.js'
+import type {
+  Claim,
+  KeptResult,
+  OpenStore,
+  StoreSettings,
+  Verdict,
+} from '../../inbox/seen-store.js'
 import { readStoreSettings } from '../../inbox/settings.js'
 import { StoreDamagedError, StoreFailedError, StoreVersionError } from '../../inbox/store-errors.js'
-import { CLAIM_PREFIX, FORMAT, formatKey, HANDLED, idKey, settingKey } from './layout.js'
+import {
+  CLAIM_PREFIX,
+  FORMAT,
+  formatKey,
+  HANDLED,
+  idKey,
+  PLAIN_FORMAT,
+  RESULT_PREFIX,
+  settingKey,
+} from './layout.js'
 import { Lease } from './lease.js'
 import type { Pipeline } from './pipeline.js'
+import { FORGET, RAISE_FORMAT, RENEW, STORE } from './scripts.js'
 
 /**
- * One key for each id. A new id costs two plain commands and a duplicate one; scripts run only when
- * a handler fails or is slow.
+ * One key for each id. A new id costs two plain commands and a duplicate one; scripts run only for
+ * a result, a renewal, or a handler that fails or is slow.
  */
 export class OpenRedisStore implements OpenStore<undefined> {
+  readonly keepsResults = true
   settings: StoreSettings
   readonly #pipeline: Pipeline
   readonly #namespace: string
   readonly #leaseMs: number
+  #isFormatRaised = false
 
   constructor(
     pipeline: Pipeline,
@@ -37,7 +56,8 @@ export class OpenRedisStore implements OpenStore<undefined> {
   async claim(ids: MessageId[], { ordered }: { ordered: boolean }): Promise<Claim<undefined>> {
     const keys = ids.map((id) => idKey(this.#namespace, id))
     const lease = new Lease(this.#pipeline, this.#leaseMs, keys)
-    const found = await this.#take(lease, keys)
+    const results: (KeptResult | undefined)[] = []
+    const found = await this.#take(lease, keys, results)
     const firstBusy = ordered ? found.indexOf('busy') : -1
     const isLate = (_: unknown, at: number): boolean =>
       firstBusy !== -1 && at > firstBusy && found[at] === 'claimed'
@@ -47,16 +67,26 @@ export class OpenRedisStore implements OpenStore<undefined> {
     lease.keepOnly(claimed)
     return {
       verdicts,
+      results,
       get signal() {
         return lease.signal
       },
-      commit: () => this.#commit(lease, claimed),
+      commit: async (result) => {
+        const earlier = await this.#commit(lease, claimed, result)
+        if (earlier) results[0] = earlier
+      },
       release: () => lease.release(),
     }
   }
 
-  record(id: MessageId): Promise<void> {
-    return this.#record([idKey(this.#namespace, id)])
+  async record(id: MessageId): Promise<void> {
+    await this.#run(STORE, [idKey(this.#namespace, id)], HANDLED, ...this.#expiry)
+  }
+
+  async forget(id: MessageId): Promise<boolean> {
+    const key = idKey(this.#namespace, id)
+    const [value] = await this.#run(FORGET, [key])
+    return verdictOf(value, key) === 'duplicate'
   }
 
   async has(id: MessageId): Promise<boolean> {
@@ -93,22 +123,29 @@ export class OpenRedisStore implements OpenStore<undefined> {
   async #checkFormat(): Promise<void> {
     const key = formatKey(this.#namespace)
     const [format] = await this.#pipeline
-      .each([key], () => ['SET', key, FORMAT, 'NX', 'GET'])
+      .each([key], () => ['SET', key, PLAIN_FORMAT, 'NX', 'GET'])
       .catch((error: Error) => {
         // Older servers do not take NX and GET together.
         if (!error.message.includes('syntax error')) throw error
         throw new StoreFailedError('The server must be Redis 7.0 or later', error.cause)
       })
-    if (format === null || format === FORMAT) return
+    if (format === null || format === PLAIN_FORMAT || format === FORMAT) return
     if (!(Number(format) > Number(FORMAT))) throw damaged(key)
     throw new StoreVersionError(
       `${key} says format ${format}, and this softstate reads format ${FORMAT}: upgrade it`,
     )
   }
 
-  async #take(lease: Lease, keys: string[]): Promise<Verdict[]> {
+  async #take(
+    lease: Lease,
+    keys: string[],
+    results: (KeptResult | undefined)[],
+  ): Promise<Verdict[]> {
     try {
-      const found = (await lease.take()).map((value, at) => verdictOf(value, keys[at]))
+      const found = (await lease.take()).map((value, at) => {
+        results.push(resultOf(value, keys[at]))
+        return verdictOf(value, keys[at])
+      })
       if (this.settings.expiry === 'last-seen') {
         await this.#renew(keys.filter((_, at) => found[at] === 'duplicate'))
       }
@@ -120,33 +157,49 @@ export class OpenRedisStore implements OpenStore<undefined> {
     }
   }
 
-  /** It needs no token: the handler did finish, whoever holds the claim by now. */
-  async #commit(lease: Lease, keys: string[]): Promise<void> {
+  /**
+   * It needs no token: the handler did finish, whoever holds the claim by now. Returns the result of
+   * one that finished sooner.
+   */
+  async #commit(
+    lease: Lease,
+    keys: string[],
+    result?: KeptResult,
+  ): Promise<KeptResult | undefined> {
+    let earlier: KeptResult | undefined
     try {
-      await this.#record(keys)
+      const expiry = this.#expiry
+      if (result) earlier = await this.#storeResult(keys[0], result)
+      else await this.#pipeline.each(keys, (key) => ['SET', key, HANDLED, ...expiry])
     } catch (error) {
       void lease.release()
       throw error
     }
     lease.end()
+    return earlier
   }
 
-  async #record(keys: string[]): Promise<void> {
-    const lifeMs = this.#lifeMs
-    const expiry = lifeMs ? ['PX', lifeMs] : []
-    await this.#pipeline.each(keys, (key) => ['SET', key, HANDLED, ...expiry])
+  async #storeResult(key: string, result: KeptResult): Promise<KeptResult | undefined> {
+    if (!this.#isFormatRaised) await this.#run(RAISE_FORMAT, [formatKey(this.#namespace)])
+    this.#isFormatRaised = true
+    const value = RESULT_PREFIX + JSON.stringify(result)
+    const [earlier] = await this.#run(STORE, [key], value, ...this.#expiry)
+    return resultOf(earlier, key)
   }
 
   /** It never shortens a life, which may stem from a retention that was not stored. */
   async #renew(keys: string[]): Promise<void> {
-    const lifeMs = this.#lifeMs
-    if (lifeMs) await this.#pipeline.each(keys, (key) => ['PEXPIRE', key, lifeMs, 'GT'])
-    else await this.#record(keys)
+    await this.#run(RENEW, keys, ...this.#expiry.slice(1))
   }
 
-  get #lifeMs(): string | undefined {
+  #run(script: string, keys: string[], ...args: string[]): Promise<unknown[]> {
+    return this.#pipeline.each(keys, (key) => ['EVAL', script, '1', key, ...args])
+  }
+
+  /** As options of SET. */
+  get #expiry(): string[] {
     const retentionMs = Math.ceil(this.settings.retentionMs)
-    return Number.isSafeInteger(retentionMs) ? `${retentionMs}` : undefined
+    return Number.isSafeInteger(retentionMs) ? ['PX', `${retentionMs}`] : []
   }
 }
 
@@ -154,7 +207,15 @@ function verdictOf(value: unknown, key: string): Verdict {
   if (value === null) return 'claimed'
   if (value === HANDLED) return 'duplicate'
   if (String(value).startsWith(CLAIM_PREFIX)) return 'busy'
+  if (String(value).startsWith(RESULT_PREFIX)) return 'duplicate'
   throw damaged(key)
+}
+
+function resultOf(value: unknown, key: string): KeptResult | undefined {
+  if (typeof value !== 'string' || !value.startsWith(RESULT_PREFIX)) return undefined
+  const result = parseKeptResult(value.slice(RESULT_PREFIX.length))
+  if (result === undefined) throw damaged(key)
+  return result
 }
 
 function damaged(key: string): Error {

@@ -1,0 +1,72 @@
+import type { Claim, KeptResult } from './seen-store.js'
+import { IdConflictError, ResultNotKeptError } from './store-errors.js'
+
+const MAX_RESULT_BYTES = 65_536
+const MAX_FINGERPRINT_LENGTH = 1024
+/** No JSON text is empty, so this can stand for a handler that returned nothing. */
+const NOTHING = ''
+
+/** One call of `once`: what it keeps of the handler's value, and what it answers. */
+export class OnceCall {
+  readonly #fingerprint: string | undefined
+  #kept: KeptResult | undefined
+  #refusal: Error | undefined
+
+  constructor(fingerprint: string | undefined) {
+    if (fingerprint === undefined) return
+    if (typeof fingerprint !== 'string') throw new TypeError('fingerprint must be a string')
+    if (fingerprint.length > MAX_FINGERPRINT_LENGTH) {
+      throw new RangeError(
+        `fingerprint must have at most ${MAX_FINGERPRINT_LENGTH} characters: give a hash of the request`,
+      )
+    }
+    // Quoted, it has no NUL and no lone surrogate, so every database stores it as it is.
+    this.#fingerprint = JSON.stringify(fingerprint)
+  }
+
+  /** Without a transaction to undo, the effect stands, so the id is stored even if its result is not. */
+  keep(value: unknown, claim: Claim): KeptResult {
+    this.#kept = { fingerprint: this.#fingerprint }
+    try {
+      this.#kept.json = toJson(value)
+    } catch (cause) {
+      const canUndo = claim.transaction !== undefined
+      const outcome = canUndo ? 'Its transaction was rolled back' : 'The id counts as handled'
+      this.#refusal = new ResultNotKeptError(
+        `The handler's result cannot be kept: ${(cause as Error)?.message}. ${outcome}`,
+        { cause },
+      )
+      if (canUndo) throw this.#refusal
+    }
+    return this.#kept
+  }
+
+  /** Parsed for the first caller too, so that all get the same. */
+  answer(stored: KeptResult | undefined): unknown {
+    const kept = stored ?? this.#kept
+    if (kept?.json === undefined && kept?.fingerprint === undefined) throw this.#notKept()
+    if (kept.fingerprint !== this.#fingerprint) {
+      throw new IdConflictError('This id was handled with another fingerprint')
+    }
+    if (kept.json === undefined) throw this.#notKept()
+    return kept.json === NOTHING ? undefined : JSON.parse(kept.json)
+  }
+
+  #notKept(): Error {
+    return (
+      this.#refusal ??
+      new ResultNotKeptError(
+        'This id was handled, but has no result: it did not go through once(), or its result could not be kept',
+      )
+    )
+  }
+}
+
+function toJson(value: unknown): string {
+  const json = JSON.stringify(value) ?? NOTHING
+  const mayBeTooLong = 3 * json.length > MAX_RESULT_BYTES
+  if (mayBeTooLong && new TextEncoder().encode(json).length > MAX_RESULT_BYTES) {
+    throw new RangeError(`its JSON has over ${MAX_RESULT_BYTES} bytes`)
+  }
+  return json
+}
