@@ -25,9 +25,10 @@ const MAY_IMPORT = {
     libp2p: ['stores'],
     content: [],
     folder: ['stores', 'libp2p', 'content'],
+    hub: ['libp2p', 'folder'],
     lines: ['stores'],
-    status: ['folder'],
-    cli: ['stores', 'libp2p', 'content', 'folder', 'lines', 'status'],
+    status: ['hub', 'folder'],
+    cli: ['stores', 'libp2p', 'content', 'folder', 'hub', 'lines', 'status'],
   },
 }
 

@@ -10,6 +10,8 @@ const FLAG_OF: Record<string, string> = {
   intervalMs: 'interval',
   rescanIntervalMs: 'rescan',
   settleMs: 'settle',
+  nameLifetimeMs: 'name-lifetime',
+  limits: 'limit',
 }
 
 export interface NetworkFlags {

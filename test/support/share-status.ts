@@ -39,6 +39,7 @@ export async function serveMadeUpShare({
   const state = {
     ready: true,
     joined: true,
+    naming: { servers: 3 },
     reachability: {
       kind: 'loopback',
       reachable: true,

@@ -3,7 +3,7 @@ import type { FindEvent } from '../../libp2p/node/find.js'
 import { parseDuration } from '../arguments.js'
 import { stopOrClosedOutput } from '../closed-output.js'
 import { addNetworkFlags, asCommand, type NetworkFlags, networkOptions } from '../flags.js'
-import { printJson, printLine, printWarning, UsageError } from '../output.js'
+import { printJson, printLine, printNote, printWarning } from '../output.js'
 import { printPeerEvent } from '../peer-events.js'
 
 interface FindFlags extends NetworkFlags {
@@ -14,8 +14,8 @@ interface FindFlags extends NetworkFlags {
 export function addFind(program: Command): void {
   const command = program
     .command('find')
-    .description('Ask the DHT who provides a CID')
-    .argument('<cid>', 'the content to look for')
+    .description('Ask the DHT who provides a CID, or the newest root of a name')
+    .argument('<cid|name>', 'what to look for: bare, as an /ipfs/ or /ipns/ path, or as a URL')
   addNetworkFlags(command)
     .addOption(
       new Option('--timeout <duration>', 'give up after this long')
@@ -27,18 +27,24 @@ export function addFind(program: Command): void {
 }
 
 async function find(text: string, flags: FindFlags): Promise<void> {
-  const { parseCid } = await import('../../common/parse-cid.js')
+  const { parseTarget } = await import('../../libp2p/names/target.js')
   const { findProviders } = await import('../../libp2p/node/find.js')
-  const cid = parseCid(text)
-  if (!cid) throw new UsageError(`"${text}" is not a CID. One starts with bafy, bafk or Qm.`)
+  const target = parseTarget(text)
+  if (target.path.length > 0) {
+    printNote(`Looking for the root, which is where a reader of /${target.path.join('/')} starts`)
+  }
   const signal = stopOrClosedOutput('finite')
   const onEvent = (event: FindEvent): void => print(event, flags)
   const options = { ...networkOptions(flags), timeoutMs: flags.timeout, signal, onEvent }
-  await asCommand(signal, findProviders(cid, options))
+  await asCommand(signal, findProviders(target, options))
 }
 
 function print(event: FindEvent, { json }: FindFlags): void {
-  if (event.type === 'provider') {
+  if (event.type === 'resolved') {
+    const { name, root } = event
+    if (json) printJson({ event: 'resolved', name, root })
+    else printNote(`/ipns/${name} is /ipfs/${root}`)
+  } else if (event.type === 'provider') {
     const { id, addresses } = event
     if (addresses.length === 0) printWarning(`no address of ${id} was found; it may be offline`)
     if (json) printJson({ event: 'provider', id, addresses })

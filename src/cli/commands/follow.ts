@@ -4,26 +4,41 @@ import { duration } from '../../common/words.js'
 import type { FollowEvent } from '../../folder/index.js'
 import { parseDuration } from '../arguments.js'
 import { stopOrClosedOutput, writeOutput } from '../closed-output.js'
-import { asCommand, collect, statusPortOption } from '../flags.js'
-import { printNote, printWarning, UsageError } from '../output.js'
+import {
+  asCommand,
+  collect,
+  type NetworkFlags,
+  networkOptions,
+  statusPortOption,
+} from '../flags.js'
+import { printJson, printNote, printWarning, UsageError } from '../output.js'
 import { printPeerEvent } from '../peer-events.js'
 import { runCommand } from '../run-command.js'
 
-interface FollowFlags {
-  peer?: string[]
+interface FollowFlags extends NetworkFlags {
   state?: string
   staleAfter: number
   statusPort?: number
+  json?: true
 }
 
 export function addFollow(program: Command): void {
   program
     .command('follow')
     .description('Print, or act on, each new version of a shared folder, once')
-    .usage('[options] <address> [-- command...]')
-    .argument('<address>', 'the address that `share` printed, ending in /p2p/<peer id>')
+    .usage('[options] <name|address> [-- command...]')
+    .argument('<name|address>', 'as `share` printed it. A name needs --peer or --public')
     .argument('[command...]', 'run this for each version, with its root CID as the last argument')
-    .option('--peer <multiaddr>', 'also listen through this gossipsub relay (repeatable)', collect)
+    .option(
+      '--peer <multiaddr>',
+      'for a name, a DHT server; for an address, a gossipsub relay (repeatable)',
+      collect,
+    )
+    .option(
+      '--public',
+      'find the name in the public IPFS DHT; --peer then replaces its bootstrap list',
+    )
+    .option('--protocol <id>', 'the DHT of --peer (default: /ipfs/lan/kad/1.0.0)')
     .option('--state <dir>', "where to remember versions (default: in the user's state folder)")
     .addOption(
       new Option(
@@ -34,15 +49,16 @@ export function addFollow(program: Command): void {
         .default(60_000, '1m'),
     )
     .addOption(statusPortOption())
-    .action((address: string, command: string[], flags: FollowFlags) => {
+    .option('--json', 'print one JSON object a line')
+    .action((share: string, command: string[], flags: FollowFlags) => {
       if (command[0] === '') throw new UsageError('the command is empty')
       const signal = stopOrClosedOutput('endless')
-      return asCommand(signal, follow(address, command, flags, signal))
+      return asCommand(signal, follow(share, command, flags, signal))
     })
 }
 
 async function follow(
-  address: string,
+  share: string,
   command: string[],
   flags: FollowFlags,
   signal: AbortSignal,
@@ -50,17 +66,18 @@ async function follow(
   const { followFolder } = await import('../../folder/follow/follow-folder.js')
   const { followSource } = await import('../../status/kinds/follow.js')
   const { runWithStatus } = await import('../../status/server.js')
-  const follower = await followFolder(address, {
-    peers: flags.peer,
+  const follower = await followFolder(share, {
+    ...networkOptions(flags),
     stateDir: flags.state,
     staleAfterMs: flags.staleAfter,
     start: false,
     signal,
     onEvent: print,
-    async onVersion({ root }, run) {
+    async onVersion({ root, version }, run) {
       if (command.length > 0) await runCommand([...command, root], run.signal)
+      const line = flags.json ? JSON.stringify({ event: 'version', root, version }) : root
       // A version counts as handled only once its line is out.
-      await writeOutput(`${root}\n`).catch((error) => {
+      await writeOutput(`${line}\n`).catch((error) => {
         void follower.stop()
         throw error
       })
@@ -70,8 +87,10 @@ async function follow(
     port: flags.statusPort,
     warn: printWarning,
     onListening(url) {
-      printNote(`Following ${follower.status().following}`)
+      const { following, naming } = follower.status()
+      printNote(`Following ${naming ? `/ipns/${naming.name}` : following}`)
       printNote(`Status page: ${url}`)
+      if (flags.json) printJson({ event: 'ready', following, status: url })
     },
   })
 }
@@ -88,6 +107,8 @@ function print(event: FollowEvent): void {
     printWarning(`skipped ${event.root}: ${cause}`)
   } else if (event.type === 'silent') {
     printWarning(`the share has announced nothing for ${duration(event.forMs)}; dialling anew`)
+  } else if (event.type === 'name-problem') {
+    printWarning(`${event.reason} Asking again.`)
   } else if (event.type !== 'failed') {
     printPeerEvent(event)
   }

@@ -21,6 +21,8 @@ interface ShareFlags extends NetworkFlags {
   listen?: string[]
   announce?: string[]
   timing: 'sweep' | 'jitter'
+  provide: 'all' | 'entities' | 'roots'
+  nameLifetime?: number
   interval?: number
   rescan: number
   settle: number
@@ -49,6 +51,19 @@ export function addShare(program: Command): void {
       collect,
     )
     .option('--announce <multiaddr>', 'tell peers this address instead (repeatable)', collect)
+    .addOption(
+      new Option(
+        '--provide <which>',
+        'announce every block, the roots of files and folders, or the root',
+      )
+        .choices(['all', 'entities', 'roots'])
+        .default('all'),
+    )
+    .option(
+      '--name-lifetime <duration>',
+      "how long the name's record stays valid once share has stopped (default: 30d)",
+      parseDuration,
+    )
     .addOption(
       new Option('--timing <kind>', 'how republishing is spread over time')
         .choices(['sweep', 'jitter'])
@@ -115,6 +130,8 @@ function settingsOf(flags: ShareFlags): ShareOptions {
     listen,
     announce,
     timing,
+    provide: flags.provide,
+    nameLifetimeMs: flags.nameLifetime,
     intervalMs: flags.interval,
     rescanIntervalMs: flags.rescan,
     settleMs: flags.settle,

@@ -43,8 +43,8 @@ export class SharePrinter {
     switch (event.type) {
       case 'ready': {
         const status = this.#status()
-        const { addresses, entryPeers: peers } = status
-        const fields = { root: event.root, addresses, peers, status: this.#statusUrl }
+        const { name, addresses, entryPeers: peers } = status
+        const fields = { root: event.root, name, addresses, peers, status: this.#statusUrl }
         this.#output({ event: 'ready', ...fields }, this.#welcome(event.root, status))
         break
       }
@@ -60,6 +60,9 @@ export class SharePrinter {
         ])
         break
       }
+      case 'named':
+        this.#output({ event: 'named', name: event.name, root: event.root }, [])
+        break
       case 'checked': {
         const line = 'Confirmed findable: a separate node looked up the root and found this one.'
         if (!event.isFound)
@@ -117,6 +120,7 @@ export class SharePrinter {
     return [
       `Sharing ${folder.path}: ${counted(folder.files, 'file')}, ${size(folder.bytes)}`,
       `Root: ${root}`,
+      `Name: /ipns/${status.name}`,
       `Network: ${describeNetwork(status)}.${confined ? ' Nothing leaves this machine.' : ''}`,
       `Status page: ${this.#statusUrl}`,
       '',
@@ -164,6 +168,7 @@ function describeNetwork({ network, protocol, entryPeers: { length } }: ShareSta
 
 function describeProgress({
   folder,
+  provide,
   scan,
   announcing,
   republisher,
@@ -173,6 +178,7 @@ function describeProgress({
     return `Importing: ${counted(scan.files, 'file')} seen, ${size(scan.hashedBytes)} hashed`
   }
   if (!announcing) return undefined
-  const text = `Announcing: ${count(republisher.announced)} of ${counted(folder.blocks, 'block')}`
+  const blocks = provide === 'all' ? folder.blocks : republisher.held
+  const text = `Announcing: ${count(republisher.announced)} of ${counted(blocks, 'block')}`
   return republisher.offline ? `${text}; waiting for a DHT server` : text
 }

@@ -46,6 +46,8 @@ function describeFault({ source, reason }: Extract<ShareEvent, { type: 'fault' }
       return `cannot watch every folder (${reason}); some changes are seen later`
     case 'feed':
       return `followers were not told the root: ${reason}`
+    case 'name':
+      return `the name is not published: ${reason}. Readers can use the root or the address.`
     default:
       return `${source} failed: ${reason}`
   }

@@ -90,6 +90,10 @@ export class SharedFolder {
     return this.#served.root && cidOf(this.#served.root)
   }
 
+  get tree(): DirectoryNode | undefined {
+    return this.#served.tree
+  }
+
   get files(): number {
     return this.#served.files
   }

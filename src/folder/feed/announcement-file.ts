@@ -2,7 +2,12 @@ import { readRecordFile, writeRecordFile } from '../../common/record-file.js'
 import { VersionedJson } from '../../common/versioned-json.js'
 import { type Announcement, toAnnouncement } from './announcement.js'
 
-const FORMAT = new VersionedJson({ version: 1, versionField: 'format', parse: toAnnouncement })
+const FORMAT = new VersionedJson({
+  version: 1,
+  versionField: 'format',
+  // A name that Kubo publishes starts at 0.
+  parse: (fields) => toAnnouncement(fields, 0),
+})
 
 /** @throws If the file is damaged or newer. Starting afresh could let a version go back. */
 export function loadAnnouncement(path: string): Promise<Announcement | undefined> {

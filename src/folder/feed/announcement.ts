@@ -28,8 +28,11 @@ export function decodeAnnouncement(bytes: Uint8Array): Announcement | undefined 
 }
 
 /** @throws if the fields are not those of an announcement. */
-export function toAnnouncement({ version, root, renewed }: Record<string, unknown>): Announcement {
-  if (typeof version !== 'number' || !Number.isSafeInteger(version) || version < 1) {
+export function toAnnouncement(
+  { version, root, renewed }: Record<string, unknown>,
+  lowestVersion = 1,
+): Announcement {
+  if (typeof version !== 'number' || !Number.isSafeInteger(version) || version < lowestVersion) {
     throw new TypeError('the version is not a positive whole number')
   }
   if (typeof root !== 'string') throw new TypeError('the root is not a CID')

@@ -19,6 +19,8 @@ interface RootPublisherInit {
   stateDir: string
   /** A repeat or a greeting failed. The next repeat tries again. */
   onFault(error: unknown): void
+  /** A new announcement is on disk. */
+  onSaved?(announcement: Announcement): void
   random?: () => number
 }
 
@@ -29,7 +31,10 @@ export class RootPublisher {
   readonly #path: string
   readonly #random: () => number
   readonly #onFault: (error: unknown) => void
+  readonly #onSaved: RootPublisherInit['onSaved']
   #saved: Announcement | undefined
+  /** The highest number that this identity is known to have used elsewhere. */
+  #highestSeen = 0
   #isSavedInThisRun = false
   #root: string | undefined
   #lastSend: Promise<unknown> = Promise.resolve()
@@ -47,6 +52,7 @@ export class RootPublisher {
     this.#topic = rootTopic(init.peerId)
     this.#random = init.random ?? Math.random
     this.#onFault = init.onFault
+    this.#onSaved = init.onSaved
     this.#path = path
     this.#saved = saved
     this.#pubsub.addEventListener('subscription-change', this.#onSubscriptionChange)
@@ -55,6 +61,12 @@ export class RootPublisher {
   /** Rejects if a new version cannot be saved. The next repeat then tries again. */
   async publish(root: CID): Promise<void> {
     this.#root = root.toString()
+    await this.#send()
+  }
+
+  /** Publishes the root again, above a number that an earlier run drew from a clock that was ahead. */
+  async outrank(stamp: number): Promise<void> {
+    this.#highestSeen = Math.max(this.#highestSeen, stamp)
     await this.#send()
   }
 
@@ -107,14 +119,16 @@ export class RootPublisher {
 
   async #announcementOf(root: string): Promise<Announcement> {
     const saved = this.#saved
-    if (saved?.root === root && this.#isSavedInThisRun) return saved
+    const last = saved?.renewed ?? saved?.version ?? 0
+    if (saved?.root === root && this.#isSavedInThisRun && last > this.#highestSeen) return saved
     // The saved version outlasts a clock that steps back, and the clock a file that is lost or old.
-    const stamp = Math.max((saved?.renewed ?? saved?.version ?? 0) + 1, Date.now())
+    const stamp = Math.max(last + 1, this.#highestSeen + 1, Date.now())
     const next = saved?.root === root ? { ...saved, renewed: stamp } : { version: stamp, root }
     // Saved before it is sent, so that no kill can give one version two roots.
     await saveAnnouncement(this.#path, next)
     this.#saved = next
     this.#isSavedInThisRun = true
+    this.#onSaved?.(next)
     return next
   }
 }

@@ -1,16 +1,17 @@
 import { join, resolve } from 'node:path'
-import { peerIdFromString } from '@libp2p/peer-id'
 import { Inbox } from '@softstate/core'
 import { requireDelay, requireFunction, withDefaults } from '@softstate/core/internal'
-import { InvalidOptionsError, requireShapes } from '../../common/invalid-options.js'
+import { InvalidOptionsError } from '../../common/invalid-options.js'
 import { Lifetime } from '../../common/lifetime.js'
-import { parseHolderAddress, peerIdOf } from '../../libp2p/node/addresses.js'
 import { requireWithResolvers } from '../../libp2p/node/base-options.js'
 import { datastoreStore } from '../../stores/datastore/index.js'
+import type { Announcement } from '../feed/announcement.js'
 import { loadAnnouncement, saveAnnouncement } from '../feed/announcement-file.js'
 import { followStateFolder } from '../state/locations.js'
 import { holdStateFolder } from '../state/state-folder.js'
 import { createListener } from './listener.js'
+import { createNameListener } from './name-listener.js'
+import { chooseSource } from './source.js'
 import type { FollowEvent, Follower, FollowOptions } from './types.js'
 import { VersionQueue } from './version-queue.js'
 
@@ -18,22 +19,30 @@ import { VersionQueue } from './version-queue.js'
  * Hands over each new version of a shared folder once, across restarts of either side. It resolves
  * when it has begun to dial. A share that cannot be reached is an event, and no error.
  *
- * @param address One of the share's addresses, which ends in `/p2p/<peer id>`.
+ * @param share The share's name, with `peers` or `public`; or one of its addresses.
  * @example
  * const follower = await followFolder(address, { onVersion: ({ root }) => deploy(root) })
  * await follower.stop()
- * @throws An error named `InvalidOptionsError` for a bad address; another if the state cannot be used.
+ * @throws An error named `InvalidOptionsError` for a bad name or address; another if the state cannot be used.
  */
-export async function followFolder(address: string, options: FollowOptions): Promise<Follower> {
-  const { onVersion, onEvent, signal, stateDir: given, ...rest } = options
-  const defaults = { peers: [] as readonly string[], staleAfterMs: 60_000, start: true }
-  const { peers, staleAfterMs, start } = withDefaults(defaults, rest)
+export async function followFolder(share: string, options: FollowOptions): Promise<Follower> {
+  const {
+    onVersion,
+    onEvent,
+    signal,
+    stateDir: given,
+    peers,
+    public: isPublic,
+    protocol,
+    ...rest
+  } = options
+  const defaults = { staleAfterMs: 60_000, start: true }
+  const { staleAfterMs, start } = withDefaults(defaults, rest)
   requireFunction('onVersion', onVersion)
-  requireShapes({ peers })
   requireDelay('staleAfterMs', staleAfterMs)
   if (given === '') throw new InvalidOptionsError((name) => `${name('stateDir')} needs a folder`)
-  const addresses = [address, ...peers].map(parseHolderAddress)
-  const following = peerIdOf(addresses[0])
+  const source = chooseSource(share, { peers, public: isPublic, protocol })
+  const following = `${source.target.name}`
   const stateDir = resolve(given ?? followStateFolder(following))
   requireWithResolvers()
 
@@ -59,13 +68,14 @@ export async function followFolder(address: string, options: FollowOptions): Pro
     })
     life.signal.addEventListener('abort', () => void queue.stop())
     life.defer(() => queue.stop())
-    const listener = await createListener({
-      publisher: peerIdFromString(following),
-      addresses,
+    const hearing = {
       signal: life.signal,
       emit: life.emit,
-      onAnnouncement: (announcement) => queue.offer(announcement),
-    })
+      onAnnouncement: (announcement: Announcement) => queue.offer(announcement),
+    }
+    const listener = await ('network' in source
+      ? createNameListener({ ...hearing, ...source, latest: () => queue.status().latest })
+      : createListener({ ...hearing, publisher: source.target.name, addresses: source.addresses }))
     life.defer(listener.stop)
     let started: Promise<void> | undefined
     return {

@@ -28,10 +28,13 @@ interface ListenerInit {
   silenceMs?: number
 }
 
-interface Listener {
+export interface Listener {
   /** Dials the addresses, now and whenever a connection is lost. */
   connect(): void
-  status(): Pick<FollowStatus, 'peers' | 'link' | 'lastHeardAtMs' | 'silent' | 'peerProblems'>
+  status(): Pick<
+    FollowStatus,
+    'peers' | 'link' | 'lastHeardAtMs' | 'silent' | 'peerProblems' | 'naming'
+  >
   stop(): Promise<void>
 }
 

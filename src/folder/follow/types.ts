@@ -1,5 +1,6 @@
 import type { FailedEvent, Running, RunOptions } from '../../common/lifetime.js'
 import type { PeerProblem } from '../../libp2p/node/membership.js'
+import type { NetworkOptions } from '../../libp2p/node/network.js'
 import type { PeerEvent } from '../../libp2p/node/stay-connected.js'
 
 /** One state of a shared folder. Numbers rise, and earlier content that returns gets a new one. */
@@ -9,14 +10,17 @@ export interface FolderVersion {
   root: string
 }
 
-export interface FollowOptions extends RunOptions<FollowEvent> {
+export interface FollowOptions extends NetworkOptions, RunOptions<FollowEvent> {
   /**
    * Called for each new version, one at a time and in order. The version counts as handled once
    * this resolves. If it rejects, the share's next repeat calls it again. `signal` aborts at a stop,
    * and when a newer version has waited for `staleAfterMs`.
    */
   onVersion(version: FolderVersion, options: { signal: AbortSignal }): unknown
-  /** Gossipsub relays to listen through as well: TCP addresses that end in `/p2p/<peer id>`. */
+  /**
+   * TCP addresses that end in `/p2p/<peer id>`. For a name they are DHT servers. For an address,
+   * unless `public` or `protocol` is given, they are gossipsub relays to listen through as well.
+   */
   peers?: readonly string[]
   /** Where handled versions are kept. Default: one for each share, in the user's state folder. */
   stateDir?: string
@@ -34,6 +38,8 @@ export type FollowEvent =
   | ({ type: 'skipped'; reason: SkipReason } & FolderVersion)
   /** Two repeats did not come, so the connections are made anew. */
   | { type: 'silent'; forMs: number }
+  /** The name has no record that can be followed. It is asked for again and again. */
+  | { type: 'name-problem'; reason: string }
   | PeerEvent
   | FailedEvent
 
@@ -45,8 +51,13 @@ export interface FollowStatus {
   following: string
   /** The share and the relays, as far as they are connected. */
   peers: number
-  /** `'relayed'`: the share is not connected, and its last repeat came through a relay in time. */
-  link: 'direct' | 'relayed' | 'none'
+  /**
+   * `'relayed'`: the share is not connected, and its last repeat came through a relay in time.
+   * `'dht'`: it is not connected, and DHT servers give its name's record.
+   */
+  link: 'direct' | 'relayed' | 'dht' | 'none'
+  /** Only when it follows through a DHT. */
+  naming?: { name: string; problem: string | undefined }
   /** Two repeats in a row have not come. */
   silent: boolean
   lastHeardAtMs: number | undefined

@@ -21,7 +21,7 @@ const CHECK_DELAY_MS = 50
 
 interface BlockAnnouncementsInit {
   node: DhtNode
-  folder: SharedFolder
+  folder: Pick<SharedFolder, 'root' | 'blocks'>
   store: Datastore
   plan: SharePlan
   emit(event: ShareEvent): void

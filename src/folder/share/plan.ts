@@ -14,10 +14,12 @@ import { ownOutputFiles } from '../disk/own-output.js'
 import { Selection } from '../disk/selection.js'
 import { IDENTITY_FILE } from '../state/identity.js'
 import { shareStateFolder, userStateFolder } from '../state/locations.js'
+import { PROVIDE_CHOICES, type ProvideChoice } from './provided-blocks.js'
 import type { ShareSettings } from './types.js'
 
 const SHORTEST_PERIOD_MS = 1_000
 const LONGEST_SETTLE_MS = 3_600_000
+const DAY_MS = 24 * 3_600_000
 /** What Kademlia servers do, whichever timing is chosen. */
 const KADEMLIA_TIMING = {
   recordLifetimeMs: 48 * 3_600_000,
@@ -38,6 +40,8 @@ export interface SharePlan {
   isListenChosen: boolean
   announce: Multiaddr[]
   timing: RepublishTiming
+  provide: ProvideChoice
+  nameLifetimeMs: number
   rescanIntervalMs: number
   settleMs: number
 }
@@ -48,6 +52,8 @@ export async function planShare(directory: string, settings: ShareSettings): Pro
     listen = [`/ip4/${isPublic ? '0.0.0.0' : '127.0.0.1'}/tcp/0`],
     announce = [],
     timing = 'sweep',
+    provide = 'all',
+    nameLifetimeMs = 30 * DAY_MS,
     rescanIntervalMs = 300_000,
     settleMs = 2_000,
     stateDir: givenStateDir,
@@ -59,6 +65,11 @@ export async function planShare(directory: string, settings: ShareSettings): Pro
   if (!(typeof settleMs === 'number' && settleMs >= 0 && settleMs <= LONGEST_SETTLE_MS)) {
     throw new InvalidOptionsError((name) => `${name('settleMs')} must be from 0 to 1h`)
   }
+  requireChoice('provide', provide, PROVIDE_CHOICES)
+  requirePeriod('nameLifetimeMs', nameLifetimeMs)
+  if (nameLifetimeMs > 3_653 * DAY_MS) {
+    throw new InvalidOptionsError((name) => `${name('nameLifetimeMs')} must be at most 10y`)
+  }
   if (exclude?.includes(''))
     throw new InvalidOptionsError((name) => `${name('exclude')} needs a glob`)
   if (givenStateDir === '')
@@ -69,6 +80,8 @@ export async function planShare(directory: string, settings: ShareSettings): Pro
     isListenChosen: settings.listen !== undefined,
     announce: announce.map(parseAnnounceAddress),
     timing: chooseTiming(timing, intervalMs),
+    provide,
+    nameLifetimeMs: Math.ceil(nameLifetimeMs),
   }
 
   const realPath = await findFolder(directory)

@@ -3,15 +3,18 @@ import { describeError } from '../../common/errors.js'
 import { Lifetime } from '../../common/lifetime.js'
 import { serveBitswap } from '../../content/bitswap/responder.js'
 import { idOfMultihash } from '../../content/unixfs/block.js'
+import { nameOf } from '../../libp2p/names/target.js'
 import { farthestReachingFirst } from '../../libp2p/node/addresses.js'
 import { requireWithResolvers } from '../../libp2p/node/base-options.js'
 import { isConfined } from '../../libp2p/node/dht-node.js'
 import { SharedFolder } from '../disk/shared-folder.js'
+import { NamePublisher } from '../feed/name-publisher.js'
 import { RootPublisher } from '../feed/root-publisher.js'
 import { claimShareState } from '../state/locations.js'
 import { holdStateFolder } from '../state/state-folder.js'
 import { BlockAnnouncements } from './announcing.js'
 import { planShare, type SharePlan } from './plan.js'
+import { ProvidedBlocks } from './provided-blocks.js'
 import { startShareNode } from './share-node.js'
 import type { Share, ShareEvent, ShareOptions, ShareStatus } from './types.js'
 
@@ -48,13 +51,33 @@ async function openShare(
   const { selection, stateDir } = plan
   const { emit, signal } = life
   const store = await holdStateFolder(stateDir, life)
-  const { node, network, embedded, membership, join } = await startShareNode(plan, store, life)
+  const { node, privateKey, network, embedded, membership, join } = await startShareNode(
+    plan,
+    store,
+    life,
+  )
   const { peerId } = node
   const { reachability } = node.services
 
   const onFault = (error: unknown): void =>
     emit({ type: 'fault', source: 'feed', reason: describeError(error) })
-  const feed = await RootPublisher.open({ pubsub: node.services.pubsub, peerId, stateDir, onFault })
+  const name = nameOf(peerId)
+  const naming = await NamePublisher.open({
+    node,
+    privateKey,
+    lifetimeMs: plan.nameLifetimeMs,
+    signal,
+    onOutranked: (sequence) => void feed.outrank(sequence).catch(onFault),
+    onNamed: (root, servers) => emit({ type: 'named', name, root, servers }),
+    onFault: (error) => emit({ type: 'fault', source: 'name', reason: describeError(error) }),
+  })
+  const feed: RootPublisher = await RootPublisher.open({
+    pubsub: node.services.pubsub,
+    peerId,
+    stateDir,
+    onFault,
+    onSaved: (announcement) => naming.publish(announcement),
+  })
   life.defer(() => feed.stop())
   const publish = (type: 'ready' | 'changed', root: CID): void => {
     emit({ type, root: `${root}` })
@@ -71,7 +94,7 @@ async function openShare(
     onDanglingLink: (path, target) => emit({ type: 'dangling-link', path, target }),
     onFault: (source, reason) => emit({ type: 'fault', source, reason }),
     onChange(change) {
-      announcements.update(change)
+      announcements.update(provided.update(change))
       if (change.root) publish('changed', change.root)
     },
   })
@@ -79,14 +102,15 @@ async function openShare(
   signal.addEventListener('abort', () => void folder.stop())
   const serving = await serveBitswap(node, folder)
 
+  const provided = new ProvidedBlocks(folder, plan.provide)
   const announcements = new BlockAnnouncements({
     node,
-    folder,
+    folder: provided,
     store,
     plan,
     emit,
     onAnnounced(root) {
-      emit({ type: 'announced', root: `${root}`, blocks: folder.blocks.size })
+      emit({ type: 'announced', root: `${root}`, blocks: provided.blocks.size })
       void embedded?.finds(root, peerId, signal).then((isFound) => {
         if (!signal.aborted) emit({ type: 'checked', root: `${root}`, isFound })
       })
@@ -97,6 +121,7 @@ async function openShare(
   let isReady = false
   async function start(): Promise<void> {
     await folder.import()
+    provided.update()
     for (const glob of selection.unusedGlobs()) emit({ type: 'unused-exclude', glob })
     await beforeJoining?.(status().folder, { signal })
     signal.throwIfAborted()
@@ -126,6 +151,9 @@ async function openShare(
       // With the folder gone nothing is held, which the republisher counts as all findable.
       findable: republisher.findable && root !== undefined && reach.reachable,
       reachability: reach,
+      name,
+      naming: naming.status(),
+      provide: plan.provide,
       folder: { path: plan.path, root: root?.toString(), files, bytes, blocks: blocks.size },
       leftOut,
       delayedBy,
@@ -158,9 +186,11 @@ async function openShare(
     cidAt: (path) => folder.cidAt(path),
     inspect({ multihash: { bytes } }) {
       const file = folder.pathOf(idOfMultihash(bytes))
-      return file === undefined
-        ? undefined
-        : { file: file || './', ...announcements.republisher.inspect(bytes) }
+      if (file === undefined) return undefined
+      const state = provided.blocks.has(idOfMultihash(bytes))
+        ? announcements.republisher.inspect(bytes)
+        : { servedOnly: true as const }
+      return { file: file || './', ...state }
     },
   }
 }

@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import type { GossipSub } from '@libp2p/gossipsub'
+import type { PrivateKey } from '@libp2p/interface'
 import { peerIdFromPrivateKey } from '@libp2p/peer-id'
 import { type Multiaddr, multiaddr } from '@multiformats/multiaddr'
 import type { Datastore } from 'interface-datastore'
@@ -21,6 +22,7 @@ const ALL_INTERFACES = multiaddr('/ip4/0.0.0.0/tcp/0')
 
 interface ShareNode {
   node: DhtNode<{ pubsub: GossipSub }>
+  privateKey: PrivateKey
   /** With the embedded servers, if any, as its peers. */
   network: NetworkChoice
   embedded: EmbeddedNetwork | undefined
@@ -84,5 +86,5 @@ export async function startShareNode(
       await sleep(VERDICT_POLL_MS, undefined, { signal: life.signal })
     }
   }
-  return { node, network, embedded, membership, join }
+  return { node, privateKey, network, embedded, membership, join }
 }

@@ -6,6 +6,7 @@ import type { MembershipStatus } from '../../libp2p/node/membership.js'
 import type { NetworkOptions } from '../../libp2p/node/network.js'
 import type { PeerEvent } from '../../libp2p/node/stay-connected.js'
 import type { ReachabilityStatus } from '../../libp2p/reachability/status.js'
+import type { NamingStatus } from '../feed/name-publisher.js'
 
 /** With neither `peers` nor `public`, the share starts DHT servers of its own on loopback. */
 export interface ShareSettings extends NetworkOptions {
@@ -17,6 +18,10 @@ export interface ShareSettings extends NetworkOptions {
   listen?: readonly string[]
   /** TCP multiaddrs that peers are told instead. */
   announce?: readonly string[]
+  /** Which blocks are announced: all, the roots of files and folders, or the root. Default: `'all'`. */
+  provide?: 'all' | 'entities' | 'roots'
+  /** How long the name's record stays valid once the share has stopped. Default: 30 days. */
+  nameLifetimeMs?: number
   /** How republishing is spread over time. Default: `'sweep'`. */
   timing?: 'sweep' | 'jitter'
   /** How often each block is announced. Default: 22 hours, or 40 minutes with jitter. */
@@ -52,6 +57,8 @@ export type ShareEvent =
   | { type: 'changed'; root: string }
   /** A peer has accepted each of the root's blocks. A root that is replaced before then gets none. */
   | { type: 'announced'; root: string; blocks: number }
+  /** A DHT server has taken the record that points the name at this root. */
+  | { type: 'named'; name: string; root: string; servers: number }
   /** On the embedded network, a separate node has looked the announced root up. */
   | { type: 'checked'; root: string; isFound: boolean }
   /** Sharing goes on, and the work is tried again. */
@@ -80,12 +87,17 @@ type ShareFaultSource =
   | 'index'
   | 'watcher'
   | 'feed'
+  | 'name'
   | Extract<RepublisherEvent, { type: 'fault' }>['source']
 
 export interface ShareStatus extends MembershipStatus {
   /** The folder is served, a DHT server is in reach, every block has a live record, and the share is reachable. */
   findable: boolean
   reachability: ReachabilityStatus
+  /** `/ipns/<name>` leads to the newest root. */
+  name: string
+  naming: NamingStatus
+  provide: NonNullable<ShareSettings['provide']>
   /** `root` is undefined until the folder is read, and while it cannot be. */
   folder: { path: string; root: string | undefined; files: number; bytes: number; blocks: number }
   /** What should be shared and cannot be, with the first hundred of them. */
@@ -120,4 +132,6 @@ export interface ShareStatus extends MembershipStatus {
 export interface BlockStatus extends Partial<HashStatus> {
   /** The path, inside the folder, that the block belongs to. */
   file: string
+  /** `provide` leaves it unannounced. */
+  servedOnly?: true
 }

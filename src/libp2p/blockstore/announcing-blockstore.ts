@@ -16,10 +16,10 @@ interface Pins {
 export interface AnnouncingBlockstoreOptions {
   /**
    * Which blocks the node tells the network that it has. There is no default, because Helia also
-   * stores what it merely reads: `'all'` publishes the node's reading history. `'pinned'` needs
-   * `followPins`. A function gets each block as a raw CID, since stores keep only the multihash.
+   * stores what it merely reads: `'all'` publishes the node's reading history. `'roots'` is the
+   * pinned CIDs alone, and `'pinned'` all under them too. Both need `followPins`. A function gets each block as a raw CID, since stores keep only the multihash.
    */
-  announce: 'pinned' | 'all' | ((cid: CID) => boolean | Promise<boolean>)
+  announce: 'pinned' | 'roots' | 'all' | ((cid: CID) => boolean | Promise<boolean>)
 }
 
 export interface AnnouncingBlockstore extends Blockstore {
@@ -54,9 +54,9 @@ export function announcingBlockstore(
   options: AnnouncingBlockstoreOptions,
 ): AnnouncingBlockstore {
   const announce = options?.announce
-  if (announce !== 'pinned' && announce !== 'all' && typeof announce !== 'function') {
+  if (!goesByPins(announce) && announce !== 'all' && typeof announce !== 'function') {
     throw new InvalidParametersError(
-      "Choose which blocks to announce: { announce: 'pinned' }, 'all' or a function. " +
+      "Choose which blocks to announce: { announce: 'pinned' }, 'roots', 'all' or a function. " +
         "Helia also stores the blocks that it reads, so 'all' tells the network what you read.",
     )
   }
@@ -74,7 +74,7 @@ export class WatchedBlockstore implements AnnouncingBlockstore {
   readonly #blocks: Blockstore
   readonly #announce: AnnouncingBlockstoreOptions['announce']
   #isFollowingPins = false
-  /** Only under `announce: 'pinned'`. */
+  /** Only under `announce: 'pinned'` or `'roots'`. */
   #pinned: PinnedBlocks | undefined
   #onPins = (): void => {}
   readonly #pinsGiven = new Promise<void>((resolve) => {
@@ -113,10 +113,13 @@ export class WatchedBlockstore implements AnnouncingBlockstore {
 
   followPins(pins: Pins): void {
     if (this.#isFollowingPins) throw new InvalidParametersError('followPins was already called')
-    if (this.#announce === 'pinned') {
+    if (goesByPins(this.#announce)) {
       requireMethods('helia.pins', pins, ['ls', 'get', 'getCodec'])
       const onChange = (hash: Uint8Array): Promise<void> => this.#tell(hash, 'choice')
-      this.#pinned = new PinnedBlocks(pins as Pins & PinList, this.#blocks, onChange)
+      this.#pinned = new PinnedBlocks(pins as Pins & PinList, this.#blocks, {
+        deepest: this.#announce === 'roots' ? 0 : Infinity,
+        onChange,
+      })
     }
     // Helia has no event for pins, but both methods yield each block after changing its pin.
     for (const method of ['add', 'rm'] as const) {
@@ -141,7 +144,7 @@ export class WatchedBlockstore implements AnnouncingBlockstore {
   }
 
   async *offered(signal: AbortSignal): AsyncGenerator<Uint8Array> {
-    if (this.#announce === 'pinned') {
+    if (goesByPins(this.#announce)) {
       // An older Helia starts before it is returned, and so before `followPins` can be called.
       await raceSignal(this.#pinsGiven, signal)
       for await (const hash of (this.#pinned as PinnedBlocks).list(signal)) {
@@ -159,14 +162,16 @@ export class WatchedBlockstore implements AnnouncingBlockstore {
 
   async #isChosen(cid: CID): Promise<boolean> {
     if (this.#announce === 'all') return true
-    if (this.#announce !== 'pinned') return this.#announce(cid)
+    if (!goesByPins(this.#announce)) return this.#announce(cid)
     this.#requirePins()
     return (this.#pinned as PinnedBlocks).has(cid.multihash.bytes)
   }
 
   #requirePins(): void {
-    if (this.#announce !== 'pinned' || this.#isFollowingPins) return
-    throw new InvalidParametersError("announce: 'pinned' needs blockstore.followPins(helia.pins)")
+    if (!goesByPins(this.#announce) || this.#isFollowingPins) return
+    throw new InvalidParametersError(
+      `announce: '${this.#announce}' needs blockstore.followPins(helia.pins)`,
+    )
   }
 
   /** Helia deletes a pin before the first block that `rm` yields, and stores one after `add`'s last. */
@@ -200,6 +205,10 @@ export class WatchedBlockstore implements AnnouncingBlockstore {
   async #tell(hash: Uint8Array, change: BlockChange): Promise<void> {
     for (const listener of this.listeners) await listener.onBlock(hash, change)
   }
+}
+
+function goesByPins(announce: unknown): announce is 'pinned' | 'roots' {
+  return announce === 'pinned' || announce === 'roots'
 }
 
 export function rawCid(hash: Uint8Array): CID {

@@ -14,6 +14,13 @@ export interface PinList {
   getCodec(code: number): BlockCodec<number, unknown> | Promise<BlockCodec<number, unknown>>
 }
 
+interface PinnedBlocksOptions {
+  /** How many links below a pin's root still count, if the pin goes that deep. */
+  deepest: number
+  /** Told of a block that gained its first pin, or lost its last. */
+  onChange(hash: Uint8Array): Promise<void>
+}
+
 /**
  * The blocks that Helia's finished pins reach. `pins.isPinned` cannot say: it reads a count that an
  * interrupted pin leaves raised, and that removing a pin can leave too high or too low.
@@ -21,15 +28,16 @@ export interface PinList {
 export class PinnedBlocks {
   readonly #pins: PinList
   readonly #blocks: Blockstore
+  readonly #deepest: number
   readonly #onChange: (hash: Uint8Array) => Promise<void>
   readonly #namesByRoot = new Map<string, string[]>()
   readonly #pinCounts = new Map<string, number>()
   readonly #turns = new GroupedWrites(async () => {})
 
-  /** @param onChange Told of a block that gained its first pin, or lost its last. */
-  constructor(pins: PinList, blocks: Blockstore, onChange: (hash: Uint8Array) => Promise<void>) {
+  constructor(pins: PinList, blocks: Blockstore, { deepest, onChange }: PinnedBlocksOptions) {
     this.#pins = pins
     this.#blocks = blocks
+    this.#deepest = deepest
     this.#onChange = onChange
   }
 
@@ -72,7 +80,7 @@ export class PinnedBlocks {
         return { gained: [], lost: known?.filter((name) => this.#count(name, -1) === 0) ?? [] }
       }
       if (known !== undefined) return { gained: [], lost: [] }
-      const names = await this.#namesUnder(root, pin.depth)
+      const names = await this.#namesUnder(root, Math.min(pin.depth, this.#deepest))
       this.#namesByRoot.set(`${root}`, names)
       return { gained: names.filter((name) => this.#count(name, 1) === 1), lost: [] }
     })

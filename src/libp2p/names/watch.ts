@@ -17,9 +17,9 @@ interface WatchOptions {
   /** No record with a lower sequence number is reported. */
   after?: bigint
   /** The first record found, and each newer one. A newer one may have the same root. */
-  onRecord(record: NameRecord): void
+  onRecord?(record: NameRecord): void
   /** A valid record was heard, new or not. */
-  onHeard?(from: 'owner' | 'servers'): void
+  onHeard?(record: NameRecord, from: 'owner' | 'servers'): void
   /** The servers have no usable record, or the given address gives none. Once for each outage. */
   onProblem?(error: Error): void
 }
@@ -38,11 +38,11 @@ export async function watchName(
 
   function hear(record: SignedRecord, from: 'owner' | 'servers'): void {
     if (signal.aborted) return
-    onHeard?.(from)
-    if (record.sequence < after || !isNewer(record, newest)) return
     const usable = toNameRecord(target.name, record)
+    onHeard?.(usable, from)
+    if (record.sequence < after || !isNewer(record, newest)) return
     newest = record
-    onRecord(usable)
+    onRecord?.(usable)
   }
 
   /** `attempt` calls `worked` to end an outage. */

@@ -1,18 +1,22 @@
 import { setMaxListeners } from 'node:events'
 import { LONGEST_TIMER_MS } from '@softstate/core/internal'
 import type { CID } from 'multiformats/cid'
-import { InvalidOptionsError } from '../../common/invalid-options.js'
 import { type FailedEvent, Lifetime } from '../../common/lifetime.js'
 import { duration } from '../../common/words.js'
 import { withoutPeerId } from '../kademlia/dialer.js'
+import { resolveName } from '../names/resolve.js'
+import { nameOf, type Target } from '../names/target.js'
 import { startDhtNode } from './dht-node.js'
 import { Membership } from './membership.js'
-import { chooseNetwork, type NetworkOptions } from './network.js'
+import { type NetworkOptions, requireNetwork } from './network.js'
 import { lookUpProviders } from './providers.js'
 import type { PeerEvent } from './stay-connected.js'
 
 export type FindEvent =
-  { type: 'provider'; id: string; addresses: string[] } | PeerEvent | FailedEvent
+  | { type: 'resolved'; name: string; root: string }
+  | { type: 'provider'; id: string; addresses: string[] }
+  | PeerEvent
+  | FailedEvent
 
 interface FindOptions extends NetworkOptions {
   timeoutMs: number
@@ -21,17 +25,12 @@ interface FindOptions extends NetworkOptions {
 }
 
 /**
- * Joins a DHT with a node of its own, and reports who provides a CID.
+ * Joins a DHT with a node of its own, and reports who provides a CID, or the newest root of a name.
  *
  * @throws If nobody does, or no server is reached in time. After an abort, the signal's reason.
  */
-export async function findProviders(cid: CID, options: FindOptions): Promise<void> {
-  const network = chooseNetwork(options)
-  if (network.kind === 'embedded') {
-    throw new InvalidOptionsError(
-      (name) => `Name a network with ${name('peers')} or ${name('public')}`,
-    )
-  }
+export async function findProviders(target: Target, options: FindOptions): Promise<void> {
+  const network = requireNetwork(options)
   const life = new Lifetime<FindEvent>(options)
   await life.run(async () => {
     const node = await startDhtNode(network)
@@ -44,6 +43,26 @@ export async function findProviders(cid: CID, options: FindOptions): Promise<voi
     setMaxListeners(0, signal)
     const timer = setTimeout(() => deadline.abort(), Math.min(options.timeoutMs, LONGEST_TIMER_MS))
     life.defer(() => clearTimeout(timer))
+
+    function failure(sought: string): Error {
+      const problem = membership.status().joined
+        ? `No ${sought} was found`
+        : 'No DHT server was reached'
+      const limit = deadline.signal.aborted ? ` within ${duration(options.timeoutMs)}` : ''
+      return new Error(problem + limit)
+    }
+
+    async function rootOfTarget(): Promise<CID> {
+      if (target.kind === 'cid') return target.cid
+      const name = nameOf(target.name)
+      const { root } = await resolveName(node, target, { signal }).catch((error) => {
+        throw deadline.signal.aborted ? failure(`record of /ipns/${name}`) : error
+      })
+      life.emit({ type: 'resolved', name, root: `${root}` })
+      return root
+    }
+
+    const cid = await rootOfTarget()
     let found = 0
     await lookUpProviders(node.services.dht, cid, {
       signal,
@@ -55,12 +74,7 @@ export async function findProviders(cid: CID, options: FindOptions): Promise<voi
     }).catch((error) => {
       if (!deadline.signal.aborted) throw error
     })
-    if (found > 0) return
-    const problem = membership.status().joined
-      ? `No provider of ${cid} was found`
-      : 'No DHT server was reached'
-    const limit = deadline.signal.aborted ? ` within ${duration(options.timeoutMs)}` : ''
-    throw new Error(problem + limit)
+    if (found === 0) throw failure(`provider of ${cid}`)
   })
   await life.stop()
 }

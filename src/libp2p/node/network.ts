@@ -2,8 +2,8 @@ import type { Multiaddr } from '@multiformats/multiaddr'
 import { InvalidOptionsError } from '../../common/invalid-options.js'
 import { parsePeerAddress } from './addresses.js'
 
-const LAN_PROTOCOL = '/ipfs/lan/kad/1.0.0'
-const PUBLIC_PROTOCOL = '/ipfs/kad/1.0.0'
+export const LAN_PROTOCOL = '/ipfs/lan/kad/1.0.0'
+export const PUBLIC_PROTOCOL = '/ipfs/kad/1.0.0'
 
 /** Those of Kubo 0.40. */
 const PUBLIC_BOOTSTRAP_PEERS = [
@@ -39,11 +39,7 @@ export function chooseNetwork(options: NetworkOptions): NetworkChoice {
       (name) => `${name('protocol')} goes with ${name('peers')}, and not with ${name('public')}`,
     )
   }
-  if (protocol !== undefined && !/^(\/[\w.-]+)+$/.test(protocol)) {
-    throw new InvalidOptionsError(
-      (name) => `${name('protocol')} must be an id such as ${LAN_PROTOCOL}`,
-    )
-  }
+  if (protocol !== undefined) requireProtocolId(protocol)
   if (protocol === PUBLIC_PROTOCOL) {
     throw new InvalidOptionsError(
       (name) => `${protocol} is the public DHT: join it with ${name('public')}`,
@@ -57,4 +53,20 @@ export function chooseNetwork(options: NetworkOptions): NetworkChoice {
     protocol: protocol ?? LAN_PROTOCOL,
     peers,
   }
+}
+
+/** For a node that starts no servers of its own. */
+export function requireNetwork(options: NetworkOptions): NetworkChoice {
+  const network = chooseNetwork(options)
+  if (network.kind !== 'embedded') return network
+  throw new InvalidOptionsError(
+    (name) => `Name a network with ${name('peers')} or ${name('public')}`,
+  )
+}
+
+export function requireProtocolId(protocol: string): void {
+  if (/^(\/[\w.-]+)+$/.test(protocol)) return
+  throw new InvalidOptionsError(
+    (name) => `${name('protocol')} must be an id such as ${LAN_PROTOCOL}`,
+  )
 }

@@ -47,7 +47,7 @@ export interface HubRelay {
   status(): { reservations: number; refusedReservations: number; dialBacks: number }
 }
 
-const DEFAULT_LIMITS: HubLimits = {
+export const DEFAULT_LIMITS: HubLimits = {
   reservations: 128,
   reservationsPerHost: 16,
   circuitsPerReservation: 32,

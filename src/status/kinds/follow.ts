@@ -22,6 +22,7 @@ const SUMMARIES: Record<VersionState, string> = {
 const LINKS = {
   direct: { value: 'Direct', note: 'the share is connected' },
   relayed: { value: 'Relayed', note: 'the share is heard through a relay' },
+  dht: { value: 'DHT', note: 'the share is not connected; its name is asked for each minute' },
   none: { value: 'None', note: 'the share is out of reach' },
 }
 
@@ -29,7 +30,8 @@ export function followSource(follower: Follower): StatusSource<FollowStatus> {
   return {
     command: 'follow',
     status: () => follower.status(),
-    verdict: (status) => linkProblem(status) ?? versionsVerdict(status),
+    verdict: (status) =>
+      (status.naming ? nameProblem(status) : linkProblem(status)) ?? versionsVerdict(status),
     view,
     metrics,
     totals() {
@@ -61,6 +63,16 @@ function linkProblem(status: FollowStatus): Verdict | undefined {
     'No version has been heard yet. A share tells its root as soon as it has read its folder.',
     `If this lasts: ${IS_IT_SHARING}`,
   )
+}
+
+/** The same, for a follower of a name. */
+function nameProblem({ link, naming, peerProblems }: FollowStatus): Verdict | undefined {
+  if (link !== 'none') return undefined
+  if (peerProblems.length > 0) return bad('Not connected', ...peerVerdictWords(peerProblems[0]))
+  if (naming?.problem !== undefined) {
+    return bad('The name leads nowhere', naming.problem, 'Check the name. It is asked for again.')
+  }
+  return waiting('Looking the name up', 'No DHT server has answered yet.', 'Wait a moment.')
 }
 
 /** Have I got the latest? */
@@ -97,7 +109,10 @@ function view(report: Report<FollowStatus>): ViewBody {
       : `heard ${duration(report.nowMs - lastHeardAtMs)} ago`
   return {
     subject: report.following,
-    names: [['Root', versions.latest?.root]],
+    names: [
+      ['Name', report.naming && `/ipns/${report.naming.name}`],
+      ['Root', versions.latest?.root],
+    ],
     figures: [
       figure('Versions handled', versions.handled, 'since the start'),
       figure('Waiting', versions.waiting, `${count(versions.skipped)} skipped for newer ones`),

@@ -22,7 +22,7 @@ import { figure, historyPlot, type Line, type ViewBody } from '../view.js'
 
 const MOST_LEFT_OUT_SHOWN = 5
 
-type Status = ShareStatus & { forecast: number[]; name?: string }
+type Status = ShareStatus & { forecast: number[] }
 export type ShareReport = Report<Status>
 
 export function shareSource(share: Share): StatusSource<Status> {
@@ -101,6 +101,7 @@ function view(report: ShareReport): ViewBody {
       ['Next republish', nextDueAtMs === undefined ? undefined : dueIn(nextDueAtMs - report.nowMs)],
       ['Peers', `${count(report.peers)} connected; records accepted by ${count(receivers)}`],
       ...report.peerProblems.map((each): Line => ['Peer fault', explainPeer(each).cause]),
+      ['Name record', `at ${counted(report.naming.servers, 'DHT server')}`],
       ['Followers', count(feed.followers)],
       ['Network', report.network],
       ...report.addresses.map((address): Line => ['Address', address]),
@@ -125,6 +126,7 @@ function metrics(report: ShareReport): Metric[] {
     ['softstate_folder_files', folder.files, 'Files shared'],
     ['softstate_folder_bytes', folder.bytes, 'Size of the files shared'],
     ['softstate_folder_left_out', leftOut.count, 'Entries that cannot be shared'],
+    ['softstate_name_servers', report.naming.servers, "DHT servers that have the name's record"],
     ['softstate_followers', feed.followers, 'Connected peers that follow the folder'],
     peersMetric(report.peers),
   ]
@@ -137,6 +139,10 @@ function inspect(share: Share, target: Target): CidReport {
   }
   const cid = resolve(share, target, folder.path)
   const block = cid && share.inspect(cid)
+  if (block?.servedOnly) {
+    const summary = 'Served, and left unannounced by --provide. Readers reach it from the root.'
+    return { cid: `${cid}`, held: true, ...block, summary }
+  }
   if (block) return { cid: `${cid}`, held: true, ...block, summary: summariseBlock(block) }
   const { reason } = leftOut.entries.find(({ path }) => path === target.path) ?? {}
   const summary = reason ? `Left out: ${reason}.` : 'Not part of the shared folder.'

@@ -1,0 +1,104 @@
+import { type Command, InvalidArgumentError } from 'commander'
+import { count, counted } from '../../common/words.js'
+import type { HubEvent, HubStatus } from '../../hub/index.js'
+import { parseCount } from '../arguments.js'
+import { stopOrClosedOutput } from '../closed-output.js'
+import { asCommand, collect, statusPortOption } from '../flags.js'
+import { printJson, printLine, printWarning } from '../output.js'
+import { describeWarning } from '../share/warnings.js'
+
+type Limit = [name: string, value: number]
+
+interface HubFlags {
+  listen?: string[]
+  announce?: string[]
+  protocol?: string
+  limit?: Limit[]
+  state?: string
+  statusPort?: number
+  json?: true
+}
+
+export function addHub(program: Command): void {
+  program
+    .command('hub')
+    .description('Give a group a network of its own: a DHT server, a relay and AutoNAT')
+    .option(
+      '--listen <multiaddr>',
+      'listen here, such as /ip4/0.0.0.0/tcp/4001 (repeatable; default: loopback)',
+      collect,
+    )
+    .option('--announce <multiaddr>', 'tell peers this address instead (repeatable)', collect)
+    .option('--protocol <id>', 'the DHT to serve (default: /ipfs/lan/kad/1.0.0)')
+    .option('--limit <name=number>', 'change a limit, such as names=10000 (repeatable)', addLimit)
+    .option(
+      '--state <dir>',
+      "where identity and records are kept (default: the user's state folder)",
+    )
+    .addOption(statusPortOption())
+    .option('--json', 'print one JSON object a line')
+    .action((flags: HubFlags) => {
+      const signal = stopOrClosedOutput('endless')
+      return asCommand(signal, serve(flags, signal))
+    })
+}
+
+async function serve(flags: HubFlags, signal: AbortSignal): Promise<void> {
+  const { startHub } = await import('../../hub/index.js')
+  const { hubSource, SCOPE_WORDS } = await import('../../status/kinds/hub.js')
+  const { runWithStatus } = await import('../../status/server.js')
+  let statusUrl = ''
+
+  function welcome({ addresses, scope, records, names }: HubStatus): string[] {
+    const protocol = flags.protocol === undefined ? '' : ` --protocol ${flags.protocol}`
+    return [
+      `Hub, with ${counted(records, 'provider record')} and ${counted(names, 'name')}`,
+      SCOPE_WORDS[scope].join(' '),
+      `Status page: ${statusUrl}`,
+      '',
+      'Give this to share, get, mirror, follow and find:',
+      `  --peer ${addresses[0]}${protocol}`,
+    ]
+  }
+
+  function print(event: HubEvent): void {
+    if (event.type === 'ready') {
+      if (flags.json) printJson({ event: 'ready', addresses: event.addresses, status: statusUrl })
+      else welcome(hub.status()).forEach(printLine)
+    } else if (event.type === 'refused') {
+      const { host, limit } = event
+      const most = count(hub.status().limits[limit])
+      printWarning(`refused a record from ${host}: ${limit} is ${most}. --limit raises it.`)
+    } else if (event.type === 'port-lost') {
+      printWarning(describeWarning(event))
+    }
+  }
+
+  const hub = await startHub({
+    listen: flags.listen,
+    announce: flags.announce,
+    protocol: flags.protocol,
+    limits: Object.fromEntries(flags.limit ?? []),
+    stateDir: flags.state,
+    start: false,
+    signal,
+    onEvent: print,
+  })
+  await runWithStatus(hub, hubSource(hub), {
+    port: flags.statusPort,
+    warn: printWarning,
+    onListening(url) {
+      statusUrl = url
+    },
+  })
+}
+
+function addLimit(text: string, earlier: Limit[] = []): Limit[] {
+  const [, name, number] = text.match(/^(\w+)=(.*)$/) ?? []
+  if (name === undefined) throw new InvalidArgumentError('Give a name and a number: names=10000.')
+  const value = parseCount(number)
+  if (earlier.some((limit) => limit[0] === name && limit[1] !== value)) {
+    throw new InvalidArgumentError(`${name} was given twice, with different values. Give one.`)
+  }
+  return [...earlier, [name, value]]
+}

@@ -1,0 +1,36 @@
+import type { Multiaddr } from '@multiformats/multiaddr'
+import { InvalidOptionsError, requireShapes } from '../../common/invalid-options.js'
+import { type NameTarget, parseTarget } from '../../libp2p/names/target.js'
+import { parseHolderAddress } from '../../libp2p/node/addresses.js'
+import {
+  type NetworkChoice,
+  type NetworkOptions,
+  requireNetwork,
+} from '../../libp2p/node/network.js'
+
+/** Where versions are heard: from the share and its gossipsub relays, or through a DHT. */
+export type FollowSource = { target: NameTarget } & (
+  | { addresses: Multiaddr[] }
+  | { network: NetworkChoice }
+)
+
+/** @throws {InvalidOptionsError} */
+export function chooseSource(text: string, options: NetworkOptions): FollowSource {
+  const { peers = [], public: isPublic, protocol } = options
+  requireShapes({ peers }, { public: isPublic })
+  const target = parseTarget(text)
+  if (target.kind === 'cid') {
+    throw new InvalidOptionsError(
+      `"${text}" is a CID, which never changes. Give a name or an address.`,
+    )
+  }
+  if (target.path.length > 0) {
+    throw new InvalidOptionsError(
+      `Only a whole share can be followed. Leave out /${target.path.join('/')}`,
+    )
+  }
+  if (target.address === undefined || isPublic || protocol !== undefined) {
+    return { target, network: requireNetwork(options) }
+  }
+  return { target, addresses: [target.address, ...peers.map(parseHolderAddress)] }
+}

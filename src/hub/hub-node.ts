@@ -1,0 +1,64 @@
+import { identify, identifyPush } from '@libp2p/identify'
+import type { Libp2p, PrivateKey } from '@libp2p/interface'
+import { type KadDHT, kadDHT, passthroughMapper } from '@libp2p/kad-dht'
+import { ping } from '@libp2p/ping'
+import type { Multiaddr } from '@multiformats/multiaddr'
+import { createLibp2p } from 'libp2p'
+import { internalsOf } from '../libp2p/kademlia/internals.js'
+import { isOnThisMachine } from '../libp2p/node/addresses.js'
+import { baseNodeOptions } from '../libp2p/node/base-options.js'
+import {
+  type HubRelay,
+  hubRelay,
+  DEFAULT_LIMITS as RELAY_LIMITS,
+} from '../libp2p/reachability/hub.js'
+import type { HubLimits } from './types.js'
+
+export type HubNode = Libp2p<{ dht: KadDHT; hub: HubRelay }>
+
+interface HubNodeInit {
+  privateKey: PrivateKey
+  listen: Multiaddr[]
+  announce: Multiaddr[]
+  protocol: string
+  limits: HubLimits
+}
+
+/** A DHT server, relay and AutoNAT server that has not started yet. */
+export function createHubNode(init: HubNodeInit): Promise<HubNode> {
+  const { privateKey, listen, announce, protocol, limits } = init
+  const relayLimits = Object.entries(limits).filter(([name]) => name in RELAY_LIMITS)
+  const base = baseNodeOptions()
+  const isConfined = [...listen, ...announce].every(isOnThisMachine)
+  return createLibp2p({
+    ...base,
+    start: false,
+    privateKey,
+    addresses: { listen: listen.map(String), announce: announce.map(String) },
+    connectionManager: {
+      ...base.connectionManager,
+      maxConnections: limits.connections,
+      ...(isConfined && { resolvers: {} }),
+    },
+    connectionGater: { denyDialMultiaddr: (address) => isConfined && !isOnThisMachine(address) },
+    // By default an address goes an hour after it was first seen, though its peer is still here.
+    peerStore: { maxAddressAge: Infinity },
+    services: {
+      identify: identify(),
+      identifyPush: identifyPush(),
+      ping: ping(),
+      dht: kadDHT({ protocol, clientMode: false, peerInfoMapper: passthroughMapper }),
+      hub: hubRelay(Object.fromEntries(relayLimits)),
+    },
+  })
+}
+
+/** Keeps the peer store to those that are connected, and the servers in the routing table. */
+export async function forgetVisitors(node: HubNode): Promise<void> {
+  const { routingTable } = internalsOf(node.services.dht)
+  const servers = routingTable.closestPeers(new Uint8Array(32), { count: routingTable.size || 1 })
+  const kept = new Set(servers.map(String))
+  for (const { id } of await node.peerStore.all()) {
+    if (!kept.has(`${id}`) && node.getConnections(id).length === 0) await node.peerStore.delete(id)
+  }
+}

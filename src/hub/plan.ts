@@ -1,0 +1,58 @@
+import { join, resolve } from 'node:path'
+import type { Multiaddr } from '@multiformats/multiaddr'
+import { refuseUnknown } from '@softstate/core/internal'
+import { InvalidOptionsError, requireShapes } from '../common/invalid-options.js'
+import { userStateFolder } from '../folder/state/locations.js'
+import { parseAnnounceAddress, parseListenAddress } from '../libp2p/node/addresses.js'
+import { LAN_PROTOCOL, PUBLIC_PROTOCOL, requireProtocolId } from '../libp2p/node/network.js'
+import { DEFAULT_LIMITS as RELAY_LIMITS } from '../libp2p/reachability/hub.js'
+import { STORAGE_LIMITS } from './limits.js'
+import type { HubLimits, HubOptions } from './types.js'
+
+const LIMITS: HubLimits = { ...STORAGE_LIMITS, ...RELAY_LIMITS, connections: 512 }
+
+export interface HubPlan {
+  listen: Multiaddr[]
+  announce: Multiaddr[]
+  protocol: string
+  limits: HubLimits
+  stateDir: string
+}
+
+/** Checks the settings and adds their defaults. It starts nothing and writes nothing. */
+export function planHub(settings: Omit<HubOptions, 'onEvent' | 'signal' | 'start'>): HubPlan {
+  const {
+    listen = ['/ip4/127.0.0.1/tcp/0'],
+    announce = [],
+    protocol = LAN_PROTOCOL,
+    limits = {},
+    stateDir = join(userStateFolder(), 'hub'),
+    ...unknown
+  } = settings
+  refuseUnknown(unknown)
+  requireShapes({ listen, announce })
+  if (listen.length === 0) refuse('listen', 'needs an address')
+  if (stateDir === '') refuse('stateDir', 'needs a folder')
+  if (protocol === PUBLIC_PROTOCOL)
+    refuse('protocol', 'is the public DHT, and a hub serves a group')
+  requireProtocolId(protocol)
+  for (const [name, value] of Object.entries(limits)) {
+    if (!Object.hasOwn(LIMITS, name)) {
+      refuse('limits', `has no "${name}". Choose from ${Object.keys(LIMITS).join(', ')}.`)
+    }
+    if (!Number.isSafeInteger(value) || value < 1) {
+      refuse('limits', `needs a whole number of 1 or more for ${name}`)
+    }
+  }
+  return {
+    listen: [...new Set(listen)].map(parseListenAddress),
+    announce: announce.map(parseAnnounceAddress),
+    protocol,
+    limits: { ...LIMITS, ...limits },
+    stateDir: resolve(stateDir),
+  }
+}
+
+function refuse(option: string, problem: string): never {
+  throw new InvalidOptionsError((name) => `${name(option)} ${problem}`)
+}

@@ -1,0 +1,103 @@
+import { count, counted, duration } from '../../common/words.js'
+import type { Hub, HubStatus } from '../../hub/index.js'
+import type { Metric } from '../metrics.js'
+import { peersMetric } from '../parts/peers.js'
+import type { Report } from '../report.js'
+import type { StatusSource } from '../source.js'
+import { bad, good, type Verdict, waiting } from '../verdict.js'
+import { type Figure, figure, historyPlot, type Line, type ViewBody } from '../view.js'
+
+/** A refused sender tries again within this time. */
+const REFUSAL_MATTERS_MS = 15 * 60_000
+
+export const SCOPE_WORDS: Record<HubStatus['scope'], [reach: string, next?: string]> = {
+  internet: ['It gives out a public address.'],
+  lan: [
+    'Only the local network can reach its address.',
+    'If a public address leads to this host, give it with --announce.',
+  ],
+  loopback: [
+    'Only this machine can reach it.',
+    'For other machines, give --listen /ip4/0.0.0.0/tcp/4001.',
+  ],
+}
+
+export function hubSource(hub: Hub): StatusSource<HubStatus> {
+  return {
+    command: 'hub',
+    status: () => hub.status(),
+    verdict,
+    view,
+    metrics,
+    totals() {
+      const { recordsAccepted, recordsRefused } = hub.status()
+      return { succeeded: recordsAccepted, failed: recordsRefused }
+    },
+  }
+}
+
+function verdict(status: HubStatus): Verdict {
+  const { lastRefusal, limits, relay, peers } = status
+  if (!status.ready) return waiting('Not serving yet', 'The hub is starting.', 'Wait a moment.')
+  const full = (limit: keyof typeof limits, effect: string): Verdict =>
+    bad(
+      'Serving, but at a limit',
+      `${effect}: ${limit} is ${count(limits[limit])}.`,
+      `If these are your group's, restart with a higher --limit ${limit}=<number>.`,
+    )
+  if (lastRefusal !== undefined && Date.now() - lastRefusal.atMs < REFUSAL_MATTERS_MS) {
+    const ago = duration(Date.now() - lastRefusal.atMs)
+    return full(lastRefusal.limit, `A record from ${lastRefusal.host} was refused ${ago} ago`)
+  }
+  if (relay.reservations >= limits.reservations) {
+    return full('reservations', 'No more nodes can be relayed for')
+  }
+  if (peers >= limits.connections) return full('connections', 'No more peers can connect')
+  const [reach, next] = SCOPE_WORDS[status.scope]
+  return good('Serving', `${counted(peers, 'peer is', 'peers are')} connected. ${reach}`, next)
+}
+
+function view(report: Report<HubStatus>): ViewBody {
+  const { limits, relay, addresses } = report
+  const used = (label: string, value: number, limit: number): Figure => ({
+    ...figure(label, value, `of at most ${count(limit)}`),
+    fraction: Math.min(value / limit, 1),
+  })
+  return {
+    subject: report.peerId,
+    names: [['Address', addresses[0]]],
+    figures: [
+      used('Peers', report.peers, limits.connections),
+      used('Provider records', report.records, limits.records),
+      used('Providers', report.providers, limits.providers),
+      used('Names', report.names, limits.names),
+      used('Relayed for', relay.reservations, limits.reservations),
+      figure(
+        'Records refused',
+        report.recordsRefused,
+        `and ${counted(relay.refusedReservations, 'place')} at the relay`,
+      ),
+    ],
+    plots: [historyPlot('Records received', 'stored', report.history)],
+    details: [
+      ['Protocol', report.protocol],
+      ['Addresses tested', count(relay.dialBacks)],
+      ...addresses.slice(1).map((address): Line => ['Address', address]),
+    ],
+  }
+}
+
+function metrics(report: Report<HubStatus>): Metric[] {
+  const { reservations, refusedReservations, dialBacks } = report.relay
+  return [
+    ['softstate_hub_records', report.records, 'Provider records held'],
+    ['softstate_hub_providers', report.providers, 'Peers that have provider records'],
+    ['softstate_hub_names', report.names, 'Name records held'],
+    ['softstate_hub_records_accepted_total', report.recordsAccepted, 'Provider records stored'],
+    ['softstate_hub_records_refused_total', report.recordsRefused, 'Records past a limit'],
+    ['softstate_hub_reservations', reservations, 'Nodes that are relayed for'],
+    ['softstate_hub_reservations_refused_total', refusedReservations, 'Requests past a limit'],
+    ['softstate_hub_dial_backs_total', dialBacks, 'AutoNAT requests'],
+    peersMetric(report.peers),
+  ]
+}
