@@ -4,6 +4,7 @@ import { runFaultSeed, runFaults } from './scenarios/faults.js'
 import type { Finding } from './scenarios/finding.js'
 import { runJitter } from './scenarios/jitter.js'
 import { runJitterRestarts } from './scenarios/jitter-restarts.js'
+import { runLiars, runRegionLoss, runWipe } from './scenarios/losses.js'
 import { runSweep } from './scenarios/sweep.js'
 
 const { values, positionals } = parseArgs({
@@ -16,6 +17,9 @@ const publicSize = { seed, servers: 10_000, keys: 1_000_000, cycles: 3 }
 const WORLDS: Record<string, () => Promise<Finding[]>> = {
   sweep: () => runSweep(publicSize),
   churn: () => runChurn(publicSize),
+  wipe: () => runWipe(publicSize),
+  'region-loss': () => runRegionLoss(publicSize),
+  liars: () => runLiars(publicSize),
   'jitter-10k': () => runJitter({ seed, servers: 500, keys: 10_000 }),
   'jitter-100k': () => runJitter({ seed, servers: 500, keys: 100_000 }),
   'jitter-restarts': () => runJitterRestarts({ seed, servers: 500, keys: 10_000 }),

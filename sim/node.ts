@@ -19,20 +19,25 @@ interface Run {
   isKilled: boolean
 }
 
+/** The progress that is saved for one scope. */
+interface Saved {
+  isAccepted: Uint8Array
+  dueTimes: Map<number, number>
+  cursor?: Cursor
+}
+
 /** The holder: its disk, which outlasts a restart, and the real Republisher that runs on it. */
 export class SimulatedNode {
   readonly isHeld: Uint8Array
   onEvent: ((event: RepublisherEvent) => void) | undefined
   readonly #world: World
-  readonly #isSavedAccepted: Uint8Array
-  readonly #savedDueTimes = new Map<number, number>()
-  #savedCursor: Cursor | undefined
+  #saved: Saved
   #run: Run | undefined
 
   constructor(world: World) {
     this.#world = world
     this.isHeld = new Uint8Array(world.settings.keys).fill(1)
-    this.#isSavedAccepted = new Uint8Array(world.settings.keys)
+    this.#saved = this.#nothingSaved()
   }
 
   /** Undefined while the node is down. */
@@ -68,6 +73,16 @@ export class SimulatedNode {
     await run.republisher.stop()
   }
 
+  /** With new addresses, no record sent so far leads to the node. */
+  changeScope(addresses: 'new' | 'same'): void {
+    const run = this.#run
+    if (addresses === 'new') {
+      this.#world.records.wipe(this.#world.swarm.everyone)
+      this.#saved = this.#nothingSaved()
+    }
+    run?.republisher.changeScope(this.#progress(() => run.isKilled))
+  }
+
   peerConnected(server: Server): void {
     this.#run?.wire.regions.peerAppeared(server)
     this.#run?.republisher.peersAvailable()
@@ -89,6 +104,10 @@ export class SimulatedNode {
 
   *#hashesWhere(flags: Uint8Array, first = 0, step = 1): Generator<Uint8Array> {
     for (let key = first; key < flags.length; key += step) if (flags[key]) yield this.hashOf(key)
+  }
+
+  #nothingSaved(): Saved {
+    return { isAccepted: new Uint8Array(this.isHeld.length), dueTimes: new Map() }
   }
 
   #useDisk(): void {
@@ -115,26 +134,27 @@ export class SimulatedNode {
   }
 
   #progress(isKilled: () => boolean): ProgressStore {
+    const saved = this.#saved
     return {
       cursor: async () => {
         this.#useDisk()
-        return this.#savedCursor
+        return saved.cursor
       },
       dueTimes: () =>
-        Array.from(this.#savedDueTimes, ([key, dueAtMs]) => ({ hash: this.hashOf(key), dueAtMs })),
-      accepted: () => this.#hashesWhere(this.#isSavedAccepted),
+        Array.from(saved.dueTimes, ([key, dueAtMs]) => ({ hash: this.hashOf(key), dueAtMs })),
+      accepted: () => this.#hashesWhere(saved.isAccepted),
       save: async ({ cursor, accepted, dueAtMs, forgotten }) => {
         if (isKilled()) return
         this.#useDisk()
         for (const [index, key] of accepted.map(keyOfHash).entries()) {
-          if (dueAtMs) this.#savedDueTimes.set(key, dueAtMs[index])
-          else this.#isSavedAccepted[key] = 1
+          if (dueAtMs) saved.dueTimes.set(key, dueAtMs[index])
+          else saved.isAccepted[key] = 1
         }
         for (const key of forgotten.map(keyOfHash)) {
-          this.#savedDueTimes.delete(key)
-          this.#isSavedAccepted[key] = 0
+          saved.dueTimes.delete(key)
+          saved.isAccepted[key] = 0
         }
-        this.#savedCursor = cursor
+        saved.cursor = cursor
       },
     }
   }

@@ -35,6 +35,21 @@ export class StoredRecords {
     this.#storedAt[chosen] = nowMs / 1000
   }
 
+  /** These servers lose all that they hold. */
+  wipe(servers: Server[]): void {
+    const wiped = new Set(servers.map(({ index }) => index + 1))
+    for (let first = 0; first < this.#holders.length; first += SLOTS) {
+      let kept = first
+      for (let slot = first; slot < first + SLOTS && this.#holders[slot] !== EMPTY; slot++) {
+        const holder = this.#holders[slot]
+        this.#holders[slot] = EMPTY
+        if (wiped.has(holder)) continue
+        this.#storedAt[kept] = this.#storedAt[slot]
+        this.#holders[kept++] = holder
+      }
+    }
+  }
+
   /** How many of `servers` hold a record of the key that is alive, or younger than `maxAgeMs`. */
   countHolders(key: number, servers: Server[], nowMs: number, maxAgeMs = this.#lifetimeMs): number {
     let count = 0

@@ -9,6 +9,8 @@ export interface Server {
   isCutOff: boolean
   /** Answers lookups, but never a send. */
   isHanging: boolean
+  /** Confirms every record, and keeps none. */
+  isLying: boolean
   /** Takes this much longer over each send. */
   delayMs: number
   tokens: number
@@ -36,6 +38,7 @@ export class Swarm {
       isAlive: true,
       isCutOff: false,
       isHanging: false,
+      isLying: false,
       delayMs: 0,
       tokens: 0,
       tokensAtMs: -Infinity,

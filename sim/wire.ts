@@ -77,6 +77,24 @@ export class Wire implements Network {
     return answers
   }
 
+  /** The questions go over the lookup's own connections. */
+  async audit(
+    hash: Uint8Array,
+    count: number,
+    options: { signal: AbortSignal },
+  ): Promise<boolean[]> {
+    const { clock, swarm, records, faults, counts } = this.#world
+    counts.audits++
+    const names = await this.regions.closestAfresh(hash, options)
+    const servers = names.slice(0, count).map((name) => swarm.everyone[Number(name)])
+    await clock.wait(
+      Math.max(0, ...servers.map(({ roundTripMs }) => roundTripMs)) * faults.slowdown,
+    )
+    return servers
+      .filter(({ isAlive, isCutOff, isHanging }) => isAlive && !isCutOff && !isHanging)
+      .map((server) => records.countHolders(keyOfHash(hash), [server], clock.elapsedMs) > 0)
+  }
+
   /** Returns whether that took a dial. */
   #connect(server: Server): boolean {
     const isDial = !this.#connections.delete(server)

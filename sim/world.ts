@@ -67,6 +67,7 @@ export class World {
   readonly faults: Faults = { ...NO_FAULTS }
   readonly counts = {
     lookups: 0,
+    audits: 0,
     dials: 0,
     mostConnections: 0,
     recordsSent: 0,
@@ -109,7 +110,7 @@ export class World {
     for (const key of keys) if (!this.node.isHeld[key]) this.counts.sentThoughEvicted++
   }
 
-  /** A record reaches a server. Returns whether the server keeps it. */
+  /** A record reaches a server. Returns whether the server confirms it. */
   receive(server: Server, key: number): boolean {
     const nowMs = this.clock.elapsedMs
     const rate = this.settings.serverRate
@@ -123,6 +124,7 @@ export class World {
       }
       server.tokens--
     }
+    if (server.isLying) return true
     this.records.store(key, server, nowMs)
     this.onStored?.(server, key)
     return true

@@ -34,6 +34,20 @@ const FAULTS: Record<string, Fault> = {
     const share = pick(random, [0, 0.1, 0.5])
     for (const server of swarm.alive) server.delayMs = random() < share ? 25 * SECOND : 0
   },
+  lie({ swarm, random }) {
+    const share = pick(random, [0, 0.3, 0.6, 1])
+    for (const server of swarm.alive) server.isLying = random() < share
+  },
+  wipe({ swarm, records, random }) {
+    const width = pick(random, [1 / 16, 1 / 2, 1])
+    records.wipe(swarm.alive.filter(({ position }) => position < width))
+  },
+  async changeScope({ node, random, clock }) {
+    node.changeScope(pick(random, ['new', 'same'] as const))
+    // The new scope starts after the old one's last save.
+    await clock.run(0)
+  },
+  audit: ({ node }) => node.republisher?.audit(),
   cutLookupsShort: ({ faults, random }) =>
     Object.assign(faults, { shortLookupRate: pick(random, [0, 0.3]) }),
   sleep: ({ clock, random, cycleMs }) => clock.sleep(random() * 4 * cycleMs),
@@ -104,7 +118,8 @@ export async function runFaultSeed(seed: number, log?: (line: string) => void): 
 
   world.partition(0)
   Object.assign(world.faults, NO_FAULTS)
-  for (const server of swarm.alive) Object.assign(server, { isHanging: false, delayMs: 0 })
+  for (const server of swarm.alive)
+    Object.assign(server, { isHanging: false, isLying: false, delayMs: 0 })
   if (!node.republisher) node.start()
   await clock.run(world.cycleMs)
   const { held, findable } = world.survey()

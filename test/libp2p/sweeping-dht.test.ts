@@ -41,6 +41,30 @@ async function lasting(testnet) {
   }
 }
 
+test('audits notice that every server lost its records, and repair them', async () => {
+  const testnet = await startTestnet(3)
+  const registry = new Registry()
+  const metrics = prometheusMetrics({ registry, collectDefaultMetrics: false })
+  const node = await startSweeper(testnet, { sweep: { auditIntervalMs: 200 } }, { metrics })
+  const { sweep } = node.services.dht
+  const cids = cidsOf('wiped', 100)
+  await node.services.dht.provideMany(cids)
+  await eventually(() => sweep.status().audit.verdict).toBe('found')
+  await settled(node)
+
+  const atRepair = once(sweep, 'repair').then(([{ detail }]) => ({ ...detail, ...sweep.status() }))
+  for (const { components } of testnet.servers) {
+    for (const key of Object.keys(await contentsOf(components.datastore, '/dht/provider')))
+      await components.datastore.delete(new Key(key))
+  }
+  expect(await atRepair).toMatchObject({ scope: 'all', findable: false, audit: { found: 0 } })
+  await eventually(() => sweep.status()).toMatchObject({ findable: true, inFlight: 0 })
+  for (const server of testnet.servers) expect(await countStored(server, cids, node)).toBe(100)
+  const text = await registry.metrics()
+  expect(text).toContain('libp2p_kad_dht_sweep_repairs_total{scope="all"} 1')
+  expect(text).toMatch(/sweep_audit{figure="found"} [1-9]/)
+})
+
 describe('provide', () => {
   test('makes a CID findable, and concurrent calls share lookups and streams', async () => {
     const testnet = await startTestnet(3)

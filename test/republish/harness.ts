@@ -47,7 +47,14 @@ export function memoryProgress() {
  * A Republisher on virtual time, with keys as numbers. Its ports call the returned object's
  * methods, so a test may swap any of them at any moment.
  */
-export function setUp({ cached = [], origin = [], peers = ['a', 'b'], clock, ...options } = {}) {
+export function setUp({
+  cached = [],
+  origin = [],
+  peers = ['a', 'b'],
+  clock,
+  audit,
+  ...options
+} = {}) {
   const rig = {
     clock: clock ?? new VirtualClock(),
     cached: new Set(cached),
@@ -95,6 +102,7 @@ export function setUp({ cached = [], origin = [], peers = ['a', 'b'], clock, ...
       receivers: (hash, count) => rig.receivers(keyOfHash(hash), count),
       knownReceivers: (hash, count) => rig.knownReceivers?.(keyOfHash(hash), count),
       hasPeers: () => rig.hasPeers ?? true,
+      audit: audit && ((hash) => audit(keyOfHash(hash))),
       send(receiver, records, { signal }) {
         const keys = records.map(({ hash }) => keyOfHash(hash))
         rig.sends.push({ receiver, keys, records, signal, atMs: rig.clock.elapsedMs })

@@ -4,6 +4,7 @@ import { runChurn } from '../../sim/scenarios/churn.js'
 import { runFaultSeed, runFaults } from '../../sim/scenarios/faults.js'
 import { runJitter } from '../../sim/scenarios/jitter.js'
 import { runJitterRestarts } from '../../sim/scenarios/jitter-restarts.js'
+import { runLiars, runRegionLoss, runWipe } from '../../sim/scenarios/losses.js'
 import { runSweep } from '../../sim/scenarios/sweep.js'
 import { Swarm } from '../../sim/swarm.js'
 import { HOUR } from '../../sim/virtual-clock.js'
@@ -13,6 +14,9 @@ import { seededRandom } from '../support/random.js'
 it.each([
   ['a calm sweep', () => runSweep({ seed: 1, servers: 1_000, keys: 5_000, cycles: 2 })],
   ['churn and restarts', () => runChurn({ seed: 1, servers: 300, keys: 1_000, cycles: 2 })],
+  ['a wipe', () => runWipe({ seed: 1, servers: 500, keys: 3_000 })],
+  ['the loss of a region', () => runRegionLoss({ seed: 1, servers: 1_000, keys: 3_000 })],
+  ['lying servers', () => runLiars({ seed: 1, servers: 200, keys: 500, cycles: 3 })],
   ['jitter', () => runJitter({ seed: 1, servers: 100, keys: 2_000 })],
   ['restarts under jitter', () => runJitterRestarts({ seed: 1, servers: 60, keys: 2_000 })],
   ['random faults', () => runFaults(1, 30)],

@@ -49,7 +49,12 @@ export type {
   ProviderRecord,
   SavedDueTime,
 } from './republish/ports.js'
-export type { HashStatus, RepublisherEvent, RepublisherStatus } from './republish/reports.js'
+export type {
+  AuditStatus,
+  HashStatus,
+  RepublisherEvent,
+  RepublisherStatus,
+} from './republish/reports.js'
 export { Republisher } from './republish/republisher.js'
 export { type JitterOptions, jitterTiming } from './schedule/jitter-timing.js'
 export {

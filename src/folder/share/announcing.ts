@@ -16,6 +16,8 @@ const NOT_HELD = Uint8Array.of(0)
 /** A larger change goes out in keyspace order, where its blocks share their lookups. */
 const MOST_SENT_AHEAD = 1_000
 const FIRST_ANSWERS_MS = 2_000
+/** `announced` waits this long for the audit of the root, so that it mostly comes with `findable`. */
+const AUDIT_WAIT_MS = 2_000
 /** A check reads every due time, so the sends that end within this time share one. */
 const CHECK_DELAY_MS = 50
 
@@ -40,6 +42,7 @@ export class BlockAnnouncements {
   #isBusy = false
   #isStopped = false
   #firstAcceptedAtMs: number | undefined
+  #auditEndMs: number | undefined
   #checkTimer: NodeJS.Timeout | undefined
 
   constructor(init: BlockAnnouncementsInit) {
@@ -89,6 +92,7 @@ export class BlockAnnouncements {
 
   #queue(ids: readonly BlockId[]): void {
     this.#isBusy = true
+    this.#auditEndMs = undefined
     this.republisher.addedAll(multihashesOf(ids)).then(
       () => this.#checkSoon(),
       // It rejects only on `stop`.
@@ -115,10 +119,18 @@ export class BlockAnnouncements {
     this.#checkTimer ??= setTimeout(() => {
       this.#checkTimer = undefined
       const { root, blocks } = this.#init.folder
-      const { findable, announced, inFlight } = this.republisher.status()
-      if (root !== undefined && (!findable || announced < blocks.size)) return
+      const { findable, announced, inFlight, audit } = this.republisher.status()
+      const isSent = (findable || audit?.verdict === 'missing') && announced >= blocks.size
+      if (root !== undefined && !isSent) return
       // The first report counts the peers that accepted, so the slower ones get a moment to answer.
       if (inFlight > 0 && performance.now() < firstAnswersEndMs) return this.#checkSoon()
+      if (root !== undefined && this.#auditEndMs === undefined) {
+        this.#auditEndMs = performance.now() + AUDIT_WAIT_MS
+        this.republisher.audit(root.multihash.bytes)
+        return this.#checkSoon()
+      }
+      const isAuditing = audit?.verdict === 'pending' && performance.now() < (this.#auditEndMs ?? 0)
+      if (isAuditing) return this.#checkSoon()
       this.#isBusy = false
       if (root !== undefined) this.#init.onAnnounced(root)
     }, CHECK_DELAY_MS)

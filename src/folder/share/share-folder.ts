@@ -147,9 +147,10 @@ async function openShare(
     const { isScanning, ...scan } = folder.progress
     const republisher = announcements.republisher.status()
     const reach = reachability.status()
+    const isAudited = !announcements.isBusy && republisher.audit?.verdict === 'found'
     return {
       // With the folder gone nothing is held, which the republisher counts as all findable.
-      findable: republisher.findable && root !== undefined && reach.reachable,
+      findable: republisher.findable && isAudited && root !== undefined && reach.reachable,
       reachability: reach,
       name,
       naming: naming.status(),

@@ -91,7 +91,7 @@ type ShareFaultSource =
   | Extract<RepublisherEvent, { type: 'fault' }>['source']
 
 export interface ShareStatus extends MembershipStatus {
-  /** The folder is served, a DHT server is in reach, every block has a live record, and the share is reachable. */
+  /** The folder is served, a DHT server is in reach, every block has a live record, the audited ones were found, and the share is reachable. */
   findable: boolean
   reachability: ReachabilityStatus
   /** `/ipns/<name>` leads to the newest root. */

@@ -36,7 +36,7 @@ export class RecordEncoder {
   /** One buffer: a record for each key, then the question whether `probe` was stored. */
   window(keys: readonly Uint8Array[], probe: Uint8Array): Uint8Array {
     const shared = this.#shared
-    const question = frame(GET_PROVIDERS, probe)
+    const question = getProvidersRequest(probe)
     let length = question.length
     for (const key of keys) length += this.#framedLength(key.length)
 
@@ -65,6 +65,10 @@ export class RecordEncoder {
 
 export function findNodeRequest(key: Uint8Array): Uint8Array {
   return frame(FIND_NODE, key)
+}
+
+export function getProvidersRequest(key: Uint8Array): Uint8Array {
+  return frame(GET_PROVIDERS, key)
 }
 
 function frame(type: number, key: Uint8Array): Uint8Array {

@@ -1,22 +1,29 @@
-import type { PeerId } from '@libp2p/interface'
+import { type PeerId, setMaxListeners } from '@libp2p/interface'
 import type { KadDHT } from '@libp2p/kad-dht'
 import { peerIdFromString } from '@libp2p/peer-id'
 import type { Multiaddr } from '@multiformats/multiaddr'
 import type { ContentHash, Network, ProviderRecord } from '@softstate/core'
-import { RegionMap, requireDelay, requireInRange, withDefaults } from '@softstate/core/internal'
+import {
+  RegionMap,
+  requireDelay,
+  requireInRange,
+  withDeadline,
+  withDefaults,
+} from '@softstate/core/internal'
 import { openDhtStream, withoutPeerId } from './dialer.js'
 import { internalsOf, type KadInternals } from './internals.js'
 import { KADEMLIA, kademliaPosition } from './keyspace.js'
 import { PeerFinder } from './peer-finder.js'
 import { RecordSender } from './record-sender.js'
 import { ServerConnections } from './server-connections.js'
+import { listsThisNode } from './witness.js'
 
 export interface NetworkFigures {
   /** How long a region's peers are remembered. Default: 30 minutes. */
   regionTtlMs?: number
   /** How long a peer has to be dialled and to confirm one window. Default: 20 seconds. */
   replyTimeoutMs?: number
-  /** How long a peer has to be dialled and to answer in a lookup. Default: 10 seconds. */
+  /** How long a peer has to be dialled and to answer in a lookup or an audit. Default: 10 seconds. */
   queryTimeoutMs?: number
 }
 
@@ -144,6 +151,26 @@ class Kademlia implements KademliaNetwork {
       this.#regions.peerFailed(located(peerIdFromString(receiver)))
       throw error
     }
+  }
+
+  async audit(
+    hash: ContentHash,
+    count: number,
+    { signal }: { signal: AbortSignal },
+  ): Promise<readonly boolean[]> {
+    const servers = await this.#regions.closestAfresh(hash, { signal })
+    const deadline = { signal, timeoutMs: this.#settings.queryTimeoutMs, what: 'GET_PROVIDERS' }
+    setMaxListeners(Infinity, signal)
+    const answers = await Promise.allSettled(
+      servers
+        .slice(0, count)
+        .map((server) =>
+          withDeadline(deadline, async (ended) =>
+            listsThisNode(this.#dht, await this.#finder.contact(server), hash, ended),
+          ),
+        ),
+    )
+    return answers.flatMap((answer) => (answer.status === 'fulfilled' ? [answer.value] : []))
   }
 
   close(): void {

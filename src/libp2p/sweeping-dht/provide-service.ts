@@ -156,6 +156,10 @@ export class ProvideService extends TypedEventEmitter<SweepEvents> implements Sw
     this.#running().provider.republisher.refresh(cid && keyOf(cid))
   }
 
+  audit(cid?: CID): void {
+    this.#running().provider.republisher.audit(cid && keyOf(cid))
+  }
+
   get #republisher(): Republisher | undefined {
     return this.#run?.provider.republisher
   }

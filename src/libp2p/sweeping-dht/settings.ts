@@ -10,7 +10,12 @@ import type { NetworkFigures } from '../kademlia/network.js'
 
 type RuntimeFigures = Pick<
   RepublisherOptions,
-  'batchSize' | 'maxConcurrentSends' | 'maxInFlight' | 'sendTimeoutMs' | 'rescanIntervalMs'
+  | 'batchSize'
+  | 'maxConcurrentSends'
+  | 'maxInFlight'
+  | 'sendTimeoutMs'
+  | 'rescanIntervalMs'
+  | 'auditIntervalMs'
 >
 
 /** The figures of `sweepTiming`, `Republisher` and `kademliaNetwork`, and three of its own. */
@@ -49,6 +54,7 @@ const PROVIDER_FIGURES: ReadonlySet<string> = new Set<keyof Settings['provider']
   'maxInFlight',
   'sendTimeoutMs',
   'rescanIntervalMs',
+  'auditIntervalMs',
 ])
 
 /** Deals the settings out to the parts that they belong to, each of which checks its own. */

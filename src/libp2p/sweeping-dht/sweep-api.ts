@@ -16,6 +16,8 @@ export interface SweepEvents {
   offline: Reported<'offline'>
   online: Reported<'online'>
   overloaded: Reported<'overloaded'>
+  audited: Reported<'audited'>
+  repair: Reported<'repair'>
   /** Records carry these addresses from now on: after the start, and after each change. */
   addresses: CustomEvent<Multiaddr[]>
 }
@@ -34,4 +36,6 @@ export interface Sweep extends TypedEventTarget<SweepEvents> {
   forecast(slices: number): number[]
   /** Sends one CID again now. Without one, sends them all, at the catch-up rate. */
   refresh(cid?: CID): void
+  /** Asks the network now for one CID, or for a new sample. `status().audit` gets the result. */
+  audit(cid?: CID): void
 }

@@ -10,6 +10,7 @@ export class Telemetry {
   readonly #events: TypedEventTarget<SweepEvents>
   readonly #records: CounterGroup | undefined
   readonly #faults: CounterGroup | undefined
+  readonly #repairs: CounterGroup | undefined
 
   constructor(
     { logger, metrics }: KadDHTComponents,
@@ -26,6 +27,20 @@ export class Telemetry {
     this.#faults = metrics?.registerCounterGroup(`${metricsPrefix}_sweep_faults_total`, {
       label: 'source',
       help: 'Failed lookups, and failed reads and writes of the stores',
+    })
+    this.#repairs = metrics?.registerCounterGroup(`${metricsPrefix}_sweep_repairs_total`, {
+      label: 'scope',
+      help: 'Times that an audit had a CID, a region or everything sent again',
+    })
+    metrics?.registerMetricGroup(`${metricsPrefix}_sweep_audit`, {
+      label: 'figure',
+      help: 'CIDs lately asked for as a stranger would, and when; absent until the first audit',
+      calculate(): Record<string, number> {
+        const audit = status()?.audit
+        if (audit?.atMs === undefined) return {}
+        const { sampled, found, thin, atMs } = audit
+        return { sampled, found, thin, timestamp_seconds: atMs / 1000 }
+      },
     })
     metrics?.registerMetricGroup(`${metricsPrefix}_sweep_keys`, {
       label: 'state',
@@ -67,6 +82,13 @@ export class Telemetry {
       case 'fault':
         this.#faults?.increment({ [event.source]: 1 })
         this.#log.error('%s failed - %e', event.source, event.error)
+        break
+      case 'audited':
+        this.#log('audit found %d of %d keys, %d thin', event.found, event.sampled, event.thin)
+        break
+      case 'repair':
+        this.#repairs?.increment({ [event.scope]: 1 })
+        this.#log.error('too few records: sending %d keys again (%s)', event.hashes, event.scope)
         break
       case 'overloaded':
         this.#log.error(

@@ -76,9 +76,15 @@ export class RegionMap {
       const isUnexplored = ids.length === 0 || lookups === MAX_LOOKUPS_FOR_HASH - 1
       lookups++
       const key = isUnexplored ? hash : this.#lookups.keyNear(gap.start)
-      if ((await this.#learnOpenly(key, signal)) === 0) return []
+      if ((await this.#learnOpenly(key, signal)).length === 0) return []
     }
     return this.#trie.closest(position, count, this.#now(), true).ids
+  }
+
+  /** The `k` closest peers by a new lookup, whatever is known. The map learns from it. */
+  async closestAfresh(hash: Uint8Array, { signal }: { signal: AbortSignal }): Promise<string[]> {
+    const peers = await this.#learn(hash, this.#position(hash), signal)
+    return peers.map(({ id }) => id)
   }
 
   /** A DHT server connected. If the map says that nobody is there, the map is out of date. */
@@ -122,7 +128,7 @@ export class RegionMap {
   }
 
   /** Learns around `key` while others can see that it is under way, and wait for it. */
-  async #learnOpenly(key: Uint8Array, signal: AbortSignal): Promise<number> {
+  async #learnOpenly(key: Uint8Array, signal: AbortSignal): Promise<PlacedPeer[]> {
     let end = (): void => {}
     const ended = new Promise<void>((resolve) => {
       end = resolve
@@ -140,10 +146,9 @@ export class RegionMap {
     return learned
   }
 
-  /** Returns how many peers were found. */
-  async #learn(key: Uint8Array, target: number, signal: AbortSignal): Promise<number> {
+  async #learn(key: Uint8Array, target: number, signal: AbortSignal): Promise<PlacedPeer[]> {
     const { peers, reach, isDoubtful } = await this.#lookups.run(key, signal)
-    if (peers.length === 0) return 0
+    if (peers.length === 0) return peers
     const nowMs = this.#now()
     const ttlMs = isDoubtful ? Math.min(DOUBTFUL_TTL_MS, this.#ttlMs) : this.#ttlMs
     const lesson = { learnedAtMs: nowMs, expiresAtMs: nowMs + ttlMs }
@@ -153,6 +158,6 @@ export class RegionMap {
       this.#prunedAtMs = nowMs
       this.#trie.dropExpired(nowMs)
     }
-    return peers.length
+    return peers
   }
 }

@@ -34,6 +34,8 @@ export interface RepublisherOptions {
   lookupTimeoutMs?: number
   /** How often the origin is listed again. Default: 1 h. */
   rescanIntervalMs?: number
+  /** The longest gap between two audits, if the network port can audit. Default: 4 min. */
+  auditIntervalMs?: number
   clock?: Clock
   random?: () => number
 }
@@ -57,6 +59,7 @@ export function resolveOptions(options: RepublisherOptions): RepublisherSettings
       sendTimeoutMs: 30_000,
       lookupTimeoutMs: 120_000,
       rescanIntervalMs: 3_600_000,
+      auditIntervalMs: 240_000,
       clock: systemClock,
       random: Math.random,
     },
@@ -74,7 +77,12 @@ export function resolveOptions(options: RepublisherOptions): RepublisherSettings
   ] as const) {
     requireCount(name, settings[name])
   }
-  for (const name of ['sendTimeoutMs', 'lookupTimeoutMs', 'rescanIntervalMs'] as const) {
+  for (const name of [
+    'sendTimeoutMs',
+    'lookupTimeoutMs',
+    'rescanIntervalMs',
+    'auditIntervalMs',
+  ] as const) {
     requireDelay(name, settings[name])
   }
   return settings

@@ -51,6 +51,15 @@ export interface Network {
     records: readonly ProviderRecord[],
     options: { signal: AbortSignal },
   ): Promise<readonly boolean[]>
+  /**
+   * Does what a stranger would: looks the hash up afresh, and asks each of the `count` closest
+   * servers who provides it. Says for each that answered whether it names this node.
+   */
+  audit?(
+    hash: ContentHash,
+    count: number,
+    options: { signal: AbortSignal },
+  ): Promise<readonly boolean[]>
 }
 
 export interface ProgressUpdate {

@@ -9,6 +9,12 @@ export type RepublisherEvent =
   | { type: 'offline' | 'online' }
   /** Keeping every hash alive takes a higher rate than the settings allow. */
   | { type: 'overloaded'; demandPerSecond: number; allowedPerSecond: number }
+  /** Servers answered an audit. The counts are those of the status. */
+  | { type: 'audited'; sampled: number; found: number; thin: number }
+  /** An audit found too few records, so this many hashes are sent again. */
+  | { type: 'repair'; scope: RepairScope; hashes: number }
+
+export type RepairScope = 'hash' | 'region' | 'all'
 
 /** `'lag'` follows an overflow of the event queue, and `'retry'` a list that failed. */
 export type SeedReason = 'start' | 'lag' | 'rescan' | 'retry'
@@ -16,7 +22,7 @@ export type SeedReason = 'start' | 'lag' | 'rescan' | 'retry'
 export type FaultSource = 'cached' | 'origin' | 'coverage' | 'lookup' | 'progress'
 
 export interface RepublisherStatus {
-  /** Every held hash was accepted, none has waited long enough to lapse, and there are peers. */
+  /** Every held hash was accepted, none can have lapsed, no audit misses one, and there are peers. */
   findable: boolean
   /** Peers are reachable, the rates allow the demand, and due hashes go out in good time. */
   keepingUp: boolean
@@ -48,6 +54,31 @@ export interface RepublisherStatus {
   nextDueAtMs: number | undefined
   /** From 0 up to 1. Undefined under jitter. */
   sweepPosition: number | undefined
+  /** Undefined if the network port cannot audit. */
+  audit: AuditStatus | undefined
+}
+
+/** What the servers said when they were asked for a sample of the hashes, as a stranger asks. */
+export interface AuditStatus {
+  /**
+   * - `pending`: there is no sample yet, or an audit that was asked for has not ended.
+   * - `found`: every sampled hash was.
+   * - `missing`: one was at none of its closest servers, or the repair of such a loss is under way.
+   * - `unanswered`: no server answered the last three audits.
+   */
+  verdict: 'pending' | 'found' | 'missing' | 'unanswered'
+  /** The last hashes that were asked about, at most 16. */
+  sampled: number
+  found: number
+  /** Of those found: how many were at no more than half of their closest servers. */
+  thin: number
+  /** When servers last answered. */
+  atMs: number | undefined
+  repairing: RepairScope | undefined
+  /** Set while a wider repair is held back, since earlier ones did not last: until when. */
+  repairAtMs: number | undefined
+  /** The total since the start. */
+  repairs: number
 }
 
 export interface HashStatus {

@@ -34,7 +34,7 @@ export class Republisher {
   /** For the callers' lists, which outlast a scope. */
   readonly #timers: Timers
   readonly #waiters = new Waiters()
-  readonly #tally: Tally = { recordsAccepted: 0, recordsFailed: 0, isOffline: false }
+  readonly #tally: Tally = { recordsAccepted: 0, recordsFailed: 0, repairs: 0, isOffline: false }
   /** Refreshes that no peer has answered yet. Progress saved for the next scope must not undo them. */
   readonly #refreshing = new KeySet()
   #isRefreshingAll = false
@@ -163,6 +163,14 @@ export class Republisher {
     else if (!this.#stopped) this.#refreshing.add(hash)
   }
 
+  /**
+   * Asks the network now for this hash, or as soon as it is sent. Without one, for a new sample.
+   * The verdict is `pending` meanwhile. It does nothing if the network port cannot audit.
+   */
+  audit(hash?: ContentHash): void {
+    this.#driver.tell({ type: 'audit', hash })
+  }
+
   /** Call this when a peer connects. If none could be reached, the waiting hashes are tried now. */
   peersAvailable(): void {
     this.#driver.askForPeers()
@@ -180,7 +188,10 @@ export class Republisher {
     const { timers } = this.#driver
     this.#driver.askForPeers()
     const status = statusOf(this.machine, timers.now())
+    const { audit } = status
     if (status.nextDueAtMs !== undefined) status.nextDueAtMs -= timers.aheadMs
+    if (audit?.atMs !== undefined) audit.atMs -= timers.aheadMs
+    if (audit?.repairAtMs !== undefined) audit.repairAtMs -= timers.aheadMs
     return status
   }
 

@@ -3,12 +3,15 @@ import { HalfSipHash } from '../keys/half-siphash.js'
 import { isBytes, Key } from '../keys/key.js'
 import { KeyTable, NONE } from '../keys/key-table.js'
 import { DueQueue } from './due-queue.js'
+import { around, isWithin, type PlaceSearch, type Span } from './places.js'
 import type { ContentHash } from './timing.js'
 
 const MAX_HASH_BYTES = 128
 const ANNOUNCED = 1
 const DRAINED = 2
 const PREFETCHED = 32
+/** Wide enough for a double to keep a million due times in order. */
+const ORDERING_MS = 250
 
 /**
  * What a scheduler stores: a slot for each hash that has a due time, an announced mark or both.
@@ -96,6 +99,36 @@ export class Schedule {
     this.queue.delete(slot)
     this.#freeIfUnused(slot)
     while (this.#flags[slot] & DRAINED) this.#retireOldestDrained()
+  }
+
+  nearestAnnounced(search: PlaceSearch): ContentHash | undefined {
+    const { intervalMs, dueAfterMs, from, direction, admit } = search
+    let nearest: ContentHash | undefined
+    let leastGap = Infinity
+    for (let slot = 0; slot < this.#flags.length; slot++) {
+      const dueAtMs = this.queue.timeOf(slot)
+      // Never less for a slot with no due time, whose gap is NaN.
+      const gap = around(direction * (dueAtMs / intervalMs - from))
+      if (!(gap < leastGap) || dueAtMs <= dueAfterMs || !(this.#flags[slot] & ANNOUNCED)) continue
+      const hash = this.#table.keyAt(slot) as ContentHash
+      if (!admit(hash)) continue
+      nearest = hash
+      leastGap = gap
+    }
+    return nearest
+  }
+
+  /** Makes the hashes of a span due, in the order of their places. Returns how many were not. */
+  bringForward(span: Span, intervalMs: number, nowMs: number): number {
+    let count = 0
+    for (let slot = 0; slot < this.#flags.length; slot++) {
+      const dueAtMs = this.queue.timeOf(slot)
+      if (dueAtMs <= nowMs || !isWithin(dueAtMs / intervalMs, span)) continue
+      this.queue.delete(slot)
+      this.queue.add(slot, nowMs - ORDERING_MS * (1 - around(dueAtMs / intervalMs - span.start)))
+      count++
+    }
+    return count
   }
 
   /** This schedule, or a smaller copy once nearly all of its slots are free. */

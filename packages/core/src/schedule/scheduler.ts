@@ -1,5 +1,6 @@
 import { refuseUnknown, requireFunction, requireInRange, withDefaults } from '../common/options.js'
 import { jitterTiming } from './jitter-timing.js'
+import type { PlaceSearch, Span } from './places.js'
 import { Schedule } from './schedule.js'
 import type { ContentHash, Timing } from './timing.js'
 
@@ -171,6 +172,16 @@ export class RepublishScheduler {
   /** @internal */
   shiftDueTimes(deltaMs: number): void {
     this.#schedule.queue.shift(deltaMs)
+  }
+
+  /** @internal Reads every due time. */
+  nearestAnnounced(search: PlaceSearch): ContentHash | undefined {
+    return this.#schedule.nearestAnnounced(search)
+  }
+
+  /** @internal Reads every due time. */
+  bringForward(span: Span, intervalMs: number): number {
+    return this.#schedule.bringForward(span, intervalMs, this.#now())
   }
 
   #drawSteady(hash: ContentHash): void {

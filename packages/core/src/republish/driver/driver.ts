@@ -1,8 +1,8 @@
-import { withDeadline } from '../../common/deadline.js'
+import { timeoutError, withDeadline } from '../../common/deadline.js'
 import { Context, type Tally } from '../machine/context.js'
 import type { Flight } from '../machine/flight.js'
 import { Machine } from '../machine/machine.js'
-import type { Action, Event, Listing, Lookup, Send } from '../machine/protocol.js'
+import type { Action, Event, Listing, Lookup, Probe, Send } from '../machine/protocol.js'
 import type { RepublisherSettings } from '../options.js'
 import type { ContentHash, Coverage, ProgressStore, ProgressUpdate } from '../ports.js'
 import type { FaultSource } from '../reports.js'
@@ -40,7 +40,11 @@ export class Driver {
     this.#onSettle = onSettle
     this.timers = new Timers(settings.clock)
     this.machine = new Machine(
-      new Context({ ...settings, knownReceivers }, tally, this.timers.now()),
+      new Context(
+        { ...settings, knownReceivers, canAudit: network.audit !== undefined },
+        tally,
+        this.timers.now(),
+      ),
       (['cached', 'origin'] as const).filter((half) => holdings[half]),
     )
   }
@@ -131,6 +135,7 @@ export class Driver {
     else if (action.type === 'read') this.#read(action.flight)
     else if (action.type === 'send') void this.#send(action)
     else if (action.type === 'lookUp') void this.#lookUp(action)
+    else if (action.type === 'audit') void this.#audit(action)
     else if (action.type === 'list') void this.#list(action)
     else if (action.type === 'load') this.#startLoad()
     else this.askForPeers()
@@ -197,6 +202,21 @@ export class Driver {
     this.tell({ type: 'found', lookup, receivers })
   }
 
+  async #audit(probe: Probe): Promise<void> {
+    const { network, lookupTimeoutMs, timing } = this.#settings
+    let answers: boolean[] = []
+    try {
+      const given = await this.timers.within(lookupTimeoutMs, 'An audit', (signal) =>
+        network.audit?.(probe.hash, timing.replicas, { signal }),
+      )
+      if (!Array.isArray(given)) throw new TypeError('network.audit must give an array')
+      answers = given
+    } catch (error) {
+      this.#fault('lookup', error)
+    }
+    this.tell({ type: 'audited', probe, answers })
+  }
+
   async #send(send: Send): Promise<void> {
     const { network, sendTimeoutMs } = this.#settings
     let outcome: Event
@@ -254,9 +274,18 @@ export class Driver {
         cursor: { ...cursor, atMs: cursor.atMs - aheadMs },
         ...(dueAtMs && { dueAtMs: dueAtMs.map((atMs) => atMs - aheadMs) }),
       })
+    // The store takes one write at a time, so one that hangs can only be reported, and waited for.
+    const watch = async (saving: Promise<void>): Promise<void> => {
+      const { sendTimeoutMs } = this.#settings
+      while (!(await this.timers.endsWithin(sendTimeoutMs, saving))) {
+        if (this.timers.signal.aborted) break
+        this.#fault('progress', timeoutError('Saving progress', sendTimeoutMs))
+      }
+      return saving
+    }
     let isWhole = false
     try {
-      await save()
+      await watch(save())
       isWhole = true
     } catch (error) {
       this.#step({ type: 'fault', source: 'progress', error })

@@ -65,6 +65,12 @@ export class Timers {
     }
   }
 
+  /** Whether `work` ends, well or badly, before the deadline and before `stop`. */
+  endsWithin(timeoutMs: number, work: Promise<unknown>): Promise<boolean> {
+    const ended = Promise.allSettled([work]).then(() => true)
+    return this.within(timeoutMs, 'A wait', () => ended).catch(() => false)
+  }
+
   /** Visits a list of any length, letting the event loop turn on the way. Throws once stopped. */
   async walk<Item>(items: List<Item>, visit: (item: Item) => void): Promise<void> {
     let visited = 0
@@ -84,11 +90,7 @@ export class Timers {
       state = 'moved'
       visit(item)
     })
-    const ended = walking.then(
-      () => true,
-      () => true,
-    )
-    while (!(await this.within(STALL_TIMEOUT_MS, 'A list', () => ended).catch(() => false))) {
+    while (!(await this.endsWithin(STALL_TIMEOUT_MS, walking))) {
       this.signal.throwIfAborted()
       state = state === 'moved' ? 'waiting' : 'abandoned'
       if (state === 'abandoned') throw stalled

@@ -11,13 +11,15 @@ const FIRST_BACKOFF_MS = 1_000
 const LONGEST_BACKOFF_MS = 5 * 60_000
 
 /** No port is in here but `knownReceivers`, which like a hash's position is a plain function. */
-export type MachineSettings = Required<Pick<Network, 'knownReceivers'>> &
-  Omit<RepublisherSettings, 'holdings' | 'network' | 'progress' | 'clock' | 'onEvent'>
+export type MachineSettings = Required<Pick<Network, 'knownReceivers'>> & {
+  canAudit: boolean
+} & Omit<RepublisherSettings, 'holdings' | 'network' | 'progress' | 'clock' | 'onEvent'>
 
 /** What the caller has been told so far. It outlasts a change of scope, as a machine does not. */
 export interface Tally {
   recordsAccepted: number
   recordsFailed: number
+  repairs: number
   isOffline: boolean
 }
 

@@ -1,3 +1,4 @@
+import type { Span } from '../../schedule/places.js'
 import { RepublishScheduler } from '../../schedule/scheduler.js'
 import type { ContentHash, Coverage } from '../ports.js'
 import type { Backlog } from './backlog.js'
@@ -10,6 +11,8 @@ import type { Progress } from './progress.js'
 import type { Lookup } from './protocol.js'
 
 const MAX_CONCURRENT_LOOKUPS = 8
+/** Once most receivers have accepted a hash, the others get this long before it is audited. */
+const SETTLING_MS = 1_000
 const QUEUED = { name: 'queued' } as const
 const OVER = { name: 'over' } as const
 
@@ -69,6 +72,18 @@ export class Lifecycle {
       if ('startedAtMs' in phase) startedAtMs = Math.min(startedAtMs, phase.startedAtMs)
     }
     return { dueAtMs, lapsesAtMs, startedAtMs }
+  }
+
+  /** Whether most receivers have had each hash that was due by then. */
+  hasServed(atMs: number): boolean {
+    return (this.scheduler.nextDueAt() ?? Infinity) > atMs && this.unserved().dueAtMs > atMs
+  }
+
+  /** Whether the hash has no flight, or one that waits only for stragglers. */
+  isSettled(key: string): boolean {
+    const phase = this.flights.get(key)?.phase
+    if (phase === undefined) return true
+    return isDelivery(phase) && phase.mostlyDoneAtMs + SETTLING_MS <= this.#context.nowMs
   }
 
   // At rest
@@ -138,6 +153,11 @@ export class Lifecycle {
     this.scheduler.shiftDueTimes(-longestGapMs)
     this.#tables.health.broughtForward(longestGapMs)
     this.#tables.progress.rewind(longestGapMs)
+  }
+
+  /** Returns how many hashes that brought forward. */
+  makeRegionDue(region: Span): number {
+    return this.scheduler.bringForward(region, this.#context.timing.intervalMs)
   }
 
   makeFailingDue(): void {

@@ -1,4 +1,5 @@
 import { timeoutError } from '../../common/deadline.js'
+import { Audits } from '../audit/audits.js'
 import type { ContentHash } from '../ports.js'
 import type { FaultSource } from '../reports.js'
 import { Backlog } from './backlog.js'
@@ -22,12 +23,14 @@ const FAULT_REPORT_GAP_MS = 1_000
  * carry out each `nextAction`, and send a `tick` at `deadlineMs`.
  *
  * `Lifecycle` has the life of a hash. The other parts are tables: they call nothing and wake
- * nobody, and one that needs a timer has a deadline for this class to read. A new duty, such as
- * checking on sent records, is one more table, with its actions and events in `protocol.ts`.
+ * nobody, and one that needs a timer has a deadline for this class to read. `Audits` looks on
+ * from outside, and repairs through `Lifecycle` as a caller would.
  */
 export class Machine {
   readonly context: Context
   readonly hashes: Lifecycle
+  /** Undefined if the network port cannot audit. */
+  readonly audits: Audits | undefined
   readonly backlog: Backlog
   readonly connectivity: Connectivity
   readonly health: Health
@@ -53,6 +56,7 @@ export class Machine {
     this.progress = new Progress(context)
     this.snapshots = new Snapshots(context, halves)
     this.hashes = new Lifecycle(context, this)
+    this.audits = context.settings.canAudit ? new Audits(context, this) : undefined
   }
 
   /** @throws {TypeError | RangeError} For a malformed hash, with nothing changed. */
@@ -80,6 +84,7 @@ export class Machine {
       this.outboxes.deadlineMs,
       this.snapshots.deadlineMs,
       this.progress.deadlineMs,
+      this.audits?.deadlineMs ?? Infinity,
     )
   }
 
@@ -106,6 +111,12 @@ export class Machine {
         break
       case 'refreshAll':
         hashes.makeAllDue()
+        break
+      case 'audit':
+        this.audits?.request(event.hash)
+        break
+      case 'audited':
+        this.audits?.answered(event.probe, event.answers)
         break
       case 'evicted':
         hashes.evict(event.hash)
@@ -187,6 +198,7 @@ export class Machine {
     this.snapshots.tick()
     this.progress.tick()
     this.#saveIfDue()
+    this.audits?.tick()
     this.hashes.beginTurn()
     this.#launchAtMs = this.#launchDue()
     this.outboxes.tick()
@@ -234,7 +246,8 @@ export class Machine {
   }
 
   #announce(hash: ContentHash, isUrgent: boolean): void {
-    if (!this.hashes.isSurelyFindable(hash)) this.#send(hash, isUrgent)
+    const isSure = this.hashes.isSurelyFindable(hash) && !(isUrgent && this.audits?.hasLoss)
+    if (!isSure) this.#send(hash, isUrgent)
     else this.context.actions.push({ type: 'settle', hash, isHeld: true })
   }
 

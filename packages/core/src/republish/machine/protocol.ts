@@ -24,11 +24,22 @@ export interface Send {
   records: ProviderRecord[]
 }
 
+/** A question to the servers closest to a hash. */
+export interface Probe {
+  readonly type: 'audit'
+  readonly hash: ContentHash
+  readonly key: string
+  readonly place: number
+  /** Some receivers have yet to answer its last send. */
+  readonly isUnderWay: boolean
+}
+
 /** What the machine wants done. Each call of a port is answered by exactly one closing event. */
 export type Action =
   | Listing
   | Lookup
   | Send
+  | Probe
   | { type: 'read'; flight: Flight }
   | { type: 'askForPeers' }
   | { type: 'load' }
@@ -44,6 +55,7 @@ export type Event =
   | { type: 'stop' }
   | { type: 'added' | 'evicted' | 'refresh'; hash: ContentHash }
   | { type: 'announce'; hash: ContentHash; isUrgent: boolean }
+  | { type: 'audit'; hash: ContentHash | undefined }
   | { type: 'refreshAll' | 'bulkBegan' | 'bulkEnded' | 'peerConnected' }
   // From the clock: the deadline has come, in a new turn of the event loop.
   | { type: 'tick' }
@@ -55,6 +67,7 @@ export type Event =
   | { type: 'found'; lookup: Lookup; receivers: readonly string[] }
   | { type: 'answered'; send: Send; answers: readonly boolean[] }
   | { type: 'unanswered'; send: Send; error: unknown }
+  | { type: 'audited'; probe: Probe; answers: readonly boolean[] }
   | { type: 'peers'; hasPeers: boolean }
   // From the progress store.
   | { type: 'loadedCursor'; cursor: Cursor }

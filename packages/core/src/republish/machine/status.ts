@@ -15,6 +15,8 @@ export function statusOf(machine: Machine, nowMs: number): RepublisherStatus {
   const nextDueAtMs = scheduler.nextDueAt()
   const offline = connectivity.isOutage || !connectivity.hasPeers
 
+  const audit = machine.audits?.status
+
   let overdue = 0
   for (const dueAtMs of scheduler.dueTimes()) if (dueAtMs <= nowMs) overdue++
   let withoutRecord = 0
@@ -30,6 +32,7 @@ export function statusOf(machine: Machine, nowMs: number): RepublisherStatus {
     findable:
       snapshots.isComplete &&
       connectivity.hasPeers &&
+      audit?.verdict !== 'missing' &&
       scheduler.announcedCount === scheduler.size &&
       withoutRecord === 0 &&
       nowMs < Math.min(waiting.lapsesAtMs, health.lapsesAtMs(nextDueAtMs ?? Infinity)) &&
@@ -54,6 +57,7 @@ export function statusOf(machine: Machine, nowMs: number): RepublisherStatus {
     intervalMs: timing.intervalMs,
     nextDueAtMs,
     sweepPosition: timing.positionAt?.(nowMs, settings.random),
+    audit,
   }
 }
 
