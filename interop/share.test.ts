@@ -178,3 +178,18 @@ test("a single file has Kubo's root, and its readers and bytes are counted", asy
   expect(serving).toMatchObject({ readers: 1, visits: 1, blocks: 5 })
   expect(serving.bytes).toBeGreaterThan(3 * MIB)
 })
+
+test('sharing a 10 GB file, and serving a part of it, takes under 250 MB', async () => {
+  const file = join(writeFiles(temporaryFolder(), { file: randomBytes(100 * MIB) }), 'file')
+  fs.truncateSync(file, 10e9)
+  const env = { XDG_STATE_HOME: temporaryFolder() }
+  const cli = new Cli(['share', file, '--json'], { env, timeoutMs: 150_000 })
+  onTestFinished(() => void cli.stop('SIGKILL'))
+  const { root, addresses } = await cli.waitForEvent('ready')
+  await swarm.nodes[1].ipfs('swarm', 'connect', addresses[0])
+  const part = `${swarm.nodes[1].apiUrl}/cat?arg=${root}&length=${101 * MIB}`
+  expect((await (await fetch(part, { method: 'POST' })).blob()).size).toBe(101 * MIB)
+  const [, peakKib] = fs.readFileSync(`/proc/${cli.pid}/status`, 'utf8').match(/VmHWM:\s+(\d+)/)
+  console.log('PEAK', peakKib)
+  expect(peakKib * 1024).toBeLessThan(250e6)
+})

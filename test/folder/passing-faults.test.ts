@@ -5,20 +5,35 @@ import { writeFiles } from '../support/files.js'
 import { temporaryFolder } from '../support/temporary-folder.js'
 import { contentsOf, eventually, followed, idOf, importFolder } from './support.js'
 
-const disk = vi.hoisted(() => ({ fault: undefined, failures: 0 }))
+const { disk, failing } = vi.hoisted(() => {
+  const disk = { fault: undefined, failures: 0 }
+  const failing =
+    (call, real) =>
+    (path, ...rest) => {
+      const { code, calls, pattern } = disk.fault ?? {}
+      if (!calls?.includes(call) || !pattern.test(path)) return real(path, ...rest)
+      disk.failures++
+      throw Object.assign(new Error(code), { code })
+    }
+  return { disk, failing }
+})
 
 vi.mock('node:fs/promises', async (importOriginal) => {
   const real = await importOriginal()
   const faulty = ['open', 'lstat', 'readdir', 'realpath'].map((call) => [
     call,
-    async (path, ...rest) => {
-      const { code, calls, pattern } = disk.fault ?? {}
-      if (!calls?.includes(call) || !pattern.test(path)) return real[call](path, ...rest)
-      disk.failures++
-      throw Object.assign(new Error(code), { code })
-    },
+    async (...args) => failing(call, real[call])(...args),
   ])
   return { ...real, ...Object.fromEntries(faulty) }
+})
+
+vi.mock('node:fs', async (importOriginal) => {
+  const real = await importOriginal()
+  return {
+    ...real,
+    openSync: failing('open', real.openSync),
+    lstatSync: failing('lstat', real.lstatSync),
+  }
 })
 
 const fail = (code, calls = ['open'], pattern = /./) =>

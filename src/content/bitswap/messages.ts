@@ -1,4 +1,5 @@
 import { type Reader, reader, writer } from 'protons-runtime'
+import { Uint8ArrayList } from 'uint8arraylist'
 
 // The fields of Bitswap 1.2.0 that a node which only serves needs. The rest are skipped unparsed.
 //
@@ -10,6 +11,7 @@ import { type Reader, reader, writer } from 'protons-runtime'
 
 export const BITSWAP_PROTOCOL = '/ipfs/bitswap/1.2.0'
 export const LARGEST_MESSAGE_BYTES = 4 * 1024 * 1024
+const SHORTEST_UNCOPIED_BYTES = 256 * 1024
 const SHORTEST_CID_BYTES = 4
 
 const varintTag = (field: number): number => field << 3
@@ -70,17 +72,22 @@ function readFields(bytes: Uint8Array, readers: Record<number, (input: Reader) =
   }
 }
 
-export function encodeResponse(answers: readonly Answer[]): Uint8Array {
-  const output = writer()
-  for (const answer of answers) {
-    if ('data' in answer) {
-      output.uint32(bytesTag(3)).fork()
-      output.uint32(bytesTag(1)).bytes(answer.prefix).uint32(bytesTag(2)).bytes(answer.data)
-    } else {
-      output.uint32(bytesTag(4)).fork()
-      output.uint32(bytesTag(1)).bytes(answer.cid).uint32(varintTag(2)).bool(!answer.isHeld)
+/** A block's bytes are not copied: they are a piece of the list. */
+export function encodeResponse(answers: readonly Answer[]): Uint8ArrayList {
+  const pieces = answers.flatMap((answer) => {
+    if (!('data' in answer)) {
+      const presence = writer().uint32(bytesTag(4)).fork().uint32(bytesTag(1)).bytes(answer.cid)
+      return [presence.uint32(varintTag(2)).bool(!answer.isHeld).ldelim().finish()]
     }
-    output.ldelim()
-  }
-  return output.finish()
+    const { prefix, data } = answer
+    const head = writer().uint32(bytesTag(1)).bytes(prefix).uint32(bytesTag(2)).uint32(data.length)
+    const headBytes = head.finish()
+    const length = writer()
+      .uint32(bytesTag(3))
+      .uint32(headBytes.length + data.length)
+    return [length.finish(), headBytes, data]
+  })
+  // Each piece is a call of the cipher, which costs more than copying a short one.
+  const isShort = pieces.every(({ length }) => length < SHORTEST_UNCOPIED_BYTES)
+  return Uint8ArrayList.fromUint8Arrays(isShort ? [Buffer.concat(pieces)] : pieces)
 }

@@ -2,6 +2,7 @@ import { once } from 'node:events'
 import type { Connection, Stream } from '@libp2p/interface'
 import { withDeadline } from '@softstate/core/internal'
 import * as lengthPrefixed from 'it-length-prefixed'
+import type { Uint8ArrayList } from 'uint8arraylist'
 import { BITSWAP_PROTOCOL } from './messages.js'
 
 const STALL_TIMEOUT_MS = 60_000
@@ -16,7 +17,7 @@ export class Outbox {
   }
 
   /** Resolves when the peer has made room for all of it. After a failure, the next gets a new stream. */
-  async send(message: Uint8Array): Promise<void> {
+  async send(message: Uint8Array | Uint8ArrayList): Promise<void> {
     if (!this.#open || this.#open.closed.aborted) this.#open = await this.#openStream()
     const { stream, closed } = this.#open
     try {

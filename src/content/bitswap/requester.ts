@@ -14,6 +14,8 @@ const STREAM_BYTES = 8 * 1024
 /** What yamux may still deliver to a stream once it is paused: its largest window. */
 const PAUSED_STREAM_BYTES = 16 * 1024 * 1024
 const IDLE_TIMEOUT_MS = 120_000
+/** A new stream costs a round trip and starts with a small window. Helia resets one idle for 10 s. */
+const LINGER_MS = 1_000
 const REVIVE_INTERVAL_MS = 1_000
 const SEND_ATTEMPTS = 3
 
@@ -40,6 +42,7 @@ export class Requester {
   #room: Promise<unknown> | undefined
   #paused: Stream | undefined
   #isAnswering = false
+  #closer: NodeJS.Timeout | undefined
   #reviver: NodeJS.Timeout | undefined
 
   constructor(connection: Connection, serving: Serving) {
@@ -116,6 +119,7 @@ export class Requester {
   async #answer(): Promise<void> {
     if (this.#isAnswering) return
     this.#isAnswering = true
+    clearTimeout(this.#closer)
     for (let failures = 0; this.#wantlist.size > 0 && this.#isOpen; ) {
       try {
         await this.#serving.inTurn(() => this.#respond())
@@ -127,9 +131,9 @@ export class Requester {
       this.#resize(0)
       // At half, so that a paused stream is not resumed for each response.
       if (this.#wantlist.size < FULL_WANTLIST / 2) this.#makeRoom()
-      if (this.#wantlist.size === 0) await this.#outbox.close()
     }
     this.#isAnswering = false
+    this.#closer = setTimeout(() => this.#outbox.close(), LINGER_MS).unref()
     this.#makeRoom()
     this.#reviveLater()
   }

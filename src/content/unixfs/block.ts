@@ -1,4 +1,4 @@
-import { createHash } from 'node:crypto'
+import { hash } from 'node:crypto'
 import * as dagPb from '@ipld/dag-pb'
 import type { UnixFS } from 'ipfs-unixfs'
 import { CID } from 'multiformats/cid'
@@ -41,7 +41,7 @@ export interface NamedLink {
 }
 
 export function blockIdOf(bytes: Uint8Array): BlockId {
-  return idOfDigest(createHash('sha256').update(bytes).digest())
+  return SHA2_256_PREFIX + hash('sha256', bytes)
 }
 
 export function idOfDigest(digest: Uint8Array): BlockId {

@@ -1,4 +1,4 @@
-import { createHash } from 'node:crypto'
+import { hash } from 'node:crypto'
 import type { BigIntStats } from 'node:fs'
 import { posix } from 'node:path'
 import { GroupedWrites } from '@softstate/core/internal'
@@ -21,8 +21,13 @@ const SAVE_INTERVAL_MS = 1_000
 export function stampOf(path: string, stats: BigIntStats): string {
   // Without inode numbers, only the path tells two files apart.
   const name = stats.ino === 0n ? path : posix.basename(path)
-  const facts = [stats.ino, stats.size, stats.mtimeNs, stats.ctimeNs, name].join('/')
-  return createHash('sha256').update(facts).digest().toString('base64url', 0, 18)
+  const facts = `${stats.ino}/${stats.size}/${stats.mtimeNs}/${stats.ctimeNs}/${name}`
+  return hash('sha256', facts, 'buffer').toString('base64url', 0, 18)
+}
+
+/** Whether these would give one path the same stamp. */
+export function isSameState(a: BigIntStats, b: BigIntStats): boolean {
+  return a.ino === b.ino && a.size === b.size && a.mtimeNs === b.mtimeNs && a.ctimeNs === b.ctimeNs
 }
 
 /** Remembers the chunks of each file by its stamp. It is a cache: what it lacks is hashed again. */
@@ -108,7 +113,10 @@ export class FileIndex {
 }
 
 function checksum(stamp: string, body: Uint8Array): Buffer {
-  return createHash('sha256').update(stamp).update(body).digest().subarray(0, CHECKSUM_BYTES)
+  return hash('sha256', Buffer.concat([Buffer.from(stamp), body]), 'buffer').subarray(
+    0,
+    CHECKSUM_BYTES,
+  )
 }
 
 function encodeRecord(stamp: string, version: number, chunks: readonly BlockId[]): Uint8Array {

@@ -14,7 +14,7 @@ type Listed =
 export async function* listShared(selection: Selection, directory = ''): AsyncGenerator<Listed> {
   const names = await selection.list(directory)
   if (directory !== '') yield { kind: 'directory', path: directory }
-  for (const name of names.sort()) {
+  for (const name of [...names.keys()].sort()) {
     const path = childPath(directory, name)
     if (!selection.includes(path)) continue
     const absolutePath = selection.absolute(path)

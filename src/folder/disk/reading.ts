@@ -1,9 +1,11 @@
 import { type BigIntStats, constants, readlinkSync } from 'node:fs'
-import { type FileHandle, open, readdir, realpath, statfs } from 'node:fs/promises'
+import { readdir, realpath, statfs } from 'node:fs/promises'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { type BlockId, blockIdOf, type FileBlock } from '../../content/unixfs/block.js'
 import { CHUNK_BYTES } from '../../content/unixfs/file-layout.js'
+import { type Calls, callsFor, type OpenFile, POOLED } from './calls.js'
 import { RestlessError, UnshareableError } from './faults.js'
+import { isSameState } from './file-index.js'
 
 // Every `path` here is absolute, and had no symbolic link in it when the folder was located.
 
@@ -23,9 +25,10 @@ const MEMORY_FILE_SYSTEMS = [0x01021994, 0x858458f6]
 /** `pinnedPath` names what was opened. On Linux it does so whatever is renamed meanwhile. */
 async function withOpened<Result>(
   path: string,
-  use: (handle: FileHandle, pinnedPath: string) => Promise<Result>,
+  use: (handle: OpenFile, pinnedPath: string) => Promise<Result>,
+  calls = POOLED,
 ): Promise<Result> {
-  const handle = await open(path, OPEN_FLAGS)
+  const handle = await calls.open(path, OPEN_FLAGS)
   try {
     // O_NOFOLLOW guards only the last name: a directory above may have become a link.
     const pinnedPath = IS_LINUX ? `/proc/self/fd/${handle.fd}` : path
@@ -37,8 +40,13 @@ async function withOpened<Result>(
   }
 }
 
-export function listDirectory(path: string): Promise<string[]> {
-  return withOpened(path, (_handle, pinnedPath) => readdir(pinnedPath))
+/** Each name, with the way to read it. Any but a regular file may be the top of another mount. */
+export function listDirectory(path: string): Promise<Map<string, Calls>> {
+  return withOpened(path, async (_handle, pinnedPath) => {
+    const calls = await callsFor(pinnedPath)
+    const entries = await readdir(pinnedPath, { withFileTypes: true })
+    return new Map(entries.map((entry) => [entry.name, entry.isFile() ? calls : POOLED]))
+  })
 }
 
 interface HashedFile {
@@ -53,6 +61,7 @@ interface HashedFile {
 
 interface HashOptions {
   signal: AbortSignal
+  calls?: Calls
   /** Spend a flush on the file, so that the result is not provisional. */
   flush?: boolean
   /** Which devices keep their files in memory. It is filled in as they are met. */
@@ -66,11 +75,15 @@ class ShrankError extends Error {}
 export async function hashFile(path: string, options: HashOptions): Promise<HashedFile> {
   for (let attempt = 1; attempt <= HASH_ATTEMPTS; attempt++) {
     try {
-      const hashed = await withOpened(path, async (handle, pinnedPath) => {
-        const stats = await handle.stat({ bigint: true })
-        if (!stats.isFile()) throw new Error('it was replaced while it was read')
-        return (attempt === 1 ? hashAtRest : hashTwice)(handle, stats, options, pinnedPath)
-      })
+      const hashed = await withOpened(
+        path,
+        async (handle, pinnedPath) => {
+          const stats = await handle.stat({ bigint: true })
+          if (!stats.isFile()) throw new Error('it was replaced while it was read')
+          return (attempt === 1 ? hashAtRest : hashTwice)(handle, stats, options, pinnedPath)
+        },
+        options.calls,
+      )
       if (hashed) return hashed
     } catch (error) {
       // Saving a file usually empties it first. That should not drop it from a version.
@@ -82,7 +95,7 @@ export async function hashFile(path: string, options: HashOptions): Promise<Hash
 
 /** Undefined if the file was written to meanwhile. */
 async function hashAtRest(
-  handle: FileHandle,
+  handle: OpenFile,
   stats: BigIntStats,
   options: HashOptions,
   pinnedPath: string,
@@ -90,14 +103,13 @@ async function hashAtRest(
   await outwaitTimestamp(stats, options.signal)
   const isProvisional = await mayChangeUnseen(handle, pinnedPath, stats, options)
   const chunks = await hashChunks(handle, stats, options)
-  const { ctimeNs, size } = await handle.stat({ bigint: true })
-  const isUnchanged = ctimeNs === stats.ctimeNs && size === stats.size
+  const isUnchanged = isSameState(stats, await handle.stat({ bigint: true }))
   return isUnchanged ? { stats, chunks, isProvisional, isOfItsStats: true } : undefined
 }
 
 /** A log may never rest. What two readings agree on was in the file at the moment between them. */
 async function hashTwice(
-  handle: FileHandle,
+  handle: OpenFile,
   stats: BigIntStats,
   options: HashOptions,
 ): Promise<HashedFile | undefined> {
@@ -108,7 +120,7 @@ async function hashTwice(
 }
 
 async function hashChunks(
-  handle: FileHandle,
+  handle: OpenFile,
   stats: BigIntStats,
   { signal, onBytes }: HashOptions,
 ): Promise<BlockId[]> {
@@ -122,8 +134,7 @@ async function hashChunks(
     await fill(handle, chunk, offset).catch(async (error) => {
       if (!(error instanceof ShrankError)) throw error
       // As a file of the kernel's does. Trying again would never help.
-      const { ctimeNs, size } = await handle.stat({ bigint: true })
-      const isUnchanged = ctimeNs === stats.ctimeNs && size === stats.size
+      const isUnchanged = isSameState(stats, await handle.stat({ bigint: true }))
       throw isUnchanged ? new UnshareableError('it is shorter than its size says') : error
     })
     chunks.push(blockIdOf(chunk))
@@ -138,7 +149,7 @@ async function hashChunks(
  * when it is written back to the disk, which in a memory file system it never is.
  */
 async function mayChangeUnseen(
-  handle: FileHandle,
+  handle: OpenFile,
   pinnedPath: string,
   { dev, size, ctimeMs }: BigIntStats,
   { flush, inMemory = new Map() }: HashOptions,
@@ -158,7 +169,7 @@ async function mayChangeUnseen(
 /** At most the last `mostBytes` of a file. */
 export function readEnd(path: string, mostBytes: number): Promise<Buffer> {
   return withOpened(path, async (handle) => {
-    const { size } = await handle.stat()
+    const size = Number((await handle.stat({ bigint: true })).size)
     const bytes = Buffer.allocUnsafe(Math.min(size, mostBytes))
     await fill(handle, bytes, size - bytes.length)
     return bytes
@@ -183,7 +194,7 @@ export function readBlock(path: string, block: FileBlock): Promise<Uint8Array | 
   })
 }
 
-async function fill(handle: FileHandle, buffer: Buffer, offset: number): Promise<void> {
+async function fill(handle: OpenFile, buffer: Buffer, offset: number): Promise<void> {
   for (let filled = 0; filled < buffer.length; ) {
     const { bytesRead } = await handle.read(buffer, filled, buffer.length - filled, offset + filled)
     if (bytesRead === 0) throw new ShrankError('it shrank while it was read')

@@ -1,11 +1,12 @@
 import type { BigIntStats } from 'node:fs'
-import { lstat, readlink } from 'node:fs/promises'
+import { readlink } from 'node:fs/promises'
 import type { BlockId } from '../../content/unixfs/block.js'
 import { layOutDirectory } from '../../content/unixfs/directory-layout.js'
 import { chunkCount, layOutFile, layOutSymlink } from '../../content/unixfs/file-layout.js'
+import { type Calls, POOLED } from './calls.js'
 import { type Changes, changesAt } from './changes.js'
 import { describeFault, isPassing, isShortage, SPECIAL_FILE, UnshareableError } from './faults.js'
-import { type FileIndex, stampOf } from './file-index.js'
+import { type FileIndex, isSameState, stampOf } from './file-index.js'
 import { hashFile } from './reading.js'
 import type { Selection } from './selection.js'
 import { childPath, type DirectoryNode, type FileNode, nodesOf, type TreeNode } from './tree.js'
@@ -76,8 +77,9 @@ export class Scanner {
     const { selection, signal, isFrugal, onDirectory } = this.#options
     const named = previous && changes !== 'all' ? changes : undefined
     if (!named) onDirectory(path)
-    const listed = new Set(named ? [] : await selection.list(path))
-    const names = named?.keys() ?? new Set([...listed, ...(previous?.children.keys() ?? [])]).keys()
+    const listed = named ? new Map<string, Calls>() : await selection.list(path)
+    const names =
+      named?.keys() ?? new Set([...listed.keys(), ...(previous?.children.keys() ?? [])]).keys()
 
     let changed: Map<string, TreeNode> | undefined
     const update = async (child: string, look: Look): Promise<void> => {
@@ -104,10 +106,11 @@ export class Scanner {
     const directories: string[] = []
     const lookAtEntry: Look = async (at, before) => {
       if (!selection.includes(at.path)) return undefined
-      const stats = await lstat(selection.absolute(at.path), { bigint: true })
+      const calls = listed.get(at.name) ?? POOLED
+      const stats = await calls.lstat(selection.absolute(at.path))
       const writtenMs = Number(stats.ctimeMs)
       if (writtenMs > this.lastWriteMs && writtenMs <= Date.now()) this.lastWriteMs = writtenMs
-      if (!stats.isDirectory()) return this.#leaf(at, stats, before)
+      if (!stats.isDirectory()) return this.#leaf(at, stats, before, calls)
       directories.push(at.name)
       return before
     }
@@ -127,10 +130,15 @@ export class Scanner {
     return { kind: 'directory', name, path, link: layout.link, children, layout }
   }
 
-  async #leaf(at: Place, stats: BigIntStats, before: TreeNode | undefined): Promise<TreeNode> {
+  async #leaf(
+    at: Place,
+    stats: BigIntStats,
+    before: TreeNode | undefined,
+    calls: Calls,
+  ): Promise<TreeNode> {
     const { selection, echoes } = this.#options
     if (echoes.has(at.path)) throw new UnshareableError(ECHO)
-    if (stats.isFile()) return this.#file(at, stats, before)
+    if (stats.isFile()) return this.#file(at, stats, before, calls)
     if (!stats.isSymbolicLink()) throw new UnshareableError(SPECIAL_FILE)
     const bytes = await readlink(selection.absolute(at.path), 'buffer')
     const layout = layOutSymlink(at.path, bytes)
@@ -140,10 +148,15 @@ export class Scanner {
     return { kind: 'symlink', ...at, target, isDangling, ...layout }
   }
 
-  async #file(at: Place, listed: BigIntStats, before: TreeNode | undefined): Promise<FileNode> {
+  async #file(
+    at: Place,
+    listed: BigIntStats,
+    before: TreeNode | undefined,
+    calls: Calls,
+  ): Promise<FileNode> {
     const { name, path } = at
     this.#options.progress.files++
-    const { stats, stamp, chunks } = await this.#chunksOf(path, listed)
+    const { stats, stamp, chunks } = await this.#chunksOf(path, listed, calls)
     if (before?.kind === 'file' && before.stamp === stamp) {
       if (chunks.every((id, chunk) => id === before.blocks[chunk]?.id)) return before
     }
@@ -154,7 +167,7 @@ export class Scanner {
     return { kind: 'file', name, path, stamp, inode, sizeBytes, link, blocks, nameHash: undefined }
   }
 
-  async #chunksOf(path: string, stats: BigIntStats): Promise<Chunks> {
+  async #chunksOf(path: string, stats: BigIntStats, calls: Calls): Promise<Chunks> {
     const { selection, index, signal, progress, isRescan } = this.#options
     const knownStamp = stampOf(path, stats)
     const known = index.get(knownStamp)
@@ -164,6 +177,7 @@ export class Scanner {
     }
     const hashed = await hashFile(selection.absolute(path), {
       signal,
+      calls,
       flush: isDue,
       inMemory: this.#inMemory,
       onBytes(count) {
@@ -171,9 +185,9 @@ export class Scanner {
       },
     })
     progress.hashedFiles++
-    const stamp = stampOf(path, hashed.stats)
+    const stamp = isSameState(stats, hashed.stats) ? knownStamp : stampOf(path, hashed.stats)
     if (hashed.isOfItsStats) await index.set(stamp, hashed.chunks, hashed.isProvisional)
-    return { ...hashed, stamp }
+    return { stats: hashed.stats, stamp, chunks: hashed.chunks }
   }
 }
 

@@ -1,7 +1,8 @@
 import { realpathSync, statSync } from 'node:fs'
 import { realpath, stat } from 'node:fs/promises'
-import { basename, dirname, isAbsolute, join, posix, relative, resolve, sep } from 'node:path'
+import { basename, dirname, isAbsolute, posix, relative, resolve, sep } from 'node:path'
 import picomatch from 'picomatch'
+import { type Calls, POOLED } from './calls.js'
 import { isPassing, UnshareableError } from './faults.js'
 import { listDirectory } from './reading.js'
 
@@ -115,12 +116,15 @@ export class Selection {
   }
 
   /** The names in a directory. That of a single file need not be readable, and may be large. */
-  async list(directory: string): Promise<string[]> {
-    return this.onlyFile === undefined ? listDirectory(this.absolute(directory)) : [this.onlyFile]
+  async list(directory: string): Promise<Map<string, Calls>> {
+    if (this.onlyFile !== undefined) return new Map([[this.onlyFile, POOLED]])
+    return listDirectory(this.absolute(directory))
   }
 
   absolute(path: string): string {
-    return join(this.folder, path)
+    // Not `join`, which would spend longer on tidying these than the system does on opening them.
+    if (path === '') return this.folder
+    return this.folder + (this.folder.endsWith(sep) ? '' : sep) + path.replaceAll('/', sep)
   }
 
   /** The globs that have matched nothing so far, and so may be mistyped. */

@@ -2,12 +2,13 @@ import { noise } from '@libp2p/noise'
 import { tcp } from '@libp2p/tcp'
 import { yamux } from '@libp2p/yamux'
 import type { Libp2pOptions } from 'libp2p'
+import { withGatheredWrites } from './gathered-writes.js'
 
 /** What every command's libp2p node has. It finds no peer and opens no port by itself. */
 export function baseNodeOptions(): Omit<Libp2pOptions, 'services'> {
   return {
     transports: [tcp()],
-    connectionEncrypters: [noise()],
+    connectionEncrypters: [withGatheredWrites(noise())],
     streamMuxers: [yamux()],
     // The stock limit, five a second for each host, turns away peers that share one address.
     connectionManager: { inboundConnectionThreshold: 100, maxIncomingPendingConnections: 100 },
