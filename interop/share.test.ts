@@ -190,6 +190,5 @@ test('sharing a 10 GB file, and serving a part of it, takes under 250 MB', async
   const part = `${swarm.nodes[1].apiUrl}/cat?arg=${root}&length=${101 * MIB}`
   expect((await (await fetch(part, { method: 'POST' })).blob()).size).toBe(101 * MIB)
   const [, peakKib] = fs.readFileSync(`/proc/${cli.pid}/status`, 'utf8').match(/VmHWM:\s+(\d+)/)
-  console.log('PEAK', peakKib)
   expect(peakKib * 1024).toBeLessThan(250e6)
 })
