@@ -1,0 +1,241 @@
+import { join } from 'node:path'
+import { describe, expect, onTestFinished, test } from 'vitest'
+import { Inbox } from '../../src/index.js'
+import { storeContract } from '../../src/stores/contract.js'
+import { sqliteStore } from '../../src/stores/sqlite.js'
+import { temporaryFolder } from '../../test/support/temporary-folder.js'
+import { ROOT, run } from './project.js'
+import {
+  DAY_MS,
+  expectFixture,
+  fixtureSql,
+  named,
+  nothing,
+  numbered,
+  refuse,
+  SQL_TRAITS,
+} from './sql.js'
+
+const write = (database, row) => database.prepare('INSERT INTO ledger VALUES (?)').run(row)
+const column = (database, sql) =>
+  database
+    .prepare(sql)
+    .all()
+    .map((row) => Object.values(row)[0])
+const rowsOf = (database) => column(database, 'SELECT entry FROM ledger ORDER BY 1')
+const open = (database, { namespace = 'app', ...config } = {}) =>
+  Inbox.open({ ...config, store: sqliteStore(database, { namespace }) })
+
+function swallow(work) {
+  try {
+    work()
+  } catch {}
+}
+
+/** The same tests for either driver. `importLine` gives a child process the same `Database`. */
+export function sqliteCases(Database, importLine) {
+  function newLedger() {
+    const file = join(temporaryFolder(), 'app.db')
+    const connect = () => {
+      const database = new Database(file)
+      database.exec('PRAGMA synchronous = OFF')
+      onTestFinished(() => swallow(() => database.close()))
+      return database
+    }
+    const database = connect()
+    database.exec('CREATE TABLE ledger (entry TEXT)')
+    return { database, connect, file }
+  }
+
+  function inChild(file, code) {
+    const program = `${importLine}
+      import { Inbox } from '../dist/index.js'
+      import { sqliteStore } from '../dist/stores/sqlite.js'
+      const database = new Database(${JSON.stringify(file)})
+      const inbox = await Inbox.open({ store: sqliteStore(database, { namespace: 'app' }) })
+      const write = (row) => database.prepare('INSERT INTO ledger VALUES (?)').run(row)
+      ${code}`
+    return run(join(ROOT, 'interop'), process.execPath, '--input-type=module', '--eval', program)
+  }
+
+  describe('the contract', () => {
+    const setUp = () => {
+      const { database, connect } = newLedger()
+      return {
+        store: (namespace) => sqliteStore(connect(), { namespace }),
+        writeRow: write,
+        readRows: () => rowsOf(database),
+      }
+    }
+    for (const each of storeContract(setUp, { ...SQL_TRAITS, isSynchronous: true })) {
+      test(each.name, each.run)
+    }
+  })
+
+  test.each([
+    ['commits', (database) => database.exec('COMMIT')],
+    ['rolls back', (database) => database.exec('ROLLBACK')],
+    ['rolls back, and begins again', (database) => database.exec('ROLLBACK; BEGIN')],
+    [
+      'swallows an error that rolled back, and writes on',
+      (database) => {
+        swallow(() => database.exec('INSERT OR ROLLBACK INTO softstate_format VALUES (1)'))
+        write(database, 'outside')
+      },
+    ],
+  ])('a handler that %s leaves nothing, and can be retried', async (_, misbehave) => {
+    const { database } = newLedger()
+    const inbox = await open(database)
+    const call = inbox.receive('a', ({ transaction }) => {
+      write(transaction, 'first')
+      misbehave(transaction)
+    })
+    await expect(call).rejects.toThrow(/ended its own transaction|FOREIGN KEY/)
+    expect(await inbox.receive('a', () => write(database, 'retry'))).toBe('handled')
+    expect(rowsOf(database)).toEqual(['retry'])
+  })
+
+  test('a handler that returns a promise is rolled back, and cannot write later', async () => {
+    const { database } = newLedger()
+    const inbox = await open(database)
+    let late: unknown
+    const call = inbox.receive('a', ({ transaction }) => {
+      write(transaction, 'early')
+      late = Promise.resolve().then(() => write(transaction, 'late'))
+      return late
+    })
+    await expect(call).rejects.toThrow(/synchronous/)
+    await expect(late).rejects.toMatchObject(named('TransactionEndedError'))
+    expect([await inbox.has('a'), rowsOf(database)]).toEqual([false, []])
+  })
+
+  test('a handler that overruns its deadline is rolled back', async () => {
+    const { database } = newLedger()
+    const inbox = await open(database)
+    const slow = () => {
+      write(database, 'slow')
+      for (const endMs = performance.now() + 60; performance.now() < endMs; );
+    }
+    await expect(inbox.receive('a', slow, { timeoutMs: 50 })).rejects.toMatchObject(
+      named('TimeoutError'),
+    )
+    expect([await inbox.has('a'), rowsOf(database)]).toEqual([false, []])
+  })
+
+  test('other code on the connection is not undone with a message', async () => {
+    const { database } = newLedger()
+    const inbox = await open(database)
+    const call = inbox.receive('a', () => {
+      queueMicrotask(() => write(database, 'queued'))
+      refuse()
+    })
+    write(database, 'next')
+    await expect(call).rejects.toThrow('refused')
+    expect(rowsOf(database)).toEqual(['next', 'queued'])
+  })
+
+  test('a transaction that other code began is neither joined nor ended', async () => {
+    const { database } = newLedger()
+    const inbox = await open(database)
+    database.exec('BEGIN')
+    write(database, 'theirs')
+    for (const call of [
+      () => inbox.receive('a', refuse),
+      () => inbox.forget('a'),
+      () => open(database),
+    ]) {
+      await expect(call()).rejects.toMatchObject(named('StoreFailedError', /other code began/))
+    }
+    database.exec('COMMIT')
+    expect(rowsOf(database)).toEqual(['theirs'])
+  })
+
+  test('while another connection keeps the write lock, an id is busy', async () => {
+    const { database, connect } = newLedger()
+    database.exec('PRAGMA busy_timeout = 1')
+    const inbox = await open(database)
+    const other = connect()
+    other.exec('BEGIN IMMEDIATE')
+    expect(await inbox.receive('a', refuse)).toBe('busy')
+    const waiting = inbox.receive('a', nothing, { waitMs: 20_000 })
+    other.exec('COMMIT')
+    expect(await waiting).toBe('handled')
+  })
+
+  test('a full disk and a closed database are failures of the store', async () => {
+    const { database } = newLedger()
+    const inbox = await open(database)
+    database.exec('PRAGMA max_page_count = 1')
+    await expect(inbox.receiveBatch(numbered(5000), refuse)).rejects.toMatchObject(
+      named('StoreFailedError', /full/),
+    )
+    database.exec('PRAGMA max_page_count = 100000')
+    expect(await inbox.receive('m0', nothing)).toBe('handled')
+    database.close()
+    await expect(inbox.receive('m0', refuse)).rejects.toMatchObject(named('StoreFailedError'))
+  })
+
+  test.each(['DELETE', 'WAL'])(
+    'four processes apply each id once, with journal_mode %s',
+    async (mode) => {
+      const { database, file } = newLedger()
+      database.exec(`PRAGMA journal_mode = ${mode}`)
+      const consume = `for (let at = 0; at < 200; at++) {
+      await inbox.receive('m' + at, () => write('m' + at), { waitMs: 60_000 })
+    }`
+      await Promise.all([1, 2, 3, 4].map(() => inChild(file, consume)))
+      expect(rowsOf(database)).toEqual(numbered(200).sort())
+    },
+  )
+
+  test('a process that is killed in its handler leaves nothing, and holds nothing', async () => {
+    const { database, file } = newLedger()
+    const dying = `await inbox.receive('a', () => write('a'))
+      await inbox.receive('b', () => [write('b'), process.kill(process.pid, 'SIGKILL')])`
+    await expect(inChild(file, dying)).rejects.toMatchObject({ signal: 'SIGKILL' })
+    const inbox = await open(database)
+    expect(await inbox.receiveBatch(['a', 'b'], nothing)).toEqual(['duplicate', 'handled'])
+    expect(rowsOf(database)).toEqual(['a'])
+  })
+
+  test('ids expire after seven days, and are removed a step at a time', async () => {
+    const { database } = newLedger()
+    let nowMs = Date.now()
+    const now = () => nowMs
+    const count = () => column(database, 'SELECT count(*) FROM softstate_ids')[0]
+    await (await open(database, { now })).receiveBatch(numbered(2500), nothing)
+    nowMs += 7 * DAY_MS
+    const inbox = await open(database, { now })
+    const counts = []
+    for (const id of 'abcd') counts.push(await inbox.receive(id, nothing).then(count))
+    expect(counts).toEqual([1501, 502, 3, 4])
+  })
+
+  test('format 1 opens whole', async () => {
+    const { database } = newLedger()
+    database.exec(fixtureSql('sqlite-v1'))
+    await expectFixture(await open(database, { namespace: 'billing.eu' }))
+  })
+
+  test.each([
+    ['UPDATE softstate_format SET version = 2', 'StoreVersionError'],
+    ['DROP TABLE softstate_format', 'StoreDamagedError'],
+    ['DROP TABLE softstate_ids', 'StoreDamagedError'],
+    ["UPDATE softstate_namespaces SET settings = '{'", 'StoreDamagedError'],
+  ])('the tables are refused, and left alone, after %s', async (damage, name) => {
+    const { database } = newLedger()
+    await open(database)
+    database.exec(damage)
+    const settings = () => column(database, 'SELECT settings FROM softstate_namespaces')
+    const before = settings()
+    await expect(open(database, { retentionMs: 5 })).rejects.toMatchObject({ name })
+    expect(settings()).toEqual(before)
+  })
+
+  test('bad arguments are refused by name', () => {
+    const { database, file } = newLedger()
+    expect(() => sqliteStore(file, { namespace: 'a' })).toThrow(/database must have/)
+    expect(() => sqliteStore(database)).toThrow(/namespace/)
+    expect(() => sqliteStore(database, { namespace: 'a', table: 'b' })).toThrow(/table/)
+  })
+}

@@ -1,0 +1,73 @@
+import {
+  ENDED_BY_HANDLER,
+  TransactionEndedError,
+  USED_TOO_LATE,
+} from '../sql/transaction-errors.js'
+import type { PostgresClient } from './connections.js'
+
+/**
+ * The server refuses a handler's `COMMIT` by itself, but what the handler sent next would then run
+ * outside any transaction. So the usual spellings are not sent at all.
+ */
+const ENDS_TRANSACTION =
+  /^\s*(commit|end|abort|prepare\s+transaction|rollback(?!(\s+(work|transaction))?\s+to\b))\b/i
+
+/** The client as a handler sees it: good for one transaction, which it cannot end. */
+export class LentClient<Client extends PostgresClient> {
+  readonly view: Client
+  /** Why the transaction must not commit. */
+  misuse: Error | undefined
+  readonly #client: Client
+  #running = 0
+  #isOver = false
+
+  constructor(client: Client) {
+    this.#client = client
+    const query = (...args: unknown[]): unknown => this.#query(args)
+    const end = (): never => {
+      throw this.#isOver ? new TransactionEndedError(USED_TOO_LATE) : this.#misused()
+    }
+    this.view = new Proxy(client, {
+      get(target, name) {
+        if (name === 'query') return query
+        return name === 'release' || name === 'end' ? end : Reflect.get(target, name)
+      },
+    })
+  }
+
+  /** Also true after a query with a callback or a cursor, whose end cannot be seen. */
+  get mayBeRunning(): boolean {
+    return this.#running > 0
+  }
+
+  /** The connection will serve other messages, which a late query must not reach. */
+  takeBack(): void {
+    this.#isOver = true
+  }
+
+  #query(args: unknown[]): unknown {
+    const config = Object(args[0])
+    const givesPromise = !config.submit && !config.callback && typeof args.at(-1) !== 'function'
+    const refusal = this.#refusalOf(config.text ?? `${args[0]}`)
+    if (refusal && givesPromise) return Promise.reject(refusal)
+    if (refusal) throw refusal
+    const reply = Reflect.apply(this.#client.query, this.#client, args)
+    this.#running++
+    if (givesPromise) {
+      const ended = (): number => this.#running--
+      reply.then(ended, ended)
+    }
+    return reply
+  }
+
+  #refusalOf(text: string): Error | undefined {
+    if (this.#isOver) return new TransactionEndedError(USED_TOO_LATE)
+    const isOutside = this.#client.getTransactionStatus?.() === 'I'
+    return isOutside || ENDS_TRANSACTION.test(text) ? this.#misused() : this.misuse
+  }
+
+  #misused(): Error {
+    this.misuse ??= new TransactionEndedError(ENDED_BY_HANDLER)
+    return this.misuse
+  }
+}
