@@ -85,6 +85,7 @@ test('a public host announces its address, and rejoins with its bootstrap peers 
   await first.cli.waitForEvent('announced')
   await expectFetched(await internet.addHome(), first.root, folder)
   await first.cli.stop()
+  expect(host.packetsSent()).toBeGreaterThan(0)
 
   // Kubo's bootstrap peers are not on this internet.
   writeFiles(folder, { 'new.txt': 'new' })
@@ -92,6 +93,15 @@ test('a public host announces its address, and rejoins with its bootstrap peers 
   await second.cli.waitForEvent('reachability', { kind: 'public' })
   await second.cli.waitForEvent('announced')
   await expectFetched(await internet.addHome(), second.root, folder)
+})
+
+test('with no flag, not one packet leaves a public host', async (context) => {
+  const { share, folderOf } = tools(context)
+  const host = await internet.addPublicHost()
+  const { cli } = await share(host, folderOf(1000), [])
+  await cli.waitForStderr('Confirmed findable')
+  await cli.stop()
+  expect(host.packetsSent()).toBe(0)
 })
 
 test('100 MB go whole from one NAT to another', async (context) => {
@@ -174,8 +184,15 @@ describe.concurrent('while waiting for timers', () => {
   test('holes are punched from a new outside address', async (context) => {
     const { share, folderOf, expectFetched } = tools(context)
     const [home, folder] = [await internet.addHome(), folderOf(1000)]
-    const { cli, root, status } = await share(home, folder)
+    const { cli, root, peerId, status } = await share(home, folder)
     await cli.waitForEvent('announced')
+    // A Go relay prefers a connection with open streams, even a dead one, for up to a minute.
+    const streamsAt = async (server) => {
+      const { Peers } = JSON.parse(await server.ipfs('swarm', 'peers', '--streams', '--enc=json'))
+      return Peers.filter(({ Peer }) => Peer === peerId).flatMap(({ Streams }) => Streams ?? [])
+    }
+    const streams = async () => (await Promise.all(servers.map(streamsAt))).flat()
+    await expect.poll(streams, { ...POLL, interval: 1_000 }).toEqual([])
     home.renumber()
     await expect
       .poll(async () => (await status()).reachability, { ...POLL, interval: 2_000 })
@@ -199,8 +216,8 @@ describe.concurrent('while waiting for timers', () => {
 })
 
 describe('with one peer', () => {
-  async function startHub({ start }) {
-    const host = await internet.addPublicHost()
+  async function startHub({ start }, place = undefined) {
+    const host = place ?? (await internet.addPublicHost())
     const { addresses } = await start(host, ['hub'], { script: LIBRARY_NODE }).waitForEvent('ready')
     return ['--peer', addresses.find((address) => address.includes(host.ip))]
   }
@@ -229,6 +246,18 @@ describe('with one peer', () => {
     const { share, folderOf, start } = tools(context)
     const { cli } = await share(await place(), folderOf(1), await startHub({ start }))
     expect(await cli.waitForEvent('reachability')).toMatchObject({ kind })
+  })
+
+  test('a hub on the LAN makes the share listen there', async (context) => {
+    const { share, folderOf, start } = tools(context)
+    const home = await internet.addHome()
+    const { cli, addresses } = await share(
+      home,
+      folderOf(1),
+      await startHub({ start }, home.addNeighbour()),
+    )
+    expect(await cli.waitForEvent('reachability')).toMatchObject({ kind: 'lan' })
+    expect(addresses[0]).toContain(home.ip)
   })
 
   test('a relay that is no hub leaves the share on loopback, and it says so', async (context) => {

@@ -1,5 +1,6 @@
 import type { Row } from '../row.js'
 import { announceRows } from './announce.js'
+import { behindNatRow } from './behind-nat.js'
 import { bloomRows } from './bloom.js'
 import { dedupeKeyRow, dedupeRow } from './dedupe.js'
 import { exactRows } from './exact.js'
@@ -21,4 +22,5 @@ export const rows: Row<unknown>[] = [
   ...announceRows,
   serveRow,
   importRow,
+  behindNatRow,
 ] as Row<unknown>[]

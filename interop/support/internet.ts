@@ -5,6 +5,8 @@ import { tmpdir } from 'node:os'
 import { join } from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
 
+const SIGNALS = ['SIGINT', 'SIGTERM'] as const
+
 export interface Host {
   /** Put before a command, this runs it on the host. It is killed if this process dies. */
   within: string[]
@@ -12,6 +14,8 @@ export interface Host {
   ip: string
   /** From now on its packets are lost, as when a cable is pulled. */
   unplug(): void
+  /** How many IPv4 packets it has sent to other machines. */
+  packetsSent(): number
 }
 
 export interface Home extends Host {
@@ -56,6 +60,7 @@ export class Internet {
   private constructor(roundTripMs: number) {
     this.#roundTripMs = roundTripMs
     process.once('exit', this.destroy)
+    for (const signal of SIGNALS) process.once(signal, this.#onSignal)
   }
 
   async addPublicHost(): Promise<Host> {
@@ -109,6 +114,7 @@ export class Internet {
   /** Ends every process on the hosts, and deletes them. */
   readonly destroy = (): void => {
     process.off('exit', this.destroy)
+    for (const signal of SIGNALS) process.off(signal, this.#onSignal)
     for (const namespace of this.#namespaces.splice(0)) {
       for (const pid of run('ip', 'netns', 'pids', namespace).match(/\d+/g) ?? []) {
         try {
@@ -120,6 +126,12 @@ export class Internet {
       run('ip', 'netns', 'delete', namespace)
     }
     rmSync(this.#folder, { recursive: true, force: true })
+  }
+
+  /** A namespace outlives its maker, and a signal skips the `exit` event. */
+  readonly #onSignal = (signal: NodeJS.Signals): void => {
+    this.destroy()
+    process.kill(process.pid, signal)
   }
 
   #add(name: string): string {
@@ -181,7 +193,10 @@ export class Internet {
 
   #host(name: string, ip: string): Host {
     const unplug = () => this.#nft(name, DROP_ALL)
-    return { ip, within: this.#within(name), unplug }
+    const packetsSent = () =>
+      Number(this.#nft(name, 'list table ip tally').match(/packets (\d+)/)?.[1])
+    this.#nft(name, COUNT_SENT)
+    return { ip, within: this.#within(name), unplug, packetsSent }
   }
 
   #within(name: string): [string, ...string[]] {
@@ -197,11 +212,15 @@ export class Internet {
     return execFileSync('ip', ['-netns', this.#full(name), '-batch', '-'], options)
   }
 
-  #nft(name: string, rules: string): void {
+  #nft(name: string, rules: string): string {
     const [command, ...args] = this.#within(name)
-    execFileSync(command, [...args, 'nft', '-f', '-'], { input: rules })
+    return execFileSync(command, [...args, 'nft', '-f', '-'], { input: rules, encoding: 'utf8' })
   }
 }
+
+const COUNT_SENT = `table ip tally {
+  chain out { type filter hook output priority 0; oifname "uplink" counter; }
+}`
 
 const DROP_ALL = `table ip cable {
   chain in { type filter hook input priority 0; iifname "uplink" drop; }
