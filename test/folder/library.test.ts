@@ -2,6 +2,7 @@ import { cpSync, rmSync } from 'node:fs'
 import { join } from 'node:path'
 import { generateKeyPair } from '@libp2p/crypto/keys'
 import { Republisher } from '@softstate/core'
+import { MemoryDatastore } from 'datastore-core/memory'
 import { expect, onTestFinished, test, vi } from 'vitest'
 import { followFolder, previewShare, shareFolder } from '../../src/folder/index.js'
 import { cidOf } from '../support/cids.js'
@@ -177,4 +178,26 @@ test('a preview lists entries and warnings', async () => {
     { type: 'file', path: 'a.txt', bytes: 3 },
     { type: 'unused-exclude', glob: 'typo' },
   ])
+})
+
+test('a share that restarts while its peer is down sends only the root once that is back', async () => {
+  const testnet = await startTestnet(0)
+  const kept = { privateKey: await generateKeyPair('Ed25519'), datastore: new MemoryDatastore() }
+  const first = await testnet.addServer(kept)
+  const address = first.getMultiaddrs()[0]
+  const folder = writeFiles(temporaryFolder(), { a: 'a', b: 'b', c: 'c' })
+  const options = { peers: [`${address}`], stateDir: temporaryFolder() }
+  const before = await share(folder, options)
+  await until(() => before.all('announced').length > 0)
+  await before.stop()
+  await first.stop()
+
+  const after = await share(folder, options)
+  await until(() => after.all('peer-unreachable').length > 0 && !after.status().republisher.seeding)
+  await testnet.addServer({
+    ...kept,
+    addresses: { listen: [`${address.decapsulateCode(421)}`] },
+  })
+  await until(() => after.all('announced').length > 0)
+  expect(after.status().republisher.recordsAccepted).toBe(1)
 })
