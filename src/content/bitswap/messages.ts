@@ -14,8 +14,8 @@ export const LARGEST_MESSAGE_BYTES = 4 * 1024 * 1024
 const SHORTEST_UNCOPIED_BYTES = 256 * 1024
 const SHORTEST_CID_BYTES = 4
 
-const varintTag = (field: number): number => field << 3
-const bytesTag = (field: number): number => (field << 3) | 2
+export const varintTag = (field: number): number => field << 3
+export const bytesTag = (field: number): number => (field << 3) | 2
 
 interface Entry {
   cid: Uint8Array
@@ -63,7 +63,7 @@ function decodeEntry(bytes: Uint8Array): Entry {
   return entry
 }
 
-function readFields(bytes: Uint8Array, readers: Record<number, (input: Reader) => unknown>): void {
+export function readFields(bytes: Uint8Array, readers: Record<number, (input: Reader) => unknown>): void {
   const input = reader(bytes)
   while (input.pos < input.len) {
     const tag = input.uint32()

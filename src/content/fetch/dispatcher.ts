@@ -1,0 +1,285 @@
+import type { BlockId, Link } from '../unixfs/block.js'
+import type { WantEntry } from './wire.js'
+
+const MIB = 1024 * 1024
+/** A holder is asked for this much, and for as much again as it sent in about the last second. */
+const LEAST_WINDOW_BYTES = 2 * MIB
+const LARGEST_WINDOW_BYTES = 32 * MIB
+const RATE_PERIOD_MS = 1_000
+/** Kubo drops what is past 1,024. */
+const MOST_WANTS_AT_HOLDER = 512
+/** An idle holder is also asked for what another has owed for this long. */
+const OVERTAKE_AFTER_MS = 1_000
+/** A holder that owes blocks and sends not one byte for this long counts as lacking them. */
+const SILENCE_MS = 5_000
+const FIRST_RETRY_MS = 1_000
+const LONGEST_RETRY_MS = 15_000
+const MOST_ACTIVE_REQUESTS = 4_096
+const MOST_MISSING_REQUESTS = 100_000
+/** From this many to twice as many ended wants are remembered, to tell a late block from a false one. */
+const RECENT_WANTS = 8_192
+
+export interface BlockRequest {
+  link: Link
+  /** About how large the block is. */
+  bytes: number
+  /** What it belongs to, for the report that it is missing. */
+  path: string
+  /** Gets the verified block, which is valid only during the call. It must not throw. */
+  onBlock(block: Uint8Array): void
+}
+
+interface Want {
+  requests: BlockRequest[]
+  link: Link
+  bytes: number
+  askedAtMs: number
+  askedOf: Holder[]
+  lackedBy: Holder[]
+}
+
+interface Holder {
+  owed: Set<Want>
+  owedBytes: number
+  /** What it has sent, fading over `RATE_PERIOD_MS`. */
+  recentBytes: number
+  heardAtMs: number
+  deliveredAtMs: number
+  /** It let others overtake it, and has sent nothing since. It is asked last. */
+  isSlow: boolean
+  /** Only the last entry for a block: in one message, Kubo lets a cancel outrank a later want. */
+  unsent: Map<BlockId, WantEntry>
+}
+
+/**
+ * Decides which holder is asked for which block. It does no I/O and owns no timer. A want is
+ * queued, then owed by one holder or more, or else missing: every holder lacks it, for now.
+ */
+export class Dispatcher {
+  readonly #now: () => number
+  readonly #holders = new Map<string, Holder>()
+  readonly #wants = new Map<BlockId, Want>()
+  readonly #queued = new Set<Want>()
+  readonly #missing = new Set<Want>()
+  #recent = [new Set<BlockId>(), new Set<BlockId>()]
+  #requests = 0
+  #missingRequests = 0
+  #turn = 0
+  #tickedAtMs: number
+  #retryMs = FIRST_RETRY_MS
+  #retryAtMs = 0
+
+  constructor(now: () => number) {
+    this.#now = now
+    this.#tickedAtMs = now()
+  }
+
+  /** Missing blocks take no room, so that they do not keep the others from being fetched. */
+  get room(): number {
+    const active = this.#requests - Math.min(this.#missingRequests, MOST_MISSING_REQUESTS)
+    return MOST_ACTIVE_REQUESTS - active
+  }
+
+  get wanted(): number {
+    return this.#wants.size
+  }
+
+  /** The requests for blocks that no holder has, or else for all that are wanted. Oldest first. */
+  *outstanding(): Generator<BlockRequest> {
+    for (const want of this.#missing.size > 0 ? this.#missing : this.#wants.values()) {
+      yield* want.requests
+    }
+  }
+
+  get missing(): number {
+    return this.#missing.size
+  }
+
+  request(request: BlockRequest): void {
+    const { link, bytes } = request
+    let want = this.#wants.get(link.id)
+    if (want === undefined) {
+      want = { requests: [], link, bytes, askedAtMs: 0, askedOf: [], lackedBy: [] }
+      this.#wants.set(link.id, want)
+      this.#queued.add(want)
+    }
+    want.requests.push(request)
+    this.#requests++
+    if (this.#missing.has(want)) this.#missingRequests++
+  }
+
+  cancelAll(): void {
+    for (const want of this.#wants.values()) this.#end(want)
+    this.#retryMs = FIRST_RETRY_MS
+  }
+
+  addHolder(peer: string): void {
+    this.#holders.set(peer, {
+      owed: new Set(),
+      owedBytes: 0,
+      recentBytes: 0,
+      heardAtMs: this.#now(),
+      deliveredAtMs: this.#now(),
+      isSlow: false,
+      unsent: new Map(),
+    })
+    this.#requeueMissing()
+  }
+
+  removeHolder(peer: string): void {
+    const holder = this.#holders.get(peer)
+    this.#holders.delete(peer)
+    for (const want of holder?.owed ?? []) this.#giveBack(want, holder as Holder)
+  }
+
+  /** The holder that has been of no use for longest, if that is `forMs` or more. */
+  idlest(forMs: number): string | undefined {
+    const [first] = [...this.#holders].sort(([, a], [, b]) => a.deliveredAtMs - b.deliveredAtMs)
+    return first && this.#now() - first[1].deliveredAtMs >= forMs ? first[0] : undefined
+  }
+
+  heard(peer: string): void {
+    const holder = this.#holders.get(peer)
+    if (holder) holder.heardAtMs = this.#now()
+  }
+
+  /** Hands a block to those that asked for it. One that nobody asked for is `false`. */
+  delivered(peer: string, id: BlockId, block: Uint8Array): 'wanted' | 'late' | 'false' {
+    const want = this.#wants.get(id)
+    if (want === undefined) return this.#recent.some((ids) => ids.has(id)) ? 'late' : 'false'
+    const holder = this.#holders.get(peer)
+    if (holder) {
+      holder.recentBytes += block.length
+      holder.deliveredAtMs = this.#now()
+      holder.isSlow = false
+      this.#release(want, holder)
+    }
+    for (const other of want.askedOf) other.isSlow ||= other.deliveredAtMs < want.askedAtMs
+    this.#end(want)
+    for (const request of want.requests) request.onBlock(block)
+    return 'wanted'
+  }
+
+  lacks(peer: string, id: BlockId): void {
+    const [holder, want] = [this.#holders.get(peer), this.#wants.get(id)]
+    if (holder && want && holder.owed.has(want)) this.#giveBack(want, holder)
+  }
+
+  /** Call it several times a second. */
+  tick(): void {
+    const nowMs = this.#now()
+    const fading = Math.exp((this.#tickedAtMs - nowMs) / RATE_PERIOD_MS)
+    this.#tickedAtMs = nowMs
+    for (const holder of this.#holders.values()) {
+      holder.recentBytes *= fading
+      if (holder.owed.size === 0 || nowMs - holder.heardAtMs < SILENCE_MS) continue
+      holder.isSlow = true
+      for (const want of holder.owed) this.#giveBack(want, holder)
+    }
+    if (this.#wants.size === 0) this.#retryMs = FIRST_RETRY_MS
+    if (this.#missing.size === 0 || nowMs < this.#retryAtMs) return
+    // A holder may be fetching the same content itself.
+    for (const want of this.#missing) want.lackedBy = []
+    this.#requeueMissing()
+    this.#retryMs = Math.min(this.#retryMs * 2, LONGEST_RETRY_MS)
+  }
+
+  /** Shares out the queued wants, and returns what to send to whom. */
+  dispatch(): Array<[peer: string, entries: WantEntry[]]> {
+    const holders = [...this.#holders.values()]
+    this.#shareOut(holders)
+    for (const holder of holders) if (holder.owed.size === 0) this.#overtake(holder, holders)
+    const messages: Array<[string, WantEntry[]]> = []
+    for (const [peer, { unsent }] of this.#holders) {
+      if (unsent.size > 0) messages.push([peer, [...unsent.values()]])
+      unsent.clear()
+    }
+    return messages
+  }
+
+  #shareOut(holders: Holder[]): void {
+    // Waiting for a quarter of the window to be free makes for fewer and fuller messages.
+    const open = new Set(holders.filter((holder) => loadOf(holder) <= 0.75))
+    for (const want of this.#queued) {
+      if (open.size === 0) return
+      const able = holders.filter((holder) => !want.lackedBy.includes(holder))
+      if (able.length === 0) this.#markMissing(want)
+      const isSlowEnough = able.every((holder) => holder.isSlow)
+      let best: Holder | undefined
+      for (const holder of able) {
+        if (!open.has(holder) || (holder.isSlow && !isSlowEnough)) continue
+        if (best === undefined || loadOf(holder) < loadOf(best)) best = holder
+      }
+      if (best === undefined) continue
+      this.#queued.delete(want)
+      this.#ask(want, best)
+      if (loadOf(best) >= 1) open.delete(best)
+    }
+  }
+
+  /** From the end of each list, where the other holder has least likely begun to send. */
+  #overtake(idle: Holder, holders: Holder[]): void {
+    const dueMs = this.#now() - OVERTAKE_AFTER_MS
+    for (const want of holders.flatMap(({ owed }) => [...owed].reverse())) {
+      if (want.askedAtMs > dueMs || want.lackedBy.includes(idle)) continue
+      this.#ask(want, idle)
+      if (loadOf(idle) >= 1) return
+    }
+  }
+
+  #ask(want: Want, holder: Holder): void {
+    want.askedAtMs = this.#now()
+    if (holder.owed.size === 0) holder.heardAtMs = want.askedAtMs
+    want.askedOf.push(holder)
+    holder.owed.add(want)
+    holder.owedBytes += want.bytes
+    holder.unsent.set(want.link.id, { link: want.link, turn: this.#turn++ })
+  }
+
+  #release(want: Want, holder: Holder): void {
+    if (!holder.owed.delete(want)) return
+    holder.owedBytes -= want.bytes
+    want.askedOf = want.askedOf.filter((each) => each !== holder)
+  }
+
+  /** Peers keep a want that they cannot meet, and would later send a block that nobody awaits. */
+  #cancel(want: Want, holder: Holder): void {
+    this.#release(want, holder)
+    holder.unsent.set(want.link.id, { link: want.link })
+  }
+
+  #giveBack(want: Want, holder: Holder): void {
+    this.#cancel(want, holder)
+    want.lackedBy.push(holder)
+    if (want.askedOf.length === 0) this.#queued.add(want)
+  }
+
+  #markMissing(want: Want): void {
+    if (this.#missing.size === 0) this.#retryAtMs = this.#now() + this.#retryMs
+    this.#queued.delete(want)
+    this.#missing.add(want)
+    this.#missingRequests += want.requests.length
+  }
+
+  #requeueMissing(): void {
+    for (const want of this.#missing) this.#queued.add(want)
+    this.#missing.clear()
+    this.#missingRequests = 0
+  }
+
+  #end(want: Want): void {
+    for (const holder of want.askedOf) this.#cancel(want, holder)
+    if (this.#missing.delete(want)) this.#missingRequests -= want.requests.length
+    this.#queued.delete(want)
+    this.#wants.delete(want.link.id)
+    this.#requests -= want.requests.length
+    if (this.#recent[0].size === RECENT_WANTS) this.#recent = [new Set(), this.#recent[0]]
+    this.#recent[0].add(want.link.id)
+  }
+}
+
+/** At 1 its window is full. */
+function loadOf({ owed, owedBytes, recentBytes }: Holder): number {
+  const windowBytes = Math.min(LEAST_WINDOW_BYTES + recentBytes, LARGEST_WINDOW_BYTES)
+  return Math.max(owedBytes / windowBytes, owed.size / MOST_WANTS_AT_HOLDER)
+}

@@ -1,0 +1,195 @@
+import type { Connection, Stream, StreamMessageEvent } from '@libp2p/interface'
+import { describeError } from '../../common/errors.js'
+import { Outbox } from '../bitswap/outbox.js'
+import { type BlockRequest, Dispatcher } from './dispatcher.js'
+import { encodeWants, MessageSplitter, readResponse, type WantEntry } from './wire.js'
+
+const TICK_MS = 100
+const MOST_HOLDERS = 16
+/** With no place left, a holder that has sent nothing for this long makes way for a new one. */
+const REPLACE_AFTER_MS = 5_000
+const SHUN_MS = 600_000
+const MOST_UNREAD_BYTES = 64 * 1024 * 1024
+const MOST_UNSENT_MESSAGES = 1_024
+
+/** Where a download gets its blocks. */
+export interface BlockSupply {
+  /** How many more requests to make before the next `whenRoom()`. */
+  readonly room: number
+  whenRoom(): Promise<void>
+  request(request: BlockRequest): void
+  cancelAll(): void
+}
+
+interface Line {
+  connection: Connection
+  outbox: Outbox
+  unsent: WantEntry[][]
+  isSending: boolean
+  unreadBytes: number
+}
+
+/** Asks the holders that it is given for blocks over Bitswap, and checks each against its hash. */
+export class Fetcher implements BlockSupply {
+  /** Of the verified blocks that were wanted. */
+  readonly fetched = { blocks: 0, bytes: 0, lastAtMs: Number.NEGATIVE_INFINITY }
+  readonly #dispatcher = new Dispatcher(() => performance.now())
+  readonly #lines = new Map<string, Line>()
+  readonly #shunnedUntilMs = new Map<string, number>()
+  readonly #onShunned: (peer: string, reason: string) => void
+  readonly #ticker: NodeJS.Timeout
+  #waiting: Array<() => void> = []
+  #isDue = false
+
+  /** @param onShunned A holder sent what it should not, and is not asked again for a while. */
+  constructor(onShunned: (peer: string, reason: string) => void) {
+    this.#onShunned = onShunned
+    this.#ticker = setInterval(() => {
+      this.#dispatcher.tick()
+      this.#dispatchSoon()
+    }, TICK_MS)
+  }
+
+  get holders(): number {
+    return this.#lines.size
+  }
+
+  get room(): number {
+    return this.#dispatcher.room
+  }
+
+  /** How many blocks are wanted, and how many of those no holder has. */
+  get wants(): Pick<Dispatcher, 'wanted' | 'missing' | 'outstanding'> {
+    return this.#dispatcher
+  }
+
+  whenRoom(): Promise<void> {
+    this.#dispatchSoon()
+    return new Promise((resolve) => this.#waiting.push(resolve))
+  }
+
+  request(request: BlockRequest): void {
+    this.#dispatcher.request(request)
+    this.#dispatchSoon()
+  }
+
+  cancelAll(): void {
+    this.#dispatcher.cancelAll()
+    this.#dispatchSoon()
+  }
+
+  /** Whether it is worth connecting to that peer. */
+  wouldAdd(peer: string): boolean {
+    if (this.#lines.has(peer) || (this.#shunnedUntilMs.get(peer) ?? 0) > performance.now())
+      return false
+    return this.holders < MOST_HOLDERS || this.#dispatcher.idlest(REPLACE_AFTER_MS) !== undefined
+  }
+
+  /** @param connection A direct one: a relay carries no files. */
+  add(connection: Connection): void {
+    const peer = `${connection.remotePeer}`
+    if (!this.wouldAdd(peer) || connection.status !== 'open') return
+    if (this.holders === MOST_HOLDERS) this.#remove(this.#dispatcher.idlest(0) as string)
+    const outbox = new Outbox(connection)
+    this.#lines.set(peer, { connection, outbox, unsent: [], isSending: false, unreadBytes: 0 })
+    this.#dispatcher.addHolder(peer)
+    this.#dispatchSoon()
+  }
+
+  /** Give it each inbound Bitswap stream. It returns false for one that is no holder's. */
+  listen(stream: Stream, connection: Connection): boolean {
+    const peer = `${connection.remotePeer}`
+    const line = this.#lines.get(peer)
+    if (line === undefined) return false
+    const splitter = new MessageSplitter((message) => this.#read(peer, message))
+    const onData = ({ data }: StreamMessageEvent): void => {
+      const before = splitter.heldBytes
+      try {
+        this.#dispatcher.heard(peer)
+        if (data instanceof Uint8Array) splitter.push(data)
+        else for (const chunk of data) splitter.push(chunk)
+        line.unreadBytes += splitter.heldBytes - before
+        if (line.unreadBytes > MOST_UNREAD_BYTES) throw new Error('Too many messages are unfinished')
+      } catch (error) {
+        stream.removeEventListener('message', onData)
+        stream.abort(error as Error)
+        this.#shun(peer, describeError(error))
+      }
+    }
+    stream.addEventListener('message', onData)
+    stream.addEventListener('close', () => {
+      line.unreadBytes -= splitter.heldBytes
+    })
+    return true
+  }
+
+  stop(): void {
+    clearInterval(this.#ticker)
+    this.#dispatcher.cancelAll()
+    this.#lines.clear()
+  }
+
+  #read(peer: string, message: Uint8Array): void {
+    readResponse(message, {
+      onLacking: (id) => this.#dispatcher.lacks(peer, id),
+      onBlock: (id, block) => {
+        const verdict = id === undefined ? 'false' : this.#dispatcher.delivered(peer, id, block)
+        if (verdict === 'false') throw new Error('A block does not match its hash')
+        if (verdict === 'late') return
+        this.fetched.blocks++
+        this.fetched.bytes += block.length
+        this.fetched.lastAtMs = performance.now()
+      },
+    })
+    this.#dispatchSoon()
+  }
+
+  #dispatchSoon(): void {
+    if (this.#isDue) return
+    this.#isDue = true
+    setImmediate(() => {
+      this.#isDue = false
+      for (const [peer, { connection }] of this.#lines) {
+        if (connection.status !== 'open') this.#remove(peer)
+      }
+      for (const [peer, entries] of this.#dispatcher.dispatch()) void this.#send(peer, entries)
+      for (const wake of this.#waiting.splice(0, this.room)) wake()
+    })
+  }
+
+  /** Never rejects. */
+  async #send(peer: string, entries: WantEntry[]): Promise<void> {
+    const line = this.#lines.get(peer)
+    if (line === undefined) return
+    if (line.unsent.push(entries) > MOST_UNSENT_MESSAGES) return this.#remove(peer)
+    if (line.isSending) return
+    line.isSending = true
+    try {
+      for (let next = line.unsent.shift(); next; next = line.unsent.shift()) {
+ await line.outbox.send(encodeWants(next))
+}
+    } catch {
+      // It is gone, or speaks no Bitswap. If it is a provider, the next search finds it again.
+      if (this.#lines.get(peer) === line) this.#remove(peer)
+    }
+    line.isSending = false
+  }
+
+  #shun(peer: string, reason: string): void {
+    if (!this.#lines.has(peer)) return
+    const nowMs = performance.now()
+    for (const [other, untilMs] of this.#shunnedUntilMs) {
+      if (untilMs < nowMs) this.#shunnedUntilMs.delete(other)
+    }
+    this.#shunnedUntilMs.set(peer, nowMs + SHUN_MS)
+    this.#remove(peer)
+    this.#onShunned(peer, reason)
+  }
+
+  #remove(peer: string): void {
+    void this.#lines.get(peer)?.outbox.close()
+    this.#lines.delete(peer)
+    this.#dispatcher.removeHolder(peer)
+    this.#dispatchSoon()
+  }
+}

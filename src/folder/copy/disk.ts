@@ -1,0 +1,50 @@
+import { type BigIntStats, closeSync, constants, lstatSync, openSync, readSync } from 'node:fs'
+import { setImmediate as nextTurn } from 'node:timers/promises'
+
+// A copy calls the file system synchronously. For small files that is several times as fast, and a
+// block is on disk before the next is read from the network, so none waits in memory.
+
+const LONGEST_TURN_MS = 20
+let turnEndsAtMs = 0
+
+/** Await it in each long loop, to let the network and the timers have their turn. */
+export function breathe(signal: AbortSignal): Promise<void> | undefined {
+  signal.throwIfAborted()
+  if (performance.now() < turnEndsAtMs) return undefined
+  return nextTurn().then(() => {
+    turnEndsAtMs = performance.now() + LONGEST_TURN_MS
+    signal.throwIfAborted()
+  })
+}
+
+export function statOf(path: string | Buffer): BigIntStats | undefined {
+  try {
+    return lstatSync(path, { bigint: true, throwIfNoEntry: false })
+  } catch (error) {
+    if (codeOf(error) === 'ENOTDIR') return undefined
+    throw error
+  }
+}
+
+/** It changes with every write to the file. */
+export function stampOf({ ino, size, mtimeNs, ctimeNs }: BigIntStats): string {
+  return [ino, size, mtimeNs, ctimeNs].join(' ')
+}
+
+export function codeOf(error: unknown): string | undefined {
+  return (error as NodeJS.ErrnoException).code
+}
+
+/** Fills `into`. False if the file is gone, is too short, or is not a plain file any more. */
+export function readAt(path: string, offset: number, into: Uint8Array): boolean {
+  let file: number | undefined
+  try {
+    file = openSync(path, constants.O_RDONLY | constants.O_NOFOLLOW | constants.O_NONBLOCK)
+    return readSync(file, into, 0, into.length, offset) === into.length
+  } catch (error) {
+    if (/^E(NOENT|NOTDIR|ISDIR|LOOP|ACCES|SPIPE|NXIO)$/.test(codeOf(error) ?? '')) return false
+    throw error
+  } finally {
+    if (file !== undefined) closeSync(file)
+  }
+}

@@ -1,0 +1,126 @@
+import type { Datastore } from 'interface-datastore'
+import type { LevelDatastore } from 'datastore-level'
+import { type BlockId, type Link } from '../../content/unixfs/block.js'
+
+const NODE = '/node/'
+const PLACED = '/placed/'
+const HEADER_BYTES = 8
+
+/** A DAG-PB block without the file's data that it carries. That lies in the file. */
+export interface Frame {
+  head: Uint8Array
+  dataBytes: number
+  tail: Uint8Array
+}
+
+/** What a path may hold: `d` a folder, `l<target>` a link, `f<codec>-<id>` a file. */
+export type Form = string
+
+/** What the copy has put at a path. */
+export interface Placed {
+  /** More than one while a swap is under way, since it is written first. */
+  forms: Form[]
+  /** As long as the file has this stamp, it has the first form. */
+  stamp?: string
+}
+
+export const keyOf = ({ codec, id }: Link): string => `${codec.toString(16)}-${id}`
+
+export function linkOfKey(key: string): Link | undefined {
+  const [, codec, id] = /^(55|70)-((?:[0-9a-f]{2})+)$/.exec(key) ?? []
+  return id === undefined ? undefined : { id, codec: Number.parseInt(codec, 16), totalBytes: 0 }
+}
+
+/** What a copy remembers, in LevelDB. A write can be read at once, and is stored a moment later. */
+export class Records {
+  readonly #db: LevelDatastore['db']
+  /** Undefined deletes. */
+  #unwritten = new Map<string, Uint8Array | undefined>()
+  #beingWritten = new Map<string, Uint8Array | undefined>()
+  #writing: Promise<void> | undefined
+
+  constructor(store: Datastore) {
+    this.#db = (store as LevelDatastore).db
+  }
+
+  frame(id: BlockId): Frame | undefined {
+    const value = this.#get(NODE + id)
+    if (value === undefined || value.length < HEADER_BYTES) return undefined
+    const cut = HEADER_BYTES + value.readUInt32BE(0)
+    const head = value.subarray(HEADER_BYTES, cut)
+    return { head, dataBytes: value.readUInt32BE(4), tail: value.subarray(cut) }
+  }
+
+  setFrame(id: BlockId, frame: Frame | undefined): void {
+    const value = frame && Buffer.concat([Buffer.alloc(HEADER_BYTES), frame.head, frame.tail])
+    value?.writeUInt32BE(frame?.head.length as number, 0)
+    value?.writeUInt32BE(frame?.dataBytes as number, 4)
+    this.#set(NODE + id, value)
+  }
+
+  async *frameIds(): AsyncGenerator<BlockId> {
+    await this.flush()
+    for await (const key of this.#db.keys(range(NODE))) yield key.slice(NODE.length)
+  }
+
+  placed(path: string): Placed | undefined {
+    const value = this.#get(PLACED + path)
+    return value && JSON.parse(`${value}`)
+  }
+
+  setPlaced(path: string, placed: Placed | undefined): void {
+    this.#set(PLACED + path, placed && Buffer.from(JSON.stringify(placed)))
+  }
+
+  async *allPlaced(): AsyncGenerator<[path: string, placed: Placed]> {
+    await this.flush()
+    for await (const [key, value] of this.#db.iterator(range(PLACED))) {
+      yield [key.slice(PLACED.length), JSON.parse(`${Buffer.from(value)}`)]
+    }
+  }
+
+  /** Resolves when all that was set is stored. A write that failed is tried again, and may throw. */
+  async flush(): Promise<void> {
+    await this.#writing?.catch(() => {})
+    if (this.#unwritten.size > 0) await this.#write()
+  }
+
+  #get(key: string): Buffer | undefined {
+    const pending = [this.#unwritten, this.#beingWritten].find((writes) => writes.has(key))
+    const value = pending ? pending.get(key) : this.#db.getSync(key)
+    return value && Buffer.from(value.buffer, value.byteOffset, value.length)
+  }
+
+  #set(key: string, value: Uint8Array | undefined): void {
+    this.#unwritten.set(key, value)
+    if (this.#writing === undefined) this.#write().catch(() => {})
+  }
+
+  #write(): Promise<void> {
+    this.#writing ??= this.#writeAll()
+    return this.#writing
+  }
+
+  async #writeAll(): Promise<void> {
+    try {
+      // What is set in the same turn shares a batch.
+      await undefined
+      while (this.#unwritten.size > 0) {
+        this.#beingWritten = this.#unwritten
+        this.#unwritten = new Map()
+        const batch = this.#db.batch()
+        for (const [key, value] of this.#beingWritten) value ? batch.put(key, value) : batch.del(key)
+        await batch.write()
+      }
+    } catch (error) {
+      this.#unwritten = new Map([...this.#beingWritten, ...this.#unwritten])
+      throw error
+    } finally {
+      this.#beingWritten = new Map()
+      this.#writing = undefined
+    }
+  }
+}
+
+/** `0` follows `/`. */
+const range = (prefix: string) => ({ gte: prefix, lt: `${prefix.slice(0, -1)}0` })
