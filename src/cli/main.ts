@@ -8,6 +8,7 @@ import { addDedupe } from './commands/dedupe.js'
 import { addFind } from './commands/find.js'
 import { addFollow } from './commands/follow.js'
 import { addHub } from './commands/hub.js'
+import { addGet } from './commands/get.js'
 import { addShare } from './commands/share.js'
 import { addStatus } from './commands/status.js'
 import { printError } from './output.js'
@@ -23,7 +24,7 @@ process.stderr.on('error', () => {})
 
 // Commands load their heavy parts in their actions, so `--help` and `dedupe` start without libp2p.
 const program = new Command('softstate').description(description).version(version).exitOverride()
-for (const add of [addShare, addFind, addFollow, addHub, addDedupe, addStatus]) add(program)
+for (const add of [addShare, addGet, addFind, addFollow, addHub, addDedupe, addStatus]) add(program)
 refuseConflictingRepeats(program)
 
 try {

@@ -9,3 +9,6 @@ export type {
 export { previewShare } from './share/preview.js'
 export { shareFolder } from './share/share-folder.js'
 export type { BlockStatus, Share, ShareEvent, ShareOptions, ShareStatus } from './share/types.js'
+export type { FetchProgress } from './copy/progress.js'
+export { getContent } from './get/get-content.js'
+export type { GetEvent, GetOptions, GetResult } from './get/types.js'

@@ -55,7 +55,9 @@ function readPayload(bytes: Uint8Array, listener: ResponseListener): void {
     [bytesTag(2)]: (input) => (data = input.bytes()),
   })
   // The version and the codec come first.
-  const fields = reader(prefix).skip().skip()
+  const fields = reader(prefix)
+  fields.skip()
+  fields.skip()
   listener.onBlock(idUnder(fields.uint32(), fields.uint32(), data), data)
 }
 

@@ -110,6 +110,7 @@ export class Filling {
   #check(fill: Fill, piece: Piece, size: number): void {
     if (fill.size === undefined) {
       fill.size = size
+      fill.entry.size = size
       this.progress.bytes += size - fill.entry.totalBytes
     } else if (size !== piece.size) {
       throw badContent(fill.path, `a part of the file has ${size} bytes, not the ${piece.size} stated`)

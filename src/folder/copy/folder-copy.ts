@@ -53,6 +53,11 @@ export interface SyncOptions {
   approve?(totals: Totals): boolean
 }
 
+export interface Synced extends Totals {
+  /** The content is under its `name`, and is not the folder itself. */
+  isWrapped: boolean
+}
+
 /** What one `sync` works with. */
 interface Attempt {
   job: Job
@@ -88,6 +93,14 @@ export class FolderCopy {
     return { ...progress, isListed: top !== undefined && listing?.walk.isDone === true }
   }
 
+  /** Whether the copy has put any file or link into the folder. */
+  async hasFiles(): Promise<boolean> {
+    for await (const [, { forms }] of this.records.allPlaced()) {
+      if (forms.some((form) => form !== 'd')) return true
+    }
+    return false
+  }
+
   /** Finds out which blocks are on disk. Call it first, and after the user has changed the folder. */
   async recover(signal: AbortSignal): Promise<void> {
     const index = await this.#indexFolder(signal)
@@ -104,7 +117,7 @@ export class FolderCopy {
    *
    * @throws A `BadContentError`; an error about the disk; the signal's reason. It waits for missing blocks.
    */
-  sync(version: Version, { signal, approve }: SyncOptions): Promise<Totals | undefined> {
+  sync(version: Version, { signal, approve }: SyncOptions): Promise<Synced | undefined> {
     return this.#asJob(signal, async (job) => {
       const { staging } = this
       staging.open()
@@ -131,7 +144,7 @@ export class FolderCopy {
       }
       await this.#swap(job, changes)
       this.#inPlace = { top, nodeIds: listing.nodeIds }
-      return measure(top)
+      return { ...measure(top), isWrapped: listing.isWrapped }
     })
   }
 

@@ -1,6 +1,7 @@
 import { murmur364 } from '@multiformats/murmur3'
 import type { BlockId, Link, NamedLink } from '../../content/unixfs/block.js'
 import {
+  BadContentError,
   type DirectoryNode,
   type FileNode,
   isRaw,
@@ -43,6 +44,8 @@ export class Listing {
   /** The blocks that belong to no file. */
   readonly nodeIds = new Set<BlockId>()
   readonly walk: Walk
+  /** The top of the tree is made up, to hold the content under a name. */
+  isWrapped = false
   readonly #init: ListingInit
   readonly #entries = new Map<BlockId, Entry>()
   #links = 0
@@ -62,14 +65,15 @@ export class Listing {
     for (const [index, next] of path.entries()) {
       const found = await this.#find(link, next, path.slice(0, index).join('/'))
       if (found === undefined)
-        throw badContent(path.slice(0, index + 1).join('/'), 'there is no such file or folder')
+        throw new BadContentError(`The content has no "${path.slice(0, index + 1).join('/')}"`)
       link = found
     }
-    const isFolder = !isRaw(link) && (await this.#load(link, name)).type === 'directory'
+    const isFolder = !isRaw(link) && (await this.#load(link, path.at(-1) ?? '')).type === 'directory'
     const top: Entry = { ...link, type: 'directory', children: new Map() }
     const open = { folder: top, path: '', depth: 0, folded: new Set<string>() }
-    if (isFolder && !isNested) this.#read(link, '', (node) => this.#addShard(open, node))
-    else this.walk.add(this.#addEntries(open, [{ name, link }]))
+    this.isWrapped = isNested || !isFolder
+    if (this.isWrapped) this.walk.add(this.#addEntries(open, [{ name, link }]))
+    else this.#read(link, '', (node) => this.#addShard(open, node))
     return top
   }
 

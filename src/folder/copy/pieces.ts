@@ -6,7 +6,7 @@ import type { Link } from '../../content/unixfs/block.js'
 import { isBlock } from '../../content/unixfs/hashes.js'
 import { type FileNode, isRaw, readNode } from '../../content/unixfs/read-node.js'
 import { breathe, readAt } from './disk.js'
-import type { BlockIndex, HeldFile, Holdings } from './holdings.js'
+import type { BlockIndex, HeldFile } from './holdings.js'
 import { badContent, type Job, withBlock } from './walk.js'
 
 export const MOST_PIECES = 4_000_000

@@ -9,6 +9,7 @@ export const DEEPEST_FOLDER = 100
 const LONGEST_NAME_BYTES = 255
 /** What `get` and `mirror` keep in a folder has names that start so. */
 export const OWN_PREFIX = '.softstate-'
+export const GET_PREFIX = `${OWN_PREFIX}get-`
 
 /** Equal content is one object, however many paths it has. It is `unknown` until its block is read. */
 export interface Entry extends Link {
@@ -48,7 +49,8 @@ export function checkName(parent: string, name: string): void {
   if (Buffer.byteLength(name) > LONGEST_NAME_BYTES) refuse(`is over ${LONGEST_NAME_BYTES} bytes`)
   if (process.platform === 'win32' && /[\\:]|[. ]$|~\d|^(con|prn|aux|nul|com\d|lpt\d)(\.|$)/i.test(name))
     refuse('means something else on Windows')
-  if (parent === '' && name.normalize('NFKC').toLowerCase().startsWith(OWN_PREFIX))
+  // At any depth, or it could pose as what a later `get` into that folder had left there.
+  if (name.normalize('NFKC').toLowerCase().startsWith(parent === '' ? OWN_PREFIX : GET_PREFIX))
     refuse("is kept for softstate's own files")
 }
 

@@ -1,0 +1,77 @@
+import { type Command, Option } from 'commander'
+import { counted, size } from '../../common/words.js'
+import type { FetchProgress, GetEvent } from '../../folder/index.js'
+import { parseDuration } from '../arguments.js'
+import { stopOrClosedOutput } from '../closed-output.js'
+import { describeProgress } from '../fetch-progress.js'
+import { addNetworkFlags, asCommand, type NetworkFlags, networkOptions } from '../flags.js'
+import { printJson, printLine, printNote, printWarning } from '../output.js'
+import { printPeerEvent } from '../peer-events.js'
+import { ProgressLine } from '../share/progress-line.js'
+
+const JSON_PROGRESS_MS = 1_000
+
+interface GetFlags extends NetworkFlags {
+  timeout: number
+  json?: true
+}
+
+export function addGet(program: Command): void {
+  const command = program
+    .command('get')
+    .description('Download a file or folder from whoever holds it; run it again to resume')
+    .argument('<target>', "a CID, a name or a share's address, with an optional /path")
+    .argument('[dir]', 'the folder to write into (default: here, named after the target)')
+  addNetworkFlags(command)
+    .addOption(
+      new Option('--timeout <duration>', 'give up after this long without progress')
+        .argParser(parseDuration)
+        .default(60_000, '1m'),
+    )
+    .option('--json', 'print one JSON object a line')
+    .action((target: string, dir: string | undefined, flags: GetFlags) => {
+      const signal = stopOrClosedOutput('finite')
+      return asCommand(signal, get(target, dir, flags, signal))
+    })
+}
+
+async function get(target: string, dir: string | undefined, flags: GetFlags, signal: AbortSignal): Promise<void> {
+  const { getContent } = await import('../../folder/get/get-content.js')
+  const line = new ProgressLine()
+  let progress: FetchProgress | undefined
+  let printedAtMs = performance.now()
+
+  function onEvent(event: GetEvent): void {
+    if (event.type !== 'progress') {
+      line.clear()
+      print(event, flags)
+      return
+    }
+    const { type, ...fields } = event
+    progress = fields
+    if (!flags.json || performance.now() - printedAtMs < JSON_PROGRESS_MS) return
+    printedAtMs = performance.now()
+    printJson({ event: type, ...fields })
+  }
+
+  if (!flags.json) line.start(() => progress && describeProgress(progress))
+  const options = { ...networkOptions(flags), dir, timeoutMs: flags.timeout, signal, onEvent }
+  const result = await getContent(target, options).finally(() => line.stop())
+  if (flags.json) return printJson({ event: 'done', ...result })
+  const { files, bytes, fetchedBytes } = result
+  printNote(`Got ${counted(files, 'file')}, ${size(bytes)}; ${size(fetchedBytes)} came from the network`)
+  printLine(result.path)
+}
+
+function print(event: Exclude<GetEvent, { type: 'progress' }>, { json }: GetFlags): void {
+  if (event.type === 'fetching') {
+    if (json) printJson({ event: 'fetching', root: event.root })
+    else printNote(`Fetching ${event.root}`)
+  } else if (event.type === 'name-not-found') {
+    printWarning(`${event.reason} Trying again.`)
+  } else if (event.type === 'holder-dropped') {
+    printWarning(`no longer asking ${event.peerId}: ${event.reason}`)
+  } else if (event.type !== 'failed') {
+    printPeerEvent(event)
+  }
+}

@@ -1,0 +1,59 @@
+import { once } from 'node:events'
+import type { Version } from './folder-copy.js'
+
+const CHECK_MS = 100
+/** After this many restarts in a row, a version is finished if it can be, or none ever might. */
+const MOST_EAGER_RESTARTS = 3
+
+export const isSameVersion = (a: Version | undefined, b: Version | undefined): boolean =>
+  a?.root.equals(b?.root) === true && a.path.join('/') === b?.path.join('/')
+
+/** Holds the newest version that is known, and moves work on an older one over to it. */
+export class VersionChase {
+  latest: Version | undefined
+  readonly #isStuck: () => boolean
+  readonly #events = new EventTarget()
+
+  /** @param isStuck Whether the version that is being fetched lacks blocks that nobody sends. */
+  constructor(isStuck: () => boolean) {
+    this.#isStuck = isStuck
+  }
+
+  offer(version: Version): void {
+    if (isSameVersion(version, this.latest)) return
+    this.latest = version
+    this.#events.dispatchEvent(new Event('offer'))
+  }
+
+  /** Resolves when there is a newer version than `version`, or after `mostMs`. */
+  async newerThan(version: Version | undefined, mostMs: number, signal: AbortSignal): Promise<void> {
+    if (this.latest !== version) return
+    const timer = setTimeout(() => this.#events.dispatchEvent(new Event('offer')), mostMs)
+    await once(this.#events, 'offer', { signal }).finally(() => clearTimeout(timer))
+  }
+
+  /** Runs `work` on the latest version, and again whenever it is aborted for a newer one. */
+  async run<Result>(
+    stopped: AbortSignal,
+    work: (version: Version, signal: AbortSignal) => Promise<Result>,
+  ): Promise<Result> {
+    for (let restarts = 0; ; restarts++) {
+      stopped.throwIfAborted()
+      const version = this.latest as Version
+      const attempt = new AbortController()
+      const passOn = (): void => attempt.abort(stopped.reason)
+      const timer = setInterval(() => {
+        if (this.latest !== version && (restarts < MOST_EAGER_RESTARTS || this.#isStuck())) attempt.abort()
+      }, CHECK_MS)
+      stopped.addEventListener('abort', passOn)
+      try {
+        return await work(version, attempt.signal)
+      } catch (error) {
+        if (error !== attempt.signal.reason) throw error
+      } finally {
+        clearInterval(timer)
+        stopped.removeEventListener('abort', passOn)
+      }
+    }
+  }
+}
