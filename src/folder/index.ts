@@ -1,3 +1,4 @@
+export type { FetchProgress } from './copy/progress.js'
 export { followFolder } from './follow/follow-folder.js'
 export type {
   FolderVersion,
@@ -6,9 +7,8 @@ export type {
   FollowOptions,
   FollowStatus,
 } from './follow/types.js'
+export { getContent } from './get/get-content.js'
+export type { GetEvent, GetOptions, GetResult } from './get/types.js'
 export { previewShare } from './share/preview.js'
 export { shareFolder } from './share/share-folder.js'
 export type { BlockStatus, Share, ShareEvent, ShareOptions, ShareStatus } from './share/types.js'
-export type { FetchProgress } from './copy/progress.js'
-export { getContent } from './get/get-content.js'
-export type { GetEvent, GetOptions, GetResult } from './get/types.js'

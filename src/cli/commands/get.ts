@@ -35,7 +35,12 @@ export function addGet(program: Command): void {
     })
 }
 
-async function get(target: string, dir: string | undefined, flags: GetFlags, signal: AbortSignal): Promise<void> {
+async function get(
+  target: string,
+  dir: string | undefined,
+  flags: GetFlags,
+  signal: AbortSignal,
+): Promise<void> {
   const { getContent } = await import('../../folder/get/get-content.js')
   const line = new ProgressLine()
   let progress: FetchProgress | undefined
@@ -59,7 +64,9 @@ async function get(target: string, dir: string | undefined, flags: GetFlags, sig
   const result = await getContent(target, options).finally(() => line.stop())
   if (flags.json) return printJson({ event: 'done', ...result })
   const { files, bytes, fetchedBytes } = result
-  printNote(`Got ${counted(files, 'file')}, ${size(bytes)}; ${size(fetchedBytes)} came from the network`)
+  printNote(
+    `Got ${counted(files, 'file')}, ${size(bytes)}; ${size(fetchedBytes)} came from the network`,
+  )
   printLine(result.path)
 }
 

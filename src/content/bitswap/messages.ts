@@ -63,7 +63,10 @@ function decodeEntry(bytes: Uint8Array): Entry {
   return entry
 }
 
-export function readFields(bytes: Uint8Array, readers: Record<number, (input: Reader) => unknown>): void {
+export function readFields(
+  bytes: Uint8Array,
+  readers: Record<number, (input: Reader) => unknown>,
+): void {
   const input = reader(bytes)
   while (input.pos < input.len) {
     const tag = input.uint32()

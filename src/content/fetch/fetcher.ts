@@ -109,7 +109,8 @@ export class Fetcher implements BlockSupply {
         if (data instanceof Uint8Array) splitter.push(data)
         else for (const chunk of data) splitter.push(chunk)
         line.unreadBytes += splitter.heldBytes - before
-        if (line.unreadBytes > MOST_UNREAD_BYTES) throw new Error('Too many messages are unfinished')
+        if (line.unreadBytes > MOST_UNREAD_BYTES)
+          throw new Error('Too many messages are unfinished')
       } catch (error) {
         stream.removeEventListener('message', onData)
         stream.abort(error as Error)
@@ -166,8 +167,8 @@ export class Fetcher implements BlockSupply {
     line.isSending = true
     try {
       for (let next = line.unsent.shift(); next; next = line.unsent.shift()) {
- await line.outbox.send(encodeWants(next))
-}
+        await line.outbox.send(encodeWants(next))
+      }
     } catch {
       // It is gone, or speaks no Bitswap. If it is a provider, the next search finds it again.
       if (this.#lines.get(peer) === line) this.#remove(peer)

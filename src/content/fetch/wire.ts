@@ -1,5 +1,5 @@
-import { reader, writer } from 'protons-runtime'
 import { CID } from 'multiformats/cid'
+import { reader, writer } from 'protons-runtime'
 import * as varint from 'uint8-varint'
 import { bytesTag, LARGEST_MESSAGE_BYTES, readFields, varintTag } from '../bitswap/messages.js'
 import { type BlockId, idOfMultihash, type Link } from '../unixfs/block.js'

@@ -73,7 +73,8 @@ export class Filling {
     const { link, offset } = piece
     const { part, path } = fill
     const place = holdings.placeOf(link.id)
-    const isThere = place?.file === part && place.offset === offset && place.isFramed !== isRaw(link)
+    const isThere =
+      place?.file === part && place.offset === offset && place.isFramed !== isRaw(link)
     if (isThere && isRaw(link)) {
       this.#check(fill, piece, place.length)
       this.#count(fill, place.length)
@@ -113,7 +114,10 @@ export class Filling {
       fill.entry.size = size
       this.progress.bytes += size - fill.entry.totalBytes
     } else if (size !== piece.size) {
-      throw badContent(fill.path, `a part of the file has ${size} bytes, not the ${piece.size} stated`)
+      throw badContent(
+        fill.path,
+        `a part of the file has ${size} bytes, not the ${piece.size} stated`,
+      )
     }
   }
 

@@ -105,7 +105,8 @@ export class FolderCopy {
   async recover(signal: AbortSignal): Promise<void> {
     const index = await this.#indexFolder(signal)
     const job = { holdings: this.holdings, signal }
-    for (const part of this.staging.recover()) await indexFile(job, index, { ...part, isTrusted: false })
+    for (const part of this.staging.recover())
+      await indexFile(job, index, { ...part, isTrusted: false })
     for await (const id of this.records.frameIds()) {
       if (this.records.frame(id)?.dataBytes === 0) index.set(id, null)
     }
@@ -131,7 +132,12 @@ export class FolderCopy {
       const attempt: Attempt = { job, listing, filling }
       this.#attempt = attempt
       const { root, path, name, isNested = false } = version
-      const top = await listing.start(at('', () => linkTo(root)), path, name, isNested)
+      const top = await listing.start(
+        at('', () => linkTo(root)),
+        path,
+        name,
+        isNested,
+      )
       attempt.top = top
       const survey = this.#survey(job)
       await this.#awaitListing(attempt, top, survey)
@@ -158,7 +164,10 @@ export class FolderCopy {
       if (changes.some((change) => change.type !== 'put' || change.stamp !== undefined)) return
       const isReady = (entry: Entry): boolean =>
         entry.type === 'file' ? filling.isWhole(entry) : entry.type !== 'unknown'
-      await this.#swap(job, changes.filter((change) => change.type === 'put' && isReady(change.entry)))
+      await this.#swap(
+        job,
+        changes.filter((change) => change.type === 'put' && isReady(change.entry)),
+      )
     })
   }
 
@@ -203,7 +212,13 @@ export class FolderCopy {
   #survey(job: Job): Survey {
     const { folder, setAside } = this.#init
     const fold = this.#fold as Folding
-    return new Survey({ job, folder, records: this.records, fold, isExclusive: setAside !== undefined })
+    return new Survey({
+      job,
+      folder,
+      records: this.records,
+      fold,
+      isExclusive: setAside !== undefined,
+    })
   }
 
   /** A folder's block that nobody has must not keep the other files from being fetched. */
@@ -212,7 +227,11 @@ export class FolderCopy {
     const listed = attempt.listing.walk.done().then(() => true)
     // It is not awaited during a survey.
     listed.catch(() => {})
-    for (let waitMs = FIRST_PARTIAL_SURVEY_MS; ; waitMs = Math.min(2 * waitMs, LAST_PARTIAL_SURVEY_MS)) {
+    for (
+      let waitMs = FIRST_PARTIAL_SURVEY_MS;
+      ;
+      waitMs = Math.min(2 * waitMs, LAST_PARTIAL_SURVEY_MS)
+    ) {
       if (await Promise.race([listed, sleep(waitMs, false, { signal }).catch(() => listed)])) return
       await this.#plan(attempt, top, survey)
     }
@@ -242,7 +261,9 @@ export class FolderCopy {
       bytes += Math.max(0, (entry.size ?? entry.totalBytes) - heldBytes)
     }
     const refuse = (needed: string, free: string): never => {
-      throw new Error(`The content needs ${needed} more, and the disk of ${this.#init.folder} has room for ${free}`)
+      throw new Error(
+        `The content needs ${needed} more, and the disk of ${this.#init.folder} has room for ${free}`,
+      )
     }
     if (bytes > bavail * bsize) refuse(size(bytes), size(bavail * bsize))
     if (files > 0 && entries > ffree) refuse(`${count(entries)} files`, count(ffree))
@@ -252,7 +273,14 @@ export class FolderCopy {
     const { folder, setAside } = this.#init
     const { records, staging } = this
     const onForeign = setAside ?? this.#refuse
-    const swap = new Swap({ folder, records, staging, signal, onForeign, isExclusive: setAside !== undefined })
+    const swap = new Swap({
+      folder,
+      records,
+      staging,
+      signal,
+      onForeign,
+      isExclusive: setAside !== undefined,
+    })
     await swap.prepare(changes)
     signal.throwIfAborted()
     await swap.make(changes)
@@ -277,7 +305,8 @@ export class FolderCopy {
       const isTrusted = stampOf(stats) === stamp
       for (const form of isTrusted ? forms.slice(0, 1) : forms) {
         const link = form[0] === 'f' ? linkOfKey(form.slice(1)) : undefined
-        if (link) await indexFile(job, index, { file, link, sizeOnDisk: Number(stats.size), isTrusted })
+        if (link)
+          await indexFile(job, index, { file, link, sizeOnDisk: Number(stats.size), isTrusted })
       }
     }
     return index

@@ -6,5 +6,6 @@ const FORMAT = new VersionedJson<object>({ version: 1, parse: () => ({}) })
 
 /** @throws If a newer softstate wrote the records in `store`. */
 export async function claimCopyFormat(store: Datastore, where: string): Promise<void> {
-  if ((await FORMAT.get(store, FORMAT_KEY, where)) === undefined) await FORMAT.put(store, FORMAT_KEY, {})
+  if ((await FORMAT.get(store, FORMAT_KEY, where)) === undefined)
+    await FORMAT.put(store, FORMAT_KEY, {})
 }

@@ -68,7 +68,8 @@ export class HolderSearch {
     const { fetcher, signal } = this.#init
     while (!signal.aborted) {
       const pauseMs = this.isStuck ? this.#pauseMs : CALM_PAUSE_MS
-      if (fetcher.wants.wanted > 0 && performance.now() - this.#searchedAtMs >= pauseMs) this.#search()
+      if (fetcher.wants.wanted > 0 && performance.now() - this.#searchedAtMs >= pauseMs)
+        this.#search()
       const isFresh = this.#searchedAtMs < 0 && fetcher.holders === 0
       await sleep(isFresh ? CHECK_MS : IDLE_CHECK_MS, undefined, { signal }).catch(() => {})
     }
@@ -118,7 +119,9 @@ export class HolderSearch {
         { timeoutMs: CONNECT_TIMEOUT_MS, what: 'Connecting', signal },
         (signal) => node.services.reachability.connect(peer, { signal }),
       )
-      const { protocols = [] } = await node.peerStore.get(peer.id).catch(() => ({ protocols: [] as string[] }))
+      const { protocols = [] } = await node.peerStore
+        .get(peer.id)
+        .catch(() => ({ protocols: [] as string[] }))
       const mayServe = isProvider || protocols.length === 0 || protocols.includes(BITSWAP_PROTOCOL)
       if (mayServe && !signal.aborted) fetcher.add(connection)
     } catch (error) {

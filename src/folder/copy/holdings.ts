@@ -83,7 +83,8 @@ export class Holdings {
   keepNode(link: Link, block: Uint8Array, node: UnixFsNode): void {
     if (isRaw(link) || isInline(link.id)) return
     const dataBytes = node.type === 'file' ? node.data.length : 0
-    const cut = node.type === 'file' && dataBytes > 0 ? node.data.byteOffset - block.byteOffset : block.length
+    const cut =
+      node.type === 'file' && dataBytes > 0 ? node.data.byteOffset - block.byteOffset : block.length
     const [head, tail] = [block.subarray(0, cut), block.subarray(cut + dataBytes)]
     this.#records.setFrame(link.id, { head, dataBytes, tail })
     if (dataBytes === 0) this.hold(link.id, null)

@@ -60,7 +60,12 @@ export class Listing {
    *
    * @param name What the content is called in the folder, if it is no folder or `isNested`.
    */
-  async start(root: Link, path: readonly string[], name: string, isNested: boolean): Promise<Entry> {
+  async start(
+    root: Link,
+    path: readonly string[],
+    name: string,
+    isNested: boolean,
+  ): Promise<Entry> {
     let link = root
     for (const [index, next] of path.entries()) {
       const found = await this.#find(link, next, path.slice(0, index).join('/'))
@@ -68,7 +73,8 @@ export class Listing {
         throw new BadContentError(`The content has no "${path.slice(0, index + 1).join('/')}"`)
       link = found
     }
-    const isFolder = !isRaw(link) && (await this.#load(link, path.at(-1) ?? '')).type === 'directory'
+    const isFolder =
+      !isRaw(link) && (await this.#load(link, path.at(-1) ?? '')).type === 'directory'
     const top: Entry = { ...link, type: 'directory', children: new Map() }
     const open = { folder: top, path: '', depth: 0, folded: new Set<string>() }
     this.isWrapped = isNested || !isFolder
@@ -175,7 +181,11 @@ export class Listing {
       entry.size = node.size
     } else if (node.type === 'symlink') {
       const { target } = node
-      if (target === '' || target.includes('\0') || Buffer.byteLength(target) > LONGEST_TARGET_BYTES)
+      if (
+        target === '' ||
+        target.includes('\0') ||
+        Buffer.byteLength(target) > LONGEST_TARGET_BYTES
+      )
         throw badContent(path, 'no symbolic link can have its target')
       entry.target = target
     } else {

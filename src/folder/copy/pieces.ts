@@ -52,7 +52,8 @@ async function visitPieces(
     } else if (isRaw(piece.link)) {
       if (!visit(piece, piece.size)) return false
     } else {
-      const node = holdings.node(piece.link) ?? (await learn?.(piece).then(() => holdings.node(piece.link)))
+      const node =
+        holdings.node(piece.link) ?? (await learn?.(piece).then(() => holdings.node(piece.link)))
       const fits = node?.type === 'file' && node.size === piece.size
       if (!visit(piece, fits ? node.data.length : undefined)) return false
       if (fits) lists.push(piecesBelow(node, piece.offset))
@@ -80,7 +81,12 @@ export async function indexFile(
 }
 
 /** Whether the file at `path` has the content of `file`. With `mayFetch`, unknown nodes are fetched. */
-export function hasContent(job: Job, path: string, file: Piece, mayFetch?: { path: string }): Promise<boolean> {
+export function hasContent(
+  job: Job,
+  path: string,
+  file: Piece,
+  mayFetch?: { path: string },
+): Promise<boolean> {
   const { holdings } = job
   const isThere = ({ link, offset }: Piece, length: number | undefined): boolean =>
     length !== undefined &&

@@ -61,7 +61,9 @@ export class ProgressMeter {
       fetchedBlocks: fetched.blocks,
       fetchedBytes: fetched.bytes,
       bytesPerSecond: Math.round(bytesPerMs * 1000),
-      remainingMs: isKnown ? Math.round((progress.bytes - progress.writtenBytes) / bytesPerMs) : undefined,
+      remainingMs: isKnown
+        ? Math.round((progress.bytes - progress.writtenBytes) / bytesPerMs)
+        : undefined,
       holders,
       stalledMs: Math.round(atMs - Math.max(this.#idleAtMs, fetched.lastAtMs)),
     }
@@ -71,7 +73,8 @@ export class ProgressMeter {
     const paths = new Set<string>()
     const entries: Missing['entries'] = []
     for (const { path, link } of this.#fetcher.wants.outstanding()) {
-      if (!paths.has(path) && entries.length < MOST_MISSING_NAMED) entries.push({ path, cid: `${cidOf(link)}` })
+      if (!paths.has(path) && entries.length < MOST_MISSING_NAMED)
+        entries.push({ path, cid: `${cidOf(link)}` })
       paths.add(path)
     }
     return { count: paths.size, entries }
@@ -80,6 +83,8 @@ export class ProgressMeter {
 
 /** Such as `"a/b.txt" (block bafk…), and 3 more`. */
 export function describeMissing({ count, entries }: Missing, top: string): string {
-  const named = entries.map(({ path, cid }) => (path === '' ? `${top} (block ${cid})` : `"${path}" (block ${cid})`))
+  const named = entries.map(({ path, cid }) =>
+    path === '' ? `${top} (block ${cid})` : `"${path}" (block ${cid})`,
+  )
   return named.join(', ') + (count > entries.length ? `, and ${count - entries.length} more` : '')
 }

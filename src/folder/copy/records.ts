@@ -1,6 +1,6 @@
-import type { Datastore } from 'interface-datastore'
 import type { LevelDatastore } from 'datastore-level'
-import { type BlockId, type Link } from '../../content/unixfs/block.js'
+import type { Datastore } from 'interface-datastore'
+import type { BlockId, Link } from '../../content/unixfs/block.js'
 
 const NODE = '/node/'
 const PLACED = '/placed/'
@@ -109,7 +109,8 @@ export class Records {
         this.#beingWritten = this.#unwritten
         this.#unwritten = new Map()
         const batch = this.#db.batch()
-        for (const [key, value] of this.#beingWritten) value ? batch.put(key, value) : batch.del(key)
+        for (const [key, value] of this.#beingWritten)
+          value ? batch.put(key, value) : batch.del(key)
         await batch.write()
       }
     } catch (error) {

@@ -2,7 +2,11 @@ import type { Multiaddr } from '@multiformats/multiaddr'
 import { InvalidOptionsError } from '../../common/invalid-options.js'
 import type { NameRecord } from '../../libp2p/names/record.js'
 import { nameOf, parseTarget, type Target } from '../../libp2p/names/target.js'
-import { chooseNetwork, type NetworkChoice, type NetworkOptions } from '../../libp2p/node/network.js'
+import {
+  chooseNetwork,
+  type NetworkChoice,
+  type NetworkOptions,
+} from '../../libp2p/node/network.js'
 import type { Version } from './folder-copy.js'
 
 /** What is to be copied, and where to ask for it. */
@@ -32,10 +36,12 @@ export function planSource(text: string, options: NetworkOptions): Source {
   const origin = target.kind === 'name' ? target.address : undefined
   if (network.kind === 'embedded' && origin === undefined) {
     throw new InvalidOptionsError(
-      (name) => `Name a network with ${name('peers')} or ${name('public')}, or give the share's address`,
+      (name) =>
+        `Name a network with ${name('peers')} or ${name('public')}, or give the share's address`,
     )
   }
-  const [space, start] = target.kind === 'cid' ? ['ipfs', `${target.cid}`] : ['ipns', nameOf(target.name)]
+  const [space, start] =
+    target.kind === 'cid' ? ['ipfs', `${target.cid}`] : ['ipns', nameOf(target.name)]
   const id = ['', space, start, ...target.path].join('/')
   return { target, network, origin, id, label: target.path.at(-1) ?? start }
 }
@@ -45,6 +51,9 @@ export function namedHolders({ network, origin }: Source, options: NetworkOption
   return [...(origin ? [origin] : []), ...(options.peers?.length ? network.peers : [])]
 }
 
-export function versionOf({ target, label }: Source, { root, path }: Pick<NameRecord, 'root' | 'path'>): Version {
+export function versionOf(
+  { target, label }: Source,
+  { root, path }: Pick<NameRecord, 'root' | 'path'>,
+): Version {
   return { root, path: [...path, ...target.path], name: label }
 }

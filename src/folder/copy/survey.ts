@@ -59,7 +59,8 @@ export class Survey {
         throw badContent(childPath, 'its path is too long for this system')
       const found = onDisk.get(fold(name))
       onDisk.delete(fold(name))
-      if (found !== undefined && found !== name) await this.#clear(joinPath(path, found), this.#changes)
+      if (found !== undefined && found !== name)
+        await this.#clear(joinPath(path, found), this.#changes)
       await this.#compare(child, childPath, found === name ? this.#stat(childPath) : undefined)
     }
     for (const name of onDisk.values()) {
@@ -109,13 +110,19 @@ export class Survey {
     for (const form of forms) {
       if (!(await this.#hasForm(path, stats, form, false))) continue
       if (form !== 'd') return void changes.push({ type: 'remove', path, stamp: stampOf(stats) })
-      for (const name of this.#namesIn(path, changes)) await this.#clear(joinPath(path, name), changes)
+      for (const name of this.#namesIn(path, changes))
+        await this.#clear(joinPath(path, name), changes)
       return void changes.push({ type: 'remove-folder', path })
     }
     changes.push({ type: 'foreign', path })
   }
 
-  async #hasForm(path: string, stats: BigIntStats, form: Form, mayFetch: boolean): Promise<boolean> {
+  async #hasForm(
+    path: string,
+    stats: BigIntStats,
+    form: Form,
+    mayFetch: boolean,
+  ): Promise<boolean> {
     const absolute = `${this.#init.folder}/${path}`
     if (stats.isDirectory()) return form === 'd'
     if (stats.isSymbolicLink()) return form === `l${readlinkSync(absolute)}`

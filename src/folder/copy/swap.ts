@@ -69,7 +69,10 @@ export class Swap {
       if (index % RECORDS_AT_ONCE === 0) await records.flush()
       if (change.type !== 'put') continue
       const { forms = [], stamp } = records.placed(change.path) ?? {}
-      records.setPlaced(change.path, { forms: [...new Set([...forms, formOf(change.entry)])], stamp })
+      records.setPlaced(change.path, {
+        forms: [...new Set([...forms, formOf(change.entry)])],
+        stamp,
+      })
     }
     await records.flush()
   }
@@ -84,7 +87,9 @@ export class Swap {
         this.#make(change, `${folder}/${change.path}`)
       } catch (cause) {
         if (codeOf(cause) === undefined) throw cause
-        throw new Error(`Cannot write ${folder}/${change.path}: ${describeSystemError(cause)}`, { cause })
+        throw new Error(`Cannot write ${folder}/${change.path}: ${describeSystemError(cause)}`, {
+          cause,
+        })
       }
     }
     await records.flush()
@@ -97,7 +102,8 @@ export class Swap {
     } else if (change.type === 'foreign') {
       onForeign(change)
     } else {
-      const isGone = change.type === 'remove' ? removeFile(absolute, change.stamp) : removeFolder(absolute)
+      const isGone =
+        change.type === 'remove' ? removeFile(absolute, change.stamp) : removeFolder(absolute)
       if (!isGone && isExclusive) onForeign(change)
     }
   }
@@ -105,7 +111,8 @@ export class Swap {
   #put(change: Put, absolute: string): void {
     const { records, staging, onForeign } = this.#init
     const { path, entry, stamp } = change
-    const file = entry.type === 'file' ? (this.#copies.get(change) ?? staging.partOf(entry)) : undefined
+    const file =
+      entry.type === 'file' ? (this.#copies.get(change) ?? staging.partOf(entry)) : undefined
     const create = (at: string): void => {
       if (file !== undefined) moveWithoutReplacing(file.path, at)
       else if (entry.type === 'symlink') symlinkSync(entry.target as string, at)

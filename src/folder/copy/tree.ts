@@ -47,10 +47,18 @@ export function checkName(parent: string, name: string): void {
   if (name === '' || name === '.' || name === '..') refuse('is not that of a file')
   if (/[/\0]/.test(name)) refuse('has a separator in it')
   if (Buffer.byteLength(name) > LONGEST_NAME_BYTES) refuse(`is over ${LONGEST_NAME_BYTES} bytes`)
-  if (process.platform === 'win32' && /[\\:]|[. ]$|~\d|^(con|prn|aux|nul|com\d|lpt\d)(\.|$)/i.test(name))
+  if (
+    process.platform === 'win32' &&
+    /[\\:]|[. ]$|~\d|^(con|prn|aux|nul|com\d|lpt\d)(\.|$)/i.test(name)
+  )
     refuse('means something else on Windows')
   // At any depth, or it could pose as what a later `get` into that folder had left there.
-  if (name.normalize('NFKC').toLowerCase().startsWith(parent === '' ? OWN_PREFIX : GET_PREFIX))
+  if (
+    name
+      .normalize('NFKC')
+      .toLowerCase()
+      .startsWith(parent === '' ? OWN_PREFIX : GET_PREFIX)
+  )
     refuse("is kept for softstate's own files")
 }
 

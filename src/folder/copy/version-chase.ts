@@ -26,7 +26,11 @@ export class VersionChase {
   }
 
   /** Resolves when there is a newer version than `version`, or after `mostMs`. */
-  async newerThan(version: Version | undefined, mostMs: number, signal: AbortSignal): Promise<void> {
+  async newerThan(
+    version: Version | undefined,
+    mostMs: number,
+    signal: AbortSignal,
+  ): Promise<void> {
     if (this.latest !== version) return
     const timer = setTimeout(() => this.#events.dispatchEvent(new Event('offer')), mostMs)
     await once(this.#events, 'offer', { signal }).finally(() => clearTimeout(timer))
@@ -43,7 +47,8 @@ export class VersionChase {
       const attempt = new AbortController()
       const passOn = (): void => attempt.abort(stopped.reason)
       const timer = setInterval(() => {
-        if (this.latest !== version && (restarts < MOST_EAGER_RESTARTS || this.#isStuck())) attempt.abort()
+        if (this.latest !== version && (restarts < MOST_EAGER_RESTARTS || this.#isStuck()))
+          attempt.abort()
       }, CHECK_MS)
       stopped.addEventListener('abort', passOn)
       try {

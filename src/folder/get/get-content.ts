@@ -1,6 +1,11 @@
 import { join } from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
-import { refuseUnknown, withDeadline, LONGEST_TIMER_MS, requireInRange } from '@softstate/core/internal'
+import {
+  LONGEST_TIMER_MS,
+  refuseUnknown,
+  requireInRange,
+  withDeadline,
+} from '@softstate/core/internal'
 import { InvalidOptionsError, requireShapes } from '../../common/invalid-options.js'
 import { Lifetime } from '../../common/lifetime.js'
 import { duration } from '../../common/words.js'
@@ -57,7 +62,16 @@ interface Plan {
  * `BadContentError`; another if the folder cannot take the content. After an abort, the signal's reason.
  */
 export async function getContent(target: string, options: GetOptions = {}): Promise<GetResult> {
-  const { dir, timeoutMs = 60_000, signal, onEvent, peers, public: isPublic, protocol, ...unknown } = options
+  const {
+    dir,
+    timeoutMs = 60_000,
+    signal,
+    onEvent,
+    peers,
+    public: isPublic,
+    protocol,
+    ...unknown
+  } = options
   refuseUnknown(unknown)
   requireShapes({ peers }, { public: isPublic })
   requireInRange('timeoutMs', timeoutMs, 1, Number.POSITIVE_INFINITY)
@@ -72,7 +86,9 @@ export async function getContent(target: string, options: GetOptions = {}): Prom
   try {
     const result = await life.run(async () => {
       work = await openWorkFolder(dir ?? '.', plan.source.id, life, () => isSpent)
-      const fetcher = new Fetcher((peerId, reason) => life.emit({ type: 'holder-dropped', peerId, reason }))
+      const fetcher = new Fetcher((peerId, reason) =>
+        life.emit({ type: 'holder-dropped', peerId, reason }),
+      )
       life.defer(() => fetcher.stop())
       const copy = new FolderCopy({ ...work, supply: fetcher })
       life.defer(() => copy.records.flush())
@@ -82,7 +98,9 @@ export async function getContent(target: string, options: GetOptions = {}): Prom
         isSpent = true
         return got
       } catch (error) {
-        const isEmpty = life.signal.aborted ? copy.holdings.size === 0 : !(await copy.hasFiles()) && copy.staging.isEmpty
+        const isEmpty = life.signal.aborted
+          ? copy.holdings.size === 0
+          : !(await copy.hasFiles()) && copy.staging.isEmpty
         isSpent = isEmpty || (error instanceof BadContentError && !(await copy.hasFiles()))
         throw error
       }
@@ -104,12 +122,13 @@ async function download(
 ): Promise<GetResult> {
   const { target, network, origin } = source
   const { signal, emit } = life
-  const node = await startDhtNode(network, { alsoDials: origin && [origin] })
+  const node = await startDhtNode(network, { origin })
   life.defer(() => node.stop())
   await node.handle(
     BITSWAP_PROTOCOL,
     (stream, connection) => {
-      if (fetcher.listen(stream, connection)) stream.addEventListener('remoteCloseWrite', () => void stream.close().catch(() => {}))
+      if (fetcher.listen(stream, connection))
+        stream.addEventListener('remoteCloseWrite', () => void stream.close().catch(() => {}))
       else stream.abort(new Error('This node serves nothing'))
     },
     { maxInboundStreams: MOST_STREAMS_PER_CONNECTION },
@@ -117,7 +136,13 @@ async function download(
   const membership = new Membership(node, network, life)
   membership.join()
   const owner = target.kind === 'name' ? target.name : undefined
-  const search = new HolderSearch({ node, fetcher, named: namedHolders(source, networkOptions), owner, signal })
+  const search = new HolderSearch({
+    node,
+    fetcher,
+    named: namedHolders(source, networkOptions),
+    owner,
+    signal,
+  })
   life.spawn(() => search.run())
 
   const chase = new VersionChase(() => search.isStuck)
@@ -148,7 +173,7 @@ async function download(
     return await chase.run(AbortSignal.any([signal, giveUp.signal]), async (version, signal) => {
       emit({ type: 'fetching', root: `${version.root}` })
       search.lookFor(version.root)
-      const { files, bytes, isWrapped } = await copy.sync(version, { signal }) as Synced
+      const { files, bytes, isWrapped } = (await copy.sync(version, { signal })) as Synced
       const { blocks: fetchedBlocks, bytes: fetchedBytes } = fetcher.fetched
       const path = isWrapped ? join(folder, version.name) : folder
       return { root: `${version.root}`, path, files, bytes, fetchedBlocks, fetchedBytes }
@@ -169,7 +194,11 @@ async function resolveInTime(
   life: Lifetime<GetEvent>,
 ): Promise<NameRecord> {
   let problem: Error | undefined
-  const deadline = { timeoutMs: Math.min(timeoutMs, LONGEST_TIMER_MS), what: 'The lookup', signal: life.signal }
+  const deadline = {
+    timeoutMs: Math.min(timeoutMs, LONGEST_TIMER_MS),
+    what: 'The lookup',
+    signal: life.signal,
+  }
   return withDeadline(deadline, async (signal) => {
     for (;;) {
       try {

@@ -35,7 +35,10 @@ export async function openWorkFolder(
     throw new Error(`Cannot write into "${dir}": ${reason}`, { cause })
   })
   const folder = await realpath(given)
-  const path = join(folder, GET_PREFIX + createHash('sha256').update(sourceId).digest('hex').slice(0, 16))
+  const path = join(
+    folder,
+    GET_PREFIX + createHash('sha256').update(sourceId).digest('hex').slice(0, 16),
+  )
   if (statOf(path)?.isDirectory() === false) throw new Error(`${path} is in the way. Move it.`)
   // Renamed first, since a kill must not leave half a database to resume from.
   const spent = `${path}-spent`
@@ -52,7 +55,11 @@ export async function openWorkFolder(
   return { folder, stagingPath: join(path, 'parts'), store, unmake }
 
   async function unmake(): Promise<void> {
-    for (let made = given; firstMade !== undefined && made.startsWith(firstMade); made = dirname(made)) {
+    for (
+      let made = given;
+      firstMade !== undefined && made.startsWith(firstMade);
+      made = dirname(made)
+    ) {
       await rmdir(made).catch(() => {})
     }
   }

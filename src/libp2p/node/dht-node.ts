@@ -33,6 +33,8 @@ interface DhtNodeOptions<Extra extends ServiceMap> {
   trustsListeners?: boolean
   /** Told to peers in place of the addresses that the node listens on. */
   announce?: readonly Multiaddr[]
+  /** An address that the user named besides the network's. */
+  origin?: Multiaddr
   reachability?: Pick<ReachabilityInit, 'datastore' | 'joining' | 'listenForHub'>
   services?: ServiceFactoryMap<Extra>
 }
@@ -55,7 +57,7 @@ export async function startDhtNode<Extra extends ServiceMap>(
 ): Promise<DhtNode<Extra>> {
   const { privateKey, listen = [], announce = [], trustsListeners, services } = options
   const peerIds = network.peers.map(peerIdOf).sort()
-  const confined = isConfined(network, listen)
+  const confined = isConfined(network, options.origin ? [...listen, options.origin] : listen)
   const node = await createLibp2p({
     ...baseNodeOptions(),
     privateKey,
