@@ -45,13 +45,18 @@ async function open(url, options = {}) {
 }
 
 test('the page of a share answers first, keeps itself current, and says when it ends', async () => {
-  const { cli, folder, status, root } = await startShare()
+  const { cli, folder, status, root, name } = await startShare()
   const { page, requests, problems, headline, figure } = await open(status)
   await headline('Findable, and keeping up')
   expect(await figure('Hashes held').innerText()).toBe('3')
-  expect(await page.locator('#details').innerText()).toContain(root)
-  for (const name of [/^Due over the next cycle/, /^Records sent/]) {
-    const bars = page.getByRole('img', { name }).locator('span')
+  expect(await page.locator('#names').innerText()).toContain(root)
+  expect(await figure('Sample found').innerText()).toMatch(/^(\d) of \1$/)
+  await page.context().grantPermissions(['clipboard-read', 'clipboard-write'])
+  await page.getByRole('button', { name: 'Copy the name' }).click()
+  await page.getByText('Copied').waitFor()
+  expect(await page.evaluate('navigator.clipboard.readText()')).toBe(`/ipns/${name}`)
+  for (const plot of [/^Due over the next cycle/, /^Records sent/]) {
+    const bars = page.getByRole('img', { name: plot }).locator('span')
     const heights = await bars.evaluateAll((all) => all.map((bar) => bar.offsetHeight))
     expect(Math.max(...heights)).toBeGreaterThan(100)
   }
@@ -66,7 +71,8 @@ test('the page of a share answers first, keeps itself current, and says when it 
 })
 
 test('it looks up one CID, and shows names as text', async () => {
-  const { page, headline } = await open((await startShare()).status)
+  const { status, folder, root, name } = await startShare()
+  const { page, headline } = await open(status)
   await headline('Findable, and keeping up')
   async function lookUp(cid, answer) {
     await page.getByLabel('Look up a CID').fill(` ${cid} `)
@@ -74,10 +80,17 @@ test('it looks up one CID, and shows names as text', async () => {
     await page.locator('output').getByText(answer).waitFor()
   }
   await lookUp(cidOf('absent'), 'Not part of the shared folder.')
-  await lookUp('<b>nonsense', 'That is not a CID.')
+  await lookUp('<b>nonsense', 'is not a CID')
+  await lookUp(`https://gateway.example/ipfs/${root}/plain.txt`, `${cidOf('plain')}`)
+  await lookUp(`/ipns/${name}/later.txt`, 'Not part of the shared folder.')
+  writeFileSync(join(folder, 'later.txt'), 'later')
+  await page
+    .locator('output')
+    .getByText(`${cidOf('later')}`)
+    .waitFor()
   await lookUp(cidOf('hello'), /^Announced\. Due /)
   expect(await page.locator('#cid-file').innerText()).toBe(`${MARKUP}.txt`)
-  expect(await page.locator('#subject').innerText()).toBe(MARKUP)
+  expect(await page.locator('#subject').innerText()).toBe(folder)
   expect(await page.locator('img, b').count()).toBe(0)
   // The policy would stop a later mistake too.
   await expect(page.evaluate("document.body.innerHTML = '<b>'")).rejects.toThrow('TrustedHTML')

@@ -27,7 +27,7 @@ const MAY_IMPORT = {
     folder: ['stores', 'libp2p', 'content'],
     hub: ['libp2p', 'folder'],
     lines: ['stores'],
-    status: ['hub', 'folder'],
+    status: ['libp2p', 'hub', 'folder'],
     cli: ['stores', 'libp2p', 'content', 'folder', 'hub', 'lines', 'status'],
   },
 }

@@ -2,10 +2,11 @@ import { readFile } from 'node:fs/promises'
 import type { IncomingMessage, ServerResponse } from 'node:http'
 import { unescape as percentDecode } from 'node:querystring'
 import { describeError } from '../common/errors.js'
+import { InvalidOptionsError } from '../common/invalid-options.js'
 import { METRICS_CONTENT_TYPE, toMetrics } from './metrics.js'
 import type { Report } from './report.js'
 import type { StatusSource } from './source.js'
-import { NOT_A_TARGET, parseTarget } from './target.js'
+import { parseLookUp } from './target.js'
 import { toView } from './view.js'
 
 interface Answers {
@@ -45,7 +46,9 @@ export async function respond(
   request: IncomingMessage,
   response: ServerResponse,
 ): Promise<void> {
-  const reply = await route(answers, request).catch((error) => refusal(500, describeError(error)))
+  const reply = await route(answers, request).catch((error) =>
+    refusal(error instanceof InvalidOptionsError ? 400 : 500, describeError(error)),
+  )
   response.writeHead(reply.status, { ...HEADERS, 'content-type': reply.type }).end(reply.body)
 }
 
@@ -72,8 +75,7 @@ async function route({ source, report }: Answers, request: IncomingMessage): Pro
     return { status: 200, type: METRICS_CONTENT_TYPE, body }
   }
   if (path.startsWith('/cid/')) {
-    const target = parseTarget(percentDecode(path.slice('/cid/'.length)))
-    if (target === undefined) return refusal(400, NOT_A_TARGET)
+    const target = parseLookUp(percentDecode(path.slice('/cid/'.length)))
     return json(source.inspect?.(target) ?? { held: false, summary: 'It holds no content.' })
   }
   const [name, type] = PAGE_FILES.get(path) ?? []

@@ -24,7 +24,7 @@ export function toLines(report: Report, view: View): string[] {
   ]
 }
 
-export function verdictLines({ headline, detail, next }: View['verdict']): string[] {
+function verdictLines({ headline, detail, next }: View['verdict']): string[] {
   return [`${headline}. ${detail}`, ...(next === undefined ? [] : [`Next: ${next}`])]
 }
 

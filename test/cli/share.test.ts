@@ -110,7 +110,9 @@ test('it says that a peer is unreachable, and announces once the peer is up', as
   const listen = `/ip4/127.0.0.1/tcp/${port}`
   const cli = setUp().share('--json', '--peer', `${listen}/p2p/${peerIdFromPrivateKey(privateKey)}`)
   await cli.waitForEvent('ready')
-  await cli.waitForStderr(/^warning: cannot reach .*retrying$/)
+  await cli.waitForStderr(
+    /^warning: cannot reach .*nothing listens on that port.*retrying\. Start that peer/,
+  )
   expect(cli.stdout).toHaveLength(1)
 
   await (await startTestnet(0)).addServer({ privateKey, addresses: { listen: [listen] } })

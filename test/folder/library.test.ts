@@ -46,9 +46,9 @@ test('a share reports its versions, a follower gets each, and nothing is printed
   const site = await share(folderWith('one'))
   const first = site.root()
   const follower = await follow(site)
-  await until(() => follower.roots.length > 0 && site.all('checked').length > 0)
+  await until(() => follower.roots.length > 0 && site.all('findable').length > 0)
   const second = await site.edit('two')
-  await until(() => follower.roots.length > 1 && site.all('checked').length > 1)
+  await until(() => follower.roots.length > 1 && site.all('findable').length > 1)
   expect(site.inspect(cidOf('two'))).toMatchObject({ file: 'a.txt', announced: true })
   expect(site.status()).toMatchObject({ findable: true, confined: true, feed: { followers: 1 } })
   await Promise.all([follower.stop(), site.stop(), site.closed])
@@ -58,10 +58,10 @@ test('a share reports its versions, a follower gets each, and nothing is printed
     { type: 'ready', root: first },
     expect.objectContaining({ type: 'reachability', kind: 'loopback' }),
     { type: 'announced', root: first, blocks: 2 },
-    { type: 'checked', root: first, isFound: true },
+    { type: 'findable', root: first, sampled: expect.any(Number), found: expect.any(Number) },
     { type: 'changed', root: second },
     { type: 'announced', root: second, blocks: 2 },
-    { type: 'checked', root: second, isFound: true },
+    { type: 'findable', root: second, sampled: expect.any(Number), found: expect.any(Number) },
   ])
   for (const spy of written) expect(spy).not.toHaveBeenCalled()
 })

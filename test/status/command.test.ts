@@ -20,6 +20,10 @@ test('it finds an instance with a state folder of its own, and prints the verdic
   for (const line of [
     /Hashes held +1,200 +900 files, 5\.4 MB/,
     /Replicas per record +3 +median; fewest 1, most 3/,
+    /Name +\/ipns\/k51name/,
+    /Sample found +16 of 16 +checked \d+ s ago/,
+    /Reachable +Loopback/,
+    /Served +7 MB/,
     /Sweep position +25%/,
     /█{60} 1,200 hashes/,
     /3,600 accepted/,

@@ -40,6 +40,18 @@ test.each([
   [{ findable: false, keepingUp: false }, 'bad', 'Not all findable, and falling behind'],
   [{ offline: true, keepingUp: false }, 'bad', 'Findable for now, but offline'],
   [{ offline: true, findable: false }, 'bad', 'Not findable: offline'],
+  [{ audit: { verdict: 'pending' } }, 'waiting', 'Not known to be findable yet'],
+  [{ audit: { verdict: 'unanswered' } }, 'bad', 'Not known to be findable'],
+  [
+    { audit: { verdict: 'missing', found: 1, sampled: 4 } },
+    'bad',
+    'Not all findable: records were lost',
+  ],
+  [
+    { audit: { verdict: 'missing', found: 1, sampled: 4, repairAtMs: 1 } },
+    'bad',
+    'Not all findable: servers drop the records',
+  ],
 ])('the verdict on %j', async (change, level, headline) => {
   const { url, figures } = await serveMadeUpShare()
   Object.assign(figures, change)
@@ -69,6 +81,7 @@ test.each([
     { reachability: { problem: { cause: 'no-relay', message: 'No relay.', cure: 'Forward.' } } },
     ['bad', 'No relay.', 'Forward.'],
   ],
+  [{ naming: { servers: 0, asked: 2 } }, ['bad', "name's record", 'Give readers the root']],
   [{ joined: false }, ['waiting', 'being dialled', 'Wait']],
   [unreachable('getaddrinfo ENOTFOUND a'), ['bad', 'host name is not found', 'DNS']],
   [unreachable('Something new'), ['bad', '/dns4/a/tcp/1 (Something new)', 'Check']],
@@ -99,6 +112,7 @@ test('the metrics are in the Prometheus text format', async () => {
       'softstate_hashes_held 1200',
       'softstate_reachability{kind="loopback"} 1',
       'softstate_reachability{kind="public"} 0',
+      'softstate_audit_found 16',
       'softstate_readers 2',
       'softstate_bytes_served_total 7000000',
       '# TYPE softstate_records_failed_total counter',

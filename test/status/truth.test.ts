@@ -1,10 +1,13 @@
+import { renameSync } from 'node:fs'
 import { generateKeyPair } from '@libp2p/crypto/keys'
+import { peerIdFromPrivateKey } from '@libp2p/peer-id'
 import { expect, test } from 'vitest'
-import { setUp } from '../cli/share-support.js'
+import { holdPort, setUp } from '../cli/share-support.js'
 import { startFollower, startSender } from '../follow/support.js'
 import { cidOf } from '../support/cids.js'
 import { eventually, startTestnet } from '../support/dht.js'
 import { addressOf, startGossipNode, until } from '../support/gossip.js'
+import { temporaryFolder } from '../support/temporary-folder.js'
 
 const getJson = async (url) => (await fetch(url)).json()
 const getText = async (url) => (await fetch(url)).text()
@@ -60,4 +63,55 @@ test('a follower with a relay is red once the share is gone, and green when the 
   await until(() => relay.services.pubsub.getMeshPeers(sender.topic).length > 0)
   await moved.say(1, 'a')
   await eventually(follower.report).toMatchObject({ link: 'relayed', verdict: { level: 'good' } })
+})
+
+test('a closed port, a wrong peer id and a wrong protocol each get their cause and next step', async () => {
+  const [address] = (await startTestnet(1)).addresses.map(String)
+  const stranger = `/p2p/${peerIdFromPrivateKey(await generateKeyPair('Ed25519'))}`
+  const { port, release } = await holdPort()
+  await release()
+  const cases = [
+    [[`/ip4/127.0.0.1/tcp/${port}${stranger}`], 'nothing listens on that port', 'Start that peer'],
+    [[address.replace(/\/p2p.*/, stranger)], 'another peer id', 'Copy the address anew'],
+    [
+      [address, '--protocol', '/x/kad/1'],
+      'is not a server of /x/kad/1',
+      'pass --protocol /ipfs/lan/kad/1.0.0.',
+    ],
+  ]
+  for (const [flags, cause, next] of cases) {
+    const { share, run } = setUp()
+    const cli = share('--json', '--peer', ...flags)
+    const { status } = await cli.waitForEvent('ready')
+    expect(await cli.waitForStderr(next)).toContain(cause)
+    expect((await run('status')).stdout.slice(0, 2)).toEqual([
+      expect.stringMatching(`^Not findable: offline.*${cause}`),
+      expect.stringMatching(`^Next: .*${next}`),
+    ])
+    expect((await fetch(`${status}healthz`)).status).toBe(503)
+    expect((await cli.stop()).stdout.join()).not.toContain('findable')
+  }
+})
+
+test('a folder that goes is named, in the terminal and in the verdict', async () => {
+  const { folder, share } = setUp()
+  const cli = share('--json', '--settle', '0')
+  const { status } = await cli.waitForEvent('ready')
+  await cli.waitForEvent('findable')
+  const away = `${temporaryFolder()}/away`
+  renameSync(folder, away)
+  await cli.waitForStderr(`cannot read ${folder} (it has vanished)`)
+  await eventually(() => getJson(`${status}healthz`)).toMatchObject({
+    detail: `Cannot read ${folder}: it has vanished.`,
+    next: expect.stringContaining('Put it back'),
+  })
+  renameSync(away, folder)
+  await cli.waitForEvent('findable')
+})
+
+test('a follower of a DHT server is red, and is told which address to give', async () => {
+  const follower = await startFollower([`${(await startTestnet(1)).addresses[0]}`])
+  await eventually(follower.report).toMatchObject({
+    verdict: { level: 'bad', headline: 'Not a share', next: expect.stringContaining('follow') },
+  })
 })

@@ -34,11 +34,13 @@ export async function serveMadeUpShare({
     intervalMs: 22 * 3_600_000,
     nextDueAtMs: Date.now() + 600_000,
     sweepPosition: 0.25,
+    audit: { verdict: 'found', sampled: 16, found: 16, thin: 0, atMs: Date.now(), repairs: 0 },
   }
   const folder = { path: `/srv/${name}`, root: `${cidOf('root')}`, files: 900, bytes: 5_400_000 }
   const state = {
     ready: true,
     joined: true,
+    name: 'k51name',
     naming: { servers: 3 },
     reachability: {
       kind: 'loopback',
@@ -54,7 +56,7 @@ export async function serveMadeUpShare({
   const source = shareSource({
     status: () => ({
       ...state,
-      findable: figures.findable && folder.root !== undefined,
+      findable: figures.findable && figures.audit.verdict === 'found' && folder.root !== undefined,
       folder,
       network: 'private',
       peerId: 'me',

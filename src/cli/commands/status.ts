@@ -21,12 +21,11 @@ export function addStatus(program: Command): void {
 }
 
 async function status({ state, cid, json }: StatusFlags): Promise<void> {
-  const { parseTarget } = await import('../../status/target.js')
+  const { parseLookUp } = await import('../../status/target.js')
   const { fetchCidReport, fetchReports, fetchView } = await import('../../status/client.js')
   if (state === '') throw new UsageError('--state needs a folder')
-  if (cid !== undefined && !parseTarget(cid)) {
-    throw new UsageError(`"${cid}" is not a CID, an IPFS path or URL, or a path such as ./a.txt`)
-  }
+  // What cannot be looked up is wrong usage, even with nothing running.
+  if (cid !== undefined) parseLookUp(cid)
   const reports = await fetchReports(state, printWarning)
   if (reports.length === 0) {
     throw new Error(

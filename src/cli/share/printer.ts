@@ -1,6 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import { count, counted, dueIn, duration, size } from '../../common/words.js'
 import type { ShareEvent, ShareStatus } from '../../folder/index.js'
+import { auditProblem, describeSample } from '../../status/parts/audit.js'
+import { reachedFrom } from '../../status/parts/reachability.js'
 import type { NetworkFlags } from '../flags.js'
 import { printJson, printLine, printNote, printWarning } from '../output.js'
 import { printPeerEvent } from '../peer-events.js'
@@ -63,12 +65,17 @@ export class SharePrinter {
       case 'named':
         this.#output({ event: 'named', name: event.name, root: event.root }, [])
         break
-      case 'checked': {
-        const line = 'Confirmed findable: a separate node looked up the root and found this one.'
-        if (!event.isFound)
-          printWarning(`a separate node looked up ${event.root} and did not find it`)
-        else if (this.#flags.json) printNote(line)
-        else printLine(line)
+      case 'findable': {
+        const { type, ...fields } = event
+        const from = reachedFrom(this.#status().reachability)
+        this.#output({ event: type, ...fields }, [
+          `Confirmed findable: ${describeSample(event)}, and this node can be reached ${from}.`,
+        ])
+        break
+      }
+      case 'audit-failed': {
+        const verdict = auditProblem(event)
+        if (verdict) printWarning(`${verdict.headline}. ${verdict.detail} ${verdict.next}`)
         break
       }
       case 'reachability':
@@ -82,7 +89,8 @@ export class SharePrinter {
       case 'failed':
         break
       default:
-        if (!this.#isRecentRepeat(event)) printWarning(describeWarning(event))
+        if (event.type === 'fault' && event.source === 'folder') this.#printLoss()
+        else if (!this.#isRecentRepeat(event)) printWarning(describeWarning(event))
     }
   }
 
@@ -96,6 +104,13 @@ export class SharePrinter {
     if (!process.stderr.isTTY) return
     printNote(`Press Ctrl-C within ${SECONDS_TO_CANCEL} seconds to cancel. --dry-run lists them.`)
     await sleep(SECONDS_TO_CANCEL * 1000, undefined, { signal })
+  }
+
+  #printLoss(): void {
+    const { folder, goneBecause } = this.#status()
+    printWarning(
+      `cannot read ${folder.path} (${goneBecause}); nothing is served until it is back. Put it back, or make it readable.`,
+    )
   }
 
   /** Loopback needs no word, and the loss of all peers has its own warning. */
@@ -144,10 +159,10 @@ export class SharePrinter {
     ]
   }
 
-  /** A fault that lasts is reported at each try. The loss of the folder is reported only once. */
+  /** A fault that lasts is reported at each try. */
   #isRecentRepeat(event: ShareWarning): boolean {
     const topic = event.type === 'fault' ? event.source : event.type
-    if (topic === 'folder' || (event.type !== 'fault' && topic !== 'overloaded')) return false
+    if (event.type !== 'fault' && topic !== 'overloaded') return false
     const nowMs = performance.now()
     if (nowMs - (this.#warnedAtMs.get(topic) ?? -Infinity) < REPEAT_WARNING_AFTER_MS) return true
     this.#warnedAtMs.set(topic, nowMs)

@@ -36,8 +36,6 @@ export function describeWarning(event: ShareWarning): string {
 
 function describeFault({ source, reason }: Extract<ShareEvent, { type: 'fault' }>): string {
   switch (source) {
-    case 'folder':
-      return `cannot read the shared folder (${reason}); nothing is served until it is back`
     case 'delay':
       return `cannot read ${reason}. Nothing is dropped; trying again`
     case 'index':

@@ -13,14 +13,15 @@ import { RootPublisher } from '../feed/root-publisher.js'
 import { claimShareState } from '../state/locations.js'
 import { holdStateFolder } from '../state/state-folder.js'
 import { BlockAnnouncements } from './announcing.js'
+import { watchFindability } from './findability.js'
 import { planShare, type SharePlan } from './plan.js'
 import { ProvidedBlocks } from './provided-blocks.js'
 import { startShareNode } from './share-node.js'
 import type { Share, ShareEvent, ShareOptions, ShareStatus } from './types.js'
 
 /**
- * Serves a folder, or one file, to IPFS peers, keeps every block of it findable, and tells followers of each
- * change. It resolves once the folder is read and served.
+ * Serves a folder, or one file, to IPFS peers, keeps every block of it findable, and tells followers
+ * of each change. It resolves once the folder is read and served.
  *
  * @example
  * const share = await shareFolder('./site', { onEvent: (event) => console.log(event) })
@@ -51,11 +52,7 @@ async function openShare(
   const { selection, stateDir } = plan
   const { emit, signal } = life
   const store = await holdStateFolder(stateDir, life)
-  const { node, privateKey, network, embedded, membership, join } = await startShareNode(
-    plan,
-    store,
-    life,
-  )
+  const { node, privateKey, network, membership, join } = await startShareNode(plan, store, life)
   const { peerId } = node
   const { reachability } = node.services
 
@@ -111,14 +108,13 @@ async function openShare(
     emit,
     onAnnounced(root) {
       emit({ type: 'announced', root: `${root}`, blocks: provided.blocks.size })
-      void embedded?.finds(root, peerId, signal).then((isFound) => {
-        if (!signal.aborted) emit({ type: 'checked', root: `${root}`, isFound })
-      })
+      checkFindability()
     },
   })
   life.defer(() => announcements.stop())
 
   let isReady = false
+  const checkFindability = watchFindability(status, life)
   async function start(): Promise<void> {
     await folder.import()
     provided.update()

@@ -9,13 +9,14 @@ import { type DhtNode, isConfined, startDhtNode } from '../../libp2p/node/dht-no
 import { Membership } from '../../libp2p/node/membership.js'
 import type { NetworkChoice } from '../../libp2p/node/network.js'
 import { isDecided } from '../../libp2p/reachability/status.js'
+import { createTestnet } from '../../libp2p/testnet/index.js'
 import { rootFeedService } from '../feed/topic.js'
 import { loadIdentity } from '../state/identity.js'
 import { choosePorts } from '../state/ports.js'
-import { type EmbeddedNetwork, startEmbeddedNetwork } from './embedded-network.js'
 import type { SharePlan } from './plan.js'
 import type { ShareEvent } from './types.js'
 
+const EMBEDDED_SERVERS = 3
 const VERDICT_WAIT_MS = 10_000
 const VERDICT_POLL_MS = 20
 const ALL_INTERFACES = multiaddr('/ip4/0.0.0.0/tcp/0')
@@ -25,7 +26,6 @@ interface ShareNode {
   privateKey: PrivateKey
   /** With the embedded servers, if any, as its peers. */
   network: NetworkChoice
-  embedded: EmbeddedNetwork | undefined
   membership: Membership
   /** Until this is called, the node dials nobody. */
   join(): Promise<void>
@@ -43,7 +43,9 @@ export async function startShareNode(
       life.emit({ type: 'port-lost', port, reason }),
     )
   const listen = await withPorts(plan.listen)
-  const embedded = plan.network.kind === 'embedded' ? await startEmbeddedNetwork(life) : undefined
+  const embedded =
+    plan.network.kind === 'embedded' ? await createTestnet({ size: EMBEDDED_SERVERS }) : undefined
+  life.defer(() => embedded?.stop())
   const network = { ...plan.network, peers: embedded?.addresses ?? plan.network.peers }
   const confined = isConfined(network, listen)
   const services = { pubsub: rootFeedService(peerIdFromPrivateKey(privateKey)) }
@@ -86,5 +88,5 @@ export async function startShareNode(
       await sleep(VERDICT_POLL_MS, undefined, { signal: life.signal })
     }
   }
-  return { node, privateKey, network, embedded, membership, join }
+  return { node, privateKey, network, membership, join }
 }

@@ -1,4 +1,4 @@
-import type { HashStatus, RepublisherEvent, RepublisherStatus } from '@softstate/core'
+import type { AuditStatus, HashStatus, RepublisherEvent, RepublisherStatus } from '@softstate/core'
 import type { CID } from 'multiformats/cid'
 import type { FailedEvent, Running, RunOptions } from '../../common/lifetime.js'
 import type { ServingStatus } from '../../content/bitswap/tally.js'
@@ -59,8 +59,10 @@ export type ShareEvent =
   | { type: 'announced'; root: string; blocks: number }
   /** A DHT server has taken the record that points the name at this root. */
   | { type: 'named'; name: string; root: string; servers: number }
-  /** On the embedded network, a separate node has looked the announced root up. */
-  | { type: 'checked'; root: string; isFound: boolean }
+  /** `status().findable` has become true: for a new root, or after a time when it was not. */
+  | { type: 'findable'; root: string; sampled: number; found: number }
+  /** DHT servers lack sampled hashes, or do not answer. It is repaired, as far as it can be. */
+  | ({ type: 'audit-failed' } & AuditStatus)
   /** Sharing goes on, and the work is tried again. */
   | { type: 'fault'; source: ShareFaultSource; reason: string }
   /** The last run's port is taken, so the share's address changes. */

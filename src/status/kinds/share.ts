@@ -11,6 +11,7 @@ import {
   forecastPlot,
   summariseBlock,
 } from '../parts/announcing.js'
+import { describeSample } from '../parts/audit.js'
 import { explainPeer, peersMetric } from '../parts/peers.js'
 import { reachabilityFigure, reachabilityMetrics, reachedFrom } from '../parts/reachability.js'
 import { servingFigures, servingMetrics } from '../parts/serving.js'
@@ -41,8 +42,8 @@ export function shareSource(share: Share): StatusSource<Status> {
 }
 
 /** Is my content findable, and am I keeping up? */
-export function shareVerdict(status: ShareStatus): Verdict {
-  const { folder, delayedBy, leftOut, network, reachability } = status
+function shareVerdict(status: ShareStatus): Verdict {
+  const { folder, delayedBy, leftOut, naming, network, reachability } = status
   if (!status.ready) {
     return waiting('Not findable yet', `${folder.path} is being read.`, 'Wait until it is hashed.')
   }
@@ -55,6 +56,13 @@ export function shareVerdict(status: ShareStatus): Verdict {
   }
   const problem = findabilityProblem(status)
   if (problem) return problem
+  if (naming.servers === 0 && naming.asked !== undefined) {
+    return bad(
+      'Findable, but not by its name',
+      `No DHT server has taken the name's record; ${count(naming.asked)} asked.`,
+      "It is offered again. Give readers the root or this node's address, or add a hub or Kubo as --peer.",
+    )
+  }
   if (delayedBy !== undefined) {
     return bad(
       'Findable, but behind the disk',
@@ -66,7 +74,8 @@ export function shareVerdict(status: ShareStatus): Verdict {
     network === 'embedded'
       ? 'The network is embedded: it ends at this machine.'
       : `It can be reached ${reachedFrom(reachability)}.`
-  const detail = `Peers have accepted every hash. ${reach}`
+  const { audit } = status.republisher
+  const detail = `Peers have accepted every hash${audit ? `, and ${describeSample(audit)}` : ''}. ${reach}`
   if (leftOut.count === 0) return good('Findable, and keeping up', detail)
   const [{ path, reason }] = leftOut.entries
   const others = leftOut.count > 1 ? `, and ${count(leftOut.count - 1)} more` : ''
@@ -83,7 +92,7 @@ function view(report: ShareReport): ViewBody {
   return {
     subject: folder.path,
     names: [
-      ['Name', report.name && `/ipns/${report.name}`],
+      ['Name', `/ipns/${report.name}`],
       ['Root', folder.root],
     ],
     figures: [
@@ -133,7 +142,7 @@ function metrics(report: ShareReport): Metric[] {
 }
 
 function inspect(share: Share, target: Target): CidReport {
-  const { name, folder, leftOut }: Omit<Status, 'forecast'> = share.status()
+  const { name, folder, leftOut } = share.status()
   if (target.name !== undefined && target.name !== name) {
     return { held: false, summary: "Not this share's name." }
   }

@@ -3,6 +3,7 @@ import type { BlockStatus, ShareStatus } from '../../folder/index.js'
 import type { Metric } from '../metrics.js'
 import { bad, type Verdict, waiting } from '../verdict.js'
 import { type Figure, figure, type Plot } from '../view.js'
+import { auditFigure, auditMetrics, auditProblem } from './audit.js'
 import { peerVerdictWords } from './peers.js'
 
 type Republisher = ShareStatus['republisher']
@@ -16,7 +17,7 @@ const WAIT = 'Wait a few seconds.'
 
 /** What keeps strangers from finding and fetching what a node holds, if anything does. */
 export function findabilityProblem(status: Announcer): Verdict | undefined {
-  return networkProblem(status) ?? paceProblem(status)
+  return networkProblem(status) ?? auditProblem(status.republisher.audit) ?? paceProblem(status)
 }
 
 function networkProblem(status: Announcer): Verdict | undefined {
@@ -62,6 +63,13 @@ function paceProblem({ findable, republisher }: Announcer): Verdict | undefined 
         )
   }
   if (findable) return undefined
+  if (republisher.findable) {
+    return waiting(
+      'Not known to be findable yet',
+      'DHT servers are being asked for a sample of the hashes.',
+      WAIT,
+    )
+  }
   return failing > 0
     ? bad(
         'Not all findable',
@@ -74,6 +82,7 @@ function paceProblem({ findable, republisher }: Announcer): Verdict | undefined 
 export function announcingFigures(republisher: Republisher): Figure[] {
   const { held, announced, inFlight, overdue, failing } = republisher
   return [
+    auditFigure(republisher.audit),
     {
       ...figure('Announced', announced, `${count(inFlight)} being sent`),
       fraction: announced / Math.max(held, 1),
@@ -134,6 +143,7 @@ export function announcingMetrics({ findable, republisher: status }: Announcer):
     ['softstate_demand_hashes_per_second', status.demandPerSecond, 'The rate that a cycle needs'],
     ['softstate_allowed_hashes_per_second', status.allowedPerSecond, 'The rate limit'],
     ['softstate_sweep_position_ratio', status.sweepPosition, 'Where the sweep is in the keyspace'],
+    ...auditMetrics(status.audit),
     ...status.replicas.map(
       (hashes, replicas): Metric => [
         'softstate_recent_hashes',
