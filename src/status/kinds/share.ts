@@ -56,7 +56,7 @@ function shareVerdict(status: ShareStatus): Verdict {
   }
   const problem = findabilityProblem(status)
   if (problem) return problem
-  if (naming.servers === 0 && naming.asked !== undefined) {
+  if (naming.servers === 0 && naming.asked) {
     return bad(
       'Findable, but not by its name',
       `No DHT server has taken the name's record; ${count(naming.asked)} asked.`,
