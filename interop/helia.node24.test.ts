@@ -29,7 +29,7 @@ async function startHelia(testnet, { announce, blocks = new MemoryBlockstore(), 
       services: { dht, identify: identify(), ping: ping() },
     }),
   )
-  if (announce === 'pinned') blockstore.followPins(helia.pins)
+  if (announce === 'pinned' || announce === 'roots') blockstore.followPins(helia.pins)
   onTestFinished(() => helia.stop())
   await helia.start()
   await testnet.join(helia.libp2p)
@@ -87,6 +87,31 @@ test('pinning and unpinning take effect after the put, and what is only read sta
   expect(await announcedBy(helia)).toBe(1)
   await listed(helia.pins.rm(leaf))
   expect(await announcedBy(helia)).toBe(0)
+})
+
+test("'roots' announces a pin's root alone, also after a restart, and the rest is still fetched", async () => {
+  const testnet = await startTestnet(1)
+  const state = {
+    announce: 'roots',
+    blocks: new MemoryBlockstore(),
+    datastore: new MemoryDatastore(),
+  }
+  const first = await startHelia(testnet, state)
+  const threeBlocks = new Uint8Array(1_500_000).map((_, index) => index % 251)
+  const file = await unixfs(first).addBytes(threeBlocks)
+  expect(await announcedBy(first)).toBe(0)
+  const blocks = await listed(first.pins.add(file))
+  expect([blocks.length, await announcedBy(first)]).toEqual([3, 1])
+  for (const cid of blocks) {
+    expect(await stores(testnet.servers[0], cid, first.libp2p)).toBe(cid.equals(file))
+  }
+  expect((await read(await startHelia(testnet), file)).equals(threeBlocks)).toBe(true)
+  await first.stop()
+
+  const second = await startHelia(testnet, state)
+  expect(await announcedBy(second)).toBe(1)
+  await listed(second.pins.rm(file))
+  expect(await announcedBy(second)).toBe(0)
 })
 
 test('pins, provides and cancels all outlast a restart', async () => {

@@ -70,9 +70,7 @@ function tools({ onTestFinished }) {
       return kubo
     },
     connect: (host, peerId) =>
-      start(host, ['reader', servers[0].address, peerId], { script: LIBRARY_NODE }).waitForEvent(
-        'result',
-      ),
+      start(host, [servers[0].address, peerId], { script: LIBRARY_NODE }).waitForEvent('result'),
   }
 }
 
@@ -218,7 +216,8 @@ describe.concurrent('while waiting for timers', () => {
 describe('with one peer', () => {
   async function startHub({ start }, place = undefined) {
     const host = place ?? (await internet.addPublicHost())
-    const { addresses } = await start(host, ['hub'], { script: LIBRARY_NODE }).waitForEvent('ready')
+    const hub = start(host, ['hub', '--json', '--listen', '/ip4/0.0.0.0/tcp/4001'])
+    const { addresses } = await hub.waitForEvent('ready')
     return ['--peer', addresses.find((address) => address.includes(host.ip))]
   }
 

@@ -1,21 +1,20 @@
 // A js-libp2p node with the built library's services. It prints events as `--json` does.
-//   library-node.mjs hub                    serves the DHT that `--peer` joins by default
-//   library-node.mjs reader SERVER PEER-ID  connects to the peer, which it finds on the public DHT
+//   library-node.mjs SERVER PEER-ID  connects to the peer, which it finds on the public DHT
 import '../../dist/cli/polyfill.js'
 import { setTimeout as sleep } from 'node:timers/promises'
-import { identify, identifyPush } from '@libp2p/identify'
-import { kadDHT, passthroughMapper } from '@libp2p/kad-dht'
+import { identify } from '@libp2p/identify'
+import { kadDHT } from '@libp2p/kad-dht'
 import { peerIdFromString } from '@libp2p/peer-id'
 import { ping } from '@libp2p/ping'
 import { multiaddr } from '@multiformats/multiaddr'
 import { createLibp2p } from 'libp2p'
-import { hubRelay, reachability } from '../../dist/libp2p/index.js'
+import { reachability } from '../../dist/libp2p/index.js'
 import { baseNodeOptions } from '../../dist/libp2p/node/base-options.js'
 
 /** A punch that only seems to work dies when the five seconds of its dial are over. */
 const OUTLAST_DIAL_MS = 5_500
 
-const [role, server, peer] = process.argv.slice(2)
+const [server, peer] = process.argv.slice(2)
 const print = (event, fields) => console.log(JSON.stringify({ event, ...fields }))
 const start = (listen, services) =>
   createLibp2p({
@@ -24,26 +23,15 @@ const start = (listen, services) =>
     services: { identify: identify(), ping: ping(), ...services },
   })
 
-if (role === 'hub') {
-  const protocol = '/ipfs/lan/kad/1.0.0'
-  const dht = kadDHT({ protocol, clientMode: false, peerInfoMapper: passthroughMapper })
-  const node = await start(['/ip4/0.0.0.0/tcp/4001'], {
-    dht,
-    push: identifyPush(),
-    hub: hubRelay(),
-  })
-  print('ready', { addresses: node.getMultiaddrs() })
-} else {
-  const dht = kadDHT({ initialQuerySelfInterval: 0 })
-  const node = await start([], { dht, reach: reachability({ dialOnly: true }) })
-  await node.dial(multiaddr(server))
-  try {
-    const connection = await node.services.reach.connect(peerIdFromString(peer))
-    await sleep(OUTLAST_DIAL_MS)
-    await node.services.ping.ping(connection.remotePeer)
-    print('result', { address: connection.remoteAddr, status: connection.status })
-  } catch ({ name, message }) {
-    print('result', { name, message })
-  }
-  await node.stop()
+const dht = kadDHT({ initialQuerySelfInterval: 0 })
+const node = await start([], { dht, reach: reachability({ dialOnly: true }) })
+await node.dial(multiaddr(server))
+try {
+  const connection = await node.services.reach.connect(peerIdFromString(peer))
+  await sleep(OUTLAST_DIAL_MS)
+  await node.services.ping.ping(connection.remotePeer)
+  print('result', { address: connection.remoteAddr, status: connection.status })
+} catch ({ name, message }) {
+  print('result', { name, message })
 }
+await node.stop()

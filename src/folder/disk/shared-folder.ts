@@ -18,6 +18,7 @@ import {
   nodesOf,
   pointsOutside,
   stampsOf,
+  type TreeNode,
 } from './tree.js'
 import { Watchers } from './watchers.js'
 
@@ -90,8 +91,9 @@ export class SharedFolder {
     return this.#served.root && cidOf(this.#served.root)
   }
 
-  get tree(): DirectoryNode | undefined {
-    return this.#served.tree
+  /** What `root` names: the folder, or the single file. */
+  get top(): TreeNode | undefined {
+    return nodeAt(this.#served.tree, this.#options.selection.onlyFile ?? '')
   }
 
   get files(): number {

@@ -30,7 +30,7 @@ export class ProvidedBlocks {
    */
   update(change: FolderChange = { root: this.root, added: [], evicted: [] }): FolderChange {
     if (this.#choice === 'all') return change
-    const [before, after] = [this.#tree, this.#folder.tree]
+    const [before, after] = [this.#tree, this.#folder.top]
     this.#tree = after
     if (this.#choice === 'roots') {
       return { ...change, ...this.blocks.replace(rootOf(before), rootOf(after)) }

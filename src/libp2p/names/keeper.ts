@@ -111,7 +111,7 @@ export class NameKeeper {
     signal.throwIfAborted()
     this.#holders.clear()
     for (const holder of holders) this.#holders.add(holder)
-    if (record === this.#record) {
+    if (record.sequence === this.#record.sequence) {
       this.#held = { servers: holders.length, asked: answers.length }
       onChecked?.(record, this.status())
     }
