@@ -1,12 +1,14 @@
+import { peerIdFromString } from '@libp2p/peer-id'
 import { multiaddr } from '@multiformats/multiaddr'
 import { MemoryDatastore } from 'datastore-core/memory'
+import { Key } from 'interface-datastore'
 import { expect, test } from 'vitest'
 import { quotaHostOf, STORAGE_LIMITS } from '../../src/hub/limits.js'
 import { NameRecords } from '../../src/hub/name-records.js'
 import { ProviderRecords } from '../../src/hub/provider-records.js'
 import { routingKey } from '../../src/libp2p/names/record.js'
 import { cidOf } from '../support/cids.js'
-import { listed } from '../support/datastores.js'
+import { datastoreFrom, listed } from '../support/datastores.js'
 import { newOwner, testSignal } from '../support/shares.js'
 
 const HOUR_MS = 3_600_000
@@ -109,4 +111,17 @@ test('a name takes only a valid record that is no older, within the limits, for 
   expect(names.get(routingKey(a.name))).toBeUndefined()
   await names.dropExpired()
   expect([names.size, await listed(init.datastore.queryKeys({}))]).toEqual([0, []])
+})
+
+test('format 1 opens whole, and a later one is refused', async () => {
+  const datastore = await datastoreFrom(new URL('../fixtures/hub-v1/records.json', import.meta.url))
+  const init = { ...setUp().init, datastore, now: () => 1_798_000_000_000 }
+  const [records, names] = [await ProviderRecords.open(init), await NameRecords.open(init)]
+  const [id] = await records.providersOf(hashOf('a'))
+  expect(records.addressesOf(id).map(String)).toEqual([ADDRESS])
+  expect(records.counts).toEqual({ records: 2, providers: 1 })
+  expect(names.get(routingKey(peerIdFromString(id))).value).toBe(`/ipfs/${cidOf('a')}`)
+
+  await datastore.put(new Key(`/hub/providers/${id}`), Buffer.from('{"version":2}'))
+  await expect(ProviderRecords.open(init)).rejects.toThrow('from a newer softstate')
 })

@@ -8,6 +8,7 @@ import type { NameTarget } from './target.js'
 /** The reader says nothing. The name's owner sends its record, and then each new one. */
 const NAME_PROTOCOL = '/softstate/name/1.0.0'
 const STREAMS_PER_CONNECTION = 4
+const MAX_UNSENT_BYTES = 64 << 10
 const MAX_UNREAD_BYTES = 1 << 20
 
 /** Answers for the node's own name. Call the result with each new record. */
@@ -16,8 +17,8 @@ export async function serveOwnName(node: Libp2p): Promise<(record: SignedRecord)
   let frame: Uint8Array | undefined
   function tell(stream: Stream): void {
     try {
-      // A reader that has stopped reading gets no queue. It can ask again.
-      if (stream.writableNeedsDrain) throw new Error('The reader has stalled')
+      // A reader that has stopped reading gets no longer queue. It can ask again.
+      if (stream.writeBufferLength > MAX_UNSENT_BYTES) throw new Error('The reader has stalled')
       if (frame !== undefined) stream.send(frame)
     } catch (error) {
       stream.abort(error as Error)

@@ -69,8 +69,7 @@ export async function signNameRecord(
   key: PrivateKey,
   { root, sequence, lifetimeMs }: { root: string; sequence: number; lifetimeMs: number },
 ): Promise<NameRecord> {
-  const ttlNs = BigInt(Math.ceil(Math.min(TTL_MS, lifetimeMs))) * NS_PER_MS
-  const options = { ttlNs, v1Compatible: true }
+  const options = { ttlNs: BigInt(TTL_MS) * NS_PER_MS, v1Compatible: true }
   const record = await createIPNSRecord(key, `/ipfs/${root}`, sequence, lifetimeMs, options)
   return readNameRecord(peerIdFromPrivateKey(key), marshalIPNSRecord(record))
 }
