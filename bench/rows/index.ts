@@ -2,7 +2,7 @@ import type { Row } from '../row.js'
 import { announceRows } from './announce.js'
 import { behindNatRow } from './behind-nat.js'
 import { bloomRows } from './bloom.js'
-import { dedupeKeyRow, dedupeRow } from './dedupe.js'
+import { dedupeKeyRow, dedupeLogsRow, dedupeRow, dedupeStateRow } from './dedupe.js'
 import { exactRows } from './exact.js'
 import { inboxLevelRow, inboxRedisRow } from './inbox.js'
 import { republisherStall } from './republisher.js'
@@ -18,7 +18,9 @@ export const rows: Row<unknown>[] = [
   inboxLevelRow,
   inboxRedisRow,
   dedupeRow,
+  dedupeLogsRow,
   dedupeKeyRow,
+  dedupeStateRow,
   ...announceRows,
   serveRow,
   importRow,

@@ -1,12 +1,13 @@
 import { type Cleanups, withCleanups } from '../common/cleanups.js'
+import { Background } from './background.js'
 import { Batch } from './batch.js'
 import { InvalidLineError } from './errors.js'
 import type { Emit, Filter, Limits } from './filter.js'
 import { checkInput } from './input.js'
 import { JsonKey } from './json-key.js'
-import { bloomFilter, exactFilter } from './memory-filter.js'
+import { lastingFilter } from './lasting-filter.js'
 import { defaultMaxMemoryBytes } from './memory-limit.js'
-import type { Output } from './output.js'
+import { type Output, writeBehind } from './output.js'
 import { type InvalidLine, RecordReader } from './records.js'
 import type { RedisPlace } from './redis-filter.js'
 
@@ -49,9 +50,11 @@ export async function dedupeLines(options: DedupeOptions): Promise<boolean> {
   const key = options.keys?.length ? new JsonKey(batch, options.keys) : undefined
   for (const file of options.files) await checkInput(file, options.output.stats)
   return withCleanups(async (cleanups) => {
+    const background = new Background()
     try {
-      const filter = await openFilter(options, key?.paths ?? [], cleanups)
-      await passRecords(options, batch, key, filter)
+      const filter = await openFilter(options, key?.paths ?? [], background, cleanups)
+      const run = { batch, key, filter, background }
+      await passRecords(options, run).finally(() => background.finished())
       return true
     } catch (error) {
       if ((error as Error)?.name === 'AbortError' || error === options.signal?.reason) return false
@@ -60,27 +63,32 @@ export async function dedupeLines(options: DedupeOptions): Promise<boolean> {
   })
 }
 
+interface Run {
+  batch: Batch
+  key: JsonKey | undefined
+  filter: Filter
+  /** For the ids if they are stored, and otherwise for the records. */
+  background: Background
+}
+
 async function passRecords(
   options: DedupeOptions,
-  batch: Batch,
-  key: JsonKey | undefined,
-  filter: Filter,
+  { batch, key, filter, background }: Run,
 ): Promise<void> {
-  const {
-    files,
-    output,
-    invalid = 'stop',
-    signal = new AbortController().signal,
-    onEvent,
-  } = options
+  const { files, output, invalid = 'stop', onEvent } = options
+  const signal = AbortSignal.any([background.failed, ...(options.signal ? [options.signal] : [])])
+  // An id may be stored only once its record is out.
+  const send = isStored(options.memory)
+    ? (bytes: Buffer) => output.write(bytes)
+    : writeBehind(output, background)
   // A run that was cut off may have left part of a record, which this one writes again, whole.
   let needsNewline = isStored(options.memory) && output.isMidLine()
 
   async function write(bytes: Buffer): Promise<void> {
     if (bytes.length === 0) return
-    if (needsNewline) await output.write(Buffer.from('\n'))
+    if (needsNewline) await send(Buffer.from('\n'))
     needsNewline = false
-    await output.write(bytes)
+    await send(bytes)
   }
 
   const emit: Emit = async (batch, from, to) => {
@@ -116,21 +124,28 @@ function isStored(memory: Memory | undefined): boolean {
   return memory?.kind === 'state' || memory?.kind === 'redis'
 }
 
-/** A store's modules take longer to load than a short run takes, so only the one in use is loaded. */
+/** A filter's modules can take longer to load than a short run takes, so only the one in use is loaded. */
 async function openFilter(
   options: DedupeOptions,
   keys: string[],
+  background: Background,
   cleanups: Cleanups,
 ): Promise<Filter> {
   const { memory, max, retentionMs, maxMemoryBytes = defaultMaxMemoryBytes(), onEvent } = options
   const limits = { max, retentionMs, maxMemoryBytes }
   if (memory?.kind === 'state') {
     const { stateFilter } = await import('./state-filter.js')
-    return stateFilter({ folder: memory.folder, keys, limits, signal: options.signal }, cleanups)
+    return stateFilter(
+      { folder: memory.folder, keys, limits, background, signal: options.signal },
+      cleanups,
+    )
   }
   if (memory?.kind === 'redis') {
     const { redisFilter } = await import('./redis-filter.js')
     return redisFilter(memory, keys, limits, cleanups, () => onEvent?.({ type: 'waiting' }))
   }
+  const mayForget = (max ?? Infinity) < Infinity || (retentionMs ?? Infinity) < Infinity
+  if (memory?.kind !== 'bloom' && !mayForget) return lastingFilter(maxMemoryBytes)
+  const { bloomFilter, exactFilter } = await import('./forgetting-filters.js')
   return memory?.kind === 'bloom' ? bloomFilter(limits) : exactFilter(limits)
 }

@@ -1,4 +1,5 @@
 import { FINGERPRINT_WORDS } from './batch.js'
+import { outOfRoom } from './memory-limit.js'
 
 /** The index then has 2^30 words, and a longer one's positions would not be small integers. */
 const MAX_IDS = 2 ** 28
@@ -25,10 +26,11 @@ export class FingerprintSet {
   #index = new Int32Array(2 << FIRST_INDEX_BITS)
   readonly #pages: Int32Array[] = []
 
-  hasRoomFor(count: number, maxMemoryBytes: number): boolean {
+  /** @throws {TooManyIdsError} Unless that many new ids would fit. */
+  requireRoomFor(count: number, maxMemoryBytes: number): void {
     const size = this.size + count
     const words = 2 * 2 ** this.#bitsFor(size) + REST_WORDS * size
-    return size <= MAX_IDS && 4 * words < maxMemoryBytes
+    if (size > MAX_IDS || 4 * words >= maxMemoryBytes) throw outOfRoom(this.size, maxMemoryBytes)
   }
 
   /** Adds each fingerprint in turn, and sets `fresh` to 1 for a new one, or else 0. */

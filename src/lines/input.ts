@@ -12,7 +12,7 @@ import { HEAD_BYTES, packingOf, unpacked } from './packing.js'
 export const NEWLINE = 0x0a
 export const RETURN = 0x0d
 export const MAX_LINE_BYTES = 64 * 1024 * 1024
-const READ_BYTES = 256 * 1024
+const READ_BYTES = 1024 * 1024
 
 export class LineTooLongError extends Error {}
 

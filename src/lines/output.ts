@@ -1,6 +1,20 @@
-import { type BigIntStats, closeSync, fstatSync, openSync, readSync, writeFileSync } from 'node:fs'
+import {
+  type BigIntStats,
+  closeSync,
+  fstatSync,
+  openSync,
+  readSync,
+  writeFile,
+  writeFileSync,
+} from 'node:fs'
+import { promisify } from 'node:util'
 import { describeError } from '../common/errors.js'
+import type { Background } from './background.js'
 import { NEWLINE } from './input.js'
+
+/** Below this, a trip to another thread costs more than the write. */
+const LARGE_WRITE_BYTES = 128 * 1024
+const MAX_COPIED_BYTES = 2 * 1024 * 1024
 
 export interface Output {
   /** Resolves once the system has taken every byte. */
@@ -20,14 +34,25 @@ export function outputTo(fd: number, writeToStream: Output['write']): Output {
     async write(bytes) {
       try {
         // On a file, `process.stdout` calls a write that a full disk cut short a success.
-        if (isFile) writeFileSync(fd, bytes)
-        else await writeToStream(bytes)
+        if (!isFile) await writeToStream(bytes)
+        else if (bytes.length < LARGE_WRITE_BYTES) writeFileSync(fd, bytes)
+        else await promisify(writeFile)(fd, bytes)
       } catch (error) {
         if ((error as Error).name === 'AbortError') throw error
         throw new Error(`Cannot write the output: ${describeError(error)}`)
       }
     },
     isMidLine: () => isFile && stats.size > 0n && (lastByte(fd, stats.size) ?? NEWLINE) !== NEWLINE,
+  }
+}
+
+/** A write that resolves once it has begun. It works on a copy, so the caller may reuse its bytes. */
+export function writeBehind(output: Output, background: Background): Output['write'] {
+  const copy = Buffer.allocUnsafeSlow(MAX_COPIED_BYTES)
+  return async (bytes) => {
+    await background.finished()
+    if (bytes.length > copy.length) return output.write(bytes)
+    background.start(output.write(copy.subarray(0, bytes.copy(copy))))
   }
 }
 

@@ -5,6 +5,7 @@ import type { Cleanups } from '../common/cleanups.js'
 import { datastoreStore } from '../stores/datastore/index.js'
 import { SegmentStore } from '../stores/datastore/segment-store.js'
 import { openStateDatastore } from '../stores/state-datastore.js'
+import type { Background } from './background.js'
 import type { Filter, Limits } from './filter.js'
 import { passThrough } from './inbox-pass.js'
 import { KEYS_RECORD, recordingFirst, requireSameKeys } from './keys-record.js'
@@ -18,6 +19,8 @@ interface StateOptions {
   folder: string
   keys: string[]
   limits: Limits
+  /** Its owner waits for it before the clean-up. */
+  background: Background
   /** Ends the loading, which changes nothing until it is through. */
   signal: AbortSignal | undefined
 }
@@ -44,15 +47,15 @@ async function loadIds(
   options: StateOptions,
   cleanups: Cleanups,
 ): Promise<Filter> {
-  const { limits, signal } = options
+  const { limits, background, signal } = options
   const segments = new SegmentStore(datastore, NAMESPACE)
   const stored = await segments.readSettings()
   const max = limits.max ?? stored?.maxTrackedMessages ?? Infinity
   const retentionMs = limits.retentionMs ?? stored?.retentionMs ?? Infinity
   if (max !== Infinity || retentionMs !== Infinity) return inboxFilter(datastore, options, cleanups)
 
-  const state = new LastingState(segments, limits.maxMemoryBytes)
-  await state.open(signal)
+  const state = new LastingState(segments, background, limits.maxMemoryBytes)
+  if (!(await state.open(signal))) return inboxFilter(datastore, options, cleanups)
   cleanups.defer(() => state.close())
   return { pass: (batch, emit) => state.pass(batch, emit), exceededCap: () => undefined }
 }

@@ -1,7 +1,9 @@
 const POLYNOMIAL = 0x82f63b78
+/** Fewer do not repay the making of a view. */
+const MIN_VIEWED_BYTES = 32
 
-/** Four tables of 256 entries, so that the loop takes four bytes a step. */
-const TABLE = new Int32Array(1024)
+/** Eight tables of 256 entries, so that the loop takes eight bytes a step. */
+const TABLE = new Int32Array(2048)
 for (let index = 0; index < TABLE.length; index++) {
   let value = index < 256 ? index : TABLE[index - 256]
   for (let bit = 0; bit < 8; bit++) value = (value >>> 1) ^ (value & 1 ? POLYNOMIAL : 0)
@@ -12,14 +14,21 @@ for (let index = 0; index < TABLE.length; index++) {
 export function crc32c(bytes: Uint8Array, previous = 0): number {
   let crc = ~previous
   let at = 0
-  for (; at + 4 <= bytes.length; at += 4) {
-    crc ^= bytes[at] | (bytes[at + 1] << 8) | (bytes[at + 2] << 16) | (bytes[at + 3] << 24)
-    crc =
-      TABLE[768 + (crc & 255)] ^
-      TABLE[512 + ((crc >>> 8) & 255)] ^
-      TABLE[256 + ((crc >>> 16) & 255)] ^
-      TABLE[crc >>> 24]
+  if (bytes.length >= MIN_VIEWED_BYTES) {
+    const view = new DataView(bytes.buffer, bytes.byteOffset, bytes.length)
+    for (const last = bytes.length - 8; at <= last; at += 8) {
+      crc = ofWord(crc ^ view.getInt32(at, true), 1024) ^ ofWord(view.getInt32(at + 4, true), 0)
+    }
   }
   for (; at < bytes.length; at++) crc = (crc >>> 8) ^ TABLE[(crc ^ bytes[at]) & 255]
   return ~crc >>> 0
+}
+
+function ofWord(word: number, tables: number): number {
+  return (
+    TABLE[tables + 768 + (word & 255)] ^
+    TABLE[tables + 512 + ((word >>> 8) & 255)] ^
+    TABLE[tables + 256 + ((word >>> 16) & 255)] ^
+    TABLE[tables + (word >>> 24)]
+  )
 }

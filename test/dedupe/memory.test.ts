@@ -1,6 +1,7 @@
 import { expect, test } from 'vitest'
 import { BATCH_RECORDS, Batch } from '../../src/lines/batch.js'
-import { bloomFilter, exactFilter } from '../../src/lines/memory-filter.js'
+import { bloomFilter, exactFilter } from '../../src/lines/forgetting-filters.js'
+import { lastingFilter } from '../../src/lines/lasting-filter.js'
 
 const LIMITS = { maxMemoryBytes: 2 ** 31 }
 
@@ -22,11 +23,18 @@ async function passIds(filter, count) {
 }
 
 test('without a cap, the first ids are still known after 10 million others', async () => {
-  const filter = exactFilter(LIMITS)
+  const filter = lastingFilter(LIMITS.maxMemoryBytes)
   expect(await passIds(filter, 10_010_000)).toBeGreaterThanOrEqual(10_010_000)
   expect(await passIds(filter, 1)).toBe(0)
 })
 
 test('a Bloom filter of the default size stops when it is full, and does not forget', async () => {
   await expect(passIds(bloomFilter(LIMITS), 14_000_000)).rejects.toThrow('10,000,000 ids, is full')
+})
+
+test.each([
+  ['no retention', () => lastingFilter(2 ** 20)],
+  ['a retention', () => exactFilter({ retentionMs: 3_600_000, maxMemoryBytes: 2 ** 20 })],
+])('with %s and no cap, the memory limit stops the run', async (_, filter) => {
+  await expect(passIds(filter(), 100_000)).rejects.toThrow('There is no room for more than')
 })

@@ -3,20 +3,18 @@ import { count } from '../common/words.js'
 import { BATCH_RECORDS, type Batch, FINGERPRINT_BYTES } from './batch.js'
 import { TooManyIdsError } from './errors.js'
 import type { Filter, Limits } from './filter.js'
-import { FingerprintSet } from './fingerprint-set.js'
 import { outOfRoom } from './memory-limit.js'
 
 const DEFAULT_BLOOM_IDS = 10_000_000
 const BOUNDS = Uint32Array.from({ length: BATCH_RECORDS + 1 }, (_, at) => at * FINGERPRINT_BYTES)
 
-// All mark before they write, which is safe because a failed write ends the set's life too.
+// Both mark before they write, which is safe because a failed write ends the set's life too.
 
 export function exactFilter({
   max = Infinity,
   retentionMs = Infinity,
   maxMemoryBytes,
 }: Limits): Filter {
-  if (max === Infinity && retentionMs === Infinity) return lastingFilter(maxMemoryBytes)
   const isCapped = max !== Infinity
   const seen = new SeenSet({ maxTrackedMessages: isCapped ? max : NO_CAP, retentionMs })
   return {
@@ -31,18 +29,6 @@ export function exactFilter({
       await emit(batch, 0, batch.count)
     },
     exceededCap: () => (seen.evictedLive > 0 ? max : undefined),
-  }
-}
-
-function lastingFilter(maxMemoryBytes: number): Filter {
-  const seen = new FingerprintSet()
-  return {
-    async pass(batch, emit) {
-      if (!seen.hasRoomFor(batch.count, maxMemoryBytes)) throw outOfRoom(seen.size, maxMemoryBytes)
-      seen.addAll(batch.fingerprints(), batch.fresh)
-      await emit(batch, 0, batch.count)
-    },
-    exceededCap: () => undefined,
   }
 }
 
