@@ -211,3 +211,13 @@ test.each([
   expect(stderr).toContain(reason)
   expect(stderr).not.toContain('secret')
 })
+
+test.runIf(process.platform === 'linux')(
+  'a failed write ends a run whose input is quiet',
+  async () => {
+    const stdout = openSync(fileWith(''), 'a')
+    const { child, ended } = startDedupe([], { wrapper: ['prlimit', '--fsize=3'], stdout })
+    child.stdin.write('too long\n')
+    expect(await ended).toMatchObject({ code: 1, stderr: expect.stringContaining('EFBIG') })
+  },
+)
