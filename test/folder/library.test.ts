@@ -49,12 +49,15 @@ test('a share reports its versions, a follower gets each, and nothing is printed
   await until(() => follower.roots.length > 0 && site.all('findable').length > 0)
   const second = await site.edit('two')
   await until(() => follower.roots.length > 1 && site.all('findable').length > 1)
+  await until(() => site.all('named').length > 1)
   expect(site.inspect(cidOf('two'))).toMatchObject({ file: 'a.txt', announced: true })
   expect(site.status()).toMatchObject({ findable: true, confined: true, feed: { followers: 1 } })
   await Promise.all([follower.stop(), site.stop(), site.closed])
 
   expect(follower.roots).toEqual([first, second])
-  expect(site.events).toEqual([
+  // The name goes out beside the blocks, in no fixed order.
+  expect(site.all('named').map(({ root }) => root)).toEqual([first, second])
+  expect(site.events.filter(({ type }) => type !== 'named')).toEqual([
     { type: 'ready', root: first },
     expect.objectContaining({ type: 'reachability', kind: 'loopback' }),
     { type: 'announced', root: first, blocks: 2 },

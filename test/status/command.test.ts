@@ -70,7 +70,7 @@ test('with nothing running it says how to name an instance, and clears what a ki
   // This process lives on, as one that took over a dead instance's id would.
   expect(await status(home, '--state', stateDir)).toMatchObject({
     code: 1,
-    stderr: [expect.stringContaining('found no share or follow')],
+    stderr: [expect.stringContaining('found nothing running with')],
   })
 })
 

@@ -30,8 +30,8 @@ async function status({ state, cid, json }: StatusFlags): Promise<void> {
   if (reports.length === 0) {
     throw new Error(
       state === undefined
-        ? 'found no running share or follow; name one that another user started with --state <dir>'
-        : `found no share or follow running with the state folder ${state}`,
+        ? 'found nothing running; name one that another user started with --state <dir>'
+        : `found nothing running with the state folder ${state}`,
     )
   }
   async function describe(report: Report): Promise<string[]> {
