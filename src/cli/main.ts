@@ -9,6 +9,7 @@ import { addFind } from './commands/find.js'
 import { addFollow } from './commands/follow.js'
 import { addGet } from './commands/get.js'
 import { addHub } from './commands/hub.js'
+import { addMirror } from './commands/mirror.js'
 import { addShare } from './commands/share.js'
 import { addStatus } from './commands/status.js'
 import { printError } from './output.js'
@@ -24,7 +25,8 @@ process.stderr.on('error', () => {})
 
 // Commands load their heavy parts in their actions, so `--help` and `dedupe` start without libp2p.
 const program = new Command('softstate').description(description).version(version).exitOverride()
-for (const add of [addShare, addGet, addFind, addFollow, addHub, addDedupe, addStatus]) add(program)
+for (const add of [addShare, addGet, addMirror, addFind, addFollow, addHub, addDedupe, addStatus])
+  add(program)
 refuseConflictingRepeats(program)
 
 try {

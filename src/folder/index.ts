@@ -9,6 +9,8 @@ export type {
 } from './follow/types.js'
 export { getContent } from './get/get-content.js'
 export type { GetEvent, GetOptions, GetResult } from './get/types.js'
+export { mirrorFolder } from './mirror/mirror-folder.js'
+export type { Mirror, MirrorEvent, MirrorOptions, MirrorStatus } from './mirror/types.js'
 export { previewShare } from './share/preview.js'
 export { shareFolder } from './share/share-folder.js'
 export type { BlockStatus, Share, ShareEvent, ShareOptions, ShareStatus } from './share/types.js'

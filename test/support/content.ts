@@ -71,8 +71,8 @@ export class Blocks extends Map {
  * Serves `blocks` on a testnet, and announces `roots`. Set `holder.read` to change its answers.
  * `holder.served` lists the ids that it has sent.
  */
-export async function startHolder(testnet, blocks, roots = []) {
-  const node = await testnet.createNode()
+export async function startHolder(testnet, blocks, roots = [], options = {}) {
+  const node = await testnet.createNode(options)
   const holder = {
     node,
     address: `${node.getMultiaddrs()[0]}`,

@@ -3,7 +3,6 @@ import { counted, size } from '../../common/words.js'
 import type { FetchProgress, GetEvent } from '../../folder/index.js'
 import { parseDuration } from '../arguments.js'
 import { stopOrClosedOutput } from '../closed-output.js'
-import { describeProgress } from '../fetch-progress.js'
 import { addNetworkFlags, asCommand, type NetworkFlags, networkOptions } from '../flags.js'
 import { printJson, printLine, printNote, printWarning } from '../output.js'
 import { printPeerEvent } from '../peer-events.js'
@@ -42,6 +41,7 @@ async function get(
   signal: AbortSignal,
 ): Promise<void> {
   const { getContent } = await import('../../folder/get/get-content.js')
+  const { describeProgress } = await import('../../folder/copy/progress.js')
   const line = new ProgressLine()
   let progress: FetchProgress | undefined
   let printedAtMs = performance.now()

@@ -31,6 +31,10 @@ export function stampOf({ ino, size, mtimeNs, ctimeNs }: BigIntStats): string {
   return [ino, size, mtimeNs, ctimeNs].join(' ')
 }
 
+export function sizeInStamp(stamp: string): bigint {
+  return BigInt(stamp.split(' ')[1])
+}
+
 export function codeOf(error: unknown): string | undefined {
   return (error as NodeJS.ErrnoException).code
 }

@@ -1,3 +1,4 @@
+import { count, counted, duration, size } from '../../common/words.js'
 import type { Fetcher } from '../../content/fetch/fetcher.js'
 import { cidOf } from '../../content/unixfs/block.js'
 import type { FolderCopy } from './folder-copy.js'
@@ -5,6 +6,7 @@ import type { FolderCopy } from './folder-copy.js'
 /** The rate is that of about this much of the past. */
 const RATE_PERIOD_MS = 5_000
 const MOST_MISSING_NAMED = 10
+const STALL_SHOWN_MS = 3_000
 
 /** How far a version is. It counts only the files that the folder lacked, and equal ones once. */
 export interface FetchProgress {
@@ -82,9 +84,23 @@ export class ProgressMeter {
 }
 
 /** Such as `"a/b.txt" (block bafk…), and 3 more`. */
-export function describeMissing({ count, entries }: Missing, top: string): string {
+export function describeMissing({ count: total, entries }: Missing, top: string): string {
   const named = entries.map(({ path, cid }) =>
     path === '' ? `${top} (block ${cid})` : `"${path}" (block ${cid})`,
   )
-  return named.join(', ') + (count > entries.length ? `, and ${count - entries.length} more` : '')
+  return (
+    named.join(', ') + (total > entries.length ? `, and ${count(total - entries.length)} more` : '')
+  )
+}
+
+export function describeProgress(progress: FetchProgress): string {
+  const { files, wholeFiles, bytes, writtenBytes, remainingMs, holders, stalledMs } = progress
+  const from = holders === 0 ? 'looking for holders' : `from ${counted(holders, 'holder')}`
+  const pace =
+    stalledMs > STALL_SHOWN_MS
+      ? `no block for ${duration(stalledMs)}`
+      : `${size(progress.bytesPerSecond)}/s`
+  if (!progress.isListed) return `Reading folders: ${size(progress.fetchedBytes)}, ${pace}, ${from}`
+  const left = remainingMs === undefined ? '' : `, ${duration(remainingMs)} left`
+  return `${size(writtenBytes)} of ${size(bytes)}, ${pace}${left}; ${count(wholeFiles)} of ${counted(files, 'file')}, ${from}`
 }

@@ -7,6 +7,8 @@ import { type Form, linkOfKey, type Records } from './records.js'
 import { type Entry, type Folding, formOf, joinPath, OWN_PREFIX } from './tree.js'
 import { badContent, type Job } from './walk.js'
 
+/** A Linux disk has this at its top, from the start. */
+export const OF_THE_DISK = 'lost+found'
 const LONGEST_PATH_BYTES = process.platform === 'darwin' ? 1_023 : 4_095
 
 /** One step from what is in the folder to what should be. A `stamp` is that of the copy's own file. */
@@ -64,7 +66,7 @@ export class Survey {
       await this.#compare(child, childPath, found === name ? this.#stat(childPath) : undefined)
     }
     for (const name of onDisk.values()) {
-      if (path === '' && name.startsWith(OWN_PREFIX)) continue
+      if (path === '' && (name.startsWith(OWN_PREFIX) || name === OF_THE_DISK)) continue
       const from = this.#leftovers.length
       await this.#clear(joinPath(path, name), this.#leftovers)
       if (isExclusive) continue

@@ -23,10 +23,10 @@ const CHECK_DELAY_MS = 50
 
 interface BlockAnnouncementsInit {
   node: DhtNode
-  folder: Pick<SharedFolder, 'root' | 'blocks'>
+  folder: { root: CID | undefined; blocks: Pick<SharedFolder['blocks'], 'ids' | 'has' | 'size'> }
   store: Datastore
-  plan: SharePlan
-  emit(event: ShareEvent): void
+  plan: Pick<SharePlan, 'network' | 'timing'>
+  emit(event: Extract<ShareEvent, { type: 'overloaded' | 'fault' }>): void
   /** Every block of `root`, the folder's present root, has been accepted by a peer. */
   onAnnounced(root: CID): void
 }
@@ -76,7 +76,7 @@ export class BlockAnnouncements {
     this.#queue([...this.#init.folder.blocks.ids()])
   }
 
-  update({ added, evicted }: FolderChange): void {
+  update({ added, evicted }: Pick<FolderChange, 'added' | 'evicted'>): void {
     for (const hash of multihashesOf(evicted)) this.republisher.evicted(hash)
     if (added.length <= MOST_SENT_AHEAD) {
       for (const hash of multihashesOf(added)) this.republisher.added(hash)

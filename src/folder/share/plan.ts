@@ -119,7 +119,10 @@ function requirePeriod(option: string, periodMs: number): void {
   throw new InvalidOptionsError((name) => `${name(option)} must be at least 1s`)
 }
 
-function chooseTiming(kind: 'sweep' | 'jitter', intervalMs: number | undefined): RepublishTiming {
+export function chooseTiming(
+  kind: 'sweep' | 'jitter',
+  intervalMs: number | undefined,
+): RepublishTiming {
   requireChoice('timing', kind, ['sweep', 'jitter'])
   if (intervalMs !== undefined) requirePeriod('intervalMs', intervalMs)
   try {
@@ -160,7 +163,7 @@ async function findFolder(directory: string): Promise<string> {
 }
 
 /** Resolves the symbolic links in as much of a path as exists. */
-async function realPathOnceMade(path: string): Promise<string> {
+export async function realPathOnceMade(path: string): Promise<string> {
   const absolute = resolve(path)
   return realpath(absolute).catch(async (error) => {
     if (dirname(absolute) === absolute) throw error

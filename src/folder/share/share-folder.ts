@@ -16,7 +16,7 @@ import { BlockAnnouncements } from './announcing.js'
 import { watchFindability } from './findability.js'
 import { planShare, type SharePlan } from './plan.js'
 import { ProvidedBlocks } from './provided-blocks.js'
-import { startShareNode } from './share-node.js'
+import { reportReachability, startShareNode } from './share-node.js'
 import type { Share, ShareEvent, ShareOptions, ShareStatus } from './types.js'
 
 /**
@@ -125,17 +125,8 @@ async function openShare(
     isReady = true
     announcements.start()
     publish('ready', folder.root as CID)
-    reportReachability()
-    reachability.addEventListener('change', reportReachability, { signal })
+    reportReachability(reachability, life)
     life.spawn(() => folder.follow())
-  }
-
-  let reported = ''
-  function reportReachability(): void {
-    const now = reachability.status()
-    const news = `${now.kind} ${now.problem?.cause} ${now.addresses}`
-    if (news !== reported) emit({ type: 'reachability', ...now })
-    reported = news
   }
 
   function status(): ShareStatus {

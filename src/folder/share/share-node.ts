@@ -8,6 +8,8 @@ import type { Lifetime } from '../../common/lifetime.js'
 import { type DhtNode, isConfined, startDhtNode } from '../../libp2p/node/dht-node.js'
 import { Membership } from '../../libp2p/node/membership.js'
 import type { NetworkChoice } from '../../libp2p/node/network.js'
+import type { PeerEvent } from '../../libp2p/node/stay-connected.js'
+import type { Reachability } from '../../libp2p/reachability/reachability.js'
 import { isDecided } from '../../libp2p/reachability/status.js'
 import { createTestnet } from '../../libp2p/testnet/index.js'
 import { rootFeedService } from '../feed/topic.js'
@@ -33,9 +35,14 @@ interface ShareNode {
 
 /** Starts a node with the identity and ports of the last run. Hold the state folder first. */
 export async function startShareNode(
-  plan: Pick<SharePlan, 'stateDir' | 'network' | 'listen' | 'isListenChosen' | 'announce'>,
+  plan: Pick<SharePlan, 'stateDir' | 'network' | 'listen' | 'isListenChosen' | 'announce'> & {
+    origin?: Multiaddr
+  },
   store: Datastore,
-  life: Lifetime<ShareEvent>,
+  life: Pick<
+    Lifetime<PeerEvent | Extract<ShareEvent, { type: 'port-lost' }>>,
+    'emit' | 'defer' | 'signal'
+  >,
 ): Promise<ShareNode> {
   const privateKey = await loadIdentity(plan.stateDir)
   const withPorts = (addresses: Multiaddr[]): Promise<Multiaddr[]> =>
@@ -58,6 +65,7 @@ export async function startShareNode(
     listen,
     trustsListeners: plan.isListenChosen,
     announce: plan.announce,
+    origin: plan.origin,
     reachability: {
       // The embedded servers are new in each run, and not worth saving.
       datastore: embedded ? undefined : store,
@@ -89,4 +97,23 @@ export async function startShareNode(
     }
   }
   return { node, privateKey, network, membership, join }
+}
+
+/** Emits the verdict now, and whenever it or the addresses change. */
+export function reportReachability(
+  reachability: Reachability,
+  {
+    emit,
+    signal,
+  }: Pick<Lifetime<Extract<ShareEvent, { type: 'reachability' }>>, 'emit' | 'signal'>,
+): void {
+  let reported = ''
+  function report(): void {
+    const now = reachability.status()
+    const news = `${now.kind} ${now.problem?.cause} ${now.addresses}`
+    if (news !== reported) emit({ type: 'reachability', ...now })
+    reported = news
+  }
+  report()
+  reachability.addEventListener('change', report, { signal })
 }

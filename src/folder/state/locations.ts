@@ -21,12 +21,20 @@ export function followStateFolder(peerId: string): string {
 
 /** `path` keeps its symbolic links, so that a deploy which points one elsewhere keeps the peer id. */
 export function shareStateFolder(path: string): string {
+  return join(userStateFolder(), 'share', nameFor(path))
+}
+
+export function mirrorStateFolder(realPath: string): string {
+  return join(userStateFolder(), 'mirror', nameFor(realPath))
+}
+
+function nameFor(path: string): string {
   const label =
     basename(path)
       .replace(/[^\w-]/g, '')
       .slice(0, 40) || 'folder'
   const digest = createHash('sha256').update(path).digest('hex').slice(0, 16)
-  return join(userStateFolder(), 'share', `${label}-${digest}`)
+  return `${label}-${digest}`
 }
 
 /**

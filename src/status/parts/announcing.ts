@@ -118,7 +118,7 @@ export function forecastPlot({ intervalMs }: Republisher, forecast: number[]): P
   }
 }
 
-export function summariseBlock(block: BlockStatus): string {
+export function summariseBlock(block: Partial<BlockStatus>): string {
   const { announced, inFlight, dueAtMs, failures = 0 } = block
   if (dueAtMs === undefined) return 'Held, and not scheduled yet.'
   const state = announced ? 'Announced.' : 'Not announced yet.'

@@ -1,0 +1,240 @@
+import {
+  existsSync,
+  mkdirSync,
+  readFileSync,
+  renameSync,
+  rmSync,
+  symlinkSync,
+  writeFileSync,
+} from 'node:fs'
+import { join } from 'node:path'
+import { generateKeyPair } from '@libp2p/crypto/keys'
+import { peerIdFromPrivateKey } from '@libp2p/peer-id'
+import { fixedSize } from 'ipfs-unixfs-importer/chunker'
+import { createIPNSRecord, marshalIPNSRecord } from 'ipns'
+import { expect, onTestFinished, test } from 'vitest'
+import { getContent, mirrorFolder, shareFolder } from '../../../src/folder/index.js'
+import { serveOwnName } from '../../../src/libp2p/names/owner.js'
+import { readNameRecord } from '../../../src/libp2p/names/record.js'
+import { Blocks, noise, snapshot, startHolder, summaries } from '../../support/content.js'
+import { eventually, startTestnet } from '../../support/dht.js'
+import { writeFiles } from '../../support/files.js'
+import { temporaryFolder } from '../../support/temporary-folder.js'
+
+const CHUNKS = { chunker: fixedSize({ chunkSize: 1000 }) }
+const V0 = { ...CHUNKS, cidVersion: 0, rawLeaves: false }
+const LARGE = noise(30_000)
+const FILES = { 'index.html': 'one', 'sub/large.bin': LARGE }
+
+async function startMirror(
+  target,
+  options,
+  { dir = join(temporaryFolder(), 'site'), stateDir = temporaryFolder() } = {},
+) {
+  const events = []
+  const running = await mirrorFolder(`${target}`, dir, {
+    stateDir,
+    ...options,
+    onEvent: (event) => events.push(event),
+  })
+  onTestFinished(() => running.stop())
+  const all = (type) => events.filter((event) => event.type === type)
+  const next = async (type, root) => {
+    const isIt = (event) => event.type === type && (root === undefined || event.root === `${root}`)
+    await eventually(() => events.some(isIt)).toBe(true)
+    return events.splice(events.findIndex(isIt), 1)[0]
+  }
+  return { running, dir, stateDir, all, next }
+}
+
+/** An origin that publishes whatever it is told to, under any sequence number. */
+async function startOrigin() {
+  const testnet = await startTestnet(1)
+  const blocks = new Blocks()
+  const privateKey = await generateKeyPair('Ed25519')
+  const holder = await startHolder(testnet, blocks, [], { privateKey })
+  const tell = await serveOwnName(holder.node)
+  let last = 0
+  async function publish(root, sequence = ++last) {
+    const record = await createIPNSRecord(privateKey, `/ipfs/${root}`, sequence, 3_600_000)
+    tell(await readNameRecord(peerIdFromPrivateKey(privateKey), marshalIPNSRecord(record)))
+    return root
+  }
+  const peers = testnet.addresses.map(String)
+  return {
+    testnet,
+    blocks,
+    holder,
+    publish,
+    peers,
+    mirror: (options, place) => startMirror(holder.address, { peers, ...options }, place),
+  }
+}
+
+test('with the share stopped and the server wiped, a restarted mirror gives the name and every file', async () => {
+  const testnet = await startTestnet(1)
+  const folder = writeFiles(temporaryFolder(), FILES)
+  const share = await shareFolder(folder, {
+    peers: testnet.addresses.map(String),
+    stateDir: temporaryFolder(),
+  })
+  onTestFinished(() => share.stop())
+  const {
+    name,
+    folder: { root },
+  } = share.status()
+  const first = await startMirror(name, { peers: testnet.addresses.map(String) })
+  await first.next('mirrored', root)
+  expect(snapshot(first.dir)).toEqual(snapshot(folder))
+  await Promise.all([share.stop(), first.running.stop(), testnet.stop()])
+
+  const peers = (await startTestnet(1)).addresses.map(String)
+  const second = await startMirror(name, { peers }, first)
+  await second.next('mirrored', root)
+  const { path } = await getContent(name, { dir: temporaryFolder(), peers })
+  expect(snapshot(path)).toEqual(snapshot(folder))
+  await eventually(() => second.running.status()).toMatchObject({
+    findable: true,
+    update: { state: 'in-step', fetchedBlocks: 0 },
+    serving: { readers: 1 },
+  })
+})
+
+test.each([
+  ['raw leaves', CHUNKS],
+  ['CIDv0', V0],
+])('an update of %s fetches only what the folder lacks', async (_, layout) => {
+  const { blocks, holder, publish, mirror } = await startOrigin()
+  const first = await publish(await blocks.import(FILES, layout))
+  const { dir, next, running } = await mirror()
+  await next('mirrored', first)
+  const old = new Set(blocks.keys())
+  holder.served.length = 0
+  // A rename, a copy, an append, and a file and a folder that trade places.
+  const files = {
+    'index.html/moved.bin': LARGE,
+    'twin.bin': LARGE,
+    sub: Buffer.concat([LARGE, noise(10, 1)]),
+  }
+  await next('mirrored', await publish(await blocks.import(files, layout)))
+  expect(snapshot(dir)).toEqual(summaries(files))
+  expect(holder.served.toSorted()).toEqual([...blocks.keys()].filter((id) => !old.has(id)).sort())
+  expect(running.inspect(first)).toBeUndefined()
+})
+
+test('files are swapped in only when all are here, and two mirrors with half each are enough', async () => {
+  const { blocks, holder, publish, mirror, peers } = await startOrigin()
+  const first = await publish(await blocks.import({ old: 'old' }))
+  const root = await blocks.import(FILES, CHUNKS)
+  const leaves = [...blocks.keys()].filter((id) => blocks.get(id).length === 1000)
+  const halves = []
+  for (const half of [0, 1]) {
+    holder.read = async (id) => (leaves.indexOf(id) % 2 === half ? undefined : blocks.get(id))
+    const each = await mirror()
+    if (half === 0) await each.next('mirrored', first).then(() => publish(root))
+    await eventually(() => each.running.status().update.progress?.writtenBytes).toBe(15_003)
+    expect(snapshot(each.dir, { own: false })).toEqual(half === 0 ? { old: 'old' } : {})
+    await each.running.stop()
+    halves.push(each)
+  }
+  await holder.node.stop()
+  const mirrors = await Promise.all(halves.map((place) => mirror({}, place)))
+  const { path } = await getContent(`${root}`, { dir: temporaryFolder(), peers })
+  expect(snapshot(path)).toEqual(summaries(FILES))
+  for (const { next, dir, running } of mirrors) {
+    await next('mirrored', root)
+    expect(snapshot(dir)).toEqual(summaries(FILES))
+    expect(running.status().update.fetchedBlocks).toBe(15)
+  }
+})
+
+test('it takes no older version after a restart, no hostile one, and an empty one only if allowed', async () => {
+  const { blocks, publish, mirror } = await startOrigin()
+  const root = await publish(await blocks.import(FILES), 5)
+  const first = await mirror()
+  await first.next('mirrored', root)
+  await first.running.stop()
+  await publish(await blocks.import({ older: 'older' }), 4)
+  const second = await mirror({}, first)
+  await second.next('announced', root)
+  await second.next('update-failed', await publish(blocks.directory({ '..': blocks.raw('x') }), 6))
+  expect(second.running.status().update).toMatchObject({
+    state: 'failed',
+    problem: expect.stringContaining('".."'),
+  })
+  const empty = await publish(blocks.directory({ mount: blocks.directory({}) }), 7)
+  await second.next('empty-refused', empty)
+  expect(second.all('mirrored')).toEqual([{ type: 'mirrored', root: `${root}` }])
+  await second.running.stop()
+  const third = await mirror({}, first)
+  await third.next('empty-refused', empty)
+  await third.next('mirrored', root)
+  expect(snapshot(first.dir)).toEqual(summaries(FILES))
+  await third.running.stop()
+  await (await mirror({ allowEmpty: true }, first)).next('mirrored', empty)
+  expect(snapshot(first.dir)).toEqual({ mount: 'an empty folder' })
+})
+
+test('local changes are set aside, and nothing is written through a link', async () => {
+  const { blocks, publish, mirror } = await startOrigin()
+  const root = await publish(
+    await blocks.import({ ...FILES, 'gone/file': 'gone', deleted: 'back' }, CHUNKS),
+  )
+  const { dir, next, all } = await mirror()
+  await next('mirrored', root)
+  const outside = temporaryFolder()
+  writeFiles(dir, { 'index.html': 'ONE', 'gone/notes': 'my notes' })
+  writeFileSync(Buffer.concat([Buffer.from(`${dir}/`), Buffer.of(0xff)]), 'odd')
+  rmSync(join(dir, 'deleted'))
+  renameSync(join(dir, 'sub'), join(outside, 'sub'))
+  symlinkSync(join(outside, 'sub'), join(dir, 'sub'))
+  const files = { 'index.html': 'two', 'sub/large.bin': 'small', deleted: 'back' }
+  await next('mirrored', await publish(await blocks.import(files)))
+  expect(snapshot(dir, { own: false })).toEqual(summaries(files))
+  expect(snapshot(outside)).toEqual(summaries({ 'sub/large.bin': LARGE }))
+  const kept = Object.fromEntries(all('set-aside').map(({ path, to }) => [path, to]))
+  expect(Object.keys(kept).sort()).toEqual(['gone/notes', 'index.html', 'sub', '\ufffd'])
+  expect(readFileSync(kept['index.html'], 'utf8')).toBe('ONE')
+  expect(readFileSync(kept['gone/notes'], 'utf8')).toBe('my notes')
+
+  // With no new version too.
+  writeFiles(dir, { 'index.html': 'TWO' })
+  await next('restored')
+  expect(snapshot(dir, { own: false })).toEqual(summaries(files))
+  expect(readFileSync(all('set-aside').at(-1).to, 'utf8')).toBe('TWO')
+  expect(readFileSync(kept['index.html'], 'utf8')).toBe('ONE')
+})
+
+test("a version's link is not followed by the next version's folder", async () => {
+  const { blocks, publish, mirror } = await startOrigin()
+  const outside = writeFiles(temporaryFolder(), { file: 'mine' })
+  const { dir, next, all } = await mirror()
+  for (const entry of [
+    blocks.symlink(outside),
+    blocks.directory({ file: blocks.raw('theirs') }),
+    blocks.symlink(outside),
+  ]) {
+    await next('mirrored', await publish(blocks.directory({ entry })))
+  }
+  await next('mirrored', await publish(blocks.raw('one file')))
+  expect(Object.values(snapshot(dir))).toEqual(['one file'])
+  expect(snapshot(outside)).toEqual({ file: 'mine' })
+  expect(all('set-aside')).toEqual([])
+})
+
+test('a folder that has files and is not its own is refused, also at the path of an earlier mirror', async () => {
+  const { blocks, publish, mirror } = await startOrigin()
+  await publish(await blocks.import(FILES))
+  const place = await mirror()
+  await place.next('mirrored')
+  await place.running.stop()
+  await expect(mirror({}, { dir: place.dir })).rejects.toThrow("is not this mirror's own")
+  renameSync(place.dir, `${place.dir}.old`)
+  mkdirSync(place.dir)
+  writeFiles(place.dir, { 'index.html': 'my own site' })
+  await expect(mirror({}, place)).rejects.toThrow("is not this mirror's own")
+  expect(snapshot(place.dir)).toEqual({ 'index.html': 'my own site' })
+  const stateDir = join(place.dir, 'state')
+  await expect(mirror({}, { dir: place.dir, stateDir })).rejects.toThrow('one in the other')
+  expect(existsSync(stateDir)).toBe(false)
+})
