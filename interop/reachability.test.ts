@@ -20,7 +20,7 @@ let servers: PublicServer[]
 
 beforeAll(async () => {
   internet = await Internet.create()
-  servers = await startServers(internet, 5)
+  servers = await startServers(internet, 4)
 })
 
 afterAll(async () => {
@@ -44,8 +44,8 @@ function tools({ onTestFinished }) {
     onTestFinished(async () => void (await program.stop('SIGKILL')))
     return program
   }
-  const startKubo = async (host, config) => {
-    const kubo = await startUser(host, bootstrap(), config)
+  const startKubo = async (host, config, peers = bootstrap()) => {
+    const kubo = await startUser(host, peers, config)
     onTestFinished(() => kubo.stop())
     return kubo
   }
@@ -62,8 +62,8 @@ function tools({ onTestFinished }) {
       return { cli, root, addresses, peerId: addresses[0].split('/').at(-1), status }
     },
     /** A new Kubo, which is told only of the DHT. */
-    async expectFetched(host, root, folder) {
-      const kubo = await startKubo(host)
+    async expectFetched(host, root, folder, peers) {
+      const kubo = await startKubo(host, {}, peers)
       const copy = join(newFolder(), 'copy')
       await kubo.ipfs('--timeout=90s', 'get', root, '-o', copy)
       execFileSync('diff', ['-r', folder, copy])
@@ -135,6 +135,33 @@ test('from behind NAT, a public reader fetches, and a restart sends no block aga
 })
 
 describe.concurrent('while waiting for timers', () => {
+  test('relays that die are replaced', async (context) => {
+    const own = await startServers(internet, 4)
+    context.onTestFinished(async () => void (await Promise.all(own.map((server) => server.stop()))))
+    const peers = own.map(({ address }) => address)
+    const { share, folderOf, expectFetched } = tools(context)
+    const folder = folderOf(1e6)
+    const flags = ['--public', '--peer', peers[0]]
+    const { cli, root, status } = await share(await internet.addHome(), folder, flags)
+    const { relays } = await cli.waitForEvent('reachability', { kind: 'punched' })
+    await cli.waitForEvent('announced')
+
+    // One ends its connections, and the other only falls silent.
+    const [killed, unplugged] = relays.map((id) => own.find(({ peerId }) => peerId === id))
+    await killed.stop()
+    unplugged.host.unplug()
+    const dead = new RegExp(relays.join('|'))
+    const living = async () => (await status()).reachability.relays.filter((id) => !dead.test(id))
+    await context.expect.poll(living, { ...POLL, interval: 4_000 }).toHaveLength(2)
+    expect(`${(await status()).addresses}`).not.toMatch(dead)
+    await expectFetched(
+      await internet.addHome(),
+      root,
+      folder,
+      peers.filter((peer) => !dead.test(peer)),
+    )
+  })
+
   test('a NAT that randomises ports gets the honest verdict', async (context) => {
     const { share, folderOf, expectFetched, connect } = tools(context)
     const [home, folder] = [await internet.addHome({ randomisesPorts: true }), folderOf(1e6)]
@@ -175,7 +202,9 @@ describe.concurrent('while waiting for timers', () => {
     expect(now.addresses).toContain(`/ip4/${home.outsideIp}/tcp/4002/p2p/${peerId}`)
     expect(`${now.addresses}`).not.toContain(old)
     const find = () => runCli(['find', root, ...onPublicDht()], servers[1].host)
-    await expect.poll(async () => `${(await find()).stdout}`, POLL).toContain(home.outsideIp)
+    await context.expect
+      .poll(async () => `${(await find()).stdout}`, POLL)
+      .toContain(home.outsideIp)
     await expectFetched(await internet.addHome(), root, folder)
   })
 
@@ -190,9 +219,9 @@ describe.concurrent('while waiting for timers', () => {
       return Peers.filter(({ Peer }) => Peer === peerId).flatMap(({ Streams }) => Streams ?? [])
     }
     const streams = async () => (await Promise.all(servers.map(streamsAt))).flat()
-    await expect.poll(streams, { ...POLL, interval: 1_000 }).toEqual([])
+    await context.expect.poll(streams, { ...POLL, interval: 1_000 }).toEqual([])
     home.renumber()
-    await expect
+    await context.expect
       .poll(async () => (await status()).reachability, { ...POLL, interval: 2_000 })
       .toMatchObject({ kind: 'punched', outsideHost: home.outsideIp })
     await expectFetched(await internet.addHome(), root, folder)
@@ -205,7 +234,7 @@ describe.concurrent('while waiting for timers', () => {
       'Internal.Libp2pForceReachability': 'private',
       'Swarm.RelayClient.StaticRelays': [servers[0].address],
     })
-    await expect.poll(() => kubo.ipfs('id'), POLL).toContain('/p2p-circuit')
+    await context.expect.poll(() => kubo.ipfs('id'), POLL).toContain('/p2p-circuit')
     expect(await connect(await internet.addHome(), kubo.peerId)).toMatchObject({
       address: `/ip4/${home.outsideIp}/tcp/4001/p2p/${kubo.peerId}`,
       status: 'open',
@@ -292,24 +321,3 @@ test.for([
     await expect.poll(() => kubo.ipfs('swarm', 'peers'), POLL).toMatch(direct)
   },
 )
-
-// Last, since it ends servers.
-test('relays that die are replaced', async (context) => {
-  const { share, folderOf, expectFetched } = tools(context)
-  const folder = folderOf(1e6)
-  const { cli, root, status } = await share(await internet.addHome(), folder)
-  const { relays } = await cli.waitForEvent('reachability', { kind: 'punched' })
-  await cli.waitForEvent('announced')
-
-  // One ends its connections, and the other only falls silent.
-  const [killed, unplugged] = relays.map((id) => servers.find(({ peerId }) => peerId === id))
-  servers = servers.filter(({ peerId }) => !relays.includes(peerId))
-  await killed.stop()
-  unplugged.host.unplug()
-  await unplugged.stop()
-  const living = async () =>
-    (await status()).reachability.relays.filter((id) => !relays.includes(id))
-  await expect.poll(living, { ...POLL, interval: 2_000 }).toHaveLength(2)
-  expect(`${(await status()).addresses}`).not.toMatch(new RegExp(relays.join('|')))
-  await expectFetched(await internet.addHome(), root, folder)
-})

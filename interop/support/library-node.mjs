@@ -29,7 +29,7 @@ await node.dial(multiaddr(server))
 try {
   const connection = await node.services.reach.connect(peerIdFromString(peer))
   await sleep(OUTLAST_DIAL_MS)
-  await node.services.ping.ping(connection.remotePeer)
+  await node.services.identify.identify(connection)
   print('result', { address: connection.remoteAddr, status: connection.status })
 } catch ({ name, message }) {
   print('result', { name, message })
