@@ -1,7 +1,7 @@
 // The loops of `dedupe` that touch every byte, in AssemblyScript. The build compiles them to
 // dist/lines/kernel.wasm, and src/lines/kernel.ts describes what is exported.
 export { fingerprint, KEY_BYTES, key } from './fingerprint'
-export { addStep, endOf, isEscaped, scan, startOf } from './json-paths'
+export { addStep, endOf, isPlain, scan, startOf } from './json-paths'
 export { findNewline, reserve } from './text'
 
 export function allocate(bytes: i32): usize {

@@ -4,9 +4,11 @@ import {
   CLOSE_ARRAY,
   CLOSE_OBJECT,
   COMMA,
+  isShortInteger,
   lastEscapeAt,
   OPEN_ARRAY,
   OPEN_OBJECT,
+  QUOTE,
   skipColon,
   skipSpace,
   skipString,
@@ -59,8 +61,9 @@ export function endOf(step: Step): i32 {
   return step.end
 }
 
-export function isEscaped(step: Step): bool {
-  return step.isEscaped
+export function isPlain(step: Step): bool {
+  const start = text + step.start
+  return byteAt(start) === QUOTE ? !step.isEscaped : isShortInteger(start, text + step.end)
 }
 
 /** Reads a value that is on a path. It recurses no deeper than the longest path. */

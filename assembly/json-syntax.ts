@@ -5,7 +5,7 @@ import { nesting, VECTOR_BYTES } from './text'
 const TAB = 0x09
 const RETURN = 0x0d
 const SPACE = 0x20
-const QUOTE = 0x22
+export const QUOTE = 0x22
 const PLUS = 0x2b
 export const COMMA = 0x2c
 const MINUS = 0x2d
@@ -24,6 +24,8 @@ const LETTER_U = 0x75
 export const OPEN_OBJECT = 0x7b
 export const CLOSE_OBJECT = 0x7d
 const LOWER_CASE_BIT = 0x20
+/** Too few to end in so many zeros that its id would have an exponent. */
+const MAX_SHORT_INTEGER_BYTES = 21
 const SHORT_ESCAPES = '"\\/bfnrt'
 
 /** The address of the latest backslash in a string. */
@@ -154,6 +156,13 @@ function skipNumber(start: i32): i32 {
   if (at < 0 || (byteAt(at) | LOWER_CASE_BIT) !== LETTER_E) return at
   const sign = byteAt(at + 1)
   return skipDigits(sign === PLUS || sign === MINUS ? at + 2 : at + 1)
+}
+
+/** For a number. One of a few digits alone, perhaps after a minus, and not `-0`. */
+export function isShortInteger(start: i32, end: i32): bool {
+  if (end - start > MAX_SHORT_INTEGER_BYTES) return false
+  if (byteAt(start) !== MINUS) return skipDigits(start) === end
+  return byteAt(start + 1) !== ZERO && skipDigits(start + 1) === end
 }
 
 /** At least one. */

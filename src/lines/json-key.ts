@@ -34,7 +34,8 @@ export class JsonKey {
       return describeLayout(head) ?? problem
     }
     const { starts, ends } = this.#scanner
-    if (starts.length === 1 && this.#isCanonical(bytes, 0)) {
+    // A plain value is written as its id is.
+    if (starts.length === 1 && this.#scanner.isPlain(0)) {
       batch.add(start, newline + 1, starts[0], ends[0])
       return undefined
     }
@@ -63,21 +64,10 @@ export class JsonKey {
     return undefined
   }
 
-  /** Whether a value is written as its id is, as most are. */
-  #isCanonical(bytes: Buffer, path: number): boolean {
-    const { starts, ends } = this.#scanner
-    let at = starts[path]
-    if (bytes[at] === QUOTE) return !this.#scanner.isEscaped(path)
-    if (ends[path] - at > MAX_WRITTEN_ZEROS + 1) return false
-    if (bytes[at] === MINUS && bytes[++at] === ZERO) return false
-    while (isDigit(bytes[at])) at++
-    return at === ends[path]
-  }
-
   #canonicalText(bytes: Buffer, path: number): string {
     const start = this.#scanner.starts[path]
     const written = bytes.toString('utf8', start, this.#scanner.ends[path])
-    if (this.#isCanonical(bytes, path)) return written
+    if (this.#scanner.isPlain(path)) return written
     return bytes[start] === QUOTE ? JSON.stringify(JSON.parse(written)) : canonicalNumber(written)
   }
 }

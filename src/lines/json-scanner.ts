@@ -52,9 +52,9 @@ export class JsonScanner {
     return wrongAt
   }
 
-  /** Whether the string at a path has a backslash. */
-  isEscaped(path: number): boolean {
-    return this.#kernel.calls.isEscaped(this.#lastSteps[path]) === 1
+  /** Whether a path has a string with no backslash, or a short integer, as most do. */
+  isPlain(path: number): boolean {
+    return this.#kernel.calls.isPlain(this.#lastSteps[path]) === 1
   }
 
   #stepAfter(parent: StepAddress, name: string): StepAddress {

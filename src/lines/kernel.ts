@@ -24,7 +24,7 @@ interface Calls {
   scan(root: StepAddress, start: number, end: number): number
   startOf(step: StepAddress): number
   endOf(step: StepAddress): number
-  isEscaped(step: StepAddress): number
+  isPlain(step: StepAddress): number
 }
 
 let compiled: WebAssembly.Module | undefined
