@@ -1,5 +1,6 @@
 import { readFileSync } from 'node:fs'
 import { createClient, createCluster, RESP_TYPES } from '@redis/client'
+import { Cluster, Redis } from 'ioredis'
 import { afterAll, beforeAll, beforeEach, describe, expect, onTestFinished, test, vi } from 'vitest'
 import { Inbox } from '../packages/core/src/index.js'
 import { redisStore } from '../packages/core/src/stores/redis/index.js'
@@ -59,6 +60,71 @@ describe.each([
   }
 
   inboxContract(() => ({ store: (namespace) => redisStore(client, { namespace }), elapse }), FULL)
+
+  describe.each([{}, { enableAutoPipelining: true, stringNumbers: true }])(
+    'through ioredis %j',
+    (options) => {
+      const connectIo = (more = {}) => {
+        const address = { host: '127.0.0.1', port: servers[0].port }
+        const all = { ...options, ...more }
+        const io = servers.length > 1 ? new Cluster([address], all) : new Redis(address, all)
+        onTestFinished(() => io.disconnect())
+        return io.on('error', nothing)
+      }
+
+      inboxContract(() => {
+        const io = connectIo()
+        return { store: (namespace) => redisStore(io, { namespace }), elapse }
+      }, FULL)
+
+      test('it shares ids with the other client, finds eviction, and rejects when it is closed', async () => {
+        const io = connectIo({ lazyConnect: true })
+        const inbox = await openOn(io)
+        await (await openOn(client)).once('m1', () => '語')
+        expect(await inbox.once('m1', refuse)).toBe('語')
+        const node = nodes.at(-1)
+        onTestFinished(() => node.configSet({ maxmemory: '0', 'maxmemory-policy': 'noeviction' }))
+        await node.configSet({ maxmemory: '1gb', 'maxmemory-policy': 'allkeys-lru' })
+        await expect(openOn(io)).rejects.toMatchObject(unsafe('allkeys-lru'))
+        io.disconnect()
+        await expect(inbox.receive('m2', refuse)).rejects.toMatchObject(failed)
+        expect(() => openOn(connectIo({ keyPrefix: 'a:', lazyConnect: true }))).toThrow('keyPrefix')
+      })
+    },
+  )
+
+  test('of two handlers that overlap after a lost lease, both callers get the first result', async () => {
+    const [held, inbox] = [heldHandler(), await openOn(client)]
+    const late = inbox.once('m1', held.handler)
+    await held.started
+    await elapse(31_000)
+    expect(await inbox.once('m1', () => 'first')).toBe('first')
+    held.finish('second')
+    expect([await late, await inbox.once('m1', refuse)]).toEqual(['first', 'first'])
+  })
+
+  test('forget leaves a claim alone', async () => {
+    const held = await holding('m1')
+    const inbox = await openOn(client)
+    expect([await inbox.forget('m1'), await inbox.receive('m1', refuse)]).toEqual([false, 'busy'])
+    held.finish()
+    await held.outcome
+  })
+
+  test('keys of format 2 are understood, and only a result raises format 1 to it', async () => {
+    const fixture = readFileSync(new URL('../test/fixtures/redis-v2/keys.json', import.meta.url))
+    const keys = JSON.parse(fixture)
+    const inbox = await openOn(client)
+    await inbox.receive('order-3', nothing)
+    expect(await client.get('softstate:app:format')).toBe('1')
+    await inbox.once('order-1', () => ({ total: 7 }), { fingerprint: 'print' })
+    await inbox.once('order-2', nothing)
+    for (const [key, value] of Object.entries(keys)) expect(await client.get(key)).toBe(value)
+    const next = await openOn(client)
+    expect(await next.once('order-1', refuse, { fingerprint: 'print' })).toEqual({ total: 7 })
+    await client.set('softstate:app:s:order-1', 'result:{')
+    await expect(next.once('order-1', refuse)).rejects.toMatchObject({ name: 'StoreDamagedError' })
+  })
 
   test('ids spread over every node, and a large batch works', async () => {
     const ids = Array.from({ length: 5000 }, (_, index) => `m${index}`)

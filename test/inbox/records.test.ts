@@ -34,6 +34,26 @@ test.each([
   expect((await WatchedDatastore.from(records).openInbox(late)).stats().totalTracked).toBe(1)
 })
 
+test('segments of version 2 open, with a merge, results and a forgotten id', async () => {
+  const inbox = await WatchedDatastore.from(readFixture('inbox-v2/segments-v2.json')).openInbox()
+  expect(await inbox.once('order-1', refuse, { fingerprint: 'print' })).toEqual({ total: 7 })
+  expect([await inbox.has('order-2'), await inbox.once('order-3', refuse)]).toEqual([
+    false,
+    undefined,
+  ])
+  expect(inbox.stats().totalTracked).toBe(511)
+})
+
+test('a store of format 1 takes results, and forgets its old ids', async () => {
+  const datastore = WatchedDatastore.from(formatOne)
+  const inbox = await datastore.openInbox()
+  await inbox.forget('order-1')
+  await inbox.once('order-3', () => 3)
+  const next = await datastore.openInbox()
+  expect(await next.once('order-3', refuse)).toBe(3)
+  expect([await next.has('order-1'), await next.has('order-2')]).toEqual([false, true])
+})
+
 test('format 2 has its settings', async () => {
   expect((await WatchedDatastore.from(fixture).openInbox()).settings).toMatchObject({
     maxTrackedMessages: 1000,
@@ -92,24 +112,30 @@ test('a record under a wrong key is reported', async () => {
   }
 })
 
-test('fuzzed records with a right checksum open or are refused, and nothing else', async () => {
-  const random = seededRandom(3)
-  const below = (limit) => Math.floor(random() * limit)
-  const endings = new Set()
-  for (let round = 0; round < 3000; round++) {
-    const key = Object.keys(fixture)[below(Object.keys(fixture).length)]
-    const whole = Buffer.from(fixture[key], 'hex').subarray(0, -4)
-    const body = random() < 0.2 ? whole.subarray(0, below(whole.length)) : whole
-    for (let edits = below(4); edits > 0; edits--) body[below(body.length)] = below(256)
-    const opened = WatchedDatastore.from({ ...fixture, [key]: withChecksum(body) }).openInbox(
-      forEver,
-    )
-    endings.add(
-      await opened.then(
-        () => 'opened',
-        (error) => error.name,
-      ),
-    )
-  }
-  expect([...endings].sort()).toEqual(['StoreDamagedError', 'StoreVersionError', 'opened'])
-})
+test.each([
+  [1, fixture],
+  [2, readFixture('inbox-v2/segments-v2.json')],
+])(
+  'fuzzed records with a right checksum open or are refused (segments of version %i)',
+  async (_, fixture) => {
+    const random = seededRandom(3)
+    const below = (limit) => Math.floor(random() * limit)
+    const endings = new Set()
+    for (let round = 0; round < 3000; round++) {
+      const key = Object.keys(fixture)[below(Object.keys(fixture).length)]
+      const whole = Buffer.from(fixture[key], 'hex').subarray(0, -4)
+      const body = random() < 0.2 ? whole.subarray(0, below(whole.length)) : whole
+      for (let edits = below(4); edits > 0; edits--) body[below(body.length)] = below(256)
+      const opened = WatchedDatastore.from({ ...fixture, [key]: withChecksum(body) }).openInbox(
+        forEver,
+      )
+      endings.add(
+        await opened.then(
+          () => 'opened',
+          (error) => error.name,
+        ),
+      )
+    }
+    expect([...endings].sort()).toEqual(['StoreDamagedError', 'StoreVersionError', 'opened'])
+  },
+)

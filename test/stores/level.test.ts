@@ -11,7 +11,7 @@ import {
 import { join } from 'node:path'
 import { LevelDatastore } from 'datastore-level'
 import { Key } from 'interface-datastore'
-import { describe, expect, test } from 'vitest'
+import { describe, expect, test, vi } from 'vitest'
 import { crc32c } from '../../src/stores/crc32c.js'
 import { openLevelDatastore } from '../../src/stores/level/index.js'
 import { openStateDatastore } from '../../src/stores/state-datastore.js'
@@ -170,3 +170,19 @@ describe('a state folder', () => {
     await expect(openStateDatastore(file)).rejects.toThrow(`${file} is not a folder`)
   })
 })
+
+test.each([true, false])(
+  'with sync %s, LevelDB is asked to sync every write, or none',
+  async (sync) => {
+    const datastore = await openLevelDatastore(join(temporaryFolder(), 'new', 'seen'), { sync })
+    const writes = ['_put', '_del', '_batch'].map((method) => vi.spyOn(datastore.db, method))
+    const [key, batch] = [new Key('/a'), datastore.batch()]
+    await datastore.put(key, Uint8Array.of(1))
+    await datastore.delete(key)
+    batch.put(key, Uint8Array.of(2))
+    await batch.commit()
+    expect(writes.map(({ mock }) => mock.lastCall.at(-1).sync ?? false)).toEqual([sync, sync, sync])
+    expect([...(await datastore.get(key))]).toEqual([2])
+    await datastore.close()
+  },
+)
