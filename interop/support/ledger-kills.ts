@@ -63,8 +63,10 @@ export function runLedgerKills(options: LedgerKillsOptions): Promise<LedgerKills
       isOver = true
       return stopAll('SIGKILL')
     })
+    // Reading certificates would be a third of each start.
+    const env = { NODE_EXTRA_CA_CERTS: undefined }
     function start(): Cli {
-      const consumer = new Cli([broker.url, database], { script, timeoutMs: PATIENCE_MS })
+      const consumer = new Cli([broker.url, database], { script, env, timeoutMs: PATIENCE_MS })
       running.add(consumer)
       void consumer.exited.then(({ stdout }) => {
         running.delete(consumer)

@@ -31,6 +31,7 @@ export async function bundleExample(
     entryPoints: [join(INTEROP, '..', 'examples', `${name}.mjs`)],
     outfile: script,
     bundle: true,
+    minify: true,
     platform: 'node',
     format: 'esm',
     nodePaths: [join(INTEROP, 'node_modules')],
