@@ -1,10 +1,6 @@
-import {
-  StoreDamagedError,
-  StoreFailedError,
-  StoreInUseError,
-  type StoreSettings,
-} from '@softstate/core'
-import { type Datastore, Key } from 'interface-datastore'
+import { StoreInUseError, type StoreSettings } from '@softstate/core'
+import type { Datastore } from 'interface-datastore'
+import { NamespaceRecords } from './namespace-records.js'
 import {
   damaged,
   decodeHead,
@@ -31,22 +27,12 @@ const MAX_TAIL_BYTES = SEGMENTS_PER_MERGE * SMALL_SEGMENT_BYTES
 /** Reclaiming space costs a few file rewrites however little it frees. */
 const MERGES_PER_RECLAIM = 32
 
-interface MaybeLevelDatastore {
-  db?: {
-    supports?: { getSync?: boolean }
-    getSync(key: string): Uint8Array | undefined
-    compactRange?(start: string, end: string): Promise<void>
-  }
-}
-
 /**
  * One namespace's numbered segments. Each write is one `put`, and no step relies on the order or
  * the atomicity of a batch or a query, which `interface-datastore` does not promise.
  */
 export class SegmentStore {
-  /** Set when no further write would be safe. */
-  failure: Error | undefined
-  readonly #datastore: Datastore
+  readonly #records: NamespaceRecords
   readonly #prefix: string
   readonly #owner = Math.floor(Math.random() * Number.MAX_SAFE_INTEGER)
   /** The numbers of the segments that no other replaces, given up or not, in order. */
@@ -63,8 +49,13 @@ export class SegmentStore {
   #next = 0
 
   constructor(datastore: Datastore, encodedNamespace: string) {
-    this.#datastore = datastore
-    this.#prefix = `/softstate/inbox/${encodedNamespace}/`
+    this.#records = new NamespaceRecords(datastore, encodedNamespace)
+    this.#prefix = this.#records.prefix
+  }
+
+  /** Set when no further write would be safe. */
+  get failure(): Error | undefined {
+    return this.#records.failure
   }
 
   get next(): number {
@@ -102,7 +93,7 @@ export class SegmentStore {
     while (wanted >= this.#oldestKept) {
       const numbers = unread.splice(-PARALLEL_READS).reverse()
       if (numbers.length === 0) throw this.#missing(wanted)
-      const records = await Promise.all(numbers.map((number) => this.#get(nameOf(number))))
+      const records = await Promise.all(numbers.map((number) => this.#records.get(nameOf(number))))
       for (const [at, number] of numbers.entries()) {
         if (number > wanted || wanted < this.#oldestKept) {
           this.#leftovers.push(number)
@@ -124,23 +115,26 @@ export class SegmentStore {
   /** Makes this the only writer. A datastore has no lock, so an earlier one finds out by asking. */
   async takeOver(settings: StoreSettings): Promise<void> {
     await this.writeHead(settings)
-    if (await this.#get(nameOf(this.#next))) throw this.#takenOver()
+    if (await this.#records.get(nameOf(this.#next))) throw this.#takenOver()
   }
 
   async checkOwner(): Promise<void> {
     if (this.failure) throw this.failure
-    const head = await this.#headBytes()
+    const head = await this.#records.getOftenRead(HEAD)
     try {
       if (head === undefined) throw damaged(this.#prefix + HEAD, 'is missing')
       if (decodeOwner(head, this.#prefix + HEAD) !== this.#owner) throw this.#takenOver()
     } catch (error) {
-      this.failure = error as Error
+      this.#records.failure = error as Error
       throw error
     }
   }
 
   writeHead(settings: StoreSettings): Promise<void> {
-    return this.#put(HEAD, encodeHead({ owner: this.#owner, written: this.#next, settings }))
+    return this.#records.put(
+      HEAD,
+      encodeHead({ owner: this.#owner, written: this.#next, settings }),
+    )
   }
 
   /** Adds a segment, which also gives up those before `oldestKept`. */
@@ -155,8 +149,31 @@ export class SegmentStore {
     return this.#add(sealSegment(bytes, header), this.#oldestKept)
   }
 
+  /** Merges small segments, and deletes those that are no longer read. */
+  async tidy(): Promise<void> {
+    if (this.#tail.length >= SEGMENTS_PER_MERGE) await this.#mergeTail()
+    for (const number of this.#present.splice(0, this.#givenUpCount())) this.#leftovers.push(number)
+    while (this.#leftovers.length > 0) {
+      const numbers = this.#leftovers.slice(-DELETES_PER_BATCH)
+      await this.#records.deleteAll(numbers.map(nameOf))
+      this.#leftovers.length -= numbers.length
+    }
+    if (this.#unreclaimed.merges >= MERGES_PER_RECLAIM) this.reclaimMerged()
+  }
+
+  /** Until then, `open` must check and skip what the merges deleted. */
+  reclaimMerged(): void {
+    const { merges, first } = this.#unreclaimed
+    if (merges > 0) this.#records.reclaim(nameOf(first), nameOf(this.#next))
+    this.#unreclaimed.merges = 0
+  }
+
+  reclaimGivenUp(): void {
+    if (this.#oldestKept > 0) this.#records.reclaim(nameOf(0), nameOf(this.#oldestKept - 1))
+  }
+
   async #add(bytes: Uint8Array, oldestKept: number): Promise<void> {
-    await this.#put(nameOf(this.#next), bytes)
+    await this.#records.put(nameOf(this.#next), bytes)
     this.#oldestKept = oldestKept
     this.#present.push(this.#next++)
     this.#tail.push(bytes)
@@ -166,35 +183,10 @@ export class SegmentStore {
     }
   }
 
-  /** Merges small segments, and deletes those that are no longer read. */
-  async tidy(): Promise<void> {
-    if (this.#tail.length >= SEGMENTS_PER_MERGE) await this.#mergeTail()
-    for (const number of this.#present.splice(0, this.#givenUpCount())) this.#leftovers.push(number)
-    while (this.#leftovers.length > 0) {
-      const batch = this.#datastore.batch()
-      const numbers = this.#leftovers.slice(-DELETES_PER_BATCH)
-      for (const number of numbers) batch.delete(this.#key(nameOf(number)))
-      await this.#write(() => batch.commit())
-      this.#leftovers.length -= numbers.length
-    }
-    if (this.#unreclaimed.merges >= MERGES_PER_RECLAIM) this.reclaimMerged()
-  }
-
-  /** Until then, `open` must check and skip what the merges deleted. */
-  reclaimMerged(): void {
-    const { merges, first } = this.#unreclaimed
-    if (merges > 0) this.#compact(first, this.#next)
-    this.#unreclaimed.merges = 0
-  }
-
-  reclaimGivenUp(): void {
-    if (this.#oldestKept > 0) this.#compact(0, this.#oldestKept - 1)
-  }
-
   async #mergeTail(): Promise<void> {
     await this.checkOwner()
     const header = { number: this.#next, oldestKept: this.#oldestKept, replaces: this.#tail.length }
-    await this.#put(nameOf(this.#next), joinSegments(header, this.#tail))
+    await this.#records.put(nameOf(this.#next), joinSegments(header, this.#tail))
     if (this.#unreclaimed.merges++ === 0) this.#unreclaimed.first = this.#next - header.replaces
     this.#leftovers = this.#leftovers.concat(this.#present.splice(-header.replaces))
     this.#present.push(this.#next++)
@@ -207,78 +199,22 @@ export class SegmentStore {
     return firstKept === -1 ? this.#present.length : firstKept
   }
 
-  /**
-   * LevelDB compacts in key order, so with keys that only rise it never returns to the deleted
-   * ones, and their space is never freed. Asked to, it does that in the background.
-   */
-  #compact(first: number, last: number): void {
-    const { db } = this.#datastore as MaybeLevelDatastore
-    // The range is covered again when its segments are given up.
-    db?.compactRange?.(this.#prefix + nameOf(first), this.#prefix + nameOf(last)).catch(() => {})
-  }
-
   async #list(): Promise<void> {
-    try {
-      for await (const key of this.#datastore.queryKeys({ prefix: this.#prefix })) {
-        const name = key.toString().slice(this.#prefix.length)
-        if (name === HEAD) continue
-        const number = Number.parseInt(name, 16)
-        if (!Number.isSafeInteger(number) || number < 0 || name !== nameOf(number)) {
-          throw damaged(key.toString(), 'does not belong there')
-        }
-        this.#present.push(number)
-        this.#next = Math.max(this.#next, number + 1)
+    for (const name of await this.#records.names()) {
+      if (name === HEAD) continue
+      const number = Number.parseInt(name, 16)
+      if (!Number.isSafeInteger(number) || number < 0 || name !== nameOf(number)) {
+        throw damaged(this.#prefix + name, 'does not belong there')
       }
-    } catch (error) {
-      throw error instanceof StoreDamagedError ? error : readFailure(error)
+      this.#present.push(number)
+      this.#next = Math.max(this.#next, number + 1)
     }
     this.#present.sort((a, b) => a - b)
   }
 
   async #readHead(): Promise<Head | undefined> {
-    const bytes = await this.#get(HEAD)
+    const bytes = await this.#records.get(HEAD)
     return bytes && decodeHead(bytes, this.#prefix + HEAD)
-  }
-
-  /** LevelDB has it in memory, and a trip to the thread pool would cost as much as the write. */
-  #headBytes(): Uint8Array | undefined | Promise<Uint8Array | undefined> {
-    const { db } = this.#datastore as MaybeLevelDatastore
-    if (!db?.supports?.getSync) return this.#get(HEAD)
-    try {
-      return db.getSync(this.#prefix + HEAD)
-    } catch (error) {
-      throw readFailure(error)
-    }
-  }
-
-  async #get(name: string): Promise<Uint8Array | undefined> {
-    try {
-      return await this.#datastore.get(this.#key(name))
-    } catch (error) {
-      if ((error as Error).name === 'NotFoundError') return undefined
-      throw readFailure(error)
-    }
-  }
-
-  #put(name: string, bytes: Uint8Array): Promise<void> {
-    return this.#write(() => this.#datastore.put(this.#key(name), bytes))
-  }
-
-  async #write(write: () => unknown): Promise<void> {
-    try {
-      await write()
-    } catch (error) {
-      // By name, since the datastore may come from another copy of this package.
-      const name = (error as Error | undefined)?.name
-      const isDescribed = name === 'StoreFailedError' || name === 'StoreDamagedError'
-      const failure = isDescribed
-        ? (error as Error)
-        : new StoreFailedError('Cannot write to the store', error)
-      // LevelDB would take more writes after a torn one, and drop them all at its next start.
-      if (name === 'StoreDamagedError' || failure.message.includes('IO error'))
-        this.failure = failure
-      throw failure
-    }
   }
 
   #missing(number: number): Error {
@@ -288,16 +224,8 @@ export class SegmentStore {
   #takenOver(): Error {
     return new StoreInUseError(`Another Inbox has opened ${this.#prefix} in this datastore`)
   }
-
-  #key(name: string): Key {
-    return new Key(this.#prefix + name, false)
-  }
 }
 
 function nameOf(number: number): string {
   return number.toString(16).padStart(NAME_DIGITS, '0')
-}
-
-function readFailure(cause: unknown): Error {
-  return new StoreFailedError('Cannot read the store', cause)
 }
