@@ -5,6 +5,7 @@ import { bloomRows } from './bloom.js'
 import { dedupeKeyRow, dedupeLogsRow, dedupeRow, dedupeStateRow } from './dedupe.js'
 import { exactRows } from './exact.js'
 import { inboxLevelRow, inboxRedisRow } from './inbox.js'
+import { inboxPostgresRow, inboxSqliteRow } from './inbox-sql.js'
 import { republisherStall } from './republisher.js'
 import { schedulerRows } from './scheduler.js'
 import { importRow, serveRow } from './share.js'
@@ -17,6 +18,8 @@ export const rows: Row<unknown>[] = [
   republisherStall,
   inboxLevelRow,
   inboxRedisRow,
+  inboxPostgresRow,
+  inboxSqliteRow,
   dedupeRow,
   dedupeLogsRow,
   dedupeKeyRow,

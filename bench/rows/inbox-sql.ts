@@ -1,0 +1,179 @@
+import { mkdtemp, rm } from 'node:fs/promises'
+import { tmpdir } from 'node:os'
+import { join } from 'node:path'
+import type { Inbox } from '../../src/index.js'
+import { advantage, type Figure, type Measurement, type Row, reading } from '../row.js'
+import { built } from '../support/built.js'
+import { idsOf, range } from '../support/ids.js'
+import { type Client, openPool, openSqlite, type Pool } from '../support/sql-drivers.js'
+
+const CONSUMERS = 4
+const BATCH = 100
+/** Enough for a few seconds each. A fifth as many go before, untimed. */
+const TIMED_MESSAGES = { 1: 5000, [BATCH]: 50_000 }
+/** Every tenth message repeats the one this far back, which is no longer in flight. */
+const REPEAT_DISTANCE = 995
+
+type Size = keyof typeof TIMED_MESSAGES
+
+/** In one transaction, adds a row to `entries` for each id that is new. */
+type Consume = (ids: string[]) => unknown
+
+async function measure(
+  size: Size,
+  consume: Consume,
+  countEntries: () => unknown,
+): Promise<Measurement> {
+  const timed = TIMED_MESSAGES[size]
+  const numbers = range(0, timed + timed / 5).map((at) =>
+    at % 10 === 0 && at > REPEAT_DISTANCE ? at - REPEAT_DISTANCE : at,
+  )
+  const ids = idsOf('strings', numbers) as string[]
+  async function run(first: number, end: number): Promise<number> {
+    let next = first
+    async function work(): Promise<void> {
+      while (next < end) {
+        next += size
+        await consume(ids.slice(next - size, next))
+      }
+    }
+    const startMs = performance.now()
+    await Promise.all(Array.from({ length: CONSUMERS }, work))
+    return performance.now() - startMs
+  }
+  await run(0, timed / 5)
+  const ms = await run(timed / 5, ids.length)
+  const { entries, messages } = Object(await countEntries())
+  const expected = new Set(numbers).size
+  if (Number(entries) !== expected || Number(messages) !== expected) {
+    throw new Error('The wrong messages were handled')
+  }
+  return { metrics: { microsPerMessage: (1000 * ms) / timed } }
+}
+
+const TABLES = 'CREATE TABLE entries (message text); CREATE TABLE seen (id text PRIMARY KEY)'
+const COUNT = 'SELECT count(*) AS entries, count(DISTINCT message) AS messages FROM entries'
+
+function onPostgres(size: Size, prepare: (pool: Pool) => Consume | Promise<Consume>) {
+  return async (url: string): Promise<Measurement> => {
+    const pool = openPool(url)
+    await pool.query(`DROP SCHEMA public CASCADE; CREATE SCHEMA public; ${TABLES}`)
+    return measure(size, await prepare(pool), async () => (await pool.query(COUNT)).rows[0])
+  }
+}
+
+async function postgresInbox(pool: Pool): Promise<Inbox<Client>> {
+  const { Inbox } = await built()
+  const { postgresStore } =
+    await built<typeof import('../../src/stores/postgres.js')>('stores/postgres.js')
+  return Inbox.open({ store: postgresStore<Client>(pool, { namespace: 'bench' }) })
+}
+
+const addEntry = (client: Client, id: string) =>
+  client.query('INSERT INTO entries VALUES ($1)', [id])
+
+export const inboxPostgresRow: Row<string> = {
+  name: 'inbox-postgres',
+  async setUp() {
+    const { startPostgres } = await import('../../interop/support/postgres.js')
+    const server = await startPostgres()
+    return { context: server.url, tearDown: server.stop }
+  },
+  contenders: {
+    softstate: onPostgres(1, async (pool) => {
+      const inbox = await postgresInbox(pool)
+      return ([id]) => inbox.receive(id, ({ transaction }) => addEntry(transaction, id))
+    }),
+    batches: onPostgres(BATCH, async (pool) => {
+      const inbox = await postgresInbox(pool)
+      return (ids) =>
+        inbox.receiveBatch(ids, (fresh, _, { transaction }) =>
+          transaction.query('INSERT INTO entries SELECT unnest($1::text[])', [fresh]),
+        )
+    }),
+    'hand-written': onPostgres(1, (pool) => async ([id]) => {
+      const client = await pool.connect()
+      await client.query('BEGIN')
+      const seen = await client.query('INSERT INTO seen VALUES ($1) ON CONFLICT DO NOTHING', [id])
+      if (seen.rowCount > 0) await addEntry(client, id)
+      await client.query('COMMIT')
+      client.release()
+    }),
+  },
+  figures: figures('PostgreSQL', { one: 1, batches: 10 }),
+}
+
+type Database = ReturnType<typeof openSqlite>
+
+function onSqlite(
+  size: Size,
+  prepare: (database: Database, add: (id: string) => void) => Consume | Promise<Consume>,
+) {
+  return async (): Promise<Measurement> => {
+    const folder = await mkdtemp(join(tmpdir(), 'softstate-bench-'))
+    const database = openSqlite(join(folder, 'bench.db'))
+    try {
+      database.exec(`PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; ${TABLES}`)
+      const insert = database.prepare('INSERT INTO entries VALUES (?)')
+      const consume = await prepare(database, (id) => void insert.run(id))
+      return await measure(size, consume, () => database.prepare(COUNT).get())
+    } finally {
+      database.close()
+      await rm(folder, { recursive: true })
+    }
+  }
+}
+
+async function sqliteInbox(database: Database): Promise<Inbox> {
+  const { Inbox } = await built()
+  const { sqliteStore } =
+    await built<typeof import('../../src/stores/sqlite.js')>('stores/sqlite.js')
+  return Inbox.open({ store: sqliteStore(database, { namespace: 'bench' }) })
+}
+
+export const inboxSqliteRow: Row = {
+  name: 'inbox-sqlite',
+  contenders: {
+    softstate: onSqlite(1, async (database, add) => {
+      const inbox = await sqliteInbox(database)
+      return ([id]) => inbox.receive(id, () => add(id))
+    }),
+    batches: onSqlite(BATCH, async (database, add) => {
+      const inbox = await sqliteInbox(database)
+      return (ids) => inbox.receiveBatch(ids, (fresh) => fresh.forEach(add))
+    }),
+    'hand-written': onSqlite(1, (database, add) => {
+      const [begin, mark, commit] = [
+        'BEGIN IMMEDIATE',
+        'INSERT INTO seen VALUES (?) ON CONFLICT DO NOTHING',
+        'COMMIT',
+      ].map((sql) => database.prepare(sql))
+      return ([id]) => {
+        begin.run()
+        if (mark.run(id).changes > 0) add(id)
+        commit.run()
+      }
+    }),
+  },
+  figures: figures('SQLite', { one: 1, batches: 10 }),
+}
+
+function figures(database: string, goals: { one: number; batches: number }): Figure[] {
+  const metric = 'microsPerMessage'
+  const against = { metric, peer: 'hand-written' }
+  return [
+    reading(`Inbox on ${database}, one message a transaction: time a message`, {
+      metric,
+      unit: 'µs',
+    }),
+    advantage(`Inbox on ${database}: speed against INSERT ON CONFLICT`, {
+      ...against,
+      atLeast: goals.one,
+    }),
+    advantage(`Inbox on ${database}, batches of 100: speed against the same`, {
+      ...against,
+      ours: 'batches',
+      atLeast: goals.batches,
+    }),
+  ]
+}
