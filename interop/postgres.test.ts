@@ -186,8 +186,7 @@ describe('a handler', () => {
     const inbox = await open()
     const query = vi.spyOn(pg.Client.prototype, 'query')
     onTestFinished(() => query.mockRestore())
-    const trips = () =>
-      query.mock.calls.filter(([{ text }]) => !text.includes('SKIP LOCKED')).length
+    const trips = () => query.mock.calls.filter(([text]) => !text.includes('SKIP LOCKED')).length
     await inbox.receiveBatch(numbered(100), nothing)
     expect(trips()).toBe(2)
     await inbox.receive('m1', refuse)

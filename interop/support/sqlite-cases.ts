@@ -1,5 +1,5 @@
 import { join } from 'node:path'
-import { describe, expect, onTestFinished, test } from 'vitest'
+import { describe, expect, onTestFinished, test, vi } from 'vitest'
 import { Inbox } from '../../src/index.js'
 import { storeContract } from '../../src/stores/contract.js'
 import { sqliteStore } from '../../src/stores/sqlite.js'
@@ -209,6 +209,15 @@ export function sqliteCases(Database, importLine) {
     const counts = []
     for (const id of 'abcd') counts.push(await inbox.receive(id, nothing).then(count))
     expect(counts).toEqual([1501, 502, 3, 4])
+  })
+
+  test('a clock that is set forward expires no id', async () => {
+    const inbox = await open(newLedger().database)
+    await inbox.receive('a', nothing)
+    const clock = vi.spyOn(Date, 'now').mockReturnValue(Date.now() + 30 * DAY_MS)
+    onTestFinished(() => clock.mockRestore())
+    await expect(inbox.receive('b', refuse)).rejects.toThrow('refused')
+    expect(await inbox.receive('a', refuse)).toBe('duplicate')
   })
 
   test('format 1 opens whole', async () => {

@@ -1,8 +1,9 @@
 import { StoreFailedError } from '../../inbox/store-errors.js'
+import { Watchdog } from './watchdog.js'
 
 /** What the store calls on a client of `pg`. */
 export interface PostgresClient {
-  query(config: { text: string; values?: unknown[] }): Promise<unknown>
+  query(text: string, values?: unknown[]): Promise<unknown>
   release(destroy?: boolean): void
   on(event: 'error', listener: (error: Error) => void): unknown
   off(event: 'error', listener: (error: Error) => void): unknown
@@ -32,23 +33,36 @@ export function sqlState(error: unknown): string | undefined {
 export class Connections<Client extends PostgresClient = PostgresClient> {
   readonly timeoutMs: number
   readonly #pool: PostgresPool<Client>
+  readonly #watchdog: Watchdog
   #borrowed = 0
-  #returned = 0
+  #returnedAtMs = 0
+  readonly #onEnd = (isReusable: boolean): void => {
+    if (isReusable) this.#returnedAtMs = performance.now()
+    this.#borrowed--
+  }
+  /** Queueing behind this store's own handlers is no sign of a server that is down. */
+  readonly #isQueueing = (): boolean =>
+    this.#borrowed > 0 || performance.now() - this.#returnedAtMs < this.timeoutMs
 
   constructor(pool: PostgresPool<Client>, timeoutMs: number) {
     this.#pool = pool
     this.timeoutMs = timeoutMs
+    this.#watchdog = new Watchdog(timeoutMs)
   }
 
   async borrow(): Promise<Connection<Client>> {
-    const client = await this.#connect().catch((error) => {
+    const connecting = this.#pool.connect()
+    try {
+      const client = await this.#watchdog.watch(connecting, this.#isQueueing)
+      this.#borrowed++
+      return new Connection(client, this.#watchdog, this.#onEnd)
+    } catch (error) {
+      connecting.then(
+        (late) => late.release(),
+        () => {},
+      )
       throw new StoreFailedError('PostgreSQL gave no connection', error)
-    })
-    this.#borrowed++
-    return new Connection(client, this.timeoutMs, (isReusable) => {
-      if (isReusable) this.#returned++
-      this.#borrowed--
-    })
+    }
   }
 
   /** If `work` fails its connection is closed, which rolls back what it began. */
@@ -63,37 +77,20 @@ export class Connections<Client extends PostgresClient = PostgresClient> {
       throw error
     }
   }
-
-  #connect(): Promise<Client> {
-    return new Promise((resolve, reject) => {
-      const connecting = this.#pool.connect()
-      let returned = this.#returned
-      const timer = setInterval(() => {
-        // Queueing behind this store's own handlers is no sign of a server that is down.
-        const isQueueing = this.#borrowed > 0 || this.#returned > returned
-        returned = this.#returned
-        if (isQueueing) return
-        clearInterval(timer)
-        reject(new Error(`none came within ${this.timeoutMs} ms`))
-        connecting.then((late) => late.release(), reject)
-      }, this.timeoutMs)
-      connecting.then(resolve, reject).finally(() => clearInterval(timer))
-    })
-  }
 }
 
 export class Connection<Client extends PostgresClient = PostgresClient> {
   readonly client: Client
-  readonly #timeoutMs: number
+  readonly #watchdog: Watchdog
   readonly #onEnd: (isReusable: boolean) => void
   /** It makes its signal only when asked. */
   readonly lost = new AbortController()
   readonly #onError = (error: Error): void =>
     this.lost.abort(new StoreFailedError('The connection to PostgreSQL was lost', error))
 
-  constructor(client: Client, timeoutMs: number, onEnd: (isReusable: boolean) => void) {
+  constructor(client: Client, watchdog: Watchdog, onEnd: (isReusable: boolean) => void) {
     this.client = client
-    this.#timeoutMs = timeoutMs
+    this.#watchdog = watchdog
     this.#onEnd = onEnd
     // The pool does not listen to a borrowed client, whose error would end the process.
     client.on('error', this.#onError)
@@ -101,9 +98,8 @@ export class Connection<Client extends PostgresClient = PostgresClient> {
 
   /** Several statements go in one round trip, take no `values`, and give the last one's reply. */
   async run<Row>(text: string, values?: unknown[]): Promise<Reply<Row>> {
-    const query = { text, values, query_timeout: this.#timeoutMs }
     try {
-      const reply = await this.client.query(query)
+      const reply = await this.#watchdog.watch(this.client.query(text, values))
       return Array.isArray(reply) ? reply.at(-1) : (reply as Reply<Row>)
     } catch (error) {
       throw new StoreFailedError('PostgreSQL failed', error)

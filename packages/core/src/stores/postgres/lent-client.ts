@@ -46,9 +46,9 @@ export class LentClient<Client extends PostgresClient> {
   }
 
   #query(args: unknown[]): unknown {
-    const config = Object(args[0])
+    const config = typeof args[0] === 'string' ? { text: args[0] } : Object(args[0])
     const givesPromise = !config.submit && !config.callback && typeof args.at(-1) !== 'function'
-    const refusal = this.#refusalOf(config.text ?? `${args[0]}`)
+    const refusal = this.#refusalOf(config.text ?? '')
     if (refusal && givesPromise) return Promise.reject(refusal)
     if (refusal) throw refusal
     const reply = Reflect.apply(this.#client.query, this.#client, args)

@@ -1,6 +1,6 @@
 // docs/postgres.md prints this as the migration, and a test holds the two equal.
 //
-// A claim is a function because that is one statement, which any ORM can send; because the server
+// A claim is a procedure because that is one statement, which any ORM can send; because the server
 // keeps its plans, which no client can arrange through PgBouncer; and because it can give up on a
 // busy id without failing the transaction.
 export const SCHEMA = `
@@ -24,66 +24,75 @@ CREATE TABLE softstate_ids (
 );
 CREATE INDEX softstate_ids_expiry ON softstate_ids (expires_at);
 
--- Gives a letter for each id: c(laimed), d(uplicate) or b(usy).
-CREATE FUNCTION softstate_claim(
-  space integer, hex_ids text[], life_ms float8, renews boolean, ordered boolean,
-  OUT verdicts text, OUT hex_result text, OUT hex_fingerprint text
+-- Answers with a letter for each id: c(laimed), d(uplicate) or b(usy). For a single duplicate,
+-- its result and fingerprint follow, each after a comma, in hexadecimal or as a dash.
+CREATE PROCEDURE softstate_claim(
+  space integer, hex_ids text[], life_ms float8, renews boolean, ordered boolean, INOUT answer text
 ) LANGUAGE plpgsql
 SET search_path FROM CURRENT SET lock_timeout = '100ms' SET enable_seqscan = off AS $$
 DECLARE
   moment timestamptz := clock_timestamp();
   expiry timestamptz := coalesce(moment + life_ms * interval '1 millisecond', 'infinity');
-  added bytea[];
-  asked record;
-  stored softstate_ids;
+  added boolean[];
+  place integer;
+  hex_id text;
+  asked bytea;
+  stored record;
   verdict text;
-  stopped boolean := false;
+  stopped boolean;
 BEGIN
-  -- All at once, and sorted, so that overlapping batches queue and do not deadlock.
   BEGIN
-    WITH inserted AS (
-      INSERT INTO softstate_ids (expires_at, namespace, id)
-      SELECT expiry, space, decode(hex, 'hex') FROM unnest(hex_ids) hex ORDER BY 3
-      ON CONFLICT DO NOTHING RETURNING id
-    ) SELECT array_agg(id) INTO added FROM inserted;
+    IF cardinality(hex_ids) = 1 THEN
+      INSERT INTO softstate_ids VALUES (expiry, space, decode(hex_ids[1], 'hex'))
+      ON CONFLICT DO NOTHING;
+      IF FOUND THEN
+        answer := 'c';
+        RETURN;
+      END IF;
+    ELSE
+      -- Sorted, so that overlapping batches queue and do not deadlock.
+      WITH given AS (
+        SELECT decode(hex, 'hex') AS id, number
+        FROM unnest(hex_ids) WITH ORDINALITY AS list (hex, number)
+      ), inserted AS (
+        INSERT INTO softstate_ids SELECT expiry, space, id FROM given ORDER BY id
+        ON CONFLICT DO NOTHING RETURNING id
+      ) SELECT array_agg(id IN (TABLE inserted) ORDER BY number) INTO added FROM given;
+    END IF;
   EXCEPTION WHEN lock_not_available OR deadlock_detected OR serialization_failure THEN
-    PERFORM set_config('lock_timeout', '1ms', true);
+    -- Some id is busy. The loop takes the others one by one, and waits no more.
+    SET LOCAL lock_timeout = '1ms';
   END;
-  IF cardinality(added) = cardinality(hex_ids) THEN
-    verdicts := repeat('c', cardinality(added));
-    RETURN;
-  END IF;
 
-  -- Some id is handled, expired or busy.
-  verdicts := '';
-  FOR asked IN
-    SELECT id, id IN (SELECT unnest(added)) AS is_added
-    FROM unnest(hex_ids) WITH ORDINALITY AS given (hex, place), decode(hex, 'hex') id
-    ORDER BY place
-  LOOP
+  answer := '';
+  place := 0;
+  stopped := false;
+  FOREACH hex_id IN ARRAY hex_ids LOOP
+    place := place + 1;
+    asked := decode(hex_id, 'hex');
     verdict := 'b';
-    IF asked.is_added AND stopped THEN
-      DELETE FROM softstate_ids WHERE namespace = space AND id = asked.id;
-    ELSIF asked.is_added THEN
+    IF added[place] AND stopped THEN
+      DELETE FROM softstate_ids WHERE namespace = space AND id = asked;
+    ELSIF added[place] THEN
       verdict := 'c';
     ELSE
-      SELECT * INTO stored FROM softstate_ids WHERE namespace = space AND id = asked.id;
+      SELECT * INTO stored FROM softstate_ids WHERE namespace = space AND id = asked;
       IF stored.expires_at > moment THEN
         verdict := 'd';
         IF cardinality(hex_ids) = 1 THEN
-          hex_result := encode(stored.result, 'hex');
-          hex_fingerprint := encode(stored.fingerprint, 'hex');
+          verdict := concat_ws(',', 'd', coalesce(encode(stored.result, 'hex'), '-'),
+            coalesce(encode(stored.fingerprint, 'hex'), '-'));
         END IF;
         IF renews THEN
           UPDATE softstate_ids SET expires_at = greatest(expires_at, expiry)
           WHERE (namespace, id) = (
             SELECT namespace, id FROM softstate_ids
-            WHERE namespace = space AND id = asked.id FOR UPDATE SKIP LOCKED
+            WHERE namespace = space AND id = asked FOR UPDATE SKIP LOCKED
           );
         END IF;
       ELSIF NOT stopped THEN
         BEGIN
-          INSERT INTO softstate_ids AS held VALUES (expiry, space, asked.id)
+          INSERT INTO softstate_ids AS held VALUES (expiry, space, asked)
           ON CONFLICT (namespace, id) DO UPDATE
           SET expires_at = expiry, result = NULL, fingerprint = NULL
           WHERE held.expires_at <= moment;
@@ -94,7 +103,7 @@ BEGIN
       END IF;
     END IF;
     stopped := stopped OR (ordered AND verdict = 'b');
-    verdicts := verdicts || verdict;
+    answer := answer || verdict;
   END LOOP;
 END $$;
 

@@ -9,18 +9,19 @@ const LONGEST_LIFE_MS = 1e14
 const VERDICTS: Record<string, Verdict> = { c: 'claimed', d: 'duplicate', b: 'busy' }
 
 export interface ClaimRow {
-  verdicts: string
-  hex_result: string | null
-  hex_fingerprint: string | null
+  answer: string
 }
 
 export type Answer = Pick<Claim, 'verdicts' | 'results'>
 
-export function readAnswer(row: ClaimRow): Answer {
-  const verdicts = Array.from(row.verdicts, (letter) => VERDICTS[letter])
-  if (verdicts.length !== 1) return { verdicts }
-  const textOf = (hex: string | null): string | null => hex && Buffer.from(hex, 'hex').toString()
-  return { verdicts, results: [keptResult(textOf(row.hex_result), textOf(row.hex_fingerprint))] }
+export function readAnswer({ answer }: ClaimRow): Answer {
+  const [letters, ...kept] = answer.split(',')
+  const verdicts = letters.split('').map((letter) => VERDICTS[letter])
+  if (kept.length === 0) return { verdicts }
+  const [json, fingerprint] = kept.map((hex) =>
+    hex === '-' ? null : Buffer.from(hex, 'hex').toString(),
+  )
+  return { verdicts, results: [keptResult(json, fingerprint)] }
 }
 
 /** The SQL for one namespace. It names the schema, since a handler may change the search path. */
@@ -51,8 +52,8 @@ export class Statements {
   claim(ids: MessageId[], { retentionMs, expiry }: StoreSettings, ordered = false): string {
     const hexIds = ids.map((id) => encodeId(id).toString('hex'))
     const lifeMs = retentionMs > LONGEST_LIFE_MS ? 'NULL' : retentionMs
-    return `SELECT * FROM ${this.#schema}.softstate_claim(
-      ${this.#namespace}, '{${hexIds}}', ${lifeMs}, ${expiry === 'last-seen'}, ${!!ordered})`
+    return `CALL ${this.#schema}.softstate_claim(
+      ${this.#namespace}, '{${hexIds}}', ${lifeMs}, ${expiry === 'last-seen'}, ${!!ordered}, NULL)`
   }
 
   keep(id: MessageId, kept: KeptResult): string {

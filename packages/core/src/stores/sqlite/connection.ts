@@ -20,38 +20,60 @@ export function isInTransaction(database: SqliteDatabase): boolean {
 
 /** Whether another connection kept the lock for longer than this one waits. */
 export function isLockedOut(error: unknown): boolean {
-  const { code, errcode } = Object(error)
+  const { code, errcode } = Object(Object(error).cause ?? error)
   return `${code}`.startsWith('SQLITE_BUSY') || (errcode & 0xff) === SQLITE_BUSY
 }
 
-/** Takes the write lock at once: a transaction that read first could be refused it for good. */
-export function begin(database: SqliteDatabase): void {
-  if (isInTransaction(database)) {
-    throw new Error('the connection is inside a transaction that other code began')
-  }
-  database.exec('BEGIN IMMEDIATE')
-}
+/** Begins and ends the store's own transactions, and never another's. */
+export class Transactions {
+  readonly #database: SqliteDatabase
+  readonly #begin: SqliteStatement
+  readonly #commit: SqliteStatement
 
-export function rollBack(database: SqliteDatabase): void {
-  try {
-    database.exec('ROLLBACK')
-  } catch {
-    // Some errors roll back by themselves, and so does closing the database.
+  constructor(database: SqliteDatabase) {
+    this.#database = database
+    // It takes the write lock at once: a transaction that read first could be refused it for good.
+    this.#begin = database.prepare('BEGIN IMMEDIATE')
+    this.#commit = database.prepare('COMMIT')
   }
-}
 
-export function inOwnTransaction<Result>(database: SqliteDatabase, work: () => Result): Result {
-  return reporting(() => {
-    begin(database)
-    try {
-      const result = work()
-      database.exec('COMMIT')
-      return result
-    } catch (error) {
-      rollBack(database)
-      throw error
+  begin(): void {
+    if (isInTransaction(this.#database)) {
+      throw new Error('the connection is inside a transaction that other code began')
     }
-  })
+    this.#begin.run()
+  }
+
+  commit(): void {
+    this.#commit.run()
+  }
+
+  rollBack(): void {
+    try {
+      this.#database.exec('ROLLBACK')
+    } catch {
+      // Some errors roll back by themselves, and so does closing the database.
+    }
+  }
+
+  orRollBack<Result>(work: () => Result): Result {
+    try {
+      return work()
+    } catch (error) {
+      this.rollBack()
+      throw failure(error)
+    }
+  }
+
+  /** Runs `work` in a transaction of its own. */
+  run<Result>(work: () => Result): Result {
+    reporting(() => this.begin())
+    return this.orRollBack(() => {
+      const result = work()
+      this.commit()
+      return result
+    })
+  }
 }
 
 export function reporting<Result>(work: () => Result): Result {

@@ -2,7 +2,7 @@ import type { KeptResult } from '../../inbox/seen-store.js'
 import { EXPIRY_PAUSE_MS, EXPIRY_STEP, keptResult } from '../sql/layout.js'
 import type { SqliteDatabase, SqliteStatement } from './connection.js'
 
-type Use = 'add' | 'find' | 'renew' | 'keep' | 'remove' | 'removeExpired'
+type Use = 'add' | 'find' | 'renew' | 'keep' | 'remove' | 'removeExpired' | 'postpone'
 
 /** One namespace's rows in `softstate_ids`. A key is an encoded id. It begins no transaction. */
 export class IdTable {
@@ -12,6 +12,7 @@ export class IdTable {
 
   constructor(database: SqliteDatabase, namespace: number) {
     const row = `namespace = ${namespace} AND id = ?`
+    const dueBy = `namespace = ${namespace} AND expires_at <= ?`
     const prepare = (sql: string): SqliteStatement => database.prepare(sql)
     this.#statements = {
       add: prepare(`INSERT INTO softstate_ids (namespace, id, expires_at)
@@ -23,8 +24,9 @@ export class IdTable {
       renew: prepare(`UPDATE softstate_ids SET expires_at = max(expires_at, ?) WHERE ${row}`),
       keep: prepare(`UPDATE softstate_ids SET result = ?, fingerprint = ? WHERE ${row}`),
       remove: prepare(`DELETE FROM softstate_ids WHERE ${row} AND expires_at > ?`),
-      removeExpired: prepare(`DELETE FROM softstate_ids WHERE (namespace, id) IN (
-        SELECT namespace, id FROM softstate_ids WHERE expires_at <= ? LIMIT ?)`),
+      removeExpired: prepare(`DELETE FROM softstate_ids WHERE namespace = ${namespace} AND id IN (
+        SELECT id FROM softstate_ids WHERE ${dueBy} LIMIT ?)`),
+      postpone: prepare(`UPDATE softstate_ids SET expires_at = expires_at + ? WHERE ${dueBy}`),
     }
   }
 
@@ -52,7 +54,11 @@ export class IdTable {
     return this.#statements.remove.run(key, nowMs).changes > 0
   }
 
-  /** Now and then removes a step of expired ids, of any namespace: more than have arrived. */
+  postpone(dueByMs: number, byMs: number): void {
+    this.#statements.postpone.run(byMs, dueByMs)
+  }
+
+  /** Now and then removes a step of expired ids: more than have arrived. */
   expireAfter(newIds: number, nowMs: number): void {
     this.#idsSinceExpiry += newIds
     if (this.#idsSinceExpiry < EXPIRY_STEP / 2 && performance.now() < this.#expiryDueAtMs) return

@@ -10,15 +10,13 @@ import type {
 import { decodeSettings, encodeId } from '../sql/layout.js'
 import { ENDED_BY_HANDLER, TransactionEndedError } from '../sql/transaction-errors.js'
 import {
-  begin,
   failure,
-  inOwnTransaction,
   isInTransaction,
   isLockedOut,
   reporting,
-  rollBack,
   type SqliteDatabase,
   type SqliteStatement,
+  Transactions,
 } from './connection.js'
 import { IdTable } from './id-table.js'
 import { LentDatabase } from './lent-database.js'
@@ -37,7 +35,9 @@ export class OpenSqliteStore<Database extends SqliteDatabase> implements OpenSto
   readonly #database: Database
   readonly #namespace: number
   readonly #now: () => number
+  readonly #transactions: Transactions
   readonly #ids: IdTable
+  readonly #clockSteps: { dueByMs: number; byMs: number }[] = []
   readonly #addGuard: SqliteStatement
   readonly #removeGuard: SqliteStatement
 
@@ -47,6 +47,7 @@ export class OpenSqliteStore<Database extends SqliteDatabase> implements OpenSto
     this.#database = database
     this.#namespace = number
     this.#now = now
+    this.#transactions = new Transactions(database)
     this.#ids = new IdTable(database, number)
     this.#addGuard = database.prepare('INSERT INTO softstate_guard (missing) VALUES (-1)')
     this.#removeGuard = database.prepare('DELETE FROM softstate_guard WHERE number = ?')
@@ -54,34 +55,42 @@ export class OpenSqliteStore<Database extends SqliteDatabase> implements OpenSto
   }
 
   claim(ids: MessageId[]): Claim<Database> {
+    let nowMs: number
     try {
-      begin(this.#database)
+      nowMs = this.#readClock()
+      this.#transactions.begin()
     } catch (error) {
       // The holder of the lock may be handling any of these.
       if (isLockedOut(error)) return { verdicts: ids.map(() => 'busy'), ...HOLDS_NOTHING }
       throw failure(error)
     }
-    return this.#orRollBack(() => {
+    return this.#transactions.orRollBack(() => {
       const keys = ids.map(encodeId)
-      const nowMs = this.#now()
       const verdicts = this.#add(keys, nowMs)
       if (verdicts.includes('claimed')) return this.#hold(keys[0], verdicts)
       const results = keys.length === 1 ? [this.#ids.findLive(keys[0], nowMs)?.kept] : undefined
-      this.#database.exec('COMMIT')
+      this.#transactions.commit()
       return { verdicts, results, ...HOLDS_NOTHING }
     })
   }
 
   record(id: MessageId): void {
-    inOwnTransaction(this.#database, () => this.#add([encodeId(id)], this.#now()))
+    const nowMs = this.#readClock()
+    this.#transactions.run(() => this.#add([encodeId(id)], nowMs))
   }
 
   has(id: MessageId): boolean {
-    return reporting(() => this.#ids.findLive(encodeId(id), this.#now()) !== undefined)
+    return reporting(() => this.#ids.findLive(encodeId(id), this.#readClock()) !== undefined)
   }
 
   forget(id: MessageId): boolean {
-    return inOwnTransaction(this.#database, () => this.#ids.removeLive(encodeId(id), this.#now()))
+    const nowMs = this.#readClock()
+    return this.#transactions.run(() => this.#ids.removeLive(encodeId(id), nowMs))
+  }
+
+  /** Written later, since this can be called inside any transaction. */
+  postpone(untilMs: number, byMs: number): void {
+    this.#clockSteps.push({ dueByMs: untilMs + this.settings.retentionMs, byMs })
   }
 
   /** It merges with what is stored now, so processes undo none of each other's changes. */
@@ -89,7 +98,7 @@ export class OpenSqliteStore<Database extends SqliteDatabase> implements OpenSto
     if (Object.keys(changes).length === 0) return
     const database = this.#database
     const where = `WHERE number = ${this.#namespace}`
-    inOwnTransaction(database, () => {
+    this.#transactions.run(() => {
       const row = database.prepare(`SELECT settings FROM softstate_namespaces ${where}`).get()
       const json = JSON.stringify({ ...decodeSettings(Object(row).settings), ...changes })
       database.prepare(`UPDATE softstate_namespaces SET settings = ? ${where}`).run(json)
@@ -98,6 +107,17 @@ export class OpenSqliteStore<Database extends SqliteDatabase> implements OpenSto
   }
 
   close(): void {}
+
+  /** The time, once the stored ids have been moved along with a clock that was set forward. */
+  #readClock(): number {
+    const nowMs = this.#now()
+    while (this.#clockSteps.length > 0) {
+      const [{ dueByMs, byMs }] = this.#clockSteps
+      this.#transactions.run(() => this.#ids.postpone(dueByMs, byMs))
+      this.#clockSteps.shift()
+    }
+    return nowMs
+  }
 
   #add(keys: Uint8Array[], nowMs: number): Verdict[] {
     const expiresAtMs = nowMs + this.settings.retentionMs
@@ -115,26 +135,17 @@ export class OpenSqliteStore<Database extends SqliteDatabase> implements OpenSto
     const lent = new LentDatabase(database)
     const commit = (result?: KeptResult): void => {
       lent.takeBack()
-      this.#orRollBack(() => {
+      this.#transactions.orRollBack(() => {
         const isIntact = isInTransaction(database) && this.#removeGuard.run(guard).changes > 0
         if (!isIntact) throw new TransactionEndedError(ENDED_BY_HANDLER)
         if (result) this.#ids.keep(firstKey, result)
-        database.exec('COMMIT')
+        this.#transactions.commit()
       })
     }
     const release = (): void => {
       lent.takeBack()
-      rollBack(database)
+      this.#transactions.rollBack()
     }
     return { verdicts, transaction: lent.view, commit, release }
-  }
-
-  #orRollBack<Result>(work: () => Result): Result {
-    try {
-      return work()
-    } catch (error) {
-      rollBack(this.#database)
-      throw failure(error)
-    }
   }
 }

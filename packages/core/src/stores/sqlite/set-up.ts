@@ -1,6 +1,6 @@
 import type { StoreSettings } from '../../inbox/seen-store.js'
 import { checkFormat, decodeSettings, TABLES } from '../sql/layout.js'
-import { inOwnTransaction, reporting, type SqliteDatabase } from './connection.js'
+import { type SqliteDatabase, Transactions } from './connection.js'
 
 /** That of `better-sqlite3`. `node:sqlite` has none, and would fail whenever two processes met. */
 const BUSY_TIMEOUT_MS = 5000
@@ -21,7 +21,7 @@ CREATE TABLE softstate_ids (
   fingerprint TEXT,
   PRIMARY KEY (namespace, id)
 ) WITHOUT ROWID;
-CREATE INDEX softstate_ids_expiry ON softstate_ids (expires_at);
+CREATE INDEX softstate_ids_expiry ON softstate_ids (namespace, expires_at);
 `
 
 /**
@@ -47,11 +47,9 @@ export function setUp(database: SqliteDatabase, name: string): Namespace {
       .all(...values)
       .map((row) => Object.values(row as object)[0])
 
-  reporting(() => {
-    const [timeoutMs] = column('PRAGMA busy_timeout')
-    if (Number(timeoutMs) === 0) database.exec(`PRAGMA busy_timeout = ${BUSY_TIMEOUT_MS}`)
-  })
-  return inOwnTransaction(database, () => {
+  const [timeoutMs] = column('PRAGMA busy_timeout')
+  if (Number(timeoutMs) === 0) database.exec(`PRAGMA busy_timeout = ${BUSY_TIMEOUT_MS}`)
+  return new Transactions(database).run(() => {
     const names = column("SELECT name FROM sqlite_master WHERE type = 'table'")
     const tables = TABLES.filter((table) => names.includes(table))
     const hasFormat = tables.includes('softstate_format')
