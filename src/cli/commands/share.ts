@@ -10,6 +10,7 @@ import {
   networkOptions,
   statusPortOption,
 } from '../flags.js'
+import { keepHeapRoom } from '../heap-room.js'
 import { printWarning } from '../output.js'
 import { printPreview } from '../share/preview.js'
 import { SharePrinter } from '../share/printer.js'
@@ -100,6 +101,7 @@ async function share(directory: string, flags: ShareFlags, signal: AbortSignal):
   const { shareFolder } = await import('../../folder/index.js')
   const { runWithStatus } = await import('../../status/server.js')
   const { shareSource } = await import('../../status/kinds/share.js')
+  keepHeapRoom()
   const printer = new SharePrinter(flags, () => share.status())
   const share = await shareFolder(directory, {
     ...settingsOf(flags),
