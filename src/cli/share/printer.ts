@@ -141,6 +141,7 @@ export class SharePrinter {
       '',
       'Find it, fetch it, or follow its changes:',
       `  ${softstate} find ${root} ${this.#flagsToJoin(status).join(' ')}`,
+      `  ${softstate} get ${address}`,
       `  ipfs swarm connect ${address}`,
       `  ipfs get ${root}`,
       `  ${softstate} follow ${address}`,
