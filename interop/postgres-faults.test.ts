@@ -16,6 +16,7 @@ const writeA = ({ transaction }) => write(transaction, 'a')
 
 /** Relays to the server, and cuts the connection at the first commit of a message. */
 async function poolThatLoses(what) {
+  let hasWritten = false
   let isArmed = true
   const relay = createServer((client) => {
     const upstream = connect(server.port, '127.0.0.1')
@@ -24,7 +25,8 @@ async function poolThatLoses(what) {
     }
     upstream.pipe(client)
     client.on('data', (bytes) => {
-      if (isArmed && bytes.includes('CLOSE softstate_guard')) {
+      hasWritten ||= bytes.includes('INSERT INTO ledger')
+      if (isArmed && hasWritten && bytes.includes('COMMIT\0')) {
         isArmed = false
         if (what === 'request') return client.destroy()
         upstream

@@ -66,6 +66,11 @@ describe.each([
   test.each([
     ['swallows a SQL error', (client) => swallow(client.query('SELECT 1/0'))],
     ['does not await a query that fails', (client) => void swallow(client.query('SELECT 1/0'))],
+    [
+      'swallows a SQL error, and starts afresh',
+      (client) =>
+        swallow(client.query('SELECT 1/0')).then(() => client.query('/**/ ROLLBACK; BEGIN')),
+    ],
     ['commits', (client) => client.query('COMMIT')],
     ['releases the client', (client) => client.release()],
     ['commits unseen', (client) => swallow(client.query('SELECT 1; COMMIT'))],

@@ -9,8 +9,9 @@ import { type Client, openPool, openSqlite, type Pool } from '../support/sql-dri
 
 const CONSUMERS = 4
 const BATCH = 100
-/** Enough for a few seconds each. A fifth as many go before, untimed. */
-const TIMED_MESSAGES = { 1: 5000, [BATCH]: 50_000 }
+const WARM_UP_MESSAGES = 3000
+/** By the size of a batch: enough for a second or two. */
+const TIMED_MESSAGES = { 1: 4000, [BATCH]: 40_000 }
 /** Every tenth message repeats the one this far back, which is no longer in flight. */
 const REPEAT_DISTANCE = 995
 
@@ -25,7 +26,7 @@ async function measure(
   countEntries: () => unknown,
 ): Promise<Measurement> {
   const timed = TIMED_MESSAGES[size]
-  const numbers = range(0, timed + timed / 5).map((at) =>
+  const numbers = range(0, WARM_UP_MESSAGES + timed).map((at) =>
     at % 10 === 0 && at > REPEAT_DISTANCE ? at - REPEAT_DISTANCE : at,
   )
   const ids = idsOf('strings', numbers) as string[]
@@ -41,8 +42,8 @@ async function measure(
     await Promise.all(Array.from({ length: CONSUMERS }, work))
     return performance.now() - startMs
   }
-  await run(0, timed / 5)
-  const ms = await run(timed / 5, ids.length)
+  await run(0, WARM_UP_MESSAGES)
+  const ms = await run(WARM_UP_MESSAGES, ids.length)
   const { entries, messages } = Object(await countEntries())
   const expected = new Set(numbers).size
   if (Number(entries) !== expected || Number(messages) !== expected) {
@@ -100,7 +101,7 @@ export const inboxPostgresRow: Row<string> = {
       client.release()
     }),
   },
-  figures: figures('PostgreSQL', { one: 1, batches: 10 }),
+  figures: figures('PostgreSQL'),
 }
 
 type Database = ReturnType<typeof openSqlite>
@@ -155,10 +156,10 @@ export const inboxSqliteRow: Row = {
       }
     }),
   },
-  figures: figures('SQLite', { one: 1, batches: 10 }),
+  figures: figures('SQLite'),
 }
 
-function figures(database: string, goals: { one: number; batches: number }): Figure[] {
+function figures(database: string): Figure[] {
   const metric = 'microsPerMessage'
   const against = { metric, peer: 'hand-written' }
   return [
@@ -168,12 +169,12 @@ function figures(database: string, goals: { one: number; batches: number }): Fig
     }),
     advantage(`Inbox on ${database}: speed against INSERT ON CONFLICT`, {
       ...against,
-      atLeast: goals.one,
+      atLeast: 1,
     }),
     advantage(`Inbox on ${database}, batches of 100: speed against the same`, {
       ...against,
       ours: 'batches',
-      atLeast: goals.batches,
+      atLeast: 10,
     }),
   ]
 }

@@ -21,6 +21,7 @@ export interface PostgresPool<Client extends PostgresClient = PostgresClient> {
 export interface Reply<Row> {
   rows: Row[]
   rowCount: number
+  command: string
 }
 
 /** The SQLSTATE of an error that the server sent, looking through those that wrap it. */

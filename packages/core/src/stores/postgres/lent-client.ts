@@ -6,22 +6,29 @@ import {
 import type { PostgresClient } from './connections.js'
 
 /**
- * The server refuses a handler's `COMMIT` by itself, but what the handler sent next would then run
+ * The guard makes the server refuse a handler's `COMMIT`, but what the handler sent next would then run
  * outside any transaction. So the usual spellings are not sent at all.
  */
 const ENDS_TRANSACTION =
   /^\s*(commit|end|abort|prepare\s+transaction|rollback(?!(\s+(work|transaction))?\s+to\b))\b/i
+
+/** One statement that cannot end a transaction. Most handlers send no other, and need no guard. */
+const PLAIN_STATEMENT = /^\s*(select|insert|update|delete|merge|with)\b[^;]*(;\s*)?$/i
 
 /** The client as a handler sees it: good for one transaction, which it cannot end. */
 export class LentClient<Client extends PostgresClient> {
   readonly view: Client
   /** Why the transaction must not commit. */
   misuse: Error | undefined
+  /** Whether `openGuard` was sent. */
+  isGuarded = false
   readonly #client: Client
+  readonly #openGuard: string
   #running = 0
   #isOver = false
 
-  constructor(client: Client) {
+  constructor(client: Client, openGuard: string) {
+    this.#openGuard = openGuard
     this.#client = client
     const query = (...args: unknown[]): unknown => this.#query(args)
     const end = (): never => {
@@ -48,9 +55,15 @@ export class LentClient<Client extends PostgresClient> {
   #query(args: unknown[]): unknown {
     const config = typeof args[0] === 'string' ? { text: args[0] } : Object(args[0])
     const givesPromise = !config.submit && !config.callback && typeof args.at(-1) !== 'function'
-    const refusal = this.#refusalOf(config.text ?? '')
+    const text = config.text ?? ''
+    const refusal = this.#refusalOf(text)
     if (refusal && givesPromise) return Promise.reject(refusal)
     if (refusal) throw refusal
+    if (!this.isGuarded && !PLAIN_STATEMENT.test(text)) {
+      this.isGuarded = true
+      // The client sends queries in order. If this one fails, so does closing the guard.
+      this.#client.query(this.#openGuard).catch(() => {})
+    }
     const reply = Reflect.apply(this.#client.query, this.#client, args)
     this.#running++
     if (givesPromise) {

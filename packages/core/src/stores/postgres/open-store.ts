@@ -34,7 +34,7 @@ export class OpenPostgresStore<Client extends PostgresClient> implements OpenSto
     this.settings = { ...defaults, ...stored }
     this.#connections = connections
     this.#statements = statements
-    this.#begin = `${begin}; ${statements.openGuard}`
+    this.#begin = begin
     this.#expiry = new Expiry(connections, statements.removeExpired)
   }
 

@@ -6,6 +6,8 @@ import { type Connection, type PostgresClient, sqlState } from './connections.js
 import { LentClient } from './lent-client.js'
 import type { Answer, Statements } from './statements.js'
 
+const SWALLOWED_ERROR =
+  'The handler returned although one of its queries had failed, so it was rolled back'
 const IN_FAILED_TRANSACTION = '25P02'
 const NO_SUCH_CURSOR = '34000'
 /** A lost connection or a server that is stopping, which may say so after it has committed. */
@@ -32,7 +34,7 @@ export class OwnClaim<Client extends PostgresClient> implements Claim<Client> {
     this.#connection = connection
     this.#statements = statements
     this.#firstId = firstId
-    this.#lent = new LentClient(connection.client)
+    this.#lent = new LentClient(connection.client, statements.openGuard)
     this.transaction = this.#lent.view
   }
 
@@ -47,15 +49,16 @@ export class OwnClaim<Client extends PostgresClient> implements Claim<Client> {
       await this.release()
       throw misuse
     }
+    const close = this.#lent.isGuarded ? `${this.#statements.closeGuard};` : ''
     const keep = result ? `${this.#statements.keep(this.#firstId, result)};` : ''
-    try {
-      await this.#connection.run(`${this.#statements.closeGuard}; ${keep} COMMIT`)
-    } catch (error) {
+    const { command } = await this.#connection.run(`${close}${keep}COMMIT`).catch(async (error) => {
       if (sqlState(error)) await this.release()
       else this.#connection.destroy()
-      throw commitFailure(error as Error)
-    }
+      throw commitFailure(error)
+    })
     this.#connection.giveBack()
+    // The COMMIT of a failed transaction gives no error, and says ROLLBACK.
+    if (command !== 'COMMIT') throw new TransactionEndedError(SWALLOWED_ERROR)
   }
 
   async release(): Promise<void> {
@@ -73,10 +76,7 @@ export class OwnClaim<Client extends PostgresClient> implements Claim<Client> {
 export function handlerFault(error: unknown): Error | undefined {
   const state = sqlState(error)
   if (state === NO_SUCH_CURSOR) return new TransactionEndedError(ENDED_BY_HANDLER)
-  if (state !== IN_FAILED_TRANSACTION) return undefined
-  return new TransactionEndedError(
-    'The handler returned although one of its queries had failed, so it was rolled back',
-  )
+  return state === IN_FAILED_TRANSACTION ? new TransactionEndedError(SWALLOWED_ERROR) : undefined
 }
 
 function commitFailure(error: Error): Error {
