@@ -97,7 +97,7 @@ test('with no flag, not one packet leaves a public host', async (context) => {
   const { share, folderOf } = tools(context)
   const host = await internet.addPublicHost()
   const { cli } = await share(host, folderOf(1000), [])
-  await cli.waitForStderr('Confirmed findable')
+  await cli.waitForEvent('findable')
   await cli.stop()
   expect(host.packetsSent()).toBe(0)
 })
@@ -132,6 +132,15 @@ test('from behind NAT, a public reader fetches, and a restart sends no block aga
   await second.cli.waitForEvent('announced')
   // The root alone, to show that the servers still listen.
   expect((await second.status()).republisher.recordsAccepted).toBeLessThanOrEqual(servers.length)
+})
+
+test('a NAT that changes ports, but always in the same way, is punched', async (context) => {
+  const { share, folderOf, expectFetched } = tools(context)
+  const folder = folderOf(1000)
+  const { cli, root } = await share(await internet.addHome({ shiftsPorts: true }), folder)
+  await cli.waitForEvent('reachability', { kind: 'punched' })
+  await cli.waitForEvent('announced')
+  await expectFetched(await internet.addHome(), root, folder)
 })
 
 describe.concurrent('while waiting for timers', () => {

@@ -71,7 +71,7 @@ export class Internet {
   }
 
   /** A machine behind a router that drops whatever was not asked for. */
-  async addHome({ randomisesPorts = false } = {}): Promise<Home> {
+  async addHome({ randomisesPorts = false, shiftsPorts = false } = {}): Promise<Home> {
     const site = ++this.#sites
     const router = this.#add(`router${site}`)
     await this.#link('core', router, `12.${site}.0`, { isLong: true })
@@ -80,6 +80,7 @@ export class Internet {
       router,
       `table ip router {
         chain out { type nat hook postrouting priority 100;
+          oifname "uplink" meta l4proto tcp ${shiftsPorts ? 'masquerade to :2000-9999' : 'continue'}
           oifname "uplink" masquerade ${randomisesPorts ? 'fully-random' : ''}; }
         chain forwarded { type nat hook prerouting priority -100; }
         chain in { type filter hook input priority 0; iifname "uplink" drop; }

@@ -8,12 +8,12 @@ const BEHIND_NAT = {
   isDeclared: false,
   mayRelay: true,
   port: 'closed',
-  mapping: { isStable: true, isOwnHost: false },
+  mapping: { stability: 'stable', isOwnHost: false },
   relays: 2,
   isPreparing: false,
   punches: { succeeded: 0, failed: 0 },
 }
-const ownHost = { listeners: 'internet', mapping: { isStable: true, isOwnHost: true } }
+const ownHost = { listeners: 'internet', mapping: { stability: 'stable', isOwnHost: true } }
 
 test.each([
   ['punched', 'behind NAT, with relays', {}],
@@ -34,13 +34,14 @@ test.each([
   ['unknown', 'checking', { isPreparing: true }],
   ['unknown', 'checking', { relays: 0, port: 'checking' }],
   ['unknown', 'unconfirmed', { ...ownHost, port: 'unanswered', relays: 0 }],
+  ['unknown', 'punch-untested', { mapping: { stability: 'untested', isOwnHost: false } }],
   ['unreachable', 'no-relay', { relays: 0 }],
   ['unreachable', 'no-relay', { relays: 0, port: 'unanswered' }],
   ['unreachable', 'not-listening', { peers: 'lan', listeners: 'loopback' }],
   ['unreachable', 'not-listening', { listeners: 'loopback', mayRelay: false, relays: 0 }],
   ['unreachable', 'not-listening', { isDeclared: true }],
   ['unreachable', 'announced-address-closed', { ...ownHost, isDeclared: true }],
-  ['relay-only', 'ports-randomised', { mapping: { isStable: false, isOwnHost: false } }],
+  ['relay-only', 'ports-randomised', { mapping: { stability: 'random', isOwnHost: false } }],
   ['relay-only', 'punches-fail', { punches: { succeeded: 0, failed: 5 } }],
 ])('is %s for the cause %s', (kind, cause, findings) => {
   expect(verdictOn({ ...BEHIND_NAT, ...findings })).toEqual({
@@ -55,13 +56,20 @@ test('on the internet, only an open port or a relay with a stable mapping counts
     listeners: fc.constantFrom('loopback', 'lan', 'internet', undefined),
     mayRelay: fc.boolean(),
     port: fc.constantFrom('checking', 'closed', 'unanswered'),
-    mapping: fc.option(fc.record({ isStable: fc.boolean(), isOwnHost: fc.boolean() }), {
-      nil: undefined,
-    }),
+    mapping: fc.option(
+      fc.record({
+        stability: fc.constantFrom('stable', 'random', 'untested'),
+        isOwnHost: fc.boolean(),
+      }),
+      {
+        nil: undefined,
+      },
+    ),
     relays: fc.nat(2),
     isPreparing: fc.boolean(),
   })
   const holds = (each) =>
-    !verdictOn({ ...BEHIND_NAT, ...each }).reachable || (each.relays > 0 && each.mapping.isStable)
+    !verdictOn({ ...BEHIND_NAT, ...each }).reachable ||
+    (each.relays > 0 && each.mapping.stability === 'stable')
   fc.assert(fc.property(findings, holds), { seed: 1, numRuns: 1_000 })
 })

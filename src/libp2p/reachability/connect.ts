@@ -118,7 +118,7 @@ async function dialOnLan(
 
 function explain(peer: PeerId, { mapping }: PortMapper): string {
   const cause =
-    mapping?.isStable === false
+    mapping?.stability === 'random'
       ? "This side's router gives each connection another port"
       : "The other side's router or firewall may be one that lets no hole be punched"
   return `${peer} answers through a relay, but there is no direct path to it. ${cause}. Forward a TCP port to it on its router, or run it on a public host.`

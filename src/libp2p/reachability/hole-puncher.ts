@@ -173,7 +173,10 @@ export class HolePuncher {
       const options = { signal, localPort, answers, connectTimeoutMs: PUNCH_TIMEOUT_MS }
       for (;;) {
         try {
-          return await dialDirect(this.#context.components, address, options)
+          const connection = await dialDirect(this.#context.components, address, options)
+          // Only as the answering end is it sure that the other side's dial met this one.
+          if (answers) this.#mapper.proven(mapping)
+          return connection
         } catch (error) {
           // A host with no firewall refuses a dial that comes just before its own has left.
           if ((error as NodeJS.ErrnoException).code !== 'ECONNREFUSED') throw error

@@ -95,7 +95,7 @@ export class Monitor {
       mayRelay: this.#mayRelay(),
       port: this.#publicAddress.state,
       mapping: mapping && {
-        isStable: mapping.isStable,
+        stability: mapping.stability,
         isOwnHost: listeners.some((address) => hostOf(address) === outsideHost),
       },
       relays: this.relays.length,
@@ -122,6 +122,8 @@ export class Monitor {
       return this.#relays.withdrawAll()
     }
     await this.#relays.fill()
+    // Peers that were met meanwhile can give a second opinion before the verdict is out.
+    await this.#options.mapper.current()
     this.#searchForRelays()
   }
 

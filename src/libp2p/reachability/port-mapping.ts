@@ -1,9 +1,10 @@
 import { once } from 'node:events'
 import { type AddressInfo, createServer } from 'node:net'
+import { setTimeout as sleep } from 'node:timers/promises'
 import type { Connection } from '@libp2p/interface'
 import type { Multiaddr } from '@multiformats/multiaddr'
 import { withDeadline } from '@softstate/core/internal'
-import { ofPeer, portOf, scopeOf } from './addresses.js'
+import { hostOf, ofPeer, portOf, scopeOf } from './addresses.js'
 import type { Observer } from './contacts.js'
 import type { Context } from './context.js'
 import { dialDirect } from './direct-dial.js'
@@ -12,14 +13,21 @@ import { protect } from './protect.js'
 const CONNECT_TIMEOUT_MS = 3_000
 const LOOK_TIMEOUT_MS = 8_000
 const OBSERVERS_TRIED = 3
+/** Packets that are still on their way would keep the router's entry for a closed connection. */
+const SETTLE_MS = 500
+
+/** `untested`: the router changes the port, and only one peer is there to see how. */
+export type Stability = 'stable' | 'random' | 'untested'
 
 /** How the router treats the local port from which holes are punched. */
 export interface PortMapping {
   localPort: number
   /** What that port looks like from the internet. */
   outside: Multiaddr
-  /** False if each connection gets another outside port, so that a reader cannot aim at one. */
-  isStable: boolean
+  /** Whether each connection gets the same outside port, so that a reader can aim at it. */
+  stability: Stability
+  /** False while `stability` rests on one peer's word, and a second peer's may overrule it. */
+  isCertain: boolean
 }
 
 interface Sighting {
@@ -35,7 +43,7 @@ export class PortMapper {
   readonly #context: Context
   #mapping: PortMapping | undefined
   #anchor: Connection | undefined
-  #learning: Promise<PortMapping | undefined> | undefined
+  #learning: Promise<void> | undefined
   readonly #failed = new WeakSet<Connection>()
 
   constructor(context: Context) {
@@ -49,45 +57,83 @@ export class PortMapper {
 
   /** Undefined if no connected peer can tell. */
   async current(): Promise<PortMapping | undefined> {
-    if (this.#anchor?.status === 'open') return this.#mapping
     this.#learning ??= this.#learn().finally(() => {
       this.#learning = undefined
     })
-    return this.#learning
+    await this.#learning
+    return this.#mapping
   }
 
-  async #learn(): Promise<PortMapping | undefined> {
-    const { contacts, log, signal } = this.#context
+  /** A hole was punched from this mapping, which settles what a single peer could not. */
+  proven(mapping: PortMapping): void {
+    mapping.stability = 'stable'
+    mapping.isCertain = true
+  }
+
+  async #learn(): Promise<void> {
+    if (this.#anchor?.status !== 'open') this.#mapping = await this.#anchorAnew()
+    const [mapping, anchor] = [this.#mapping, this.#anchor]
+    if (mapping === undefined || mapping.isCertain || anchor === undefined) return
+    const other = this.#observerBesides(anchor)
+    if (other === undefined) return
+    await this.#trying(other, async () => {
+      const { connection, outside } = await this.#look(other, mapping.localPort)
+      connection.abort(new Error('The port has been seen'))
+      mapping.stability = outside.equals(mapping.outside) ? 'stable' : 'random'
+      mapping.isCertain = true
+    })
+  }
+
+  async #anchorAnew(): Promise<PortMapping | undefined> {
     const hasFailed = ({ connection }: Observer): number => Number(this.#failed.has(connection))
-    const observers = contacts.observers().sort((a, b) => hasFailed(a) - hasFailed(b))
-    for (const [index, observer] of observers.slice(0, OBSERVERS_TRIED).entries()) {
-      try {
-        this.#mapping = await this.#learnFrom(observer, observers[index + 1] ?? observer)
-        return this.#mapping
-      } catch (error) {
-        signal.throwIfAborted()
-        this.#failed.add(observer.connection)
-        log('could not learn the mapping from %p - %e', observer.connection.remotePeer, error)
-      }
+    const observers = this.#context.contacts.observers().sort((a, b) => hasFailed(a) - hasFailed(b))
+    for (const observer of observers.slice(0, OBSERVERS_TRIED)) {
+      const mapping = await this.#trying(observer, () => this.#anchorAt(observer))
+      if (mapping !== undefined) return mapping
     }
-    this.#mapping = undefined
     return undefined
   }
 
-  async #learnFrom(observer: Observer, other: Observer): Promise<PortMapping> {
+  async #anchorAt(observer: Observer): Promise<PortMapping> {
+    const { components, signal } = this.#context
     const localPort = await freePort()
-    const first = await this.#look(observer, localPort)
-    let last = first
-    if (portOf(first.outside) !== localPort) {
-      // The router changes ports, and only a second look tells whether it always picks the same.
-      const hangUp = (): void => first.connection.abort(new Error('The port has been seen'))
-      if (other === observer) hangUp()
-      last = await this.#look(other, localPort).finally(hangUp)
+    let sighting = await this.#look(observer, localPort)
+    let stability: Stability = portOf(sighting.outside) === localPort ? 'stable' : 'untested'
+    if (stability === 'untested' && this.#observerBesides(sighting.connection) === undefined) {
+      // Another port for the same peer suggests a random router. The same port shows nothing.
+      const { connection, outside } = sighting
+      connection.abort(new Error('The port has been seen'))
+      await sleep(SETTLE_MS, undefined, { signal })
+      sighting = await this.#look(observer, localPort)
+      if (!sighting.outside.equals(outside)) stability = 'random'
     }
-    this.#anchor = last.connection
-    await protect(this.#context.components, last.connection.remotePeer)
-    const isStable = portOf(last.outside) === localPort || last.outside.equals(first.outside)
-    return { localPort, outside: last.outside, isStable }
+    this.#anchor = sighting.connection
+    await protect(components, sighting.connection.remotePeer)
+    return { localPort, outside: sighting.outside, stability, isCertain: stability === 'stable' }
+  }
+
+  /** One on another host, since some routers pick the port by the host that is dialled. */
+  #observerBesides({ remoteAddr }: Connection): Observer | undefined {
+    return this.#context.contacts
+      .observers()
+      .find(
+        ({ connection }) =>
+          !this.#failed.has(connection) && hostOf(connection.remoteAddr) !== hostOf(remoteAddr),
+      )
+  }
+
+  async #trying<Result>(
+    { connection }: Observer,
+    work: () => Promise<Result>,
+  ): Promise<Result | undefined> {
+    try {
+      return await work()
+    } catch (error) {
+      this.#context.signal.throwIfAborted()
+      this.#failed.add(connection)
+      this.#context.log('could not learn the mapping from %p - %e', connection.remotePeer, error)
+      return undefined
+    }
   }
 
   #look({ connection: known }: Observer, localPort: number): Promise<Sighting> {

@@ -1,5 +1,6 @@
 import type { Scope } from './addresses.js'
 import type { PunchCounts } from './hole-puncher.js'
+import type { Stability } from './port-mapping.js'
 import type { PortState } from './public-address.js'
 
 /** With this many readers lost and none served, the router is not what it seemed. */
@@ -14,6 +15,7 @@ export type ReachabilityCause =
   | 'checking'
   | 'unconfirmed'
   | 'outside-unknown'
+  | 'punch-untested'
   | 'not-listening'
   | 'announced-address-closed'
   | 'no-relay'
@@ -56,7 +58,7 @@ export interface Findings {
   mayRelay: boolean
   port: PortState
   /** Undefined until a peer on the internet has told. */
-  mapping: { isStable: boolean; isOwnHost: boolean } | undefined
+  mapping: { stability: Stability; isOwnHost: boolean } | undefined
   relays: number
   /** It has yet to do what it can: open a listener for a hub, learn its mapping, or ask relays. */
   isPreparing: boolean
@@ -86,6 +88,11 @@ const PROBLEMS: Record<ReachabilityCause, [ReachabilityKind, message: string, cu
     'unknown',
     'No peer could tell this node its outside address.',
     'Join through a peer that this node can dial over TCP.',
+  ],
+  'punch-untested': [
+    'unknown',
+    'The router changes ports, and one peer cannot tell whether a hole can be punched through it.',
+    'Fetch once from another network, which will tell, or join through a second peer.',
   ],
   'not-listening': [
     'unreachable',
@@ -155,9 +162,10 @@ function outcomeOf(findings: Findings): ReachabilityKind | ReachabilityCause {
   if (mapping === undefined) return 'outside-unknown'
   if (port === 'open') return 'public'
   if (relays > 0) {
-    if (!mapping.isStable) return 'ports-randomised'
+    if (mapping.stability === 'random') return 'ports-randomised'
     const neverWorks = punches.succeeded === 0 && punches.failed >= FAILURES_THAT_TELL
-    return neverWorks ? 'punches-fail' : 'punched'
+    if (neverWorks) return 'punches-fail'
+    return mapping.stability === 'stable' ? 'punched' : 'punch-untested'
   }
   if (port === 'checking') return 'checking'
   return port === 'unanswered' && mapping.isOwnHost && isOpenToOthers ? 'unconfirmed' : 'no-relay'
