@@ -3,6 +3,8 @@ import { announceRows } from './announce.js'
 import { behindNatRow } from './behind-nat.js'
 import { bloomRows } from './bloom.js'
 import { dedupeKeyRow, dedupeLogsRow, dedupeRow, dedupeStateRow } from './dedupe.js'
+import { coldStartRows } from './cold-start.js'
+import { dedupeKeyRow, dedupeRow } from './dedupe.js'
 import { exactRows } from './exact.js'
 import { inboxLevelRow, inboxRedisRow } from './inbox.js'
 import { inboxPostgresRow, inboxSqliteRow } from './inbox-sql.js'
@@ -25,6 +27,7 @@ export const rows: Row<unknown>[] = [
   dedupeKeyRow,
   dedupeStateRow,
   ...announceRows,
+  ...coldStartRows,
   serveRow,
   importRow,
   behindNatRow,

@@ -61,7 +61,7 @@ export async function announceWithKubo(
   }
 }
 
-async function statsOf({ apiUrl }: Kubo): Promise<SweepStats> {
+export async function statsOf({ apiUrl }: Kubo): Promise<SweepStats> {
   const response = await fetch(`${apiUrl}/provide/stat?lan=true&all=true`, { method: 'POST' })
   return (await response.json()).Sweep
 }

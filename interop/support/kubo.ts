@@ -15,6 +15,8 @@ export interface Kubo {
   address: string
   /** The daemon's own process. */
   pid: number
+  /** The `performance.now()` at which that process was started. */
+  startedAtMs: number
   repo: string
   /** The RPC API, such as `http://127.0.0.1:40123/api/v0`. */
   apiUrl: string
@@ -88,6 +90,7 @@ async function startDaemon({ config: settings, within = [] }: KuboOptions): Prom
     applySettings(config, { ...LOOPBACK_ONLY, ...settings })
     await writeFile(join(repo, 'config'), JSON.stringify(config))
 
+    const startedAtMs = performance.now()
     const daemon = spawn(program, [...prefix, 'daemon', '--migrate=false'], { env })
     const closed = once(daemon, 'close')
     const kill = (): void => void daemon.kill('SIGKILL')
@@ -113,7 +116,7 @@ async function startDaemon({ config: settings, within = [] }: KuboOptions): Prom
     const { ID: peerId, Addresses: addresses } = JSON.parse(await ipfs('id'))
     const apiUrl = `http://127.0.0.1:${apiPort}/api/v0`
     const pid = daemon.pid as number
-    return { peerId, address: addresses[0], pid, repo, apiUrl, env, ipfs, stop }
+    return { peerId, address: addresses[0], pid, startedAtMs, repo, apiUrl, env, ipfs, stop }
   } catch (error) {
     await stop()
     if ((error as NodeJS.ErrnoException).code !== 'ENOENT') throw error
