@@ -1,3 +1,6 @@
+import { once } from 'node:events'
+import { readFileSync } from 'node:fs'
+import { join } from 'node:path'
 import { multiaddr } from '@multiformats/multiaddr'
 import { CID } from 'multiformats/cid'
 import { identity } from 'multiformats/hashes/identity'
@@ -5,6 +8,7 @@ import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest'
 import { kademliaNetwork } from '../src/libp2p/index.js'
 import { cidOf, cidsOf } from '../test/support/cids.js'
 import {
+  eventually,
   recordsOf,
   settled,
   startSweeper,
@@ -44,6 +48,48 @@ test('one Kubo leads to the rest, and they store every window and kind of key', 
   expect(answers).toEqual(cids.map((cid) => cid !== tooLong))
   for (const cid of [blake3, cids[2], cids[1_234], cids.at(-1)]) {
     expect(await providersOf(cid)).toBe(`${node.peerId}`)
+  }
+})
+
+test('when every Kubo comes back without its records, an audit has them sent again', async () => {
+  // The same identities and ports, on new repositories.
+  const startServers = async (settings) => {
+    const [first] = (await startKubo(1, { config: settings[0] })).nodes
+    const [second] = (await startKubo(1, { config: settings[1], join: [first.address] })).nodes
+    onTestFinished(() => Promise.all([first.stop(), second.stop()]))
+    return [first, second]
+  }
+  const servers = await startServers([])
+  const settings = servers.map(({ repo, address }) => ({
+    Identity: JSON.parse(readFileSync(join(repo, 'config'), 'utf8')).Identity,
+    'Addresses.Swarm': [address.split('/p2p/')[0]],
+  }))
+  // With as many servers as replicas, losing them all is no reason by itself to send again.
+  const node = await startSweeper(await startTestnet(0), {
+    sweep: { replicas: 2, auditIntervalMs: 500 },
+  })
+  const { sweep } = node.services.dht
+  const dialAll = () => Promise.all(servers.map(({ address }) => node.dial(multiaddr(address))))
+  await dialAll()
+  await eventually(() => node.services.dht.routingTable.size).toBe(2)
+  const cids = cidsOf('wiped', 200)
+  await node.services.dht.provideMany(cids)
+  await eventually(() => sweep.status()).toMatchObject({ inFlight: 0, audit: { verdict: 'found' } })
+
+  const atRepair = once(sweep, 'repair').then(([{ detail }]) => ({ ...detail, ...sweep.status() }))
+  await Promise.all(servers.map((server) => server.stop()))
+  const wiped = await startServers(settings)
+  await dialAll()
+  expect(await atRepair).toMatchObject({ scope: 'all', findable: false, audit: { found: 0 } })
+  await eventually(() => sweep.status()).toMatchObject({ findable: true, inFlight: 0 })
+  const stranger = await startKubo(1, {
+    config: { 'Routing.Type': 'dhtclient' },
+    join: wiped.map(({ address }) => address),
+  })
+  onTestFinished(() => stranger.stop())
+  for (const cid of [cids[0], cids[77], cids[199]]) {
+    const found = () => stranger.nodes[0].ipfs('routing', 'findprovs', '-n', '1', `${cid}`)
+    await eventually(found).toBe(`${node.peerId}`)
   }
 })
 

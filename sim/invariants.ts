@@ -56,7 +56,7 @@ export function checkInvariants({
     }
   }
   assert(urgent === urgentCount, 'The urgent flights are counted')
-  for (const flight of [...queued, ...unrouted[0], ...unrouted[1]]) {
+  for (const flight of [...queued, ...unrouted.lines[0], ...unrouted.lines[1]]) {
     assert(flights.get(flight.key) === flight, 'No line holds a flight that is over')
   }
 }

@@ -45,6 +45,19 @@ it.each([1, 4, 19, 20, 21, 25, 400])('finds the true closest among %i peers', as
   expect(rig.lookups).toBeLessThanOrEqual(3 + size / 7)
 })
 
+it.each([12, 32, 400])(
+  'finds the true closest of %i peers when a quarter are silent',
+  async (size) => {
+    const rig = setUp(size)
+    for (const [at, one] of rig.peers.entries()) one.isSilent = at % 4 === 0
+    for (let key = 0; key < 200; key++) {
+      const live = rig.closest(hashOfKey(key), size).filter(({ isSilent }) => !isSilent)
+      const truth = live.slice(0, 20).map(({ id }) => id)
+      expect(await rig.map.closest(hashOfKey(key), 20, options)).toEqual(truth)
+    }
+  },
+)
+
 it('spends one lookup on a lone hash', async () => {
   const rig = setUp(2_000)
   await rig.map.closest(hashOfKey(0), 20, options)

@@ -37,7 +37,7 @@ function tableOf(self) {
 }
 
 /** `replyOf` may replace what an honest peer would answer. */
-async function walk(target, replyOf = (_peer, honest) => honest) {
+async function walk(target, replyOf = (_peer, honest) => honest, lateness = undefined) {
   let queries = 0
   async function query({ id, multiaddrs }) {
     queries++
@@ -49,9 +49,11 @@ async function walk(target, replyOf = (_peer, honest) => honest) {
     key: target,
     seeds: closestTo(target, tableOf(peers[0])),
     query,
+    lateness,
     signal,
   })
-  return { found: namesOf(found), queries }
+  const silent = found.filter(({ isSilent }) => isSilent)
+  return { found: namesOf(found), silent: namesOf(silent), queries }
 }
 
 test('it finds the true 20 closest in few queries', async () => {
@@ -63,11 +65,29 @@ test('it finds the true 20 closest in few queries', async () => {
   }
 })
 
-test('peers that do not answer are left out', async () => {
-  const [dead, ...live] = closestTo(key, peers)
-  const { found } = await walk(key, (peer, honest) => (peer === dead ? Promise.reject() : honest))
-  expect(found.slice(0, 19)).toEqual(namesOf(live))
-  expect(found).toHaveLength(20)
+test('a peer that fails is marked, and keeps its place', async () => {
+  const [dead] = closestTo(key, peers)
+  const { found, silent } = await walk(key, (peer, honest) =>
+    peer === dead ? Promise.reject() : honest,
+  )
+  expect([found, silent]).toEqual([namesOf(closestTo(key, peers)), namesOf([dead])])
+})
+
+test('it waits for no peer that is overdue, and claims no more than the replies show', async () => {
+  const mute = new Set(peers.filter((_, index) => index % 4 === 3))
+  for (let index = 0; index < 5; index++) {
+    const target = cidOf(index).multihash.bytes
+    const { found, silent } = await walk(
+      target,
+      (peer, honest) => (mute.has(peer) ? new Promise(() => {}) : honest),
+      ({ id }) => (mute.has(byId.get(`${id}`)) ? 1 : 0),
+    )
+    const closest = closestTo(target, peers)
+    expect([found, silent]).toEqual([
+      namesOf(closest),
+      namesOf(closest.filter((peer) => mute.has(peer))),
+    ])
+  }
 })
 
 test('false addresses for honest peers, and invented peers, change nothing', async () => {

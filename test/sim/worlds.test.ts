@@ -26,6 +26,15 @@ it.each([
   expect(findings.filter(({ isMet }) => !isMet)).toEqual([])
 })
 
+it('looks up separate regions at the same time', async () => {
+  const world = new World({ servers: 3_000, keys: 1_000 })
+  world.node.start()
+  await world.runFirstPass()
+  // A simulated lookup takes 2.5 s on average.
+  expect(world.clock.elapsedMs).toBeLessThan((world.counts.lookups * 2_500) / 4)
+  expect(world.survey().everywhere).toBe(1_000)
+})
+
 it('replays a run from its seed', async () => {
   const run = await runFaultSeed(7)
   expect(await runFaultSeed(7)).toEqual(run)

@@ -1,10 +1,14 @@
-import { type PeerId, type PeerInfo, setMaxListeners } from '@libp2p/interface'
+import type { PeerId, PeerInfo } from '@libp2p/interface'
 import type { Multiaddr } from '@multiformats/multiaddr'
 import { sha256 } from '@noble/hashes/sha2.js'
 
 /** Kademlia's k: how many peers a lookup returns, and how many of each reply it heeds. */
 export const CLOSEST_COUNT = 20
-const CONCURRENT_QUERIES = 10
+/** All 20 have to be asked in the end, and each wave of dials takes several round trips. */
+const CONCURRENT_QUERIES = CLOSEST_COUNT
+const LATENESS_CHECK_MS = 50
+const SMALL_NETWORK_PATIENCE = 2
+const LEAST_WITNESSES = 3
 /** An honest lookup among ten thousand servers takes well under a hundred. */
 const MOST_QUERIES = 300
 const MOST_ADDRESSES = 32
@@ -20,14 +24,23 @@ interface LookupOptions {
   /** Where the walk starts. */
   seeds: Lead[]
   /** Asks one peer for those that it knows near the key. Rejects if it does not answer. */
-  query(peer: PeerInfo, signal: AbortSignal): Promise<Lead[]>
+  query(peer: PeerInfo): Promise<Lead[]>
+  /** How long the peer has kept anyone waiting, over how long a peer may. At 1 it is overdue. */
+  lateness?(peer: PeerInfo): number
   signal: AbortSignal
+}
+
+export interface FoundPeer extends PeerInfo {
+  /** Most of the others name it, but it did not answer. */
+  isSilent: boolean
 }
 
 interface Candidate {
   id: PeerId
   distance: bigint
-  state: 'new' | 'asked' | 'answered' | 'failed'
+  /** An `overdue` peer is still asked, but nothing waits for it. */
+  state: 'new' | 'asked' | 'overdue' | 'answered' | 'failed'
+  namedBy: Set<Candidate>
   /** Every mention of the peer, and how many of them were already used to dial it. */
   leads: Lead[]
   leadsTried: number
@@ -35,83 +48,118 @@ interface Candidate {
   dialledAt: Multiaddr[]
 }
 
+const byDistance = (a: Candidate, b: Candidate): number => Number(a.distance - b.distance)
+const isSilent = ({ state }: Candidate): boolean => state === 'failed' || state === 'overdue'
+
 /**
- * Finds the 20 peers closest to a key that answer, closest first.
+ * Finds the 20 peers closest to a key, closest first.
  *
  * kad-dht's `getClosestPeers` follows a named peer only if it is closer than the one that named it,
  * so it can miss some of the 20, and a region learned from it would be wrong for every key inside.
+ * For the same reason a silent peer keeps its place if most replies name it: they had no room for
+ * whoever comes after the 20th, so the next that happens to be known may be far from the next.
  */
-export async function lookUp({ key, seeds, query, signal }: LookupOptions): Promise<PeerInfo[]> {
+export async function lookUp(options: LookupOptions): Promise<FoundPeer[]> {
+  const { key, seeds, query, lateness = () => 0, signal } = options
   const target = coordinate(key)
   const candidates = new Map<string, Candidate>()
-  const running = new Set<Promise<void>>()
-  const ended = new AbortController()
-  setMaxListeners(Infinity, ended.signal)
   let queries = 0
+  let wake = (): void => {}
 
-  function consider(lead: Lead): void {
+  function consider(lead: Lead, namer?: Candidate): void {
     const name = lead.id.toString()
-    const known = candidates.get(name)
-    if (known !== undefined) return void known.leads.push(lead)
-    candidates.set(name, {
+    const candidate = candidates.get(name) ?? {
       id: lead.id,
       distance: coordinate(lead.id.toMultihash().bytes) ^ target,
       state: 'new',
-      leads: [lead],
+      namedBy: new Set(),
+      leads: [],
       leadsTried: 0,
       addressesTried: new Set(),
       dialledAt: [],
-    })
+    }
+    candidates.set(name, candidate)
+    candidate.leads.push(lead)
+    if (namer) candidate.namedBy.add(namer)
   }
 
   async function ask(candidate: Candidate): Promise<void> {
+    queries++
+    if (candidate.leadsTried === 0) takeNewAddresses(candidate)
     candidate.state = 'asked'
+    const multiaddrs = candidate.dialledAt
     try {
-      const leads = await query({ id: candidate.id, multiaddrs: candidate.dialledAt }, ended.signal)
-      for (const lead of leads.slice(0, CLOSEST_COUNT + 1)) consider(lead)
+      const leads = await query({ id: candidate.id, multiaddrs })
+      for (const lead of leads.slice(0, CLOSEST_COUNT + 1)) consider(lead, candidate)
       candidate.state = 'answered'
     } catch {
-      candidate.state = 'failed'
+      // It may have been asked again meanwhile, at other addresses.
+      if (candidate.dialledAt === multiaddrs) candidate.state = 'failed'
     }
+    wake()
   }
 
-  function closest(states: (state: Candidate['state']) => boolean): Candidate[] {
-    return [...candidates.values()]
-      .filter(({ state }) => states(state))
-      .sort((a, b) => Number(a.distance - b.distance))
-      .slice(0, CLOSEST_COUNT)
-  }
-
-  const abort = (): void => ended.abort(signal.reason)
-  signal.throwIfAborted()
-  signal.addEventListener('abort', abort)
-  try {
-    seeds.forEach(consider)
-    for (;;) {
+  /** Asks whom it can, and returns whether there is anything to wait for. */
+  function advance(): boolean {
+    const all = [...candidates.values()]
+    // On a small network no other peer can stand in for a slow one.
+    const limit = all.length < CLOSEST_COUNT ? SMALL_NETWORK_PATIENCE : 1
+    for (const candidate of all) {
+      if (
+        candidate.state === 'asked' &&
+        lateness({ id: candidate.id, multiaddrs: candidate.dialledAt }) >= limit
+      )
+        candidate.state = 'overdue'
       // One peer's false addresses for another must not rule that one out.
-      for (const candidate of candidates.values()) {
-        if (candidate.state === 'failed' && takeNewAddresses(candidate)) candidate.state = 'new'
-      }
-      const front = closest((state) => state !== 'failed')
-      if (front.every(({ state }) => state === 'answered')) break
-      for (const candidate of front) {
-        if (running.size === CONCURRENT_QUERIES || queries === MOST_QUERIES) break
-        if (candidate.state !== 'new') continue
-        queries++
-        if (candidate.leadsTried === 0) takeNewAddresses(candidate)
-        const asking = ask(candidate).then(() => void running.delete(asking))
-        running.add(asking)
-      }
-      if (running.size === 0) break
-      await Promise.race(running)
+      if (isSilent(candidate) && takeNewAddresses(candidate)) candidate.state = 'new'
+    }
+    const count = (among: Candidate[], state: Candidate['state']): number =>
+      among.filter((one) => one.state === state).length
+    const front = frontOf(all)
+    let running = count(all, 'asked')
+    for (const candidate of front) {
+      if (running === CONCURRENT_QUERIES || queries === MOST_QUERIES) break
+      if (candidate.state !== 'new') continue
+      running++
+      void ask(candidate)
+    }
+    if (running > 0 && count(front, 'new') + count(front, 'asked') > 0) return true
+    // When most are slow, the cause is likely at this end, and they are waited for after all.
+    const nearest = all.toSorted(byDistance).slice(0, CLOSEST_COUNT)
+    return count(nearest, 'overdue') > count(front, 'answered')
+  }
+
+  signal.throwIfAborted()
+  const timer = setInterval(() => wake(), LATENESS_CHECK_MS)
+  try {
+    for (const seed of seeds) consider(seed)
+    while (advance()) {
+      await new Promise<void>((resolve) => {
+        wake = resolve
+      })
       signal.throwIfAborted()
     }
   } finally {
-    signal.removeEventListener('abort', abort)
-    ended.abort()
+    clearInterval(timer)
   }
-  const found = closest((state) => state === 'answered')
-  return found.map(({ id, dialledAt }) => ({ id, multiaddrs: dialledAt }))
+  const heardOf = [...candidates.values()].filter(
+    (one) => one.state === 'answered' || isSilent(one),
+  )
+  return frontOf(heardOf).map((peer) => ({
+    id: peer.id,
+    multiaddrs: peer.dialledAt,
+    isSilent: isSilent(peer),
+  }))
+}
+
+/** The closest 20, less the silent ones that few vouch for: anyone can invent those. */
+function frontOf(candidates: Candidate[]): Candidate[] {
+  const sorted = candidates.toSorted(byDistance)
+  const witnesses = sorted.filter(({ state }) => state === 'answered').slice(0, CLOSEST_COUNT)
+  const quorum = Math.max(LEAST_WITNESSES, (witnesses.length + 1) / 2)
+  const isReal = ({ namedBy }: Candidate): boolean =>
+    witnesses.filter((witness) => namedBy.has(witness)).length >= quorum
+  return sorted.filter((peer) => !isSilent(peer) || isReal(peer)).slice(0, CLOSEST_COUNT)
 }
 
 /** Moves on to the next mention that holds an address not tried yet, if there is one. */

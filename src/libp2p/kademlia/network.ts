@@ -106,7 +106,10 @@ class Kademlia implements KademliaNetwork {
     this.#regions = new RegionMap({
       ...KADEMLIA,
       ttlMs: regionTtlMs,
-      lookup: async (key, { signal }) => (await this.#finder.closest(key, signal)).map(located),
+      lookup: async (key, { signal }) => {
+        const peers = await this.#finder.around(key, signal)
+        return peers.map(({ id, isSilent }) => ({ ...located(id), isSilent }))
+      },
     })
     this.#servers = new ServerConnections(dht, {
       dial: async (id, signal) => {
@@ -175,6 +178,7 @@ class Kademlia implements KademliaNetwork {
 
   close(): void {
     this.#servers.close()
+    this.#finder.close()
     this.#sender.release()
   }
 

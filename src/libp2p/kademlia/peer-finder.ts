@@ -9,11 +9,14 @@ import { openDhtStream } from './dialer.js'
 import { ExpiringMap } from './expiring-map.js'
 import type { Peer } from './generated/dht.js'
 import type { KadInternals } from './internals.js'
-import { CLOSEST_COUNT, type Lead, lookUp } from './lookup.js'
+import { CLOSEST_COUNT, type FoundPeer, type Lead, lookUp } from './lookup.js'
 import { closerPeers, findNodeRequest, MAX_PEERS_REPLY_BYTES } from './messages.js'
+import { Patience } from './patience.js'
 
 /** A peer that stalled one lookup is left out of the others for this long. */
 const STALL_MEMORY_MS = 60_000
+/** From this many on, a new query ends an overdue one, or those would fill libp2p's 100 dials. */
+const CROWD_OF_QUERIES = 64
 const ANY_ADDRESS = '*'
 /** More than 20, so that a lookup has somewhere to go when the closest in the table are dead. */
 const SEED_COUNT = 2 * CLOSEST_COUNT
@@ -34,6 +37,11 @@ export class PeerFinder {
   readonly #found: ExpiringMap<PeerInfo>
   /** For each peer, the addresses at which it stalled. */
   readonly #stalled = new ExpiringMap<string>(STALL_MEMORY_MS)
+  /** For each attempt under way. Lookups share it, so that only the first waits for a silent peer. */
+  readonly #awaitedSinceMs = new Map<string, number>()
+  readonly #patience = new Patience()
+  /** The queries under way, oldest first, with the time at which each began. */
+  readonly #running = new Map<AbortController, number>()
 
   constructor(dht: KadInternals, options: PeerFinderOptions) {
     this.#dht = dht
@@ -41,18 +49,24 @@ export class PeerFinder {
     this.#found = new ExpiringMap(options.addressLifetimeMs)
   }
 
+  /** Those of the 20 closest that answer. */
   async closest(key: Uint8Array, signal: AbortSignal): Promise<PeerId[]> {
+    return (await this.around(key, signal)).flatMap(({ id, isSilent }) => (isSilent ? [] : id))
+  }
+
+  async around(key: Uint8Array, signal: AbortSignal): Promise<FoundPeer[]> {
     const nearby = this.#dht.routingTable.closestPeers(sha256(key), { count: SEED_COUNT })
     const seeds = await Promise.all(nearby.map((id) => this.contact(id.toString())))
     const request = findNodeRequest(key)
     const peers = await lookUp({
       key,
       seeds: seeds.map(({ id, multiaddrs }) => ({ id, addresses: () => multiaddrs })),
-      query: (peer, ended) => this.#query(peer, request, ended),
+      query: (peer) => this.#query(peer, request),
+      lateness: (peer) => this.#lateness(peer),
       signal,
     })
-    for (const peer of peers) this.#found.set(peer.id.toString(), peer)
-    return peers.map(({ id }) => id)
+    for (const peer of peers) if (!peer.isSilent) this.#found.set(peer.id.toString(), peer)
+    return peers
   }
 
   /** A peer's addresses: where a lookup found it, and what the peer store still has. */
@@ -69,7 +83,26 @@ export class PeerFinder {
     this.#stalled.delete(name)
   }
 
-  async #query(peer: PeerInfo, request: Uint8Array, ended: AbortSignal): Promise<Lead[]> {
+  /** Ends the queries that their lookups left behind. */
+  close(): void {
+    for (const query of this.#running.keys()) query.abort()
+  }
+
+  #makeRoom(): void {
+    if (this.#running.size < CROWD_OF_QUERIES) return
+    const [[oldest, startedAtMs]] = this.#running
+    if (performance.now() - startedAtMs <= this.#patience.ms) return
+    this.#running.delete(oldest)
+    oldest.abort()
+  }
+
+  #lateness(peer: PeerInfo): number {
+    const nowMs = performance.now()
+    return (nowMs - (this.#awaitedSinceMs.get(attemptOn(peer)) ?? nowMs)) / this.#patience.ms
+  }
+
+  /** It outlasts its lookup, so that a slow peer ends up connected, and a silent one remembered. */
+  async #query(peer: PeerInfo, request: Uint8Array): Promise<Lead[]> {
     const name = peer.id.toString()
     // A dial that stalls may have had false addresses, so it rules out only those.
     let blamed = peer.multiaddrs.join(' ')
@@ -77,16 +110,33 @@ export class PeerFinder {
     if (stalledAt === ANY_ADDRESS || stalledAt === blamed) {
       throw new TimeoutError(`${name} stalled a moment ago`)
     }
-    const deadline = { signal: ended, timeoutMs: this.#queryTimeoutMs, what: 'FIND_NODE' }
-    const reply = await withDeadline(deadline, async (signal) => {
-      const opened = await openDhtStream(this.#dht, peer, signal)
-      const stream = new DhtStream(opened, MAX_PEERS_REPLY_BYTES)
-      blamed = ANY_ADDRESS
-      return stream.ask(request, signal).finally(() => stream.close())
-    }).catch((error) => {
-      if (error.name === 'TimeoutError' && !ended.aborted) this.#stalled.set(name, blamed)
+    this.#makeRoom()
+    const query = new AbortController()
+    const attempt = attemptOn(peer)
+    const startedAtMs = performance.now()
+    const isConnected = this.#dht.components.connectionManager.getConnections(peer.id).length > 0
+    if (!this.#awaitedSinceMs.has(attempt)) this.#awaitedSinceMs.set(attempt, startedAtMs)
+    this.#running.set(query, startedAtMs)
+    const deadline = { signal: query.signal, timeoutMs: this.#queryTimeoutMs, what: 'FIND_NODE' }
+    let reply: Uint8Array | undefined
+    try {
+      reply = await withDeadline(deadline, async (signal) => {
+        const opened = await openDhtStream(this.#dht, peer, signal)
+        const stream = new DhtStream(opened, MAX_PEERS_REPLY_BYTES)
+        blamed = ANY_ADDRESS
+        // A peer that opened a stream is alive, so the wait for it starts anew.
+        this.#awaitedSinceMs.set(attempt, performance.now())
+        return stream.ask(request, signal).finally(() => stream.close())
+      })
+    } catch (error) {
+      const isOverdue = performance.now() - startedAtMs > this.#patience.ms
+      if (isOverdue || (error as Error).name === 'TimeoutError') this.#stalled.set(name, blamed)
       throw error
-    })
+    } finally {
+      this.#awaitedSinceMs.delete(attempt)
+      this.#running.delete(query)
+    }
+    this.#patience.answered(isConnected ? 'connected' : 'dialled', performance.now() - startedAtMs)
     if (reply === undefined) throw new Error(`${name} ended the stream without an answer`)
     return closerPeers(reply).flatMap((named) => this.#leadFrom(named) ?? [])
   }
@@ -103,6 +153,10 @@ export class PeerFinder {
     }
     return { id, addresses }
   }
+}
+
+function attemptOn({ id, multiaddrs }: PeerInfo): string {
+  return `${id} ${multiaddrs}`
 }
 
 /** An id or address of a kind that this libp2p does not know costs only itself. */

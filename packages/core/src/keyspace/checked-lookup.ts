@@ -2,7 +2,7 @@ import { distanceBetween, type Keyspace } from './keyspace.js'
 import { LookupKeys } from './lookup-keys.js'
 import type { PlacedPeer } from './peer-trie.js'
 
-/** Gives the `k` live peers closest to `key`, in any order. */
+/** Gives the `k` peers closest to `key`, in any order. */
 export type Lookup = (key: Uint8Array, options: { signal: AbortSignal }) => Promise<PlacedPeer[]>
 
 interface Neighbourhood {
@@ -48,7 +48,7 @@ export class CheckedLookup {
     return this.#keys.near(position, 2 ** Math.floor(Math.log2(this.usualReach / 8)))
   }
 
-  /** `isDoubtful`: the peers are few or sparse, which may only mean that the rest are cut off. */
+  /** `isDoubtful`: the peers are few, sparse or silent, which may only mean that the rest are cut off. */
   async run(
     key: Uint8Array,
     signal: AbortSignal,
@@ -56,35 +56,41 @@ export class CheckedLookup {
     const target = this.#keyspace.position(key)
     const { k } = this.#keyspace
     const usual = this.#usualReach
+    const farKey = (): Uint8Array => this.#keys.near((target + 0.5) % 1, 1 / 8)
+    const lookUpFar = async (): Promise<Neighbourhood> =>
+      around(this.#keyspace.position(farKey()), await this.#lookup(farKey(), { signal }), k)
+    // The first has nothing to be compared with, so a lookup of the far side runs beside it. On a
+    // network of a few regions, the two also meet every peer in one round of dials.
+    const [near, far] = await Promise.all([
+      this.#lookup(key, { signal }),
+      usual === undefined ? lookUpFar() : undefined,
+    ])
+    const expected = usual ?? (far?.reach === 1 ? 0 : (far?.reach ?? 0))
     const isSurprising = ({ reach }: Neighbourhood): boolean =>
-      usual === undefined || reach > 3 * usual || (reach === 1 && usual < 1)
-    let found = around(target, await this.#lookup(key, { signal }), k)
+      reach > 3 * expected || (reach === 1 && expected < 1)
+    let found = around(target, near, k)
     if (found.peers.length === 0) return { ...found, isDoubtful: true }
     if (isSurprising(found)) {
       const more =
         found.reach === 1
-          ? await this.#confirmSmallNetwork(found.peers, target, signal)
+          ? confirmSmallNetwork(found.peers, (far ?? (await lookUpFar())).peers, k)
           : await this.#lookup(key, { signal })
       found = around(target, [...found.peers, ...more], k)
     }
     const { reach } = found
     const isFirstOfItsSize = usual === undefined || usual === 1 || reach === 1
     this.#usualReach = isFirstOfItsSize ? reach : usual + (Math.min(reach, 2 * usual) - usual) / 8
-    return { ...found, isDoubtful: reach === 1 || (usual !== undefined && isSurprising(found)) }
+    const isMostlySilent = 2 * found.peers.filter(({ isSilent }) => isSilent).length > k
+    const isSparse = reach === 1 || (usual !== undefined && isSurprising(found))
+    return { ...found, isDoubtful: isSparse || isMostlySilent }
   }
+}
 
-  /** If these are all the peers there are, the far side of the keyspace leads to them too. */
-  async #confirmSmallNetwork(
-    peers: PlacedPeer[],
-    target: number,
-    signal: AbortSignal,
-  ): Promise<PlacedPeer[]> {
-    const others = await this.#lookup(this.#keys.near((target + 0.5) % 1, 1 / 8), { signal })
-    const known = new Set(peers.map(({ id }) => id))
-    const shared = others.filter(({ id }) => known.has(id)).length
-    const total = peers.length + others.length - shared
-    if (total < this.#keyspace.k && 2 * shared > Math.min(peers.length, others.length))
-      return others
-    throw new Error(`A lookup found only ${peers.length} peers, and a second one disagreed`)
-  }
+/** If these are all the peers there are, the far side of the keyspace leads to them too. */
+function confirmSmallNetwork(peers: PlacedPeer[], others: PlacedPeer[], k: number): PlacedPeer[] {
+  const known = new Set(peers.map(({ id }) => id))
+  const shared = others.filter(({ id }) => known.has(id)).length
+  const total = peers.length + others.length - shared
+  if (total < k && 2 * shared > Math.min(peers.length, others.length)) return others
+  throw new Error(`A lookup found only ${peers.length} peers, and a second one disagreed`)
 }

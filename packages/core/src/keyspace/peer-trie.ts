@@ -3,6 +3,8 @@ import { POSITION_BITS } from './keyspace.js'
 export interface PlacedPeer {
   id: string
   position: number
+  /** Others name it, but it does not answer. It shows how far a lookup saw, and gets no record. */
+  isSilent?: boolean
 }
 
 /** What one lookup taught. Its leaves share it, so all of them can be aged at once. */

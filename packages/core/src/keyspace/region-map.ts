@@ -17,6 +17,8 @@ interface RegionMapOptions extends Keyspace {
   ttlMs?: number
 }
 
+const answers = ({ isSilent }: PlacedPeer): boolean => !isSilent
+
 interface RunningLookup {
   target: number
   ended: Promise<void>
@@ -73,7 +75,8 @@ export class RegionMap {
       }
       // A lookup of the hash itself settles it. Once its surroundings are known, though, one aimed
       // at the gap teaches more, and so serves the hashes that follow.
-      const isUnexplored = ids.length === 0 || lookups === MAX_LOOKUPS_FOR_HASH - 1
+      const isUnexplored =
+        (ids.length === 0 && lookups === 0) || lookups === MAX_LOOKUPS_FOR_HASH - 1
       lookups++
       const key = isUnexplored ? hash : this.#lookups.keyNear(gap.start)
       if ((await this.#learnOpenly(key, signal)).length === 0) return []
@@ -81,10 +84,10 @@ export class RegionMap {
     return this.#trie.closest(position, count, this.#now(), true).ids
   }
 
-  /** The `k` closest peers by a new lookup, whatever is known. The map learns from it. */
+  /** Those of the `k` closest peers that answer, by a new lookup, whatever is known. The map learns from it. */
   async closestAfresh(hash: Uint8Array, { signal }: { signal: AbortSignal }): Promise<string[]> {
     const peers = await this.#learn(hash, this.#position(hash), signal)
-    return peers.map(({ id }) => id)
+    return peers.filter(answers).map(({ id }) => id)
   }
 
   /** A DHT server connected. If the map says that nobody is there, the map is out of date. */
@@ -152,8 +155,14 @@ export class RegionMap {
     const nowMs = this.#now()
     const ttlMs = isDoubtful ? Math.min(DOUBTFUL_TTL_MS, this.#ttlMs) : this.#ttlMs
     const lesson = { learnedAtMs: nowMs, expiresAtMs: nowMs + ttlMs }
-    if (reach === 1) this.#trie.learnAll(peers, lesson)
-    else this.#trie.learnAround(target, peers[peers.length - 1].position, peers, lesson)
+    if (reach === 1) this.#trie.learnAll(peers.filter(answers), lesson)
+    else
+      this.#trie.learnAround(
+        target,
+        peers[peers.length - 1].position,
+        peers.filter(answers),
+        lesson,
+      )
     if (nowMs - this.#prunedAtMs >= this.#ttlMs) {
       this.#prunedAtMs = nowMs
       this.#trie.dropExpired(nowMs)

@@ -9,8 +9,8 @@ import type { Health } from './health.js'
 import type { Outboxes } from './outboxes.js'
 import type { Progress } from './progress.js'
 import type { Lookup } from './protocol.js'
+import { type Stretch, Unrouted } from './unrouted.js'
 
-const MAX_CONCURRENT_LOOKUPS = 8
 /** Once most receivers have accepted a hash, the others get this long before it is audited. */
 const SETTLING_MS = 1_000
 const QUEUED = { name: 'queued' } as const
@@ -44,12 +44,10 @@ export class Lifecycle {
   /** Hashes whose last flight no receiver accepted. */
   readonly failing = new Map<string, Failing>()
   readonly queued = new Set<Flight>()
-  /** Waiting for a lookup: the urgent flights, and then the others. */
-  readonly unrouted = [new Set<Flight>(), new Set<Flight>()] as const
+  readonly unrouted = new Unrouted()
   urgentCount = 0
   readonly #context: Context
   readonly #tables: Tables
-  #lookups = 0
   #routesLeftThisTurn = 0
 
   constructor(context: Context, tables: Tables) {
@@ -178,8 +176,12 @@ export class Lifecycle {
   }
 
   get needsAnotherTurn(): boolean {
-    const canLookUp = this.#lookups < MAX_CONCURRENT_LOOKUPS
-    return this.queued.size > 0 || (canLookUp && this.unrouted.some(({ size }) => size > 0))
+    const { queued, unrouted } = this
+    return (
+      queued.size > 0 ||
+      unrouted.mayScout ||
+      unrouted.lines.some((line) => unrouted.hasRoomFor(line))
+    )
   }
 
   launchDue(backlog: Backlog, room: number): void {
@@ -262,26 +264,48 @@ export class Lifecycle {
 
   #route(flight: Flight, delivery: Delivery): void {
     delivery.name = 'routing'
-    if (!this.#assignKnown(flight, delivery)) this.unrouted[flight.isUrgent ? 0 : 1].add(flight)
+    if (!this.#assignKnown(flight, delivery)) this.unrouted.add(flight)
   }
 
   /** One lookup tends to teach the network the receivers of the flights queued behind it. */
   #routeWaiting(): void {
-    for (const line of this.unrouted) {
+    const { unrouted } = this
+    for (const line of unrouted.lines) {
       for (const flight of line) {
-        if (this.#lookups === MAX_CONCURRENT_LOOKUPS || this.#routesLeftThisTurn-- <= 0) return
+        if (!unrouted.hasRoomFor(line)) break
+        if (this.#routesLeftThisTurn-- <= 0) return
         const delivery = flight.phase as Delivery
-        line.delete(flight)
+        unrouted.delete(flight)
         if (this.#assignKnown(flight, delivery)) continue
-        this.#lookups++
+        unrouted.lookupBegan()
         this.#context.actions.push({ type: 'lookUp', flight, count: this.#wanted(delivery) })
       }
     }
+    while (unrouted.mayScout && this.#routesLeftThisTurn > 0) this.#scout(unrouted.takeStretch())
   }
 
-  onFound({ flight, count }: Lookup, receivers: readonly string[]): void {
-    this.#lookups--
-    if (isDelivery(flight.phase)) this.#assign(flight, flight.phase, receivers, count)
+  #scout(stretch: Stretch): void {
+    const { settings, timing, actions } = this.#context
+    while (stretch.length > 0 && this.#routesLeftThisTurn-- > 0) {
+      const flight = stretch.pop() as Flight
+      const count = timing.replicas
+      if (!this.unrouted.lines[1].has(flight) || settings.knownReceivers(flight.hash, count))
+        continue
+      actions.push({ type: 'lookUp', flight, count, stretch })
+      return
+    }
+    this.unrouted.scoutPaused(stretch)
+  }
+
+  onFound({ flight, count, stretch }: Lookup, receivers: readonly string[]): void {
+    const { unrouted } = this
+    unrouted.isRemembered = Boolean(this.#context.settings.knownReceivers(flight.hash, count))
+    if (stretch) {
+      unrouted.scoutPaused(stretch)
+    } else {
+      unrouted.lookupEnded()
+      if (isDelivery(flight.phase)) this.#assign(flight, flight.phase, receivers, count)
+    }
     this.#routeWaiting()
   }
 
@@ -414,7 +438,7 @@ export class Lifecycle {
   #end(flight: Flight): void {
     const { phase, isUrgent } = flight
     if (phase.name === 'queued') this.queued.delete(flight)
-    if (phase.name === 'routing') this.unrouted[isUrgent ? 0 : 1].delete(flight)
+    if (phase.name === 'routing') this.unrouted.delete(flight)
     if (isUrgent) this.urgentCount--
     this.flights.delete(flight.key)
     flight.phase = OVER

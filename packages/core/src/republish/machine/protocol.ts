@@ -1,6 +1,7 @@
 import type { ContentHash, Coverage, Cursor, ProgressUpdate, ProviderRecord } from '../ports.js'
 import type { FaultSource, RepublisherEvent } from '../reports.js'
 import type { Flight } from './flight.js'
+import type { Stretch } from './unrouted.js'
 
 /** One of the two lists of the holdings. */
 export type Half = 'cached' | 'origin'
@@ -14,6 +15,8 @@ export interface Listing {
 export interface Lookup {
   type: 'lookUp'
   flight: Flight
+  /** A scout's lookup has this, and leaves its flight in the line. */
+  stretch?: Stretch
   count: number
 }
 
