@@ -2,6 +2,7 @@ import { noise } from '@libp2p/noise'
 import { tcp } from '@libp2p/tcp'
 import { yamux } from '@libp2p/yamux'
 import type { Libp2pOptions } from 'libp2p'
+import { connectionLimits } from './connection-limits.js'
 import { withGatheredWrites } from './gathered-writes.js'
 
 /** What every command's libp2p node has. It finds no peer and opens no port by itself. */
@@ -11,7 +12,7 @@ export function baseNodeOptions(): Omit<Libp2pOptions, 'services'> {
     connectionEncrypters: [withGatheredWrites(noise())],
     streamMuxers: [yamux()],
     // The stock limit, five a second for each host, turns away peers that share one address.
-    connectionManager: { inboundConnectionThreshold: 100, maxIncomingPendingConnections: 100 },
+    connectionManager: { inboundConnectionThreshold: 100, ...connectionLimits() },
     // A ping that waits behind a long transfer is late, not lost.
     connectionMonitor: { pingTimeout: { minTimeout: 30_000 } },
   }
