@@ -1,6 +1,6 @@
 // Apart from versioned-json.ts, so that `softstate/libp2p` loads nothing from `node:`.
 import { readFile } from 'node:fs/promises'
-import { StoreFailedError } from '@softstate/core/internal'
+import { StoreFailedError } from '@softstate/core'
 import { replaceFile } from './replace-file.js'
 import type { VersionedJson } from './versioned-json.js'
 

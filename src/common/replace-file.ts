@@ -1,5 +1,5 @@
 import { rename, rm, writeFile } from 'node:fs/promises'
-import { StoreFailedError } from '@softstate/core/internal'
+import { StoreFailedError } from '@softstate/core'
 
 /**
  * Synced and renamed into place, so a kill or a full disk leaves the old file or the new one. Two

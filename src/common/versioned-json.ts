@@ -1,4 +1,4 @@
-import { StoreDamagedError, StoreVersionError } from '@softstate/core/internal'
+import { StoreDamagedError, StoreVersionError } from '@softstate/core'
 import type { Datastore, Key } from 'interface-datastore'
 
 const MAX_RECORD_BYTES = 1 << 20

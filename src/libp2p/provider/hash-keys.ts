@@ -1,4 +1,4 @@
-import { StoreDamagedError } from '@softstate/core/internal'
+import { StoreDamagedError } from '@softstate/core'
 import { Key } from 'interface-datastore/key'
 import { base32 } from 'multiformats/bases/base32'
 
