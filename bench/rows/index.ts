@@ -5,6 +5,7 @@ import { bloomRows } from './bloom.js'
 import { coldStartRows } from './cold-start.js'
 import { dedupeKeyRow, dedupeLogsRow, dedupeRow, dedupeStateRow } from './dedupe.js'
 import { exactRows } from './exact.js'
+import { getRows } from './get.js'
 import { inboxLevelRow, inboxRedisRow } from './inbox.js'
 import { inboxPostgresRow, inboxSqliteRow } from './inbox-sql.js'
 import { republisherStall } from './republisher.js'
@@ -30,4 +31,5 @@ export const rows: Row<unknown>[] = [
   serveRow,
   importRow,
   behindNatRow,
+  ...getRows,
 ] as Row<unknown>[]

@@ -1,28 +1,23 @@
 import { spawnSync } from 'node:child_process'
-import { createCipheriv, createHash } from 'node:crypto'
+import { createHash } from 'node:crypto'
 import { readFileSync } from 'node:fs'
-import { appendFile, mkdir, mkdtemp, rm, writeFile } from 'node:fs/promises'
-import { tmpdir } from 'node:os'
 import { join } from 'node:path'
-import { type Kubo, startKubo } from '../../interop/support/kubo.js'
-import { type Cleanups, withCleanups } from '../../src/common/cleanups.js'
-import { Cli } from '../../test/support/cli.js'
+import type { Kubo } from '../../interop/support/kubo.js'
+import { withCleanups } from '../../src/common/cleanups.js'
 import { type Figure, type Measurement, type Row, reading } from '../row.js'
+import {
+  largeFile,
+  smallFiles,
+  startOneKubo,
+  startShare,
+  temporaryFolder,
+} from '../support/sharing.js'
 
 const LARGE_BYTES = 600_000_000
-const PIECE_BYTES = 10_000_000
-const DIRECTORIES = 50
-const FILES_PER_DIRECTORY = 100
 const IPFS_BIN = process.env.IPFS_BIN ?? 'ipfs'
 /** Only shortens the wait for the disk, when blocks are stored. */
 const UNSYNCED = { 'Datastore.Spec.mounts.0.sync': false }
 const TICKS_PER_SECOND = 100
-
-/** The same bytes in each run, with no two blocks alike. */
-function noise(): (bytes: number) => Buffer {
-  const cipher = createCipheriv('aes-128-ctr', Buffer.alloc(16), Buffer.alloc(16))
-  return (bytes) => cipher.update(Buffer.alloc(bytes))
-}
 
 /** User and system time of all its threads. Linux only. */
 function cpuSecondsOf(pid: number): number {
@@ -32,27 +27,6 @@ function cpuSecondsOf(pid: number): number {
 
 function ratio(label: string, metric: string): Figure {
   return { label, unit: '×', value: ({ softstate, kubo }) => softstate[metric] / kubo[metric] }
-}
-
-async function temporaryFolder(): Promise<{ context: string; tearDown(): Promise<void> }> {
-  const folder = await mkdtemp(join(tmpdir(), 'softstate-bench-'))
-  return { context: folder, tearDown: () => rm(folder, { recursive: true }) }
-}
-
-async function startOneKubo(cleanups: Cleanups, config = {}): Promise<Kubo> {
-  const swarm = await startKubo(1, { config })
-  cleanups.defer(swarm.stop)
-  return swarm.nodes[0]
-}
-
-/** With a new state folder, so that every file is hashed. */
-async function startShare(cleanups: Cleanups, path: string, peer: Kubo): Promise<Cli> {
-  const home = await temporaryFolder()
-  cleanups.defer(home.tearDown)
-  const env = { XDG_STATE_HOME: home.context }
-  const cli = new Cli(['share', path, '--json', '--peer', peer.address], { env })
-  cleanups.defer(() => cli.stop())
-  return cli
 }
 
 /** What the holder's process spends while Kubo fetches the file. The answer is the bytes' hash. */
@@ -73,14 +47,7 @@ async function measureFetch(reader: Kubo, root: string, holderPid: number): Prom
 
 export const serveRow: Row<string> = {
   name: 'share-serve',
-  async setUp() {
-    const folder = await temporaryFolder()
-    const next = noise()
-    for (let bytes = 0; bytes < LARGE_BYTES; bytes += PIECE_BYTES) {
-      await appendFile(join(folder.context, 'large'), next(PIECE_BYTES))
-    }
-    return folder
-  },
+  setUp: () => largeFile(LARGE_BYTES),
   contenders: {
     softstate: (folder) =>
       withCleanups(async (cleanups) => {
@@ -111,18 +78,7 @@ function afterStartUp(wholeSeconds: number, startUpSeconds: number, root: string
 /** Each process runs until it prints the root. What it spends before it reads a file is told apart. */
 export const importRow: Row<string> = {
   name: 'share-import',
-  async setUp() {
-    const folder = await temporaryFolder()
-    const next = noise()
-    for (let directory = 0; directory < DIRECTORIES; directory++) {
-      const path = join(folder.context, `directory-${directory}`)
-      await mkdir(path)
-      for (let file = 0; file < FILES_PER_DIRECTORY; file++) {
-        await writeFile(join(path, `file-${file}.txt`), next(100 + 80 * file))
-      }
-    }
-    return folder
-  },
+  setUp: smallFiles,
   contenders: {
     softstate: (folder) =>
       withCleanups(async (cleanups) => {
