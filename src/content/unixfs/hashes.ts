@@ -1,4 +1,4 @@
-import { createHash } from 'node:crypto'
+import { hash } from 'node:crypto'
 import { blake2b, blake2s } from '@noble/hashes/blake2.js'
 import { blake3 } from '@noble/hashes/blake3.js'
 import * as Digest from 'multiformats/hashes/digest'
@@ -14,7 +14,7 @@ type Hasher = (bytes: Uint8Array) => Uint8Array
 const native =
   (name: string): Hasher =>
   (bytes) =>
-    createHash(name).update(bytes).digest()
+    hash(name, bytes, 'buffer')
 
 /** By multihash code, with the length of the digest. */
 const HASHERS = new Map<number, [Hasher, number]>([
@@ -36,8 +36,13 @@ function hasherOf(code: number, digestBytes: number): Hasher | undefined {
 }
 
 export function idUnder(code: number, digestBytes: number, bytes: Uint8Array): BlockId | undefined {
+  if (code === SHA2_256 && digestBytes === 32) return idOfSha256(bytes)
   const digest = hasherOf(code, digestBytes)?.(bytes).subarray(0, digestBytes)
   return digest && idOfMultihash(Digest.create(code, digest).bytes)
+}
+
+function idOfSha256(bytes: Uint8Array): BlockId {
+  return `1220${hash('sha256', bytes)}`
 }
 
 export function canVerify(id: BlockId): boolean {

@@ -1,5 +1,14 @@
-import { type BigIntStats, closeSync, constants, lstatSync, openSync, readSync } from 'node:fs'
+import {
+  type BigIntStats,
+  closeSync,
+  constants,
+  fdatasync,
+  lstatSync,
+  openSync,
+  readSync,
+} from 'node:fs'
 import { setImmediate as nextTurn } from 'node:timers/promises'
+import { promisify } from 'node:util'
 
 // A copy calls the file system synchronously. For small files that is several times as fast, and a
 // block is on disk before the next is read from the network, so none waits in memory.
@@ -51,4 +60,12 @@ export function readAt(path: string, offset: number, into: Uint8Array): boolean 
   } finally {
     if (file !== undefined) closeSync(file)
   }
+}
+
+const datasync = promisify(fdatasync)
+
+/** Only the wait for the disk goes through the thread pool. */
+export async function syncFile(path: string): Promise<void> {
+  const file = openSync(path, constants.O_WRONLY | constants.O_NOFOLLOW)
+  await datasync(file).finally(() => closeSync(file))
 }

@@ -19,12 +19,14 @@ import { describeSystemError } from '../../common/errors.js'
 import type { Link } from '../../content/unixfs/block.js'
 import { canVerify, isInline } from '../../content/unixfs/hashes.js'
 import { isRaw } from '../../content/unixfs/read-node.js'
-import { statOf } from './disk.js'
+import { statOf, syncFile } from './disk.js'
 import type { HeldFile, Holdings } from './holdings.js'
 import { keyOf, linkOfKey } from './records.js'
 import type { Folding } from './tree.js'
 
 const { O_WRONLY, O_CREAT, O_EXCL, O_NOFOLLOW } = constants
+/** A large file goes to the disk while it is fetched, so that its last sync has little left to do. */
+const SYNC_EVERY_BYTES = 32 * 1024 * 1024
 
 /** A file that is being fetched. It is named after its content, so a later run knows what it is. */
 export interface Part extends HeldFile {
@@ -33,6 +35,8 @@ export interface Part extends HeldFile {
   isFound: boolean
   /** About how much of the disk it takes already. */
   diskBytes: number
+  /** The last sync that was begun during the download. It stays if it failed. */
+  syncing?: Promise<void>
 }
 
 /** The folder in which files are put together, on the same disk as their destination. */
@@ -121,6 +125,7 @@ export class Staging {
       throw new Error(`Cannot write in ${this.path}: ${describeSystemError(cause)}`, { cause })
     }
     part.diskBytes += data.length
+    if (part.diskBytes % SYNC_EVERY_BYTES < data.length) syncSoon(part)
     const isFramed = !isRaw(link)
     if (isFramed && data.length === 0) return
     this.#holdings.hold(link.id, { file: part, offset, length: data.length, isFramed })
@@ -150,6 +155,15 @@ export class Staging {
     this.#parts.clear()
     await rm(this.path, { recursive: true, force: true })
   }
+}
+
+function syncSoon(part: Part): void {
+  if (part.syncing !== undefined) return
+  part.syncing = syncFile(part.path).then(() => {
+    part.syncing = undefined
+  })
+  // The system reports a failed write once, so the swap must hear of it from here.
+  part.syncing.catch(() => {})
 }
 
 function isUsable({ id }: Link): boolean {

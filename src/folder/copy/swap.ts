@@ -7,16 +7,16 @@ import {
   symlinkSync,
   unlinkSync,
 } from 'node:fs'
-import { copyFile, open } from 'node:fs/promises'
+import { copyFile } from 'node:fs/promises'
 import { describeSystemError } from '../../common/errors.js'
-import { breathe, codeOf, stampOf, statOf } from './disk.js'
+import { breathe, codeOf, stampOf, statOf, syncFile } from './disk.js'
 import type { HeldFile } from './holdings.js'
 import type { Records } from './records.js'
 import type { Staging } from './staging.js'
 import type { Change } from './survey.js'
 import { formOf } from './tree.js'
 
-const FILES_AT_ONCE = 8
+const FILES_AT_ONCE = 16
 const RECORDS_AT_ONCE = 4_096
 
 type Put = Extract<Change, { type: 'put' }>
@@ -59,7 +59,8 @@ export class Swap {
           this.#copies.set(change, file)
           await copyFile(part.path, file.path, constants.COPYFILE_FICLONE)
         }
-        await syncFile(file.path)
+        // Or after a power cut the name could be there, and the data not.
+        await Promise.all([part.syncing, syncFile(file.path)])
       }
     }
     const ends = await Promise.allSettled(Array.from({ length: FILES_AT_ONCE }, prepareSome))
@@ -137,12 +138,6 @@ export class Swap {
     file.path = absolute
     staging.release(entry)
   }
-}
-
-/** Or after a power cut the name could be there, and the data not. */
-async function syncFile(path: string): Promise<void> {
-  const file = await open(path, 'r+')
-  await file.datasync().finally(() => file.close())
 }
 
 function hasStamp(path: string, stamp: string): boolean {

@@ -98,10 +98,12 @@ export async function getContent(target: string, options: GetOptions = {}): Prom
         isSpent = true
         return got
       } catch (error) {
-        const isEmpty = life.signal.aborted
-          ? copy.holdings.size === 0
-          : !(await copy.hasFiles()) && copy.staging.isEmpty
-        isSpent = isEmpty || (error instanceof BadContentError && !(await copy.hasFiles()))
+        const isInterrupted = life.signal.aborted || error instanceof MissingBlocksError
+        const isWorthKeeping = isInterrupted
+          ? copy.holdings.size > 0
+          : !copy.staging.isEmpty && !(error instanceof BadContentError)
+        // The records of files that are in place tell them from the user's.
+        isSpent = !isWorthKeeping && !(await copy.hasFiles())
         throw error
       }
     })

@@ -16,6 +16,7 @@ import { expect, onTestFinished, test } from 'vitest'
 import { getContent, mirrorFolder, shareFolder } from '../../../src/folder/index.js'
 import { serveOwnName } from '../../../src/libp2p/names/owner.js'
 import { readNameRecord } from '../../../src/libp2p/names/record.js'
+import { openStateDatastore } from '../../../src/stores/state-datastore.js'
 import { Blocks, noise, snapshot, startHolder, summaries } from '../../support/content.js'
 import { eventually, startTestnet } from '../../support/dht.js'
 import { writeFiles } from '../../support/files.js'
@@ -237,4 +238,29 @@ test('a folder that has files and is not its own is refused, also at the path of
   const stateDir = join(place.dir, 'state')
   await expect(mirror({}, { dir: place.dir, stateDir })).rejects.toThrow('one in the other')
   expect(existsSync(stateDir)).toBe(false)
+})
+
+test('the stored format 1 resumes its update, and a later format is refused', async () => {
+  const fixture = new URL('../../fixtures/copy-v1/mid-update.json', import.meta.url)
+  const { name, files, records } = JSON.parse(readFileSync(fixture, 'utf8'))
+  const place = { dir: writeFiles(temporaryFolder(), files), stateDir: temporaryFolder() }
+  async function store(entries) {
+    const datastore = await openStateDatastore(place.stateDir)
+    for (const [key, text] of Object.entries(entries)) {
+      const encoding = key.startsWith('/node/') ? 'hex' : 'utf8'
+      await datastore.db.put(key, Buffer.from(text.replace('FOLDER', place.dir), encoding))
+    }
+    await datastore.close()
+  }
+  await store(records)
+  const blocks = new Blocks()
+  blocks.node({ type: 'file', data: Buffer.from('LACK') })
+  const { address } = await startHolder(await startTestnet(1), blocks)
+  const { next, all, running } = await startMirror(name, { peers: [address] }, place)
+  await next('mirrored')
+  expect(snapshot(place.dir)).toEqual({ 'sub/kept': 'it stays', new: 'halfLACK' })
+  expect(all('set-aside')).toEqual([])
+  await running.stop()
+  await store({ '/copy-format': '{"version":2}' })
+  await expect(startMirror(name, { peers: [address] }, place)).rejects.toThrow('a newer softstate')
 })
