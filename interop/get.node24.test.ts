@@ -8,8 +8,8 @@ import { yamux } from '@libp2p/yamux'
 import { createHeliaLight } from 'helia'
 import { expect, onTestFinished, test } from 'vitest'
 import { runCli } from '../test/support/cli.js'
-import { noise, snapshot, summaries } from '../test/support/content.js'
 import { listed } from '../test/support/datastores.js'
+import { noise, snapshot, summaries } from '../test/support/snapshot.js'
 import { temporaryFolder } from '../test/support/temporary-folder.js'
 
 const FILES = {

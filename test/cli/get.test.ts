@@ -1,8 +1,9 @@
 import { expect, onTestFinished, test } from 'vitest'
 import { Cli, runCli } from '../support/cli.js'
-import { Blocks, idOf, snapshot, startHolder } from '../support/content.js'
+import { Blocks, idOf, startHolder } from '../support/content.js'
 import { runCopyKills } from '../support/copy-kills.js'
 import { eventually, startTestnet } from '../support/dht.js'
+import { snapshot } from '../support/snapshot.js'
 import { temporaryFolder } from '../support/temporary-folder.js'
 
 async function hold() {

@@ -1,6 +1,4 @@
 import { createHash } from 'node:crypto'
-import { lstatSync, readdirSync, readFileSync, readlinkSync } from 'node:fs'
-import { join } from 'node:path'
 import { UnixFS } from 'ipfs-unixfs'
 import { importer } from 'ipfs-unixfs-importer'
 import { CID } from 'multiformats/cid'
@@ -9,10 +7,6 @@ import { writer } from 'protons-runtime'
 import { serveBitswap } from '../../src/content/bitswap/responder.js'
 
 export const idOf = (cid) => Buffer.from(cid.multihash.bytes).toString('hex')
-
-/** Bytes that do not repeat, the same for the same seed. */
-export const noise = (bytes, seed = 0) =>
-  createHash('shake128', { outputLength: bytes }).update(`${seed}`).digest()
 
 /** Blocks by id. It builds content node by node, and checks nothing, so the content may be hostile. */
 export class Blocks extends Map {
@@ -90,31 +84,3 @@ export async function startHolder(testnet, blocks, roots = [], options = {}) {
   for (const root of roots) await node.contentRouting.provide(root)
   return holder
 }
-
-/** Each file's digest (or text, if short), each link's target and each empty folder, by path. */
-export function snapshot(folder, { own = true } = {}, path = '', found = {}) {
-  const names = readdirSync(join(folder, path)).filter(
-    (name) => own || !name.startsWith('.softstate-'),
-  )
-  if (names.length === 0 && path !== '') found[path] = 'an empty folder'
-  for (const name of names) {
-    const child = path === '' ? name : `${path}/${name}`
-    const stats = lstatSync(join(folder, child))
-    if (stats.isDirectory()) snapshot(folder, { own }, child, found)
-    else if (stats.isSymbolicLink()) found[child] = `-> ${readlinkSync(join(folder, child))}`
-    else
-      Object.defineProperty(found, child, {
-        value: summary(readFileSync(join(folder, child))),
-        enumerable: true,
-      })
-  }
-  return found
-}
-
-export const summaries = (files) =>
-  Object.fromEntries(
-    Object.entries(files).map(([path, data]) => [path, summary(Buffer.from(data))]),
-  )
-
-const summary = (bytes) =>
-  bytes.length < 40 ? `${bytes}` : createHash('sha256').update(bytes).digest('hex')

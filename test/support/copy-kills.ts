@@ -6,9 +6,9 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import { withCleanups } from '../../src/common/cleanups.js'
 import { shareFolder } from '../../src/folder/index.js'
 import { Cli } from './cli.js'
-import { noise, snapshot } from './content.js'
 import { writeFiles } from './files.js'
 import { seededRandom } from './random.js'
+import { noise, snapshot } from './snapshot.js'
 
 const WAIT_MS = 180_000
 /** Some kills fall into the start, before anything is printed. */

@@ -1,12 +1,14 @@
 import { once } from 'node:events'
 import type { BlockSupply } from '../../content/fetch/fetcher.js'
 import type { Link } from '../../content/unixfs/block.js'
+import { isBlock } from '../../content/unixfs/hashes.js'
 import { BadContentError, isRaw } from '../../content/unixfs/read-node.js'
 import { breathe } from './disk.js'
 import type { Holdings } from './holdings.js'
 
 const LARGEST_USUAL_BLOCK_BYTES = 1024 * 1024 + 1024
 const USUAL_NODE_BYTES = 16 * 1024
+const NO_BYTES = new Uint8Array()
 
 /** One attempt at one version. Its first failure aborts `signal`. */
 export interface Job {
@@ -90,7 +92,7 @@ export class Walk {
 
   #take({ link, path, use }: Step): void {
     const { holdings, supply, signal, fail } = this.#job
-    const held = holdings.peek(link.id)
+    const held = isEmptyBlock(link) ? NO_BYTES : holdings.peek(link.id)
     if (held !== undefined) {
       at(path, () => use(held))
       return
@@ -111,6 +113,11 @@ export class Walk {
   #report(): void {
     if (this.isDone) this.#events.dispatchEvent(new Event('done'))
   }
+}
+
+/** It is never asked for: Kubo does not send a block of no bytes. */
+function isEmptyBlock(link: Link): boolean {
+  return isRaw(link) && link.totalBytes === 0 && isBlock(link.id, NO_BYTES)
 }
 
 /** A link gives the size of all that is below it, which is the block's own only for a leaf. */

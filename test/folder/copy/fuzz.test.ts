@@ -8,7 +8,8 @@ import { Dispatcher } from '../../../src/content/fetch/dispatcher.js'
 import { encodeWants, MessageSplitter, readResponse } from '../../../src/content/fetch/wire.js'
 import { blockIdOf, cidOf } from '../../../src/content/unixfs/block.js'
 import { readNode } from '../../../src/content/unixfs/read-node.js'
-import { Blocks, noise } from '../../support/content.js'
+import { Blocks } from '../../support/content.js'
+import { noise } from '../../support/snapshot.js'
 
 const SEED = { seed: 12, numRuns: 3000 }
 

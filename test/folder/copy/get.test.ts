@@ -6,9 +6,10 @@ import { CID } from 'multiformats/cid'
 import { identity } from 'multiformats/hashes/identity'
 import { describe, expect, onTestFinished, test } from 'vitest'
 import { getContent, shareFolder } from '../../../src/folder/index.js'
-import { Blocks, idOf, noise, snapshot, startHolder, summaries } from '../../support/content.js'
+import { Blocks, idOf, startHolder } from '../../support/content.js'
 import { eventually, forever, startTestnet } from '../../support/dht.js'
 import { ODD_NAMES, writeFiles } from '../../support/files.js'
+import { noise, snapshot, summaries } from '../../support/snapshot.js'
 import { temporaryFolder } from '../../support/temporary-folder.js'
 
 const SMALL_CHUNKS = {

@@ -17,9 +17,10 @@ import { getContent, mirrorFolder, shareFolder } from '../../../src/folder/index
 import { serveOwnName } from '../../../src/libp2p/names/owner.js'
 import { readNameRecord } from '../../../src/libp2p/names/record.js'
 import { openStateDatastore } from '../../../src/stores/state-datastore.js'
-import { Blocks, noise, snapshot, startHolder, summaries } from '../../support/content.js'
+import { Blocks, startHolder } from '../../support/content.js'
 import { eventually, startTestnet } from '../../support/dht.js'
 import { writeFiles } from '../../support/files.js'
+import { noise, snapshot, summaries } from '../../support/snapshot.js'
 import { temporaryFolder } from '../../support/temporary-folder.js'
 
 const CHUNKS = { chunker: fixedSize({ chunkSize: 1000 }) }
