@@ -1,7 +1,7 @@
 import os from 'node:os'
 import { setImmediate } from 'node:timers/promises'
 import { afterEach, beforeEach, describe, expect, test, vi } from 'vitest'
-import { Inbox } from '../../packages/core/src/index.js'
+import { Deduplicator, Inbox } from '../../packages/core/src/index.js'
 import { nothing } from './contract.js'
 import { WatchedDatastore } from './watched-datastore.js'
 
@@ -75,4 +75,15 @@ test('a clock that was behind the stored ids is not corrected for twice', async 
   expect([await inbox.has('before'), await inbox.has('during')]).toEqual([true, true])
   pass(60 * MINUTE_MS)
   expect([await inbox.has('before'), await inbox.has('during')]).toEqual([false, false])
+})
+
+test('a Deduplicator keeps its ids, imported ones too, when the clock is set forward', () => {
+  const seen = new Deduplicator({ retentionMs: 60 * MINUTE_MS })
+  seen.importSeen([{ id: 'saved', seenAtMs: TODAY_MS }])
+  seen.markSeen('m1')
+  setForward(TODAY_MS)
+  pass(59 * MINUTE_MS)
+  expect([seen.isDuplicate('saved'), seen.isDuplicate('m1')]).toEqual([true, true])
+  pass(MINUTE_MS)
+  expect([seen.isDuplicate('saved'), seen.isDuplicate('m1')]).toEqual([false, false])
 })

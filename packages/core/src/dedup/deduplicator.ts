@@ -1,4 +1,5 @@
 import { requireFunction, requireNumber, requireObject } from '../common/options.js'
+import { SystemClock } from '../common/system-clock.js'
 import type { Key } from '../keys/key.js'
 import { BatchMarker } from './batch-marker.js'
 import { BloomSet } from './bloom-set.js'
@@ -16,7 +17,7 @@ import { ExactSet } from './exact-set.js'
 const RECENT_MS = 60_000
 
 export interface DeduplicatorOptions extends DeduplicatorConfig {
-  /** Wall-clock milliseconds. Default: `Date.now`. */
+  /** Wall-clock milliseconds. Default: `Date.now`, watched for steps forward. */
   now?: () => number
 }
 
@@ -43,6 +44,7 @@ export interface DeduplicatorStats {
  */
 export class Deduplicator {
   readonly #now: (() => number) | undefined
+  readonly #clock: SystemClock | undefined
   #settings: Settings
   #set: ExactSet | BloomSet
   #batch: BatchMarker | undefined
@@ -54,6 +56,9 @@ export class Deduplicator {
     this.#now = now
     this.#settings = resolveConfig(config)
     this.#set = emptySet(this.#settings)
+    if (now !== undefined) return
+    this.#clock = new SystemClock()
+    this.#clock.onStep = (untilMs, stepMs) => this.#exact?.postpone(untilMs, stepMs)
   }
 
   /** Whether the id is live. Changes nothing. */
@@ -220,8 +225,8 @@ export class Deduplicator {
   }
 
   #nowMs(): number {
-    if (this.#now === undefined) return Date.now()
-    const nowMs = this.#now()
+    if (this.#clock !== undefined) return this.#clock.now()
+    const nowMs = (this.#now as () => number)()
     if (!Number.isFinite(nowMs)) {
       throw new RangeError(`now must return a finite number; got ${nowMs}`)
     }

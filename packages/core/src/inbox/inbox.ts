@@ -1,4 +1,5 @@
 import { requireFunction, requireMethods, requireObject } from '../common/options.js'
+import { SystemClock } from '../common/system-clock.js'
 import type { MessageId } from '../dedup/config.js'
 import { distinctIds, ownCopy } from './batch.js'
 import { Call } from './call.js'
@@ -25,7 +26,6 @@ import {
   readConfig,
   settingsInForce,
 } from './settings.js'
-import { SystemClock } from './system-clock.js'
 
 /**
  * Runs a handler for each message that was not handled before, and remembers the id once the
