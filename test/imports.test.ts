@@ -1,4 +1,4 @@
-import { readdirSync, readFileSync } from 'node:fs'
+import { existsSync, readdirSync, readFileSync } from 'node:fs'
 import { posix } from 'node:path'
 import { describe, expect, test } from 'vitest'
 
@@ -35,6 +35,28 @@ const MAY_IMPORT = {
 const SPECIFIER = /(?:\bfrom |^import |\bimport\()'([^']+)'/gm
 const folderOf = (file) => file.split('/')[0]
 
+const ARCHITECTURE = readFileSync(new URL('docs/architecture.md', ROOT), 'utf8')
+
+/** The boxes and arrows that the architecture page draws for a source folder. */
+function diagramOf(source) {
+  const [, body] = ARCHITECTURE.match(new RegExp(`subgraph "${source}"\n([^]*?)\n *end\n`))
+  const chains = body.split('\n').map((line) => line.trim().split(' --> '))
+  const arrows = chains.flatMap((chain) => chain.slice(1).map((to, at) => [chain[at], to]))
+  const reachedFrom = (box) => [
+    box,
+    ...arrows.flatMap(([from, to]) => (from === box ? reachedFrom(to) : [])),
+  ]
+  return { boxes: new Set(chains.flat()), arrows, reachedFrom }
+}
+
+test('the architecture page names only paths that exist', () => {
+  const paths = [...ARCHITECTURE.matchAll(/`([\w.-]+\/[\w./-]*)`/g)].map(([, path]) =>
+    path.replace(/^core\//, 'packages/core/src/'),
+  )
+  expect(paths.length).toBeGreaterThan(0)
+  expect(paths.filter((path) => !existsSync(new URL(path, ROOT)))).toEqual([])
+})
+
 describe.each(Object.entries(MAY_IMPORT))('the package in %s', (path, mayImport) => {
   const source = new URL(`${path}/src/`, ROOT)
   const files = readdirSync(source, { recursive: true }).filter((file) => file.endsWith('.ts'))
@@ -59,6 +81,18 @@ describe.each(Object.entries(MAY_IMPORT))('the package in %s', (path, mayImport)
     const isAllowed = ({ file, target }) =>
       [folderOf(file), 'common', ...mayImport[folderOf(file)]].includes(folderOf(target))
     expect(imports.filter((each) => each.target !== undefined && !isAllowed(each))).toEqual([])
+  })
+
+  test('is as the architecture page draws it', () => {
+    const { boxes, arrows, reachedFrom } = diagramOf(posix.join(path, 'src'))
+    const isDrawn = (folder) => folder !== 'common' && !folder.endsWith('.ts')
+    const real = imports
+      .filter(({ target }) => target !== undefined)
+      .map(({ file, target }) => [folderOf(file), folderOf(target)])
+      .filter((pair) => pair.every(isDrawn))
+    expect(boxes).toEqual(new Set(files.map(folderOf).filter(isDrawn)))
+    expect(real).toEqual(expect.arrayContaining(arrows))
+    expect(real.filter(([from, to]) => !reachedFrom(from).includes(to))).toEqual([])
   })
 
   test('has no import circle, be it of types alone', () => {
