@@ -21,11 +21,13 @@ export function addStatus(program: Command): void {
 }
 
 async function status({ state, cid, json }: StatusFlags): Promise<void> {
-  const { parseLookUp } = await import('../../status/target.js')
   const { fetchCidReport, fetchReports, fetchView } = await import('../../status/client.js')
   if (state === '') throw new UsageError('--state needs a folder')
   // What cannot be looked up is wrong usage, even with nothing running.
-  if (cid !== undefined) parseLookUp(cid)
+  if (cid !== undefined) {
+    const { parseLookUp } = await import('../../status/target.js')
+    parseLookUp(cid)
+  }
   const reports = await fetchReports(state, printWarning)
   if (reports.length === 0) {
     throw new Error(
