@@ -45,6 +45,7 @@ export class HolderSearch {
   #lookups = 0
   #searchedAtMs = Number.NEGATIVE_INFINITY
   #pauseMs = FIRST_PAUSE_MS
+  #idleAtMs = performance.now()
 
   constructor(init: HolderSearchInit) {
     this.#init = init
@@ -53,7 +54,7 @@ export class HolderSearch {
   /** Blocks are wanted, and none is coming. */
   get isStuck(): boolean {
     const { wants, fetched, holders } = this.#init.fetcher
-    const isStalled = performance.now() - fetched.lastAtMs > STALL_MS
+    const isStalled = performance.now() - Math.max(fetched.lastAtMs, this.#idleAtMs) > STALL_MS
     return wants.wanted > 0 && (wants.missing > 0 || holders === 0 || isStalled)
   }
 
@@ -67,6 +68,7 @@ export class HolderSearch {
   async run(): Promise<void> {
     const { fetcher, signal } = this.#init
     while (!signal.aborted) {
+      if (fetcher.wants.wanted === 0) this.#idleAtMs = performance.now()
       const pauseMs = this.isStuck ? this.#pauseMs : CALM_PAUSE_MS
       if (fetcher.wants.wanted > 0 && performance.now() - this.#searchedAtMs >= pauseMs)
         this.#search()

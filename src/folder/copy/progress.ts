@@ -52,8 +52,9 @@ export class ProgressMeter {
     const { fetched, wants, holders } = this.#fetcher
     const progress = this.#copy.progress
     const atMs = performance.now()
-    if (wants.wanted === 0) this.#idleAtMs = atMs
     this.#samples = this.#samples.filter((each) => each.atMs > atMs - RATE_PERIOD_MS)
+    // With no recent sample the process was suspended, and no holder is to blame for that time.
+    if (wants.wanted === 0 || this.#samples.length === 0) this.#idleAtMs = atMs
     this.#samples.push({ atMs, bytes: fetched.bytes })
     const [first] = this.#samples
     const bytesPerMs = (fetched.bytes - first.bytes) / Math.max(atMs - first.atMs, 1)
