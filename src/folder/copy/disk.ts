@@ -35,6 +35,28 @@ export function statOf(path: string | Buffer): BigIntStats | undefined {
   }
 }
 
+/** Tells the paths that lie in a folder from those that lead out of it through a symbolic link. */
+export class Folders {
+  readonly #top: string
+  readonly #isReal = new Map<string, boolean>()
+
+  constructor(top: string) {
+    this.#top = top
+  }
+
+  /** Whether each name of `path` but the last is that of a real folder. */
+  leadTo(path: string): boolean {
+    const cut = path.lastIndexOf('/')
+    if (cut < 0) return true
+    const parent = path.slice(0, cut)
+    const isReal =
+      this.#isReal.get(parent) ??
+      (this.leadTo(parent) && statOf(`${this.#top}/${parent}`)?.isDirectory() === true)
+    this.#isReal.set(parent, isReal)
+    return isReal
+  }
+}
+
 /** It changes with every write to the file. */
 export function stampOf({ ino, size, mtimeNs, ctimeNs }: BigIntStats): string {
   return [ino, size, mtimeNs, ctimeNs].join(' ')

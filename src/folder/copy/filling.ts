@@ -40,6 +40,10 @@ export class Filling {
     return this.#asked.get(this.#staging.partOf(entry)) === true
   }
 
+  isAskedFor(part: Part): boolean {
+    return this.#asked.has(part)
+  }
+
   /** Files that were asked for before are passed over. */
   add(files: Iterable<WantedFile>): void {
     const fresh: WantedFile[] = []

@@ -1,28 +1,34 @@
 import { setMaxListeners } from 'node:events'
-import { statfsSync } from 'node:fs'
-import { setTimeout as sleep } from 'node:timers/promises'
 import type { Datastore } from 'interface-datastore'
 import type { CID } from 'multiformats/cid'
-import { count, size } from '../../common/words.js'
 import type { BlockSupply } from '../../content/fetch/fetcher.js'
 import type { BlockId } from '../../content/unixfs/block.js'
 import { isInline } from '../../content/unixfs/hashes.js'
 import { linkTo } from '../../content/unixfs/read-node.js'
-import { breathe, stampOf, statOf } from './disk.js'
+import { breathe, Folders, stampOf, statOf } from './disk.js'
 import { Filling, type WantedFile } from './filling.js'
 import { type BlockIndex, Holdings } from './holdings.js'
 import { Listing } from './listing.js'
 import { indexFile } from './pieces.js'
 import { linkOfKey, Records } from './records.js'
+import { lackOfRoom } from './room.js'
 import { Staging } from './staging.js'
 import { type Change, Survey } from './survey.js'
 import { type Foreign, Swap } from './swap.js'
 import { type Entry, type Folding, measure, type Totals } from './tree.js'
-import { at, type Job } from './walk.js'
+import { at, DISK_ALONE, type Job, NotOnDiskError } from './walk.js'
 
 /** While folders are still missing, the files that are known are begun after this long. */
 const FIRST_PARTIAL_SURVEY_MS = 1_000
 const LAST_PARTIAL_SURVEY_MS = 30_000
+const SHORTEST_REST_MS = 2_000
+const REST_PER_CHECK = 50
+/** Room for two earlier states of each wanted file, of which the later may be hardly begun. */
+const LEFTOVERS_PER_WANTED_BYTE = 2
+
+/** So that a folder is checked for the user's changes during only a small part of the time. */
+export const restAfterCheck = (tookMs: number): number =>
+  Math.max(SHORTEST_REST_MS, REST_PER_CHECK * tookMs)
 
 export interface FolderCopyInit {
   /** It exists. */
@@ -51,6 +57,8 @@ export interface SyncOptions {
   signal: AbortSignal
   /** Asked once all of the version is listed. With false, the folder is left as it is. */
   approve?(totals: Totals): boolean
+  /** Awaited once all of the version is on disk, before the folder is changed. */
+  beforeSwap?(): Promise<void>
 }
 
 export interface Synced extends Totals {
@@ -93,6 +101,11 @@ export class FolderCopy {
     return { ...progress, isListed: top !== undefined && listing?.walk.isDone === true }
   }
 
+  /** No `sync` has begun since the last `prune`. */
+  get isPruned(): boolean {
+    return this.#attempt === undefined
+  }
+
   /** Whether the copy has put any file or link into the folder. */
   async hasFiles(): Promise<boolean> {
     for await (const [, { forms }] of this.records.allPlaced()) {
@@ -118,55 +131,26 @@ export class FolderCopy {
    *
    * @throws A `BadContentError`; an error about the disk; the signal's reason. It waits for missing blocks.
    */
-  sync(version: Version, { signal, approve }: SyncOptions): Promise<Synced | undefined> {
-    return this.#asJob(signal, async (job) => {
-      const { staging } = this
-      staging.open()
-      this.#fold ??= staging.folding()
-      const filling = new Filling(job, staging)
-      const listing = new Listing({
-        job,
-        fold: this.#fold,
-        onData: (link, { data }) => staging.write(staging.partOf(link), link, 0, data),
-      })
-      const attempt: Attempt = { job, listing, filling }
-      this.#attempt = attempt
-      const { root, path, name, isNested = false } = version
-      const top = await listing.start(
-        at('', () => linkTo(root)),
-        path,
-        name,
-        isNested,
-      )
-      attempt.top = top
-      const survey = this.#survey(job)
-      await this.#awaitListing(attempt, top, survey)
-      if (approve?.(measure(top)) === false) return undefined
-      // The user may change the folder while files are fetched, so the last look comes after that.
-      let changes = await this.#plan(attempt, top, survey)
-      while (!filling.walk.isDone) {
-        await filling.walk.done()
-        changes = await this.#plan(attempt, top, survey)
-      }
-      await this.#swap(job, changes)
-      this.#inPlace = { top, nodeIds: listing.nodeIds }
-      return { ...measure(top), isWrapped: listing.isWrapped }
-    })
+  sync(version: Version, options: SyncOptions): Promise<Synced | undefined> {
+    return this.#asJob(options.signal, (job) => this.#sync(job, version, options))
+  }
+
+  /** The same, if every block that it takes is on disk. Otherwise undefined. */
+  syncFromDisk(version: Version, signal: AbortSignal): Promise<Synced | undefined> {
+    return this.#fromDisk(signal, (job) => this.#sync(job, version, {}))
   }
 
   /** After a `sync` that was given up: puts its whole files in place, unless that would mix versions. */
   async salvage(signal: AbortSignal): Promise<void> {
     const { top, filling } = this.#attempt ?? {}
     if (top === undefined || filling === undefined || filling.progress.wholeFiles === 0) return
-    await this.#asJob(signal, async (job) => {
+    await this.#fromDisk(signal, async (job) => {
       measure(top)
       const changes = await this.#survey(job).changes(top)
       if (changes.some((change) => change.type !== 'put' || change.stamp !== undefined)) return
-      const isReady = (entry: Entry): boolean =>
-        entry.type === 'file' ? filling.isWhole(entry) : entry.type !== 'unknown'
       await this.#swap(
         job,
-        changes.filter((change) => change.type === 'put' && isReady(change.entry)),
+        changes.filter((change) => isReady(change, filling)),
       )
     })
   }
@@ -192,7 +176,52 @@ export class FolderCopy {
     await this.records.flush()
   }
 
-  async #asJob<Result>(stopped: AbortSignal, work: (job: Job) => Promise<Result>): Promise<Result> {
+  async #sync(
+    job: Job,
+    { root, path, name, isNested = false }: Version,
+    { approve, beforeSwap }: Omit<SyncOptions, 'signal'>,
+  ): Promise<Synced | undefined> {
+    const { staging } = this
+    staging.open()
+    this.#fold ??= staging.folding()
+    const filling = new Filling(job, staging)
+    const listing = new Listing({
+      job,
+      fold: this.#fold,
+      onData: (link, { data }) => staging.write(staging.partOf(link), link, 0, data),
+    })
+    const attempt: Attempt = { job, listing, filling }
+    this.#attempt = attempt
+    const top = await listing.start(
+      at('', () => linkTo(root)),
+      path,
+      name,
+      isNested,
+    )
+    attempt.top = top
+    const survey = this.#survey(job)
+    await this.#awaitListing(attempt, top, survey)
+    if (approve?.(measure(top)) === false) return undefined
+    await this.#swap(job, await this.#awaitFiles(attempt, top, survey), beforeSwap)
+    this.#inPlace = { top, nodeIds: listing.nodeIds }
+    return { ...measure(top), isWrapped: listing.isWrapped }
+  }
+
+  #fromDisk<Result>(
+    signal: AbortSignal,
+    work: (job: Job) => Promise<Result>,
+  ): Promise<Result | undefined> {
+    return this.#asJob(signal, work, DISK_ALONE).catch((error) => {
+      if (error instanceof NotOnDiskError) return undefined
+      throw error
+    })
+  }
+
+  async #asJob<Result>(
+    stopped: AbortSignal,
+    work: (job: Job) => Promise<Result>,
+    supply = this.#init.supply,
+  ): Promise<Result> {
     const ending = new AbortController()
     const { signal } = ending
     const fail = (error: unknown): void => ending.abort(error)
@@ -201,11 +230,11 @@ export class FolderCopy {
     stopped.throwIfAborted()
     stopped.addEventListener('abort', passOn)
     try {
-      return await work({ supply: this.#init.supply, holdings: this.holdings, signal, fail })
+      return await work({ supply, holdings: this.holdings, signal, fail })
     } finally {
       stopped.removeEventListener('abort', passOn)
       ending.abort()
-      this.#init.supply.cancelAll()
+      supply.cancelAll()
     }
   }
 
@@ -223,53 +252,71 @@ export class FolderCopy {
 
   /** A folder's block that nobody has must not keep the other files from being fetched. */
   async #awaitListing(attempt: Attempt, top: Entry, survey: Survey): Promise<void> {
-    const { signal } = attempt.job
-    const listed = attempt.listing.walk.done().then(() => true)
-    // It is not awaited during a survey.
-    listed.catch(() => {})
-    for (
-      let waitMs = FIRST_PARTIAL_SURVEY_MS;
-      ;
-      waitMs = Math.min(2 * waitMs, LAST_PARTIAL_SURVEY_MS)
-    ) {
-      if (await Promise.race([listed, sleep(waitMs, false, { signal }).catch(() => listed)])) return
+    let waitMs = FIRST_PARTIAL_SURVEY_MS
+    while (!(await attempt.listing.walk.doneWithin(waitMs))) {
       await this.#plan(attempt, top, survey)
+      waitMs = Math.min(2 * waitMs, LAST_PARTIAL_SURVEY_MS)
+    }
+  }
+
+  /**
+   * The user may change the folder while files are fetched, so the last look comes after that. It
+   * also looks while nothing comes, since the user may put back a file that no holder has.
+   */
+  async #awaitFiles(attempt: Attempt, top: Entry, survey: Survey): Promise<Change[]> {
+    const { filling } = attempt
+    for (let isStalled = false; ; ) {
+      const startedAtMs = performance.now()
+      const changes = await this.#plan(attempt, top, survey)
+      attempt.job.signal.throwIfAborted()
+      if (filling.walk.isDone) return changes
+      if (isStalled && changes.every((each) => each.type !== 'put' || isReady(each, filling)))
+        return changes
+      const restMs = restAfterCheck(performance.now() - startedAtMs)
+      let writtenBytes: number
+      do {
+        writtenBytes = filling.progress.writtenBytes
+        isStalled = !(await filling.walk.doneWithin(restMs))
+      } while (isStalled && filling.progress.writtenBytes !== writtenBytes)
     }
   }
 
   /** Refuses what cannot work, and has the files fetched that the folder lacks. */
-  async #plan({ filling }: Attempt, top: Entry, survey: Survey): Promise<Change[]> {
+  async #plan(attempt: Attempt, top: Entry, survey: Survey): Promise<Change[]> {
     measure(top)
     const changes = await survey.changes(top)
     const foreign = changes.find(({ type }) => type === 'foreign')
     if (foreign && this.#init.setAside === undefined) this.#refuse(foreign)
     const puts = changes.filter((change) => change.type === 'put')
-    this.#requireRoom(puts)
-    filling.add(puts.filter(({ entry }) => entry.type === 'file'))
+    this.#requireRoom(attempt, puts)
+    attempt.filling.add(puts.filter(({ entry }) => entry.type === 'file'))
     return changes
   }
 
-  #requireRoom(puts: readonly WantedFile[]): void {
-    const { bavail, bsize, files, ffree } = statfsSync(this.#init.folder)
-    const staged = new Set<BlockId>()
-    let [bytes, entries] = [0, 0]
-    for (const { entry } of puts) {
-      const heldBytes = staged.has(entry.id) ? 0 : this.staging.diskBytesOf(entry)
-      if (heldBytes > 0) staged.add(entry.id)
-      else entries++
-      if (entry.type === 'directory' || entry.type === 'symlink') continue
-      bytes += Math.max(0, (entry.size ?? entry.totalBytes) - heldBytes)
+  /** What abandoned versions left in the staging folder may save fetching, but must not pile up. */
+  #requireRoom({ filling, listing, job }: Attempt, puts: readonly WantedFile[]): void {
+    const { staging } = this
+    const trim = (mostBytes: number): void => {
+      // Work from the disk alone is on an earlier version, and the parts are those of the next.
+      if (job.supply !== DISK_ALONE)
+        staging.trim(puts, (part) => filling.isAskedFor(part), mostBytes)
     }
-    const refuse = (needed: string, free: string): never => {
-      throw new Error(
-        `The content needs ${needed} more, and the disk of ${this.#init.folder} has room for ${free}`,
-      )
+    const lack = (): Error | undefined => lackOfRoom(this.#init.folder, staging, puts)
+    if (listing.walk.isDone && !staging.isEmpty) {
+      const bytes = puts.reduce((sum, { entry }) => sum + (entry.size ?? entry.totalBytes), 0)
+      trim(LEFTOVERS_PER_WANTED_BYTE * bytes)
     }
-    if (bytes > bavail * bsize) refuse(size(bytes), size(bavail * bsize))
-    if (files > 0 && entries > ffree) refuse(`${count(entries)} files`, count(ffree))
+    if (lack() === undefined) return
+    trim(0)
+    const error = lack()
+    if (error) throw error
   }
 
-  async #swap({ signal }: Job, changes: readonly Change[]): Promise<void> {
+  async #swap(
+    { signal }: Job,
+    changes: readonly Change[],
+    beforeSwap?: () => Promise<void>,
+  ): Promise<void> {
     const { folder, setAside } = this.#init
     const { records, staging } = this
     const onForeign = setAside ?? this.#refuse
@@ -283,6 +330,7 @@ export class FolderCopy {
     })
     await swap.prepare(changes)
     signal.throwIfAborted()
+    await beforeSwap?.()
     await swap.make(changes)
   }
 
@@ -296,10 +344,11 @@ export class FolderCopy {
   async #indexFolder(signal: AbortSignal): Promise<BlockIndex> {
     const index: BlockIndex = new Map()
     const job = { holdings: this.holdings, signal }
+    const folders = new Folders(this.#init.folder)
     for await (const [path, { forms, stamp }] of this.records.allPlaced()) {
       await breathe(signal)
       const file = { path: `${this.#init.folder}/${path}` }
-      const stats = statOf(file.path)
+      const stats = folders.leadTo(path) ? statOf(file.path) : undefined
       if (stats === undefined) this.records.setPlaced(path, undefined)
       if (!stats?.isFile()) continue
       const isTrusted = stampOf(stats) === stamp
@@ -316,4 +365,10 @@ export class FolderCopy {
     for (const id of index.keys()) if (isInline(id)) index.delete(id)
     this.holdings.replaceIndex(index)
   }
+}
+
+function isReady(change: Change, filling: Filling): boolean {
+  if (change.type !== 'put') return false
+  const { entry } = change
+  return entry.type === 'file' ? filling.isWhole(entry) : entry.type !== 'unknown'
 }

@@ -97,6 +97,13 @@ export class Holdings {
     if (isNew) this.listener?.onChange([id], [])
   }
 
+  evictFrom(files: ReadonlySet<HeldFile>): void {
+    const evicted: BlockId[] = []
+    for (const [id, place] of this.#index) if (place && files.has(place.file)) evicted.push(id)
+    for (const id of evicted) this.#index.delete(id)
+    this.listener?.onChange([], evicted)
+  }
+
   replaceIndex(index: BlockIndex): void {
     const before = this.#index
     this.#index = index

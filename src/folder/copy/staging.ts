@@ -141,6 +141,29 @@ export class Staging {
     chmodSync(part.path, mode | ((mode & 0o444) >> 2))
   }
 
+  /** Deletes the parts that are neither wanted nor in use, oldest first, down to `mostBytes`. */
+  trim(
+    wanted: ReadonlyArray<{ entry: Link }>,
+    isInUse: (part: Part) => boolean,
+    mostBytes: number,
+  ): void {
+    const leftovers = new Map<string, Part>()
+    for (const [key, part] of this.#parts)
+      if (part.exists && !isInUse(part)) leftovers.set(key, part)
+    if (leftovers.size === 0) return
+    for (const { entry } of wanted) leftovers.delete(keyOf(entry))
+    const deleted = new Set<HeldFile>()
+    let bytes = 0
+    for (const [key, part] of [...leftovers].reverse()) {
+      bytes += part.diskBytes
+      if (bytes <= mostBytes) continue
+      rmSync(part.path, { force: true })
+      this.#parts.delete(key)
+      deleted.add(part)
+    }
+    if (deleted.size > 0) this.#holdings.evictFrom(deleted)
+  }
+
   /** It has left for the folder. */
   release(link: Link): void {
     this.#parts.delete(keyOf(link))

@@ -18,6 +18,18 @@ export interface Job {
   fail(error: unknown): void
 }
 
+export class NotOnDiskError extends Error {}
+
+/** The supply of a job that must not wait for the network. */
+export const DISK_ALONE: BlockSupply = {
+  room: 1,
+  async whenRoom() {},
+  request() {
+    throw new NotOnDiskError('A block is not on disk')
+  },
+  cancelAll() {},
+}
+
 /** A block that is needed. */
 export interface Step {
   link: Link
@@ -70,8 +82,21 @@ export class Walk {
   /** Rejects with the job's failure. */
   async done(): Promise<void> {
     const { signal } = this.#job
-    if (!this.isDone) await once(this.#events, 'done', { signal }).catch(() => {})
+    while (!this.isDone && !signal.aborted) await this.#nextReport()
     signal.throwIfAborted()
+  }
+
+  /** The same, but false if it takes longer. */
+  async doneWithin(mostMs: number): Promise<boolean> {
+    const timer = setTimeout(() => this.#events.dispatchEvent(new Event('report')), mostMs)
+    if (!this.isDone) await this.#nextReport()
+    clearTimeout(timer)
+    this.#job.signal.throwIfAborted()
+    return this.isDone
+  }
+
+  #nextReport(): Promise<unknown> {
+    return once(this.#events, 'report', { signal: this.#job.signal }).catch(() => {})
   }
 
   async #takeAll(): Promise<void> {
@@ -111,7 +136,7 @@ export class Walk {
   }
 
   #report(): void {
-    if (this.isDone) this.#events.dispatchEvent(new Event('done'))
+    if (this.isDone) this.#events.dispatchEvent(new Event('report'))
   }
 }
 

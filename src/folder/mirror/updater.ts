@@ -1,7 +1,7 @@
 import { describeError } from '../../common/errors.js'
 import type { Fetcher } from '../../content/fetch/fetcher.js'
 import { BadContentError } from '../../content/unixfs/read-node.js'
-import type { FolderCopy, Version } from '../copy/folder-copy.js'
+import { type FolderCopy, restAfterCheck, type Version } from '../copy/folder-copy.js'
 import type { HolderSearch } from '../copy/holder-search.js'
 import { ProgressMeter } from '../copy/progress.js'
 import { isSameVersion, VersionChase } from '../copy/version-chase.js'
@@ -11,9 +11,6 @@ import type { UpdateEvent, UpdateStatus } from './types.js'
 const SAMPLE_MS = 500
 const STALL_SHOWN_MS = 5_000
 const STALL_WARNING_MS = 30_000
-const SHORTEST_REST_MS = 2_000
-/** The folder is checked for local changes during at most one part in this many of the time. */
-const REST_PER_CHECK = 50
 const FIRST_RETRY_MS = 2_000
 const LONGEST_RETRY_MS = 60_000
 
@@ -35,13 +32,14 @@ export class Updater {
   inPlace: { version: Version; files: number; bytes: number } | undefined
   readonly #init: UpdaterInit
   readonly #meter: ProgressMeter
-  /** The last version that was put in place, in this run or an earlier one. */
+  /** The last version whose swap was begun, in this run or an earlier one. */
   #kept: Version | undefined
   /** The latest version, if it is empty or its content is at fault. */
   #refused: { version: Version; problem?: string } | undefined
   #fetching: Version | undefined
   #failure: string | undefined
   #versionsMirrored = 0
+  #isFirstRound = true
 
   constructor(init: UpdaterInit) {
     this.#init = init
@@ -105,34 +103,51 @@ export class Updater {
   async #round(hasFailed: boolean, onLatest: (version: Version) => void): Promise<number> {
     const { copy, claim, signal } = this.#init
     if (this.chase.latest === undefined) return LONGEST_RETRY_MS
-    const startedAtMs = performance.now()
     await claim()
+    if (this.#isFirstRound) await this.#takeUpKept(this.chase.latest)
+    const startedAtMs = performance.now()
     const isIntact = this.inPlace !== undefined && !hasFailed && (await copy.isIntact(signal))
     if (hasFailed || (this.inPlace !== undefined && !isIntact)) await copy.recover(signal)
-    const restMs = Math.max(SHORTEST_REST_MS, REST_PER_CHECK * (performance.now() - startedAtMs))
+    const restMs = restAfterCheck(performance.now() - startedAtMs)
     await this.chase.run(signal, async (latest, signal) => {
       onLatest(latest)
-      if (latest !== this.#refused?.version && !(isIntact && isSameVersion(latest, this.#kept)))
-        await this.#tryLatest(latest, signal)
+      // If the origin has taken a version back, what was fetched of that must go.
+      const isInStep = isIntact && copy.isPruned && isSameVersion(latest, this.#kept)
+      if (latest !== this.#refused?.version && !isInStep) await this.#tryLatest(latest, signal)
       if (latest === this.#refused?.version && this.#kept && !isIntact)
         await this.#putInPlace(this.#kept, signal, true)
     })
     return restMs
   }
 
+  /** A kill may have cut its swap short, and the newer version may never be had. */
+  async #takeUpKept(latest: Version): Promise<void> {
+    const { copy, signal, emit } = this.#init
+    const version = this.#kept
+    this.#isFirstRound = false
+    // With another name it came from another source.
+    if (version?.name !== latest.name || isSameVersion(version, latest)) return
+    const synced = await copy.syncFromDisk(version, signal)
+    if (synced === undefined) return
+    this.inPlace = { version, files: synced.files, bytes: synced.bytes }
+    this.#versionsMirrored++
+    emit({ type: 'mirrored', root: `${version.root}` })
+  }
+
   async #tryLatest(version: Version, signal: AbortSignal): Promise<void> {
     const { copy, allowEmpty, emit } = this.#init
     const root = `${version.root}`
+    let problem: string | undefined
     try {
       if (await this.#putInPlace(version, signal, allowEmpty || !(await copy.hasFiles()))) return
-      this.#refused = { version }
-      emit({ type: 'empty-refused', root })
     } catch (error) {
       if (!(error instanceof BadContentError)) throw error
-      this.#refused = { version, problem: error.message }
-      emit({ type: 'update-failed', root, reason: error.message })
+      problem = error.message
     }
     if (this.inPlace !== undefined) await copy.prune(signal)
+    this.#refused = { version, problem }
+    if (problem === undefined) emit({ type: 'empty-refused', root })
+    else emit({ type: 'update-failed', root, reason: problem })
   }
 
   async #putInPlace(version: Version, signal: AbortSignal, mayBeEmpty: boolean): Promise<boolean> {
@@ -146,10 +161,12 @@ export class Updater {
       const synced = await copy.sync(version, {
         signal,
         approve: ({ files }) => mayBeEmpty || files > 0,
+        beforeSwap: async () => {
+          await state.saveInPlace(version)
+          this.#kept = version
+        },
       })
       if (synced === undefined) return false
-      await state.saveInPlace(version)
-      this.#kept = version
       this.inPlace = { version, files: synced.files, bytes: synced.bytes }
       // Not `signal`: a newer version must not keep this one from being reported.
       await copy.prune(this.#init.signal)

@@ -4,7 +4,8 @@ import { fixedSize } from 'ipfs-unixfs-importer/chunker'
 import { balanced, trickle } from 'ipfs-unixfs-importer/layout'
 import { CID } from 'multiformats/cid'
 import { identity } from 'multiformats/hashes/identity'
-import { describe, expect, onTestFinished, test } from 'vitest'
+import { describe, expect, onTestFinished, test, vi } from 'vitest'
+import { Staging } from '../../../src/folder/copy/staging.js'
 import { getContent, shareFolder } from '../../../src/folder/index.js'
 import { Blocks, idOf, startHolder } from '../../support/content.js'
 import { eventually, forever, startTestnet } from '../../support/dht.js'
@@ -183,6 +184,20 @@ describe('holders', () => {
     expect(providers.map(String)).toEqual([`${holder.node.peerId}`])
   })
 
+  test("a missing block that a user's file would be compared with does not outlast the timeout", async () => {
+    const { blocks, dir, get, hold } = await setUp()
+    const lost = new Blocks().file([[blocks.raw('ab'), 2]])
+    const early = blocks.raw('early')
+    const root = blocks.directory({ early, late: blocks.file([[lost, 2]]) })
+    const holder = await hold(root)
+    holder.read = async (id) => {
+      if (id === idOf(early)) writeFiles(dir, { late: 'my' })
+      return blocks.get(id)
+    }
+    await expect(get(root, { timeoutMs: 1500 })).rejects.toThrow('Missing: "late"')
+    expect(snapshot(dir, { own: false })).toEqual({ late: 'my' })
+  })
+
   test('with no provider, nothing is left behind', async () => {
     const { blocks, dir, get } = await setUp()
     await expect(get(blocks.raw('x'), { timeoutMs: 300 })).rejects.toThrow('No provider')
@@ -274,6 +289,25 @@ test('hostile content is refused, and leaves nothing', async () => {
   for (const [root, message] of cases) {
     await expect(get(root, { peers: [address] }), message).rejects.toThrow(message)
     expect(readdirSync(join(dir, '..')), message).toEqual([])
+  }
+})
+
+test('names that this disk takes for the same are refused', async () => {
+  const { blocks, dir, get, hold } = await setUp()
+  const spy = vi.spyOn(Staging.prototype, 'folding').mockReturnValue((name) => name.toLowerCase())
+  onTestFinished(() => spy.mockRestore())
+  const { address } = await hold(blocks.raw('x'))
+  for (const [link, folder] of [
+    ['name', 'Name'],
+    ['NAME', 'name'],
+    ['NAME', 'Name'],
+  ]) {
+    const root = blocks.directory([
+      [link, blocks.symlink('..')],
+      [folder, blocks.directory({ escaped: blocks.raw('x') })],
+    ])
+    await expect(get(root, { peers: [address] })).rejects.toThrow('for the same')
+    expect(readdirSync(join(dir, '..'))).toEqual([])
   }
 })
 

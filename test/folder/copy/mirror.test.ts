@@ -1,6 +1,7 @@
 import {
   existsSync,
   mkdirSync,
+  readdirSync,
   readFileSync,
   renameSync,
   rmSync,
@@ -12,7 +13,8 @@ import { generateKeyPair } from '@libp2p/crypto/keys'
 import { peerIdFromPrivateKey } from '@libp2p/peer-id'
 import { fixedSize } from 'ipfs-unixfs-importer/chunker'
 import { createIPNSRecord, marshalIPNSRecord } from 'ipns'
-import { expect, onTestFinished, test } from 'vitest'
+import { expect, onTestFinished, test, vi } from 'vitest'
+import { Swap } from '../../../src/folder/copy/swap.js'
 import { getContent, mirrorFolder, shareFolder } from '../../../src/folder/index.js'
 import { serveOwnName } from '../../../src/libp2p/names/owner.js'
 import { readNameRecord } from '../../../src/libp2p/names/record.js'
@@ -22,6 +24,17 @@ import { eventually, startTestnet } from '../../support/dht.js'
 import { writeFiles } from '../../support/files.js'
 import { noise, snapshot, summaries } from '../../support/snapshot.js'
 import { temporaryFolder } from '../../support/temporary-folder.js'
+
+const disk = vi.hoisted(() => ({ freeBytes: undefined }))
+
+vi.mock('node:fs', async (importOriginal) => {
+  const real = await importOriginal()
+  const statfsSync = (path) => ({
+    ...real.statfsSync(path),
+    ...(disk.freeBytes && { bsize: 1, bavail: disk.freeBytes() }),
+  })
+  return { ...real, statfsSync }
+})
 
 const CHUNKS = { chunker: fixedSize({ chunkSize: 1000 }) }
 const V0 = { ...CHUNKS, cidVersion: 0, rawLeaves: false }
@@ -224,6 +237,99 @@ test("a version's link is not followed by the next version's folder", async () =
   expect(all('set-aside')).toEqual([])
 })
 
+test("what a version's link leads to is not taken for the files that were there", async () => {
+  const { blocks, publish, mirror } = await startOrigin()
+  const outside = writeFiles(temporaryFolder(), { file: 'the same' })
+  const file = blocks.raw('the same')
+  const { next, running } = await mirror()
+  for (const entry of [blocks.directory({ file }), blocks.symlink(outside)])
+    await next('mirrored', await publish(blocks.directory({ entry })))
+  expect(running.inspect(file)).toBeUndefined()
+})
+
+/** A folder with one file, of which `held` can be fetched and the last byte cannot. */
+function unfinishable(blocks, seed) {
+  const held = blocks.raw(noise(10_000, seed))
+  const file = blocks.file([
+    [held, 10_000],
+    [new Blocks().raw('?'), 1],
+  ])
+  return { held, root: blocks.directory({ file }) }
+}
+
+test('what was fetched of a version that the origin takes back is deleted, and not served', async () => {
+  const { blocks, publish, mirror } = await startOrigin()
+  const first = await publish(await blocks.import(FILES))
+  const { dir, next, running } = await mirror()
+  await next('mirrored', first)
+  const { held, root } = unfinishable(blocks, 1)
+  await publish(root)
+  await eventually(() => running.inspect(held)).toBeDefined()
+  await next('restored', await publish(first))
+  expect([running.inspect(held), running.inspect(root)]).toEqual([undefined, undefined])
+  expect(snapshot(dir)).toEqual(summaries(FILES))
+})
+
+test('the parts of abandoned versions do not pile up, and make way when room is short', async () => {
+  const { blocks, publish, mirror } = await startOrigin()
+  const { dir, next, all, running } = await mirror()
+  const versions = [1, 2, 3, 4, 5].map((seed) => unfinishable(blocks, seed))
+  for (const { held, root } of versions) {
+    await publish(root)
+    await eventually(() => running.inspect(held)).toBeDefined()
+  }
+  const isHeld = ({ held }) => running.inspect(held) !== undefined
+  expect(versions.map(isHeld)).toEqual([false, false, true, true, true])
+  const parts = () => readdirSync(join(dir, '.softstate-parts')).length
+  expect(parts()).toBe(3)
+
+  disk.freeBytes = () => 45_000 - 10_000 * parts()
+  onTestFinished(() => void Object.assign(disk, { freeBytes: undefined }))
+  await next('mirrored', await publish(await blocks.import(FILES)))
+  expect(all('update-failed')).toEqual([])
+})
+
+test('with the origin down, a file that is put back ends the wait for it', async () => {
+  const { blocks, holder, publish, mirror } = await startOrigin()
+  const root = await publish(await blocks.import(FILES, CHUNKS))
+  const { dir, next, running } = await mirror()
+  await next('mirrored', root)
+  await holder.node.stop()
+  const away = join(temporaryFolder(), 'sub')
+  renameSync(join(dir, 'sub'), away)
+  await eventually(() => running.status().update.progress?.files).toBe(1)
+  renameSync(away, join(dir, 'sub'))
+  await next('restored', root)
+  expect(snapshot(dir)).toEqual(summaries(FILES))
+  expect(running.inspect(blocks.raw(LARGE.subarray(0, 1000)))).toBeDefined()
+})
+
+test('a swap that was cut short is finished, though a newer version cannot be had', async () => {
+  const { blocks, publish, mirror } = await startOrigin()
+  const first = await mirror()
+  await first.next('mirrored', await publish(await blocks.import({ a: '1a', b: '1b' })))
+  const newest = unfinishable(blocks, 1).root
+  const { make } = Swap.prototype
+  const spy = vi.spyOn(Swap.prototype, 'make').mockImplementation(async function (changes) {
+    await make.call(this, changes.slice(0, 1))
+    await publish(newest)
+    await eventually(() => first.running.status().update.latest).toBe(`${newest}`)
+    void first.running.stop()
+    throw new Error('cut short')
+  })
+  onTestFinished(() => spy.mockRestore())
+  const root = await publish(await blocks.import({ a: '2a', b: '2b' }))
+  await first.running.closed
+  spy.mockRestore()
+  expect(snapshot(first.dir, { own: false })).toEqual({ a: '2a', b: '1b' })
+
+  const { next, running } = await mirror({}, first)
+  await next('mirrored', root)
+  await next('fetching', newest)
+  expect(snapshot(first.dir, { own: false })).toEqual({ a: '2a', b: '2b' })
+  expect(running.status().folder).toMatchObject({ root: `${root}`, files: 2 })
+})
+
 test('a folder that has files and is not its own is refused, also at the path of an earlier mirror', async () => {
   const { blocks, publish, mirror } = await startOrigin()
   await publish(await blocks.import(FILES))
@@ -258,7 +364,7 @@ test('the stored format 1 resumes its update, and a later format is refused', as
   blocks.node({ type: 'file', data: Buffer.from('LACK') })
   const { address } = await startHolder(await startTestnet(1), blocks)
   const { next, all, running } = await startMirror(name, { peers: [address] }, place)
-  await next('mirrored')
+  await next('mirrored', JSON.parse(records[`/mirror/name/${name}`]).root)
   expect(snapshot(place.dir)).toEqual({ 'sub/kept': 'it stays', new: 'halfLACK' })
   expect(all('set-aside')).toEqual([])
   await running.stop()
