@@ -75,6 +75,21 @@ describe.each([
     ['releases the client', (client) => client.release()],
     ['commits unseen', (client) => swallow(client.query('SELECT 1; COMMIT'))],
     ['rolls back unseen, and begins again', (client) => client.query('SELECT 1; ROLLBACK; BEGIN')],
+    [
+      'rolls back and writes in one text',
+      (client) => client.query("SELECT 1; ROLLBACK; INSERT INTO ledger VALUES ('outside')"),
+    ],
+    [
+      'queues a write behind a commit',
+      (client) => Promise.allSettled([client.query('SELECT 1; END'), write(client, 'outside')]),
+    ],
+    [
+      'commits in a way that its text hides',
+      async (client) => {
+        await client.query('SET LOCAL standard_conforming_strings = off')
+        await swallow(client.query("SELECT '\\''; COMMIT; SELECT ''"))
+      },
+    ],
     ...['ROLLBACK', ' end work', '/* unseen */ ROLLBACK'].map((text) => [
       `writes after "${text}"`,
       async (client) => {

@@ -1,16 +1,10 @@
+import { endsTransaction } from '../sql/ends-transaction.js'
 import {
   ENDED_BY_HANDLER,
   TransactionEndedError,
   USED_TOO_LATE,
 } from '../sql/transaction-errors.js'
 import type { PostgresClient } from './connections.js'
-
-/**
- * The guard makes the server refuse a handler's `COMMIT`, but what the handler sent next would then run
- * outside any transaction. So the usual spellings are not sent at all.
- */
-const ENDS_TRANSACTION =
-  /^\s*(commit|end|abort|prepare\s+transaction|rollback(?!(\s+(work|transaction))?\s+to\b))\b/i
 
 /** One statement that cannot end a transaction. Most handlers send no other, and need no guard. */
 const PLAIN_STATEMENT = /^\s*(select|insert|update|delete|merge|with)\b[^;]*(;\s*)?$/i
@@ -56,10 +50,11 @@ export class LentClient<Client extends PostgresClient> {
     const config = typeof args[0] === 'string' ? { text: args[0] } : Object(args[0])
     const givesPromise = !config.submit && !config.callback && typeof args.at(-1) !== 'function'
     const text = config.text ?? ''
-    const refusal = this.#refusalOf(text)
+    const isPlain = PLAIN_STATEMENT.test(text)
+    const refusal = this.#refusalOf(!isPlain && endsTransaction(text, 'postgres'))
     if (refusal && givesPromise) return Promise.reject(refusal)
     if (refusal) throw refusal
-    if (!this.isGuarded && !PLAIN_STATEMENT.test(text)) {
+    if (!this.isGuarded && !isPlain) {
       this.isGuarded = true
       // The client sends queries in order. If this one fails, so does closing the guard.
       this.#client.query(this.#openGuard).catch(() => {})
@@ -73,10 +68,11 @@ export class LentClient<Client extends PostgresClient> {
     return reply
   }
 
-  #refusalOf(text: string): Error | undefined {
+  /** An ending is not sent, since what follows it would run outside any transaction. */
+  #refusalOf(isEnding: boolean): Error | undefined {
     if (this.#isOver) return new TransactionEndedError(USED_TOO_LATE)
     const isOutside = this.#client.getTransactionStatus?.() === 'I'
-    return isOutside || ENDS_TRANSACTION.test(text) ? this.#misused() : this.misuse
+    return isOutside || isEnding ? this.#misused() : this.misuse
   }
 
   #misused(): Error {
