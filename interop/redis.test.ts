@@ -212,13 +212,29 @@ describe.each([
     expect(await inbox.receive('m1', nothing)).toBe('handled')
   })
 
-  test('ids stored without their settings keep their lives, renewed or not', async () => {
+  test('a renewal under a shorter retention leaves an id its life', async () => {
     await client.set('softstate:app:format', '1')
     await client.set('softstate:app:s:m1', '1', { PX: 86_400_000 })
     const store = redisStore(client, { namespace: 'app' })
-    const inbox = await Inbox.open({ expiry: 'last-seen', store })
+    const inbox = await Inbox.open({ retentionMs: 60_000, expiry: 'last-seen', store })
     expect(await inbox.receive('m1', refuse)).toBe('duplicate')
     expect(await client.pTTL('softstate:app:s:m1')).toBeGreaterThan(86_000_000)
+  })
+
+  test('a namespace of 0.1 keeps new ids until a retention is given, and a new one an hour', async () => {
+    await client.set('softstate:app:format', '1')
+    await (await openOn(client)).receive('m1', nothing)
+    expect(await client.pTTL('softstate:app:s:m1')).toBe(-1)
+    await (await openOn(client)).reconfigure({ retentionMs: 60_000 })
+    expect((await openOn(client)).settings.retentionMs).toBe(60_000)
+    const openNew = () => openOn(client, { namespace: 'new' })
+    for (const { settings } of [...(await Promise.all([openNew(), openNew()])), await openNew()]) {
+      expect(settings.retentionMs).toBe(3_600_000)
+    }
+    // That hour was nobody's choice, so it is not stored.
+    const store = redisStore(client, { namespace: 'new' })
+    const later = await Inbox.open({ defaults: { retentionMs: 86_400_000 }, store })
+    expect(later.settings.retentionMs).toBe(86_400_000)
   })
 
   test('stored settings are understood, and a damaged one is reported', async () => {

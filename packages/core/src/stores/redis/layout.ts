@@ -17,6 +17,11 @@ export function settingKey(encodedNamespace: string, name: string): string {
   return `softstate:${encodedNamespace}:setting:${name}`
 }
 
+/** Says that every setting ever given is stored, so that a missing one was never given. */
+export function hasSettingsKey(encodedNamespace: string): string {
+  return `softstate:${encodedNamespace}:has-settings`
+}
+
 /** Never written. It lies in the namespace, so the rights that hold for the ids hold for it. */
 export function probeKey(encodedNamespace: string): string {
   return `softstate:${encodedNamespace}:probe`

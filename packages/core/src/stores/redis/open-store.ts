@@ -14,6 +14,7 @@ import {
   FORMAT,
   formatKey,
   HANDLED,
+  hasSettingsKey,
   idKey,
   PLAIN_FORMAT,
   RESULT_PREFIX,
@@ -48,8 +49,11 @@ export class OpenRedisStore implements OpenStore<undefined> {
   }
 
   async open(given: Partial<StoreSettings>): Promise<void> {
-    await this.#checkFormat()
-    this.settings = { ...this.settings, ...(await this.#readSettings()) }
+    await this.#findOrCreate()
+    // Release 0.1 did not record the retention, and any guess at it could let repeats through.
+    const hasSettings = (await this.#get(hasSettingsKey(this.#namespace))) !== null
+    const retentionMs = hasSettings ? this.settings.retentionMs : Infinity
+    this.settings = { ...this.settings, retentionMs, ...(await this.#readSettings()) }
     await this.reconfigure(given)
   }
 
@@ -91,8 +95,7 @@ export class OpenRedisStore implements OpenStore<undefined> {
 
   async has(id: MessageId): Promise<boolean> {
     const key = idKey(this.#namespace, id)
-    const [value] = await this.#pipeline.each([key], () => ['GET', key])
-    return verdictOf(value, key) === 'duplicate'
+    return verdictOf(await this.#get(key), key) === 'duplicate'
   }
 
   /** A key for each setting, so that consumers which give different ones undo none of them. */
@@ -120,20 +123,34 @@ export class OpenRedisStore implements OpenStore<undefined> {
     return Object.assign({}, ...stored)
   }
 
-  async #checkFormat(): Promise<void> {
+  /** A new namespace gets its mark first, so that only one of release 0.1 is seen without. */
+  async #findOrCreate(): Promise<void> {
     const key = formatKey(this.#namespace)
-    const [format] = await this.#pipeline
-      .each([key], () => ['SET', key, PLAIN_FORMAT, 'NX', 'GET'])
-      .catch((error: Error) => {
-        // Older servers do not take NX and GET together.
-        if (!error.message.includes('syntax error')) throw error
-        throw new StoreFailedError('The server must be Redis 7.0 or later', error.cause)
-      })
+    const isNew = (await this.#get(key)) === null
+    if (isNew) await this.#setIfAbsent(hasSettingsKey(this.#namespace), '1')
+    const format = await this.#setIfAbsent(key, PLAIN_FORMAT)
     if (format === null || format === PLAIN_FORMAT || format === FORMAT) return
     if (!(Number(format) > Number(FORMAT))) throw damaged(key)
     throw new StoreVersionError(
       `${key} says format ${format}, and this softstate reads format ${FORMAT}: upgrade it`,
     )
+  }
+
+  async #get(key: string): Promise<unknown> {
+    const [value] = await this.#pipeline.each([key], () => ['GET', key])
+    return value
+  }
+
+  /** Returns the value that was there. */
+  async #setIfAbsent(key: string, value: string): Promise<unknown> {
+    const [earlier] = await this.#pipeline
+      .each([key], () => ['SET', key, value, 'NX', 'GET'])
+      .catch((error: Error) => {
+        // Older servers do not take NX and GET together.
+        if (!error.message.includes('syntax error')) throw error
+        throw new StoreFailedError('The server must be Redis 7.0 or later', error.cause)
+      })
+    return earlier
   }
 
   async #take(
