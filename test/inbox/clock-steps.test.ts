@@ -77,6 +77,15 @@ test('a clock that was behind the stored ids is not corrected for twice', async 
   expect([await inbox.has('before'), await inbox.has('during')]).toEqual([false, false])
 })
 
+test('a step that leaves the clock behind is stored too', async () => {
+  const datastore = new WatchedDatastore()
+  const inbox = await datastore.openInbox()
+  await inbox.receive('m1', nothing)
+  setForward(TODAY_MS / 2)
+  await inbox.receive('m2', nothing)
+  expect(await (await datastore.openInbox()).has('m1')).toBe(true)
+})
+
 test('a Deduplicator keeps its ids, imported ones too, when the clock is set forward', () => {
   const seen = new Deduplicator({ retentionMs: 60 * MINUTE_MS })
   seen.importSeen([{ id: 'saved', seenAtMs: TODAY_MS }])

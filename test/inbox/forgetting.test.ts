@@ -155,6 +155,24 @@ describe.each(['first-seen', 'last-seen'])('a clock that boots in 1970 (%s)', (e
   )
 })
 
+test.each(['in the run', 'between runs'])(
+  'ids of a new store that were stamped in 1970 stay when the clock is set %s',
+  async (when) => {
+    let nowMs = 5000
+    const datastore = new WatchedDatastore()
+    const open = () => datastore.openInbox({ now: () => nowMs })
+    const inbox = await open()
+    await inbox.receive('m1', nothing)
+    nowMs = TODAY_MS
+    if (when === 'in the run') expect(await inbox.has('m1')).toBe(true)
+    expect(await (await open()).has('m1')).toBe(true)
+    nowMs += HOUR_MS - 1
+    expect(await (await open()).has('m1')).toBe(true)
+    nowMs += 1
+    expect(await (await open()).has('m1')).toBe(false)
+  },
+)
+
 test('ids go on expiring after one was stamped far ahead', async () => {
   let nowMs = 2 * TODAY_MS
   const datastore = new WatchedDatastore()

@@ -7,8 +7,8 @@ interface Behind {
 }
 
 /**
- * The wall clock, watched while it is behind the newest stored id, as on a board that boots in
- * 1970. Ids stamped meanwhile would all look expired once it is set right.
+ * The wall clock, watched while it is behind the newest stored id or was never set, as on a board
+ * that boots in 1970. Ids stamped meanwhile would all look expired once it is set right.
  */
 export class BootClock {
   readonly #wall: () => number

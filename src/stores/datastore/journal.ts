@@ -1,5 +1,5 @@
 import type { MessageId, SeenId } from '@softstate/core'
-import { KeySet, type MemoryStore } from '@softstate/core/internal'
+import { EARLIEST_TRUE_MS, KeySet, type MemoryStore } from '@softstate/core/internal'
 import type { BootClock } from './boot-clock.js'
 import type { Entry } from './records.js'
 import type { SegmentStore } from './segment-store.js'
@@ -39,6 +39,8 @@ export class Journal {
   #droppedSinceReclaim = Infinity
   /** Whether any entry has the time of a clock that was behind. */
   #hasWrongTimes = false
+  /** Whether the times in memory were moved, so that the stored ones would expire too soon. */
+  #hasStaleTimes = false
 
   constructor(segments: SegmentStore, memory: MemoryStore, clock: BootClock) {
     this.#segments = segments
@@ -50,19 +52,24 @@ export class Journal {
     // The newest time stored, and the latest of the times written after it: those went back.
     let untilMs = -Infinity
     let latestMs = -Infinity
+    let latestUnsetMs = -Infinity
     const forgotten = new KeySet<MessageId>()
     for await (const { number, entries } of this.#segments.read()) {
       const newestMs = newestOf(entries)
       if (newestMs > untilMs) [latestMs, untilMs] = [untilMs, newestMs]
+      latestUnsetMs = Math.max(latestUnsetMs, newestOf(entries, EARLIEST_TRUE_MS))
       this.#note(number, entries, this.#admit(entries.reverse(), forgotten))
     }
     this.#runs.reverse()
+    latestMs = Math.max(latestMs, latestUnsetMs)
     this.#hasWrongTimes = latestMs > -Infinity
     this.#clock.watch({
-      untilMs,
+      untilMs: Math.max(untilMs, EARLIEST_TRUE_MS),
       latestMs,
       onCorrected: (wrongUntilMs, stepMs) => {
-        if (this.#hasWrongTimes) this.#memory.seen.postpone(wrongUntilMs, stepMs)
+        if (!this.#hasWrongTimes) return
+        this.#memory.seen.postpone(wrongUntilMs, stepMs)
+        this.distrustTimes()
       },
     })
   }
@@ -71,21 +78,20 @@ export class Journal {
   async append(entries: Entry[], arrivals: number): Promise<void> {
     const seenAtMs = this.#clock.now()
     if (this.#clock.isBehind) this.#hasWrongTimes = true
-    // Now that the clock is right, entries with wrong times would be dropped as expired.
-    else if (this.#hasWrongTimes) await this.rewrite()
+    if (this.#hasStaleTimes) await this.rewrite()
     for (const entry of entries) entry.seenAtMs = seenAtMs
     await this.#appendAndDrop(entries, arrivals, this.#oldestNeeded(arrivals, seenAtMs))
   }
 
   /** For when the times in memory were changed. */
   distrustTimes(): void {
-    this.#hasWrongTimes = true
+    this.#hasStaleTimes = true
   }
 
   /** Gives up what has expired or no longer fits, as `append` does by the way. */
   async trim(): Promise<void> {
     const nowMs = this.#clock.now()
-    if (this.#hasWrongTimes && !this.#clock.isBehind) await this.rewrite()
+    if (this.#hasStaleTimes) await this.rewrite()
     const oldestNeeded = this.#oldestNeeded(0, nowMs)
     // It takes a segment to give up older ones, so an empty one stays when all ids have gone.
     if (oldestNeeded > this.#oldest && this.#entries > 0) {
@@ -108,16 +114,16 @@ export class Journal {
   /** Stores the set afresh. Only its last segment gives up the old ones, so a crash loses nothing. */
   async rewrite(): Promise<void> {
     const parts = this.#memory.seen.exportInParts(REWRITTEN_SEGMENT_ENTRIES)
-    const hadWrongTimes = this.#hasWrongTimes
+    const hadStaleTimes = this.#hasStaleTimes
     // Before the writes, during which the clock may be set again.
-    this.#hasWrongTimes &&= this.#clock.isBehind
+    this.#hasStaleTimes = false
     const first = this.#segments.next
     try {
       for (const { entries, isLast } of this.#withResults(parts)) {
         await this.#appendAndDrop(entries, 0, isLast ? first : this.#oldest, true)
       }
     } catch (error) {
-      this.#hasWrongTimes ||= hadWrongTimes
+      this.#hasStaleTimes ||= hadStaleTimes
       throw error
     }
     // Until the old segments were gone, these were copies and not arrivals.
@@ -206,6 +212,10 @@ export class Journal {
   }
 }
 
-function newestOf(entries: SeenId[]): number {
-  return entries.reduce((most, { seenAtMs }) => Math.max(most, seenAtMs), -Infinity)
+function newestOf(entries: SeenId[], beforeMs = Infinity): number {
+  let newestMs = -Infinity
+  for (const { seenAtMs } of entries) {
+    if (seenAtMs > newestMs && seenAtMs < beforeMs) newestMs = seenAtMs
+  }
+  return newestMs
 }
