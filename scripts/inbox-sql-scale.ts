@@ -64,21 +64,25 @@ async function onSqlite(size: number, defer: Defer): Promise<Table> {
   defer(() => rm(folder, { recursive: true }))
   const database = openSqlite(join(folder, 'scale.db'))
   defer(() => database.close())
-  const inbox = await Inbox.open({ store: sqliteStore(database, { namespace }) })
-  database.exec(`DROP INDEX softstate_ids_expiry;
+  // The clock moves only to expire rows, of which one is due each millisecond.
+  let nowMs = Date.now()
+  const store = sqliteStore(database, { namespace })
+  const inbox = await Inbox.open({ store, now: () => nowMs })
+  // Expiry goes round the keys while the table gains an eighth. So in a steady state an eighth of the
+  // rows just ahead of it have expired, as they have here.
+  database.exec(`
     WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < ${size})
     INSERT INTO softstate_ids (namespace, id, expires_at)
     SELECT 1, CAST(printf('s%08x-0000-4000-8000-000000000000', ${SCATTER}) AS BLOB),
-      ${Date.now() + 86_400_000} + n FROM numbers ORDER BY ${SCATTER};
-    CREATE INDEX softstate_ids_expiry ON softstate_ids (namespace, expires_at);
+      ${nowMs - size / 8} + n FROM numbers ORDER BY ${SCATTER};
     PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL`)
-  const from = 'FROM softstate_ids WHERE namespace = 1 AND expires_at'
+  const expired = database.prepare('SELECT count(*) AS n FROM softstate_ids WHERE expires_at <= ?')
   return {
     inbox,
-    expire: (count) =>
-      database.exec(`UPDATE softstate_ids SET expires_at = 0 WHERE namespace = 1 AND id IN (
-        SELECT id ${from} > 0 ORDER BY expires_at LIMIT ${count})`),
-    countExpired: () => database.prepare(`SELECT 1 ${from} = 0`).all().length,
+    expire: (count) => {
+      nowMs += count
+    },
+    countExpired: () => Object(expired.get(nowMs)).n,
   }
 }
 

@@ -76,6 +76,19 @@ export function sqliteCases(Database, importLine) {
     ['commits', (database) => database.exec('COMMIT')],
     ['rolls back', (database) => database.exec('ROLLBACK')],
     ['rolls back, and begins again', (database) => database.exec('ROLLBACK; BEGIN')],
+    ['commits by a statement', (database) => database.prepare('COMMIT').run()],
+    [
+      'rolls back and writes in one text',
+      (database) => swallow(() => database.exec("ROLLBACK; INSERT INTO ledger VALUES ('outside')")),
+    ],
+    [
+      'rolls back, and runs a statement that it had prepared',
+      (database) => {
+        const insert = database.prepare("INSERT INTO ledger VALUES ('outside')")
+        database.prepare('ROLLBACK').run()
+        insert.run()
+      },
+    ],
     [
       'swallows an error that rolled back, and writes on',
       (database) => {
@@ -93,6 +106,30 @@ export function sqliteCases(Database, importLine) {
     await expect(call).rejects.toThrow(/ended its own transaction|FOREIGN KEY/)
     expect(await inbox.receive('a', () => write(database, 'retry'))).toBe('handled')
     expect(rowsOf(database)).toEqual(['retry'])
+  })
+
+  test.each(['COMMIT', 'ROLLBACK; BEGIN'])(
+    'a handler that sends %s past its transaction leaves nothing',
+    async (sql) => {
+      const { database } = newLedger()
+      const inbox = await open(database)
+      const call = inbox.receive('a', () => [database.exec(sql), write(database, 'after')])
+      await expect(call).rejects.toThrow(/ended its own transaction|FOREIGN KEY/)
+      expect([await inbox.has('a'), rowsOf(database)]).toEqual([false, []])
+    },
+  )
+
+  test('a handler may keep its statement for later messages', async () => {
+    const { database } = newLedger()
+    const inbox = await open(database)
+    let insert: { run(row: string): unknown }
+    for (const id of 'ab') {
+      await inbox.receive(id, ({ transaction }) => {
+        insert ??= transaction.prepare('INSERT INTO ledger VALUES (?)')
+        insert.run(id)
+      })
+    }
+    expect(rowsOf(database)).toEqual(['a', 'b'])
   })
 
   test('a handler that returns a promise is rolled back, and cannot write later', async () => {
@@ -218,6 +255,58 @@ export function sqliteCases(Database, importLine) {
     onTestFinished(() => clock.mockRestore())
     await expect(inbox.receive('b', refuse)).rejects.toThrow('refused')
     expect(await inbox.receive('a', refuse)).toBe('duplicate')
+  })
+
+  test('a step is stored at close, for the ids of other processes too', async () => {
+    const { database, connect } = newLedger()
+    const [idle, other] = [await open(database), await open(connect())]
+    const clock = vi.spyOn(Date, 'now').mockReturnValue(Date.now() + 1000)
+    const steadyClock = vi.spyOn(performance, 'now').mockReturnValue(performance.now() + 1000)
+    onTestFinished(() => void vi.restoreAllMocks())
+    await other.receive('a', nothing)
+    clock.mockReturnValue(Date.now() + 30 * DAY_MS)
+    steadyClock.mockReturnValue(performance.now() + 1000)
+    await idle.close()
+    expect(await (await open(database)).has('a')).toBe(true)
+  })
+
+  test('ids that were stamped in 1970 stay when the clock is set between runs', async () => {
+    const { database } = newLedger()
+    const openAt = (nowMs) => open(database, { now: () => nowMs })
+    const todayMs = Date.now()
+    await (await openAt(5000)).receive('a', nothing)
+    expect(await (await openAt(todayMs)).has('a')).toBe(true)
+    expect(await (await openAt(todayMs)).receive('a', refuse)).toBe('duplicate')
+    expect(await (await openAt(todayMs + 7 * DAY_MS)).has('a')).toBe(false)
+  })
+
+  test('short runs get round to expired ids that lie behind many live ones', async () => {
+    const { database } = newLedger()
+    let nowMs = Date.now()
+    const openNow = () => open(database, { now: () => nowMs })
+    await (await openNow()).receiveBatch(numbered(10, 'z'), nothing)
+    nowMs += DAY_MS
+    await (await openNow()).receiveBatch(numbered(2500), nothing)
+    nowMs += 6 * DAY_MS
+    for (let run = 0; run < 3; run++) await (await openNow()).receive('m0', refuse)
+    expect(column(database, 'SELECT count(*) FROM softstate_ids')).toEqual([2500])
+  })
+
+  test.each([
+    ['in order', (number) => `${number}`.padStart(6, '0')],
+    ['scattered', (number) => `${(number * 7919) % 100_003}`],
+  ])('expiry keeps up with ids that come %s', async (_, idOf) => {
+    const { database } = newLedger()
+    let nowMs = Date.now()
+    const inbox = await open(database, { retentionMs: 50, now: () => nowMs })
+    let mostRows = 0
+    for (let first = 0; first < 40_000; first += 200, nowMs++) {
+      const ids = Array.from({ length: 200 }, (_, at) => idOf(first + at))
+      await inbox.receiveBatch(ids, nothing)
+      mostRows = Math.max(mostRows, column(database, 'SELECT count(*) FROM softstate_ids')[0])
+    }
+    expect(mostRows).toBeGreaterThanOrEqual(10_000)
+    expect(mostRows).toBeLessThan(12_000)
   })
 
   test('format 1 opens whole', async () => {

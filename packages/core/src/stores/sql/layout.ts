@@ -9,9 +9,9 @@ export const TABLES = ['softstate_format', 'softstate_namespaces', 'softstate_id
 
 /** Rows cost no memory, and a week covers a broker's retries and a long weekend's outage. */
 export const SQL_DEFAULTS = { retentionMs: 7 * 86_400_000 }
-/** How many expired ids one statement removes. */
+/** How many rows one step of expiry takes. */
 export const EXPIRY_STEP = 1000
-/** The pause after a step that left no expired id. */
+/** The pause after a step that left no backlog. */
 export const EXPIRY_PAUSE_MS = 1000
 
 /** An index entry of PostgreSQL holds about 2,700 bytes, and the longest id has 3,072 in UTF-8. */

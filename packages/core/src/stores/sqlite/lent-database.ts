@@ -1,3 +1,4 @@
+import { endsTransaction } from '../sql/ends-transaction.js'
 import {
   ENDED_BY_HANDLER,
   TransactionEndedError,
@@ -8,24 +9,53 @@ import { isInTransaction, type SqliteDatabase } from './connection.js'
 /** The database as a handler sees it: its methods work only inside the message's transaction. */
 export class LentDatabase<Database extends SqliteDatabase> {
   readonly view: Database
+  readonly #database: Database
   #isOver = false
+  #triedToEnd = false
 
   constructor(database: Database) {
-    this.view = new Proxy(database, {
-      get: (_, name) => {
-        const member = Reflect.get(database, name)
-        if (typeof member !== 'function' || name === 'constructor') return member
-        return (...args: unknown[]) => {
-          if (this.#isOver) throw new TransactionEndedError(USED_TOO_LATE)
-          if (!isInTransaction(database)) throw new TransactionEndedError(ENDED_BY_HANDLER)
-          // Native methods refuse a proxy for `this`.
-          return member.apply(database, args)
-        }
-      },
+    this.#database = database
+    this.view = intercept(database, (name, args, call) => {
+      if (this.#isOver) throw new TransactionEndedError(USED_TOO_LATE)
+      // Not sent, since the rest of the text would run outside any transaction.
+      if (name === 'exec' && endsTransaction(`${args[0]}`, 'sqlite')) this.#triedToEnd = true
+      this.requireIntact()
+      return name === 'prepare' ? this.#lendStatement(call() as object) : call()
     })
+  }
+
+  requireIntact(): void {
+    if (this.#triedToEnd || !isInTransaction(this.#database)) {
+      throw new TransactionEndedError(ENDED_BY_HANDLER)
+    }
   }
 
   takeBack(): void {
     this.#isOver = true
   }
+
+  /** It outlives the message as a plain statement, since handlers keep theirs for the next. */
+  #lendStatement(statement: object): object {
+    return intercept(statement, (_name, _args, call) => {
+      if (!this.#isOver) this.requireIntact()
+      return call()
+    })
+  }
+}
+
+function intercept<Target extends object>(
+  target: Target,
+  around: (name: string | symbol, args: unknown[], call: () => unknown) => unknown,
+): Target {
+  return new Proxy(target, {
+    get(_, name, view) {
+      const member = Reflect.get(target, name)
+      if (typeof member !== 'function' || name === 'constructor') return member
+      return (...args: unknown[]) => {
+        // Native methods refuse a proxy for `this`.
+        const value = around(name, args, () => member.apply(target, args))
+        return value === target ? view : value
+      }
+    },
+  })
 }

@@ -11,13 +11,13 @@ import { decodeSettings, encodeId } from '../sql/layout.js'
 import { ENDED_BY_HANDLER, TransactionEndedError } from '../sql/transaction-errors.js'
 import {
   failure,
-  isInTransaction,
   isLockedOut,
   reporting,
   type SqliteDatabase,
   type SqliteStatement,
   Transactions,
 } from './connection.js'
+import { Expiry } from './expiry.js'
 import { IdTable } from './id-table.js'
 import { LentDatabase } from './lent-database.js'
 import { setUp } from './set-up.js'
@@ -37,9 +37,11 @@ export class OpenSqliteStore<Database extends SqliteDatabase> implements OpenSto
   readonly #now: () => number
   readonly #transactions: Transactions
   readonly #ids: IdTable
-  readonly #clockSteps: { dueByMs: number; byMs: number }[] = []
+  readonly #expiry: Expiry
   readonly #addGuard: SqliteStatement
   readonly #removeGuard: SqliteStatement
+  /** How far the clock was set forward since the stored ids were last moved. */
+  #clockStepMs = 0
 
   constructor(database: Database, name: string, { defaults, given, now }: StoreContext) {
     const { number, stored } = setUp(database, name)
@@ -49,6 +51,7 @@ export class OpenSqliteStore<Database extends SqliteDatabase> implements OpenSto
     this.#now = now
     this.#transactions = new Transactions(database)
     this.#ids = new IdTable(database, number)
+    this.#expiry = new Expiry(database, number)
     this.#addGuard = database.prepare('INSERT INTO softstate_guard (missing) VALUES (-1)')
     this.#removeGuard = database.prepare('DELETE FROM softstate_guard WHERE number = ?')
     this.reconfigure(given)
@@ -89,8 +92,8 @@ export class OpenSqliteStore<Database extends SqliteDatabase> implements OpenSto
   }
 
   /** Written later, since this can be called inside any transaction. */
-  postpone(untilMs: number, byMs: number): void {
-    this.#clockSteps.push({ dueByMs: untilMs + this.settings.retentionMs, byMs })
+  postpone(_untilMs: number, byMs: number): void {
+    this.#clockStepMs += byMs
   }
 
   /** It merges with what is stored now, so processes undo none of each other's changes. */
@@ -106,24 +109,35 @@ export class OpenSqliteStore<Database extends SqliteDatabase> implements OpenSto
     this.settings = { ...this.settings, ...changes }
   }
 
-  close(): void {}
+  close(): void {
+    try {
+      // The next process could not tell a step from time passing.
+      this.#readClock()
+    } catch {
+      // The database may be closed already.
+    }
+  }
 
   /** The time, once the stored ids have been moved along with a clock that was set forward. */
   #readClock(): number {
     const nowMs = this.#now()
-    while (this.#clockSteps.length > 0) {
-      const [{ dueByMs, byMs }] = this.#clockSteps
-      this.#transactions.run(() => this.#ids.postpone(dueByMs, byMs))
-      this.#clockSteps.shift()
+    if (this.#clockStepMs > 0) {
+      // Not by this process's last time: others may have stored ids since.
+      const dueByMs = nowMs - this.#clockStepMs + this.settings.retentionMs
+      this.#transactions.run(() => this.#ids.postpone(dueByMs, this.#clockStepMs))
+      this.#clockStepMs = 0
     }
     return nowMs
   }
 
   #add(keys: Uint8Array[], nowMs: number): Verdict[] {
     const expiresAtMs = nowMs + this.settings.retentionMs
-    this.#ids.expireAfter(keys.length, nowMs)
+    this.#expiry.stepIfDue(nowMs, this.settings.retentionMs)
     return keys.map((key) => {
-      if (this.#ids.add(key, expiresAtMs, nowMs)) return 'claimed'
+      if (this.#ids.add(key, expiresAtMs, nowMs)) {
+        this.#expiry.noteNewId()
+        return 'claimed'
+      }
       if (this.settings.expiry === 'last-seen') this.#ids.renew(key, expiresAtMs)
       return 'duplicate'
     })
@@ -136,8 +150,9 @@ export class OpenSqliteStore<Database extends SqliteDatabase> implements OpenSto
     const commit = (result?: KeptResult): void => {
       lent.takeBack()
       this.#transactions.orRollBack(() => {
-        const isIntact = isInTransaction(database) && this.#removeGuard.run(guard).changes > 0
-        if (!isIntact) throw new TransactionEndedError(ENDED_BY_HANDLER)
+        lent.requireIntact()
+        const isSameTransaction = this.#removeGuard.run(guard).changes > 0
+        if (!isSameTransaction) throw new TransactionEndedError(ENDED_BY_HANDLER)
         if (result) this.#ids.keep(firstKey, result)
         this.#transactions.commit()
       })

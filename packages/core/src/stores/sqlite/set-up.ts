@@ -11,7 +11,8 @@ INSERT INTO softstate_format VALUES (1);
 CREATE TABLE softstate_namespaces (
   number INTEGER PRIMARY KEY,
   name TEXT NOT NULL UNIQUE,
-  settings TEXT NOT NULL DEFAULT '{}'
+  settings TEXT NOT NULL DEFAULT '{}',
+  swept_to BLOB NOT NULL DEFAULT x'00'
 );
 CREATE TABLE softstate_ids (
   namespace INTEGER NOT NULL,
@@ -21,7 +22,6 @@ CREATE TABLE softstate_ids (
   fingerprint TEXT,
   PRIMARY KEY (namespace, id)
 ) WITHOUT ROWID;
-CREATE INDEX softstate_ids_expiry ON softstate_ids (namespace, expires_at);
 `
 
 /**
