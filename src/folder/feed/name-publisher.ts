@@ -9,6 +9,8 @@ import type { Announcement } from './announcement.js'
 const LONGEST_SIGNING_INTERVAL_MS = 4 * 3_600_000
 /** So that a record outlasts two renewals that fail. */
 const SIGNINGS_PER_LIFETIME = 3
+/** A record expires by the wall clock, which a timer does not follow through sleep or a correction. */
+const CLOCK_CHECK_MS = 30_000
 
 export interface NamingStatus extends KeeperStatus {
   /** Of the present record: the root's version, or a later number after a restart. */
@@ -79,7 +81,13 @@ export class NamePublisher {
     if (current === undefined || signal.aborted) return
     clearTimeout(this.#timer)
     const waitMs = Math.min(lifetimeMs / SIGNINGS_PER_LIFETIME, LONGEST_SIGNING_INTERVAL_MS)
-    this.#timer = setTimeout(() => this.#sign(), waitMs)
+    const signedAtMs = Date.now()
+    const signIfDue = (): void => {
+      const leftMs = waitMs - Math.abs(Date.now() - signedAtMs)
+      if (leftMs <= 0) this.#sign()
+      else this.#timer = setTimeout(signIfDue, Math.min(leftMs, CLOCK_CHECK_MS))
+    }
+    this.#timer = setTimeout(signIfDue, Math.min(waitMs, CLOCK_CHECK_MS))
     signNameRecord(privateKey, { ...current, lifetimeMs }).then((record) => {
       if (current !== this.#current) return
       this.#tellReaders(record)
