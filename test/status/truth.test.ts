@@ -2,6 +2,7 @@ import { renameSync } from 'node:fs'
 import { generateKeyPair } from '@libp2p/crypto/keys'
 import { peerIdFromPrivateKey } from '@libp2p/peer-id'
 import { expect, test } from 'vitest'
+import { hubRelay } from '../../src/libp2p/index.js'
 import { holdPort, setUp } from '../cli/share-support.js'
 import { startFollower, startSender } from '../follow/support.js'
 import { cidOf } from '../support/cids.js'
@@ -114,4 +115,16 @@ test('a follower of a DHT server is red, and is told which address to give', asy
   await eventually(follower.report).toMatchObject({
     verdict: { level: 'bad', headline: 'Not a share', next: expect.stringContaining('follow') },
   })
+})
+
+test("a group's hub is no fault beside a followed address, and is one in place of it", async () => {
+  const hub = await (await startTestnet(0)).addServer({ services: { hub: hubRelay() } })
+  const address = `${hub.getMultiaddrs()[0]}`
+  const mistaken = await startFollower([address])
+  const sender = await startSender()
+  const follower = await startFollower([sender.address, '--peer', address])
+  await sender.say(1, 'a')
+  await eventually(mistaken.report).toMatchObject({ verdict: { headline: 'Not a share' } })
+  await eventually(follower.report).toMatchObject({ peers: 2, verdict: { level: 'good' } })
+  expect((await follower.stop()).stderr.join()).not.toContain('warning')
 })

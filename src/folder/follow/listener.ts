@@ -6,6 +6,7 @@ import { createLibp2p } from 'libp2p'
 import { baseNodeOptions } from '../../libp2p/node/base-options.js'
 import { notePeerEvent, type PeerProblem } from '../../libp2p/node/membership.js'
 import { type PeerEvent, stayConnected } from '../../libp2p/node/stay-connected.js'
+import { isHub } from '../../libp2p/reachability/hub.js'
 import { reachability } from '../../libp2p/reachability/reachability.js'
 import type { Announcement } from '../feed/announcement.js'
 import { REPEAT_MAX_MS } from '../feed/root-publisher.js'
@@ -87,7 +88,13 @@ export async function createListener(init: ListenerInit): Promise<Listener> {
   node.services.pubsub.subscribe(rootTopic(publisher))
 
   const problems = new Map<string, PeerProblem>()
+  // A group gives its hub to every command. It passes on no version, but leads to a share behind NAT.
+  const hubs = new Set<string>()
+  node.addEventListener('peer:identify', ({ detail }) => {
+    if (isHub(detail) && !detail.peerId.equals(publisher)) hubs.add(`${detail.peerId}`)
+  })
   const onPeerEvent = (event: PeerEvent): void => {
+    if (event.type === 'peer-unsuitable' && hubs.has(event.peerId)) return
     notePeerEvent(problems, event)
     emit(event)
   }

@@ -25,7 +25,7 @@ interface NameListenerInit {
 /** A DHT client that opens no port, and reports a name's records as versions. */
 export async function createNameListener(init: NameListenerInit): Promise<Listener> {
   const { target, network, emit, signal } = init
-  const node = await startDhtNode(network)
+  const node = await startDhtNode(network, { origin: target.address })
   const membership = new Membership(node, network, { signal, emit })
   let lastHeardAtMs: number | undefined
   let freshUntilMs = -Infinity

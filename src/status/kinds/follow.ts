@@ -11,6 +11,7 @@ import { bad, good, type Verdict, waiting } from '../verdict.js'
 import { figure, historyPlot, type ViewBody } from '../view.js'
 
 const IS_IT_SHARING = 'Check that `softstate share` runs there, and prints this address.'
+const ONLY_THE_NAME = 'The share is out of reach, and the DHT is asked for its name each minute.'
 
 const SUMMARIES: Record<VersionState, string> = {
   unknown: 'The latest root as of the last run. It has not been heard again yet.',
@@ -66,9 +67,12 @@ function linkProblem(status: FollowStatus): Verdict | undefined {
 }
 
 /** The same, for a follower of a name. */
-function nameProblem({ link, naming, peerProblems }: FollowStatus): Verdict | undefined {
+function nameProblem({ link, naming, peers, peerProblems }: FollowStatus): Verdict | undefined {
   if (link !== 'none') return undefined
-  if (peerProblems.length > 0) return bad('Not connected', ...peerVerdictWords(peerProblems[0]))
+  // One peer's fault is not the cause while another answers that there is no record.
+  const isAnswered = peers > 0 && naming?.problem !== undefined
+  if (peerProblems.length > 0 && !isAnswered)
+    return bad('Not connected', ...peerVerdictWords(peerProblems[0]))
   if (naming?.problem !== undefined) {
     return bad('The name leads nowhere', naming.problem, 'Check the name. It is asked for again.')
   }
@@ -76,10 +80,13 @@ function nameProblem({ link, naming, peerProblems }: FollowStatus): Verdict | un
 }
 
 /** Have I got the latest? */
-function versionsVerdict({ versions }: FollowStatus): Verdict {
+function versionsVerdict({ versions, link }: FollowStatus): Verdict {
   switch (versions.latest?.state) {
     case 'handled':
-      return good('In step, and keeping up', 'The latest version heard has been handled.')
+      return good(
+        'In step, and keeping up',
+        `The latest version heard has been handled.${link === 'dht' ? ` ${ONLY_THE_NAME}` : ''}`,
+      )
     case 'unknown':
       return waiting(
         'Connected, and listening',

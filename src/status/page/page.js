@@ -108,7 +108,13 @@ async function refresh() {
   setTimeout(refresh, REFRESH_MS)
   document.querySelector('main').classList.toggle('stale', 'error' in view)
   if ('error' in view) {
-    drawVerdict({ level: 'bad', headline: 'No answer', detail: `${view.error} Trying again.` })
+    const next = 'Look at its terminal or log, and start it again if it has ended.'
+    drawVerdict({
+      level: 'bad',
+      headline: 'No answer',
+      detail: `${view.error} Trying again.`,
+      next,
+    })
     return
   }
   setText('command', view.command)
