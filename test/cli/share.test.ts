@@ -159,11 +159,12 @@ test('a reader that has had enough ends it quietly', () => {
 
 test('--announce replaces the address in the records', async () => {
   const { share, run } = setUp()
-  const cli = share('--json', '--announce', '/dns4/localhost/tcp/1')
+  const address = `/dns4/localhost/tcp/${(await holdPort()).port}`
+  const cli = share('--json', '--announce', address)
   const { root, peers } = await cli.waitForEvent('ready')
   await cli.waitForEvent('announced')
   const { stdout } = await run('find', root, '--peer', peers[0])
-  expect(stdout).toEqual([expect.stringMatching(/^(\w+) \/dns4\/localhost\/tcp\/1\/p2p\/\1$/)])
+  expect(stdout).toEqual([expect.stringMatching(`^(\\w+) ${address}/p2p/\\1$`)])
 })
 
 test('Ctrl-C while a new version is being saved stops it cleanly', async () => {

@@ -27,7 +27,11 @@ test.each(['reservations', 'reservationsPerHost'])(
     const { hub, reserve } = await startHub({ [limit]: 1 })
     const first = await reserve()
     await expect(reserve()).rejects.toThrow('PERMISSION_DENIED')
-    expect(hub.services.hub.status()).toMatchObject({ reservations: 1, refusedReservations: 1 })
+    expect(hub.services.hub.status()).toMatchObject({
+      reservations: 1,
+      refusedReservations: 1,
+      fullHosts: limit === 'reservations' ? [] : ['127.0.0.1'],
+    })
     await first.stop()
     await eventually(() => hub.services.hub.status().reservations).toBe(0)
     expect(`${(await reserve()).getMultiaddrs()}`).toContain('/p2p-circuit')

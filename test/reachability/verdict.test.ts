@@ -5,15 +5,17 @@ import { verdictOn } from '../../src/libp2p/reachability/status.js'
 const BEHIND_NAT = {
   peers: 'internet',
   listeners: 'lan',
-  isDeclared: false,
+  declared: undefined,
   mayRelay: true,
   port: 'closed',
   mapping: { stability: 'stable', isOwnHost: false },
   relays: 2,
   isPreparing: false,
+  isFull: false,
   punches: { succeeded: 0, failed: 0 },
 }
 const ownHost = { listeners: 'internet', mapping: { stability: 'stable', isOwnHost: true } }
+const untested = { listeners: 'internet', port: 'unanswered' }
 
 test.each([
   ['punched', 'behind NAT, with relays', {}],
@@ -21,9 +23,14 @@ test.each([
   ['punched', 'when only some readers fail', { punches: { succeeded: 1, failed: 9 } }],
   ['punched', 'on a public host behind a firewall', ownHost],
   ['public', 'when AutoNAT got through', { port: 'open', relays: 0 }],
-  ['public', 'at a declared name', { ...ownHost, isDeclared: true, port: 'unanswered' }],
-  ['loopback', 'among peers on this machine', { peers: 'loopback', listeners: 'loopback' }],
-  ['lan', 'among peers on the LAN', { peers: 'lan' }],
+  ['public', 'at a declared name that it reached itself', { ...untested, declared: 'own-dial' }],
+  ['public', 'at a declared name where a peer came in', { ...untested, declared: 'visitor' }],
+  [
+    'loopback',
+    'among peers on this machine',
+    { ...untested, peers: 'loopback', listeners: 'loopback' },
+  ],
+  ['lan', 'among peers on the LAN', { peers: 'lan', port: 'open' }],
 ])('is %s %s', (kind, _, findings) => {
   expect(verdictOn({ ...BEHIND_NAT, ...findings })).toEqual({ kind, reachable: true })
 })
@@ -39,8 +46,12 @@ test.each([
   ['unreachable', 'no-relay', { relays: 0, port: 'unanswered' }],
   ['unreachable', 'not-listening', { peers: 'lan', listeners: 'loopback' }],
   ['unreachable', 'not-listening', { listeners: 'loopback', mayRelay: false, relays: 0 }],
-  ['unreachable', 'not-listening', { isDeclared: true }],
-  ['unreachable', 'announced-address-closed', { ...ownHost, isDeclared: true }],
+  ['unreachable', 'not-listening', { declared: 'visitor' }],
+  ['unreachable', 'announced-address-closed', { ...ownHost, declared: 'own-dial' }],
+  ['unknown', 'announced-address-unproven', { ...untested, declared: 'none' }],
+  ['unknown', 'unconfirmed', { ...ownHost, ...untested, declared: 'own-dial' }],
+  ['unreachable', 'port-closed', { peers: 'lan' }],
+  ['unreachable', 'connections-full', { isFull: true }],
   ['relay-only', 'ports-randomised', { mapping: { stability: 'random', isOwnHost: false } }],
   ['relay-only', 'punches-fail', { punches: { succeeded: 0, failed: 5 } }],
 ])('is %s for the cause %s', (kind, cause, findings) => {

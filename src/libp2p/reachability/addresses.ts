@@ -32,3 +32,10 @@ export function withPort(address: Multiaddr, port: number): Multiaddr {
 export function ofPeer(address: Multiaddr, peer: { toString(): string }): Multiaddr {
   return address.decapsulateCode(CODE_P2P).encapsulate(`/p2p/${peer}`)
 }
+
+/** Those that occur at least `limit` times. */
+export function hostsAtLimit(hosts: readonly string[], limit: number): string[] {
+  const counts = new Map<string, number>()
+  for (const host of hosts) counts.set(host, (counts.get(host) ?? 0) + 1)
+  return [...counts].filter(([, count]) => count >= limit).map(([host]) => host)
+}

@@ -8,9 +8,9 @@ import { DialReply, DialRequest } from './generated/autonat.js'
 export const AUTONAT_PROTOCOL = '/libp2p/autonat/1.0.0'
 
 const DIAL = 0
-const OK = 0
-const DIAL_ERROR = 100
-const MAX_REPLY_BYTES = 4096
+export const OK = 0
+export const DIAL_ERROR = 100
+export const MAX_MESSAGE_BYTES = 4096
 /** A Go server reports a failure only after 15 seconds, so that it cannot serve as a port scanner. */
 const REPLY_TIMEOUT_MS = 25_000
 /** A stock js server takes the asking connection for its dial, and says this whatever the truth. */
@@ -33,7 +33,7 @@ export function askToDialBack(
   return withDeadline(deadline, async (signal): Promise<DialBackAnswer> => {
     const stream = await server.newStream(AUTONAT_PROTOCOL, { signal })
     try {
-      const messages = pbStream(stream, { maxDataLength: MAX_REPLY_BYTES })
+      const messages = pbStream(stream, { maxDataLength: MAX_MESSAGE_BYTES })
       const peer = { id: self.toMultihash().bytes, addresses: addresses.map(({ bytes }) => bytes) }
       await messages.write({ type: DIAL, dial: { peer } } as DialRequest, DialRequest, { signal })
       const { result } = await messages.read(DialReply, { signal })

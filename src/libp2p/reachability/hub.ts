@@ -12,10 +12,11 @@ import {
 import { RateLimiter } from '@libp2p/utils'
 import type { Multiaddr } from '@multiformats/multiaddr'
 import { requireCount, withDefaults } from '@softstate/core/internal'
-import { hostOf } from './addresses.js'
+import { hostOf, hostsAtLimit, scopeOf } from './addresses.js'
 import { AUTONAT_PROTOCOL } from './autonat-client.js'
 import { type NodeComponents, withOverrides } from './components.js'
 import { dialDirect } from './direct-dial.js'
+import { dialBackOnLan } from './lan-dial-back.js'
 import { trustedListeners } from './trusted-listeners.js'
 
 /** Nothing is said on it. A peer that lists it relays, and tests addresses, for its group. */
@@ -44,7 +45,13 @@ export interface HubLimits {
 export interface HubRelay {
   readonly limits: Readonly<HubLimits>
   /** The counts of refusals and of AutoNAT requests run from the node's creation. */
-  status(): { reservations: number; refusedReservations: number; dialBacks: number }
+  status(): {
+    reservations: number
+    /** The IP addresses that have `reservationsPerHost` of them. */
+    fullHosts: string[]
+    refusedReservations: number
+    dialBacks: number
+  }
 }
 
 export const DEFAULT_LIMITS: HubLimits = {
@@ -124,7 +131,9 @@ class HubService implements HubRelay {
   }
 
   status(): ReturnType<HubRelay['status']> {
-    return { reservations: this.#relay.reservations.size, ...this.#counts }
+    const hosts = [...this.#relay.reservations.values()].map(({ addr }) => hostOf(addr))
+    const fullHosts = hostsAtLimit(hosts, this.limits.reservationsPerHost)
+    return { reservations: hosts.length, fullHosts, ...this.#counts }
   }
 
   async start(): Promise<void> {
@@ -165,6 +174,7 @@ class HubService implements HubRelay {
     this.#dialBacksByHost.consume(hostOf(asker.remoteAddr))
     this.#dialBacks.consume('all')
     this.#counts.dialBacks++
+    if (scopeOf(asker.remoteAddr) === 'lan') return dialBackOnLan(this.#components, stream, asker)
     let dials = 0
     // By itself it would take the asking connection for the test, and then close it.
     const openConnection = async (address: unknown, { signal }: { signal?: AbortSignal } = {}) => {

@@ -8,7 +8,9 @@ import { hostOf, type Scope, scopeOf, widest } from './addresses.js'
 import { Chore } from './chore.js'
 import { type Contact, distanceTo } from './contacts.js'
 import type { Context } from './context.js'
+import { DeclaredAddress } from './declared-address.js'
 import type { PunchCounts } from './hole-puncher.js'
+import { LanPort } from './lan-port.js'
 import { type Dht, meetClosest } from './neighbours.js'
 import type { PortMapper } from './port-mapping.js'
 import { PublicAddress } from './public-address.js'
@@ -44,6 +46,8 @@ export class Monitor {
   readonly #options: MonitorOptions
   readonly #chore: Chore
   readonly #publicAddress: PublicAddress
+  readonly #declared: DeclaredAddress
+  readonly #lanPort: LanPort
   readonly #relays: Relays
   #hasMetHub = false
   /** The peers' scope when the last whole pass began. */
@@ -67,6 +71,8 @@ export class Monitor {
     })
     const { wake } = this.#chore
     this.#publicAddress = new PublicAddress(context, wake)
+    this.#declared = new DeclaredAddress(context, wake)
+    this.#lanPort = new LanPort(context)
     this.#relays = new Relays(context, options.transport, {
       mayRelay: options.isNamedHub ?? (() => true),
       wasRelay: options.wasRelay,
@@ -91,15 +97,16 @@ export class Monitor {
     const verdict = verdictOn({
       peers,
       listeners: widest(listeners.map(scopeOf)),
-      isDeclared: this.#isDeclared(),
+      declared: this.#isDeclared() ? this.#declared.proof : undefined,
       mayRelay: this.#mayRelay(),
-      port: this.#publicAddress.state,
+      port: (peers === 'internet' ? this.#publicAddress : this.#lanPort).state,
       mapping: mapping && {
         stability: mapping.stability,
         isOwnHost: listeners.some((address) => hostOf(address) === outsideHost),
       },
       relays: this.relays.length,
       isPreparing: peers !== 'loopback' && peers !== this.#preparedFor,
+      isFull: this.#isFull(),
       punches,
     })
     const addresses = components.addressManager.getAddresses().map(String)
@@ -107,13 +114,16 @@ export class Monitor {
   }
 
   async #pass(): Promise<void> {
-    const { signal } = this.#context
+    const { contacts, signal } = this.#context
     if (this.#options.dialOnly) return
     await this.#listenIfHubMet()
+    if (this.#isDeclared() && contacts.scope() !== undefined) await this.#declared.check()
+    if (contacts.scope() === 'lan') await this.#lanPort.check(this.#listeners())
     if (!this.#mayRelay() && !this.#listensBeyondLoopback()) return
     const mapping = await this.#options.mapper.current()
     if (mapping === undefined) return
-    const firstInquiry = this.#publicAddress.check(mapping.outside)
+    const declared = this.#isDeclared() ? this.#declared.resolved : undefined
+    const firstInquiry = this.#publicAddress.check(mapping.outside, declared)
     if (firstInquiry !== undefined) {
       this.#options.onPass()
       await Promise.race([firstInquiry, sleep(AUTONAT_HEAD_START_MS, undefined, { signal })])
@@ -151,6 +161,14 @@ export class Monitor {
   #mayRelay(): boolean {
     const { dialOnly, isNamedHub } = this.#options
     return !dialOnly && (isNamedHub === undefined || this.#hasMetHub)
+  }
+
+  /** The node's own dials can reach the limit too, but only for a moment. */
+  #isFull(): boolean {
+    const { connectionManager } = this.#context.components
+    const all = connectionManager.getConnections()
+    const inbound = all.filter(({ direction }) => direction === 'inbound')
+    return all.length >= connectionManager.getMaxConnections() && 2 * inbound.length > all.length
   }
 
   #isDeclared(): boolean {

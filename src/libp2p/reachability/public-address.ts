@@ -1,12 +1,10 @@
-import { subscribe, unsubscribe } from 'node:diagnostics_channel'
-import type { Socket } from 'node:net'
 import type { Connection } from '@libp2p/interface'
 import type { Multiaddr } from '@multiformats/multiaddr'
 import { familyOf, hostOf, isPlainTcp, portOf, scopeOf, withPort } from './addresses.js'
+import { onArrival } from './arrivals.js'
 import { AUTONAT_PROTOCOL, askToDialBack, type DialBackAnswer } from './autonat-client.js'
 import type { Context } from './context.js'
 
-const ACCEPTED_SOCKETS = 'net.server.socket'
 const SERVERS_ASKED = 3
 const FIRST_RECHECK_MS = 15_000
 const LONGEST_RECHECK_MS = 10 * 60_000
@@ -41,18 +39,23 @@ export class PublicAddress {
     this.#context = context
     this.#onChange = onChange
     context.contacts.onChange(() => this.#askMore())
-    // Not libp2p's events: a server may hang up before this side has finished the handshake.
-    subscribe(ACCEPTED_SOCKETS, this.#onAccepted)
-    context.signal.addEventListener('abort', () => unsubscribe(ACCEPTED_SOCKETS, this.#onAccepted))
+    onArrival(context, () => this.#arrivals++)
   }
 
   get state(): PortState {
     return this.#state
   }
 
-  /** Asks AutoNAT if that is due. If it is the first time, gives a promise of the answer's coming. */
-  check(outside: Multiaddr): Promise<void> | undefined {
-    const candidates = this.#candidatesAt(outside)
+  /**
+   * Asks AutoNAT if that is due. If it is the first time, gives a promise of the answer's coming.
+   *
+   * @param declared What the node was told to announce, if anything, with its names resolved.
+   */
+  check(outside: Multiaddr, declared: Multiaddr[] | undefined): Promise<void> | undefined {
+    // A server dials only the host that asks.
+    const candidates =
+      declared?.filter((address) => hostOf(address) === hostOf(outside)) ??
+      this.#candidatesAt(outside)
     if (`${candidates}` !== `${this.#candidates}`) {
       this.#candidates = candidates
       this.#state = 'checking'
@@ -74,13 +77,7 @@ export class PublicAddress {
 
   /** A public host's own addresses, or those that a forwarded port would have. */
   #candidatesAt(outside: Multiaddr): Multiaddr[] {
-    const { addressManager, transportManager } = this.#context.components
-    const declared = addressManager.getAnnounceAddrs().filter(isPlainTcp)
-    if (addressManager.getAnnounceAddrs().length > 0) {
-      // A server dials only the host that asks.
-      return declared.filter((address) => hostOf(address) === hostOf(outside))
-    }
-    const ports = transportManager
+    const ports = this.#context.components.transportManager
       .getAddrs()
       .filter((address) => isPlainTcp(address) && familyOf(address) === familyOf(outside))
       .filter((address) => scopeOf(address) !== 'loopback')
@@ -131,12 +128,6 @@ export class PublicAddress {
       : Math.min(2 * this.#recheckMs, LONGEST_RECHECK_MS)
     inquiry.end()
     this.#onChange()
-  }
-
-  readonly #onAccepted = (message: unknown): void => {
-    const { localPort } = (message as { socket: Socket }).socket
-    const listeners = this.#context.components.transportManager.getAddrs().filter(isPlainTcp)
-    if (listeners.some((address) => portOf(address) === localPort)) this.#arrivals++
   }
 
   #conclude(answer: DialBackAnswer): void {

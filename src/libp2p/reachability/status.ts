@@ -1,4 +1,5 @@
 import type { Scope } from './addresses.js'
+import type { Proof } from './declared-address.js'
 import type { PunchCounts } from './hole-puncher.js'
 import type { Stability } from './port-mapping.js'
 import type { PortState } from './public-address.js'
@@ -7,8 +8,16 @@ import type { PortState } from './public-address.js'
 const FAILURES_THAT_TELL = 5
 
 /** The first four mean that the node's own network can fetch from it. */
-export type ReachabilityKind =
-  'loopback' | 'lan' | 'public' | 'punched' | 'relay-only' | 'unreachable' | 'unknown'
+export const REACHABILITY_KINDS = [
+  'loopback',
+  'lan',
+  'public',
+  'punched',
+  'relay-only',
+  'unreachable',
+  'unknown',
+] as const
+export type ReachabilityKind = (typeof REACHABILITY_KINDS)[number]
 
 export type ReachabilityCause =
   | 'no-peers'
@@ -18,6 +27,9 @@ export type ReachabilityCause =
   | 'punch-untested'
   | 'not-listening'
   | 'announced-address-closed'
+  | 'announced-address-unproven'
+  | 'port-closed'
+  | 'connections-full'
   | 'no-relay'
   | 'ports-randomised'
   | 'punches-fail'
@@ -52,16 +64,19 @@ export interface Findings {
   peers: Scope | undefined
   /** How far the node's listeners reach, or the addresses that it was told to announce. */
   listeners: Scope | undefined
-  /** Whether it was told what to announce, which leaves no place for relays. */
-  isDeclared: boolean
+  /** Undefined unless it was told what to announce, which leaves no place for relays. */
+  declared: Proof | undefined
   /** Whether it may use any of its peers as a relay. */
   mayRelay: boolean
+  /** As peers on its own network find it. */
   port: PortState
   /** Undefined until a peer on the internet has told. */
   mapping: { stability: Stability; isOwnHost: boolean } | undefined
   relays: number
   /** It has yet to do what it can: open a listener for a hub, learn its mapping, or ask relays. */
   isPreparing: boolean
+  /** Peers that dialled in have brought it to the limit at which libp2p refuses the next. */
+  isFull: boolean
   punches: PunchCounts
 }
 
@@ -104,6 +119,21 @@ const PROBLEMS: Record<ReachabilityCause, [ReachabilityKind, message: string, cu
     'Peers could not connect to the address that this node was told to announce.',
     'Open or forward that port, or announce nothing and let the node find its own way.',
   ],
+  'announced-address-unproven': [
+    'unknown',
+    'Nothing has come in at the address that this node was told to announce, not even a dial of its own.',
+    'Check that the address leads to the port that this node listens on. The first reader that connects settles it.',
+  ],
+  'port-closed': [
+    'unreachable',
+    "The hub could not connect to this node's port, so a firewall keeps the local network out.",
+    "Listen on a fixed port, and allow incoming TCP to it in this machine's firewall.",
+  ],
+  'connections-full': [
+    'unreachable',
+    'This node has as many connections as it allows, so new readers are refused.',
+    'Wait for readers to leave, or spread them over a mirror. A `ulimit -n` under 600 lowers the limit.',
+  ],
   'no-relay': [
     'unreachable',
     'A router or firewall keeps readers out, and no connected peer will relay for this node.',
@@ -145,18 +175,25 @@ function notReachable(cause: ReachabilityCause): Verdict {
 }
 
 function outcomeOf(findings: Findings): ReachabilityKind | ReachabilityCause {
-  const { peers, listeners, isDeclared, mayRelay, port, mapping, relays, punches } = findings
+  const { peers, listeners, declared, mayRelay, port, mapping, relays, punches } = findings
   const isOpenToOthers = listeners === 'lan' || listeners === 'internet'
   if (peers === undefined) return 'no-peers'
   if (findings.isPreparing) return 'checking'
+  if (findings.isFull) return 'connections-full'
   if (peers !== 'internet') {
-    if (isOpenToOthers) return 'lan'
-    return peers === 'loopback' && listeners === 'loopback' ? 'loopback' : 'not-listening'
+    if (!isOpenToOthers && (peers !== 'loopback' || listeners !== 'loopback'))
+      return 'not-listening'
+    if (port === 'closed') return declared ? 'announced-address-closed' : 'port-closed'
+    return doubtAbout(declared) ?? (isOpenToOthers ? 'lan' : 'loopback')
   }
-  if (isDeclared) {
+  if (declared !== undefined) {
     if (listeners !== 'internet') return 'not-listening'
     if (port === 'checking' && mapping !== undefined) return 'checking'
-    return port === 'closed' ? 'announced-address-closed' : 'public'
+    if (port === 'closed') return 'announced-address-closed'
+    if (port === 'open') return 'public'
+    // A dial to the host's own address passes no firewall.
+    if (declared === 'own-dial' && mapping?.isOwnHost) return 'unconfirmed'
+    return doubtAbout(declared) ?? 'public'
   }
   if (!isOpenToOthers && !mayRelay) return 'not-listening'
   if (mapping === undefined) return 'outside-unknown'
@@ -169,4 +206,9 @@ function outcomeOf(findings: Findings): ReachabilityKind | ReachabilityCause {
   }
   if (port === 'checking') return 'checking'
   return port === 'unanswered' && mapping.isOwnHost && isOpenToOthers ? 'unconfirmed' : 'no-relay'
+}
+
+function doubtAbout(declared: Proof | undefined): ReachabilityCause | undefined {
+  if (declared === 'checking') return 'checking'
+  return declared === 'none' ? 'announced-address-unproven' : undefined
 }

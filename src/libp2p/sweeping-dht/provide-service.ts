@@ -59,7 +59,7 @@ export class ProvideService extends TypedEventEmitter<SweepEvents> implements Sw
     this.#keys = new ProvidedKeys(datastore, { prefix: this.#prefix, keepsCancels })
     this.#migration = new Migration(datastore, this.#keys, { prefix: datastorePrefix, peerId })
     this.#holdings = new NodeHoldings(this.#keys, this.#migration, settings.blocks)
-    this.#telemetry = new Telemetry(dht.components, init, this, () => this.#republisher?.status())
+    this.#telemetry = new Telemetry(dht.components, init, this, () => this.#run && this.status())
   }
 
   async begin(): Promise<void> {
@@ -141,7 +141,8 @@ export class ProvideService extends TypedEventEmitter<SweepEvents> implements Sw
   status(): SweepStatus {
     const status = this.#running().provider.republisher.status()
     const reachability = reachabilityOf(this.#dht.components)?.status()
-    return reachability === undefined ? status : { ...status, reachability }
+    if (reachability === undefined) return status
+    return { ...status, findable: status.findable && reachability.reachable, reachability }
   }
 
   inspect(cid: CID): HashStatus | undefined {

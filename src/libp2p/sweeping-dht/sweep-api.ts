@@ -23,7 +23,7 @@ export interface SweepEvents {
 }
 
 export interface SweepStatus extends RepublisherStatus {
-  /** How the node can be reached, if it has the `reachability` service. */
+  /** How the node can be reached, if it has the `reachability` service. `findable` then needs it. */
   reachability?: ReachabilityStatus
 }
 

@@ -1,8 +1,9 @@
 import type { CounterGroup, Logger, TypedEventTarget } from '@libp2p/interface'
 import type { KadDHTComponents, KadDHTInit } from '@libp2p/kad-dht'
 import type { Multiaddr } from '@multiformats/multiaddr'
-import type { RepublisherEvent, RepublisherStatus } from '@softstate/core'
-import type { SweepEvents } from './sweep-api.js'
+import type { RepublisherEvent } from '@softstate/core'
+import { REACHABILITY_KINDS } from '../reachability/status.js'
+import type { SweepEvents, SweepStatus } from './sweep-api.js'
 
 /** Turns what the Republisher reports into libp2p's log lines, metrics and events. */
 export class Telemetry {
@@ -16,7 +17,7 @@ export class Telemetry {
     { logger, metrics }: KadDHTComponents,
     { logPrefix = 'libp2p:kad-dht', metricsPrefix = 'libp2p_kad_dht' }: KadDHTInit,
     events: TypedEventTarget<SweepEvents>,
-    status: () => RepublisherStatus | undefined,
+    status: () => SweepStatus | undefined,
   ) {
     this.#log = logger.forComponent(`${logPrefix}:sweep`)
     this.#events = events
@@ -56,6 +57,16 @@ export class Telemetry {
       calculate(): Record<string, number> {
         const median = status()?.medianReplicas
         return median === undefined ? {} : { median }
+      },
+    })
+    metrics?.registerMetricGroup(`${metricsPrefix}_sweep_reachability`, {
+      label: 'kind',
+      help: '1 for the way in which the node is reachable; absent without that service',
+      calculate(): Record<string, number> {
+        const present = status()?.reachability?.kind
+        // Every kind, since a label that is left out keeps its last value.
+        const kinds = present === undefined ? [] : REACHABILITY_KINDS
+        return Object.fromEntries(kinds.map((kind) => [kind, Number(kind === present)]))
       },
     })
     metrics?.registerMetricGroup(`${metricsPrefix}_sweep_health`, {

@@ -37,9 +37,13 @@ function networkProblem(status: Announcer): Verdict | undefined {
         )
   }
   if (problem === undefined) return undefined
-  return problem.cause === 'checking'
-    ? waiting('Not findable yet', problem.message, problem.cure)
-    : bad('Not findable: others cannot connect', problem.message, problem.cure)
+  if (problem.cause === 'checking')
+    return waiting('Not findable yet', problem.message, problem.cure)
+  const headline =
+    reachability.kind === 'unknown'
+      ? 'Not known to be reachable'
+      : 'Not findable: others cannot connect'
+  return bad(headline, problem.message, problem.cure)
 }
 
 function paceProblem({ findable, republisher }: Announcer): Verdict | undefined {
