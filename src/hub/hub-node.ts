@@ -7,11 +7,13 @@ import { createLibp2p } from 'libp2p'
 import { internalsOf } from '../libp2p/kademlia/internals.js'
 import { isOnThisMachine } from '../libp2p/node/addresses.js'
 import { baseNodeOptions } from '../libp2p/node/base-options.js'
+import { hostsAtLimit } from '../libp2p/reachability/addresses.js'
 import {
   type HubRelay,
   hubRelay,
   DEFAULT_LIMITS as RELAY_LIMITS,
 } from '../libp2p/reachability/hub.js'
+import { quotaHostOf } from './limits.js'
 import type { HubLimits } from './types.js'
 
 export type HubNode = Libp2p<{ dht: KadDHT; hub: HubRelay }>
@@ -25,12 +27,12 @@ interface HubNodeInit {
 }
 
 /** A DHT server, relay and AutoNAT server that has not started yet. */
-export function createHubNode(init: HubNodeInit): Promise<HubNode> {
+export async function createHubNode(init: HubNodeInit): Promise<HubNode> {
   const { privateKey, listen, announce, protocol, limits } = init
   const relayLimits = Object.entries(limits).filter(([name]) => name in RELAY_LIMITS)
   const base = baseNodeOptions()
   const isConfined = [...listen, ...announce].every(isOnThisMachine)
-  return createLibp2p({
+  const node: HubNode = await createLibp2p({
     ...base,
     start: false,
     privateKey,
@@ -40,7 +42,12 @@ export function createHubNode(init: HubNodeInit): Promise<HubNode> {
       maxConnections: limits.connections,
       ...(isConfined && { resolvers: {} }),
     },
-    connectionGater: { denyDialMultiaddr: (address) => isConfined && !isOnThisMachine(address) },
+    connectionGater: {
+      denyDialMultiaddr: (address) => isConfined && !isOnThisMachine(address),
+      // After the handshake, or all that dial at the same moment would count as the first.
+      denyInboundUpgradedConnection: (_, { remoteAddr }): boolean =>
+        fullHostsOf(node, limits).includes(quotaHostOf(remoteAddr)),
+    },
     // By default an address goes an hour after it was first seen, though its peer is still here.
     peerStore: { maxAddressAge: Infinity },
     services: {
@@ -51,6 +58,16 @@ export function createHubNode(init: HubNodeInit): Promise<HubNode> {
       hub: hubRelay(Object.fromEntries(relayLimits)),
     },
   })
+  return node
+}
+
+/** Those that may open no more connections. */
+export function fullHostsOf(node: HubNode, { connectionsPerHost }: HubLimits): string[] {
+  const hosts = node
+    .getConnections()
+    .filter(({ direction }) => direction === 'inbound')
+    .map(({ remoteAddr }) => quotaHostOf(remoteAddr))
+  return hostsAtLimit(hosts, connectionsPerHost)
 }
 
 /** Keeps the peer store to those that are connected, and the servers in the routing table. */

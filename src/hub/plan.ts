@@ -4,12 +4,13 @@ import { refuseUnknown } from '@softstate/core/internal'
 import { InvalidOptionsError, requireShapes } from '../common/invalid-options.js'
 import { userStateFolder } from '../folder/state/locations.js'
 import { parseAnnounceAddress, parseListenAddress } from '../libp2p/node/addresses.js'
+import { connectionLimits } from '../libp2p/node/connection-limits.js'
 import { LAN_PROTOCOL, PUBLIC_PROTOCOL, requireProtocolId } from '../libp2p/node/network.js'
 import { DEFAULT_LIMITS as RELAY_LIMITS } from '../libp2p/reachability/hub.js'
 import { STORAGE_LIMITS } from './limits.js'
 import type { HubLimits, HubOptions } from './types.js'
 
-const LIMITS: HubLimits = { ...STORAGE_LIMITS, ...RELAY_LIMITS, connections: 512 }
+const CONNECTIONS_PER_HOST = 64
 
 export interface HubPlan {
   listen: Multiaddr[]
@@ -36,9 +37,15 @@ export function planHub(settings: Omit<HubOptions, 'onEvent' | 'signal' | 'start
   if (protocol === PUBLIC_PROTOCOL)
     refuse('protocol', 'is the public DHT, and a hub serves a group')
   requireProtocolId(protocol)
+  const defaults: HubLimits = {
+    ...STORAGE_LIMITS,
+    ...RELAY_LIMITS,
+    connections: connectionLimits().maxConnections,
+    connectionsPerHost: CONNECTIONS_PER_HOST,
+  }
   for (const [name, value] of Object.entries(limits)) {
-    if (!Object.hasOwn(LIMITS, name)) {
-      refuse('limits', `has no "${name}". Choose from ${Object.keys(LIMITS).join(', ')}.`)
+    if (!Object.hasOwn(defaults, name)) {
+      refuse('limits', `has no "${name}". Choose from ${Object.keys(defaults).join(', ')}.`)
     }
     if (!Number.isSafeInteger(value) || value < 1) {
       refuse('limits', `needs a whole number of 1 or more for ${name}`)
@@ -48,7 +55,7 @@ export function planHub(settings: Omit<HubOptions, 'onEvent' | 'signal' | 'start
     listen: [...new Set(listen)].map(parseListenAddress),
     announce: announce.map(parseAnnounceAddress),
     protocol,
-    limits: { ...LIMITS, ...limits },
+    limits: { ...defaults, ...limits },
     stateDir: resolve(stateDir),
   }
 }

@@ -7,7 +7,7 @@ import { farthestReachingFirst } from '../libp2p/node/addresses.js'
 import { requireWithResolvers } from '../libp2p/node/base-options.js'
 import { scopeOf } from '../libp2p/reachability/addresses.js'
 import { answerFrom } from './dht-server.js'
-import { createHubNode, forgetVisitors } from './hub-node.js'
+import { createHubNode, forgetVisitors, fullHostsOf } from './hub-node.js'
 import type { OnRefused } from './limits.js'
 import { NameRecords } from './name-records.js'
 import { type HubPlan, planHub } from './plan.js'
@@ -90,6 +90,8 @@ async function openHub(plan: HubPlan, life: Lifetime<HubEvent>): Promise<Hub> {
       scope: addresses.length === 0 ? 'loopback' : scopeOf(addresses[0]),
       protocol,
       peers: node.getPeers().length,
+      connections: node.getConnections().length,
+      fullHosts: fullHostsOf(node, limits),
       ...providers.counts,
       names: names.size,
       recordsAccepted: providers.accepted,

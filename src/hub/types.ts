@@ -1,11 +1,13 @@
 import type { FailedEvent, Running, RunOptions } from '../common/lifetime.js'
-import type { HubLimits as RelayLimits } from '../libp2p/reachability/hub.js'
+import type { HubRelay, HubLimits as RelayLimits } from '../libp2p/reachability/hub.js'
 import type { StorageLimits } from './limits.js'
 
 /** What strangers may ask of a hub. */
 export interface HubLimits extends StorageLimits, RelayLimits {
-  /** Open connections. Default: 512. */
+  /** Open connections. Default: 300, or half of what `ulimit -n` allows if that is less. */
   connections: number
+  /** How many of them one IP address may open. Default: 64. */
+  connectionsPerHost: number
 }
 
 export interface HubOptions extends RunOptions<HubEvent> {
@@ -50,6 +52,10 @@ export interface HubStatus {
   protocol: string
   /** Connected peers. */
   peers: number
+  /** A peer behind NAT has two. */
+  connections: number
+  /** The IP addresses, or IPv6 networks, that have `connectionsPerHost` of them. */
+  fullHosts: string[]
   /** Provider records held. Expired ones count until the hourly sweep. */
   records: number
   providers: number
@@ -59,6 +65,6 @@ export interface HubStatus {
   /** Provider and name records that were past a limit, since the start. */
   recordsRefused: number
   lastRefusal: Refusal | undefined
-  relay: { reservations: number; refusedReservations: number; dialBacks: number }
+  relay: ReturnType<HubRelay['status']>
   limits: HubLimits
 }

@@ -93,3 +93,14 @@ test('wrong usage and a taken port are told apart', async () => {
     })
   }
 })
+
+test.skipIf(process.platform !== 'linux')(
+  'connections get at most half of its descriptors',
+  async () => {
+    const within = ['sh', '-c', 'ulimit -n 256 && exec "$@"', 'sh']
+    const hub = new Cli(['hub', '--json'], { within, env: { XDG_STATE_HOME: setUp().home } })
+    onTestFinished(async () => void (await hub.stop('SIGKILL')))
+    const { status } = await hub.waitForEvent('ready')
+    expect((await getJson(`${status}status.json`)).limits.connections).toBe(128)
+  },
+)

@@ -37,13 +37,13 @@ export function hubSource(hub: Hub): StatusSource<HubStatus> {
 }
 
 function verdict(status: HubStatus): Verdict {
-  const { lastRefusal, limits, relay, peers } = status
+  const { lastRefusal, limits, relay, peers, connections, fullHosts } = status
   if (!status.ready) return waiting('Not serving yet', 'The hub is starting.', 'Wait a moment.')
-  const full = (limit: keyof typeof limits, effect: string): Verdict =>
+  const full = (limit: keyof typeof limits, effect: string, also = ''): Verdict =>
     bad(
       'Serving, but at a limit',
       `${effect}: ${limit} is ${count(limits[limit])}.`,
-      `If these are your group's, restart with a higher --limit ${limit}=<number>.`,
+      `If these are your group's, restart with a higher --limit ${limit}=<number>${also}.`,
     )
   if (lastRefusal !== undefined && Date.now() - lastRefusal.atMs < REFUSAL_MATTERS_MS) {
     const ago = duration(Date.now() - lastRefusal.atMs)
@@ -52,7 +52,15 @@ function verdict(status: HubStatus): Verdict {
   if (relay.reservations >= limits.reservations) {
     return full('reservations', 'No more nodes can be relayed for')
   }
-  if (peers >= limits.connections) return full('connections', 'No more peers can connect')
+  if (relay.fullHosts.length > 0) {
+    return full('reservationsPerHost', `No more nodes at ${relay.fullHosts[0]} can be relayed for`)
+  }
+  if (connections >= limits.connections) {
+    return full('connections', 'No more peers can connect', ', and `ulimit -n` at twice that')
+  }
+  if (fullHosts.length > 0) {
+    return full('connectionsPerHost', `No more peers at ${fullHosts[0]} can connect`)
+  }
   const [reach, next] = SCOPE_WORDS[status.scope]
   return good('Serving', `${counted(peers, 'peer is', 'peers are')} connected. ${reach}`, next)
 }
@@ -67,7 +75,7 @@ function view(report: Report<HubStatus>): ViewBody {
     subject: report.peerId,
     names: [['Address', addresses[0]]],
     figures: [
-      used('Peers', report.peers, limits.connections),
+      used('Connections', report.connections, limits.connections),
       used('Provider records', report.records, limits.records),
       used('Providers', report.providers, limits.providers),
       used('Names', report.names, limits.names),
@@ -90,6 +98,7 @@ function view(report: Report<HubStatus>): ViewBody {
 function metrics(report: Report<HubStatus>): Metric[] {
   const { reservations, refusedReservations, dialBacks } = report.relay
   return [
+    ['softstate_hub_connections', report.connections, 'Open connections'],
     ['softstate_hub_records', report.records, 'Provider records held'],
     ['softstate_hub_providers', report.providers, 'Peers that have provider records'],
     ['softstate_hub_names', report.names, 'Name records held'],
