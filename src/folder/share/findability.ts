@@ -15,6 +15,8 @@ export function watchFindability(
   function check(): void {
     const { findable, folder, republisher } = status()
     const { audit } = republisher
+    // A folder that comes back unchanged is news all the same.
+    if (folder.root === undefined) told = undefined
     if (audit === undefined || folder.root === undefined || signal.aborted) return
     const isFailing = audit.verdict === 'missing' || audit.verdict === 'unanswered'
     const failure = isFailing ? `${audit.verdict} ${audit.repairAtMs === undefined}` : undefined

@@ -93,6 +93,8 @@ async function openShare(
     onChange(change) {
       announcements.update(provided.update(change))
       if (change.root) publish('changed', change.root)
+      // The folder may be back as it was before the next timed check.
+      checkFindability()
     },
   })
   life.defer(() => folder.stop())
