@@ -6,6 +6,7 @@ import { withDeadline } from '@softstate/core/internal'
 import { isPlainTcp, ofPeer, scopeOf } from './addresses.js'
 import type { Context } from './context.js'
 import { dialDirect, firstConnection } from './direct-dial.js'
+import { findPeer } from './find-peer.js'
 import type { PortMapper } from './port-mapping.js'
 
 const DIAL_TIMEOUT_MS = 30_000
@@ -81,11 +82,10 @@ async function dial(
     signal?.throwIfAborted()
     stopped.throwIfAborted()
     return withDeadline(deadline, async (dialling) => {
-      const options = { signal: dialling, useCache: false }
       // A node with no DHT may still have been told of new addresses while it was connected.
-      const found = await components.peerRouting
-        .findPeer(id, options)
-        .catch(() => components.peerStore.getInfo(id))
+      const found = await findPeer(components, id, dialling).catch(() =>
+        components.peerStore.getInfo(id),
+      )
       return dialAt(found.multiaddrs, dialling)
     }).catch(() => {
       signal?.throwIfAborted()
