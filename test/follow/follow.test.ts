@@ -26,7 +26,7 @@ test('each version is printed once, through repeats, late copies and a SIGKILL',
   await first.untilVersions(({ handled, late }) => handled === 3 && late === 2)
   expect(await first.report()).toMatchObject({
     verdict: { level: 'good' },
-    versions: { duplicates: 1, forgottenEarly: 0, latest: { version: 30, root: a } },
+    versions: { duplicates: 1, latest: { version: 30, root: a } },
   })
   const metrics = await (await fetch(`${first.url}metrics`)).text()
   expect(metrics).toContain('softstate_duplicates_dropped_total 1\n')

@@ -79,7 +79,6 @@ export interface VersionsStatus {
   late: number
   /** Versions given up for a newer one: the queue was full, or a run went stale. */
   skipped: number
-  forgottenEarly: number
 }
 
 /** `'unknown'` is a version saved by an earlier run and not yet heard in this one. */

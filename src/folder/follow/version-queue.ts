@@ -70,7 +70,6 @@ export class VersionQueue {
       waiting: this.#waiting.length + (this.#worker === undefined ? 0 : 1),
       ...this.#counts,
       lastFailure: this.#lastFailure,
-      forgottenEarly: this.#init.inbox.stats().evictedLive,
     }
   }
 

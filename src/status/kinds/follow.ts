@@ -148,7 +148,6 @@ function metrics({ lastHeardAtMs, verdict, versions, peers }: Report<FollowStatu
     ['softstate_runs_failed_total', versions.failedRuns, 'Runs of the command that failed'],
     ['softstate_duplicates_dropped_total', versions.duplicates, 'Repeats of the latest version'],
     ['softstate_late_dropped_total', versions.late, 'Announcements of an older version'],
-    ['softstate_ids_forgotten_early_total', versions.forgottenEarly, 'Ids evicted by the cap'],
     peersMetric(peers),
   ]
 }
