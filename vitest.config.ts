@@ -1,3 +1,4 @@
+import { availableParallelism } from 'node:os'
 import { defineConfig } from 'vitest/config'
 import { coreSourceAliases } from './test/support/core-source.js'
 
@@ -6,6 +7,8 @@ export default defineConfig({
   test: {
     include: ['test/**/*.test.ts'],
     setupFiles: ['src/cli/polyfill.ts'],
+    // More than a small machine has cores, since many tests wait for a node or a process.
+    maxWorkers: Math.max(3, availableParallelism() - 1),
     // Generous, because many tests start real nodes and no test measures speed.
     testTimeout: 60_000,
     hookTimeout: 60_000,

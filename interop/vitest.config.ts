@@ -6,8 +6,8 @@ const NEEDS_NODE_24 = '**/*.node24.test.ts'
 export default defineConfig({
   resolve: { alias: coreSourceAliases },
   test: {
-    // Each file starts daemons of its own.
-    fileParallelism: false,
+    // Each file starts daemons of its own, and mostly waits for them.
+    maxWorkers: 3,
     setupFiles: ['../src/cli/polyfill.ts'],
     testTimeout: 180_000,
     hookTimeout: 180_000,

@@ -4,6 +4,7 @@ import type { FetchProgress, GetEvent } from '../../folder/index.js'
 import { parseDuration } from '../arguments.js'
 import { stopOrClosedOutput } from '../closed-output.js'
 import { addNetworkFlags, asCommand, type NetworkFlags, networkOptions } from '../flags.js'
+import { keepHeapRoom } from '../heap-room.js'
 import { printJson, printLine, printNote, printWarning } from '../output.js'
 import { printPeerEvent } from '../peer-events.js'
 import { ProgressLine } from '../share/progress-line.js'
@@ -42,6 +43,7 @@ async function get(
 ): Promise<void> {
   const { getContent } = await import('../../folder/get/get-content.js')
   const { describeProgress } = await import('../../folder/copy/progress.js')
+  keepHeapRoom()
   const line = new ProgressLine()
   let progress: FetchProgress | undefined
   let printedAtMs = performance.now()

@@ -8,6 +8,7 @@ import {
   networkOptions,
   statusPortOption,
 } from '../flags.js'
+import { keepHeapRoom } from '../heap-room.js'
 import { printWarning } from '../output.js'
 
 interface MirrorFlags extends NetworkFlags {
@@ -52,6 +53,7 @@ async function mirror(
   const { mirrorSource } = await import('../../status/kinds/mirror.js')
   const { runWithStatus } = await import('../../status/server.js')
   const { MirrorPrinter } = await import('../mirror-printer.js')
+  keepHeapRoom()
   const { allowEmpty, listen, announce } = flags
   const printer = new MirrorPrinter(flags.json === true, () => mirror.status())
   const mirror = await mirrorFolder(target, dir, {
