@@ -359,8 +359,8 @@ describe('across restarts', () => {
       accepted: [cidOf('provided').multihash.bytes],
       forgotten: [],
     })
+    // It joins no server: none has this record, so an audit would rightly have it sent.
     await node.start()
-    await testnet.join(node)
     await settled(node)
     expect(node.services.dht.sweep.status()).toMatchObject({ announced: 1, recordsAccepted: 0 })
   })
