@@ -67,6 +67,12 @@ it('spends one lookup on a lone hash', async () => {
   expect(rig.lookups).toBe(1)
 })
 
+it('learns a network of two regions from its first two lookups', async () => {
+  const rig = setUp(32)
+  for (let key = 0; key < 100; key++) await rig.map.closest(hashOfKey(key), 20, options)
+  expect(rig.lookups).toBe(2)
+})
+
 it('shares lookups between concurrent calls', async () => {
   const rig = setUp(10)
   await Promise.all(

@@ -156,3 +156,14 @@ it('sends no receiver a hash that the send to another one evicted', async () => 
   await rig.run(0)
   expect(rig.keysSentTo('b')).toEqual([2])
 })
+
+it('sends as soon as the first peer of a run is there', async () => {
+  const rig = setUp({ cached: [1], peers: [], timing: sweep() })
+  rig.hasPeers = false
+  await rig.start()
+  expect(rig.republisher.status().failing).toBe(1)
+  Object.assign(rig, { hasPeers: true, peers: ['a'] })
+  rig.republisher.peersAvailable()
+  await rig.run(100)
+  expect(rig.keysSentTo('a')).toEqual([1])
+})

@@ -97,8 +97,12 @@ class Kademlia implements KademliaNetwork {
     const { regionTtlMs, queryTimeoutMs, replyTimeoutMs } = settings
     this.#dht = dht
     this.#settings = settings
-    // Twice as long, because records routed at a region's last moment are sent after it.
-    this.#finder = new PeerFinder(dht, { queryTimeoutMs, addressLifetimeMs: 2 * regionTtlMs })
+    this.#finder = new PeerFinder(dht, {
+      queryTimeoutMs,
+      // Twice as long, because records routed at a region's last moment are sent after it.
+      addressLifetimeMs: 2 * regionTtlMs,
+      firstServers: () => this.#servers.connected,
+    })
     this.#sender = new RecordSender(dht, {
       replyTimeoutMs,
       contact: (receiver) => this.#finder.contact(receiver),
@@ -130,7 +134,7 @@ class Kademlia implements KademliaNetwork {
     count: number,
     options: { signal: AbortSignal },
   ): Promise<readonly string[]> {
-    if (this.#dht.routingTable.size === 0) return []
+    if (this.#dht.routingTable.size + this.#servers.connected.size === 0) return []
     // Servers drop a record that has no address, and that is no fault of theirs.
     if (this.#settings.addresses().length === 0) return []
     return this.#regions.closest(hash, count, options)

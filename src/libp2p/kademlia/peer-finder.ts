@@ -27,12 +27,15 @@ const MOST_ADDRESSES_PARSED = 64
 interface PeerFinderOptions {
   queryTimeoutMs: number
   addressLifetimeMs: number
+  /** Where to start while the routing table is empty: it takes a server in only after a ping. */
+  firstServers?(): Iterable<string>
 }
 
 /** Runs lookups from kad-dht's routing table, and remembers where the peers that it found live. */
 export class PeerFinder {
   readonly #dht: KadInternals
   readonly #queryTimeoutMs: number
+  readonly #firstServers: PeerFinderOptions['firstServers']
   /** libp2p's peer store drops an address an hour after first seeing it, even if seen again. */
   readonly #found: ExpiringMap<PeerInfo>
   /** For each peer, the addresses at which it stalled. */
@@ -46,6 +49,7 @@ export class PeerFinder {
   constructor(dht: KadInternals, options: PeerFinderOptions) {
     this.#dht = dht
     this.#queryTimeoutMs = options.queryTimeoutMs
+    this.#firstServers = options.firstServers
     this.#found = new ExpiringMap(options.addressLifetimeMs)
   }
 
@@ -56,7 +60,8 @@ export class PeerFinder {
 
   async around(key: Uint8Array, signal: AbortSignal): Promise<FoundPeer[]> {
     const nearby = this.#dht.routingTable.closestPeers(sha256(key), { count: SEED_COUNT })
-    const seeds = await Promise.all(nearby.map((id) => this.contact(id.toString())))
+    const names = nearby.length > 0 ? nearby.map(String) : [...(this.#firstServers?.() ?? [])]
+    const seeds = await Promise.all(names.map((name) => this.contact(name)))
     const request = findNodeRequest(key)
     const peers = await lookUp({
       key,

@@ -59,6 +59,10 @@ export class ServerConnections {
     this.#listen(components.events, 'connection:open', () => void this.#makeRoom())
   }
 
+  get connected(): ReadonlySet<string> {
+    return this.#connected
+  }
+
   /** Whether a server is connected. While none is, asking also dials a few, now and then. */
   hasAny(): boolean {
     if (this.#connected.size > 0 || this.#isInDoubt) return true

@@ -42,6 +42,7 @@ export class NameKeeper {
   /** The servers that had the record at the last check, and have stayed connected since. */
   readonly #holders = new Set<string>()
   #meetingTimer: NodeJS.Timeout | undefined
+  #checked: Promise<unknown> | undefined
 
   constructor(node: DhtNode, options: KeeperOptions) {
     const { signal } = options
@@ -49,7 +50,11 @@ export class NameKeeper {
     this.#node = node
     this.#options = options
     const log = node.logger.forComponent('softstate:names')
-    this.#chore = new Chore({ signal, log }, () => this.#check())
+    this.#chore = new Chore({ signal, log }, () => {
+      const checking = this.#check()
+      this.#checked = checking.catch(() => {})
+      return checking
+    })
     node.addEventListener('peer:disconnect', ({ detail }) => this.#holders.delete(`${detail}`), {
       signal,
     })
@@ -76,10 +81,12 @@ export class NameKeeper {
 
   /** On a small network every server should have the record, also one that restarted empty. */
   #met(server: string): void {
-    if (this.#holders.has(server) || (this.#held.asked ?? 0) >= CLOSEST_COUNT) return
-    this.#meetingTimer ??= setTimeout(() => {
+    if (this.#holders.has(server)) return
+    this.#meetingTimer ??= setTimeout(async () => {
+      // A check meets servers itself, and its end tells whether the network is small.
+      await this.#checked
       this.#meetingTimer = undefined
-      this.#chore.wake()
+      if ((this.#held.asked ?? 0) < CLOSEST_COUNT) this.#chore.wake()
     }, MEETING_DELAY_MS).unref()
   }
 

@@ -19,11 +19,17 @@ export type Dht = KadDHT & { protocol: string }
 export function stayFindable(context: Context, dht: Dht): void {
   const { components, contacts, signal } = context
   let intervalMs = FIRST_INTERVAL_MS
+  let isFirstPass = true
   new Chore(context, async () => {
     const isConnected = (): true | undefined =>
       contacts.dialled(dht.protocol).length > 0 || undefined
     if (!isConnected()) intervalMs = FIRST_INTERVAL_MS
     await contacts.until(isConnected, signal)
+    if (isFirstPass) {
+      // kad-dht makes this very lookup when it meets its first peer.
+      isFirstPass = false
+      return intervalMs
+    }
     const neighbours = await meetClosest(context, dht, components.peerId.toMultihash().bytes)
     await Promise.all(neighbours.map(({ id }) => protect(components, id)))
     // The first lookups start from a thin routing table.

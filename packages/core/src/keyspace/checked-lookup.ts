@@ -5,7 +5,8 @@ import type { PlacedPeer } from './peer-trie.js'
 /** Gives the `k` peers closest to `key`, in any order. */
 export type Lookup = (key: Uint8Array, options: { signal: AbortSignal }) => Promise<PlacedPeer[]>
 
-interface Neighbourhood {
+export interface Neighbourhood {
+  target: number
   /** Closest first. */
   peers: PlacedPeer[]
   /** No other peer is this close to the target. At 1 there is no other peer at all. */
@@ -17,7 +18,7 @@ function around(target: number, found: PlacedPeer[], k: number): Neighbourhood {
   const peers = [...new Map(found.map((peer) => [peer.id, peer])).values()]
     .sort((a, b) => distance(a) - distance(b))
     .slice(0, k)
-  return { peers, reach: peers.length < k ? 1 : distance(peers[k - 1]) }
+  return { target, peers, reach: peers.length < k ? 1 : distance(peers[k - 1]) }
 }
 
 /**
@@ -48,11 +49,14 @@ export class CheckedLookup {
     return this.#keys.near(position, 2 ** Math.floor(Math.log2(this.usualReach / 8)))
   }
 
-  /** `isDoubtful`: the peers are few, sparse or silent, which may only mean that the rest are cut off. */
+  /**
+   * `isDoubtful`: the peers are few, sparse or silent, which may only mean that the rest are cut off.
+   * `far`: what the first lookup's companion found, if it is of a like size and as good.
+   */
   async run(
     key: Uint8Array,
     signal: AbortSignal,
-  ): Promise<Neighbourhood & { isDoubtful: boolean }> {
+  ): Promise<Neighbourhood & { isDoubtful: boolean; far?: Neighbourhood }> {
     const target = this.#keyspace.position(key)
     const { k } = this.#keyspace
     const usual = this.#usualReach
@@ -80,9 +84,12 @@ export class CheckedLookup {
     const { reach } = found
     const isFirstOfItsSize = usual === undefined || usual === 1 || reach === 1
     this.#usualReach = isFirstOfItsSize ? reach : usual + (Math.min(reach, 2 * usual) - usual) / 8
-    const isMostlySilent = 2 * found.peers.filter(({ isSilent }) => isSilent).length > k
+    const isMostlySilent = ({ peers }: Neighbourhood): boolean =>
+      2 * peers.filter(({ isSilent }) => isSilent).length > k
     const isSparse = reach === 1 || (usual !== undefined && isSurprising(found))
-    return { ...found, isDoubtful: isSparse || isMostlySilent }
+    if (isSparse || isMostlySilent(found)) return { ...found, isDoubtful: true }
+    const isFarSound = far && far.reach < Math.min(1, 3 * reach) && !isMostlySilent(far)
+    return { ...found, isDoubtful: false, far: isFarSound ? far : undefined }
   }
 }
 

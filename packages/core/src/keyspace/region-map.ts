@@ -1,4 +1,4 @@
-import { CheckedLookup, type Lookup } from './checked-lookup.js'
+import { CheckedLookup, type Lookup, type Neighbourhood } from './checked-lookup.js'
 import { distanceBetween, type Keyspace } from './keyspace.js'
 import { type Lesson, PeerTrie, type PlacedPeer } from './peer-trie.js'
 
@@ -86,7 +86,7 @@ export class RegionMap {
 
   /** Those of the `k` closest peers that answer, by a new lookup, whatever is known. The map learns from it. */
   async closestAfresh(hash: Uint8Array, { signal }: { signal: AbortSignal }): Promise<string[]> {
-    const peers = await this.#learn(hash, this.#position(hash), signal)
+    const peers = await this.#learn(hash, signal)
     return peers.filter(answers).map(({ id }) => id)
   }
 
@@ -137,7 +137,7 @@ export class RegionMap {
       end = resolve
     })
     const running = { target: this.#position(key), ended }
-    const learned = this.#learn(key, running.target, signal)
+    const learned = this.#learn(key, signal)
     learned.then(end, end)
     // Ends on abort too, so that a lookup which ignores its signal blocks no neighbour.
     signal.addEventListener('abort', end)
@@ -149,24 +149,24 @@ export class RegionMap {
     return learned
   }
 
-  async #learn(key: Uint8Array, target: number, signal: AbortSignal): Promise<PlacedPeer[]> {
-    const { peers, reach, isDoubtful } = await this.#lookups.run(key, signal)
-    if (peers.length === 0) return peers
+  async #learn(key: Uint8Array, signal: AbortSignal): Promise<PlacedPeer[]> {
+    const { isDoubtful, far, ...near } = await this.#lookups.run(key, signal)
+    if (near.peers.length === 0) return []
     const nowMs = this.#now()
     const ttlMs = isDoubtful ? Math.min(DOUBTFUL_TTL_MS, this.#ttlMs) : this.#ttlMs
     const lesson = { learnedAtMs: nowMs, expiresAtMs: nowMs + ttlMs }
-    if (reach === 1) this.#trie.learnAll(peers.filter(answers), lesson)
-    else
-      this.#trie.learnAround(
-        target,
-        peers[peers.length - 1].position,
-        peers.filter(answers),
-        lesson,
-      )
+    if (far) this.#remember(far, { ...lesson })
+    this.#remember(near, lesson)
     if (nowMs - this.#prunedAtMs >= this.#ttlMs) {
       this.#prunedAtMs = nowMs
       this.#trie.dropExpired(nowMs)
     }
-    return peers
+    return near.peers
+  }
+
+  #remember({ target, peers, reach }: Neighbourhood, lesson: Lesson): void {
+    const live = peers.filter(answers)
+    if (reach === 1) this.#trie.learnAll(live, lesson)
+    else this.#trie.learnAround(target, peers[peers.length - 1].position, live, lesson)
   }
 }

@@ -9,6 +9,7 @@ export class Connectivity {
   probeAtMs = -Infinity
   readonly #context: Context
   #wasSmallWhenLost = false
+  #hasJoined = false
   #failedProbes = 0
   #probedAtMs = -Infinity
   #reachedAtMs = -Infinity
@@ -28,6 +29,9 @@ export class Connectivity {
   peersChanged(hasPeers: boolean): boolean {
     this.hasPeers = hasPeers
     if (!hasPeers) this.#wasSmallWhenLost = this.isNetworkSmall
+    // What failed while the node was still dialling its first peer calls for no pause.
+    else if (!this.#hasJoined) this.#probedAtMs = -Infinity
+    this.#hasJoined ||= hasPeers
     return hasPeers && this.#wasSmallWhenLost
   }
 
