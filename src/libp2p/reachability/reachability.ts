@@ -1,4 +1,4 @@
-import { identifyPush } from '@libp2p/identify'
+import { type IdentifyPush, identifyPush } from '@libp2p/identify'
 import {
   type AbortOptions,
   type Connection,
@@ -27,6 +27,8 @@ import { type RelayTransport, relayTransportOf } from './relay-transport.js'
 import { SavedPeers } from './saved-peers.js'
 import { type ReachabilityStatus, stoppedStatus } from './status.js'
 
+/** Changes of address come in runs, which share one push. */
+const PUSH_DELAY_MS = 1_000
 const TAG = 'softstate/reachability'
 
 export interface ReachabilityInit {
@@ -97,7 +99,7 @@ class ReachabilityService extends TypedEventEmitter<ReachabilityEvents> implemen
   readonly #transport: RelayTransport
   /** Stock modules that the node came without, which libp2p therefore does not start. */
   readonly #addedTransport: unknown
-  #addedPush: unknown
+  #addedPush: IdentifyPush | undefined
   readonly #cleanups = new Cleanups()
   #run: { context: Context; mapper: PortMapper; monitor: Monitor } | undefined
   #reported = ''
@@ -124,7 +126,7 @@ class ReachabilityService extends TypedEventEmitter<ReachabilityEvents> implemen
   async start(): Promise<void> {
     // Peers that stay connected hear of a new address only through a push.
     if (sibling(this.#components, '@libp2p/identify-push') === undefined) {
-      this.#addedPush ??= identifyPush()(this.#components)
+      this.#addedPush ??= identifyPush({ runOnSelfUpdate: false, debounce: 0 })(this.#components)
     }
     await start(this.#addedTransport, this.#addedPush)
   }
@@ -137,6 +139,7 @@ class ReachabilityService extends TypedEventEmitter<ReachabilityEvents> implemen
     const { signal } = stopping
     setMaxListeners(Infinity, signal)
     this.#cleanups.defer(() => stopping.abort())
+    this.#pushUpdates(signal)
     const log = components.logger.forComponent('softstate:reachability')
     const context = { components, signal, log, contacts: new Contacts(components, signal) }
     const dht = sibling<Dht>(components, '@libp2p/kad-dht')
@@ -180,6 +183,17 @@ class ReachabilityService extends TypedEventEmitter<ReachabilityEvents> implemen
 
   async stop(): Promise<void> {
     await stop(this.#addedTransport, this.#addedPush)
+  }
+
+  /** The module's own timer is set again as the node stops, and holds the process for a second. */
+  #pushUpdates(signal: AbortSignal): void {
+    let timer: NodeJS.Timeout | undefined
+    const pushSoon = (): void => {
+      clearTimeout(timer)
+      timer = setTimeout(() => void this.#addedPush?.push(), PUSH_DELAY_MS)
+    }
+    this.#components.events.addEventListener('self:peer:update', pushSoon, { signal })
+    signal.addEventListener('abort', () => clearTimeout(timer))
   }
 
   readonly #report = (): void => {
