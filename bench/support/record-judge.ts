@@ -16,11 +16,14 @@ import type { DistantServer } from './distant-swarm.js'
 export const PROTOCOL = '/ipfs/lan/kad/1.0.0'
 const POLL_MS = 100
 const QUESTION_TIMEOUT_MS = 60_000
+/** With no new record for this long, the rest have been skipped until the sender's next cycle. */
+const QUIET_MS = 45_000
 
 export interface Judge {
   /**
-   * Watches until each key is at its 20 closest live servers, or `hasGivenUp`. Gives the
-   * `performance.now()` of the last record that came, and how many of the 20 a key has on average.
+   * Watches until each key is at its 20 closest live servers, no more come, or `hasGivenUp`.
+   * Gives the `performance.now()` of the last record that came, and how many of the 20 a key has
+   * on average.
    */
   watch(hasGivenUp: () => boolean): Promise<{ lastAtMs: number; replicas: number }>
   stop(): Promise<void>
@@ -55,6 +58,7 @@ export async function startJudge(servers: DistantServer[], keys: Uint8Array[]): 
   async function watch(hasGivenUp: () => boolean): ReturnType<Judge['watch']> {
     let lastAtMs = Number.NaN
     let records = 0
+    const isOver = (): boolean => hasGivenUp() || performance.now() - lastAtMs > QUIET_MS
     const watching = watched.map(async ({ stream, waiting }) => {
       // The content is new, so any provider is the sender.
       const takeNext = async (): Promise<boolean> => {
@@ -70,7 +74,7 @@ export async function startJudge(servers: DistantServer[], keys: Uint8Array[]): 
         return isHeld
       }
       // One question a poll while nothing comes, so that the judge takes little of the CPU.
-      while (waiting.length > 0 && !hasGivenUp()) if (!(await takeNext())) await delay(POLL_MS)
+      while (waiting.length > 0 && !isOver()) if (!(await takeNext())) await delay(POLL_MS)
       for (let left = waiting.length; left > 0; left--) await takeNext()
     })
     await Promise.all(watching)
