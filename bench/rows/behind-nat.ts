@@ -96,7 +96,7 @@ const kubo: Offer = async ({ bootstrap, holder }, folder, cleanups) => {
   cleanups.defer(() => clearInterval(helping))
 }
 
-const LABEL = "From a start behind NAT to a stranger's finished download"
+const LABEL = 'Start behind NAT to a finished download'
 
 export const behindNatRow: Row<Places> = {
   name: 'behind-nat',
