@@ -3,6 +3,7 @@ import { join } from 'node:path'
 import { generateKeyPair } from '@libp2p/crypto/keys'
 import { Republisher } from '@softstate/core'
 import { MemoryDatastore } from 'datastore-core/memory'
+import { CID } from 'multiformats/cid'
 import { expect, onTestFinished, test, vi } from 'vitest'
 import { followFolder, previewShare, shareFolder } from '../../src/folder/index.js'
 import { cidOf } from '../support/cids.js'
@@ -192,6 +193,8 @@ test('a share that restarts while its peer is down sends only the root once that
   const options = { peers: [`${address}`], stateDir: temporaryFolder() }
   const before = await share(folder, options)
   await until(() => before.all('announced').length > 0)
+  const rootDueAtMs = ({ inspect, root }) => inspect(CID.parse(root())).dueAtMs
+  const dueAtMs = rootDueAtMs(before)
   await before.stop()
   await first.stop()
 
@@ -203,4 +206,5 @@ test('a share that restarts while its peer is down sends only the root once that
   })
   await until(() => after.all('announced').length > 0)
   expect(after.status().republisher.recordsAccepted).toBe(1)
+  expect(rootDueAtMs(after)).toBeCloseTo(dueAtMs, -1)
 })

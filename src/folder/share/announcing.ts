@@ -42,8 +42,6 @@ export class BlockAnnouncements {
   #isBusy = false
   #isStopped = false
   #firstAcceptedAtMs: number | undefined
-  /** A peer has accepted a record that carries the node's present addresses. */
-  #isHeard = false
   #auditEndMs: number | undefined
   #checkTimer: NodeJS.Timeout | undefined
 
@@ -63,9 +61,6 @@ export class BlockAnnouncements {
       // The embedded network starts empty, so nothing that an earlier run did still counts.
       progress: () =>
         kind === 'embedded' ? undefined : datastoreProgress(store, { scope: scope() }),
-      onAddresses: () => {
-        this.#isHeard = false
-      },
       onEvent: (event) => this.#onEvent(event),
     })
     this.republisher = this.#provider.republisher
@@ -110,12 +105,11 @@ export class BlockAnnouncements {
     if (event.type === 'overloaded') emit(event)
     if (event.type === 'fault')
       emit({ type: 'fault', source: event.source, reason: describeError(event.error) })
-    if (event.type === 'sent' && event.accepted > 0) {
-      this.#firstAcceptedAtMs ??= performance.now()
-      this.#isHeard = true
-    }
+    if (event.type === 'sent' && event.accepted > 0) this.#firstAcceptedAtMs ??= performance.now()
     // After a restart all may be announced already. One record shows that peers still listen.
-    if (event.type === 'seeded' && event.reason === 'start' && !this.#isHeard && folder.root) {
+    // Without an address it would wait for the next start, and go out ahead of the saved progress.
+    const hasStarted = event.type === 'seeded' && event.reason === 'start'
+    if (hasStarted && this.#provider.hasAddress && folder.root) {
       this.republisher.refresh(folder.root.multihash.bytes)
     }
     this.#checkSoon()

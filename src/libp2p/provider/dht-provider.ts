@@ -62,6 +62,10 @@ export class DhtProvider {
     }
   }
 
+  get hasAddress(): boolean {
+    return this.#addresses.settled.length > 0
+  }
+
   /** Announcing begins a moment later, once the node's listeners are open. */
   start(): void {
     this.#addresses.start()
