@@ -2,6 +2,9 @@ import { distanceBetween, type Keyspace } from './keyspace.js'
 import { LookupKeys } from './lookup-keys.js'
 import type { PlacedPeer } from './peer-trie.js'
 
+/** A lookup that reaches this many times as far as another may have been cut short. */
+const SURPRISE_FACTOR = 3
+
 /** Gives the `k` peers closest to `key`, in any order. */
 export type Lookup = (key: Uint8Array, options: { signal: AbortSignal }) => Promise<PlacedPeer[]>
 
@@ -71,7 +74,7 @@ export class CheckedLookup {
     ])
     const expected = usual ?? (far?.reach === 1 ? 0 : (far?.reach ?? 0))
     const isSurprising = ({ reach }: Neighbourhood): boolean =>
-      reach > 3 * expected || (reach === 1 && expected < 1)
+      reach > SURPRISE_FACTOR * expected || (reach === 1 && expected < 1)
     let found = around(target, near, k)
     if (found.peers.length === 0) return { ...found, isDoubtful: true }
     if (isSurprising(found)) {
@@ -88,7 +91,8 @@ export class CheckedLookup {
       2 * peers.filter(({ isSilent }) => isSilent).length > k
     const isSparse = reach === 1 || (usual !== undefined && isSurprising(found))
     if (isSparse || isMostlySilent(found)) return { ...found, isDoubtful: true }
-    const isFarSound = far && far.reach < Math.min(1, 3 * reach) && !isMostlySilent(far)
+    const isFarSound =
+      far && far.reach < Math.min(1, SURPRISE_FACTOR * reach) && !isMostlySilent(far)
     return { ...found, isDoubtful: false, far: isFarSound ? far : undefined }
   }
 }

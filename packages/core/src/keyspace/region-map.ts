@@ -154,9 +154,8 @@ export class RegionMap {
     if (near.peers.length === 0) return []
     const nowMs = this.#now()
     const ttlMs = isDoubtful ? Math.min(DOUBTFUL_TTL_MS, this.#ttlMs) : this.#ttlMs
-    const lesson = { learnedAtMs: nowMs, expiresAtMs: nowMs + ttlMs }
-    if (far) this.#remember(far, { ...lesson })
-    this.#remember(near, lesson)
+    if (far) this.#remember(far, nowMs, ttlMs)
+    this.#remember(near, nowMs, ttlMs)
     if (nowMs - this.#prunedAtMs >= this.#ttlMs) {
       this.#prunedAtMs = nowMs
       this.#trie.dropExpired(nowMs)
@@ -164,7 +163,9 @@ export class RegionMap {
     return near.peers
   }
 
-  #remember({ target, peers, reach }: Neighbourhood, lesson: Lesson): void {
+  #remember({ target, peers, reach }: Neighbourhood, nowMs: number, ttlMs: number): void {
+    // Each has its own, since doubting one region shortens its lesson's life.
+    const lesson = { learnedAtMs: nowMs, expiresAtMs: nowMs + ttlMs }
     const live = peers.filter(answers)
     if (reach === 1) this.#trie.learnAll(live, lesson)
     else this.#trie.learnAround(target, peers[peers.length - 1].position, live, lesson)
