@@ -96,6 +96,24 @@ test('it looks up one CID, and shows names as text', async () => {
   await expect(page.evaluate("document.body.innerHTML = '<b>'")).rejects.toThrow('TrustedHTML')
 })
 
+test('the answer for one CID does not stand under the next while that is looked up', async () => {
+  const { status } = await startShare()
+  const { page, headline } = await open(status)
+  await headline('Findable, and keeping up')
+  const [box, output] = [page.getByLabel('Look up a CID'), page.locator('output')]
+  await box.fill('./plain.txt')
+  await box.press('Enter')
+  await output.getByText(/^Announced\. Due /).waitFor()
+
+  const { promise: released, resolve: release } = Promise.withResolvers()
+  await page.route(`**/cid/${cidOf('absent')}`, (route) => released.then(() => route.continue()))
+  await box.fill(`${cidOf('absent')}`)
+  await box.press('Enter')
+  expect((await output.innerText()).trim()).toBe('Looking it up…')
+  release()
+  await output.getByText('Not part of the shared folder.').waitFor()
+})
+
 test('the page of a follower shows duplicates, and fits a phone in light and dark', async () => {
   const share = await startShare()
   const follower = start('follow', share.addresses[0])

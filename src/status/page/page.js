@@ -130,18 +130,23 @@ async function refresh() {
 
 let lookedUp
 
+function drawAnswer({ file = '', summary, error, cid = '' }) {
+  setText('cid-file', file)
+  setText('cid-summary', summary ?? error)
+  setText('cid-found', cid === lookedUp ? '' : cid)
+}
+
 async function lookUp(text) {
-  lookedUp = text
   const answer = await get(`cid/${encodeURIComponent(text)}`).catch(() => ({ error: 'No answer.' }))
-  if (text !== lookedUp) return
-  setText('cid-file', answer.file ?? '')
-  setText('cid-summary', answer.summary ?? answer.error)
-  setText('cid-found', answer.cid === text ? '' : (answer.cid ?? ''))
+  if (text === lookedUp) drawAnswer(answer)
 }
 
 byId('look-up').addEventListener('submit', (event) => {
   event.preventDefault()
-  lookUp(byId('cid').value.trim())
+  lookedUp = byId('cid').value.trim()
+  // The last answer would read as this one's.
+  drawAnswer({ summary: 'Looking it up…' })
+  lookUp(lookedUp)
 })
 
 refresh()
