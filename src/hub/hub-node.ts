@@ -7,6 +7,7 @@ import { createLibp2p } from 'libp2p'
 import { internalsOf } from '../libp2p/kademlia/internals.js'
 import { isOnThisMachine } from '../libp2p/node/addresses.js'
 import { baseNodeOptions } from '../libp2p/node/base-options.js'
+import type { BeforeListen } from '../libp2p/node/before-listen.js'
 import { hostsAtLimit } from '../libp2p/reachability/addresses.js'
 import {
   type HubRelay,
@@ -21,6 +22,7 @@ export type HubNode = Libp2p<{ dht: KadDHT; hub: HubRelay }>
 interface HubNodeInit {
   privateKey: PrivateKey
   listen: Multiaddr[]
+  beforeListen: BeforeListen
   announce: Multiaddr[]
   protocol: string
   limits: HubLimits
@@ -30,7 +32,7 @@ interface HubNodeInit {
 export async function createHubNode(init: HubNodeInit): Promise<HubNode> {
   const { privateKey, listen, announce, protocol, limits } = init
   const relayLimits = Object.entries(limits).filter(([name]) => name in RELAY_LIMITS)
-  const base = baseNodeOptions()
+  const base = baseNodeOptions(init.beforeListen)
   const isConfined = [...listen, ...announce].every(isOnThisMachine)
   const node: HubNode = await createLibp2p({
     ...base,

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import { Lifetime } from '../common/lifetime.js'
 import { loadIdentity } from '../folder/state/identity.js'
-import { choosePorts } from '../folder/state/ports.js'
+import { Ports } from '../folder/state/ports.js'
 import { holdStateFolder } from '../folder/state/state-folder.js'
 import { farthestReachingFirst } from '../libp2p/node/addresses.js'
 import { requireWithResolvers } from '../libp2p/node/base-options.js'
@@ -44,9 +44,8 @@ async function openHub(plan: HubPlan, life: Lifetime<HubEvent>): Promise<Hub> {
   const { signal, emit } = life
   const datastore = await holdStateFolder(stateDir, life)
   const privateKey = await loadIdentity(stateDir)
-  const listen = await choosePorts(plan.listen, stateDir, (port, reason) =>
-    emit({ type: 'port-lost', port, reason }),
-  )
+  const ports = new Ports(stateDir, life)
+  const listen = await ports.choose(plan.listen)
 
   let recordsRefused = 0
   let lastRefusal: Refusal | undefined
@@ -62,7 +61,8 @@ async function openHub(plan: HubPlan, life: Lifetime<HubEvent>): Promise<Hub> {
   const [providers, names] = [await ProviderRecords.open(init), await NameRecords.open(init)]
   life.defer(() => Promise.all([providers.settled(), names.settled()]))
 
-  const node = await createHubNode({ privateKey, listen, announce, protocol, limits })
+  const beforeListen = ports.release
+  const node = await createHubNode({ privateKey, listen, beforeListen, announce, protocol, limits })
   life.defer(() => node.stop())
   answerFrom(node, { providers, names, onFailure: life.fail })
 

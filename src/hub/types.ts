@@ -1,4 +1,5 @@
 import type { FailedEvent, Running, RunOptions } from '../common/lifetime.js'
+import type { PortLostEvent } from '../folder/state/ports.js'
 import type { HubRelay, HubLimits as RelayLimits } from '../libp2p/reachability/hub.js'
 import type { StorageLimits } from './limits.js'
 
@@ -37,8 +38,7 @@ export type HubEvent =
   | { type: 'ready'; addresses: string[] }
   /** A record was not stored. At most once in ten minutes for each limit. */
   | ({ type: 'refused' } & Refusal)
-  /** The last run's port is taken, so the hub's address changes. */
-  | { type: 'port-lost'; port: number; reason: string }
+  | PortLostEvent
   | FailedEvent
 
 export interface HubStatus {

@@ -3,9 +3,10 @@ import { join } from 'node:path'
 import { multiaddr } from '@multiformats/multiaddr'
 import fc from 'fast-check'
 import { describe, expect, test } from 'vitest'
+import { Lifetime } from '../../src/common/lifetime.js'
 import { planShare } from '../../src/folder/share/plan.js'
 import { IDENTITY_FILE, loadIdentity } from '../../src/folder/state/identity.js'
-import { choosePorts } from '../../src/folder/state/ports.js'
+import { Ports } from '../../src/folder/state/ports.js'
 import { isOnThisMachine } from '../../src/libp2p/node/addresses.js'
 import { isConfined } from '../../src/libp2p/node/dht-node.js'
 import { chooseNetwork } from '../../src/libp2p/node/network.js'
@@ -130,12 +131,27 @@ describe('the identity key', () => {
 })
 
 describe('the kept port', () => {
+  const ANY = [multiaddr('/ip4/127.0.0.1/tcp/0')]
+  const portOf = (address) => Number(`${address}`.split('/')[4])
+
+  async function chooseForOneRun(listen, folder, onEvent) {
+    const life = new Lifetime({ onEvent })
+    return new Ports(folder, life).choose(listen).finally(life.stop)
+  }
+
   async function choose(folder) {
     const warnings = []
-    const any = [multiaddr('/ip4/127.0.0.1/tcp/0')]
-    const [address] = await choosePorts(any, folder, (lost) => warnings.push(lost))
-    return { port: Number(address.toString().split('/').at(-1)), warnings }
+    const [address] = await chooseForOneRun(ANY, folder, ({ port }) => warnings.push(port))
+    return { port: portOf(address), warnings }
   }
+
+  test('is not left held by a choice that outlasts the run', async () => {
+    const life = new Lifetime({})
+    const choosing = new Ports(temporaryFolder(), life).choose(ANY)
+    await life.stop()
+    const port = portOf((await choosing)[0])
+    expect(await holdPort(port)).toMatchObject({ port })
+  })
 
   test('opens from the version 1 fixture', async () => {
     expect(await choose(copyOfFixture('ports-v1'))).toEqual({ port: 24817, warnings: [] })
@@ -157,7 +173,7 @@ describe('the kept port', () => {
     const fixed = multiaddr(`/ip4/127.0.0.1/tcp/${port}`)
     const listen = [multiaddr('/ip4/127.0.0.1/tcp/0')]
     listen.splice(place, 0, fixed)
-    const chooseBoth = async () => (await choosePorts(listen, folder, expect.fail)).map(String)
+    const chooseBoth = async () => (await chooseForOneRun(listen, folder, expect.fail)).map(String)
     const first = await chooseBoth()
     expect(first[place]).toBe(String(fixed))
     expect(first[1 - place]).not.toBe(String(fixed))

@@ -14,7 +14,7 @@ import { isDecided } from '../../libp2p/reachability/status.js'
 import { createTestnet } from '../../libp2p/testnet/index.js'
 import { rootFeedService } from '../feed/topic.js'
 import { loadIdentity } from '../state/identity.js'
-import { choosePorts } from '../state/ports.js'
+import { type PortLostEvent, Ports } from '../state/ports.js'
 import type { SharePlan } from './plan.js'
 import type { ShareEvent } from './types.js'
 import { tidyVisitors } from './visitors.js'
@@ -40,17 +40,11 @@ export async function startShareNode(
     origin?: Multiaddr
   },
   store: Datastore,
-  life: Pick<
-    Lifetime<PeerEvent | Extract<ShareEvent, { type: 'port-lost' }>>,
-    'emit' | 'defer' | 'signal'
-  >,
+  life: Pick<Lifetime<PeerEvent | PortLostEvent>, 'emit' | 'defer' | 'signal'>,
 ): Promise<ShareNode> {
   const privateKey = await loadIdentity(plan.stateDir)
-  const withPorts = (addresses: Multiaddr[]): Promise<Multiaddr[]> =>
-    choosePorts(addresses, plan.stateDir, (port, reason) =>
-      life.emit({ type: 'port-lost', port, reason }),
-    )
-  const listen = await withPorts(plan.listen)
+  const ports = new Ports(plan.stateDir, life)
+  const listen = await ports.choose(plan.listen)
   const embedded =
     plan.network.kind === 'embedded' ? await createTestnet({ size: EMBEDDED_SERVERS }) : undefined
   life.defer(() => embedded?.stop())
@@ -64,6 +58,7 @@ export async function startShareNode(
   const node = await startDhtNode(network, {
     privateKey,
     listen,
+    beforeListen: ports.release,
     trustsListeners: plan.isListenChosen,
     announce: plan.announce,
     origin: plan.origin,
@@ -72,7 +67,7 @@ export async function startShareNode(
       datastore: embedded ? undefined : store,
       joining,
       listenForHub: async () =>
-        plan.isListenChosen || confined ? [] : (await withPorts([ALL_INTERFACES])).map(String),
+        plan.isListenChosen || confined ? [] : (await ports.choose([ALL_INTERFACES])).map(String),
     },
     services,
   })

@@ -7,6 +7,7 @@ import type { NetworkOptions } from '../../libp2p/node/network.js'
 import type { PeerEvent } from '../../libp2p/node/stay-connected.js'
 import type { ReachabilityStatus } from '../../libp2p/reachability/status.js'
 import type { NamingStatus } from '../feed/name-publisher.js'
+import type { PortLostEvent } from '../state/ports.js'
 
 /** With neither `peers` nor `public`, the share starts DHT servers of its own on loopback. */
 export interface ShareSettings extends NetworkOptions {
@@ -65,8 +66,7 @@ export type ShareEvent =
   | ({ type: 'audit-failed' } & AuditStatus)
   /** Sharing goes on, and the work is tried again. */
   | { type: 'fault'; source: ShareFaultSource; reason: string }
-  /** The last run's port is taken, so the share's address changes. */
-  | { type: 'port-lost'; port: number; reason: string }
+  | PortLostEvent
   /** After `ready`, and whenever the verdict or the addresses change. */
   | ({ type: 'reachability' } & ReachabilityStatus)
   | Extract<RepublisherEvent, { type: 'overloaded' }>

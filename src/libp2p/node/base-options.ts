@@ -2,13 +2,14 @@ import { noise } from '@libp2p/noise'
 import { tcp } from '@libp2p/tcp'
 import { yamux } from '@libp2p/yamux'
 import type { Libp2pOptions } from 'libp2p'
+import { type BeforeListen, withBeforeListen } from './before-listen.js'
 import { connectionLimits } from './connection-limits.js'
 import { withGatheredWrites } from './gathered-writes.js'
 
 /** What every command's libp2p node has. It finds no peer and opens no port by itself. */
-export function baseNodeOptions(): Omit<Libp2pOptions, 'services'> {
+export function baseNodeOptions(beforeListen?: BeforeListen): Omit<Libp2pOptions, 'services'> {
   return {
-    transports: [tcp()],
+    transports: [beforeListen ? withBeforeListen(tcp(), beforeListen) : tcp()],
     connectionEncrypters: [withGatheredWrites(noise())],
     streamMuxers: [yamux()],
     // The stock limit, five a second for each host, turns away peers that share one address.

@@ -19,6 +19,7 @@ import {
 import { trustedListeners } from '../reachability/trusted-listeners.js'
 import { isOnThisMachine, peerIdOf } from './addresses.js'
 import { baseNodeOptions } from './base-options.js'
+import type { BeforeListen } from './before-listen.js'
 import type { NetworkChoice } from './network.js'
 
 export type DhtNode<Extra extends ServiceMap = ServiceMap> = Libp2p<
@@ -29,6 +30,7 @@ interface DhtNodeOptions<Extra extends ServiceMap> {
   privateKey?: PrivateKey
   /** With none, the node only dials. */
   listen?: readonly Multiaddr[]
+  beforeListen?: BeforeListen
   /** The user chose them, so a public one is announced before any peer has tested it. */
   trustsListeners?: boolean
   /** Told to peers in place of the addresses that the node listens on. */
@@ -58,8 +60,9 @@ export async function startDhtNode<Extra extends ServiceMap>(
   const { privateKey, listen = [], announce = [], trustsListeners, services } = options
   const peerIds = network.peers.map(peerIdOf).sort()
   const confined = isConfined(network, options.origin ? [...listen, options.origin] : listen)
+  const base = baseNodeOptions(options.beforeListen)
   const node = await createLibp2p({
-    ...baseNodeOptions(),
+    ...base,
     privateKey,
     addresses: { listen: listen.map(String), announce: announce.map(String) },
     connectionGater: {
@@ -67,7 +70,7 @@ export async function startDhtNode<Extra extends ServiceMap>(
       denyDialMultiaddr: (address) => confined && !isOnThisMachine(address),
     },
     ...(confined && {
-      connectionManager: { ...baseNodeOptions().connectionManager, resolvers: {} },
+      connectionManager: { ...base.connectionManager, resolvers: {} },
     }),
     services: {
       identify: identify(),
