@@ -179,16 +179,31 @@ test("a single file has Kubo's root, and its readers and bytes are counted", asy
   expect(serving.bytes).toBeGreaterThan(3 * MIB)
 })
 
-test('sharing a 10 GB file, and serving a part of it, takes under 250 MB', async () => {
+test('sharing a 10 GB file, and serving a part of it, takes under 250 MB', {
+  timeout: 300_000,
+}, async () => {
   const file = join(writeFiles(temporaryFolder(), { file: randomBytes(100 * MIB) }), 'file')
   fs.truncateSync(file, 10e9)
   const env = { XDG_STATE_HOME: temporaryFolder() }
   const cli = new Cli(['share', file, '--json'], { env, timeoutMs: 150_000 })
   onTestFinished(() => void cli.stop('SIGKILL'))
-  const { root, addresses } = await cli.waitForEvent('ready')
-  await swarm.nodes[1].ipfs('swarm', 'connect', addresses[0])
-  const part = `${swarm.nodes[1].apiUrl}/cat?arg=${root}&length=${101 * MIB}`
-  expect((await (await fetch(part, { method: 'POST' })).blob()).size).toBe(101 * MIB)
+  const { root, addresses, status } = await cli.waitForEvent('ready')
+  const reader = swarm.nodes[1]
+  await reader.ipfs('--timeout=30s', 'swarm', 'connect', addresses[0])
+  const part = `${reader.apiUrl}/cat?arg=${root}&length=${101 * MIB}`
+  const received = await fetch(part, { method: 'POST', signal: AbortSignal.timeout(90_000) })
+    .then((response) => response.blob())
+    .catch(async (cause) => {
+      const { serving, folder } = await (await fetch(`${status}status.json`)).json()
+      const seen = [
+        JSON.stringify({ address: addresses[0], serving, folder }),
+        ...cli.stderr,
+        await reader.ipfs('swarm', 'peers', '--streams'),
+        await reader.ipfs('bitswap', 'stat'),
+      ]
+      throw new Error(`Kubo did not get the part:\n${seen.join('\n')}`, { cause })
+    })
+  expect(received.size).toBe(101 * MIB)
   const [, peakKib] = fs.readFileSync(`/proc/${cli.pid}/status`, 'utf8').match(/VmHWM:\s+(\d+)/)
   expect(peakKib * 1024).toBeLessThan(250e6)
 })
