@@ -7,7 +7,7 @@ import { CID } from 'multiformats/cid'
 import { reader, writer } from 'protons-runtime'
 import { expect, onTestFinished, test } from 'vitest'
 import { BITSWAP_PROTOCOL, LARGEST_MESSAGE_BYTES } from '../../src/content/bitswap/messages.js'
-import { FULL_WANTLIST } from '../../src/content/bitswap/requester.js'
+import { FULL_WANTLIST, MOST_IDLE_STREAMS } from '../../src/content/bitswap/requester.js'
 import { MOST_RESPONSES_AT_ONCE, serveBitswap } from '../../src/content/bitswap/responder.js'
 import { MOST_UNMET_WANTS, Wantlist } from '../../src/content/bitswap/wantlist.js'
 import { baseNodeOptions } from '../../src/libp2p/node/base-options.js'
@@ -43,7 +43,7 @@ async function startNode(listen = []) {
   return node
 }
 
-async function startServer(contents, mostRequestBytes) {
+async function startServer(contents, limits) {
   const blocks = new Map(contents.map((content) => [idOf(content), Buffer.from(content)]))
   const node = await startNode(['/ip4/127.0.0.1/tcp/0'])
   const server = { node, blocks, reads: 0 }
@@ -51,7 +51,7 @@ async function startServer(contents, mostRequestBytes) {
     server.reads++
     return blocks.get(id)
   }
-  await serveBitswap(node, { has: (id) => blocks.has(id), read }, mostRequestBytes)
+  await serveBitswap(node, { has: (id) => blocks.has(id), read }, limits)
   return server
 }
 
@@ -188,7 +188,7 @@ test('hundreds of open streams on one connection are all answered', async () => 
 })
 
 test('past the memory for requests, the peer that holds most is disconnected', async () => {
-  const server = await startServer(['one'], MIB)
+  const server = await startServer(['one'], { mostRequestBytes: MIB })
   const [modest, greedy] = [await startClient(server), await startClient(server)]
   const waiting = await modest.open()
   const unfinished = lengthPrefixed.encode.single(new Uint8Array(3 * MIB)).subarray(0, 2 * MIB)
@@ -290,4 +290,13 @@ test('after mangled messages and frames, every stream has ended and it still ser
   }
   await client.ask([{ cid: cidOf('one') }])
   await eventually(() => client.answers).toContain('01551220 one')
+})
+
+test('a few idle streams stay open and are answered, and the rest are reset', async () => {
+  const client = await startClient(await startServer(['one'], { idleAfterMs: 20 }))
+  const streams = await Promise.all(Array.from({ length: MOST_IDLE_STREAMS + 3 }, client.open))
+  const stillOpen = () => streams.filter(({ status }) => status === 'open')
+  await eventually(stillOpen).toHaveLength(MOST_IDLE_STREAMS)
+  stillOpen()[0].send(lengthPrefixed.encode.single(request([{ cid: cidOf('one') }])))
+  await eventually(() => client.answers).toEqual(['01551220 one'])
 })

@@ -13,7 +13,11 @@ export const FULL_WANTLIST = 65_536
 const STREAM_BYTES = 8 * 1024
 /** What yamux may still deliver to a stream once it is paused: its largest window. */
 const PAUSED_STREAM_BYTES = 16 * 1024 * 1024
-const IDLE_TIMEOUT_MS = 120_000
+/**
+ * Only those past this are reset. Kubo keeps one stream for all its wants, and once a write to it
+ * has failed it asks us for nothing more until it reconnects.
+ */
+export const MOST_IDLE_STREAMS = 4
 /** A new stream costs a round trip and starts with a small window. Helia resets one idle for 10 s. */
 const LINGER_MS = 1_000
 const REVIVE_INTERVAL_MS = 1_000
@@ -22,6 +26,7 @@ const SEND_ATTEMPTS = 3
 export interface Serving {
   source: BlockSource
   tally: Tally
+  idleAfterMs: number
   /** Runs `work` when it is this peer's turn to have blocks in memory. */
   inTurn(work: () => Promise<void>): Promise<void>
   /** Told of each change in a requester's `bytes`. */
@@ -32,6 +37,7 @@ export interface Serving {
 export class Requester {
   /** About how much memory its streams, unread messages and wants take. */
   bytes = 0
+  readonly idleStreams = new Set<Stream>()
   readonly #connection: Connection
   readonly #peer: string
   readonly #serving: Serving
@@ -60,8 +66,9 @@ export class Requester {
   async listen(stream: Stream): Promise<void> {
     const idle = setTimeout(() => {
       if (this.#room) idle.refresh()
+      else if (this.idleStreams.size < MOST_IDLE_STREAMS) this.idleStreams.add(stream)
       else stream.abort(new Error('Idle stream'))
-    }, IDLE_TIMEOUT_MS).unref()
+    }, this.#serving.idleAfterMs).unref()
     let heldBytes = 0
     const hold = (bytes: number): void => {
       heldBytes += bytes
@@ -74,6 +81,7 @@ export class Requester {
       const options = { maxDataLength: LARGEST_MESSAGE_BYTES }
       for await (const message of lengthPrefixed.decode(stream, options)) {
         idle.refresh()
+        this.idleStreams.delete(stream)
         while (this.#wantlist.size >= FULL_WANTLIST && this.#isOpen) await this.#awaitRoom(stream)
         if (!this.#isOpen) return
         try {
@@ -88,6 +96,7 @@ export class Requester {
       stream.abort(error as Error)
     } finally {
       clearTimeout(idle)
+      this.idleStreams.delete(stream)
       stream.removeEventListener('message', onData)
       hold(-heldBytes)
     }

@@ -13,6 +13,7 @@ import { HolderSearch } from '../copy/holder-search.js'
 import { versionOf } from '../copy/source.js'
 import { BlockAnnouncements } from '../share/announcing.js'
 import { reportReachability, startShareNode } from '../share/share-node.js'
+import { tidyVisitors } from '../share/visitors.js'
 import { holdStateFolder } from '../state/state-folder.js'
 import { HoldingsAnnouncer } from './announcer.js'
 import { NameFollower } from './name-follower.js'
@@ -79,6 +80,7 @@ async function openMirror(plan: MirrorPlan, life: Lifetime<MirrorEvent>): Promis
     has: (id) => holdings.has(id),
     read: async (id) => holdings.read(id),
   })
+  tidyVisitors(node, serving, signal)
   const owner = target.kind === 'name' ? target.name : undefined
   const search = new HolderSearch({ node, fetcher, named, owner, signal })
   const updater = new Updater({ copy, fetcher, search, state, allowEmpty, signal, claim, emit })

@@ -18,6 +18,7 @@ import { planShare, type SharePlan } from './plan.js'
 import { ProvidedBlocks } from './provided-blocks.js'
 import { reportReachability, startShareNode } from './share-node.js'
 import type { Share, ShareEvent, ShareOptions, ShareStatus } from './types.js'
+import { tidyVisitors } from './visitors.js'
 
 /**
  * Serves a folder, or one file, to IPFS peers, keeps every block of it findable, and tells followers
@@ -100,6 +101,7 @@ async function openShare(
   life.defer(() => folder.stop())
   signal.addEventListener('abort', () => void folder.stop())
   const serving = await serveBitswap(node, folder)
+  tidyVisitors(node, serving, signal)
 
   const provided = new ProvidedBlocks(folder, plan.provide)
   const announcements = new BlockAnnouncements({

@@ -17,7 +17,6 @@ import { loadIdentity } from '../state/identity.js'
 import { type PortLostEvent, Ports } from '../state/ports.js'
 import type { SharePlan } from './plan.js'
 import type { ShareEvent } from './types.js'
-import { tidyVisitors } from './visitors.js'
 
 const EMBEDDED_SERVERS = 3
 const VERDICT_WAIT_MS = 10_000
@@ -72,7 +71,6 @@ export async function startShareNode(
     services,
   })
   life.defer(() => node.stop())
-  tidyVisitors(node, life.signal)
   const membership = new Membership(node, network, life)
 
   async function join(): Promise<void> {

@@ -1,4 +1,5 @@
-import type { PeerId } from '@libp2p/interface'
+import type { Connection, PeerId } from '@libp2p/interface'
+import type { BitswapServer } from '../../content/bitswap/responder.js'
 import { internalsOf, type KadInternals } from '../../libp2p/kademlia/internals.js'
 import type { DhtNode } from '../../libp2p/node/dht-node.js'
 import { Chore } from '../../libp2p/reachability/chore.js'
@@ -14,6 +15,7 @@ const SHARE_TO_FILL = 3 / 4
  */
 export function tidyVisitors(
   node: DhtNode,
+  { isIdle }: BitswapServer,
   signal: AbortSignal,
   intervalMs = TIDY_INTERVAL_MS,
 ): void {
@@ -28,7 +30,7 @@ export function tidyVisitors(
     { signal },
   )
   new Chore(context, async () => {
-    closeIdle(dht, Date.now() - intervalMs)
+    closeExcess(dht, (each) => isIdle(each) && each.timeline.open < Date.now() - intervalMs)
     const count = dht.routingTable.size || 1
     const servers = dht.routingTable.closestPeers(new Uint8Array(32), { count })
     const kept = new Set(servers.map(String))
@@ -43,12 +45,14 @@ export function tidyVisitors(
   new Chore(context, () => node.peerStore.forEach(() => {}).then(() => EXPIRE_INTERVAL_MS))
 }
 
-function closeIdle({ components: { connectionManager } }: KadInternals, beforeMs: number): void {
+function closeExcess(
+  { components: { connectionManager } }: KadInternals,
+  mayClose: (connection: Connection) => boolean,
+): void {
   const all = connectionManager.getConnections()
   const excess = all.length - Math.ceil(connectionManager.getMaxConnections() * SHARE_TO_FILL)
   const oldestFirst = all
-    .filter(({ direction, streams }) => direction === 'inbound' && streams.length === 0)
-    .filter(({ timeline }) => timeline.open < beforeMs)
+    .filter((connection) => connection.direction === 'inbound' && mayClose(connection))
     .sort((a, b) => a.timeline.open - b.timeline.open)
   for (const connection of oldestFirst.slice(0, Math.max(0, excess))) {
     connection.close().catch((error) => connection.abort(error))
