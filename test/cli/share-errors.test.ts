@@ -10,6 +10,7 @@ import { Ports } from '../../src/folder/state/ports.js'
 import { isOnThisMachine } from '../../src/libp2p/node/addresses.js'
 import { isConfined } from '../../src/libp2p/node/dht-node.js'
 import { chooseNetwork } from '../../src/libp2p/node/network.js'
+import { portOf } from '../../src/libp2p/reachability/addresses.js'
 import { cidOf } from '../support/cids.js'
 import { temporaryFolder } from '../support/temporary-folder.js'
 import { holdPort, setUp } from './share-support.js'
@@ -132,7 +133,6 @@ describe('the identity key', () => {
 
 describe('the kept port', () => {
   const ANY = [multiaddr('/ip4/127.0.0.1/tcp/0')]
-  const portOf = (address) => Number(`${address}`.split('/')[4])
 
   async function chooseForOneRun(listen, folder, onEvent) {
     const life = new Lifetime({ onEvent })
