@@ -1,4 +1,4 @@
-// Five independent copies ("lanes") of the pair-multiply-shift hash. docs/fingerprints.md proves
+// Five independent copies ("lanes") of the pair-multiply-shift hash. docs/reference/fingerprints.md proves
 // that two different ids agree in a lane with a chance of 2^-32, and must follow any change here.
 import { text } from './text'
 

@@ -1,5 +1,5 @@
 // The loops of `dedupe` that touch every byte, in AssemblyScript. The build compiles them to
-// dist/lines/kernel.wasm, and src/lines/kernel.ts describes what is exported.
+// dist/dedupe/kernel.wasm, and src/dedupe/kernel.ts describes what is exported.
 export { fingerprint, KEY_BYTES, key } from './fingerprint'
 export { addStep, endOf, isPlain, scan, startOf } from './json-paths'
 export { findNewline, reserve } from './text'

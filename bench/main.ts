@@ -11,7 +11,7 @@ const program = new Command('npm run bench --')
   .argument('[rows...]', `names, or their first words (default: all): ${names.join(', ')}`)
   .option('--rounds <n>', 'how many times each contender runs', Number, 5)
   .option('--report', 'run nothing, and print the saved results')
-  .option('--chart', 'draw docs/performance.svg from the saved results')
+  .option('--chart', 'draw docs/reference/performance.svg from the saved results')
   .parse()
 const { rounds, report, chart } = program.opts()
 
@@ -45,5 +45,5 @@ console.log(
 )
 if (chart) {
   const figures = names.flatMap((name) => saved[name]?.figures ?? [])
-  writeFileSync(new URL('../docs/performance.svg', import.meta.url), drawChart(figures))
+  writeFileSync(new URL('../docs/reference/performance.svg', import.meta.url), drawChart(figures))
 }

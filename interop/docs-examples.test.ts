@@ -29,7 +29,9 @@ function check(blocks) {
 }
 
 test('every TypeScript block of the README and docs/ type-checks against the build', async () => {
-  const docs = readdirSync(join(ROOT, 'docs')).filter((name) => name.endsWith('.md'))
+  const docs = readdirSync(join(ROOT, 'docs'), { recursive: true }).filter((name) =>
+    name.endsWith('.md'),
+  )
   const blocks = [
     'README.md',
     'packages/core/README.md',

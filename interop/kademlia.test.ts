@@ -5,7 +5,7 @@ import { multiaddr } from '@multiformats/multiaddr'
 import { CID } from 'multiformats/cid'
 import { identity } from 'multiformats/hashes/identity'
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest'
-import { kademliaNetwork } from '../src/libp2p/index.js'
+import { kademliaNetwork } from '../src/net/index.js'
 import { cidOf, cidsOf } from '../test/support/cids.js'
 import {
   eventually,

@@ -1,7 +1,7 @@
 import { kadDHT } from '@libp2p/kad-dht'
 import { distanceBetween } from '@softstate/core/internal'
 import { expect, test } from 'vitest'
-import { kademliaPosition } from '../src/libp2p/index.js'
+import { kademliaPosition } from '../src/net/index.js'
 import { cidsOf } from '../test/support/cids.js'
 import { intercept, settled, startSweeper, startTestnet } from '../test/support/dht.js'
 

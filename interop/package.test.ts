@@ -43,7 +43,9 @@ describe.each([
       'README.md',
       'package.json',
     ])
-    const manual = readdirSync(join(ROOT, 'docs')).map((page) => `docs/${page}`)
+    const manual = readdirSync(join(ROOT, 'docs'), { recursive: true })
+      .filter((page) => page.includes('.'))
+      .map((page) => `docs/${page}`)
     expect(files).toEqual(expect.arrayContaining(manual))
   })
 

@@ -276,7 +276,7 @@ describe('ids', () => {
 })
 
 describe('the tables', () => {
-  const page = readFileSync(join(ROOT, 'docs/postgres.md'), 'utf8')
+  const page = readFileSync(join(ROOT, 'docs/messages/postgres.md'), 'utf8')
   const sqlBlocks = [...page.matchAll(/```sql\n([\s\S]*?)```/g)].map(([, sql]) => sql)
 
   test('can be made by the migration in the docs, for a role without DDL', async () => {

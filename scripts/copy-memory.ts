@@ -4,7 +4,7 @@ import { execFileSync } from 'node:child_process'
 import * as fs from 'node:fs'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
-import { withCleanups } from '../src/common/cleanups.js'
+import { withCleanups } from '../src/runtime/cleanups.js'
 import { Cli } from '../test/support/cli.js'
 import { writeFiles } from '../test/support/files.js'
 

@@ -2,7 +2,7 @@
 // parent its address, and ends with its parent.
 import '../src/cli/polyfill.js'
 import { multiaddr } from '@multiformats/multiaddr'
-import { createTestnet } from '../src/libp2p/testnet/index.js'
+import { createTestnet } from '../src/net/testnet/index.js'
 
 process.once('disconnect', () => process.exit())
 const { servers, addresses } = await createTestnet({ size: 1 })

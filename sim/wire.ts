@@ -1,7 +1,7 @@
 import type { Network, ProviderRecord } from '../packages/core/src/index.js'
 import type { PlacedPeer } from '../packages/core/src/keyspace/peer-trie.js'
 import { RegionMap } from '../packages/core/src/keyspace/region-map.js'
-import { KADEMLIA, kademliaPosition } from '../src/libp2p/kademlia/keyspace.js'
+import { KADEMLIA, kademliaPosition } from '../src/net/dht/keyspace.js'
 import { keyOfHash } from './keys.js'
 import type { Server } from './swarm.js'
 import { SECOND } from './virtual-clock.js'

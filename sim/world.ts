@@ -1,7 +1,7 @@
 import type { RepublisherOptions, RepublishTiming } from '../packages/core/src/index.js'
 import { sweepTiming } from '../packages/core/src/index.js'
 import type { ReceiverRate } from '../packages/core/src/schedule/timing.js'
-import { kademliaPosition } from '../src/libp2p/kademlia/keyspace.js'
+import { kademliaPosition } from '../src/net/dht/keyspace.js'
 import { seededRandom } from '../test/support/random.js'
 import { SimulatedNode } from './node.js'
 import { StoredRecords } from './stored-records.js'

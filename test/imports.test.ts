@@ -35,7 +35,7 @@ const MAY_IMPORT = {
 const SPECIFIER = /(?:\bfrom |^import |\bimport\()'([^']+)'/gm
 const folderOf = (file) => file.split('/')[0]
 
-const ARCHITECTURE = readFileSync(new URL('docs/architecture.md', ROOT), 'utf8')
+const ARCHITECTURE = readFileSync(new URL('docs/reference/architecture.md', ROOT), 'utf8')
 
 /** The boxes and arrows that the architecture page draws for a source folder. */
 function diagramOf(source) {

@@ -6,7 +6,7 @@ import { join } from 'node:path'
 import { Internet } from '../../interop/support/internet.js'
 import type { Kubo } from '../../interop/support/kubo.js'
 import { startServers, startUser } from '../../interop/support/public-kubo.js'
-import { type Cleanups, withCleanups } from '../../src/common/cleanups.js'
+import { type Cleanups, withCleanups } from '../../src/runtime/cleanups.js'
 import { Cli } from '../../test/support/cli.js'
 import { advantage, type Measurement, type Row, reading } from '../row.js'
 

@@ -1,7 +1,7 @@
 import { execFileSync } from 'node:child_process'
 import { join } from 'node:path'
 import { freePort } from '../../interop/support/free-port.js'
-import { type Cleanups, withCleanups } from '../../src/common/cleanups.js'
+import { type Cleanups, withCleanups } from '../../src/runtime/cleanups.js'
 import { runCli } from '../../test/support/cli.js'
 import { advantage, type Measurement, type Row, reading } from '../row.js'
 import {

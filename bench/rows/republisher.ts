@@ -15,9 +15,8 @@ export const republisherStall: Row = {
   contenders: {
     async softstate() {
       const { Republisher, sweepTiming } = await built()
-      const { kademliaPosition } = await built<
-        typeof import('../../src/libp2p/kademlia/keyspace.js')
-      >('libp2p/kademlia/keyspace.js')
+      const { kademliaPosition } =
+        await built<typeof import('../../src/net/dht/keyspace.js')>('net/dht/keyspace.js')
       const neighbourhoods = Array.from({ length: SERVERS }, (_, first) =>
         Array.from({ length: REPLICAS }, (_, rank) => `server-${(first + rank) % SERVERS}`),
       )

@@ -3,7 +3,7 @@ import { createHash } from 'node:crypto'
 import { readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import type { Kubo } from '../../interop/support/kubo.js'
-import { withCleanups } from '../../src/common/cleanups.js'
+import { withCleanups } from '../../src/runtime/cleanups.js'
 import { type Figure, type Measurement, type Row, reading } from '../row.js'
 import {
   largeFile,

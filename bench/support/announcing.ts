@@ -42,7 +42,7 @@ export async function withNode<Dht extends KadDHT, Result>(
   work: (node: Libp2p<{ dht: Dht }>) => Promise<Result>,
 ): Promise<Result> {
   const { createTestnet } =
-    await built<typeof import('../../src/libp2p/testnet/index.js')>('libp2p/testnet/index.js')
+    await built<typeof import('../../src/net/testnet/index.js')>('net/testnet/index.js')
   const folder = await mkdtemp(join(tmpdir(), 'softstate-announce-'))
   const datastore = onDisk ? new LevelDatastore(folder) : undefined
   const testnet = await createTestnet({ size: 0 })
@@ -67,7 +67,7 @@ export async function announceWithSoftstate(
   servers: readonly string[],
   cids: CID[],
 ): Promise<{ peerId: string; seconds: number; cpuSeconds: number; records: number }> {
-  const { sweepingDHT } = await built<typeof import('../../src/libp2p/index.js')>('libp2p/index.js')
+  const { sweepingDHT } = await built<typeof import('../../src/net/index.js')>('net/index.js')
   return withNode({ servers, onDisk: true }, sweepingDHT, async ({ peerId, services: { dht } }) => {
     const cost = await costOf(async () => {
       await dht.provideMany(cids)

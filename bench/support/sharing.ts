@@ -3,7 +3,7 @@ import { appendFile, mkdir, mkdtemp, rm, writeFile } from 'node:fs/promises'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
 import { type Kubo, startKubo } from '../../interop/support/kubo.js'
-import type { Cleanups } from '../../src/common/cleanups.js'
+import type { Cleanups } from '../../src/runtime/cleanups.js'
 import { Cli } from '../../test/support/cli.js'
 
 const PIECE_BYTES = 10_000_000

@@ -2,7 +2,7 @@ import { once } from 'node:events'
 import { type AddressInfo, connect, createServer, type Socket } from 'node:net'
 import { pipeline } from 'node:stream/promises'
 import { setTimeout as sleep } from 'node:timers/promises'
-import type { Cleanups } from '../../src/common/cleanups.js'
+import type { Cleanups } from '../../src/runtime/cleanups.js'
 
 const LONGEST_BURST_MS = 50
 

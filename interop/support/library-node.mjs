@@ -8,8 +8,8 @@ import { peerIdFromString } from '@libp2p/peer-id'
 import { ping } from '@libp2p/ping'
 import { multiaddr } from '@multiformats/multiaddr'
 import { createLibp2p } from 'libp2p'
-import { reachability } from '../../dist/libp2p/index.js'
-import { baseNodeOptions } from '../../dist/libp2p/node/base-options.js'
+import { reachability } from '../../dist/net/index.js'
+import { baseNodeOptions } from '../../dist/net/node/base-options.js'
 
 /** A punch that only seems to work dies when the five seconds of its dial are over. */
 const OUTLAST_DIAL_MS = 5_500

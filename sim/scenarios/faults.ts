@@ -1,5 +1,5 @@
 import { jitterTiming, type RepublishTiming, sweepTiming } from '../../packages/core/src/index.js'
-import { kademliaPosition } from '../../src/libp2p/kademlia/keyspace.js'
+import { kademliaPosition } from '../../src/net/dht/keyspace.js'
 import { seededRandom } from '../../test/support/random.js'
 import { checkInvariants } from '../invariants.js'
 import { HOUR, MINUTE, SECOND } from '../virtual-clock.js'

@@ -1,6 +1,6 @@
 import { type Command, InvalidArgumentError, Option } from 'commander'
-import { InvalidOptionsError } from '../common/invalid-options.js'
-import type { NetworkOptions } from '../libp2p/node/network.js'
+import type { NetworkOptions } from '../net/node/network.js'
+import { InvalidOptionsError } from '../runtime/invalid-options.js'
 import { UsageError } from './output.js'
 
 /** The library's options whose flags are not simply their names. */

@@ -2,7 +2,7 @@
 import './polyfill.js'
 import { createRequire } from 'node:module'
 import { Command, CommanderError } from 'commander'
-import { describeError } from '../common/errors.js'
+import { describeError } from '../runtime/errors.js'
 import { refuseConflictingRepeats } from './arguments.js'
 import { addDedupe } from './commands/dedupe.js'
 import { addFind } from './commands/find.js'

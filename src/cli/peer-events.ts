@@ -1,4 +1,4 @@
-import type { PeerEvent } from '../libp2p/node/stay-connected.js'
+import type { PeerEvent } from '../net/node/stay-connected.js'
 import { explainPeer } from '../status/parts/peers.js'
 import { printNote, printWarning } from './output.js'
 

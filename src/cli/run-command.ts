@@ -1,6 +1,6 @@
 import { type ChildProcess, spawn } from 'node:child_process'
 import { once } from 'node:events'
-import { describeError } from '../common/errors.js'
+import { describeError } from '../runtime/errors.js'
 
 const KILL_AFTER_MS = 5000
 const START_FAULTS: Record<string, string> = {

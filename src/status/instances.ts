@@ -1,9 +1,9 @@
 import { mkdir, readdir, rm } from 'node:fs/promises'
 import { join } from 'node:path'
-import { describeError } from '../common/errors.js'
-import { readRecordFile, writeRecordFile } from '../common/record-file.js'
-import { VersionedJson } from '../common/versioned-json.js'
-import { userStateFolder } from '../folder/state/locations.js'
+import { describeError } from '../runtime/errors.js'
+import { userStateFolder } from '../runtime/locations.js'
+import { readRecordFile, writeRecordFile } from '../runtime/record-file.js'
+import { VersionedJson } from '../runtime/versioned-json.js'
 
 /** Where a running command serves its status. Only a hint: the process may be gone. */
 export interface Instance {

@@ -1,4 +1,4 @@
-import type { BlockStatus } from '../folder/index.js'
+import type { BlockStatus } from '../apps/index.js'
 import type { Verdict } from './verdict.js'
 
 /** What `/status.json` holds. Over the wire, an undefined field is absent and Infinity is null. */

@@ -1,5 +1,5 @@
 import type { CID } from 'multiformats/cid'
-import { nameOf, parseTarget } from '../libp2p/names/target.js'
+import { nameOf, parseTarget } from '../net/names/target.js'
 
 /** What a user wants looked up. With neither `cid` nor `name`, `path` starts at the folder. */
 export interface Target {

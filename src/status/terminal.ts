@@ -1,4 +1,4 @@
-import { count } from '../common/words.js'
+import { count } from '../runtime/words.js'
 import type { CidReport, Report } from './report.js'
 import type { Plot, View } from './view.js'
 

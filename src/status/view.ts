@@ -1,4 +1,4 @@
-import { count, counted, duration, size } from '../common/words.js'
+import { count, counted, duration, size } from '../runtime/words.js'
 import { HISTORY_SLICES } from './history.js'
 import type { HistoryReport, Report } from './report.js'
 import type { Verdict } from './verdict.js'

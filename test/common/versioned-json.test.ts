@@ -2,8 +2,8 @@ import { join } from 'node:path'
 import { MemoryDatastore } from 'datastore-core/memory'
 import { Key } from 'interface-datastore/key'
 import { expect, test } from 'vitest'
-import { readRecordFile, writeRecordFile } from '../../src/common/record-file.js'
-import { VersionedJson } from '../../src/common/versioned-json.js'
+import { readRecordFile, writeRecordFile } from '../../src/runtime/record-file.js'
+import { VersionedJson } from '../../src/runtime/versioned-json.js'
 import { temporaryFolder } from '../support/temporary-folder.js'
 
 const format = new VersionedJson({

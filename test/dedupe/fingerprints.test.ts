@@ -1,8 +1,8 @@
 import { spawnSync } from 'node:child_process'
 import fc from 'fast-check'
 import { expect, test } from 'vitest'
-import { Batch } from '../../src/lines/batch.js'
-import { FingerprintSet } from '../../src/lines/fingerprint-set.js'
+import { Batch } from '../../src/dedupe/batch.js'
+import { FingerprintSet } from '../../src/dedupe/fingerprint-set.js'
 import { clean, dedupe, linesOf } from './support.js'
 
 const batch = new Batch('fingerprinted')
@@ -14,7 +14,7 @@ function fingerprintOf(id) {
   return [...batch.fingerprints()].map((word) => word >>> 0)
 }
 
-/** The formula of docs/fingerprints.md. */
+/** The formula of docs/reference/fingerprints.md. */
 function lanesOf(id) {
   const { memory, key, KEY_BYTES } = batch.kernel.calls
   const numbers = new BigUint64Array(memory.buffer, key.value, KEY_BYTES.value / 8)
@@ -47,7 +47,7 @@ test('a fingerprint is the function that the proof is about', () => {
 
 test('each process has a key of its own', () => {
   const program = `
-    import { Batch } from '${new URL('../../dist/lines/batch.js', import.meta.url)}'
+    import { Batch } from '${new URL('../../dist/dedupe/batch.js', import.meta.url)}'
     const batch = new Batch('fingerprinted')
     batch.add(0, batch.load([Buffer.from('a')]), 0, 1)
     console.log(batch.fingerprints().join(' '))`

@@ -4,7 +4,7 @@ import { Readable } from 'node:stream'
 import { text } from 'node:stream/consumers'
 import { brotliCompressSync, gzipSync } from 'node:zlib'
 import { expect, test, vi } from 'vitest'
-import { unpacked } from '../../src/lines/packing.js'
+import { unpacked } from '../../src/dedupe/packing.js'
 import { clean, dedupe, fileWith, numberedLines, startDedupe } from './support.js'
 
 const PACKED = gzipSync('a\nb\n')

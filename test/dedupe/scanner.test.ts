@@ -1,8 +1,8 @@
 import { hash } from 'node:crypto'
 import fc from 'fast-check'
 import { expect, test } from 'vitest'
-import { Batch } from '../../src/lines/batch.js'
-import { JsonScanner } from '../../src/lines/json-scanner.js'
+import { Batch } from '../../src/dedupe/batch.js'
+import { JsonScanner } from '../../src/dedupe/json-scanner.js'
 import { asBytes, idOf } from './support.js'
 
 const PATHS = [['a'], ['a', 'a'], ['a', 'é'], ['é', '1'], ['0', 'a'], ['__proto__'], ['"'], ['01']]

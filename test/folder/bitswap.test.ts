@@ -10,7 +10,7 @@ import { BITSWAP_PROTOCOL, LARGEST_MESSAGE_BYTES } from '../../src/content/bitsw
 import { FULL_WANTLIST, MOST_IDLE_STREAMS } from '../../src/content/bitswap/requester.js'
 import { MOST_RESPONSES_AT_ONCE, serveBitswap } from '../../src/content/bitswap/responder.js'
 import { MOST_UNMET_WANTS, Wantlist } from '../../src/content/bitswap/wantlist.js'
-import { baseNodeOptions } from '../../src/libp2p/node/base-options.js'
+import { baseNodeOptions } from '../../src/net/node/base-options.js'
 import { cidOf, cidsOf } from '../support/cids.js'
 import { eventually, idOf, MIB } from './support.js'
 

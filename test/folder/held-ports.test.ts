@@ -1,14 +1,14 @@
 import { readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { expect, onTestFinished, test, vi } from 'vitest'
-import { shareFolder } from '../../src/folder/index.js'
-import { startHub } from '../../src/hub/index.js'
-import { createTestnet } from '../../src/libp2p/testnet/index.js'
+import { startHub } from '../../src/apps/hub/index.js'
+import { shareFolder } from '../../src/apps/index.js'
+import { createTestnet } from '../../src/net/testnet/index.js'
 import { holdPort } from '../cli/share-support.js'
 import { writeFiles } from '../support/files.js'
 import { temporaryFolder } from '../support/temporary-folder.js'
 
-vi.mock('../../src/libp2p/testnet/index.js', { spy: true })
+vi.mock('../../src/net/testnet/index.js', { spy: true })
 
 const chosenPort = (stateDir) =>
   JSON.parse(readFileSync(join(stateDir, 'ports.json'), 'utf8')).ports['127.0.0.1']

@@ -1,7 +1,7 @@
 import * as fs from 'node:fs'
 import { join } from 'node:path'
 import { expect, onTestFinished, test, vi } from 'vitest'
-import { Watchers } from '../../src/folder/disk/watchers.js'
+import { Watchers } from '../../src/files/scan/watchers.js'
 import { writeFiles } from '../support/files.js'
 import { temporaryFolder } from '../support/temporary-folder.js'
 import {

@@ -1,8 +1,8 @@
 import { multiaddr } from '@multiformats/multiaddr'
 import { expect, test } from 'vitest'
+import { tidyVisitors } from '../../src/apps/share/visitors.js'
 import { BITSWAP_PROTOCOL } from '../../src/content/bitswap/messages.js'
 import { serveBitswap } from '../../src/content/bitswap/responder.js'
-import { tidyVisitors } from '../../src/folder/share/visitors.js'
 import { eventually, startTestnet } from '../support/dht.js'
 import { startClient, testSignal } from '../support/shares.js'
 

@@ -2,7 +2,7 @@ import { setImmediate as turn } from 'node:timers/promises'
 import fc from 'fast-check'
 import { expect, onTestFinished, test, vi } from 'vitest'
 import { Inbox } from '../../packages/core/src/inbox/inbox.js'
-import { VersionQueue } from '../../src/folder/follow/version-queue.js'
+import { VersionQueue } from '../../src/apps/follow/version-queue.js'
 
 async function open(overrides = {}) {
   const log = { handled: [], skipped: [], fatal: [] }

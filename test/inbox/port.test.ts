@@ -10,7 +10,7 @@ import { FULL, inboxContract, nothing, refuse } from './contract.js'
 
 /** The store that the guide shows, with the members that `change` gives laid over it. */
 async function guideStore(change = nothing) {
-  const guide = readFileSync(new URL('../../docs/stores.md', import.meta.url), 'utf8')
+  const guide = readFileSync(new URL('../../docs/messages/stores.md', import.meta.url), 'utf8')
   const path = `${temporaryFolder()}/store.ts`
   writeFileSync(path, /```ts\n(.*?)```/s.exec(guide)[1])
   const { Database, mapStore } = await import(path)

@@ -2,7 +2,7 @@ import { createHash } from 'node:crypto'
 import { expect, it } from 'vitest'
 import { RegionMap } from '../../packages/core/src/keyspace/region-map.js'
 import { hashOfKey } from '../../sim/keys.js'
-import { KADEMLIA, kademliaPosition } from '../../src/libp2p/kademlia/keyspace.js'
+import { KADEMLIA, kademliaPosition } from '../../src/net/dht/keyspace.js'
 
 const digest = (bytes) => BigInt(`0x${createHash('sha256').update(bytes).digest('hex')}`)
 const options = { signal: new AbortController().signal }

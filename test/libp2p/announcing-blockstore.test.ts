@@ -1,6 +1,6 @@
 import { MemoryBlockstore } from 'blockstore-core/memory'
 import { expect, test } from 'vitest'
-import { announcingBlockstore } from '../../src/libp2p/index.js'
+import { announcingBlockstore } from '../../src/net/index.js'
 import { cidOf, cidsOf, finds } from '../support/cids.js'
 import { contentsOf, listed } from '../support/datastores.js'
 import {

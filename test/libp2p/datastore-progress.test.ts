@@ -1,7 +1,7 @@
 import { MemoryDatastore } from 'datastore-core/memory'
 import { Key } from 'interface-datastore'
 import { expect, test } from 'vitest'
-import { datastoreProgress } from '../../src/libp2p/provider/datastore-progress.js'
+import { datastoreProgress } from '../../src/net/provider/datastore-progress.js'
 import { contentsOf, datastoreFrom, listed } from '../support/datastores.js'
 
 const [a, b, c] = [Uint8Array.of(1), Uint8Array.of(2, 0), new Uint8Array(128).fill(3)]

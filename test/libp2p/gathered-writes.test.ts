@@ -2,7 +2,7 @@ import { randomBytes } from 'node:crypto'
 import { Socket } from 'node:net'
 import { createLibp2p } from 'libp2p'
 import { expect, onTestFinished, test, vi } from 'vitest'
-import { baseNodeOptions } from '../../src/libp2p/node/base-options.js'
+import { baseNodeOptions } from '../../src/net/node/base-options.js'
 
 // This leans on a private field of @libp2p/tcp, and would notice if an upgrade renamed it.
 test('a long message reaches the socket in one write, and arrives whole', async () => {

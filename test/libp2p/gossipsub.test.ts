@@ -3,7 +3,7 @@ import { createTopicScoreParams } from '@libp2p/gossipsub/score'
 import { MemoryDatastore } from 'datastore-core'
 import { describe, expect, test, vi } from 'vitest'
 import { Inbox } from '../../packages/core/src/inbox/inbox.js'
-import { subscribeWithInbox } from '../../src/libp2p/gossipsub.js'
+import { subscribeWithInbox } from '../../src/net/plugins/gossipsub.js'
 import { datastoreStore } from '../../src/stores/datastore/index.js'
 import { addressOf, plainGossipsub, reaches, startGossipNode, until } from '../support/gossip.js'
 

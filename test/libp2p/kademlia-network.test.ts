@@ -4,8 +4,8 @@ import { multiaddr } from '@multiformats/multiaddr'
 import { distanceBetween } from '@softstate/core/internal'
 import * as varint from 'uint8-varint'
 import { describe, expect, onTestFinished, test, vi } from 'vitest'
-import { kademliaPosition } from '../../src/libp2p/kademlia/keyspace.js'
-import { kademliaNetwork } from '../../src/libp2p/kademlia/network.js'
+import { kademliaPosition } from '../../src/net/dht/keyspace.js'
+import { kademliaNetwork } from '../../src/net/dht/network.js'
 import { cidOf, cidsOf } from '../support/cids.js'
 import {
   countMessages,

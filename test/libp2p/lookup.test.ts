@@ -2,8 +2,8 @@ import { peerIdFromMultihash } from '@libp2p/peer-id'
 import { multiaddr } from '@multiformats/multiaddr'
 import { distanceBetween } from '@softstate/core/internal'
 import { expect, test } from 'vitest'
-import { kademliaPosition } from '../../src/libp2p/kademlia/keyspace.js'
-import { lookUp } from '../../src/libp2p/kademlia/lookup.js'
+import { kademliaPosition } from '../../src/net/dht/keyspace.js'
+import { lookUp } from '../../src/net/dht/lookup.js'
 import { cidOf } from '../support/cids.js'
 
 const signal = new AbortController().signal

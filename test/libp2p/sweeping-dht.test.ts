@@ -11,7 +11,7 @@ import { CID } from 'multiformats/cid'
 import { identity } from 'multiformats/hashes/identity'
 import { Registry } from 'prom-client'
 import { describe, expect, onTestFinished, test, vi } from 'vitest'
-import { datastoreProgress, sweepingDHT } from '../../src/libp2p/index.js'
+import { datastoreProgress, sweepingDHT } from '../../src/net/index.js'
 import { cidOf, cidsOf, finds } from '../support/cids.js'
 import { contentsOf, datastoreFrom, listed } from '../support/datastores.js'
 import {

@@ -1,8 +1,8 @@
 import { multiaddr } from '@multiformats/multiaddr'
 import { Key } from 'interface-datastore'
 import { expect, test } from 'vitest'
-import { createTestnet } from '../../src/libp2p/testnet/index.js'
-import { ServerDatastore } from '../../src/libp2p/testnet/server-datastore.js'
+import { createTestnet } from '../../src/net/testnet/index.js'
+import { ServerDatastore } from '../../src/net/testnet/server-datastore.js'
 import { cidOf, finds } from '../support/cids.js'
 import { eventually, startTestnet } from '../support/dht.js'
 

@@ -1,7 +1,7 @@
 import { peerIdFromString } from '@libp2p/peer-id'
 import fc from 'fast-check'
 import { expect, test } from 'vitest'
-import { nameOf, parseTarget } from '../../src/libp2p/names/target.js'
+import { nameOf, parseTarget } from '../../src/net/names/target.js'
 import { cidOf } from '../support/cids.js'
 
 const cid = `${cidOf('a')}`

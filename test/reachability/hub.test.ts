@@ -1,7 +1,7 @@
 import { circuitRelayTransport } from '@libp2p/circuit-relay-v2'
 import { tcp } from '@libp2p/tcp'
 import { expect, test } from 'vitest'
-import { hubRelay, isHub, reachability } from '../../src/libp2p/index.js'
+import { hubRelay, isHub, reachability } from '../../src/net/index.js'
 import { eventually, startTestnet } from '../support/dht.js'
 
 async function startHub(limits) {

@@ -6,7 +6,7 @@ import { multiaddr } from '@multiformats/multiaddr'
 import { MemoryDatastore } from 'datastore-core/memory'
 import { Key } from 'interface-datastore'
 import { describe, expect, test } from 'vitest'
-import { reachability, sweepingDHT } from '../../src/libp2p/index.js'
+import { reachability, sweepingDHT } from '../../src/net/index.js'
 import { cidOf } from '../support/cids.js'
 import { eventually, startTestnet, stores } from '../support/dht.js'
 

@@ -1,6 +1,6 @@
 import fc from 'fast-check'
 import { expect, test } from 'vitest'
-import { verdictOn } from '../../src/libp2p/reachability/status.js'
+import { verdictOn } from '../../src/net/nat/status.js'
 
 const BEHIND_NAT = {
   peers: 'internet',

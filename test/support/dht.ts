@@ -2,8 +2,8 @@ import { lpStream } from '@libp2p/utils'
 import { CID } from 'multiformats/cid'
 import { create } from 'multiformats/hashes/digest'
 import { expect, onTestFinished } from 'vitest'
-import { sweepingDHT } from '../../src/libp2p/index.js'
-import { createTestnet } from '../../src/libp2p/testnet/index.js'
+import { sweepingDHT } from '../../src/net/index.js'
+import { createTestnet } from '../../src/net/testnet/index.js'
 
 export async function startTestnet(size) {
   const testnet = await createTestnet({ size })

@@ -2,7 +2,7 @@ import { gossipsub } from '@libp2p/gossipsub'
 import { identify } from '@libp2p/identify'
 import { createLibp2p } from 'libp2p'
 import { onTestFinished, vi } from 'vitest'
-import { baseNodeOptions } from '../../src/libp2p/node/base-options.js'
+import { baseNodeOptions } from '../../src/net/node/base-options.js'
 
 export const until = (condition) => vi.waitUntil(condition, { timeout: 40_000, interval: 10 })
 

@@ -1,5 +1,5 @@
 import { type Command, Option } from 'commander'
-import type { FindEvent } from '../../libp2p/node/find.js'
+import type { FindEvent } from '../../net/node/find.js'
 import { parseDuration } from '../arguments.js'
 import { stopOrClosedOutput } from '../closed-output.js'
 import { addNetworkFlags, asCommand, type NetworkFlags, networkOptions } from '../flags.js'
@@ -27,8 +27,8 @@ export function addFind(program: Command): void {
 }
 
 async function find(text: string, flags: FindFlags): Promise<void> {
-  const { parseTarget } = await import('../../libp2p/names/target.js')
-  const { findProviders } = await import('../../libp2p/node/find.js')
+  const { parseTarget } = await import('../../net/names/target.js')
+  const { findProviders } = await import('../../net/node/find.js')
   const target = parseTarget(text)
   if (target.path.length > 0) {
     printNote(`Looking for the root, which is where a reader of /${target.path.join('/')} starts`)

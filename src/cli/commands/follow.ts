@@ -1,7 +1,7 @@
 import { type Command, InvalidArgumentError, Option } from 'commander'
-import { describeError } from '../../common/errors.js'
-import { duration } from '../../common/words.js'
-import type { FollowEvent } from '../../folder/index.js'
+import type { FollowEvent } from '../../apps/index.js'
+import { describeError } from '../../runtime/errors.js'
+import { duration } from '../../runtime/words.js'
 import { parseDuration } from '../arguments.js'
 import { stopOrClosedOutput, writeOutput } from '../closed-output.js'
 import {
@@ -63,7 +63,7 @@ async function follow(
   flags: FollowFlags,
   signal: AbortSignal,
 ): Promise<void> {
-  const { followFolder } = await import('../../folder/follow/follow-folder.js')
+  const { followFolder } = await import('../../apps/follow/follow-folder.js')
   const { followSource } = await import('../../status/kinds/follow.js')
   const { runWithStatus } = await import('../../status/server.js')
   const follower = await followFolder(share, {

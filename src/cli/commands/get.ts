@@ -1,6 +1,6 @@
 import { type Command, Option } from 'commander'
-import { counted, size } from '../../common/words.js'
-import type { FetchProgress, GetEvent } from '../../folder/index.js'
+import type { FetchProgress, GetEvent } from '../../apps/index.js'
+import { counted, size } from '../../runtime/words.js'
 import { parseDuration } from '../arguments.js'
 import { stopOrClosedOutput } from '../closed-output.js'
 import { addNetworkFlags, asCommand, type NetworkFlags, networkOptions } from '../flags.js'
@@ -41,8 +41,8 @@ async function get(
   flags: GetFlags,
   signal: AbortSignal,
 ): Promise<void> {
-  const { getContent } = await import('../../folder/get/get-content.js')
-  const { describeProgress } = await import('../../folder/copy/progress.js')
+  const { getContent } = await import('../../apps/get/get-content.js')
+  const { describeProgress } = await import('../../files/sync/progress.js')
   keepHeapRoom()
   const line = new ProgressLine()
   let progress: FetchProgress | undefined

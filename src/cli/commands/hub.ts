@@ -1,6 +1,6 @@
 import { type Command, InvalidArgumentError } from 'commander'
-import { count, counted } from '../../common/words.js'
-import type { HubEvent, HubStatus } from '../../hub/index.js'
+import type { HubEvent, HubStatus } from '../../apps/hub/index.js'
+import { count, counted } from '../../runtime/words.js'
 import { parseCount } from '../arguments.js'
 import { stopOrClosedOutput } from '../closed-output.js'
 import { asCommand, collect, statusPortOption } from '../flags.js'
@@ -44,7 +44,7 @@ export function addHub(program: Command): void {
 }
 
 async function serve(flags: HubFlags, signal: AbortSignal): Promise<void> {
-  const { startHub } = await import('../../hub/index.js')
+  const { startHub } = await import('../../apps/hub/index.js')
   const { hubSource, SCOPE_WORDS } = await import('../../status/kinds/hub.js')
   const { runWithStatus } = await import('../../status/server.js')
   let statusUrl = ''

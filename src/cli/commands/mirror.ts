@@ -49,7 +49,7 @@ async function mirror(
   flags: MirrorFlags,
   signal: AbortSignal,
 ): Promise<void> {
-  const { mirrorFolder } = await import('../../folder/mirror/mirror-folder.js')
+  const { mirrorFolder } = await import('../../apps/mirror/mirror-folder.js')
   const { mirrorSource } = await import('../../status/kinds/mirror.js')
   const { runWithStatus } = await import('../../status/server.js')
   const { MirrorPrinter } = await import('../mirror-printer.js')

@@ -1,5 +1,5 @@
 import { type Command, Option } from 'commander'
-import type { ShareOptions } from '../../folder/index.js'
+import type { ShareOptions } from '../../apps/index.js'
 import { parseDuration } from '../arguments.js'
 import { stopOrClosedOutput } from '../closed-output.js'
 import {
@@ -98,7 +98,7 @@ export function addShare(program: Command): void {
 }
 
 async function share(directory: string, flags: ShareFlags, signal: AbortSignal): Promise<void> {
-  const { shareFolder } = await import('../../folder/index.js')
+  const { shareFolder } = await import('../../apps/index.js')
   const { runWithStatus } = await import('../../status/server.js')
   const { shareSource } = await import('../../status/kinds/share.js')
   keepHeapRoom()
@@ -119,7 +119,7 @@ async function share(directory: string, flags: ShareFlags, signal: AbortSignal):
 }
 
 async function dryRun(directory: string, flags: ShareFlags, signal: AbortSignal): Promise<void> {
-  const { previewShare } = await import('../../folder/share/preview.js')
+  const { previewShare } = await import('../../apps/share/preview.js')
   await printPreview(previewShare(directory, settingsOf(flags)), flags.json === true, signal)
 }
 

@@ -1,5 +1,5 @@
-import { count, counted } from '../../common/words.js'
-import type { DedupeEvent } from '../../lines/dedupe-lines.js'
+import type { DedupeEvent } from '../../dedupe/dedupe-lines.js'
+import { count, counted } from '../../runtime/words.js'
 import { printNote, printWarning } from '../output.js'
 
 const PROGRESS_INTERVAL_MS = 250

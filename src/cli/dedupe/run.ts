@@ -1,5 +1,5 @@
-import { dedupeLines, type Memory } from '../../lines/dedupe-lines.js'
-import { outputTo } from '../../lines/output.js'
+import { dedupeLines, type Memory } from '../../dedupe/dedupe-lines.js'
+import { outputTo } from '../../dedupe/output.js'
 import { isClosedPipe, writeOutput } from '../closed-output.js'
 import { stopSignal } from '../stop-signal.js'
 import type { DedupeFlags } from './flags.js'

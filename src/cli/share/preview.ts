@@ -1,5 +1,5 @@
-import { counted, size } from '../../common/words.js'
-import type { previewShare } from '../../folder/index.js'
+import type { previewShare } from '../../apps/index.js'
+import { counted, size } from '../../runtime/words.js'
 import { printJson, printLine, printNote, printWarning } from '../output.js'
 import { describeWarning } from './warnings.js'
 

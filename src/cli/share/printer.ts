@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises'
-import { count, counted, dueIn, duration, size } from '../../common/words.js'
-import type { ShareEvent, ShareStatus } from '../../folder/index.js'
+import type { ShareEvent, ShareStatus } from '../../apps/index.js'
+import { count, counted, dueIn, duration, size } from '../../runtime/words.js'
 import { auditProblem, describeSample } from '../../status/parts/audit.js'
 import { reachedFrom } from '../../status/parts/reachability.js'
 import type { NetworkFlags } from '../flags.js'

@@ -1,5 +1,5 @@
-import { count } from '../../common/words.js'
-import type { ShareEvent } from '../../folder/index.js'
+import type { ShareEvent } from '../../apps/index.js'
+import { count } from '../../runtime/words.js'
 
 export type ShareWarning = Extract<
   ShareEvent,

@@ -1,5 +1,5 @@
 import type { Connection, Stream, StreamMessageEvent } from '@libp2p/interface'
-import { describeError } from '../../common/errors.js'
+import { describeError } from '../../runtime/errors.js'
 import { Outbox } from '../bitswap/outbox.js'
 import { type BlockRequest, Dispatcher } from './dispatcher.js'
 import { encodeWants, MessageSplitter, readResponse, type WantEntry } from './wire.js'

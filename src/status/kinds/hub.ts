@@ -1,5 +1,5 @@
-import { count, counted, duration } from '../../common/words.js'
-import type { Hub, HubStatus } from '../../hub/index.js'
+import type { Hub, HubStatus } from '../../apps/hub/index.js'
+import { count, counted, duration } from '../../runtime/words.js'
 import type { Metric } from '../metrics.js'
 import { peersMetric } from '../parts/peers.js'
 import type { Report } from '../report.js'

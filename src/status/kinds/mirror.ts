@@ -1,6 +1,6 @@
-import { count, counted, dueIn, size } from '../../common/words.js'
-import { describeMissing, describeProgress } from '../../folder/copy/progress.js'
-import type { Mirror, MirrorStatus } from '../../folder/index.js'
+import type { Mirror, MirrorStatus } from '../../apps/index.js'
+import { describeMissing, describeProgress } from '../../files/sync/progress.js'
+import { count, counted, dueIn, size } from '../../runtime/words.js'
 import type { Metric } from '../metrics.js'
 import {
   announcingFigures,

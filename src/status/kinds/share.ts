@@ -1,7 +1,7 @@
 import { posix } from 'node:path'
 import type { CID } from 'multiformats/cid'
-import { count, counted, dueIn, size } from '../../common/words.js'
-import type { Share, ShareStatus } from '../../folder/index.js'
+import type { Share, ShareStatus } from '../../apps/index.js'
+import { count, counted, dueIn, size } from '../../runtime/words.js'
 import type { Metric } from '../metrics.js'
 import {
   announcingFigures,

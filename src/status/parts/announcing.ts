@@ -1,5 +1,5 @@
-import { count, counted, dueIn, duration } from '../../common/words.js'
-import type { BlockStatus, ShareStatus } from '../../folder/index.js'
+import type { BlockStatus, ShareStatus } from '../../apps/index.js'
+import { count, counted, dueIn, duration } from '../../runtime/words.js'
 import type { Metric } from '../metrics.js'
 import { bad, type Verdict, waiting } from '../verdict.js'
 import { type Figure, figure, type Plot } from '../view.js'

@@ -1,5 +1,5 @@
 import type { AuditStatus } from '@softstate/core'
-import { count, counted, dueIn, duration } from '../../common/words.js'
+import { count, counted, dueIn, duration } from '../../runtime/words.js'
 import type { Metric } from '../metrics.js'
 import { bad, type Verdict } from '../verdict.js'
 import type { Figure } from '../view.js'

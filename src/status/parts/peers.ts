@@ -1,4 +1,4 @@
-import type { ShareStatus } from '../../folder/index.js'
+import type { ShareStatus } from '../../apps/index.js'
 import type { Metric } from '../metrics.js'
 
 export type PeerProblem = ShareStatus['peerProblems'][number]

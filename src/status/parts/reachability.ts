@@ -1,5 +1,5 @@
-import { counted } from '../../common/words.js'
-import type { ShareStatus } from '../../folder/index.js'
+import type { ShareStatus } from '../../apps/index.js'
+import { counted } from '../../runtime/words.js'
 import type { Metric } from '../metrics.js'
 import type { Figure } from '../view.js'
 

@@ -1,5 +1,5 @@
-import { count, counted, size } from '../../common/words.js'
-import type { ShareStatus } from '../../folder/index.js'
+import type { ShareStatus } from '../../apps/index.js'
+import { count, counted, size } from '../../runtime/words.js'
 import type { Metric } from '../metrics.js'
 import { type Figure, figure } from '../view.js'
 

@@ -7,7 +7,7 @@ import {
   StoreVersionError,
 } from '@softstate/core'
 import { MAX_ID_LENGTH, parseKeptResult, readStoreSettings } from '@softstate/core/internal'
-// The stored format, which docs/formats.md describes. Numbers are little-endian.
+// The stored format, which docs/reference/formats.md describes. Numbers are little-endian.
 import { crc32c } from '../crc32c.js'
 
 const HEAD_VERSION = 2

@@ -1,4 +1,4 @@
-// docs/postgres.md prints this as the migration, and a test holds the two equal.
+// docs/messages/postgres.md prints this as the migration, and a test holds the two equal.
 //
 // A claim is a procedure because that is one statement, which any ORM can send; because the server
 // keeps its plans, which no client can arrange through PgBouncer; and because it can give up on a

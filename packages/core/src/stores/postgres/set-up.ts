@@ -62,7 +62,7 @@ async function createSchema(connection: Connection): Promise<string> {
     .catch((error: Error) => {
       if (sqlState(error) !== NOT_ALLOWED) throw error
       throw new StoreFailedError(
-        'This role may not create the tables, so run the migration in docs/postgres.md',
+        'This role may not create the tables, so run the migration in docs/messages/postgres.md',
         error.cause,
       )
     })

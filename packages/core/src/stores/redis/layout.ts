@@ -1,4 +1,4 @@
-// The stored format, which docs/formats.md describes.
+// The stored format, which docs/reference/formats.md describes.
 import type { MessageId } from '../../dedup/config.js'
 
 /** A namespace keeps it until it has a result, so that older consumers can go on sharing it. */

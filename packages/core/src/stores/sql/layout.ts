@@ -1,4 +1,4 @@
-// What the PostgreSQL and SQLite formats have in common. docs/formats.md describes both.
+// What the PostgreSQL and SQLite formats have in common. docs/reference/formats.md describes both.
 import type { MessageId } from '../../dedup/config.js'
 import type { KeptResult, StoreSettings } from '../../inbox/seen-store.js'
 import { readStoreSettings } from '../../inbox/settings.js'

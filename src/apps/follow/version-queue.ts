@@ -1,0 +1,152 @@
+import type { Inbox } from '@softstate/core'
+import { describeError } from '../../runtime/errors.js'
+import { type Announcement, inViewOf } from '../feed/announcement.js'
+import type { SkipReason, VersionState, VersionsStatus } from './types.js'
+
+const MAX_WAITING_VERSIONS = 64
+
+/** Tells a handler's failure, which the next repeat may get past, from one of the store. */
+class HandlerError extends Error {}
+
+interface VersionQueueInit {
+  inbox: Inbox
+  /** The highest version that an earlier run heard. */
+  latest: Announcement | undefined
+  saveLatest(latest: Announcement): Promise<void>
+  /** Rejects if the signal cut it short. */
+  handle(announcement: Announcement, signal: AbortSignal): unknown
+  /** How long one handling may keep a newer version waiting. */
+  staleAfterMs: number
+  /** Only the latest version is tried again. */
+  onRunFailed(announcement: Announcement, error: unknown, isLatest: boolean): void
+  onSkipped(announcement: Announcement, reason: SkipReason): void
+  onFatal(error: unknown): void
+}
+
+/**
+ * Hands over versions one at a time, in rising order. The highest version heard decides what is
+ * late, and the inbox decides what is a repeat.
+ */
+export class VersionQueue {
+  readonly #init: VersionQueueInit
+  readonly #waiting: Announcement[] = []
+  readonly #counts = { handled: 0, failedRuns: 0, duplicates: 0, late: 0, skipped: 0 }
+  #latest: Announcement | undefined
+  #savedLatest: Announcement | undefined
+  #latestState: VersionState = 'unknown'
+  #lastFailure: string | undefined
+  #worker: Promise<void> | undefined
+  #run = new AbortController()
+  #staleTimer: NodeJS.Timeout | undefined
+  #isStopped = false
+
+  constructor(init: VersionQueueInit) {
+    this.#init = init
+    this.#latest = this.#savedLatest = init.latest
+  }
+
+  offer(heard: Announcement): void {
+    if (this.#isStopped) return
+    const announcement = inViewOf(this.#latest, heard)
+    if (this.#latest === undefined || announcement.version > this.#latest.version) {
+      this.#latest = announcement
+    } else if (announcement.version < this.#latest.version) {
+      this.#counts.late++
+      return
+    } else if (this.#latestState === 'waiting') {
+      this.#counts.duplicates++
+      return
+    }
+    this.#latestState = 'waiting'
+    this.#waiting.push(this.#latest)
+    this.#skip(this.#waiting.splice(0, this.#waiting.length - MAX_WAITING_VERSIONS), 'full')
+    this.#worker ??= this.#work()
+    this.#limitRun()
+  }
+
+  status(): VersionsStatus {
+    return {
+      latest: this.#latest && { ...this.#latest, state: this.#latestState },
+      waiting: this.#waiting.length + (this.#worker === undefined ? 0 : 1),
+      ...this.#counts,
+      lastFailure: this.#lastFailure,
+    }
+  }
+
+  /** Drops what waits, cuts short the version being handled, and resolves when that has ended. */
+  async stop(): Promise<void> {
+    this.#isStopped = true
+    this.#waiting.length = 0
+    this.#run.abort()
+    await this.#worker
+  }
+
+  async #work(): Promise<void> {
+    try {
+      for (let next = this.#waiting.shift(); next !== undefined; next = this.#waiting.shift()) {
+        this.#run = new AbortController()
+        this.#limitRun()
+        const state = await this.#receive(next, this.#run.signal)
+        this.#liftLimit()
+        if (next === this.#latest) this.#latestState = state
+      }
+    } catch (error) {
+      this.#isStopped = true
+      this.#liftLimit()
+      this.#init.onFatal(error)
+    }
+    this.#worker = undefined
+  }
+
+  /** The sender serves only its newest version, so fetching an older one may never end. */
+  #limitRun(): void {
+    if (this.#waiting.length === 0) return
+    this.#staleTimer ??= setTimeout(() => this.#run.abort(), this.#init.staleAfterMs)
+  }
+
+  #liftLimit(): void {
+    clearTimeout(this.#staleTimer)
+    this.#staleTimer = undefined
+  }
+
+  #skip(announcements: Announcement[], reason: SkipReason): void {
+    this.#counts.skipped += announcements.length
+    for (const announcement of announcements) this.#init.onSkipped(announcement, reason)
+  }
+
+  /** Comes before each handling, so that no restart lets an older version follow a newer one. */
+  async #saveLatest(): Promise<void> {
+    const latest = this.#latest
+    if (latest === undefined || latest === this.#savedLatest) return
+    await this.#init.saveLatest(latest)
+    this.#savedLatest = latest
+  }
+
+  async #receive(announcement: Announcement, signal: AbortSignal): Promise<VersionState> {
+    const { inbox, handle, onRunFailed } = this.#init
+    await this.#saveLatest()
+    try {
+      const outcome = await inbox.receive(String(announcement.version), async () => {
+        try {
+          signal.throwIfAborted()
+          await handle(announcement, signal)
+        } catch (cause) {
+          throw new HandlerError(describeError(cause), { cause })
+        }
+      })
+      this.#counts[outcome === 'handled' ? 'handled' : 'duplicates']++
+      return 'handled'
+    } catch (error) {
+      if (!(error instanceof HandlerError)) throw error
+      if (signal.aborted) {
+        if (!this.#isStopped)
+          this.#skip([announcement, ...this.#waiting.splice(0, this.#waiting.length - 1)], 'stale')
+        return 'unknown'
+      }
+      this.#counts.failedRuns++
+      this.#lastFailure = error.message
+      onRunFailed(announcement, error.cause, announcement === this.#latest)
+      return 'failed'
+    }
+  }
+}

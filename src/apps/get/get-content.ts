@@ -1,0 +1,219 @@
+import { join } from 'node:path'
+import { setTimeout as sleep } from 'node:timers/promises'
+import {
+  LONGEST_TIMER_MS,
+  refuseUnknown,
+  requireInRange,
+  withDeadline,
+} from '@softstate/core/internal'
+import { BITSWAP_PROTOCOL } from '../../content/bitswap/messages.js'
+import { Fetcher } from '../../content/fetch/fetcher.js'
+import { BadContentError } from '../../content/unixfs/read-node.js'
+import { FolderCopy, type Synced } from '../../files/sync/folder-copy.js'
+import { HolderSearch } from '../../files/sync/holder-search.js'
+import { describeMissing, type Missing, ProgressMeter } from '../../files/sync/progress.js'
+import { namedHolders, planSource, type Source, versionOf } from '../../files/sync/source.js'
+import { VersionChase } from '../../files/sync/version-chase.js'
+import type { NameRecord } from '../../net/names/record.js'
+import { NameNotFoundError, resolveName } from '../../net/names/resolve.js'
+import type { NameTarget } from '../../net/names/target.js'
+import { watchName } from '../../net/names/watch.js'
+import { requireWithResolvers } from '../../net/node/base-options.js'
+import { type DhtNode, startDhtNode } from '../../net/node/dht-node.js'
+import { Membership } from '../../net/node/membership.js'
+import type { NetworkOptions } from '../../net/node/network.js'
+import { InvalidOptionsError, requireShapes } from '../../runtime/invalid-options.js'
+import { Lifetime } from '../../runtime/lifetime.js'
+import { duration } from '../../runtime/words.js'
+import type { GetEvent, GetOptions, GetResult } from './types.js'
+import { openWorkFolder, type WorkFolder } from './work-folder.js'
+
+const PROGRESS_MS = 200
+const NAME_RETRY_MS = 1_000
+/** Helia opens a stream for each message. */
+const MOST_STREAMS_PER_CONNECTION = 1_024
+
+/** No holder sent a wanted block within the timeout. */
+export class MissingBlocksError extends Error {
+  override name = 'MissingBlocksError'
+  readonly missing: Missing
+
+  constructor(message: string, missing: Missing) {
+    super(message)
+    this.missing = missing
+  }
+}
+
+interface Plan {
+  source: Source
+  networkOptions: NetworkOptions
+  dir: string | undefined
+  timeoutMs: number
+}
+
+/**
+ * Downloads a file or a folder from whoever holds it, and checks every block. It overwrites
+ * nothing and announces nothing. After any interruption, the same call goes on where it was.
+ *
+ * @param target A CID, a name or a share's address, with an optional path.
+ * @example
+ * const { path, files } = await getContent('/ipns/k51…/docs', { dir: './docs', peers: [hub] })
+ * @throws An error named `InvalidOptionsError`, `NameNotFoundError`, `MissingBlocksError` or
+ * `BadContentError`; another if the folder cannot take the content. After an abort, the signal's reason.
+ */
+export async function getContent(target: string, options: GetOptions = {}): Promise<GetResult> {
+  const {
+    dir,
+    timeoutMs = 60_000,
+    signal,
+    onEvent,
+    peers,
+    public: isPublic,
+    protocol,
+    ...unknown
+  } = options
+  refuseUnknown(unknown)
+  requireShapes({ peers }, { public: isPublic })
+  requireInRange('timeoutMs', timeoutMs, 1, Number.POSITIVE_INFINITY)
+  if (dir === '') throw new InvalidOptionsError('The folder to write into needs a name')
+  const networkOptions = { peers, public: isPublic, protocol }
+  const plan = { source: planSource(target, networkOptions), networkOptions, dir, timeoutMs }
+  requireWithResolvers()
+
+  const life = new Lifetime<GetEvent>({ signal, onEvent })
+  let work: WorkFolder | undefined
+  let isSpent = false
+  try {
+    const result = await life.run(async () => {
+      work = await openWorkFolder(dir ?? '.', plan.source.id, life, () => isSpent)
+      const fetcher = new Fetcher((peerId, reason) =>
+        life.emit({ type: 'holder-dropped', peerId, reason }),
+      )
+      life.defer(() => fetcher.stop())
+      const copy = new FolderCopy({ ...work, supply: fetcher })
+      life.defer(() => copy.records.flush())
+      await copy.recover(life.signal)
+      try {
+        const got = await download(plan, work.folder, copy, fetcher, life)
+        isSpent = true
+        return got
+      } catch (error) {
+        const isInterrupted = life.signal.aborted || error instanceof MissingBlocksError
+        const isWorthKeeping = isInterrupted
+          ? copy.holdings.size > 0
+          : !copy.staging.isEmpty && !(error instanceof BadContentError)
+        // The records of files that are in place tell them from the user's.
+        isSpent = !isWorthKeeping && !(await copy.hasFiles())
+        throw error
+      }
+    })
+    await life.stop()
+    return result
+  } catch (error) {
+    await work?.unmake()
+    throw error
+  }
+}
+
+async function download(
+  { source, networkOptions, dir, timeoutMs }: Plan,
+  folder: string,
+  copy: FolderCopy,
+  fetcher: Fetcher,
+  life: Lifetime<GetEvent>,
+): Promise<GetResult> {
+  const { target, network, origin } = source
+  const { signal, emit } = life
+  const node = await startDhtNode(network, { origin })
+  life.defer(() => node.stop())
+  await node.handle(
+    BITSWAP_PROTOCOL,
+    (stream, connection) => {
+      if (fetcher.listen(stream, connection))
+        stream.addEventListener('remoteCloseWrite', () => void stream.close().catch(() => {}))
+      else stream.abort(new Error('This node serves nothing'))
+    },
+    { maxInboundStreams: MOST_STREAMS_PER_CONNECTION },
+  )
+  const membership = new Membership(node, network, life)
+  membership.join()
+  const owner = target.kind === 'name' ? target.name : undefined
+  const search = new HolderSearch({
+    node,
+    fetcher,
+    named: namedHolders(source, networkOptions),
+    owner,
+    signal,
+  })
+  life.spawn(() => search.run())
+
+  const chase = new VersionChase(() => search.isStuck)
+  const offer = (record: Pick<NameRecord, 'root' | 'path'>): void =>
+    chase.offer({ ...versionOf(source, record), isNested: dir === undefined })
+  if (target.kind === 'cid') {
+    offer({ root: target.cid, path: [] })
+  } else {
+    const record = await resolveInTime(node, target, timeoutMs, life)
+    offer(record)
+    life.spawn(() => watchName(node, target, { signal, after: record.sequence, onRecord: offer }))
+  }
+
+  const meter = new ProgressMeter(copy, fetcher)
+  const giveUp = new AbortController()
+  const timer = setInterval(() => {
+    const progress = meter.sample()
+    emit({ type: 'progress', ...progress })
+    if (progress.stalledMs < timeoutMs || giveUp.signal.aborted) return
+    const missing = meter.missing()
+    const isCutOff = origin === undefined && !membership.status().joined
+    const cause = isCutOff ? 'No DHT server was reached.' : search.problem
+    const what = describeMissing(missing, source.id)
+    const problem = `No provider sent a block for ${duration(timeoutMs)}. Missing: ${what}.`
+    giveUp.abort(new MissingBlocksError(cause ? `${problem} ${cause}` : problem, missing))
+  }, PROGRESS_MS)
+  try {
+    return await chase.run(AbortSignal.any([signal, giveUp.signal]), async (version, signal) => {
+      emit({ type: 'fetching', root: `${version.root}` })
+      search.lookFor(version.root)
+      const { files, bytes, isWrapped } = (await copy.sync(version, { signal })) as Synced
+      const { blocks: fetchedBlocks, bytes: fetchedBytes } = fetcher.fetched
+      const path = isWrapped ? join(folder, version.name) : folder
+      return { root: `${version.root}`, path, files, bytes, fetchedBlocks, fetchedBytes }
+    })
+  } catch (error) {
+    if (error instanceof MissingBlocksError) await copy.salvage(signal)
+    throw error
+  } finally {
+    clearInterval(timer)
+  }
+}
+
+/** A share that has only just started may not have published its name yet. */
+async function resolveInTime(
+  node: DhtNode,
+  target: NameTarget,
+  timeoutMs: number,
+  life: Lifetime<GetEvent>,
+): Promise<NameRecord> {
+  let problem: Error | undefined
+  const deadline = {
+    timeoutMs: Math.min(timeoutMs, LONGEST_TIMER_MS),
+    what: 'The lookup',
+    signal: life.signal,
+  }
+  return withDeadline(deadline, async (signal) => {
+    for (;;) {
+      try {
+        return await resolveName(node, target, { signal })
+      } catch (error) {
+        if (!(error instanceof NameNotFoundError)) throw error
+        if (problem === undefined) life.emit({ type: 'name-not-found', reason: error.message })
+        problem = error
+      }
+      await sleep(NAME_RETRY_MS, undefined, { signal })
+    }
+  }).catch((error) => {
+    if (error?.name !== 'TimeoutError' || life.signal.aborted) throw error
+    throw problem ?? new NameNotFoundError(`The name was not found within ${duration(timeoutMs)}`)
+  })
+}

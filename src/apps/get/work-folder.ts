@@ -1,0 +1,66 @@
+import { createHash } from 'node:crypto'
+import { mkdir, realpath, rename, rm, rmdir } from 'node:fs/promises'
+import { dirname, join, resolve } from 'node:path'
+import type { Datastore } from 'interface-datastore'
+import { statOf } from '../../files/sync/disk.js'
+import { claimCopyFormat } from '../../files/sync/format.js'
+import { GET_PREFIX } from '../../files/sync/tree.js'
+import { describeSystemError } from '../../runtime/errors.js'
+import { holdStateFolder } from '../../runtime/state-folder.js'
+
+export interface WorkFolder {
+  /** The real path of the target. */
+  folder: string
+  stagingPath: string
+  store: Datastore
+  /** Removes the target again, if it was made for this download and is empty. */
+  unmake(): Promise<void>
+}
+
+/**
+ * Makes the target, and in it a locked folder for what is not whole yet. Each source has its own,
+ * so that downloads into one place neither wait for each other nor take each other's files.
+ *
+ * @param isSpent Asked at the end. If so, the work folder is deleted.
+ */
+export async function openWorkFolder(
+  dir: string,
+  sourceId: string,
+  owner: Parameters<typeof holdStateFolder>[1],
+  isSpent: () => boolean,
+): Promise<WorkFolder> {
+  const given = resolve(dir)
+  const firstMade = await mkdir(given, { recursive: true }).catch((cause) => {
+    const reason = cause.code === 'EEXIST' ? 'it is not a folder' : describeSystemError(cause)
+    throw new Error(`Cannot write into "${dir}": ${reason}`, { cause })
+  })
+  const folder = await realpath(given)
+  const path = join(
+    folder,
+    GET_PREFIX + createHash('sha256').update(sourceId).digest('hex').slice(0, 16),
+  )
+  if (statOf(path)?.isDirectory() === false) throw new Error(`${path} is in the way. Move it.`)
+  // Renamed first, since a kill must not leave half a database to resume from.
+  const spent = `${path}-spent`
+  await rm(spent, { recursive: true, force: true })
+  let isHeld = false
+  owner.defer(async () => {
+    if (!isHeld || !isSpent()) return
+    await rename(path, spent)
+    await rm(spent, { recursive: true, force: true })
+  })
+  const store = await holdStateFolder(path, owner)
+  await claimCopyFormat(store, path)
+  isHeld = true
+  return { folder, stagingPath: join(path, 'parts'), store, unmake }
+
+  async function unmake(): Promise<void> {
+    for (
+      let made = given;
+      firstMade !== undefined && made.startsWith(firstMade);
+      made = dirname(made)
+    ) {
+      await rmdir(made).catch(() => {})
+    }
+  }
+}

@@ -1,0 +1,65 @@
+import { join, resolve } from 'node:path'
+import type { Multiaddr } from '@multiformats/multiaddr'
+import { refuseUnknown } from '@softstate/core/internal'
+import { DEFAULT_LIMITS as RELAY_LIMITS } from '../../net/nat/hub.js'
+import { parseAnnounceAddress, parseListenAddress } from '../../net/node/addresses.js'
+import { connectionLimits } from '../../net/node/connection-limits.js'
+import { LAN_PROTOCOL, PUBLIC_PROTOCOL, requireProtocolId } from '../../net/node/network.js'
+import { InvalidOptionsError, requireShapes } from '../../runtime/invalid-options.js'
+import { userStateFolder } from '../../runtime/locations.js'
+import { STORAGE_LIMITS } from './limits.js'
+import type { HubLimits, HubOptions } from './types.js'
+
+const CONNECTIONS_PER_HOST = 64
+
+export interface HubPlan {
+  listen: Multiaddr[]
+  announce: Multiaddr[]
+  protocol: string
+  limits: HubLimits
+  stateDir: string
+}
+
+/** Checks the settings and adds their defaults. It starts nothing and writes nothing. */
+export function planHub(settings: Omit<HubOptions, 'onEvent' | 'signal' | 'start'>): HubPlan {
+  const {
+    listen = ['/ip4/127.0.0.1/tcp/0'],
+    announce = [],
+    protocol = LAN_PROTOCOL,
+    limits = {},
+    stateDir = join(userStateFolder(), 'hub'),
+    ...unknown
+  } = settings
+  refuseUnknown(unknown)
+  requireShapes({ listen, announce })
+  if (listen.length === 0) refuse('listen', 'needs an address')
+  if (stateDir === '') refuse('stateDir', 'needs a folder')
+  if (protocol === PUBLIC_PROTOCOL)
+    refuse('protocol', 'is the public DHT, and a hub serves a group')
+  requireProtocolId(protocol)
+  const defaults: HubLimits = {
+    ...STORAGE_LIMITS,
+    ...RELAY_LIMITS,
+    connections: connectionLimits().maxConnections,
+    connectionsPerHost: CONNECTIONS_PER_HOST,
+  }
+  for (const [name, value] of Object.entries(limits)) {
+    if (!Object.hasOwn(defaults, name)) {
+      refuse('limits', `has no "${name}". Choose from ${Object.keys(defaults).join(', ')}.`)
+    }
+    if (!Number.isSafeInteger(value) || value < 1) {
+      refuse('limits', `needs a whole number of 1 or more for ${name}`)
+    }
+  }
+  return {
+    listen: [...new Set(listen)].map(parseListenAddress),
+    announce: announce.map(parseAnnounceAddress),
+    protocol,
+    limits: { ...defaults, ...limits },
+    stateDir: resolve(stateDir),
+  }
+}
+
+function refuse(option: string, problem: string): never {
+  throw new InvalidOptionsError((name) => `${name(option)} ${problem}`)
+}

@@ -1,0 +1,113 @@
+import { setTimeout as sleep } from 'node:timers/promises'
+import { scopeOf } from '../../net/nat/addresses.js'
+import { farthestReachingFirst } from '../../net/node/addresses.js'
+import { requireWithResolvers } from '../../net/node/base-options.js'
+import { loadIdentity } from '../../runtime/identity.js'
+import { Lifetime } from '../../runtime/lifetime.js'
+import { Ports } from '../../runtime/ports.js'
+import { holdStateFolder } from '../../runtime/state-folder.js'
+import { answerFrom } from './dht-server.js'
+import { createHubNode, forgetVisitors, fullHostsOf } from './hub-node.js'
+import type { OnRefused } from './limits.js'
+import { NameRecords } from './name-records.js'
+import { type HubPlan, planHub } from './plan.js'
+import { ProviderRecords } from './provider-records.js'
+import type { Hub, HubEvent, HubOptions, HubStatus, Refusal } from './types.js'
+
+const SWEEP_INTERVAL_MS = 3_600_000
+const FORGET_INTERVAL_MS = 60_000
+const REPEAT_REFUSAL_AFTER_MS = 600_000
+
+/**
+ * Gives a group a network of its own: a DHT server whose records outlast a restart, a relay, and
+ * AutoNAT. It resolves once it listens.
+ *
+ * @example
+ * const hub = await startHub({ listen: ['/ip4/0.0.0.0/tcp/4001'] })
+ * const peers = hub.status().addresses.slice(0, 1) // for shareFolder and followFolder
+ * await hub.stop()
+ * @throws An error named `InvalidOptionsError` for a bad option; another if the state folder or a
+ * port cannot be used.
+ */
+export async function startHub(options: HubOptions = {}): Promise<Hub> {
+  const { onEvent, signal, start = true, ...settings } = options
+  const plan = planHub(settings)
+  requireWithResolvers()
+  const life = new Lifetime<HubEvent>({ signal, onEvent })
+  const hub = await life.run(() => openHub(plan, life))
+  if (start) await hub.start()
+  return hub
+}
+
+async function openHub(plan: HubPlan, life: Lifetime<HubEvent>): Promise<Hub> {
+  const { stateDir, limits, protocol, announce } = plan
+  const { signal, emit } = life
+  const datastore = await holdStateFolder(stateDir, life)
+  const privateKey = await loadIdentity(stateDir)
+  const ports = new Ports(stateDir, life)
+  const listen = await ports.choose(plan.listen)
+
+  let recordsRefused = 0
+  let lastRefusal: Refusal | undefined
+  const toldAtMs = new Map<string, number>()
+  const onRefused: OnRefused = (limit, host) => {
+    recordsRefused++
+    lastRefusal = { limit, host, atMs: Date.now() }
+    if (performance.now() - (toldAtMs.get(limit) ?? -Infinity) < REPEAT_REFUSAL_AFTER_MS) return
+    toldAtMs.set(limit, performance.now())
+    emit({ type: 'refused', ...lastRefusal })
+  }
+  const init = { datastore, limits, onRefused, now: Date.now }
+  const [providers, names] = [await ProviderRecords.open(init), await NameRecords.open(init)]
+  life.defer(() => Promise.all([providers.settled(), names.settled()]))
+
+  const beforeListen = ports.release
+  const node = await createHubNode({ privateKey, listen, beforeListen, announce, protocol, limits })
+  life.defer(() => node.stop())
+  answerFrom(node, { providers, names, onFailure: life.fail })
+
+  function repeat(intervalMs: number, work: () => Promise<unknown>): void {
+    life.spawn(async () => {
+      for (;;) await work().then(() => sleep(intervalMs, undefined, { signal }))
+    })
+  }
+
+  let isReady = false
+  async function start(): Promise<void> {
+    await node.start()
+    repeat(SWEEP_INTERVAL_MS, () => names.dropExpired().then(() => providers.dropExpired(signal)))
+    repeat(FORGET_INTERVAL_MS, () => forgetVisitors(node))
+    isReady = true
+    emit({ type: 'ready', addresses: status().addresses })
+  }
+
+  function status(): HubStatus {
+    const addresses = farthestReachingFirst(node.getMultiaddrs())
+    return {
+      ready: isReady,
+      peerId: `${node.peerId}`,
+      addresses: addresses.map(String),
+      scope: addresses.length === 0 ? 'loopback' : scopeOf(addresses[0]),
+      protocol,
+      peers: node.getPeers().length,
+      connections: node.getConnections().length,
+      fullHosts: fullHostsOf(node, limits),
+      ...providers.counts,
+      names: names.size,
+      recordsAccepted: providers.accepted,
+      recordsRefused,
+      lastRefusal,
+      relay: node.services.hub.status(),
+      limits: { ...limits },
+    }
+  }
+
+  let started: Promise<void> | undefined
+  return {
+    stateDir,
+    closed: life.closed,
+    start: () => (started ??= life.run(start)),
+    stop: life.stop,
+    status,
+  }
+}

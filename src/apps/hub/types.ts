@@ -1,0 +1,70 @@
+import type { HubRelay, HubLimits as RelayLimits } from '../../net/nat/hub.js'
+import type { FailedEvent, Running, RunOptions } from '../../runtime/lifetime.js'
+import type { PortLostEvent } from '../../runtime/ports.js'
+import type { StorageLimits } from './limits.js'
+
+/** What strangers may ask of a hub. */
+export interface HubLimits extends StorageLimits, RelayLimits {
+  /** Open connections. Default: 300, or half of what `ulimit -n` allows if that is less. */
+  connections: number
+  /** How many of them one IP address may open. Default: 64. */
+  connectionsPerHost: number
+}
+
+export interface HubOptions extends RunOptions<HubEvent> {
+  /** TCP multiaddrs. Port 0 is the last run's. Default: loopback. */
+  listen?: readonly string[]
+  /** TCP multiaddrs that peers are told instead. */
+  announce?: readonly string[]
+  /** The DHT that it serves. Default: `/ipfs/lan/kad/1.0.0`, as for `peers` elsewhere. */
+  protocol?: string
+  limits?: Partial<HubLimits>
+  /** Where identity and records are kept. Default: `hub` in the user's state folder. */
+  stateDir?: string
+}
+
+export interface Hub extends Running {
+  status(): HubStatus
+}
+
+export interface Refusal {
+  limit: keyof StorageLimits
+  /** The IP address, or IPv6 network, that sent the record. */
+  host: string
+  atMs: number
+}
+
+export type HubEvent =
+  | { type: 'ready'; addresses: string[] }
+  /** A record was not stored. At most once in ten minutes for each limit. */
+  | ({ type: 'refused' } & Refusal)
+  | PortLostEvent
+  | FailedEvent
+
+export interface HubStatus {
+  /** From the `ready` event on. */
+  ready: boolean
+  peerId: string
+  /** Those that are good from farthest away come first. */
+  addresses: string[]
+  /** How far the first of them is good. */
+  scope: 'internet' | 'lan' | 'loopback'
+  protocol: string
+  /** Connected peers. */
+  peers: number
+  /** A peer behind NAT has two. */
+  connections: number
+  /** The IP addresses, or IPv6 networks, that have `connectionsPerHost` of them. */
+  fullHosts: string[]
+  /** Provider records held. Expired ones count until the hourly sweep. */
+  records: number
+  providers: number
+  names: number
+  /** Provider records, new or renewed, since the start. */
+  recordsAccepted: number
+  /** Provider and name records that were past a limit, since the start. */
+  recordsRefused: number
+  lastRefusal: Refusal | undefined
+  relay: ReturnType<HubRelay['status']>
+  limits: HubLimits
+}

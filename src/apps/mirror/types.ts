@@ -1,0 +1,100 @@
+import type { CID } from 'multiformats/cid'
+import type { FetchProgress, Missing } from '../../files/sync/progress.js'
+import type { HolderDroppedEvent } from '../../files/sync/source.js'
+import type { KeeperStatus } from '../../net/names/keeper.js'
+import type { NetworkOptions } from '../../net/node/network.js'
+import type { PeerEvent } from '../../net/node/stay-connected.js'
+import type { FailedEvent, Running, RunOptions } from '../../runtime/lifetime.js'
+import type { BlockStatus, ShareEvent, ShareSettings, ShareStatus } from '../share/types.js'
+
+/** It needs `peers` or `public`, unless the target is a share's address. */
+export interface MirrorSettings
+  extends NetworkOptions,
+    Pick<ShareSettings, 'listen' | 'announce' | 'stateDir'> {
+  /** Let a version with no files replace one that has some. */
+  allowEmpty?: boolean
+}
+
+export interface MirrorOptions extends MirrorSettings, RunOptions<MirrorEvent> {}
+
+export interface Mirror extends Running {
+  status(): MirrorStatus
+  /** Undefined if the block is not held. `file` is known only for a file's data. */
+  inspect(cid: CID): Partial<BlockStatus> | undefined
+  /** How many blocks come due in each equal slice of the next interval. */
+  forecast(slices: number): number[]
+}
+
+/** What keeps a folder in step with its source. */
+export type UpdateEvent =
+  | { type: 'fetching'; root: string }
+  /** That version is in place: once for each, and once after a restart. */
+  | { type: 'mirrored'; root: string }
+  /** Local changes were undone, and the folder holds that version again. */
+  | { type: 'restored'; root: string }
+  /** That version has no files, and the folder is left as it is. */
+  | { type: 'empty-refused'; root: string }
+  /** No holder has sent a block for half a minute. The mirror goes on asking. */
+  | { type: 'stalled'; root: string; missing: Missing }
+  /** Something of the user's was at `path` in the folder, and is now at the absolute path `to`. */
+  | { type: 'set-aside'; path: string; to: string }
+  /** That version cannot be put in place. Unless its content is at fault, it is tried again. */
+  | { type: 'update-failed'; root: string; reason: string }
+
+export type MirrorEvent =
+  /** What the folder holds is served. `root` is the newest that is known, if any is. */
+  | { type: 'ready'; root: string | undefined }
+  | UpdateEvent
+  /** The name cannot be looked up for now. Once for each outage. */
+  | { type: 'name-not-found'; reason: string }
+  | Extract<
+      ShareEvent,
+      { type: 'announced' | 'fault' | 'overloaded' | 'port-lost' | 'reachability' }
+    >
+  | HolderDroppedEvent
+  | PeerEvent
+  | FailedEvent
+
+export interface UpdateStatus {
+  state: 'starting' | 'resolving' | 'fetching' | 'in-step' | 'empty-refused' | 'failed'
+  /** The newest root that is known. */
+  latest: string | undefined
+  /** While it is `fetching`. */
+  progress: FetchProgress | undefined
+  /** While no holder sends what is wanted. */
+  missing: Missing | undefined
+  /** Why it `failed`, or why a provider of what is missing cannot be reached. */
+  problem: string | undefined
+  /** In this run. */
+  versionsMirrored: number
+  setAside: number
+  fetchedBlocks: number
+  fetchedBytes: number
+}
+
+export interface MirrorStatus
+  extends Pick<
+    ShareStatus,
+    | 'findable'
+    | 'reachability'
+    | 'ready'
+    | 'network'
+    | 'entryPeers'
+    | 'joined'
+    | 'peerProblems'
+    | 'peerId'
+    | 'addresses'
+    | 'peers'
+    | 'republisher'
+    | 'serving'
+  > {
+  /** `/ipns/<name>` or `/ipfs/<cid>`, with the path. */
+  source: string
+  /** Undefined for a CID. */
+  name: string | undefined
+  /** How the name's record is kept. `problem` says why the name cannot be looked up now. */
+  naming: (KeeperStatus & { problem: string | undefined }) | undefined
+  /** `root` is the version that is in place. `blocks` are those held, of any version. */
+  folder: { path: string; root: string | undefined; files: number; bytes: number; blocks: number }
+  update: UpdateStatus
+}

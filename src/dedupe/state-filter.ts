@@ -1,0 +1,88 @@
+import { Inbox } from '@softstate/core'
+import { type Datastore, Key } from 'interface-datastore'
+import { raceSignal } from 'race-signal'
+import type { Cleanups } from '../runtime/cleanups.js'
+import { datastoreStore } from '../stores/datastore/index.js'
+import { SegmentStore } from '../stores/datastore/segment-store.js'
+import { openStateDatastore } from '../stores/state-datastore.js'
+import type { Background } from './background.js'
+import type { Filter, Limits } from './filter.js'
+import { passThrough } from './inbox-pass.js'
+import { KEYS_RECORD, recordingFirst, requireSameKeys } from './keys-record.js'
+import { LastingState } from './lasting-state.js'
+import { outOfRoom } from './memory-limit.js'
+
+const RECORD_KEY = new Key('/softstate/dedupe/settings')
+const NAMESPACE = 'dedupe'
+
+interface StateOptions {
+  folder: string
+  keys: string[]
+  limits: Limits
+  /** Its owner waits for it before the clean-up. */
+  background: Background
+  /** Ends the loading, which changes nothing until it is through. */
+  signal: AbortSignal | undefined
+}
+
+export async function stateFilter(options: StateOptions, cleanups: Cleanups): Promise<Filter> {
+  const { folder, keys, signal } = options
+  const datastore = await openStateDatastore(folder, signal)
+  cleanups.defer(() => datastore.close())
+  const place = `The state folder ${folder}`
+  const recorded = await KEYS_RECORD.get(datastore, RECORD_KEY, place)
+  if (recorded) requireSameKeys(place, recorded, keys)
+
+  const limits = { ...options.limits, max: options.limits.max ?? recorded?.max }
+  const filter = await loadIds(datastore, { ...options, limits }, cleanups)
+  const record = (): Promise<void> => KEYS_RECORD.put(datastore, RECORD_KEY, { keys })
+  // The cap is stored with the ids now, and the old record must not overrule it in a later run.
+  if (recorded?.max !== undefined) await record()
+  return recorded ? filter : { ...filter, pass: recordingFirst(record, filter.pass) }
+}
+
+/** Both ways keep one format, so a folder can change between them. */
+async function loadIds(
+  datastore: Datastore,
+  options: StateOptions,
+  cleanups: Cleanups,
+): Promise<Filter> {
+  const { limits, background, signal } = options
+  const segments = new SegmentStore(datastore, NAMESPACE)
+  const stored = await segments.readSettings()
+  const max = limits.max ?? stored?.maxTrackedMessages ?? Infinity
+  const retentionMs = limits.retentionMs ?? stored?.retentionMs ?? Infinity
+  if (max !== Infinity || retentionMs !== Infinity) return inboxFilter(datastore, options, cleanups)
+
+  const state = new LastingState(segments, background, limits.maxMemoryBytes)
+  if (!(await state.open(signal))) return inboxFilter(datastore, options, cleanups)
+  cleanups.defer(() => state.close())
+  return { pass: (batch, emit) => state.pass(batch, emit), exceededCap: () => undefined }
+}
+
+async function inboxFilter(
+  datastore: Datastore,
+  { limits: { max, retentionMs, maxMemoryBytes }, signal }: StateOptions,
+  cleanups: Cleanups,
+): Promise<Filter> {
+  const opening = Inbox.open({
+    maxTrackedMessages: max === Infinity ? null : max,
+    retentionMs,
+    maxMemoryBytes,
+    defaults: { retentionMs: Infinity },
+    store: datastoreStore(datastore, { namespace: NAMESPACE }),
+  })
+  // After a signal the datastore is closed, which fails the next read and so ends the loading.
+  const inbox = await raceSignal(opening, signal)
+  cleanups.defer(() => inbox.close())
+  const cap = inbox.settings.maxTrackedMessages ?? undefined
+  const pass = passThrough(inbox)
+  return {
+    pass: (...args) =>
+      pass(...args).catch((error) => {
+        if (error.name !== 'InboxFullError') throw error
+        throw outOfRoom(inbox.stats().totalTracked, maxMemoryBytes)
+      }),
+    exceededCap: () => (inbox.evictedLive > 0 ? cap : undefined),
+  }
+}

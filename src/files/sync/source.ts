@@ -1,0 +1,55 @@
+import type { Multiaddr } from '@multiformats/multiaddr'
+import type { NameRecord } from '../../net/names/record.js'
+import { nameOf, parseTarget, type Target } from '../../net/names/target.js'
+import { chooseNetwork, type NetworkChoice, type NetworkOptions } from '../../net/node/network.js'
+import { InvalidOptionsError } from '../../runtime/invalid-options.js'
+import type { Version } from './folder-copy.js'
+
+/** What is to be copied, and where to ask for it. */
+export interface Source {
+  target: Target
+  network: NetworkChoice
+  /** The share's address, if that was given. */
+  origin: Multiaddr | undefined
+  /** The CID or the name, in one spelling, with the path. */
+  id: string
+  /** What a file of it is called: the last name of the path, or else the CID or the name. */
+  label: string
+}
+
+/** A holder sent a false block or broke the protocol, and is not asked for ten minutes. */
+export interface HolderDroppedEvent {
+  type: 'holder-dropped'
+  peerId: string
+  reason: string
+}
+
+/** @throws {InvalidOptionsError} */
+export function planSource(text: string, options: NetworkOptions): Source {
+  if (typeof text !== 'string') throw new TypeError('The target must be a string')
+  const target = parseTarget(text)
+  const network = chooseNetwork(options)
+  const origin = target.kind === 'name' ? target.address : undefined
+  if (network.kind === 'embedded' && origin === undefined) {
+    throw new InvalidOptionsError(
+      (name) =>
+        `Name a network with ${name('peers')} or ${name('public')}, or give the share's address`,
+    )
+  }
+  const [space, start] =
+    target.kind === 'cid' ? ['ipfs', `${target.cid}`] : ['ipns', nameOf(target.name)]
+  const id = ['', space, start, ...target.path].join('/')
+  return { target, network, origin, id, label: target.path.at(-1) ?? start }
+}
+
+/** The peers that are asked for blocks without a provider record. Public bootstrap peers are not. */
+export function namedHolders({ network, origin }: Source, options: NetworkOptions): Multiaddr[] {
+  return [...(origin ? [origin] : []), ...(options.peers?.length ? network.peers : [])]
+}
+
+export function versionOf(
+  { target, label }: Source,
+  { root, path }: Pick<NameRecord, 'root' | 'path'>,
+): Version {
+  return { root, path: [...path, ...target.path], name: label }
+}

@@ -1,0 +1,198 @@
+import { createHash } from 'node:crypto'
+import {
+  chmodSync,
+  closeSync,
+  constants,
+  existsSync,
+  mkdirSync,
+  openSync,
+  readdirSync,
+  rmSync,
+  statSync,
+  truncateSync,
+  writeFileSync,
+  writeSync,
+} from 'node:fs'
+import { rm } from 'node:fs/promises'
+import { join } from 'node:path'
+import type { Link } from '../../content/unixfs/block.js'
+import { canVerify, isInline } from '../../content/unixfs/hashes.js'
+import { isRaw } from '../../content/unixfs/read-node.js'
+import { describeSystemError } from '../../runtime/errors.js'
+import { statOf, syncFile } from './disk.js'
+import type { HeldFile, Holdings } from './holdings.js'
+import { keyOf, linkOfKey } from './records.js'
+import type { Folding } from './tree.js'
+
+const { O_WRONLY, O_CREAT, O_EXCL, O_NOFOLLOW } = constants
+/** A large file goes to the disk while it is fetched, so that its last sync has little left to do. */
+const SYNC_EVERY_BYTES = 32 * 1024 * 1024
+
+/** A file that is being fetched. It is named after its content, so a later run knows what it is. */
+export interface Part extends HeldFile {
+  exists: boolean
+  /** From an earlier run, so it may be longer than it should. */
+  isFound: boolean
+  /** About how much of the disk it takes already. */
+  diskBytes: number
+  /** The last sync that was begun during the download. It stays if it failed. */
+  syncing?: Promise<void>
+}
+
+/** The folder in which files are put together, on the same disk as their destination. */
+export class Staging {
+  readonly path: string
+  readonly #holdings: Holdings
+  readonly #parts = new Map<string, Part>()
+  #spares = 0
+
+  constructor(path: string, holdings: Holdings) {
+    this.path = path
+    this.#holdings = holdings
+  }
+
+  get isEmpty(): boolean {
+    return ![...this.#parts.values()].some((part) => part.exists)
+  }
+
+  /** Makes the folder, if it is not there. */
+  open(): void {
+    if (statOf(this.path)?.isDirectory()) return
+    this.#parts.clear()
+    mkdirSync(this.path)
+  }
+
+  /** Tries out which names this disk takes for the same. */
+  folding(): Folding {
+    const probe = join(this.path, 'probe-\u00e9')
+    writeFileSync(probe, '')
+    const ignoresCase = existsSync(join(this.path, 'PROBE-\u00e9'))
+    const ignoresForm = existsSync(join(this.path, 'probe-e\u0301'))
+    rmSync(probe)
+    return (name) => {
+      const formed = ignoresForm ? name.normalize('NFD') : name
+      return ignoresCase ? formed.toUpperCase().toLowerCase() : formed
+    }
+  }
+
+  /** Takes over what is in the folder, and deletes what cannot be resumed. */
+  *recover(): Generator<{ file: Part; link: Link; sizeOnDisk: number }> {
+    this.#parts.clear()
+    for (const name of statOf(this.path)?.isDirectory() ? readdirSync(this.path) : []) {
+      const path = join(this.path, name)
+      const [link, stats] = [linkOfKey(name), statOf(path)]
+      // With a second name it is in the folder already, where the user may have changed it.
+      if (link === undefined || !isUsable(link) || !stats?.isFile() || stats.nlink > 1n) {
+        rmSync(path, { recursive: true, force: true })
+        continue
+      }
+      const file = { path, exists: true, isFound: true, diskBytes: Number(stats.blocks) * 512 }
+      this.#parts.set(name, file)
+      yield { file, link, sizeOnDisk: Number(stats.size) }
+    }
+  }
+
+  diskBytesOf(link: Link): number {
+    return this.#parts.size === 0 ? 0 : (this.#parts.get(keyOf(link))?.diskBytes ?? 0)
+  }
+
+  partOf(link: Link): Part {
+    const key = keyOf(link)
+    let part = this.#parts.get(key)
+    if (part === undefined) {
+      // An inlined file's key can be too long for a name.
+      const name = isInline(link.id) ? createHash('sha256').update(key).digest('hex') : key
+      part = { path: `${this.path}/${name}`, exists: false, isFound: false, diskBytes: 0 }
+      this.#parts.set(key, part)
+    }
+    return part
+  }
+
+  /** Writes the data of a verified block, which is held from then on. */
+  write(part: Part, link: Link, offset: number, data: Uint8Array): void {
+    try {
+      // One that was deleted meanwhile is not made anew, for it would have holes.
+      const file = openSync(part.path, O_WRONLY | O_NOFOLLOW | (part.exists ? 0 : O_CREAT | O_EXCL))
+      part.exists = true
+      try {
+        for (let done = 0; done < data.length; ) {
+          done += writeSync(file, data, done, data.length - done, offset + done)
+        }
+      } finally {
+        closeSync(file)
+      }
+    } catch (cause) {
+      throw new Error(`Cannot write in ${this.path}: ${describeSystemError(cause)}`, { cause })
+    }
+    part.diskBytes += data.length
+    if (part.diskBytes % SYNC_EVERY_BYTES < data.length) syncSoon(part)
+    const isFramed = !isRaw(link)
+    if (isFramed && data.length === 0) return
+    this.#holdings.hold(link.id, { file: part, offset, length: data.length, isFramed })
+  }
+
+  /** All its data is written. */
+  finish(part: Part, link: Link, size: number, isExecutable: boolean): void {
+    if (!part.exists) this.write(part, link, 0, new Uint8Array())
+    if (part.isFound) truncateSync(part.path, size)
+    if (!isExecutable) return
+    // For those who may read it, which the umask has decided.
+    const { mode } = statSync(part.path)
+    chmodSync(part.path, mode | ((mode & 0o444) >> 2))
+  }
+
+  /** Deletes the parts that are neither wanted nor in use, oldest first, down to `mostBytes`. */
+  trim(
+    wanted: ReadonlyArray<{ entry: Link }>,
+    isInUse: (part: Part) => boolean,
+    mostBytes: number,
+  ): void {
+    const leftovers = new Map<string, Part>()
+    for (const [key, part] of this.#parts)
+      if (part.exists && !isInUse(part)) leftovers.set(key, part)
+    if (leftovers.size === 0) return
+    for (const { entry } of wanted) leftovers.delete(keyOf(entry))
+    const deleted = new Set<HeldFile>()
+    let bytes = 0
+    for (const [key, part] of [...leftovers].reverse()) {
+      bytes += part.diskBytes
+      if (bytes <= mostBytes) continue
+      rmSync(part.path, { force: true })
+      this.#parts.delete(key)
+      deleted.add(part)
+    }
+    if (deleted.size > 0) this.#holdings.evictFrom(deleted)
+  }
+
+  /** It has left for the folder. */
+  release(link: Link): void {
+    this.#parts.delete(keyOf(link))
+  }
+
+  /** A free path, for a second copy of a file or for a link. */
+  sparePath(): string {
+    return `${this.path}/spare-${this.#spares++}`
+  }
+
+  async remove(): Promise<void> {
+    this.#parts.clear()
+    await rm(this.path, { recursive: true, force: true })
+  }
+}
+
+function syncSoon(part: Part): void {
+  if (part.syncing !== undefined) return
+  part.syncing = syncFile(part.path).then(() => {
+    part.syncing = undefined
+  })
+  // The system reports a failed write once, so the swap must hear of it from here.
+  part.syncing.catch(() => {})
+}
+
+function isUsable({ id }: Link): boolean {
+  try {
+    return canVerify(id)
+  } catch {
+    return false
+  }
+}

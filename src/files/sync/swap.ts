@@ -1,0 +1,174 @@
+import {
+  constants,
+  linkSync,
+  mkdirSync,
+  renameSync,
+  rmdirSync,
+  symlinkSync,
+  unlinkSync,
+} from 'node:fs'
+import { copyFile } from 'node:fs/promises'
+import { describeSystemError } from '../../runtime/errors.js'
+import { breathe, codeOf, stampOf, statOf, syncFile } from './disk.js'
+import type { HeldFile } from './holdings.js'
+import type { Records } from './records.js'
+import type { Staging } from './staging.js'
+import type { Change } from './survey.js'
+import { formOf } from './tree.js'
+
+const FILES_AT_ONCE = 16
+const RECORDS_AT_ONCE = 4_096
+
+type Put = Extract<Change, { type: 'put' }>
+export type Foreign = Omit<Extract<Change, { type: 'foreign' }>, 'type'>
+
+export interface SwapInit {
+  folder: string
+  records: Records
+  staging: Staging
+  signal: AbortSignal
+  /** Moves something of the user's out of the way, or throws. */
+  onForeign(foreign: Foreign): void
+  /** Without it, what the user has touched since the survey stays, unless it is in the way. */
+  isExclusive: boolean
+}
+
+/** Makes the changes of a survey, once every file that they need is whole in the staging folder. */
+export class Swap {
+  readonly #init: SwapInit
+  /** For the second and later paths of equal files. */
+  readonly #copies = new Map<Put, HeldFile>()
+
+  constructor(init: SwapInit) {
+    this.#init = init
+  }
+
+  /** All that takes long or needs room, so that the swap itself is only renames. */
+  async prepare(changes: readonly Change[]): Promise<void> {
+    const { staging, records, signal } = this.#init
+    const used = new Set<HeldFile>()
+    const puts = changes.values()
+    const prepareSome = async (): Promise<void> => {
+      for (const change of puts) {
+        signal.throwIfAborted()
+        if (change.type !== 'put' || change.entry.type !== 'file') continue
+        const part = staging.partOf(change.entry)
+        const file = used.has(part) ? { path: staging.sparePath() } : part
+        used.add(part)
+        if (file !== part) {
+          this.#copies.set(change, file)
+          await copyFile(part.path, file.path, constants.COPYFILE_FICLONE)
+        }
+        // Or after a power cut the name could be there, and the data not.
+        await Promise.all([part.syncing, syncFile(file.path)])
+      }
+    }
+    const ends = await Promise.allSettled(Array.from({ length: FILES_AT_ONCE }, prepareSome))
+    for (const end of ends) if (end.status === 'rejected') throw end.reason
+    // Written first, so that after a kill the copy still knows its own files from the user's.
+    for (const [index, change] of changes.entries()) {
+      if (index % RECORDS_AT_ONCE === 0) await records.flush()
+      if (change.type !== 'put') continue
+      const { forms = [], stamp } = records.placed(change.path) ?? {}
+      records.setPlaced(change.path, {
+        forms: [...new Set([...forms, formOf(change.entry)])],
+        stamp,
+      })
+    }
+    await records.flush()
+  }
+
+  /** It does not stop half way for an abort, which would leave a mix of two versions. */
+  async make(changes: readonly Change[]): Promise<void> {
+    const { records, folder } = this.#init
+    const { signal: never } = new AbortController()
+    for (const [index, change] of changes.entries()) {
+      await (index % RECORDS_AT_ONCE === 0 ? records.flush() : breathe(never))
+      try {
+        this.#make(change, `${folder}/${change.path}`)
+      } catch (cause) {
+        if (codeOf(cause) === undefined) throw cause
+        throw new Error(`Cannot write ${folder}/${change.path}: ${describeSystemError(cause)}`, {
+          cause,
+        })
+      }
+    }
+    await records.flush()
+  }
+
+  #make(change: Change, absolute: string): void {
+    const { onForeign, isExclusive } = this.#init
+    if (change.type === 'put') {
+      this.#put(change, absolute)
+    } else if (change.type === 'foreign') {
+      onForeign(change)
+    } else {
+      const isGone =
+        change.type === 'remove' ? removeFile(absolute, change.stamp) : removeFolder(absolute)
+      if (!isGone && isExclusive) onForeign(change)
+    }
+  }
+
+  #put(change: Put, absolute: string): void {
+    const { records, staging, onForeign } = this.#init
+    const { path, entry, stamp } = change
+    const file =
+      entry.type === 'file' ? (this.#copies.get(change) ?? staging.partOf(entry)) : undefined
+    const create = (at: string): void => {
+      if (file !== undefined) moveWithoutReplacing(file.path, at)
+      else if (entry.type === 'symlink') symlinkSync(entry.target as string, at)
+      else mkdirSync(at)
+    }
+    if (stamp !== undefined && hasStamp(absolute, stamp)) {
+      const from = file?.path ?? staging.sparePath()
+      if (file === undefined) create(from)
+      renameSync(from, absolute)
+    } else {
+      try {
+        create(absolute)
+      } catch (error) {
+        if (codeOf(error) !== 'EEXIST') throw error
+        onForeign({ path })
+        create(absolute)
+      }
+    }
+    const stats = file && statOf(absolute)
+    records.setPlaced(path, { forms: [formOf(entry)], stamp: stats && stampOf(stats) })
+    if (file === undefined || this.#copies.has(change)) return
+    file.path = absolute
+    staging.release(entry)
+  }
+}
+
+function hasStamp(path: string, stamp: string): boolean {
+  const stats = statOf(path)
+  return stats !== undefined && stampOf(stats) === stamp
+}
+
+function removeFile(path: string, stamp: string): boolean {
+  if (hasStamp(path, stamp)) unlinkSync(path)
+  return statOf(path) === undefined
+}
+
+function removeFolder(path: string): boolean {
+  try {
+    rmdirSync(path)
+  } catch (error) {
+    if (!/^E(NOTEMPTY|EXIST|NOTDIR|NOENT)$/.test(codeOf(error) ?? '')) throw error
+  }
+  return statOf(path) === undefined
+}
+
+/** A rename would replace what has appeared there meanwhile. A new link fails instead. */
+function moveWithoutReplacing(from: string, to: string): void {
+  try {
+    linkSync(from, to)
+  } catch (error) {
+    // FAT and some network disks have no hard links.
+    if (!/^E(PERM|NOTSUP|NOSYS)$/.test(codeOf(error) ?? '')) throw error
+    if (statOf(to) !== undefined) throw Object.assign(error as Error, { code: 'EEXIST' })
+    renameSync(from, to)
+    return
+  }
+  unlinkSync(from)
+}

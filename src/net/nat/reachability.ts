@@ -1,0 +1,205 @@
+import { type IdentifyPush, identifyPush } from '@libp2p/identify'
+import {
+  type AbortOptions,
+  type Connection,
+  NotStartedError,
+  type PeerId,
+  serviceDependencies,
+  setMaxListeners,
+  start,
+  stop,
+  TypedEventEmitter,
+  type TypedEventTarget,
+} from '@libp2p/interface'
+import { withDefaults } from '@softstate/core/internal'
+import type { Datastore } from 'interface-datastore'
+import { Cleanups } from '../../runtime/cleanups.js'
+import { type NodeComponents, sibling } from './components.js'
+import { type ConnectTarget, connect } from './connect.js'
+import { type Contact, Contacts } from './contacts.js'
+import type { Context } from './context.js'
+import { HolePuncher } from './hole-puncher.js'
+import { isHub } from './hub.js'
+import { Monitor } from './monitor.js'
+import { type Dht, stayFindable } from './neighbours.js'
+import { PortMapper } from './port-mapping.js'
+import { type RelayTransport, relayTransportOf } from './relay-transport.js'
+import { SavedPeers } from './saved-peers.js'
+import { type ReachabilityStatus, stoppedStatus } from './status.js'
+
+/** Changes of address come in runs, which share one push. */
+const PUSH_DELAY_MS = 1_000
+const TAG = 'softstate/reachability'
+
+export interface ReachabilityInit {
+  /** For a node that only fetches: it punches holes as a reader, and seeks no way to be reached. */
+  dialOnly?: boolean
+  /** Only these peers may relay, and only those of them that are hubs. Default: any peer may. */
+  hubs?: readonly PeerId[]
+  /** Asked where to listen as well, when one of `hubs` is first met on another machine. */
+  listenForHub?(): readonly string[] | Promise<readonly string[]>
+  /** Where good peers are saved. Default: the node's datastore. */
+  datastore?: Datastore
+  /** Tells apart networks that share a protocol. Peers saved under another name are not dialled. */
+  networkName?: string
+  /** Saved peers are not dialled until this resolves. Default: they are at the start. */
+  joining?: Promise<unknown>
+}
+
+export interface ReachabilityEvents {
+  /** Anything in the status has changed. */
+  change: CustomEvent<ReachabilityStatus>
+}
+
+export interface Reachability extends TypedEventTarget<ReachabilityEvents> {
+  /** While the node is stopped it has no peers, and the status says so. */
+  status(): ReachabilityStatus
+  /**
+   * Gives a direct connection, through a punched hole if the peer is behind NAT. Where the given
+   * addresses fail, or there are none, the peer is looked up by its id.
+   *
+   * @throws {NotStartedError} While the node is stopped.
+   * @throws {NoDirectPathError} If the peer can be reached only through a relay.
+   */
+  connect(peer: ConnectTarget, options?: AbortOptions): Promise<Connection>
+}
+
+/**
+ * Makes a node reachable, on a public host and behind NAT, and says how it stands. The node needs
+ * the TCP transport and `identify`.
+ *
+ * @example
+ * const services = { reachability: reachability(), dht, identify: identify(), ping: ping() }
+ * const node = await createLibp2p({ ...options, services })
+ * node.services.reachability.addEventListener('change', ({ detail }) => console.log(detail.kind))
+ * @throws {TypeError} For an unknown setting.
+ */
+export function reachability(
+  init: ReachabilityInit = {},
+): (components: NodeComponents) => Reachability {
+  const none = { hubs: undefined, datastore: undefined, joining: undefined }
+  const defaults = { ...none, dialOnly: false, listenForHub: () => [], networkName: '' }
+  const settings = withDefaults<Settings>(defaults, init)
+  return (components) => new ReachabilityService(components, settings)
+}
+
+/** For a sibling service. Undefined if the node has none. */
+export function reachabilityOf(components: object): Reachability | undefined {
+  return sibling(components, TAG)
+}
+
+type Settings = ReachabilityInit &
+  Required<Omit<ReachabilityInit, 'hubs' | 'datastore' | 'joining'>>
+
+class ReachabilityService extends TypedEventEmitter<ReachabilityEvents> implements Reachability {
+  readonly [Symbol.toStringTag] = TAG
+  readonly [serviceDependencies] = ['@libp2p/identify']
+  readonly #components: NodeComponents
+  readonly #settings: Settings
+  readonly #transport: RelayTransport
+  /** Stock modules that the node came without, which libp2p therefore does not start. */
+  readonly #addedTransport: unknown
+  #addedPush: IdentifyPush | undefined
+  readonly #cleanups = new Cleanups()
+  #run: { context: Context; mapper: PortMapper; monitor: Monitor } | undefined
+  #reported = ''
+
+  constructor(components: NodeComponents, settings: Settings) {
+    super()
+    this.#components = components
+    this.#settings = settings
+    const { transport, isAdded } = relayTransportOf(components)
+    this.#transport = transport
+    this.#addedTransport = isAdded ? transport : undefined
+  }
+
+  status(): ReachabilityStatus {
+    return this.#run?.monitor.status() ?? stoppedStatus()
+  }
+
+  async connect(peer: ConnectTarget, { signal }: AbortOptions = {}): Promise<Connection> {
+    if (this.#run === undefined) throw new NotStartedError('The node is not started')
+    const { context, mapper } = this.#run
+    return connect(context, mapper, peer, signal)
+  }
+
+  async start(): Promise<void> {
+    // Peers that stay connected hear of a new address only through a push.
+    if (sibling(this.#components, '@libp2p/identify-push') === undefined) {
+      this.#addedPush ??= identifyPush({ runOnSelfUpdate: false, debounce: 0 })(this.#components)
+    }
+    await start(this.#addedTransport, this.#addedPush)
+  }
+
+  /** Services start together, and this one needs its siblings. */
+  async afterStart(): Promise<void> {
+    const components = this.#components
+    const { dialOnly, hubs, listenForHub, datastore, networkName, joining } = this.#settings
+    const stopping = new AbortController()
+    const { signal } = stopping
+    setMaxListeners(Infinity, signal)
+    this.#cleanups.defer(() => stopping.abort())
+    this.#pushUpdates(signal)
+    const log = components.logger.forComponent('softstate:reachability')
+    const context = { components, signal, log, contacts: new Contacts(components, signal) }
+    const dht = sibling<Dht>(components, '@libp2p/kad-dht')
+    const mapper = new PortMapper(context)
+    const puncher = new HolePuncher(context, mapper, this.#report)
+    const saved =
+      dht &&
+      new SavedPeers(context, {
+        datastore: datastore ?? components.datastore,
+        protocol: dht.protocol,
+        networkName,
+        joining,
+        relays: () => monitor.relays,
+      })
+    const isNamedHub = (contact: Contact): boolean =>
+      isHub(contact) && hubs?.some((id) => id.equals(contact.connection.remotePeer)) === true
+    const monitor: Monitor = new Monitor(context, {
+      mapper,
+      transport: this.#transport,
+      dht,
+      dialOnly,
+      isNamedHub: hubs && isNamedHub,
+      listenForHub,
+      wasRelay: (peer) => saved?.wasRelay(peer) === true,
+      punches: () => puncher.counts,
+      onPass: this.#report,
+    })
+    this.#run = { context, mapper, monitor }
+    components.events.addEventListener('self:peer:update', this.#report, { signal })
+    this.#cleanups.defer(await puncher.start())
+    await saved?.start()
+    this.#cleanups.defer(() => saved?.save().catch((error) => log.error('%e', error)))
+    if (dht !== undefined && !dialOnly) stayFindable(context, dht)
+  }
+
+  async beforeStop(): Promise<void> {
+    this.#run = undefined
+    this.#reported = ''
+    await this.#cleanups.run()
+  }
+
+  async stop(): Promise<void> {
+    await stop(this.#addedTransport, this.#addedPush)
+  }
+
+  /** The module's own timer is set again as the node stops, and holds the process for a second. */
+  #pushUpdates(signal: AbortSignal): void {
+    let timer: NodeJS.Timeout | undefined
+    const pushSoon = (): void => {
+      clearTimeout(timer)
+      timer = setTimeout(() => void this.#addedPush?.push(), PUSH_DELAY_MS)
+    }
+    this.#components.events.addEventListener('self:peer:update', pushSoon, { signal })
+    signal.addEventListener('abort', () => clearTimeout(timer))
+  }
+
+  readonly #report = (): void => {
+    const detail = this.#run?.monitor.status()
+    if (detail === undefined || JSON.stringify(detail) === this.#reported) return
+    this.#reported = JSON.stringify(detail)
+    this.safeDispatchEvent('change', { detail })
+  }
+}

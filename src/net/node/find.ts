@@ -1,0 +1,80 @@
+import { setMaxListeners } from 'node:events'
+import { LONGEST_TIMER_MS } from '@softstate/core/internal'
+import type { CID } from 'multiformats/cid'
+import { type FailedEvent, Lifetime } from '../../runtime/lifetime.js'
+import { duration } from '../../runtime/words.js'
+import { withoutPeerId } from '../dht/dialer.js'
+import { resolveName } from '../names/resolve.js'
+import { nameOf, type Target } from '../names/target.js'
+import { startDhtNode } from './dht-node.js'
+import { Membership } from './membership.js'
+import { type NetworkOptions, requireNetwork } from './network.js'
+import { lookUpProviders } from './providers.js'
+import type { PeerEvent } from './stay-connected.js'
+
+export type FindEvent =
+  | { type: 'resolved'; name: string; root: string }
+  | { type: 'provider'; id: string; addresses: string[] }
+  | PeerEvent
+  | FailedEvent
+
+interface FindOptions extends NetworkOptions {
+  timeoutMs: number
+  signal?: AbortSignal
+  onEvent(event: FindEvent): void
+}
+
+/**
+ * Joins a DHT with a node of its own, and reports who provides a CID, or the newest root of a name.
+ *
+ * @throws If nobody does, or no server is reached in time. After an abort, the signal's reason.
+ */
+export async function findProviders(target: Target, options: FindOptions): Promise<void> {
+  const network = requireNetwork(options)
+  const life = new Lifetime<FindEvent>(options)
+  await life.run(async () => {
+    const node = await startDhtNode(network)
+    life.defer(() => node.stop())
+    const membership = new Membership(node, network, life)
+    membership.join()
+    // Not `withDeadline`: the providers that still lack addresses are reported after the abort.
+    const deadline = new AbortController()
+    const signal = AbortSignal.any([life.signal, deadline.signal])
+    setMaxListeners(0, signal)
+    const timer = setTimeout(() => deadline.abort(), Math.min(options.timeoutMs, LONGEST_TIMER_MS))
+    life.defer(() => clearTimeout(timer))
+
+    function failure(sought: string): Error {
+      const problem = membership.status().joined
+        ? `No ${sought} was found`
+        : 'No DHT server was reached'
+      const limit = deadline.signal.aborted ? ` within ${duration(options.timeoutMs)}` : ''
+      return new Error(problem + limit)
+    }
+
+    async function rootOfTarget(): Promise<CID> {
+      if (target.kind === 'cid') return target.cid
+      const name = nameOf(target.name)
+      const { root } = await resolveName(node, target, { signal }).catch((error) => {
+        throw deadline.signal.aborted ? failure(`record of /ipns/${name}`) : error
+      })
+      life.emit({ type: 'resolved', name, root: `${root}` })
+      return root
+    }
+
+    const cid = await rootOfTarget()
+    let found = 0
+    await lookUpProviders(node.services.dht, cid, {
+      signal,
+      onProvider({ id, multiaddrs }) {
+        found++
+        const addresses = multiaddrs.map((each) => `${withoutPeerId(each)}/p2p/${id}`)
+        life.emit({ type: 'provider', id: `${id}`, addresses })
+      },
+    }).catch((error) => {
+      if (!deadline.signal.aborted) throw error
+    })
+    if (found === 0) throw failure(`provider of ${cid}`)
+  })
+  await life.stop()
+}

@@ -1,0 +1,110 @@
+import { GroupedWrites, KeySet } from '@softstate/core/internal'
+import type { Datastore } from 'interface-datastore'
+import { Key } from 'interface-datastore/key'
+import { VersionedJson } from '../../../runtime/versioned-json.js'
+import { HashKeys } from '../../provider/hash-keys.js'
+
+const HEAD = new VersionedJson({ version: 1, parse: () => ({}) })
+/** The key says it all, but not every datastore keeps an empty value. */
+const PRESENT = Uint8Array.of(1)
+
+interface Change {
+  set: HashKeys
+  hash: Uint8Array
+  key: Key
+  keep: boolean
+}
+
+/** What the user said about each multihash, in the datastore: provide it, or leave it alone. */
+export class ProvidedKeys {
+  readonly #datastore: Datastore
+  readonly #headKey: Key
+  readonly #provided: HashKeys
+  readonly #cancelled: HashKeys
+  /** Cancels are recorded only where a blockstore's snapshot could otherwise undo them. */
+  readonly #keepsCancels: boolean
+  /** Provided, and not asked about since. It spares each new key a read just after its write. */
+  readonly #justWritten = new KeySet()
+  #opened: Promise<void> | undefined
+  readonly #writes = new GroupedWrites<Change>((changes) => this.#write(changes))
+
+  constructor(datastore: Datastore, options: { prefix: string; keepsCancels: boolean }) {
+    this.#datastore = datastore
+    this.#headKey = new Key(`${options.prefix}/head`)
+    this.#provided = new HashKeys(`${options.prefix}/provided`)
+    this.#cancelled = new HashKeys(`${options.prefix}/cancelled`)
+    this.#keepsCancels = options.keepsCancels
+  }
+
+  /** @throws {StoreVersionError | StoreDamagedError} Then so does every write. */
+  open(): Promise<void> {
+    this.#opened ??= this.#checkVersion().catch((error) => {
+      this.#opened = undefined
+      throw error
+    })
+    return this.#opened
+  }
+
+  /** Resolves when the changes asked for so far have been written, or have failed. */
+  settled(): Promise<void> {
+    return this.#writes.settled()
+  }
+
+  provide(hash: Uint8Array): Promise<void> {
+    if (this.#keepsCancels) void this.clearCancel(hash)
+    return this.#set(this.#provided, hash, true)
+  }
+
+  cancel(hash: Uint8Array): Promise<void> {
+    if (this.#keepsCancels) void this.#set(this.#cancelled, hash, true)
+    return this.#set(this.#provided, hash, false)
+  }
+
+  clearCancel(hash: Uint8Array): Promise<void> {
+    return this.#set(this.#cancelled, hash, false)
+  }
+
+  isProvided(hash: Uint8Array): boolean | Promise<boolean> {
+    return this.#justWritten.delete(hash) || this.#datastore.has(this.#provided.keyOf(hash))
+  }
+
+  isCancelled(hash: Uint8Array): boolean | Promise<boolean> {
+    return this.#datastore.has(this.#cancelled.keyOf(hash))
+  }
+
+  provided(signal: AbortSignal): AsyncGenerator<Uint8Array> {
+    return this.#list(this.#provided, signal)
+  }
+
+  cancelled(signal: AbortSignal): AsyncGenerator<Uint8Array> {
+    return this.#list(this.#cancelled, signal)
+  }
+
+  #list(set: HashKeys, signal: AbortSignal): AsyncGenerator<Uint8Array> {
+    return set.hashesOf(this.#datastore.queryKeys({ prefix: set.prefix }, { signal }))
+  }
+
+  async #checkVersion(): Promise<void> {
+    if (await HEAD.get(this.#datastore, this.#headKey)) return
+    await HEAD.put(this.#datastore, this.#headKey, {})
+  }
+
+  #set(set: HashKeys, hash: Uint8Array, keep: boolean): Promise<void> {
+    return this.#writes.add({ set, hash, key: set.keyOf(hash), keep })
+  }
+
+  async #write(asked: Change[]): Promise<void> {
+    // The last word on each key counts, and a batch may apply its puts before its deletes.
+    const changes = [...new Map(asked.map((change) => [`${change.key}`, change])).values()]
+    await this.open()
+    const batch = this.#datastore.batch()
+    for (const { key, keep } of changes) {
+      if (keep) batch.put(key, PRESENT)
+      else batch.delete(key)
+    }
+    await batch.commit()
+    for (const { set, hash, keep } of changes) {
+      if (set === this.#provided) this.#justWritten[keep ? 'add' : 'delete'](hash)
+    }
+  }
+}

@@ -1,0 +1,147 @@
+import type {
+  ContentHash,
+  Cursor,
+  ProgressStore,
+  ProgressUpdate,
+  SavedDueTime,
+} from '@softstate/core'
+import { withDefaults } from '@softstate/core/internal'
+import type { Batch, Datastore } from 'interface-datastore'
+import { Key } from 'interface-datastore/key'
+import { VersionedJson } from '../../runtime/versioned-json.js'
+import { HashKeys } from './hash-keys.js'
+
+const EPOCH = /^\d+-\d+$/
+const MARK = /^(\d+-\d+)(?: (-?\d+))?$/
+/** Small enough that building one batch does not hold up the event loop. */
+const WRITES_PER_BATCH = 2_000
+
+export interface DatastoreProgressOptions {
+  /** Names the network and the node's addresses. Progress saved under another does not count. */
+  scope: string
+  /** Where in the datastore it lives. Default: `/softstate/progress`. */
+  prefix?: string
+}
+
+interface Head {
+  scope: string
+  /** Drawn for each fresh start. Only marks that hold it count, so old ones need no wiping. */
+  epoch: string
+  cursor: Cursor
+}
+
+/** Version 1 has the same head. Its marks have no due times. */
+const HEAD = new VersionedJson<Head>({
+  version: 2,
+  parse: (fields) => (isValid(fields) ? fields : undefined),
+})
+
+/**
+ * Keeps a `Republisher`'s progress in a datastore. If what is there is damaged or has a newer
+ * version, every method rejects (`StoreDamagedError`, `StoreVersionError`) and nothing is written.
+ *
+ * @example datastoreProgress(datastore, { scope: `${protocol} ${addresses.join(' ')}` })
+ * @throws {TypeError} Without a scope.
+ */
+export function datastoreProgress(
+  datastore: Datastore,
+  options: DatastoreProgressOptions,
+): Required<ProgressStore> {
+  const { scope, prefix } = withDefaults({ scope: '', prefix: '/softstate/progress' }, options)
+  if (typeof scope !== 'string' || scope === '') {
+    throw new TypeError('scope must be a string that names the network and the addresses')
+  }
+  return new DatastoreProgress(datastore, scope, prefix)
+}
+
+class DatastoreProgress implements ProgressStore {
+  readonly #datastore: Datastore
+  readonly #scope: string
+  readonly #headKey: Key
+  readonly #marks: HashKeys
+
+  constructor(datastore: Datastore, scope: string, prefix: string) {
+    this.#datastore = datastore
+    this.#scope = scope
+    this.#headKey = new Key(`${prefix}/head`)
+    this.#marks = new HashKeys(`${prefix}/accepted`)
+  }
+
+  async cursor(): Promise<Cursor | undefined> {
+    return (await this.#head())?.cursor
+  }
+
+  async *accepted(): AsyncGenerator<ContentHash> {
+    const marks = this.#marksOf('sweep')
+    async function* keys(): AsyncGenerator<Key> {
+      for await (const { key } of marks) yield key
+    }
+    yield* this.#marks.hashesOf(keys())
+  }
+
+  async *dueTimes(): AsyncGenerator<SavedDueTime> {
+    for await (const { key, dueAtMs } of this.#marksOf('jitter')) {
+      for await (const hash of this.#marks.hashesOf([key])) yield { hash, dueAtMs }
+    }
+  }
+
+  async save({ cursor, accepted, dueAtMs, forgotten }: ProgressUpdate): Promise<void> {
+    const head = await this.#head()
+    // A node that starts before it has all its addresses must not lose its progress to that moment.
+    if (head === undefined && accepted.length === 0) return
+    const epoch = head?.epoch ?? crypto.getRandomValues(new Uint32Array(2)).join('-')
+    const text = new TextEncoder()
+    const plainMark = text.encode(epoch)
+    await this.#write(forgotten, (batch, key) => batch.delete(key))
+    await this.#write(accepted, (batch, key, index) =>
+      batch.put(key, dueAtMs ? text.encode(`${epoch} ${Math.floor(dueAtMs[index])}`) : plainMark),
+    )
+    const { position, atMs } = cursor
+    const next = { scope: this.#scope, epoch, cursor: { position, atMs } }
+    await HEAD.put(this.#datastore, this.#headKey, next)
+  }
+
+  async #head(): Promise<Head | undefined> {
+    const head = await HEAD.get(this.#datastore, this.#headKey)
+    return head?.scope === this.#scope ? head : undefined
+  }
+
+  /** Lists the marks that count, and deletes those that another epoch or timing left behind. */
+  async *#marksOf(timing: 'sweep' | 'jitter'): AsyncGenerator<{ key: Key; dueAtMs: number }> {
+    const head = await this.#head()
+    if (head === undefined) return
+    const text = new TextDecoder()
+    for await (const { key, value } of this.#datastore.query({ prefix: this.#marks.prefix })) {
+      const [, epoch, dueAtMs] = MARK.exec(text.decode(value)) ?? []
+      const writtenBy = dueAtMs === undefined ? 'sweep' : 'jitter'
+      if (epoch === head.epoch && writtenBy === timing) yield { key, dueAtMs: Number(dueAtMs) }
+      else if (epoch !== undefined) await this.#datastore.delete(key)
+    }
+  }
+
+  async #write(
+    hashes: readonly ContentHash[],
+    change: (batch: Batch, key: Key, index: number) => void,
+  ): Promise<void> {
+    for (let start = 0; start < hashes.length; start += WRITES_PER_BATCH) {
+      const batch = this.#datastore.batch()
+      const end = Math.min(hashes.length, start + WRITES_PER_BATCH)
+      for (let index = start; index < end; index++)
+        change(batch, this.#marks.keyOf(hashes[index]), index)
+      await batch.commit()
+    }
+  }
+}
+
+function isValid(fields: object): fields is Head {
+  const { scope, epoch, cursor }: Partial<Head> = fields
+  return (
+    typeof scope === 'string' &&
+    typeof epoch === 'string' &&
+    EPOCH.test(epoch) &&
+    Number.isFinite(cursor?.atMs) &&
+    typeof cursor?.position === 'number' &&
+    cursor.position >= 0 &&
+    cursor.position < 1
+  )
+}

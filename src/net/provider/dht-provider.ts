@@ -1,0 +1,103 @@
+import type { KadDHT } from '@libp2p/kad-dht'
+import type { Multiaddr } from '@multiformats/multiaddr'
+import { type ProgressStore, Republisher, type RepublisherOptions } from '@softstate/core'
+import { requireDelay } from '@softstate/core/internal'
+import { internalsOf } from '../dht/internals.js'
+import { type KademliaNetwork, kademliaNetwork, type NetworkFigures } from '../dht/network.js'
+import { WINDOW_RECORDS } from '../dht/record-sender.js'
+import { AddressWatcher } from './address-watcher.js'
+
+export interface DhtProviderOptions
+  extends Omit<RepublisherOptions, 'network' | 'progress'>,
+    NetworkFigures {
+  /** The store for records that carry `addresses`. Without one, each start announces everything. */
+  progress?(addresses: Multiaddr[]): ProgressStore | undefined
+  /** Records carry these addresses from now on. */
+  onAddresses?(addresses: Multiaddr[]): void
+  /** How long the node's addresses must stay the same before a change counts. Default: 5 s. */
+  addressSettleMs?: number
+}
+
+/**
+ * Keeps a node's holdings announced on its DHT, at the addresses that the node has, from one start
+ * to the next stop. Both `sweepingDHT` and a shared folder announce through this.
+ */
+export class DhtProvider {
+  /** Tell it what is added and evicted, also before `start`. Leave its start and stop to this. */
+  readonly republisher: Republisher
+  readonly #network: KademliaNetwork
+  readonly #addresses: AddressWatcher
+  readonly #progress: DhtProviderOptions['progress']
+
+  /** @throws {TypeError | RangeError} For a setting unknown or out of range. */
+  constructor(dht: KadDHT, options: DhtProviderOptions) {
+    const { progress, onAddresses, addressSettleMs = 5_000, ...rest } = options
+    const { regionTtlMs, replyTimeoutMs, queryTimeoutMs, batchSize, ...runtime } = rest
+    requireDelay('addressSettleMs', addressSettleMs, 0)
+    this.#progress = progress
+    this.#addresses = new AddressWatcher(internalsOf(dht), addressSettleMs, (addresses) => {
+      this.changeScope()
+      this.republisher.start()
+      onAddresses?.(addresses)
+    })
+    this.#network = kademliaNetwork(
+      { services: { dht } },
+      {
+        regionTtlMs,
+        replyTimeoutMs,
+        queryTimeoutMs,
+        addresses: () => this.#addresses.settled,
+        onPeer: () => this.republisher.peersAvailable(),
+      },
+    )
+    try {
+      this.republisher = new Republisher({
+        ...runtime,
+        batchSize: batchSize ?? WINDOW_RECORDS,
+        network: this.#network,
+      })
+    } catch (error) {
+      this.#network.close()
+      throw error
+    }
+  }
+
+  get hasAddress(): boolean {
+    return this.#addresses.settled.length > 0
+  }
+
+  /** Announcing begins a moment later, once the node's listeners are open. */
+  start(): void {
+    this.#addresses.start()
+  }
+
+  /** Saves the progress. Call it while the node still has its addresses. */
+  async stop(): Promise<void> {
+    this.#addresses.stop()
+    try {
+      await this.republisher.stop()
+    } finally {
+      this.#network.close()
+    }
+  }
+
+  /** Asks `progress` for a store again, and announces anew whatever that does not vouch for. */
+  changeScope(): void {
+    const addresses = this.#addresses.settled
+    // Nothing is sent without an address, so such a time leaves the saved progress alone.
+    const store = addresses.length === 0 ? undefined : this.#progress?.(addresses)
+    this.republisher.changeScope(store && this.#savingOnlyAt(addresses, store))
+  }
+
+  /** To drop the last saves is safe: the store is then as a crash would have left it. */
+  #savingOnlyAt(addresses: Multiaddr[], store: ProgressStore): ProgressStore {
+    return {
+      cursor: () => store.cursor(),
+      accepted: () => store.accepted(),
+      dueTimes: store.dueTimes?.bind(store),
+      save: async (update) => {
+        if (await this.#addresses.keeps(addresses)) await store.save(update)
+      },
+    }
+  }
+}

@@ -1,0 +1,40 @@
+import { statSync } from 'node:fs'
+import { join } from 'node:path'
+import type { Datastore } from 'interface-datastore'
+import { openStateDatastore } from '../stores/state-datastore.js'
+
+const CHECK_INTERVAL_MS = 1_000
+
+interface Owner {
+  defer(step: () => unknown): void
+  fail(error: unknown): void
+}
+
+/**
+ * Locks a state folder until its owner ends, and gives its datastore. The owner fails if the folder
+ * is deleted or replaced, also while nothing is being written: a restart would otherwise be the
+ * first to show that the identity and the handled versions are gone.
+ */
+export async function holdStateFolder(folder: string, owner: Owner): Promise<Datastore> {
+  const datastore = await openStateDatastore(folder)
+  owner.defer(() => datastore.close())
+  // LevelDB keeps this file open, so no other can be given its inode.
+  const lockInode = (): bigint | undefined =>
+    statSync(join(folder, 'datastore', 'LOCK'), { bigint: true, throwIfNoEntry: false })?.ino
+  const held = lockInode()
+  const check = (): void => {
+    try {
+      if (lockInode() === held) return
+    } catch {
+      // A passing fault of the disk is no deletion.
+      return
+    }
+    owner.fail(new Error(`The state folder ${folder} was deleted or replaced while it was in use`))
+  }
+  const timer = setInterval(check, CHECK_INTERVAL_MS)
+  owner.defer(() => {
+    clearInterval(timer)
+    check()
+  })
+  return datastore
+}
