@@ -18,6 +18,7 @@ export type {
 export type {
   CallerTransaction,
   Claim,
+  ClaimOptions,
   KeptResult,
   OpenStore,
   SeenStore,

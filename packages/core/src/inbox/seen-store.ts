@@ -36,7 +36,7 @@ export interface StoreContext {
 
 /** The ids that a store is given are valid, distinct within a call, and its own to keep. */
 export interface OpenStore<Transaction = unknown> {
-  /** Those in force. */
+  /** Those in force. A store that learns of another consumer's change replaces the object. */
   readonly settings: StoreSettings
   /**
    * Promises that `claim`, `commit` and `release` return no promise. The Inbox then lets no other
@@ -51,10 +51,12 @@ export interface OpenStore<Transaction = unknown> {
    * waits. If `ordered`, the ids after a busy one are not reserved, and the new ones are `'busy'`.
    * A claim that waits should reject when `signal` fires. If it comes later, it is released.
    */
-  claim(
-    ids: MessageId[],
-    options: { ordered: boolean; signal?: AbortSignal },
-  ): Claim<Transaction> | Promise<Claim<Transaction>>
+  claim(ids: MessageId[], options: ClaimOptions): Claim<Transaction> | Promise<Claim<Transaction>>
+  /**
+   * For a synchronous store that another process can lock. `work` claims, handles and commits. The
+   * store calls it once, when `claim` would not block, or rejects without calling it.
+   */
+  whenUnlocked?<Value>(work: () => Value, signal?: AbortSignal): Value | Promise<Value>
   /**
    * As `claim`, inside a transaction that the caller began and will end. The claim's `commit` only
    * adds the ids to that transaction, and its `release` undoes all since the claim.
@@ -79,6 +81,14 @@ export interface OpenStore<Transaction = unknown> {
   readonly evictedLive?: number
   /** Called once, when no other call is in flight. */
   close(): void | Promise<void>
+}
+
+export interface ClaimOptions {
+  ordered: boolean
+  /** Fires when the call gives up. */
+  signal?: AbortSignal
+  /** The Inbox is asking again and does the waiting, so the store need not wait for a busy id. */
+  wasBusy?: boolean
 }
 
 /** A SQL transaction that the caller began. */

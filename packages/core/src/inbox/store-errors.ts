@@ -23,6 +23,21 @@ export class InboxFullError extends Error {
   override name = 'InboxFullError'
 }
 
+/** The Inbox was used after `close`. */
+export class InboxClosedError extends Error {
+  override name = 'InboxClosedError'
+}
+
+/** A handler ended its transaction, went on after it had failed, or used it when it was over. */
+export class TransactionEndedError extends Error {
+  override name = 'TransactionEndedError'
+}
+
+/** `once` gave up waiting for another call that is still handling the id. */
+export class IdBusyError extends Error {
+  override name = 'IdBusyError'
+}
+
 /** `once` was given an id that was handled with another fingerprint. */
 export class IdConflictError extends Error {
   override name = 'IdConflictError'
