@@ -3,7 +3,7 @@ import { createLibp2p } from 'libp2p'
 import { expect, onTestFinished, test } from 'vitest'
 import { serveBitswap } from '../src/content/bitswap/responder.js'
 import { baseNodeOptions } from '../src/net/node/base-options.js'
-import { idOf } from '../test/folder/support.js'
+import { idOf } from '../test/files/support.js'
 import { cidOf } from '../test/support/cids.js'
 import { startKubo } from './support/kubo.js'
 

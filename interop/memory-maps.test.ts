@@ -4,7 +4,7 @@ import * as fs from 'node:fs'
 import { join } from 'node:path'
 import { MemoryDatastore } from 'datastore-core/memory'
 import { describe, expect, onTestFinished, test } from 'vitest'
-import { afterRescans, eventually, followPath, idOf, importFolder } from '../test/folder/support.js'
+import { afterRescans, eventually, followPath, idOf, importFolder } from '../test/files/support.js'
 import { writeFiles } from '../test/support/files.js'
 import { temporaryFolder } from '../test/support/temporary-folder.js'
 

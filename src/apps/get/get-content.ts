@@ -11,9 +11,9 @@ import { Fetcher } from '../../content/fetch/fetcher.js'
 import { BadContentError } from '../../content/unixfs/read-node.js'
 import { FolderCopy, type Synced } from '../../files/sync/folder-copy.js'
 import { HolderSearch } from '../../files/sync/holder-search.js'
+import { LatestVersion } from '../../files/sync/latest-version.js'
 import { describeMissing, type Missing, ProgressMeter } from '../../files/sync/progress.js'
 import { namedHolders, planSource, type Source, versionOf } from '../../files/sync/source.js'
-import { VersionChase } from '../../files/sync/version-chase.js'
 import type { NameRecord } from '../../net/names/record.js'
 import { NameNotFoundError, resolveName } from '../../net/names/resolve.js'
 import type { NameTarget } from '../../net/names/target.js'
@@ -147,7 +147,7 @@ async function download(
   })
   life.spawn(() => search.run())
 
-  const chase = new VersionChase(() => search.isStuck)
+  const chase = new LatestVersion(() => search.isStuck)
   const offer = (record: Pick<NameRecord, 'root' | 'path'>): void =>
     chase.offer({ ...versionOf(source, record), isNested: dir === undefined })
   if (target.kind === 'cid') {

@@ -2,8 +2,8 @@ import type { Fetcher } from '../../content/fetch/fetcher.js'
 import { BadContentError } from '../../content/unixfs/read-node.js'
 import { type FolderCopy, restAfterCheck, type Version } from '../../files/sync/folder-copy.js'
 import type { HolderSearch } from '../../files/sync/holder-search.js'
+import { isSameVersion, LatestVersion } from '../../files/sync/latest-version.js'
 import { ProgressMeter } from '../../files/sync/progress.js'
-import { isSameVersion, VersionChase } from '../../files/sync/version-chase.js'
 import { describeError } from '../../runtime/errors.js'
 import type { MirrorState } from './state.js'
 import type { UpdateEvent, UpdateStatus } from './types.js'
@@ -28,7 +28,7 @@ interface UpdaterInit {
 
 /** Keeps the folder equal to the newest version that may be put in place. */
 export class Updater {
-  readonly chase: VersionChase
+  readonly chase: LatestVersion
   inPlace: { version: Version; files: number; bytes: number } | undefined
   readonly #init: UpdaterInit
   readonly #meter: ProgressMeter
@@ -43,7 +43,7 @@ export class Updater {
 
   constructor(init: UpdaterInit) {
     this.#init = init
-    this.chase = new VersionChase(() => init.search.isStuck)
+    this.chase = new LatestVersion(() => init.search.isStuck)
     this.#meter = new ProgressMeter(init.copy, init.fetcher)
   }
 

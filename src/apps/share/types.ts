@@ -1,6 +1,6 @@
 import type { AuditStatus, HashStatus, RepublisherEvent, RepublisherStatus } from '@softstate/core'
 import type { CID } from 'multiformats/cid'
-import type { ServingStatus } from '../../content/bitswap/tally.js'
+import type { ServingStatus } from '../../content/bitswap/responder.js'
 import type { ReachabilityStatus } from '../../net/nat/status.js'
 import type { MembershipStatus } from '../../net/node/membership.js'
 import type { NetworkOptions } from '../../net/node/network.js'

@@ -3,8 +3,7 @@ import type { Connection, Stream } from '@libp2p/interface'
 import * as lengthPrefixed from 'it-length-prefixed'
 import { type BlockSource, takeAnswers } from './answers.js'
 import { encodeResponse, LARGEST_MESSAGE_BYTES } from './messages.js'
-import { Outbox } from './outbox.js'
-import type { Tally } from './tally.js'
+import { Sender } from './sender.js'
 import { Wantlist } from './wantlist.js'
 
 /** With this many wants waiting, the peer's next message is not read until some are answered. */
@@ -25,7 +24,7 @@ const SEND_ATTEMPTS = 3
 
 export interface Serving {
   source: BlockSource
-  tally: Tally
+  onSent(peer: string, blockBytes: number): void
   idleAfterMs: number
   /** Runs `work` when it is this peer's turn to have blocks in memory. */
   inTurn(work: () => Promise<void>): Promise<void>
@@ -42,7 +41,7 @@ export class Requester {
   readonly #peer: string
   readonly #serving: Serving
   readonly #wantlist = new Wantlist()
-  readonly #outbox: Outbox
+  readonly #sender: Sender
   readonly #events = new EventTarget()
   #streamBytes = 0
   #room: Promise<unknown> | undefined
@@ -55,7 +54,7 @@ export class Requester {
     this.#connection = connection
     this.#peer = `${connection.remotePeer}`
     this.#serving = serving
-    this.#outbox = new Outbox(connection)
+    this.#sender = new Sender(connection)
   }
 
   get #isOpen(): boolean {
@@ -142,7 +141,7 @@ export class Requester {
       if (this.#wantlist.size < FULL_WANTLIST / 2) this.#makeRoom()
     }
     this.#isAnswering = false
-    this.#closer = setTimeout(() => this.#outbox.close(), LINGER_MS).unref()
+    this.#closer = setTimeout(() => this.#sender.close(), LINGER_MS).unref()
     this.#makeRoom()
     this.#reviveLater()
   }
@@ -152,13 +151,13 @@ export class Requester {
     const answers = await takeAnswers(this.#wantlist, this.#serving.source, this.#peer)
     if (answers.size === 0) return
     try {
-      await this.#outbox.send(encodeResponse([...answers.values()]))
+      await this.#sender.send(encodeResponse([...answers.values()]))
     } catch (error) {
       for (const want of answers.keys()) this.#wantlist.putBack(want)
       throw error
     }
     for (const answer of answers.values()) {
-      if ('data' in answer) this.#serving.tally.add(this.#peer, answer.data.length)
+      if ('data' in answer) this.#serving.onSent(this.#peer, answer.data.length)
     }
   }
 

@@ -3,12 +3,13 @@ import { Queue } from '@libp2p/utils'
 import type { BlockSource } from './answers.js'
 import { BITSWAP_PROTOCOL } from './messages.js'
 import { Requester } from './requester.js'
-import { type ServingStatus, Tally } from './tally.js'
 
 /** Helia opens a stream for each message. This is its own limit. */
 const MOST_STREAMS_PER_CONNECTION = 1_024
 export const MOST_RESPONSES_AT_ONCE = 64
 const LIMITS = { mostRequestBytes: 128 * 1024 * 1024, idleAfterMs: 120_000 }
+const READER_FOR_MS = 60_000
+const MOST_READERS = 10_000
 
 export interface BitswapServer {
   status(): ServingStatus
@@ -52,7 +53,7 @@ class Responder {
     if (known) return known
     const requester = new Requester(connection, {
       source: this.#source,
-      tally: this.tally,
+      onSent: (peer, bytes) => this.tally.add(peer, bytes),
       idleAfterMs: this.#limits.idleAfterMs,
       inTurn: (work) => this.#turns.add(work),
       onResize: (byBytes) => {
@@ -79,5 +80,43 @@ class Responder {
   #forget(connection: Connection): void {
     this.#bytes -= this.#requesters.get(connection)?.bytes ?? 0
     this.#requesters.delete(connection)
+  }
+}
+
+/** Counts run from the start. */
+export interface ServingStatus {
+  /** Peers that were sent a block in the last minute. */
+  readers: number
+  /** How often a peer has become a reader. */
+  visits: number
+  blocks: number
+  bytes: number
+}
+
+/** Counts what has been sent, and to how many. */
+class Tally {
+  /** Each reader's last block, the oldest first. */
+  readonly #readAtMs = new Map<string, number>()
+  readonly #totals = { visits: 0, blocks: 0, bytes: 0 }
+
+  add(peer: string, bytes: number): void {
+    this.#expire()
+    if (!this.#readAtMs.delete(peer)) this.#totals.visits++
+    this.#readAtMs.set(peer, performance.now())
+    this.#totals.blocks++
+    this.#totals.bytes += bytes
+  }
+
+  status(): ServingStatus {
+    this.#expire()
+    return { readers: this.#readAtMs.size, ...this.#totals }
+  }
+
+  #expire(): void {
+    const sinceMs = performance.now() - READER_FOR_MS
+    for (const [peer, atMs] of this.#readAtMs) {
+      if (atMs > sinceMs && this.#readAtMs.size <= MOST_READERS) return
+      this.#readAtMs.delete(peer)
+    }
   }
 }

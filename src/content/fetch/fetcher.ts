@@ -1,6 +1,6 @@
 import type { Connection, Stream, StreamMessageEvent } from '@libp2p/interface'
 import { describeError } from '../../runtime/errors.js'
-import { Outbox } from '../bitswap/outbox.js'
+import { Sender } from '../bitswap/sender.js'
 import { type BlockRequest, Dispatcher } from './dispatcher.js'
 import { encodeWants, MessageSplitter, readResponse, type WantEntry } from './wire.js'
 
@@ -23,7 +23,7 @@ export interface BlockSupply {
 
 interface Line {
   connection: Connection
-  outbox: Outbox
+  sender: Sender
   unsent: WantEntry[][]
   isSending: boolean
   unreadBytes: number
@@ -90,8 +90,8 @@ export class Fetcher implements BlockSupply {
     const peer = `${connection.remotePeer}`
     if (!this.wouldAdd(peer) || connection.status !== 'open') return
     if (this.holders === MOST_HOLDERS) this.#remove(this.#dispatcher.idlest(0) as string)
-    const outbox = new Outbox(connection)
-    this.#lines.set(peer, { connection, outbox, unsent: [], isSending: false, unreadBytes: 0 })
+    const sender = new Sender(connection)
+    this.#lines.set(peer, { connection, sender, unsent: [], isSending: false, unreadBytes: 0 })
     this.#dispatcher.addHolder(peer)
     this.#dispatchSoon()
   }
@@ -167,7 +167,7 @@ export class Fetcher implements BlockSupply {
     line.isSending = true
     try {
       for (let next = line.unsent.shift(); next; next = line.unsent.shift()) {
-        await line.outbox.send(encodeWants(next))
+        await line.sender.send(encodeWants(next))
       }
     } catch {
       // It is gone, or speaks no Bitswap. If it is a provider, the next search finds it again.
@@ -188,7 +188,7 @@ export class Fetcher implements BlockSupply {
   }
 
   #remove(peer: string): void {
-    void this.#lines.get(peer)?.outbox.close()
+    void this.#lines.get(peer)?.sender.close()
     this.#lines.delete(peer)
     this.#dispatcher.removeHolder(peer)
     this.#dispatchSoon()

@@ -1,5 +1,5 @@
 import { cidOf } from '../../content/unixfs/block.js'
-import { readEnd } from './reading.js'
+import { readEnd } from '../io/reading.js'
 import type { Selection } from './selection.js'
 import { compareTrees, type DirectoryNode } from './tree.js'
 

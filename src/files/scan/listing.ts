@@ -1,6 +1,6 @@
 import { constants } from 'node:fs'
 import { access, lstat, readlink } from 'node:fs/promises'
-import { describeFault, SPECIAL_FILE } from './faults.js'
+import { describeFault, SPECIAL_FILE } from '../io/faults.js'
 import type { Selection } from './selection.js'
 import { childPath } from './tree.js'
 

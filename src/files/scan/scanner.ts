@@ -3,11 +3,17 @@ import { readlink } from 'node:fs/promises'
 import type { BlockId } from '../../content/unixfs/block.js'
 import { layOutDirectory } from '../../content/unixfs/directory-layout.js'
 import { chunkCount, layOutFile, layOutSymlink } from '../../content/unixfs/file-layout.js'
-import { type Calls, POOLED } from './calls.js'
+import { type Calls, POOLED } from '../io/calls.js'
+import {
+  describeFault,
+  isPassing,
+  isShortage,
+  SPECIAL_FILE,
+  UnshareableError,
+} from '../io/faults.js'
+import { hashFile } from '../io/reading.js'
 import { type Changes, changesAt } from './changes.js'
-import { describeFault, isPassing, isShortage, SPECIAL_FILE, UnshareableError } from './faults.js'
 import { type FileIndex, isSameState, stampOf } from './file-index.js'
-import { hashFile } from './reading.js'
 import type { Selection } from './selection.js'
 import { childPath, type DirectoryNode, type FileNode, nodesOf, type TreeNode } from './tree.js'
 

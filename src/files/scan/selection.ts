@@ -2,9 +2,9 @@ import { realpathSync, statSync } from 'node:fs'
 import { realpath, stat } from 'node:fs/promises'
 import { basename, dirname, isAbsolute, posix, relative, resolve, sep } from 'node:path'
 import picomatch from 'picomatch'
-import { type Calls, POOLED } from './calls.js'
-import { isPassing, UnshareableError } from './faults.js'
-import { listDirectory } from './reading.js'
+import { type Calls, POOLED } from '../io/calls.js'
+import { isPassing, UnshareableError } from '../io/faults.js'
+import { listDirectory } from '../io/reading.js'
 
 /** `posix` makes `[!a]` a negation, and the `s` flag lets a wildcard match a line break. */
 const GLOB_RULES = {

@@ -2,15 +2,14 @@ import { setMaxListeners } from 'node:events'
 import type { Datastore } from 'interface-datastore'
 import type { CID } from 'multiformats/cid'
 import { type BlockId, cidOf } from '../../content/unixfs/block.js'
+import { describeFault } from '../io/faults.js'
 import type { BlockTable } from './block-table.js'
 import { ChangeQueue, type Work } from './change-queue.js'
-import { describeFault } from './faults.js'
 import { FileIndex } from './file-index.js'
-import { patrol } from './patrol.js'
+import { patrol } from './polling.js'
 import type { ScanProgress } from './scanner.js'
 import type { Selection } from './selection.js'
 import { type LeftOut, ServedVersion } from './served-version.js'
-import { Surveyor } from './surveyor.js'
 import {
   compareTrees,
   type DirectoryNode,
@@ -20,10 +19,11 @@ import {
   stampsOf,
   type TreeNode,
 } from './tree.js'
+import { VersionScanner } from './version-scanner.js'
 import { Watchers } from './watchers.js'
 
 const LONGEST_REST_MS = 5_000
-const PATROL_INTERVAL_MS = 1_000
+const POLL_INTERVAL_MS = 1_000
 
 export interface FolderChange {
   /** Undefined while the folder itself cannot be read. */
@@ -40,7 +40,7 @@ interface SharedFolderOptions {
   /** How long the folder must be quiet before a change is published. */
   settleMs: number
   /** The shortest rest of the `patrol`. Default: a second. */
-  patrolIntervalMs?: number
+  pollIntervalMs?: number
   onChange(change: FolderChange): void
   /** Once for each thing that cannot be shared, until its state changes. */
   onSkipped(path: string, reason: string): void
@@ -60,7 +60,7 @@ export class SharedFolder {
   readonly #served = new ServedVersion()
   readonly #queue: ChangeQueue
   readonly #watchers: Watchers
-  readonly #surveyor: Surveyor
+  readonly #scanner: VersionScanner
   readonly #stopper = new AbortController()
   #index: FileIndex | undefined
   #running: Promise<unknown> = Promise.resolve()
@@ -68,7 +68,7 @@ export class SharedFolder {
   constructor(options: SharedFolderOptions) {
     this.#options = options
     this.#queue = new ChangeQueue(options.rescanIntervalMs, options.settleMs)
-    this.#surveyor = new Surveyor({
+    this.#scanner = new VersionScanner({
       selection: options.selection,
       queue: this.#queue,
       signal: this.#stopper.signal,
@@ -84,7 +84,7 @@ export class SharedFolder {
 
   /** Of the scan that is under way, or else of the last one. */
   get progress(): ScanProgress & { isScanning: boolean } {
-    return this.#surveyor.progress
+    return this.#scanner.progress
   }
 
   get root(): CID | undefined {
@@ -115,7 +115,7 @@ export class SharedFolder {
 
   /** A path and its fault, for as long as a passing fault keeps the root behind the disk. */
   get delayedBy(): string | undefined {
-    return this.#surveyor.delayedBy
+    return this.#scanner.delayedBy
   }
 
   /** Imports the folder. Rejects if the folder itself cannot be read, or on `stop`. */
@@ -129,7 +129,7 @@ export class SharedFolder {
   async follow(): Promise<void> {
     const patrolling = patrol({
       selection: this.#options.selection,
-      intervalMs: this.#options.patrolIntervalMs ?? PATROL_INTERVAL_MS,
+      intervalMs: this.#options.pollIntervalMs ?? POLL_INTERVAL_MS,
       signal: this.#stopper.signal,
       tree: () => this.#served.tree,
       onDifference: (path) => this.#suspect(path),
@@ -175,14 +175,14 @@ export class SharedFolder {
 
   /** An entry that keeps failing is left to its retries, which spare a sick disk. */
   #suspect(path: string): void {
-    if (!this.#surveyor.isStuck(path)) this.#queue.suspect(path)
+    if (!this.#scanner.isStuck(path)) this.#queue.suspect(path)
   }
 
   async #import(): Promise<void> {
     const { store, onFault } = this.#options
     this.#index = await FileIndex.open(store, (error) => onFault('index', describeFault(error)))
     const work: Work = { changes: 'all', isRescan: false }
-    this.#adopt(await this.#surveyor.survey(undefined, work, this.#index), work)
+    this.#adopt(await this.#scanner.next(undefined, work, this.#index), work)
     await this.#index.save()
   }
 
@@ -194,7 +194,7 @@ export class SharedFolder {
       const work = await this.#queue.take(restMs, signal)
       if (!work) return
       const before = this.#served.tree
-      const after = await this.#surveyor.survey(before, work, index).catch((error) => {
+      const after = await this.#scanner.next(before, work, index).catch((error) => {
         if (signal.aborted) return before
         this.goneBecause = describeFault(error)
         if (before) this.#options.onFault('folder', this.goneBecause)
@@ -207,7 +207,7 @@ export class SharedFolder {
       if (this.#served.root?.id !== oldRoot?.id) this.#options.onChange(change)
       await index.save()
       // A large file that is written without end must not keep a core busy.
-      restMs = Math.min(this.#surveyor.lastScanMs / 2, LONGEST_REST_MS)
+      restMs = Math.min(this.#scanner.lastScanMs / 2, LONGEST_REST_MS)
     }
   }
 

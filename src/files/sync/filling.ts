@@ -1,9 +1,9 @@
 import { isInline } from '../../content/unixfs/hashes.js'
 import { isRaw, readNode, type UnixFsNode } from '../../content/unixfs/read-node.js'
+import { at, badContent, type Job, type Step, Walk } from './job.js'
 import { MOST_PIECES, type Piece, piecesBelow, tooManyPieces } from './pieces.js'
 import type { Part, Staging } from './staging.js'
 import type { Entry } from './tree.js'
-import { at, badContent, type Job, type Step, Walk } from './walk.js'
 
 export interface WantedFile {
   path: string

@@ -5,22 +5,22 @@ import type { BlockSupply } from '../../content/fetch/fetcher.js'
 import type { BlockId } from '../../content/unixfs/block.js'
 import { isInline } from '../../content/unixfs/hashes.js'
 import { linkTo } from '../../content/unixfs/read-node.js'
-import { breathe, Folders, stampOf, statOf } from './disk.js'
+import { breathe, Folders, stampOf, statOf } from '../io/disk.js'
+import { type Change, Comparison } from './comparison.js'
 import { Filling, type WantedFile } from './filling.js'
 import { type BlockIndex, Holdings } from './holdings.js'
+import { at, DISK_ALONE, type Job, NotOnDiskError } from './job.js'
 import { Listing } from './listing.js'
 import { indexFile } from './pieces.js'
 import { linkOfKey, Records } from './records.js'
 import { lackOfRoom } from './room.js'
 import { Staging } from './staging.js'
-import { type Change, Survey } from './survey.js'
 import { type Foreign, Swap } from './swap.js'
 import { type Entry, type Folding, measure, type Totals } from './tree.js'
-import { at, DISK_ALONE, type Job, NotOnDiskError } from './walk.js'
 
 /** While folders are still missing, the files that are known are begun after this long. */
-const FIRST_PARTIAL_SURVEY_MS = 1_000
-const LAST_PARTIAL_SURVEY_MS = 30_000
+const FIRST_PARTIAL_PLAN_MS = 1_000
+const LAST_PARTIAL_PLAN_MS = 30_000
 const SHORTEST_REST_MS = 2_000
 const REST_PER_CHECK = 50
 /** Room for two earlier states of each wanted file, of which the later may be hardly begun. */
@@ -75,7 +75,7 @@ interface Attempt {
 }
 
 /**
- * The engine of `get` and `mirror`. It lists a version, surveys the folder, fills what is lacking
+ * The engine of `get` and `mirror`. It lists a version, compares the folder, fills what is lacking
  * in the staging folder, and swaps that in. Each step starts from what is on disk, so it resumes.
  */
 export class FolderCopy {
@@ -146,7 +146,7 @@ export class FolderCopy {
     if (top === undefined || filling === undefined || filling.progress.wholeFiles === 0) return
     await this.#fromDisk(signal, async (job) => {
       measure(top)
-      const changes = await this.#survey(job).changes(top)
+      const changes = await this.#comparison(job).changes(top)
       if (changes.some((change) => change.type !== 'put' || change.stamp !== undefined)) return
       await this.#swap(
         job,
@@ -159,7 +159,7 @@ export class FolderCopy {
   isIntact(signal: AbortSignal): Promise<boolean> {
     return this.#asJob(signal, async (job) => {
       const top = this.#inPlace?.top
-      return top !== undefined && (await this.#survey(job).changes(top)).length === 0
+      return top !== undefined && (await this.#comparison(job).changes(top)).length === 0
     })
   }
 
@@ -199,10 +199,10 @@ export class FolderCopy {
       isNested,
     )
     attempt.top = top
-    const survey = this.#survey(job)
-    await this.#awaitListing(attempt, top, survey)
+    const comparison = this.#comparison(job)
+    await this.#awaitListing(attempt, top, comparison)
     if (approve?.(measure(top)) === false) return undefined
-    await this.#swap(job, await this.#awaitFiles(attempt, top, survey), beforeSwap)
+    await this.#swap(job, await this.#awaitFiles(attempt, top, comparison), beforeSwap)
     this.#inPlace = { top, nodeIds: listing.nodeIds }
     return { ...measure(top), isWrapped: listing.isWrapped }
   }
@@ -238,10 +238,10 @@ export class FolderCopy {
     }
   }
 
-  #survey(job: Job): Survey {
+  #comparison(job: Job): Comparison {
     const { folder, setAside } = this.#init
     const fold = this.#fold as Folding
-    return new Survey({
+    return new Comparison({
       job,
       folder,
       records: this.records,
@@ -251,11 +251,11 @@ export class FolderCopy {
   }
 
   /** A folder's block that nobody has must not keep the other files from being fetched. */
-  async #awaitListing(attempt: Attempt, top: Entry, survey: Survey): Promise<void> {
-    let waitMs = FIRST_PARTIAL_SURVEY_MS
+  async #awaitListing(attempt: Attempt, top: Entry, comparison: Comparison): Promise<void> {
+    let waitMs = FIRST_PARTIAL_PLAN_MS
     while (!(await attempt.listing.walk.doneWithin(waitMs))) {
-      await this.#plan(attempt, top, survey)
-      waitMs = Math.min(2 * waitMs, LAST_PARTIAL_SURVEY_MS)
+      await this.#plan(attempt, top, comparison)
+      waitMs = Math.min(2 * waitMs, LAST_PARTIAL_PLAN_MS)
     }
   }
 
@@ -263,11 +263,11 @@ export class FolderCopy {
    * The user may change the folder while files are fetched, so the last look comes after that. It
    * also looks while nothing comes, since the user may put back a file that no holder has.
    */
-  async #awaitFiles(attempt: Attempt, top: Entry, survey: Survey): Promise<Change[]> {
+  async #awaitFiles(attempt: Attempt, top: Entry, comparison: Comparison): Promise<Change[]> {
     const { filling } = attempt
     for (let isStalled = false; ; ) {
       const startedAtMs = performance.now()
-      const changes = await this.#plan(attempt, top, survey)
+      const changes = await this.#plan(attempt, top, comparison)
       attempt.job.signal.throwIfAborted()
       if (filling.walk.isDone) return changes
       if (isStalled && changes.every((each) => each.type !== 'put' || isReady(each, filling)))
@@ -282,9 +282,9 @@ export class FolderCopy {
   }
 
   /** Refuses what cannot work, and has the files fetched that the folder lacks. */
-  async #plan(attempt: Attempt, top: Entry, survey: Survey): Promise<Change[]> {
+  async #plan(attempt: Attempt, top: Entry, comparison: Comparison): Promise<Change[]> {
     measure(top)
-    const changes = await survey.changes(top)
+    const changes = await comparison.changes(top)
     const foreign = changes.find(({ type }) => type === 'foreign')
     if (foreign && this.#init.setAside === undefined) this.#refuse(foreign)
     const puts = changes.filter((change) => change.type === 'put')

@@ -2,7 +2,7 @@ import { LARGEST_MESSAGE_BYTES } from '../../content/bitswap/messages.js'
 import type { BlockId, Link } from '../../content/unixfs/block.js'
 import { inlineBytes, isBlock, isInline } from '../../content/unixfs/hashes.js'
 import { isRaw, readNode, type UnixFsNode } from '../../content/unixfs/read-node.js'
-import { readAt } from './disk.js'
+import { readAt } from '../io/disk.js'
 import type { Frame, Records } from './records.js'
 
 const NO_BYTES = new Uint8Array()

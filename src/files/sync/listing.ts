@@ -8,6 +8,7 @@ import {
   readNode,
   type UnixFsNode,
 } from '../../content/unixfs/read-node.js'
+import { at, badContent, type Job, type Step, type Steps, Walk } from './job.js'
 import {
   checkName,
   DEEPEST_FOLDER,
@@ -18,7 +19,6 @@ import {
   tooDeep,
   tooManyEntries,
 } from './tree.js'
-import { at, badContent, type Job, type Step, type Steps, Walk } from './walk.js'
 
 const NAME_HASH_BITS = 64
 const LONGEST_TARGET_BYTES = process.platform === 'darwin' ? 1_023 : 4_095

@@ -5,9 +5,9 @@ import type { Link } from '../../content/unixfs/block.js'
 import { isBlock } from '../../content/unixfs/hashes.js'
 import { type FileNode, isRaw, readNode } from '../../content/unixfs/read-node.js'
 import { count } from '../../runtime/words.js'
-import { breathe, readAt } from './disk.js'
+import { breathe, readAt } from '../io/disk.js'
 import type { BlockIndex, HeldFile } from './holdings.js'
-import { badContent, type Job, withBlock } from './walk.js'
+import { badContent, type Job, withBlock } from './job.js'
 
 export const MOST_PIECES = 4_000_000
 

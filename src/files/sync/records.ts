@@ -1,10 +1,19 @@
 import type { LevelDatastore } from 'datastore-level'
-import type { Datastore } from 'interface-datastore'
+import { type Datastore, Key } from 'interface-datastore'
 import type { BlockId, Link } from '../../content/unixfs/block.js'
+import { VersionedJson } from '../../runtime/versioned-json.js'
 
 const NODE = '/node/'
 const PLACED = '/placed/'
 const HEADER_BYTES = 8
+const FORMAT_KEY = new Key('/copy-format')
+const FORMAT = new VersionedJson<object>({ version: 1, parse: () => ({}) })
+
+/** @throws If a newer softstate wrote the records in `store`. */
+export async function claimCopyFormat(store: Datastore, where: string): Promise<void> {
+  if ((await FORMAT.get(store, FORMAT_KEY, where)) === undefined)
+    await FORMAT.put(store, FORMAT_KEY, {})
+}
 
 /** A DAG-PB block without the file's data that it carries. That lies in the file. */
 export interface Frame {

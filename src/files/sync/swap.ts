@@ -9,11 +9,11 @@ import {
 } from 'node:fs'
 import { copyFile } from 'node:fs/promises'
 import { describeSystemError } from '../../runtime/errors.js'
-import { breathe, codeOf, stampOf, statOf, syncFile } from './disk.js'
+import { breathe, codeOf, stampOf, statOf, syncFile } from '../io/disk.js'
+import type { Change } from './comparison.js'
 import type { HeldFile } from './holdings.js'
 import type { Records } from './records.js'
 import type { Staging } from './staging.js'
-import type { Change } from './survey.js'
 import { formOf } from './tree.js'
 
 const FILES_AT_ONCE = 16
@@ -29,11 +29,11 @@ export interface SwapInit {
   signal: AbortSignal
   /** Moves something of the user's out of the way, or throws. */
   onForeign(foreign: Foreign): void
-  /** Without it, what the user has touched since the survey stays, unless it is in the way. */
+  /** Without it, what the user has touched since the comparison stays, unless it is in the way. */
   isExclusive: boolean
 }
 
-/** Makes the changes of a survey, once every file that they need is whole in the staging folder. */
+/** Makes the changes of a comparison, once every file that they need is whole in the staging folder. */
 export class Swap {
   readonly #init: SwapInit
   /** For the second and later paths of equal files. */

@@ -1,8 +1,8 @@
 import type { Link } from '../../content/unixfs/block.js'
 import { count } from '../../runtime/words.js'
+import { badContent } from './job.js'
 import type { Form } from './records.js'
 import { keyOf } from './records.js'
-import { badContent } from './walk.js'
 
 export const MOST_ENTRIES = 1_000_000
 export const DEEPEST_FOLDER = 100

@@ -9,7 +9,7 @@ export const isSameVersion = (a: Version | undefined, b: Version | undefined): b
   a?.root.equals(b?.root) === true && a.path.join('/') === b?.path.join('/')
 
 /** Holds the newest version that is known, and moves work on an older one over to it. */
-export class VersionChase {
+export class LatestVersion {
   latest: Version | undefined
   readonly #isStuck: () => boolean
   readonly #events = new EventTarget()

@@ -3,7 +3,7 @@ import type { BlockSupply } from '../../content/fetch/fetcher.js'
 import type { Link } from '../../content/unixfs/block.js'
 import { isBlock } from '../../content/unixfs/hashes.js'
 import { BadContentError, isRaw } from '../../content/unixfs/read-node.js'
-import { breathe } from './disk.js'
+import { breathe } from '../io/disk.js'
 import type { Holdings } from './holdings.js'
 
 const LARGEST_USUAL_BLOCK_BYTES = 1024 * 1024 + 1024

@@ -14,7 +14,7 @@ import {
   importFolder,
 } from './support.js'
 
-const PATROLLED = { patrolIntervalMs: 20 }
+const POLLED = { pollIntervalMs: 20 }
 
 function pointAt(link, target) {
   fs.symlinkSync(target, `${link}.next`)
@@ -32,7 +32,7 @@ test('a write through one hard link is in the next root under every name', async
 })
 
 test('a write through a hard link made outside the folder is seen', async () => {
-  const { path, folder } = await followed({ 'a/file': 'old' }, PATROLLED)
+  const { path, folder } = await followed({ 'a/file': 'old' }, POLLED)
   const outside = join(temporaryFolder(), 'link')
   fs.linkSync(join(path, 'a/file'), outside)
   fs.appendFileSync(outside, ' and new')
@@ -42,7 +42,7 @@ test('a write through a hard link made outside the folder is seen', async () => 
 test('changes in directories that cannot be watched are seen before the rescan', async () => {
   const spy = vi.spyOn(Watchers.prototype, 'watch').mockImplementation(() => {})
   onTestFinished(() => spy.mockRestore())
-  const { path, folder } = await followed({ 'a/gone': 'gone', 'b/gone': '' }, PATROLLED)
+  const { path, folder } = await followed({ 'a/gone': 'gone', 'b/gone': '' }, POLLED)
   fs.rmSync(join(path, 'a/gone'))
   fs.rmSync(join(path, 'b'), { recursive: true })
   writeFiles(path, { 'a/new': 'new', 'a/.hidden': '' })
@@ -55,7 +55,7 @@ test('a swapped parent gives the new root, and the new folder is watched', async
   const { folder, faults } = await followPath(join(top, 'a/site'))
   fs.renameSync(join(top, 'a'), join(top, 'old'))
   fs.renameSync(join(top, 'new'), join(top, 'a'))
-  // With no patrol, this event from the old folder is all that tells of the swap.
+  // With no polling, this event from the old folder is all that tells of the swap.
   writeFiles(top, { 'old/site/stray': '' })
   await eventually(() => folder.blocks.has(idOf('2'))).toBe(true)
   writeFiles(top, { 'a/site/x/v': '3' })
@@ -66,7 +66,7 @@ test('a swapped parent gives the new root, and the new folder is watched', async
 test.each(['current', 'current/site'])('%s follows a deploy in one step', async (typed) => {
   const top = writeFiles(temporaryFolder(), { 'r1/site/v': '1', 'r2/site/v': '2' })
   pointAt(join(top, 'current'), 'r1')
-  const { folder, changes } = await followPath(join(top, typed), PATROLLED)
+  const { folder, changes } = await followPath(join(top, typed), POLLED)
   pointAt(join(top, 'current'), 'r2')
   expect(String(await folder.read(idOf('1')))).toBe('1')
   await eventually(() => changes).toHaveLength(1)
@@ -80,7 +80,7 @@ test('what is private stays so wherever the link leads', async () => {
   const current = join(top, 'current')
   pointAt(current, 'r1')
   const privatePaths = [join(top, 'r2/state')]
-  const { folder, faults } = await followPath(current, { ...PATROLLED, privatePaths })
+  const { folder, faults } = await followPath(current, { ...POLLED, privatePaths })
   pointAt(current, 'r2')
   await eventually(() => contentsOf(folder)).toEqual({ v: '2' })
   pointAt(current, 'r2/state')

@@ -1,6 +1,6 @@
 import { expect, onTestFinished, test, vi } from 'vitest'
-import { HolderSearch } from '../../../src/files/sync/holder-search.js'
-import { describeProgress, ProgressMeter } from '../../../src/files/sync/progress.js'
+import { HolderSearch } from '../../src/files/sync/holder-search.js'
+import { describeProgress, ProgressMeter } from '../../src/files/sync/progress.js'
 
 /** A fetcher as its readers see it, on a clock that the test sets. */
 function setUp() {

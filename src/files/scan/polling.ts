@@ -1,7 +1,7 @@
 import { lstat, readdir, readlink } from 'node:fs/promises'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { LONGEST_TIMER_MS } from '@softstate/core/internal'
-import { isPassing } from './faults.js'
+import { isPassing } from '../io/faults.js'
 import { stampOf } from './file-index.js'
 import type { Selection } from './selection.js'
 import { childPath, type DirectoryNode, nodesOf, type TreeNode } from './tree.js'

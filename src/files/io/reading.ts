@@ -3,9 +3,9 @@ import { readdir, realpath, statfs } from 'node:fs/promises'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { type BlockId, blockIdOf, type FileBlock } from '../../content/unixfs/block.js'
 import { CHUNK_BYTES } from '../../content/unixfs/file-layout.js'
+import { isSameState } from '../scan/file-index.js'
 import { type Calls, callsFor, type OpenFile, POOLED } from './calls.js'
 import { RestlessError, UnshareableError } from './faults.js'
-import { isSameState } from './file-index.js'
 
 // Every `path` here is absolute, and had no symbolic link in it when the folder was located.
 

@@ -2,9 +2,9 @@ import * as fs from 'node:fs'
 import { join } from 'node:path'
 import { describe, expect, onTestFinished, test, vi } from 'vitest'
 import { idOfMultihash } from '../../src/content/unixfs/block.js'
+import { hashFile } from '../../src/files/io/reading.js'
 import { ChangeQueue } from '../../src/files/scan/change-queue.js'
 import { GRACE_MS } from '../../src/files/scan/past-versions.js'
-import { hashFile } from '../../src/files/scan/reading.js'
 import { cidOf } from '../support/cids.js'
 import { writeFiles } from '../support/files.js'
 import { temporaryFolder } from '../support/temporary-folder.js'
@@ -147,7 +147,7 @@ describe('a single file', () => {
   async function followFile() {
     const top = writeFiles(temporaryFolder(), { '.file': 'one', neighbour: 'private' })
     const file = join(top, '.file')
-    return { top, file, ...(await followPath(file, { patrolIntervalMs: 20 })) }
+    return { top, file, ...(await followPath(file, { pollIntervalMs: 20 })) }
   }
 
   test('is the root, shows nothing of its directory, and follows a save by rename', async () => {

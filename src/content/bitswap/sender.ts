@@ -8,7 +8,7 @@ import { BITSWAP_PROTOCOL } from './messages.js'
 const STALL_TIMEOUT_MS = 60_000
 
 /** Sends messages to one peer. Bitswap answers on a stream of the sender's own. */
-export class Outbox {
+export class Sender {
   readonly #connection: Connection
   #open: { stream: Stream; closed: AbortSignal } | undefined
 

@@ -14,7 +14,7 @@ export const eventually = (read) => expect.poll(read, { timeout: 30_000, interva
 
 /** Imports a folder and records what it reports. It follows changes only when told to. */
 export async function importFolder(path, options = {}) {
-  const { store, rescanIntervalMs, patrolIntervalMs, settleMs = 100, ...selection } = options
+  const { store, rescanIntervalMs, pollIntervalMs, settleMs = 100, ...selection } = options
   const dangling = []
   const changes = []
   const skipped = []
@@ -25,7 +25,7 @@ export async function importFolder(path, options = {}) {
     rescanIntervalMs: rescanIntervalMs ?? 3_600_000,
     settleMs,
     // Off unless asked for, so that it hides no fault of the watchers.
-    patrolIntervalMs: patrolIntervalMs ?? 3_600_000,
+    pollIntervalMs: pollIntervalMs ?? 3_600_000,
     onDanglingLink: (link) => dangling.push(link),
     onChange: (change) => changes.push(change),
     onOutsideLink() {},

@@ -11,8 +11,8 @@ import { FULL_WANTLIST, MOST_IDLE_STREAMS } from '../../src/content/bitswap/requ
 import { MOST_RESPONSES_AT_ONCE, serveBitswap } from '../../src/content/bitswap/responder.js'
 import { MOST_UNMET_WANTS, Wantlist } from '../../src/content/bitswap/wantlist.js'
 import { baseNodeOptions } from '../../src/net/node/base-options.js'
+import { eventually, idOf, MIB } from '../files/support.js'
 import { cidOf, cidsOf } from '../support/cids.js'
-import { eventually, idOf, MIB } from './support.js'
 
 function request(wants, { full = false } = {}) {
   const output = writer().uint32(10).fork()

@@ -1,11 +1,11 @@
 import { isUtf8 } from 'node:buffer'
 import { type BigIntStats, readdirSync, readlinkSync } from 'node:fs'
 import { isRaw } from '../../content/unixfs/read-node.js'
-import { breathe, stampOf, statOf } from './disk.js'
+import { breathe, stampOf, statOf } from '../io/disk.js'
+import { badContent, type Job } from './job.js'
 import { hasContent } from './pieces.js'
 import { type Form, linkOfKey, type Records } from './records.js'
 import { type Entry, type Folding, formOf, joinPath, OWN_PREFIX } from './tree.js'
-import { badContent, type Job } from './walk.js'
 
 /** A Linux disk has this at its top, from the start. */
 export const OF_THE_DISK = 'lost+found'
@@ -19,7 +19,7 @@ export type Change =
   /** Something of the user's. `bytes` is its path if that is not UTF-8. */
   | { type: 'foreign'; path: string; bytes?: Buffer }
 
-export interface SurveyInit {
+export interface ComparisonInit {
   job: Job
   folder: string
   records: Records
@@ -29,15 +29,15 @@ export interface SurveyInit {
 }
 
 /** Compares a folder with a tree, and changes nothing in it. It follows no symbolic link. */
-export class Survey {
-  readonly #init: SurveyInit
+export class Comparison {
+  readonly #init: ComparisonInit
   /** What was hashed in this job: the stamp of the file then, and the form that it had. */
   readonly #hashed = new Map<string, string>()
   #changes: Change[] = []
   /** These come last, so that what the old version refers to stays for as long as can be. */
   #leftovers: Change[] = []
 
-  constructor(init: SurveyInit) {
+  constructor(init: ComparisonInit) {
     this.#init = init
   }
 

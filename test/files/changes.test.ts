@@ -1,8 +1,8 @@
 import * as fs from 'node:fs'
 import { join } from 'node:path'
 import { expect, test, vi } from 'vitest'
+import { hashFile, listDirectory } from '../../src/files/io/reading.js'
 import { ChangeQueue } from '../../src/files/scan/change-queue.js'
-import { hashFile, listDirectory } from '../../src/files/scan/reading.js'
 import { Selection } from '../../src/files/scan/selection.js'
 import { Watchers } from '../../src/files/scan/watchers.js'
 import { writeFiles } from '../support/files.js'
@@ -144,7 +144,7 @@ test('a flood of events turns into one scan of everything', async () => {
 })
 
 test('while the folder is away nothing is served, and its return needs no hashing', async () => {
-  const { path, folder, faults } = await followed({ file: 'text' }, { patrolIntervalMs: 20 })
+  const { path, folder, faults } = await followed({ file: 'text' }, { pollIntervalMs: 20 })
   const { root } = folder
   const away = join(temporaryFolder(), 'away')
   fs.renameSync(path, away)

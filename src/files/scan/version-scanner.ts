@@ -1,8 +1,14 @@
 import { setTimeout as sleep } from 'node:timers/promises'
+import {
+  describeFault,
+  isPassing,
+  isShortage,
+  RestlessError,
+  UnshareableError,
+} from '../io/faults.js'
 import type { ChangeQueue, Work } from './change-queue.js'
 import { covers, withChange } from './changes.js'
 import { Echoes } from './echoes.js'
-import { describeFault, isPassing, isShortage, RestlessError, UnshareableError } from './faults.js'
 import type { FileIndex } from './file-index.js'
 import { Scanner, type ScanProgress } from './scanner.js'
 import type { Selection } from './selection.js'
@@ -20,7 +26,7 @@ const NO_PROGRESS = { files: 0, hashedFiles: 0, hashedBytes: 0 }
 type Fault = [path: string, error: unknown]
 type Scan = { tree: DirectoryNode; faults: Fault[] }
 
-interface SurveyorOptions {
+interface VersionScannerOptions {
   selection: Selection
   queue: ChangeQueue
   signal: AbortSignal
@@ -29,17 +35,17 @@ interface SurveyorOptions {
 }
 
 /** Scans until it has a tree that may be published. A passing fault never removes anything from it. */
-export class Surveyor {
+export class VersionScanner {
   progress: ScanProgress & { isScanning: boolean } = { ...NO_PROGRESS, isScanning: false }
   lastScanMs = 0
-  readonly #options: SurveyorOptions
+  readonly #options: VersionScannerOptions
   readonly #echoes: Echoes
   #heldBy: Fault | undefined
   /** Entries that a version went out without reading. */
   #stuck = new Map<string, unknown>()
   #stuckWaitMs = FIRST_WAIT_MS
 
-  constructor(options: SurveyorOptions) {
+  constructor(options: VersionScannerOptions) {
     this.#options = options
     this.#echoes = new Echoes(options.selection, options.queue.settleMs)
   }
@@ -55,7 +61,7 @@ export class Surveyor {
   }
 
   /** @throws When the folder is gone, or on abort. */
-  async survey(
+  async next(
     before: DirectoryNode | undefined,
     firstWork: Work,
     index: FileIndex,
