@@ -1,5 +1,5 @@
+import { explainPeer } from '../apps/holder/peer-problems.js'
 import type { PeerEvent } from '../net/node/stay-connected.js'
-import { explainPeer } from '../status/parts/peers.js'
 import { printNote, printWarning } from './output.js'
 
 export function printPeerEvent(event: PeerEvent): void {

@@ -1,5 +1,5 @@
 import type { BlockStatus } from '../apps/index.js'
-import type { Verdict } from './verdict.js'
+import type { Verdict } from '../runtime/verdict.js'
 
 /** What `/status.json` holds. Over the wire, an undefined field is absent and Infinity is null. */
 export type Report<Status = object> = { verdict: Verdict; command: string } & Status &

@@ -1,7 +1,7 @@
+import type { Verdict } from '../runtime/verdict.js'
 import type { Metric } from './metrics.js'
 import type { CidReport, Report, Totals } from './report.js'
 import type { Target } from './target.js'
-import type { Verdict } from './verdict.js'
 import type { ViewBody } from './view.js'
 
 /** One kind of running command. The page, the terminal and every route are made from this. */

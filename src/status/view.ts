@@ -1,7 +1,7 @@
+import type { Verdict } from '../runtime/verdict.js'
 import { count, counted, duration, size } from '../runtime/words.js'
 import { HISTORY_SLICES } from './history.js'
 import type { HistoryReport, Report } from './report.js'
-import type { Verdict } from './verdict.js'
 
 /** A report in words and bars. The page and the terminal both draw this, so they say the same. */
 export interface View extends ViewBody {

@@ -1,6 +1,6 @@
 import { multiaddr } from '@multiformats/multiaddr'
 import { expect, test } from 'vitest'
-import { tidyVisitors } from '../../src/apps/share/visitors.js'
+import { tidyVisitors } from '../../src/apps/holder/visitors.js'
 import { BITSWAP_PROTOCOL } from '../../src/content/bitswap/messages.js'
 import { serveBitswap } from '../../src/content/bitswap/responder.js'
 import { eventually, startTestnet } from '../support/dht.js'

@@ -2,8 +2,8 @@ import { join } from 'node:path'
 import type { GossipSub, SubscriptionChangeData } from '@libp2p/gossipsub'
 import type { PeerId } from '@libp2p/interface'
 import type { CID } from 'multiformats/cid'
+import { loadAnnouncement, saveAnnouncement } from '../names/version-file.js'
 import { type Announcement, encodeAnnouncement } from './announcement.js'
-import { loadAnnouncement, saveAnnouncement } from './announcement-file.js'
 import { rootTopic } from './topic.js'
 
 const REPEAT_MIN_MS = 45_000

@@ -1,6 +1,6 @@
 import type { BlockId } from '../../content/unixfs/block.js'
 import type { Holdings, HoldingsListener } from '../../files/sync/holdings.js'
-import type { BlockAnnouncements } from '../share/announcing.js'
+import type { BlockAnnouncements } from '../holder/announcing.js'
 
 const GATHER_MS = 200
 

@@ -7,7 +7,7 @@ import type { NetworkOptions } from '../../net/node/network.js'
 import type { PeerEvent } from '../../net/node/stay-connected.js'
 import type { FailedEvent, Running, RunOptions } from '../../runtime/lifetime.js'
 import type { PortLostEvent } from '../../runtime/ports.js'
-import type { NamingStatus } from '../feed/name-publisher.js'
+import type { NamingStatus } from '../names/own-name.js'
 
 /** With neither `peers` nor `public`, the share starts DHT servers of its own on loopback. */
 export interface ShareSettings extends NetworkOptions {

@@ -7,7 +7,7 @@ import { addNetworkFlags, asCommand, type NetworkFlags, networkOptions } from '.
 import { keepHeapRoom } from '../heap-room.js'
 import { printJson, printLine, printNote, printWarning } from '../output.js'
 import { printPeerEvent } from '../peer-events.js'
-import { ProgressLine } from '../share/progress-line.js'
+import { ProgressLine } from '../progress-line.js'
 
 const JSON_PROGRESS_MS = 1_000
 

@@ -5,7 +5,7 @@ import { parseCount } from '../arguments.js'
 import { stopOrClosedOutput } from '../closed-output.js'
 import { asCommand, collect, statusPortOption } from '../flags.js'
 import { printJson, printLine, printWarning } from '../output.js'
-import { describeWarning } from '../share/warnings.js'
+import { describeWarning } from '../warnings.js'
 
 type Limit = [name: string, value: number]
 

@@ -52,7 +52,7 @@ async function mirror(
   const { mirrorFolder } = await import('../../apps/mirror/mirror-folder.js')
   const { mirrorSource } = await import('../../status/kinds/mirror.js')
   const { runWithStatus } = await import('../../status/server.js')
-  const { MirrorPrinter } = await import('../mirror-printer.js')
+  const { MirrorPrinter } = await import('../holder/mirror.js')
   keepHeapRoom()
   const { allowEmpty, listen, announce } = flags
   const printer = new MirrorPrinter(flags.json === true, () => mirror.status())

@@ -11,9 +11,9 @@ import {
   statusPortOption,
 } from '../flags.js'
 import { keepHeapRoom } from '../heap-room.js'
+import { SharePrinter } from '../holder/share.js'
 import { printWarning } from '../output.js'
 import { printPreview } from '../share/preview.js'
-import { SharePrinter } from '../share/printer.js'
 
 interface ShareFlags extends NetworkFlags {
   hidden?: true

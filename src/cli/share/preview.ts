@@ -1,7 +1,7 @@
 import type { previewShare } from '../../apps/index.js'
 import { counted, size } from '../../runtime/words.js'
 import { printJson, printLine, printNote, printWarning } from '../output.js'
-import { describeWarning } from './warnings.js'
+import { describeWarning } from '../warnings.js'
 
 export async function printPreview(
   entries: ReturnType<typeof previewShare>,

@@ -1,10 +1,10 @@
+import { peersMetric } from '../../apps/holder/peer-problems.js'
 import type { Hub, HubStatus } from '../../apps/hub/index.js'
+import { bad, good, type Verdict, waiting } from '../../runtime/verdict.js'
 import { count, counted, duration } from '../../runtime/words.js'
 import type { Metric } from '../metrics.js'
-import { peersMetric } from '../parts/peers.js'
 import type { Report } from '../report.js'
 import type { StatusSource } from '../source.js'
-import { bad, good, type Verdict, waiting } from '../verdict.js'
 import { type Figure, figure, historyPlot, type Line, type ViewBody } from '../view.js'
 
 /** A refused sender tries again within this time. */

@@ -1,7 +1,15 @@
+import { explainPeer, peersMetric } from '../../apps/holder/peer-problems.js'
 import type { Mirror, MirrorStatus } from '../../apps/index.js'
 import { describeMissing, describeProgress } from '../../files/sync/progress.js'
+import { bad, good, type Verdict, waiting } from '../../runtime/verdict.js'
 import { count, counted, dueIn, size } from '../../runtime/words.js'
 import type { Metric } from '../metrics.js'
+import { reachabilityFigure, reachabilityMetrics, reachedFrom } from '../parts/reachability.js'
+import { servingFigures, servingMetrics } from '../parts/serving.js'
+import type { CidReport, Report } from '../report.js'
+import type { StatusSource } from '../source.js'
+import type { Target } from '../target.js'
+import { figure, historyPlot, type Line, type ViewBody } from '../view.js'
 import {
   announcingFigures,
   announcingMetrics,
@@ -9,15 +17,7 @@ import {
   findabilityProblem,
   forecastPlot,
   summariseBlock,
-} from '../parts/announcing.js'
-import { explainPeer, peersMetric } from '../parts/peers.js'
-import { reachabilityFigure, reachabilityMetrics, reachedFrom } from '../parts/reachability.js'
-import { servingFigures, servingMetrics } from '../parts/serving.js'
-import type { CidReport, Report } from '../report.js'
-import type { StatusSource } from '../source.js'
-import type { Target } from '../target.js'
-import { bad, good, type Verdict, waiting } from '../verdict.js'
-import { figure, historyPlot, type Line, type ViewBody } from '../view.js'
+} from './holder.js'
 
 type Status = MirrorStatus & { forecast: number[] }
 

@@ -1,8 +1,17 @@
 import { posix } from 'node:path'
 import type { CID } from 'multiformats/cid'
+import { explainPeer, peersMetric } from '../../apps/holder/peer-problems.js'
 import type { Share, ShareStatus } from '../../apps/index.js'
+import { bad, good, type Verdict, waiting } from '../../runtime/verdict.js'
 import { count, counted, dueIn, size } from '../../runtime/words.js'
 import type { Metric } from '../metrics.js'
+import { describeSample } from '../parts/audit.js'
+import { reachabilityFigure, reachabilityMetrics, reachedFrom } from '../parts/reachability.js'
+import { servingFigures, servingMetrics } from '../parts/serving.js'
+import type { CidReport, Report } from '../report.js'
+import type { StatusSource } from '../source.js'
+import type { Target } from '../target.js'
+import { figure, historyPlot, type Line, type ViewBody } from '../view.js'
 import {
   announcingFigures,
   announcingMetrics,
@@ -10,16 +19,7 @@ import {
   findabilityProblem,
   forecastPlot,
   summariseBlock,
-} from '../parts/announcing.js'
-import { describeSample } from '../parts/audit.js'
-import { explainPeer, peersMetric } from '../parts/peers.js'
-import { reachabilityFigure, reachabilityMetrics, reachedFrom } from '../parts/reachability.js'
-import { servingFigures, servingMetrics } from '../parts/serving.js'
-import type { CidReport, Report } from '../report.js'
-import type { StatusSource } from '../source.js'
-import type { Target } from '../target.js'
-import { bad, good, type Verdict, waiting } from '../verdict.js'
-import { figure, historyPlot, type Line, type ViewBody } from '../view.js'
+} from './holder.js'
 
 const MOST_LEFT_OUT_SHOWN = 5
 

@@ -1,7 +1,7 @@
 import type { AuditStatus } from '@softstate/core'
+import { bad, type Verdict } from '../../runtime/verdict.js'
 import { count, counted, dueIn, duration } from '../../runtime/words.js'
 import type { Metric } from '../metrics.js'
-import { bad, type Verdict } from '../verdict.js'
 import type { Figure } from '../view.js'
 
 const REPAIRS = {

@@ -8,8 +8,8 @@ import type { DhtNode } from '../../net/node/dht-node.js'
 import { datastoreProgress } from '../../net/provider/datastore-progress.js'
 import { DhtProvider } from '../../net/provider/dht-provider.js'
 import { describeError } from '../../runtime/errors.js'
-import type { SharePlan } from './plan.js'
-import type { ShareEvent } from './types.js'
+import type { SharePlan } from '../share/plan.js'
+import type { ShareEvent } from '../share/types.js'
 
 const HELD = Uint8Array.of(1)
 const NOT_HELD = Uint8Array.of(0)

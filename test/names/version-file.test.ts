@@ -4,7 +4,7 @@ import fc from 'fast-check'
 import { base58btc } from 'multiformats/bases/base58'
 import { describe, expect, test } from 'vitest'
 import { decodeAnnouncement, encodeAnnouncement } from '../../src/apps/feed/announcement.js'
-import { loadAnnouncement } from '../../src/apps/feed/announcement-file.js'
+import { loadAnnouncement } from '../../src/apps/names/version-file.js'
 import { cidOf } from '../support/cids.js'
 import { temporaryFolder } from '../support/temporary-folder.js'
 

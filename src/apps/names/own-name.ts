@@ -4,7 +4,7 @@ import { serveOwnName } from '../../net/names/owner.js'
 import { type SignedRecord, signNameRecord } from '../../net/names/record.js'
 import type { DhtNode } from '../../net/node/dht-node.js'
 import { counted } from '../../runtime/words.js'
-import type { Announcement } from './announcement.js'
+import type { Announcement } from '../feed/announcement.js'
 
 const LONGEST_SIGNING_INTERVAL_MS = 4 * 3_600_000
 /** So that a record outlasts two renewals that fail. */

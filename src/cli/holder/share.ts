@@ -6,8 +6,8 @@ import { reachedFrom } from '../../status/parts/reachability.js'
 import type { NetworkFlags } from '../flags.js'
 import { printJson, printLine, printNote, printWarning } from '../output.js'
 import { printPeerEvent } from '../peer-events.js'
-import { ProgressLine } from './progress-line.js'
-import { describeWarning, type ShareWarning } from './warnings.js'
+import { ProgressLine } from '../progress-line.js'
+import { describeWarning, type ShareWarning } from '../warnings.js'
 
 const REPEAT_WARNING_AFTER_MS = 600_000
 const SECONDS_TO_CANCEL = 5

@@ -1,10 +1,10 @@
+import { peerVerdictWords } from '../../apps/holder/peer-problems.js'
 import type { BlockStatus, ShareStatus } from '../../apps/index.js'
+import { bad, type Verdict, waiting } from '../../runtime/verdict.js'
 import { count, counted, dueIn, duration } from '../../runtime/words.js'
 import type { Metric } from '../metrics.js'
-import { bad, type Verdict, waiting } from '../verdict.js'
+import { auditFigure, auditMetrics, auditProblem } from '../parts/audit.js'
 import { type Figure, figure, type Plot } from '../view.js'
-import { auditFigure, auditMetrics, auditProblem } from './audit.js'
-import { peerVerdictWords } from './peers.js'
 
 type Republisher = ShareStatus['republisher']
 type Announcer = Pick<

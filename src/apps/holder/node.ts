@@ -15,8 +15,8 @@ import { loadIdentity } from '../../runtime/identity.js'
 import type { Lifetime } from '../../runtime/lifetime.js'
 import { type PortLostEvent, Ports } from '../../runtime/ports.js'
 import { rootFeedService } from '../feed/topic.js'
-import type { SharePlan } from './plan.js'
-import type { ShareEvent } from './types.js'
+import type { SharePlan } from '../share/plan.js'
+import type { ShareEvent } from '../share/types.js'
 
 const EMBEDDED_SERVERS = 3
 const VERDICT_WAIT_MS = 10_000

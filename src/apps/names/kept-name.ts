@@ -4,8 +4,8 @@ import { isNewer, type NameRecord, readNameRecord, toNameRecord } from '../../ne
 import { type NameTarget, nameOf } from '../../net/names/target.js'
 import { watchName } from '../../net/names/watch.js'
 import type { DhtNode } from '../../net/node/dht-node.js'
-import type { MirrorState } from './state.js'
-import type { MirrorStatus } from './types.js'
+import type { MirrorState } from '../mirror/state.js'
+import type { MirrorStatus } from '../mirror/types.js'
 
 interface NameFollowerInit {
   node: DhtNode

@@ -1,4 +1,4 @@
-import { printNote } from '../output.js'
+import { printNote } from './output.js'
 
 const TERMINAL_PERIOD_MS = 200
 const LOG_PERIOD_MS = 10_000

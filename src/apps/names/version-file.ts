@@ -1,6 +1,6 @@
 import { readRecordFile, writeRecordFile } from '../../runtime/record-file.js'
 import { VersionedJson } from '../../runtime/versioned-json.js'
-import { type Announcement, toAnnouncement } from './announcement.js'
+import { type Announcement, toAnnouncement } from '../feed/announcement.js'
 
 const FORMAT = new VersionedJson({
   version: 1,

@@ -1,10 +1,10 @@
-import type { MirrorEvent, MirrorStatus } from '../apps/index.js'
-import { describeMissing, describeProgress } from '../files/sync/progress.js'
-import { counted, size } from '../runtime/words.js'
-import { printJson, printLine, printNote, printWarning } from './output.js'
-import { printPeerEvent } from './peer-events.js'
-import { ProgressLine } from './share/progress-line.js'
-import { describeWarning } from './share/warnings.js'
+import type { MirrorEvent, MirrorStatus } from '../../apps/index.js'
+import { describeMissing, describeProgress } from '../../files/sync/progress.js'
+import { counted, size } from '../../runtime/words.js'
+import { printJson, printLine, printNote, printWarning } from '../output.js'
+import { printPeerEvent } from '../peer-events.js'
+import { ProgressLine } from '../progress-line.js'
+import { describeWarning } from '../warnings.js'
 
 /** Puts a mirror's events into words, or into JSON. */
 export class MirrorPrinter {

@@ -5,8 +5,8 @@ import { startDhtNode } from '../../net/node/dht-node.js'
 import { Membership } from '../../net/node/membership.js'
 import type { NetworkChoice } from '../../net/node/network.js'
 import type { Announcement } from '../feed/announcement.js'
-import type { Listener } from './listener.js'
-import type { FollowEvent, FollowStatus } from './types.js'
+import type { Listener } from '../follow/listener.js'
+import type { FollowEvent, FollowStatus } from '../follow/types.js'
 
 /** Two polls, and their lookups. */
 const FRESH_FOR_MS = 150_000

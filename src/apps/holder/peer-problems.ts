@@ -1,5 +1,5 @@
-import type { ShareStatus } from '../../apps/index.js'
-import type { Metric } from '../metrics.js'
+import type { Metric } from '../../status/metrics.js'
+import type { ShareStatus } from '../index.js'
 
 export type PeerProblem = ShareStatus['peerProblems'][number]
 

@@ -1,5 +1,5 @@
-import type { ShareEvent } from '../../apps/index.js'
-import { count } from '../../runtime/words.js'
+import type { ShareEvent } from '../apps/index.js'
+import { count } from '../runtime/words.js'
 
 export type ShareWarning = Extract<
   ShareEvent,
