@@ -1,5 +1,5 @@
 import { explainPeer } from '../apps/holder/peer-problems.js'
-import type { PeerEvent } from '../net/node/stay-connected.js'
+import type { PeerEvent } from '../net/node/membership.js'
 import { printNote, printWarning } from './output.js'
 
 export function printPeerEvent(event: PeerEvent): void {

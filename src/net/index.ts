@@ -5,7 +5,7 @@ export {
   kademliaNetwork,
 } from './dht/network.js'
 export { type ConnectTarget, NoDirectPathError } from './nat/connect.js'
-export { type HubLimits, type HubRelay, hubRelay, isHub } from './nat/hub.js'
+export { type HubLimits, type HubRelay, hubRelay, isHub } from './nat/hub-relay.js'
 export {
   type Reachability,
   type ReachabilityEvents,

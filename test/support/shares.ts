@@ -3,9 +3,8 @@ import { peerIdFromPrivateKey } from '@libp2p/peer-id'
 import { onTestFinished } from 'vitest'
 import { shareFolder } from '../../src/apps/index.js'
 import { signNameRecord } from '../../src/net/names/record.js'
-import { startDhtNode } from '../../src/net/node/dht-node.js'
-import { Membership } from '../../src/net/node/membership.js'
 import { chooseNetwork } from '../../src/net/node/network.js'
+import { startNode } from '../../src/net/node/node.js'
 import { cidOf } from './cids.js'
 import { eventually } from './dht.js'
 import { temporaryFolder } from './temporary-folder.js'
@@ -20,9 +19,9 @@ export function testSignal() {
 /** A node as `find` has, which has joined through these servers. */
 export async function startClient(servers = [], options = {}) {
   const network = chooseNetwork({ peers: servers.map(String) })
-  const node = await startDhtNode(network, options)
-  onTestFinished(() => node.stop())
-  new Membership(node, network, { signal: testSignal(), emit() {} }).join()
+  const life = { signal: testSignal(), emit() {}, defer: onTestFinished }
+  const { node, membership } = await startNode(network, life, options)
+  membership.join()
   await eventually(() => node.services.dht.routingTable.size).toBeGreaterThanOrEqual(servers.length)
   return node
 }

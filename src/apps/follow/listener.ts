@@ -3,14 +3,14 @@ import type { PeerId } from '@libp2p/interface'
 import { ping } from '@libp2p/ping'
 import type { Multiaddr } from '@multiformats/multiaddr'
 import { createLibp2p } from 'libp2p'
-import { isHub } from '../../net/nat/hub.js'
+import { isHub } from '../../net/nat/hub-relay.js'
 import { reachability } from '../../net/nat/reachability.js'
 import { baseNodeOptions } from '../../net/node/base-options.js'
-import { notePeerEvent, type PeerProblem } from '../../net/node/membership.js'
-import { type PeerEvent, stayConnected } from '../../net/node/stay-connected.js'
+import type { PeerProblem } from '../../net/node/membership.js'
 import type { Announcement } from '../feed/announcement.js'
 import { REPEAT_MAX_MS } from '../feed/root-publisher.js'
 import { readAnnouncement, rootFeedService, rootTopic } from '../feed/topic.js'
+import { type PeerEvent, stayConnected } from './stay-connected.js'
 import type { FollowEvent, FollowStatus } from './types.js'
 
 /** One repeat, and its way through the relays. */
@@ -95,7 +95,8 @@ export async function createListener(init: ListenerInit): Promise<Listener> {
   })
   const onPeerEvent = (event: PeerEvent): void => {
     if (event.type === 'peer-unsuitable' && hubs.has(event.peerId)) return
-    notePeerEvent(problems, event)
+    if (event.type === 'peer-reached') problems.delete(event.address)
+    else problems.set('address' in event ? event.address : event.peerId, event)
     emit(event)
   }
   let dialling: Promise<void> | undefined

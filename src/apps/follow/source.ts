@@ -1,6 +1,6 @@
 import type { Multiaddr } from '@multiformats/multiaddr'
+import { parseHolderAddress } from '../../net/addresses.js'
 import { type NameTarget, parseTarget } from '../../net/names/target.js'
-import { parseHolderAddress } from '../../net/node/addresses.js'
 import { type NetworkChoice, type NetworkOptions, requireNetwork } from '../../net/node/network.js'
 import { InvalidOptionsError, requireShapes } from '../../runtime/invalid-options.js'
 

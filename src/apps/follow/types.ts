@@ -1,6 +1,5 @@
-import type { PeerProblem } from '../../net/node/membership.js'
+import type { PeerEvent, PeerProblem } from '../../net/node/membership.js'
 import type { NetworkOptions } from '../../net/node/network.js'
-import type { PeerEvent } from '../../net/node/stay-connected.js'
 import type { FailedEvent, Running, RunOptions } from '../../runtime/lifetime.js'
 
 /** One state of a shared folder. Numbers rise, and earlier content that returns gets a new one. */

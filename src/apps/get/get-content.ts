@@ -19,9 +19,8 @@ import { NameNotFoundError, resolveName } from '../../net/names/resolve.js'
 import type { NameTarget } from '../../net/names/target.js'
 import { watchName } from '../../net/names/watch.js'
 import { requireWithResolvers } from '../../net/node/base-options.js'
-import { type DhtNode, startDhtNode } from '../../net/node/dht-node.js'
-import { Membership } from '../../net/node/membership.js'
 import type { NetworkOptions } from '../../net/node/network.js'
+import { type DhtNode, startNode } from '../../net/node/node.js'
 import { InvalidOptionsError, requireShapes } from '../../runtime/invalid-options.js'
 import { Lifetime } from '../../runtime/lifetime.js'
 import { duration } from '../../runtime/words.js'
@@ -124,8 +123,7 @@ async function download(
 ): Promise<GetResult> {
   const { target, network, origin } = source
   const { signal, emit } = life
-  const node = await startDhtNode(network, { origin })
-  life.defer(() => node.stop())
+  const { node, membership } = await startNode(network, life, { origin })
   await node.handle(
     BITSWAP_PROTOCOL,
     (stream, connection) => {
@@ -135,7 +133,6 @@ async function download(
     },
     { maxInboundStreams: MOST_STREAMS_PER_CONNECTION },
   )
-  const membership = new Membership(node, network, life)
   membership.join()
   const owner = target.kind === 'name' ? target.name : undefined
   const search = new HolderSearch({

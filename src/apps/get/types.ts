@@ -1,7 +1,7 @@
 import type { FetchProgress } from '../../files/sync/progress.js'
 import type { HolderDroppedEvent } from '../../files/sync/source.js'
+import type { PeerEvent } from '../../net/node/membership.js'
 import type { NetworkOptions } from '../../net/node/network.js'
-import type { PeerEvent } from '../../net/node/stay-connected.js'
 import type { FailedEvent } from '../../runtime/lifetime.js'
 
 /** It needs `peers` or `public`, unless the target is a share's address. */

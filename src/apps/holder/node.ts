@@ -1,15 +1,12 @@
-import { setTimeout as sleep } from 'node:timers/promises'
 import type { GossipSub } from '@libp2p/gossipsub'
 import type { PrivateKey } from '@libp2p/interface'
 import { peerIdFromPrivateKey } from '@libp2p/peer-id'
 import { type Multiaddr, multiaddr } from '@multiformats/multiaddr'
 import type { Datastore } from 'interface-datastore'
 import type { Reachability } from '../../net/nat/reachability.js'
-import { isDecided } from '../../net/nat/status.js'
-import { type DhtNode, isConfined, startDhtNode } from '../../net/node/dht-node.js'
-import { Membership } from '../../net/node/membership.js'
+import type { Membership, PeerEvent } from '../../net/node/membership.js'
 import type { NetworkChoice } from '../../net/node/network.js'
-import type { PeerEvent } from '../../net/node/stay-connected.js'
+import { type DhtNode, isConfined, startNode } from '../../net/node/node.js'
 import { createTestnet } from '../../net/testnet/index.js'
 import { loadIdentity } from '../../runtime/identity.js'
 import type { Lifetime } from '../../runtime/lifetime.js'
@@ -19,8 +16,6 @@ import type { SharePlan } from '../share/plan.js'
 import type { ShareEvent } from '../share/types.js'
 
 const EMBEDDED_SERVERS = 3
-const VERDICT_WAIT_MS = 10_000
-const VERDICT_POLL_MS = 20
 const ALL_INTERFACES = multiaddr('/ip4/0.0.0.0/tcp/0')
 
 interface ShareNode {
@@ -50,46 +45,24 @@ export async function startShareNode(
   const network = { ...plan.network, peers: embedded?.addresses ?? plan.network.peers }
   const confined = isConfined(network, listen)
   const services = { pubsub: rootFeedService(peerIdFromPrivateKey(privateKey)) }
-  let beginJoining = (): void => {}
-  const joining = new Promise<void>((resolve) => {
-    beginJoining = resolve
-  })
-  const node = await startDhtNode(network, {
+  const { node, membership } = await startNode(network, life, {
     privateKey,
     listen,
     beforeListen: ports.release,
     trustsListeners: plan.isListenChosen,
     announce: plan.announce,
     origin: plan.origin,
-    reachability: {
-      // The embedded servers are new in each run, and not worth saving.
-      datastore: embedded ? undefined : store,
-      joining,
-      listenForHub: async () =>
-        plan.isListenChosen || confined ? [] : (await ports.choose([ALL_INTERFACES])).map(String),
-    },
+    // The embedded servers are new in each run, and not worth saving.
+    datastore: embedded ? undefined : store,
+    listenForHub: async () =>
+      plan.isListenChosen || confined ? [] : (await ports.choose([ALL_INTERFACES])).map(String),
     services,
   })
-  life.defer(() => node.stop())
-  const membership = new Membership(node, network, life)
 
   async function join(): Promise<void> {
-    beginJoining()
     await embedded?.join(node)
     membership.join()
-    if (!confined) await firstVerdict()
-  }
-
-  /** The addresses that are worth printing come with it. A share that is offline does not wait. */
-  async function firstVerdict(): Promise<void> {
-    const endMs = performance.now() + VERDICT_WAIT_MS
-    const isOffline = (): boolean =>
-      node.getPeers().length === 0 &&
-      membership.status().peerProblems.length >= network.peers.length
-    while (!isDecided(node.services.reachability.status()) && !isOffline()) {
-      if (performance.now() > endMs) return
-      await sleep(VERDICT_POLL_MS, undefined, { signal: life.signal })
-    }
+    if (!confined) await membership.untilDecided()
   }
   return { node, privateKey, network, membership, join }
 }

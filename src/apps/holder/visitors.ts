@@ -1,8 +1,8 @@
 import type { Connection, PeerId } from '@libp2p/interface'
 import type { BitswapServer } from '../../content/bitswap/responder.js'
-import { internalsOf, type KadInternals } from '../../net/dht/internals.js'
+import { internalsOf, type KadInternals } from '../../net/internals.js'
 import { Chore } from '../../net/nat/chore.js'
-import type { DhtNode } from '../../net/node/dht-node.js'
+import type { DhtNode } from '../../net/node/node.js'
 
 const TIDY_INTERVAL_MS = 10_000
 const EXPIRE_INTERVAL_MS = 3_600_000

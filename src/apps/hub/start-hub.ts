@@ -1,6 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises'
-import { scopeOf } from '../../net/nat/addresses.js'
-import { farthestReachingFirst } from '../../net/node/addresses.js'
+import { farthestReachingFirst, scopeOf } from '../../net/addresses.js'
 import { requireWithResolvers } from '../../net/node/base-options.js'
 import { loadIdentity } from '../../runtime/identity.js'
 import { Lifetime } from '../../runtime/lifetime.js'

@@ -1,4 +1,4 @@
-import type { HubRelay, HubLimits as RelayLimits } from '../../net/nat/hub.js'
+import type { HubRelay, HubLimits as RelayLimits } from '../../net/nat/hub-relay.js'
 import type { FailedEvent, Running, RunOptions } from '../../runtime/lifetime.js'
 import type { PortLostEvent } from '../../runtime/ports.js'
 import type { StorageLimits } from './limits.js'

@@ -3,7 +3,7 @@ import { NameKeeper } from '../../net/names/keeper.js'
 import { isNewer, type NameRecord, readNameRecord, toNameRecord } from '../../net/names/record.js'
 import { type NameTarget, nameOf } from '../../net/names/target.js'
 import { watchName } from '../../net/names/watch.js'
-import type { DhtNode } from '../../net/node/dht-node.js'
+import type { DhtNode } from '../../net/node/node.js'
 import type { MirrorState } from '../mirror/state.js'
 import type { MirrorStatus } from '../mirror/types.js'
 

@@ -1,9 +1,8 @@
 import type { NameRecord } from '../../net/names/record.js'
 import { type NameTarget, nameOf } from '../../net/names/target.js'
 import { watchName } from '../../net/names/watch.js'
-import { startDhtNode } from '../../net/node/dht-node.js'
-import { Membership } from '../../net/node/membership.js'
 import type { NetworkChoice } from '../../net/node/network.js'
+import { startNode } from '../../net/node/node.js'
 import type { Announcement } from '../feed/announcement.js'
 import type { Listener } from '../follow/listener.js'
 import type { FollowEvent, FollowStatus } from '../follow/types.js'
@@ -25,8 +24,8 @@ interface NameListenerInit {
 /** A DHT client that opens no port, and reports a name's records as versions. */
 export async function createNameListener(init: NameListenerInit): Promise<Listener> {
   const { target, network, emit, signal } = init
-  const node = await startDhtNode(network, { origin: target.address })
-  const membership = new Membership(node, network, { signal, emit })
+  const life = { signal, emit, defer() {} }
+  const { node, membership } = await startNode(network, life, { origin: target.address })
   let lastHeardAtMs: number | undefined
   let freshUntilMs = -Infinity
   let isOwnerHeard = false

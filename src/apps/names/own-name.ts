@@ -2,7 +2,7 @@ import type { PrivateKey } from '@libp2p/interface'
 import { type KeeperStatus, NameKeeper } from '../../net/names/keeper.js'
 import { serveOwnName } from '../../net/names/owner.js'
 import { type SignedRecord, signNameRecord } from '../../net/names/record.js'
-import type { DhtNode } from '../../net/node/dht-node.js'
+import type { DhtNode } from '../../net/node/node.js'
 import { counted } from '../../runtime/words.js'
 import type { Announcement } from '../feed/announcement.js'
 

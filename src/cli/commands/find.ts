@@ -1,5 +1,5 @@
 import { type Command, Option } from 'commander'
-import type { FindEvent } from '../../net/node/find.js'
+import type { FindEvent } from '../../apps/find/find-providers.js'
 import { parseDuration } from '../arguments.js'
 import { stopOrClosedOutput } from '../closed-output.js'
 import { addNetworkFlags, asCommand, type NetworkFlags, networkOptions } from '../flags.js'
@@ -28,7 +28,7 @@ export function addFind(program: Command): void {
 
 async function find(text: string, flags: FindFlags): Promise<void> {
   const { parseTarget } = await import('../../net/names/target.js')
-  const { findProviders } = await import('../../net/node/find.js')
+  const { findProviders } = await import('../../apps/find/find-providers.js')
   const target = parseTarget(text)
   if (target.path.length > 0) {
     printNote(`Looking for the root, which is where a reader of /${target.path.join('/')} starts`)

@@ -7,9 +7,9 @@ import type { CID } from 'multiformats/cid'
 import { BITSWAP_PROTOCOL } from '../../content/bitswap/messages.js'
 import type { Fetcher } from '../../content/fetch/fetcher.js'
 import { cidOf } from '../../content/unixfs/block.js'
-import { peerIdOf } from '../../net/node/addresses.js'
-import type { DhtNode } from '../../net/node/dht-node.js'
-import { lookUpProviders } from '../../net/node/providers.js'
+import { peerIdOf } from '../../net/addresses.js'
+import { lookUpProviders } from '../../net/dht/providers.js'
+import type { DhtNode } from '../../net/node/node.js'
 import { describeError } from '../../runtime/errors.js'
 
 const CHECK_MS = 20

@@ -5,8 +5,9 @@ import {
   type Stream,
   setMaxListeners,
 } from '@libp2p/interface'
-import { CODE_P2P, type Multiaddr } from '@multiformats/multiaddr'
-import type { KadInternals } from './internals.js'
+import type { Multiaddr } from '@multiformats/multiaddr'
+import { withoutPeerId } from '../addresses.js'
+import type { KadInternals } from '../internals.js'
 
 /** Opens a DHT stream to a peer, on an open connection or else at the given addresses. */
 export async function openDhtStream(
@@ -30,10 +31,4 @@ export async function openDhtStream(
 function dialTarget({ id, multiaddrs }: PeerInfo): PeerId | Multiaddr[] {
   if (multiaddrs.length === 0) return id
   return multiaddrs.map((address) => withoutPeerId(address).encapsulate(`/p2p/${id}`))
-}
-
-/** A relay's id, in the middle of an address, stays. */
-export function withoutPeerId(address: Multiaddr): Multiaddr {
-  const endsInPeerId = address.getComponents().at(-1)?.code === CODE_P2P
-  return endsInPeerId ? address.decapsulateCode(CODE_P2P) : address
 }

@@ -10,8 +10,9 @@ import {
   withDeadline,
   withDefaults,
 } from '@softstate/core/internal'
-import { openDhtStream, withoutPeerId } from './dialer.js'
-import { internalsOf, type KadInternals } from './internals.js'
+import { withoutPeerId } from '../addresses.js'
+import { internalsOf, type KadInternals } from '../internals.js'
+import { openDhtStream } from './dialer.js'
 import { KADEMLIA, kademliaPosition } from './keyspace.js'
 import { PeerFinder } from './peer-finder.js'
 import { RecordSender } from './record-sender.js'

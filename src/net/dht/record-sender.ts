@@ -1,10 +1,10 @@
 import type { PeerInfo } from '@libp2p/interface'
 import { withDeadline } from '@softstate/core/internal'
+import type { KadInternals } from '../internals.js'
 import { type Answer, confirm, unusedKey } from './confirmation.js'
 import { deliver } from './delivery.js'
 import { DhtStream } from './dht-stream.js'
 import { openDhtStream } from './dialer.js'
-import type { KadInternals } from './internals.js'
 import { listingOf, MAX_PROVIDERS_REPLY_BYTES, RecordEncoder } from './messages.js'
 
 /** js servers do not push back, and reset a stream with 4 MiB unread. */

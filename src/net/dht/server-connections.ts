@@ -6,7 +6,7 @@ import {
   setMaxListeners,
 } from '@libp2p/interface'
 import { withDeadline } from '@softstate/core/internal'
-import type { KadInternals } from './internals.js'
+import type { KadInternals } from '../internals.js'
 
 /** Of libp2p's `maxConnections`. The rest is room for readers, and for the dials under way. */
 const SHARE_TO_FILL = 1 / 2

@@ -1,7 +1,7 @@
 import type { PeerInfo } from '@libp2p/interface'
+import type { KadInternals } from '../internals.js'
 import { DhtStream, isOversized } from './dht-stream.js'
 import { openDhtStream } from './dialer.js'
-import type { KadInternals } from './internals.js'
 import { getProvidersRequest, listingOf, MAX_PROVIDERS_REPLY_BYTES } from './messages.js'
 
 /**

@@ -1,8 +1,8 @@
 import { equals } from 'multiformats/bytes'
-import { internalsOf } from '../dht/internals.js'
 import { CLOSEST_COUNT } from '../dht/lookup.js'
+import { internalsOf } from '../internals.js'
 import { Chore } from '../nat/chore.js'
-import type { DhtNode } from '../node/dht-node.js'
+import type { DhtNode } from '../node/node.js'
 import { isNewer, type NameRecord, newestOf, type SignedRecord } from './record.js'
 import { NameServers } from './servers.js'
 

@@ -2,7 +2,7 @@ import { setMaxListeners } from 'node:events'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { describeError } from '../../runtime/errors.js'
 import { counted } from '../../runtime/words.js'
-import type { DhtNode } from '../node/dht-node.js'
+import type { DhtNode } from '../node/node.js'
 import { recordsFromOwner } from './owner.js'
 import { type NameRecord, newestOf, type SignedRecord, toNameRecord } from './record.js'
 import { NameServers } from './servers.js'
@@ -71,8 +71,8 @@ async function fromOwnerOrServers(
 ): Promise<SignedRecord> {
   const records = recordsFromOwner(node, target, signal)
   const told = records.next().then(async ({ value }) => {
-    await records.return(undefined as never)
-    return value
+    await records.return()
+    return value as SignedRecord
   })
   const stored = fromServers(servers, target, signal)
   const grace = (): Promise<void> => sleep(GRACE_MS, undefined, { signal })

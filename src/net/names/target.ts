@@ -4,7 +4,7 @@ import type { Multiaddr } from '@multiformats/multiaddr'
 import { base36 } from 'multiformats/bases/base36'
 import { CID } from 'multiformats/cid'
 import { InvalidOptionsError } from '../../runtime/invalid-options.js'
-import { parseHolderAddress, peerIdOf } from '../node/addresses.js'
+import { parseHolderAddress, peerIdOf } from '../addresses.js'
 
 const LIBP2P_KEY_CODEC = 0x72
 /** Decoding base58 takes quadratic time, and no real CID is this long. */

@@ -1,5 +1,5 @@
-import { setTimeout as sleep } from 'node:timers/promises'
-import type { DhtNode } from '../node/dht-node.js'
+import { Backoff, Loop } from '../../runtime/loop.js'
+import type { DhtNode } from '../node/node.js'
 import { recordsFromOwner } from './owner.js'
 import { isNewer, type NameRecord, type SignedRecord, toNameRecord } from './record.js'
 import { fromServers, NameNotFoundError, whyOwnerIsSilent } from './resolve.js'
@@ -16,6 +16,8 @@ interface WatchOptions {
   signal: AbortSignal
   /** No record with a lower sequence number is reported. */
   after?: bigint
+  /** How often the owner is asked again, which also shows that it still answers. Default: a minute. */
+  repeatMs?: number
   /** The first record found, and each newer one. A newer one may have the same root. */
   onRecord?(record: NameRecord): void
   /** A valid record was heard, new or not. */
@@ -25,16 +27,17 @@ interface WatchOptions {
 }
 
 /**
- * Follows a name until the abort. Its owner tells of a new record at once, and the DHT is asked
- * about once a minute, for when the owner is out of reach or is no share.
+ * Follows a name until the abort. Its owner tells of a new record at once, and needs no DHT if its
+ * address is given. The DHT is asked too, for when the owner is out of reach or is no share.
  */
 export async function watchName(
   node: DhtNode,
   target: Pick<NameTarget, 'name' | 'address'>,
-  { signal, after = 0n, onRecord, onHeard, onProblem }: WatchOptions,
+  { signal, after = 0n, repeatMs = LONGEST_POLL_MS, onRecord, onHeard, onProblem }: WatchOptions,
 ): Promise<void> {
   const servers = new NameServers(node.services.dht, target.name)
   let newest: SignedRecord | undefined
+  let isOwnerAnswering = false
 
   function hear(record: SignedRecord, from: 'owner' | 'servers'): void {
     if (signal.aborted) return
@@ -45,43 +48,39 @@ export async function watchName(
     onRecord?.(usable)
   }
 
-  /** `attempt` calls `worked` to end an outage. */
-  async function repeat(
-    attempt: (worked: () => void) => Promise<void>,
+  function repeat(
+    pass: (retry: Backoff) => Promise<number>,
     onOutage: (error: Error) => void,
   ): Promise<void> {
-    let failures = 0
-    const worked = (): void => {
-      failures = 0
+    const retry = new Backoff(FIRST_RETRY_MS, LONGEST_RETRY_MS)
+    const onFailure = (error: unknown, failures: number): void => {
+      if (failures === 1) onOutage(error as Error)
     }
-    while (!signal.aborted) {
-      await attempt(worked).catch((error) => {
-        if (failures === 0 && !signal.aborted) onOutage(error)
-        const waitMs = Math.min(FIRST_RETRY_MS * 2 ** failures++, LONGEST_RETRY_MS)
-        return sleep(waitMs, undefined, { signal }).catch(() => {})
-      })
-    }
+    return new Loop({ signal, retry, onFailure }, () => pass(retry)).done
   }
 
-  async function poll(worked: () => void): Promise<void> {
+  async function poll(): Promise<number> {
     const record = await fromServers(servers, target, signal)
     hear(record, 'servers')
-    worked()
-    const waitMs = Math.min(Math.max(record.ttlMs, SHORTEST_POLL_MS), LONGEST_POLL_MS)
-    await sleep(waitMs, undefined, { signal })
+    return Math.min(Math.max(record.ttlMs, SHORTEST_POLL_MS), LONGEST_POLL_MS)
   }
 
-  async function listen(worked: () => void): Promise<void> {
+  async function listen(retry: Backoff): Promise<number> {
     if (target.address === undefined) await servers.untilAnyKnown(signal)
-    for await (const record of recordsFromOwner(node, target, signal)) {
+    for await (const record of recordsFromOwner(node, target, signal, repeatMs)) {
       hear(record, 'owner')
-      worked()
+      isOwnerAnswering = true
+      retry.reset()
     }
+    return 0
   }
 
   await Promise.all([
-    repeat(poll, (error) => onProblem?.(error)),
+    repeat(poll, (error) => {
+      if (target.address === undefined || !isOwnerAnswering) onProblem?.(error)
+    }),
     repeat(listen, (cause) => {
+      isOwnerAnswering = false
       if (target.address === undefined) return
       onProblem?.(new NameNotFoundError(whyOwnerIsSilent(target, cause), { cause }))
     }),

@@ -1,6 +1,6 @@
 import { subscribe, unsubscribe } from 'node:diagnostics_channel'
 import type { Socket } from 'node:net'
-import { isPlainTcp, portOf } from './addresses.js'
+import { isPlainTcp, portOf } from '../addresses.js'
 import type { Context } from './context.js'
 
 const ACCEPTED_SOCKETS = 'net.server.socket'

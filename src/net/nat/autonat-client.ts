@@ -2,7 +2,7 @@ import type { Connection, PeerId } from '@libp2p/interface'
 import { pbStream } from '@libp2p/utils'
 import { type Multiaddr, multiaddr } from '@multiformats/multiaddr'
 import { withDeadline } from '@softstate/core/internal'
-import { hostOf, portOf } from './addresses.js'
+import { hostOf, portOf } from '../addresses.js'
 import { DialReply, DialRequest } from './generated/autonat.js'
 
 export const AUTONAT_PROTOCOL = '/libp2p/autonat/1.0.0'

@@ -3,7 +3,7 @@ import { connect } from 'node:net'
 import { type Multiaddr, multiaddr } from '@multiformats/multiaddr'
 import { TCP } from '@multiformats/multiaddr-matcher'
 import { withDeadline } from '@softstate/core/internal'
-import { familyOf, hostOf, isPlainTcp, portOf } from './addresses.js'
+import { familyOf, hostOf, isPlainTcp, portOf } from '../addresses.js'
 import { onArrival } from './arrivals.js'
 import type { Context } from './context.js'
 

@@ -1,5 +1,5 @@
 import type { PeerId, PeerInfo } from '@libp2p/interface'
-import type { KadInternals } from '../dht/internals.js'
+import type { KadInternals } from '../internals.js'
 import { type NodeComponents, sibling } from './components.js'
 
 const CHECK_INTERVAL_MS = 250

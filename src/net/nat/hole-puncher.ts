@@ -4,7 +4,7 @@ import { type Connection, DialError, type Stream, stop } from '@libp2p/interface
 import type { OpenConnectionOptions } from '@libp2p/interface-internal'
 import type { Multiaddr } from '@multiformats/multiaddr'
 import { TCP } from '@multiformats/multiaddr-matcher'
-import { familyOf, isPlainTcp, ofPeer } from './addresses.js'
+import { familyOf, isPlainTcp, ofPeer } from '../addresses.js'
 import { sibling, withOverrides } from './components.js'
 import type { Context } from './context.js'
 import { dialDirect, firstConnection } from './direct-dial.js'

@@ -1,8 +1,8 @@
 import type { Multiaddr } from '@multiformats/multiaddr'
-import { hostOf, isPlainTcp, scopeOf } from './addresses.js'
+import { hostOf, isPlainTcp, scopeOf } from '../addresses.js'
 import { askToDialBack } from './autonat-client.js'
 import type { Context } from './context.js'
-import { isHub } from './hub.js'
+import { isHub } from './hub-relay.js'
 import type { PortState } from './public-address.js'
 
 const RETRY_MS = 15_000

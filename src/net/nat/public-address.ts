@@ -1,6 +1,6 @@
 import type { Connection } from '@libp2p/interface'
 import type { Multiaddr } from '@multiformats/multiaddr'
-import { familyOf, hostOf, isPlainTcp, portOf, scopeOf, withPort } from './addresses.js'
+import { familyOf, hostOf, isPlainTcp, portOf, scopeOf, withPort } from '../addresses.js'
 import { onArrival } from './arrivals.js'
 import { AUTONAT_PROTOCOL, askToDialBack, type DialBackAnswer } from './autonat-client.js'
 import type { Context } from './context.js'

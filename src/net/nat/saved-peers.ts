@@ -2,7 +2,7 @@ import type { PeerId } from '@libp2p/interface'
 import { type Multiaddr, multiaddr } from '@multiformats/multiaddr'
 import { type Datastore, Key } from 'interface-datastore'
 import { VersionedJson } from '../../runtime/versioned-json.js'
-import { ofPeer } from './addresses.js'
+import { ofPeer } from '../addresses.js'
 import { Chore } from './chore.js'
 import type { Context } from './context.js'
 

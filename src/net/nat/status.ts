@@ -1,4 +1,4 @@
-import type { Scope } from './addresses.js'
+import type { Scope } from '../addresses.js'
 import type { Proof } from './declared-address.js'
 import type { PunchCounts } from './hole-puncher.js'
 import type { Stability } from './port-mapping.js'

@@ -1,6 +1,6 @@
 import type { Multiaddr } from '@multiformats/multiaddr'
 import { InvalidOptionsError } from '../../runtime/invalid-options.js'
-import { parsePeerAddress } from './addresses.js'
+import { parsePeerAddress } from '../addresses.js'
 
 export const LAN_PROTOCOL = '/ipfs/lan/kad/1.0.0'
 export const PUBLIC_PROTOCOL = '/ipfs/kad/1.0.0'

@@ -1,6 +1,6 @@
 import type { Multiaddr } from '@multiformats/multiaddr'
-import type { KadInternals } from '../dht/internals.js'
 import { announcedAddresses } from '../dht/network.js'
+import type { KadInternals } from '../internals.js'
 import { type Reachability, reachabilityOf } from '../nat/reachability.js'
 import { isDecided } from '../nat/status.js'
 

@@ -2,9 +2,9 @@ import type { KadDHT } from '@libp2p/kad-dht'
 import type { Multiaddr } from '@multiformats/multiaddr'
 import { type ProgressStore, Republisher, type RepublisherOptions } from '@softstate/core'
 import { requireDelay } from '@softstate/core/internal'
-import { internalsOf } from '../dht/internals.js'
 import { type KademliaNetwork, kademliaNetwork, type NetworkFigures } from '../dht/network.js'
 import { WINDOW_RECORDS } from '../dht/record-sender.js'
+import { internalsOf } from '../internals.js'
 import { AddressWatcher } from './address-watcher.js'
 
 export interface DhtProviderOptions

@@ -1,7 +1,7 @@
 import type { AbortOptions, RoutingOptions } from '@libp2p/interface'
 import { type KadDHT, type KadDHTComponents, kadDHT, type QueryEvent } from '@libp2p/kad-dht'
 import type { CID } from 'multiformats/cid'
-import { internalsOf, type KadInternals } from '../../dht/internals.js'
+import { internalsOf, type KadInternals } from '../../internals.js'
 import { ProvideService } from './provide-service.js'
 import { type SweepingDHTInit, settingsFrom } from './settings.js'
 import type { Sweep } from './sweep-api.js'

@@ -1,16 +1,15 @@
 import { setMaxListeners } from 'node:events'
 import { LONGEST_TIMER_MS } from '@softstate/core/internal'
 import type { CID } from 'multiformats/cid'
+import { withoutPeerId } from '../../net/addresses.js'
+import { lookUpProviders } from '../../net/dht/providers.js'
+import { resolveName } from '../../net/names/resolve.js'
+import { nameOf, type Target } from '../../net/names/target.js'
+import type { PeerEvent } from '../../net/node/membership.js'
+import { type NetworkOptions, requireNetwork } from '../../net/node/network.js'
+import { startNode } from '../../net/node/node.js'
 import { type FailedEvent, Lifetime } from '../../runtime/lifetime.js'
 import { duration } from '../../runtime/words.js'
-import { withoutPeerId } from '../dht/dialer.js'
-import { resolveName } from '../names/resolve.js'
-import { nameOf, type Target } from '../names/target.js'
-import { startDhtNode } from './dht-node.js'
-import { Membership } from './membership.js'
-import { type NetworkOptions, requireNetwork } from './network.js'
-import { lookUpProviders } from './providers.js'
-import type { PeerEvent } from './stay-connected.js'
 
 export type FindEvent =
   | { type: 'resolved'; name: string; root: string }
@@ -33,9 +32,7 @@ export async function findProviders(target: Target, options: FindOptions): Promi
   const network = requireNetwork(options)
   const life = new Lifetime<FindEvent>(options)
   await life.run(async () => {
-    const node = await startDhtNode(network)
-    life.defer(() => node.stop())
-    const membership = new Membership(node, network, life)
+    const { node, membership } = await startNode(network, life)
     membership.join()
     // Not `withDeadline`: the providers that still lack addresses are reported after the abort.
     const deadline = new AbortController()

@@ -2,9 +2,9 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import type { Libp2p } from '@libp2p/interface'
 import type { Multiaddr } from '@multiformats/multiaddr'
 import { Circuit } from '@multiformats/multiaddr-matcher'
+import { peerIdOf } from '../../net/addresses.js'
+import type { Reachability } from '../../net/nat/reachability.js'
 import { describeError } from '../../runtime/errors.js'
-import type { Reachability } from '../nat/reachability.js'
-import { peerIdOf } from './addresses.js'
 
 const FIRST_RETRY_MS = 500
 const LONGEST_RETRY_MS = 15_000

@@ -12,7 +12,7 @@ import {
 import { RateLimiter } from '@libp2p/utils'
 import type { Multiaddr } from '@multiformats/multiaddr'
 import { requireCount, withDefaults } from '@softstate/core/internal'
-import { hostOf, hostsAtLimit, scopeOf } from './addresses.js'
+import { hostOf, hostsAtLimit, scopeOf } from '../addresses.js'
 import { AUTONAT_PROTOCOL } from './autonat-client.js'
 import { type NodeComponents, withOverrides } from './components.js'
 import { dialDirect } from './direct-dial.js'

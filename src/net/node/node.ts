@@ -1,0 +1,132 @@
+import { identify } from '@libp2p/identify'
+import type { Libp2p, PrivateKey, ServiceMap } from '@libp2p/interface'
+import {
+  type KadDHT,
+  type KadDHTInit,
+  kadDHT,
+  passthroughMapper,
+  removePrivateAddressesMapper,
+} from '@libp2p/kad-dht'
+import { peerIdFromString } from '@libp2p/peer-id'
+import { ping } from '@libp2p/ping'
+import { isPrivate } from '@libp2p/utils'
+import type { Multiaddr } from '@multiformats/multiaddr'
+import { createLibp2p, type Libp2pOptions, type ServiceFactoryMap } from 'libp2p'
+import type { Lifetime } from '../../runtime/lifetime.js'
+import { isOnThisMachine, peerIdOf } from '../addresses.js'
+import { type Reachability, type ReachabilityInit, reachability } from '../nat/reachability.js'
+import { trustedListeners } from '../nat/trusted-listeners.js'
+import { type BeforeListen, baseNodeOptions, requireWithResolvers } from './base-options.js'
+import { Membership, type PeerEvent } from './membership.js'
+import type { NetworkChoice } from './network.js'
+
+export type DhtNode<Extra extends ServiceMap = ServiceMap> = Libp2p<
+  { dht: KadDHT; reachability: Reachability } & Extra
+>
+
+/** Who a node is, and where it is found. */
+export interface Endpoint {
+  privateKey?: PrivateKey
+  /** With none, the node only dials. */
+  listen?: readonly Multiaddr[]
+  beforeListen?: BeforeListen
+  /** Told to peers in place of the addresses that the node listens on. */
+  announce?: readonly Multiaddr[]
+}
+
+interface NodeInit extends Endpoint, Pick<Libp2pOptions, 'connectionGater' | 'peerStore'> {
+  /** It dials nothing beyond this machine. */
+  isConfined: boolean
+  maxConnections?: number
+  dht: KadDHTInit
+  services: Libp2pOptions['services']
+}
+
+/** Makes the node of every command, a hub's too. It has not started yet. */
+export async function createNode<Node extends Libp2p>(init: NodeInit): Promise<Node> {
+  const { privateKey, listen = [], announce = [], isConfined, maxConnections, peerStore } = init
+  requireWithResolvers()
+  const base = baseNodeOptions(init.beforeListen)
+  const node = await createLibp2p({
+    ...base,
+    start: false,
+    privateKey,
+    peerStore,
+    addresses: { listen: listen.map(String), announce: announce.map(String) },
+    // A peer on loopback may name peers elsewhere, and even looking up a name would leave.
+    connectionGater: {
+      ...init.connectionGater,
+      denyDialMultiaddr: (address) => isConfined && !isOnThisMachine(address),
+    },
+    connectionManager: {
+      ...base.connectionManager,
+      ...(maxConnections && { maxConnections }),
+      ...(isConfined && { resolvers: {} }),
+    },
+    services: {
+      identify: identify(),
+      ping: ping(),
+      dht: kadDHT({ peerInfoMapper: passthroughMapper, ...init.dht }),
+      ...init.services,
+    },
+  })
+  return node as unknown as Node
+}
+
+export interface NodeOptions<Extra extends ServiceMap = ServiceMap>
+  extends Endpoint,
+    Pick<ReachabilityInit, 'datastore' | 'listenForHub'> {
+  /** The user chose them, so a public one is announced before any peer has tested it. */
+  trustsListeners?: boolean
+  /** An address that the user named besides the network's. */
+  origin?: Multiaddr
+  services?: ServiceFactoryMap<Extra>
+}
+
+/** Starts a DHT client, which stops with `life`. It dials nobody until it is told to join. */
+export async function startNode<Extra extends ServiceMap>(
+  network: NetworkChoice,
+  life: Pick<Lifetime<PeerEvent>, 'signal' | 'emit' | 'defer'>,
+  options: NodeOptions<Extra> = {},
+): Promise<{ node: DhtNode<Extra>; membership: Membership }> {
+  const { listen = [], origin, datastore, listenForHub } = options
+  const peerIds = network.peers.map(peerIdOf).sort()
+  const isPublic = network.kind === 'public'
+  const isNearby = (peer: Multiaddr): boolean => isOnThisMachine(peer) || isPrivate(peer)
+  const needsPublicAddress = isPublic && !network.peers.some(isNearby)
+  let onJoin = (): void => {}
+  const node = await createNode<DhtNode<Extra>>({
+    ...options,
+    isConfined: isConfined(network, origin ? [...listen, origin] : listen),
+    dht: {
+      protocol: network.protocol,
+      clientMode: true,
+      ...(needsPublicAddress && { peerInfoMapper: removePrivateAddressesMapper }),
+      // kad-dht's lookups wait for its first self-query, which by default waits a second.
+      initialQuerySelfInterval: 0,
+    },
+    services: {
+      reachability: reachability({
+        datastore,
+        listenForHub,
+        joining: new Promise<void>((resolve) => {
+          onJoin = resolve
+        }),
+        dialOnly: listen.length === 0,
+        // Outside the public DHT, naming a hub is the consent to be reached through it.
+        hubs: isPublic ? undefined : peerIds.map((id) => peerIdFromString(id)),
+        networkName: isPublic ? '' : peerIds.join(' '),
+      }),
+      ...(options.trustsListeners && { trustedListeners }),
+      ...(options.services as Libp2pOptions['services']),
+    },
+  })
+  await node.start()
+  life.defer(() => node.stop())
+  return { node, membership: new Membership(node, network, life, onJoin) }
+}
+
+/** Whether the user named nothing beyond this machine. */
+export function isConfined(network: NetworkChoice, listen: readonly Multiaddr[]): boolean {
+  return network.kind !== 'public' && [...network.peers, ...listen].every(isOnThisMachine)
+}
