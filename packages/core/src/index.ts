@@ -28,6 +28,7 @@ export type {
 } from './inbox/seen-store.js'
 export type { InboxConfig, InboxSettings } from './inbox/settings.js'
 export {
+  CommitRefusedError,
   IdConflictError,
   InboxFullError,
   ResultNotKeptError,

@@ -48,6 +48,15 @@ export class ResultNotKeptError extends Error {
   override name = 'ResultNotKeptError'
 }
 
+/** The database refused what the handler wrote, as for a deferred constraint. A retry is no remedy. */
+export class CommitRefusedError extends Error {
+  override name = 'CommitRefusedError'
+
+  constructor(cause: unknown) {
+    super(`The database refused the commit: ${reasonOf(cause)}`, { cause })
+  }
+}
+
 /** The store could not be read or written: a full disk, say, or a server that is down. */
 export class StoreFailedError extends Error {
   override name = 'StoreFailedError'
