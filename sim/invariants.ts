@@ -5,12 +5,12 @@ import type { Machine } from '../packages/core/src/republish/machine/machine.js'
 /** Throws unless the tables of a running Republisher agree. Call it between two turns. */
 export function checkInvariants({
   hashes,
-  outboxes,
+  sendQueues,
   connectivity,
   context,
   deadlineMs,
 }: Machine): void {
-  const { scheduler, flights, failing, queued, unrouted, urgentCount } = hashes
+  const { scheduler, flights, failing, queued, lookupQueue, urgentCount } = hashes
   const { settings, timing, nowMs } = context
   assert(context.actions.length === 0, 'Every action has been carried out')
   assert(deadlineMs <= nowMs + 30_000, 'The machine is woken within 30 s')
@@ -24,12 +24,9 @@ export function checkInvariants({
 
   const waitingRecords = new Map<unknown, number>()
   let sending = 0
-  for (const { state, urgent, due } of outboxes.byReceiver.values()) {
+  for (const { state, urgent, due } of sendQueues.byReceiver.values()) {
     if (state === 'sending') sending++
-    assert(
-      state !== 'idle' || urgent.length + due.length === 0,
-      'No record waits in an idle outbox',
-    )
+    assert(state !== 'idle' || urgent.length + due.length === 0, 'No record waits in an idle queue')
     for (const flight of [...urgent, ...due]) {
       waitingRecords.set(flight, (waitingRecords.get(flight) ?? 0) + 1)
     }
@@ -56,7 +53,7 @@ export function checkInvariants({
     }
   }
   assert(urgent === urgentCount, 'The urgent flights are counted')
-  for (const flight of [...queued, ...unrouted.lines[0], ...unrouted.lines[1]]) {
+  for (const flight of [...queued, ...lookupQueue.lines[0], ...lookupQueue.lines[1]]) {
     assert(flights.get(flight.key) === flight, 'No line holds a flight that is over')
   }
 }

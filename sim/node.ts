@@ -5,17 +5,17 @@ import {
   Republisher,
   type RepublisherEvent,
 } from '../packages/core/src/index.js'
+import type { Environment } from './environment.js'
 import { hashOfKey, keyOfHash } from './keys.js'
+import { SimulatedNetwork } from './network.js'
 import type { Server } from './swarm.js'
-import { Wire } from './wire.js'
-import type { World } from './world.js'
 
 const WHOLE = Uint8Array.of(1)
 const NONE = Uint8Array.of(0)
 
 interface Run {
   republisher: Republisher
-  wire: Wire
+  network: SimulatedNetwork
   isKilled: boolean
 }
 
@@ -30,13 +30,13 @@ interface Saved {
 export class SimulatedNode {
   readonly isHeld: Uint8Array
   onEvent: ((event: RepublisherEvent) => void) | undefined
-  readonly #world: World
+  readonly #environment: Environment
   #saved: Saved
   #run: Run | undefined
 
-  constructor(world: World) {
-    this.#world = world
-    this.isHeld = new Uint8Array(world.settings.keys).fill(1)
+  constructor(environment: Environment) {
+    this.#environment = environment
+    this.isHeld = new Uint8Array(environment.settings.keys).fill(1)
     this.#saved = this.#nothingSaved()
   }
 
@@ -46,19 +46,19 @@ export class SimulatedNode {
   }
 
   start(): Republisher {
-    const { clock, random, settings } = this.#world
-    const wire = new Wire(this.#world)
+    const { clock, random, settings } = this.#environment
+    const network = new SimulatedNetwork(this.#environment, this.isHeld)
     const republisher = new Republisher({
       ...settings.republisher,
       holdings: this.#holdings(),
-      network: wire,
+      network,
       timing: settings.timing(),
       progress: this.#progress(() => run.isKilled),
       onEvent: (event) => this.onEvent?.(event),
       clock,
       random,
     })
-    const run: Run = { republisher, wire, isKilled: false }
+    const run: Run = { republisher, network, isKilled: false }
     this.#run = run
     republisher.start()
     return republisher
@@ -77,14 +77,14 @@ export class SimulatedNode {
   changeScope(addresses: 'new' | 'same'): void {
     const run = this.#run
     if (addresses === 'new') {
-      this.#world.records.wipe(this.#world.swarm.everyone)
+      this.#environment.records.wipe(this.#environment.swarm.everyone)
       this.#saved = this.#nothingSaved()
     }
     run?.republisher.changeScope(this.#progress(() => run.isKilled))
   }
 
   peerConnected(server: Server): void {
-    this.#run?.wire.regions.peerAppeared(server)
+    this.#run?.network.regions.peerAppeared(server)
     this.#run?.republisher.peersAvailable()
   }
 
@@ -99,7 +99,7 @@ export class SimulatedNode {
   }
 
   hashOf(key: number): Uint8Array {
-    return hashOfKey(key, this.#world.settings.seed)
+    return hashOfKey(key, this.#environment.settings.seed)
   }
 
   *#hashesWhere(flags: Uint8Array, first = 0, step = 1): Generator<Uint8Array> {
@@ -111,7 +111,7 @@ export class SimulatedNode {
   }
 
   #useDisk(): void {
-    const { faults, random } = this.#world
+    const { faults, random } = this.#environment
     if (faults.diskFailureRate > 0 && random() < faults.diskFailureRate) {
       throw new Error('The disk failed')
     }

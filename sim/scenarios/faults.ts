@@ -1,9 +1,10 @@
 import { jitterTiming, type RepublishTiming, sweepTiming } from '../../packages/core/src/index.js'
 import { kademliaPosition } from '../../src/net/dht/keyspace.js'
 import { seededRandom } from '../../test/support/random.js'
+import { NO_FAULTS } from '../environment.js'
 import { checkInvariants } from '../invariants.js'
 import { HOUR, MINUTE, SECOND } from '../virtual-clock.js'
-import { NO_FAULTS, World } from '../world.js'
+import { World } from '../world.js'
 import { atMost, type Finding, noted } from './finding.js'
 
 const FAULTS_IN_A_RUN = 40

@@ -1,6 +1,7 @@
 import { jitterTiming } from '../../packages/core/src/index.js'
+import type { WorldSettings } from '../environment.js'
 import { HOUR, MINUTE, SECOND } from '../virtual-clock.js'
-import { World, type WorldSettings } from '../world.js'
+import { World } from '../world.js'
 import { atMost, type Finding } from './finding.js'
 
 const STEP_MS = 5 * SECOND

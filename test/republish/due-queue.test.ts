@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict'
-import { test } from 'vitest'
+import { test, vi } from 'vitest'
 import { DueQueue } from '../../packages/core/src/schedule/due-queue.js'
 import { seededRandom } from '../support/random.js'
 
@@ -39,4 +39,33 @@ test.each([
       change(slot, Infinity)
     }
   }
+})
+
+test('the counts follow every change, and read the times only now and then', () => {
+  const random = seededRandom(4)
+  const queue = new DueQueue(() => {})
+  const times = new Float64Array(500).fill(Infinity)
+  const reads = vi.spyOn(queue, 'times')
+  const countBefore = (endMs) => times.filter((time) => time < endMs).length
+  queue.grow(times.length)
+  for (let nowMs = 0; nowMs < 200_000; nowMs += 100) {
+    const slot = Math.floor(random() * times.length)
+    times[slot] = [Infinity, nowMs, nowMs + (random() - 0.1) * 4e5, nowMs + random() * 4e6][
+      slot % 4
+    ]
+    queue.delete(slot)
+    if (times[slot] !== Infinity) queue.add(slot, times[slot])
+    if (nowMs === 100_000) {
+      queue.shift(-50_000)
+      times.set(times.map((time) => time - 50_000))
+    }
+    assert.equal(queue.counts.dueBy(nowMs), times.filter((time) => time <= nowMs).length)
+    let sum = 0
+    for (const [slice, count] of queue.counts.forecast(nowMs, 4e6, 4).entries()) {
+      const endMs = nowMs + (slice + 1) * 1e6
+      sum += count
+      assert(countBefore(endMs - 1e6 / 32) <= sum && sum <= countBefore(endMs))
+    }
+  }
+  assert(reads.mock.calls.length <= 16)
 })

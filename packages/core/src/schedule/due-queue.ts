@@ -1,4 +1,5 @@
 import { grown } from '../keys/columns.js'
+import { DueCounts } from './due-counts.js'
 import { TimeHeap } from './time-heap.js'
 
 const UNSCHEDULED = Infinity
@@ -19,6 +20,7 @@ const FRONT_SIZE = 32
 export class DueQueue {
   size = 0
   #times = new Float64Array(0)
+  #counts: DueCounts | undefined
   readonly #heap = new TimeHeap()
   #heapLimit = 0
   /** Every slot due before this has an ordered entry, and no entry is later. */
@@ -58,10 +60,17 @@ export class DueQueue {
     return copy
   }
 
+  /** Made at the first use, so that a queue which nobody asks pays nothing for them. */
+  get counts(): DueCounts {
+    this.#counts ??= new DueCounts(() => this.times())
+    return this.#counts
+  }
+
   /** For a slot that has no time. */
   add(slot: number, time: number): void {
     this.size++
     this.#times[slot] = time
+    this.#counts?.change(time, 1)
     if (time >= this.#horizon) return
     if (this.#frontStart < this.#frontEnd && time < this.#frontTimes[this.#frontEnd - 1]) {
       while (this.#frontStart < this.#frontEnd) {
@@ -74,12 +83,14 @@ export class DueQueue {
 
   delete(slot: number): void {
     if (!this.has(slot)) return
+    this.#counts?.change(this.#times[slot], -1)
     this.#times[slot] = UNSCHEDULED
     this.size--
   }
 
   shift(delta: number): void {
     for (let slot = 0; slot < this.#times.length; slot++) this.#times[slot] += delta
+    this.#counts = undefined
     this.#forgetOrder()
   }
 

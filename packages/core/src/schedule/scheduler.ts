@@ -1,4 +1,5 @@
 import { refuseUnknown, requireFunction, requireInRange, withDefaults } from '../common/options.js'
+import type { DueCounts } from './due-counts.js'
 import { jitterTiming } from './jitter-timing.js'
 import type { PlaceSearch, Span } from './places.js'
 import { Schedule } from './schedule.js'
@@ -164,9 +165,9 @@ export class RepublishScheduler {
     return this.#schedule.announcedCount
   }
 
-  /** @internal A copy, in no order. */
-  dueTimes(): Float64Array {
-    return this.#schedule.queue.times()
+  /** @internal */
+  get dueCounts(): DueCounts {
+    return this.#schedule.queue.counts
   }
 
   /** @internal */

@@ -1,12 +1,11 @@
-import { checkHash } from '../../schedule/schedule.js'
 import type { Connectivity } from '../machine/connectivity.js'
 import type { Context } from '../machine/context.js'
-import { keyOf } from '../machine/flight.js'
 import type { Lifecycle } from '../machine/lifecycle.js'
 import type { Probe } from '../machine/protocol.js'
 import type { Snapshots } from '../machine/snapshots.js'
 import type { ContentHash } from '../ports.js'
 import type { AuditStatus } from '../reports.js'
+import { Agenda, FIRST_DRAWS } from './agenda.js'
 import {
   type Finding,
   findingOf,
@@ -14,24 +13,31 @@ import {
   isMostlyShort,
   isShort,
   regionsAround,
-} from './inquiry.js'
+} from './findings.js'
 import { Repairs } from './repairs.js'
 import { Sample } from './sample.js'
 import { Sampler } from './sampler.js'
 
-/** Hashes drawn for the first audit, and after a wide repair. A routine audit draws one. */
-const FIRST_DRAWS = 4
 /** Hashes drawn to tell a local loss from a general one. */
 const SURVEY_DRAWS = 8
 const CONCURRENT_PROBES = 4
-const MOST_REQUESTS = 8
-/** The gap between audits doubles from this, since a fault shows soonest after a change. */
-const FIRST_GAP_MS = 5_000
 /** There a lookup costs next to nothing, and one server's restart can lose everything. */
 const SMALL_NETWORK_GAP_MS = 30_000
 /** How often it looks whether the sends that it waits for have ended. */
 const POLL_MS = 100
 const SILENCES_TO_REPORT = 3
+
+type Phase = { readonly name: 'resting'; readonly untilMs: number } | Asking
+
+/** One round of an audit's probes: those not yet sent, those unanswered, and what the rest found. */
+interface Asking {
+  readonly name: 'asking'
+  readonly inquiry: Inquiry<void>
+  readonly startedAtMs: number
+  readonly waiting: Probe[]
+  open: number
+  readonly findings: Finding[]
+}
 
 interface Tables {
   readonly hashes: Lifecycle
@@ -46,23 +52,10 @@ export class Audits {
   readonly #sampler: Sampler
   readonly #sample: Sample
   readonly #repairs: Repairs
-  /** Hashes that the caller wants checked, once they are sent. */
-  readonly #requests = new Map<string, ContentHash>()
-  #isSampleRequested = false
-  #audit: Inquiry<void> | undefined
-  #batch = { waiting: [] as Probe[], open: 0, findings: [] as Finding[] }
-  /** What the next audit owes: new draws, and a second look at every short hash. */
-  #owed = { draws: 0, isRecheck: false }
-  #routineAtMs = Infinity
-  #pollAtMs = -Infinity
-  #gapMs = FIRST_GAP_MS
-  #answeredAtMs: number | undefined
-  #silences = 0
-  /**
-   * Most of the sample is short. Only new draws or a full repair can clear that: sending the sampled
-   * hashes again would mend the sample and nothing else.
-   */
-  #isWidespread = false
+  readonly #agenda = new Agenda()
+  #phase: Phase = { name: 'resting', untilMs: -Infinity }
+  /** When servers last answered, and how many audits since then they have not. */
+  #heard: { atMs: number | undefined; silences: number } = { atMs: undefined, silences: 0 }
 
   constructor(context: Context, tables: Tables) {
     const { hashes } = tables
@@ -76,14 +69,11 @@ export class Audits {
   get deadlineMs(): number {
     const { hashes, connectivity } = this.#tables
     const isOffline = connectivity.isOutage || !connectivity.hasPeers
-    if (this.#audit || isOffline || hashes.scheduler.announcedCount === 0) return Infinity
-    const isWaiting =
-      this.#answeredAtMs === undefined ||
-      this.#repairs.underWay !== undefined ||
-      this.#requests.size > 0 ||
-      this.#owed.draws > 0 ||
-      this.#owed.isRecheck
-    return isWaiting ? this.#pollAtMs : Math.max(this.#pollAtMs, this.#routineAtMs)
+    const [phase, agenda] = [this.#phase, this.#agenda]
+    if (phase.name === 'asking' || isOffline || hashes.scheduler.announcedCount === 0)
+      return Infinity
+    const isWaiting = this.#heard.atMs === undefined || this.#repairs.underWay || !agenda.isEmpty
+    return isWaiting ? phase.untilMs : Math.max(phase.untilMs, agenda.routineAtMs)
   }
 
   get hasLoss(): boolean {
@@ -94,92 +84,75 @@ export class Audits {
   get status(): AuditStatus {
     const { counts, short } = this.#sample
     const { underWay, backoff } = this.#repairs
-    const { restUntilMs } = backoff[this.#isWidespread ? 'all' : 'region']
+    const { restUntilMs } = backoff[this.#sample.extent]
     const isHeldBack = short.length > 0 && !underWay && restUntilMs > this.#context.nowMs
     return {
       verdict: this.#verdict(counts.sampled),
       ...counts,
-      atMs: this.#answeredAtMs,
+      atMs: this.#heard.atMs,
       repairing: underWay?.scope,
-      repairAtMs: isHeldBack && !this.#owed.isRecheck ? restUntilMs : undefined,
+      repairAtMs: isHeldBack && !this.#agenda.owed.isRecheck ? restUntilMs : undefined,
       repairs: this.#context.tally.repairs,
     }
   }
 
   #verdict(sampled: number): AuditStatus['verdict'] {
     if (this.hasLoss) return 'missing'
-    if (this.#silences >= SILENCES_TO_REPORT) return 'unanswered'
-    return sampled === 0 || this.#isSampleRequested || this.#requests.size > 0 ? 'pending' : 'found'
+    if (this.#heard.silences >= SILENCES_TO_REPORT) return 'unanswered'
+    return sampled === 0 || this.#agenda.isAwaited ? 'pending' : 'found'
   }
 
   request(hash: ContentHash | undefined): void {
-    if (hash === undefined) {
-      this.#isSampleRequested = true
-      this.#owed = { draws: FIRST_DRAWS, isRecheck: true }
-      return
-    }
-    checkHash(hash)
-    this.#requests.set(keyOf(hash), new Uint8Array(hash))
-    const [oldest] = this.#requests.keys()
-    if (this.#requests.size > MOST_REQUESTS) this.#requests.delete(oldest)
+    this.#agenda.request(hash)
   }
 
   tick(): void {
     const { nowMs, settings } = this.#context
+    const agenda = this.#agenda
     if (nowMs < this.deadlineMs) return
-    this.#pollAtMs = nowMs + POLL_MS
-    if (this.#routineAtMs === Infinity) this.#routineAtMs = nowMs + settings.auditIntervalMs
+    if (agenda.routineAtMs === Infinity) agenda.routineAtMs = nowMs + settings.auditIntervalMs
     const repaired = this.#repairs.end(this.#sample.short)
-    if (repaired) this.#owed.isRecheck = true
-    if (repaired && repaired !== 'hash') {
-      this.#owed.draws = FIRST_DRAWS
-      this.#gapMs = FIRST_GAP_MS
-    }
+    if (repaired) agenda.repaired(repaired)
     const probes = this.#choose()
-    if (probes.length === 0) return
-    this.#audit = this.#run(probes)
-    this.#advance([])
+    if (probes.length === 0) this.#phase = { name: 'resting', untilMs: nowMs + POLL_MS }
+    else this.#advance({ inquiry: this.#run(probes), startedAtMs: nowMs, findings: [] })
   }
 
   answered(probe: Probe, answers: readonly boolean[]): void {
-    this.#batch.open--
-    if (answers.length > 0) this.#batch.findings.push(findingOf(probe, answers))
-    this.#launch()
+    const phase = this.#phase as Asking
+    phase.open--
+    if (answers.length > 0) phase.findings.push(findingOf(probe, answers))
+    this.#launch(phase)
   }
 
   #choose(): Probe[] {
-    const { hashes, snapshots } = this.#tables
-    const { nowMs } = this.#context
-    for (const [key, hash] of this.#requests) {
+    const { hashes, snapshots, connectivity } = this.#tables
+    const { nowMs, settings } = this.#context
+    const agenda = this.#agenda
+    for (const [key, hash] of agenda.requests) {
       if (snapshots.isComplete && hashes.scheduler.dueAt(hash) === undefined)
-        this.#requests.delete(key)
+        agenda.requests.delete(key)
     }
-    const isRoutine = nowMs >= this.#routineAtMs
-    const isFirst = this.#answeredAtMs === undefined
-    const { short } = this.#sample
-    const again = short.slice(
-      0,
-      this.#owed.isRecheck ? Infinity : Number(isRoutine && !this.#isWidespread),
-    )
-    const named = new Map(this.#requests)
+    const isRoutine = nowMs >= agenda.routineAtMs
+    const isFirst = this.#heard.atMs === undefined
+    const { short, extent } = this.#sample
+    const again = agenda.owed.isRecheck
+      ? short
+      : short.slice(0, Number(isRoutine && extent !== 'all'))
+    const named = new Map(agenda.requests)
     for (const { probe } of again) named.set(probe.key, probe.hash)
     const probes = [...named.values()].flatMap((hash) => this.#sampler.probeOf(hash) ?? [])
     // The first sample waits for the end of the first pass, unless that takes long.
     const mayBegin =
       isRoutine || probes.length > 0 || (snapshots.isComplete && hashes.hasServed(nowMs))
-    const draws = isFirst && mayBegin ? FIRST_DRAWS : Math.max(this.#owed.draws, Number(isRoutine))
+    const draws = isFirst && mayBegin ? FIRST_DRAWS : Math.max(agenda.owed.draws, Number(isRoutine))
     const chosen = this.#sampler.spread(draws, probes)
-    if (isRoutine || (isFirst && chosen.length > 0)) this.#scheduleRoutine()
-    if (chosen.length > 0 || this.#owed.draws === 0) this.#owed = { draws: 0, isRecheck: false }
+    if (isRoutine || (isFirst && chosen.length > 0)) {
+      const longestMs = connectivity.isNetworkSmall ? SMALL_NETWORK_GAP_MS : Infinity
+      agenda.scheduleRoutine(nowMs, Math.min(longestMs, settings.auditIntervalMs))
+    }
+    agenda.chose(chosen.length)
     return chosen
-  }
-
-  #scheduleRoutine(): void {
-    const { nowMs, settings } = this.#context
-    const longestMs = this.#tables.connectivity.isNetworkSmall ? SMALL_NETWORK_GAP_MS : Infinity
-    const gapMs = Math.min(this.#gapMs, longestMs, settings.auditIntervalMs)
-    this.#routineAtMs = nowMs + gapMs
-    this.#gapMs = 2 * gapMs
   }
 
   /** One audit, from its first question to the repair that it calls for. */
@@ -189,23 +162,22 @@ export class Audits {
     const findings = yield probes
     if (findings.length === 0) return this.#unanswered()
     this.#noteAnswers(findings)
+    const { extent } = this.#sample
     const short = findings.filter(isShort)
     const earlier = findings.flatMap(({ probe }) => before.get(probe.key) ?? [])
     const wasShort = new Set(earlier.filter(isShort).map(({ probe }) => probe.key))
     if (short.length === 0) {
       // A hash that has mended suggests that others have, so the next question comes at once.
-      if (!this.#isWidespread) this.#owed.isRecheck ||= wasShort.size > 0
-      else if (earlier.length - wasShort.size < findings.length) this.#owed.draws ||= 1
+      if (extent !== 'all') this.#agenda.owed.isRecheck ||= wasShort.size > 0
+      else if (earlier.length - wasShort.size < findings.length) this.#agenda.owed.draws ||= 1
       return
     }
 
     const isNews = short.some(({ probe }) => !wasShort.has(probe.key))
-    repairs.backoff[this.#isWidespread ? 'all' : 'region'].needed(this.#context.nowMs)
-    const mayWiden = this.#isWidespread
-      ? repairs.allows('all')
-      : repairs.allows('region') || (isNews && repairs.allows('all'))
+    repairs.backoff[extent].needed(this.#context.nowMs)
+    const mayWiden = repairs.allows(extent) || (isNews && repairs.allows('all'))
     if (mayWiden) yield* this.#widen(findings, wasShort)
-    else if (isNews && !this.#isWidespread) repairs.begin(short, [])
+    else if (isNews && extent !== 'all') repairs.begin(short, [])
     else repairs.resend(short)
   }
 
@@ -221,8 +193,8 @@ export class Audits {
     const short = findings.filter(isShort)
     // Hashes that were short before were not drawn at random, so they vote only if no others can.
     const voters = findings.filter(({ probe }) => survey.length === 0 || !wasShort.has(probe.key))
-    this.#isWidespread = isMostlyShort(voters)
-    if (this.#isWidespread) {
+    this.#sample.extent = isMostlyShort(voters) ? 'all' : 'region'
+    if (this.#sample.extent === 'all') {
       repairs.backoff.all.needed(context.nowMs)
       return repairs.allows('all') ? repairs.begin(short, 'all') : repairs.resend(short)
     }
@@ -235,39 +207,41 @@ export class Audits {
   }
 
   #noteAnswers(findings: Finding[]): void {
-    this.#sample.add(findings, this.#isWidespread ? 'any' : 'sound')
-    if (this.#isWidespread && !isMostlyShort(this.#sample.findings)) {
-      this.#isWidespread = false
-      this.#owed.isRecheck = true
+    const sample = this.#sample
+    sample.add(findings, sample.extent === 'all' ? 'any' : 'sound')
+    if (sample.extent === 'all' && !isMostlyShort(sample.findings)) {
+      sample.extent = 'region'
+      this.#agenda.owed.isRecheck = true
     }
-    this.#silences = 0
-    this.#answeredAtMs = this.#context.nowMs
-    if (this.#owed.draws === 0) this.#isSampleRequested = false
-    for (const { probe } of findings) this.#requests.delete(probe.key)
-    this.#context.report({ type: 'audited', ...this.#sample.counts })
+    this.#heard = { atMs: this.#context.nowMs, silences: 0 }
+    this.#agenda.answered(findings)
+    this.#context.report({ type: 'audited', ...sample.counts })
   }
 
   /** Silence proves no loss, so it leads to another try and to no repair. */
   #unanswered(): void {
-    this.#pollAtMs = this.#context.retryAtMs(++this.#silences)
-    this.#owed.draws = Math.max(this.#owed.draws, 1)
+    this.#heard.silences++
+    this.#agenda.owed.draws ||= 1
   }
 
-  #advance(findings: Finding[]): void {
-    const step = this.#audit?.next(findings)
-    if (step?.done === false) {
-      this.#batch = { waiting: [...step.value], open: 0, findings: [] }
-      this.#launch()
+  /** Gives the inquiry its findings, and asks what it wants next. */
+  #advance({ inquiry, startedAtMs, findings }: Omit<Asking, 'name' | 'waiting' | 'open'>): void {
+    const step = inquiry.next(findings)
+    if (step.done) {
+      const { silences } = this.#heard
+      const untilMs = silences > 0 ? this.#context.retryAtMs(silences) : startedAtMs + POLL_MS
+      this.#phase = { name: 'resting', untilMs }
     } else {
-      this.#audit = undefined
+      const waiting = [...step.value]
+      this.#phase = { name: 'asking', inquiry, startedAtMs, waiting, open: 0, findings: [] }
+      this.#launch(this.#phase)
     }
   }
 
-  #launch(): void {
-    const batch = this.#batch
-    const probes = batch.waiting.splice(0, CONCURRENT_PROBES - batch.open)
-    batch.open += probes.length
+  #launch(phase: Asking): void {
+    const probes = phase.waiting.splice(0, CONCURRENT_PROBES - phase.open)
+    phase.open += probes.length
     this.#context.actions.push(...probes)
-    if (batch.open === 0) this.#advance(batch.findings)
+    if (phase.open === 0) this.#advance(phase)
   }
 }

@@ -2,12 +2,13 @@ import type { Span } from '../../schedule/places.js'
 import type { Context } from '../machine/context.js'
 import type { Lifecycle } from '../machine/lifecycle.js'
 import type { RepairScope } from '../reports.js'
-import type { Finding } from './inquiry.js'
-import { RepairBackoff } from './repair-backoff.js'
+import type { Finding } from './findings.js'
 
-type WideScope = Exclude<RepairScope, 'hash'>
+export type WideScope = Exclude<RepairScope, 'hash'>
 
 const WIDTH = { hash: 0, region: 1, all: 2 }
+const FIRST_REST_MS = 15_000
+const GROWTH = 4
 
 interface Repair {
   scope: RepairScope
@@ -72,5 +73,34 @@ export class Repairs {
     if (scope !== 'hash') this.backoff[scope].ended(beganAtMs, this.#context.nowMs)
     this.underWay = undefined
     return scope
+  }
+}
+
+/**
+ * The rest after a wide repair. It has no cap, since the next cycle sends everything anyway: servers
+ * that drop records without end get a number of repairs that grows with the logarithm of the time.
+ */
+class RepairBackoff {
+  restUntilMs = -Infinity
+  readonly #forgetAfterMs: number
+  #repairs = 0
+  #neededAtMs = -Infinity
+
+  constructor(forgetAfterMs: number) {
+    this.#forgetAfterMs = forgetAfterMs
+  }
+
+  /** Audits call for such a repair. If they have not for a long time, the earlier ones lasted. */
+  needed(nowMs: number): void {
+    if (nowMs - this.#neededAtMs > this.#forgetAfterMs) {
+      this.#repairs = 0
+      this.restUntilMs = -Infinity
+    }
+    this.#neededAtMs = nowMs
+  }
+
+  ended(beganAtMs: number, nowMs: number): void {
+    const firstRestMs = Math.max(FIRST_REST_MS, nowMs - beganAtMs)
+    this.restUntilMs = nowMs + firstRestMs * GROWTH ** this.#repairs++
   }
 }

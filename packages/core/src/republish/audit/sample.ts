@@ -1,10 +1,16 @@
 import type { ContentHash } from '../ports.js'
-import { type Finding, isShort } from './inquiry.js'
+import { type Finding, isShort } from './findings.js'
+import type { WideScope } from './repairs.js'
 
 const SIZE = 16
 
 /** The latest finding for each of the hashes that were asked about last. */
 export class Sample {
+  /**
+   * How far a loss may go. It is `all` while most of the sample is short. Only new draws or a full
+   * repair can clear that: sending the sampled hashes again would mend the sample and nothing else.
+   */
+  extent: WideScope = 'region'
   /** Oldest first. */
   readonly #findings = new Map<string, Finding>()
   readonly #isHeld: (hash: ContentHash) => boolean

@@ -18,7 +18,7 @@ export type Phase =
   /** `isStale`: the hash gained a block since the read began. */
   | { readonly name: 'reading'; readonly startedAtMs: number; isStale: boolean }
   | Delivery
-  /** Landed or evicted. A late answer, or a place in an outbox, no longer counts. */
+  /** Landed or evicted. A late answer, or a place in a send queue, no longer counts. */
   | { readonly name: 'over' }
 
 export interface Delivery {

@@ -6,10 +6,10 @@ import type { Connectivity } from './connectivity.js'
 import { type Context, SLICE } from './context.js'
 import { type Delivery, type Flight, isDelivery, keyOf } from './flight.js'
 import type { Health } from './health.js'
-import type { Outboxes } from './outboxes.js'
+import { LookupQueue, type Stretch } from './lookup-queue.js'
 import type { Progress } from './progress.js'
 import type { Lookup } from './protocol.js'
-import { type Stretch, Unrouted } from './unrouted.js'
+import type { SendQueues } from './send-queues.js'
 
 /** Once most receivers have accepted a hash, the others get this long before it is audited. */
 const SETTLING_MS = 1_000
@@ -18,6 +18,7 @@ const OVER = { name: 'over' } as const
 
 interface Failing {
   readonly hash: ContentHash
+  /** `-Infinity` for a hash that was never announced. */
   readonly lapsesAtMs: number
   failures: number
 }
@@ -25,7 +26,7 @@ interface Failing {
 interface Tables {
   readonly connectivity: Connectivity
   readonly health: Health
-  readonly outboxes: Outboxes
+  readonly sendQueues: SendQueues
   readonly progress: Progress
 }
 
@@ -44,7 +45,7 @@ export class Lifecycle {
   /** Hashes whose last flight no receiver accepted. */
   readonly failing = new Map<string, Failing>()
   readonly queued = new Set<Flight>()
-  readonly unrouted = new Unrouted()
+  readonly lookupQueue = new LookupQueue()
   urgentCount = 0
   readonly #context: Context
   readonly #tables: Tables
@@ -176,11 +177,11 @@ export class Lifecycle {
   }
 
   get needsAnotherTurn(): boolean {
-    const { queued, unrouted } = this
+    const { queued, lookupQueue } = this
     return (
       queued.size > 0 ||
-      unrouted.mayScout ||
-      unrouted.lines.some((line) => unrouted.hasRoomFor(line))
+      lookupQueue.mayScout ||
+      lookupQueue.lines.some((line) => lookupQueue.hasRoomFor(line))
     )
   }
 
@@ -264,24 +265,25 @@ export class Lifecycle {
 
   #route(flight: Flight, delivery: Delivery): void {
     delivery.name = 'routing'
-    if (!this.#assignKnown(flight, delivery)) this.unrouted.add(flight)
+    if (!this.#assignKnown(flight, delivery)) this.lookupQueue.add(flight)
   }
 
   /** One lookup tends to teach the network the receivers of the flights queued behind it. */
   #routeWaiting(): void {
-    const { unrouted } = this
-    for (const line of unrouted.lines) {
+    const { lookupQueue } = this
+    for (const line of lookupQueue.lines) {
       for (const flight of line) {
-        if (!unrouted.hasRoomFor(line)) break
+        if (!lookupQueue.hasRoomFor(line)) break
         if (this.#routesLeftThisTurn-- <= 0) return
         const delivery = flight.phase as Delivery
-        unrouted.delete(flight)
+        lookupQueue.delete(flight)
         if (this.#assignKnown(flight, delivery)) continue
-        unrouted.lookupBegan()
+        lookupQueue.lookupBegan()
         this.#context.actions.push({ type: 'lookUp', flight, count: this.#wanted(delivery) })
       }
     }
-    while (unrouted.mayScout && this.#routesLeftThisTurn > 0) this.#scout(unrouted.takeStretch())
+    while (lookupQueue.mayScout && this.#routesLeftThisTurn > 0)
+      this.#scout(lookupQueue.takeStretch())
   }
 
   #scout(stretch: Stretch): void {
@@ -289,21 +291,21 @@ export class Lifecycle {
     while (stretch.length > 0 && this.#routesLeftThisTurn-- > 0) {
       const flight = stretch.pop() as Flight
       const count = timing.replicas
-      if (!this.unrouted.lines[1].has(flight) || settings.knownReceivers(flight.hash, count))
+      if (!this.lookupQueue.lines[1].has(flight) || settings.knownReceivers(flight.hash, count))
         continue
       actions.push({ type: 'lookUp', flight, count, stretch })
       return
     }
-    this.unrouted.scoutPaused(stretch)
+    this.lookupQueue.scoutPaused(stretch)
   }
 
   onFound({ flight, count, stretch }: Lookup, receivers: readonly string[]): void {
-    const { unrouted } = this
-    unrouted.isRemembered = Boolean(this.#context.settings.knownReceivers(flight.hash, count))
+    const { lookupQueue } = this
+    lookupQueue.isRemembered = Boolean(this.#context.settings.knownReceivers(flight.hash, count))
     if (stretch) {
-      unrouted.scoutPaused(stretch)
+      lookupQueue.scoutPaused(stretch)
     } else {
-      unrouted.lookupEnded()
+      lookupQueue.lookupEnded()
       if (isDelivery(flight.phase)) this.#assign(flight, flight.phase, receivers, count)
     }
     this.#routeWaiting()
@@ -324,7 +326,7 @@ export class Lifecycle {
 
   #assign(flight: Flight, delivery: Delivery, receivers: readonly string[], asked: number): void {
     const { replicas } = this.#context.timing
-    const { outboxes, connectivity } = this.#tables
+    const { sendQueues, connectivity } = this.#tables
     const { tried } = delivery
     const isReplacing = tried.length > 0
     delivery.name = 'sending'
@@ -333,7 +335,7 @@ export class Lifecycle {
       if (tried.length - delivery.unreachable >= replicas) break
       if (isReplacing && tried.includes(receiver)) continue
       tried.push(receiver)
-      if (outboxes.add(receiver, flight)) delivery.pending++
+      if (sendQueues.add(receiver, flight)) delivery.pending++
       else delivery.unreachable++
     }
     const isShort = tried.length - delivery.unreachable < replicas
@@ -412,10 +414,15 @@ export class Lifecycle {
     const { maxInFlight, maxQueuedEvents } = this.#context.settings
     let failing = this.failing.get(key)
     if (failing === undefined) {
-      this.#tables.progress.failed(hash, this.scheduler.isAnnounced(hash))
+      const isAnnounced = this.scheduler.isAnnounced(hash)
+      this.#tables.progress.failed(hash, isAnnounced)
       // Past the bound a hash goes uncounted, and waits the longest backoff.
       const hasRoom = this.failing.size < maxInFlight + maxQueuedEvents
-      failing = { hash, lapsesAtMs, failures: hasRoom ? 0 : Infinity }
+      failing = {
+        hash,
+        lapsesAtMs: isAnnounced ? lapsesAtMs : -Infinity,
+        failures: hasRoom ? 0 : Infinity,
+      }
       if (hasRoom) this.failing.set(key, failing)
     }
     this.scheduler.scheduleAt(hash, this.#context.retryAtMs(++failing.failures))
@@ -438,7 +445,7 @@ export class Lifecycle {
   #end(flight: Flight): void {
     const { phase, isUrgent } = flight
     if (phase.name === 'queued') this.queued.delete(flight)
-    if (phase.name === 'routing') this.unrouted.delete(flight)
+    if (phase.name === 'routing') this.lookupQueue.delete(flight)
     if (isUrgent) this.urgentCount--
     this.flights.delete(flight.key)
     flight.phase = OVER

@@ -7,9 +7,9 @@ import { Connectivity } from './connectivity.js'
 import type { Context } from './context.js'
 import { Health } from './health.js'
 import { Lifecycle } from './lifecycle.js'
-import { Outboxes } from './outboxes.js'
 import { Progress } from './progress.js'
 import type { Action, Event, Half, Send } from './protocol.js'
+import { SendQueues } from './send-queues.js'
 import { Snapshots } from './snapshots.js'
 
 /** Also the longest that a sleep or a clock step goes unnoticed. */
@@ -34,7 +34,7 @@ export class Machine {
   readonly backlog: Backlog
   readonly connectivity: Connectivity
   readonly health: Health
-  readonly outboxes: Outboxes
+  readonly sendQueues: SendQueues
   readonly progress: Progress
   readonly snapshots: Snapshots
   #isRunning = false
@@ -52,7 +52,7 @@ export class Machine {
     this.backlog = new Backlog(context)
     this.connectivity = new Connectivity(context)
     this.health = new Health(context)
-    this.outboxes = new Outboxes(context)
+    this.sendQueues = new SendQueues(context)
     this.progress = new Progress(context)
     this.snapshots = new Snapshots(context, halves)
     this.hashes = new Lifecycle(context, this)
@@ -69,7 +69,7 @@ export class Machine {
 
   /** Batches are made up only here, so none has a hash that an earlier action's port evicted. */
   nextAction(): Action | undefined {
-    const send = this.#maySend ? this.outboxes.nextSend() : undefined
+    const send = this.#maySend ? this.sendQueues.nextSend() : undefined
     this.#maySend = send !== undefined
     return send ?? this.context.actions.shift()
   }
@@ -81,7 +81,7 @@ export class Machine {
     return Math.min(
       this.#launchAtMs,
       this.#upkeepAtMs,
-      this.outboxes.deadlineMs,
+      this.sendQueues.deadlineMs,
       this.snapshots.deadlineMs,
       this.progress.deadlineMs,
       this.audits?.deadlineMs ?? Infinity,
@@ -143,7 +143,7 @@ export class Machine {
         this.#answered(event.send, event.answers)
         break
       case 'unanswered':
-        for (const flight of this.outboxes.failed(event.send, event.error))
+        for (const flight of this.sendQueues.failed(event.send, event.error))
           hashes.onUnreachable(flight)
         break
       case 'peerConnected':
@@ -201,7 +201,7 @@ export class Machine {
     this.audits?.tick()
     this.hashes.beginTurn()
     this.#launchAtMs = this.#launchDue()
-    this.outboxes.tick()
+    this.sendQueues.tick()
     this.#maySend = true
   }
 
@@ -230,7 +230,7 @@ export class Machine {
     const { context } = this
     context.actions.push({ type: 'askForPeers' })
     this.#upkeepAtMs = context.nowMs + UPKEEP_INTERVAL_MS
-    this.outboxes.forgetIdle()
+    this.sendQueues.forgetIdle()
     this.progress.saveNow()
     if (this.hashes.failStalledReads()) {
       const error = timeoutError('Reading a coverage', context.settings.sendTimeoutMs)
@@ -239,7 +239,7 @@ export class Machine {
     if (this.health.lostAtMs !== undefined && this.hashes.failing.size === 0) {
       this.health.servedUntil(this.hashes.unserved().dueAtMs)
     }
-    const rates = this.health.rates(this.hashes.scheduler.size, this.outboxes.countReceivers())
+    const rates = this.health.rates(this.hashes.scheduler.size, this.sendQueues.countReceivers())
     const isOverloaded = rates.demandPerSecond > rates.allowedPerSecond
     if (isOverloaded && !this.#wasOverloaded) context.report({ type: 'overloaded', ...rates })
     this.#wasOverloaded = isOverloaded
@@ -264,7 +264,7 @@ export class Machine {
       if (answers[index] === true) accepted++
       this.hashes.onAnswer(send.flights[index], answers[index] === true)
     }
-    this.outboxes.answered(send, accepted)
+    this.sendQueues.answered(send, accepted)
   }
 
   #peersChanged(hasPeers: boolean): void {
@@ -277,7 +277,7 @@ export class Machine {
 
   #retryNow(): void {
     this.hashes.makeFailingDue()
-    this.outboxes.endRests()
+    this.sendQueues.endRests()
   }
 
   #saveIfDue(): void {

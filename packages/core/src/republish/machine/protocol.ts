@@ -1,7 +1,7 @@
 import type { ContentHash, Coverage, Cursor, ProgressUpdate, ProviderRecord } from '../ports.js'
 import type { FaultSource, RepublisherEvent } from '../reports.js'
 import type { Flight } from './flight.js'
-import type { Stretch } from './unrouted.js'
+import type { Stretch } from './lookup-queue.js'
 
 /** One of the two lists of the holdings. */
 export type Half = 'cached' | 'origin'

@@ -3,13 +3,13 @@ import type { HashStatus, RepublisherStatus } from '../reports.js'
 import { keyOf } from './flight.js'
 import type { Machine } from './machine.js'
 
-// Views of a machine, in its own time. They change nothing.
+// Views of a machine, in its own time. They change nothing that it does.
 
 export function statusOf(machine: Machine, nowMs: number): RepublisherStatus {
   const { hashes, health, snapshots, connectivity } = machine
   const { timing, settings, tally, slackMs } = machine.context
   const { scheduler, failing } = hashes
-  const receivers = machine.outboxes.countReceivers()
+  const receivers = machine.sendQueues.countReceivers()
   const rates = health.rates(scheduler.size, receivers)
   const waiting = hashes.unserved()
   const nextDueAtMs = scheduler.nextDueAt()
@@ -17,13 +17,10 @@ export function statusOf(machine: Machine, nowMs: number): RepublisherStatus {
 
   const audit = machine.audits?.status
 
-  let overdue = 0
-  for (const dueAtMs of scheduler.dueTimes()) if (dueAtMs <= nowMs) overdue++
+  const overdue = (nextDueAtMs ?? Infinity) > nowMs ? 0 : scheduler.dueCounts.dueBy(nowMs)
   let withoutRecord = 0
-  for (const { hash, lapsesAtMs } of failing.values()) {
-    if (nowMs >= lapsesAtMs || !scheduler.isAnnounced(hash)) withoutRecord++
-  }
-  const sample = health.recentReplicas.toSorted((a, b) => a - b)
+  for (const { lapsesAtMs } of failing.values()) if (nowMs >= lapsesAtMs) withoutRecord++
+  const sample = new Int32Array(health.recentReplicas).sort()
   const replicas = new Array<number>(timing.replicas + 1).fill(0)
   for (const count of sample) replicas[count]++
   replicas[0] = withoutRecord
@@ -74,10 +71,5 @@ export function hashStatusOf({ hashes }: Machine, hash: ContentHash): HashStatus
 }
 
 export function forecastOf({ hashes, context }: Machine, slices: number, nowMs: number): number[] {
-  const counts = new Array<number>(slices).fill(0)
-  for (const dueAtMs of hashes.scheduler.dueTimes()) {
-    const slice = Math.floor(((dueAtMs - nowMs) / context.timing.intervalMs) * slices)
-    if (slice < slices) counts[Math.max(0, slice)]++
-  }
-  return counts
+  return hashes.scheduler.dueCounts.forecast(nowMs, context.timing.intervalMs, slices)
 }

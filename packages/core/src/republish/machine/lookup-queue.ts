@@ -11,7 +11,7 @@ export type Stretch = Flight[]
  * But neighbours mostly need the same lookup, so scouts run those of the regions further down the
  * line meanwhile, only for the network port to remember.
  */
-export class Unrouted {
+export class LookupQueue {
   /** The urgent flights, and then the others. */
   readonly lines = [new Set<Flight>(), new Set<Flight>()] as const
   /** The network port knew the answer of the last lookup afterwards. If not, scouts are of no use. */

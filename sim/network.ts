@@ -2,10 +2,10 @@ import type { Network, ProviderRecord } from '../packages/core/src/index.js'
 import type { PlacedPeer } from '../packages/core/src/keyspace/peer-trie.js'
 import { RegionMap } from '../packages/core/src/keyspace/region-map.js'
 import { KADEMLIA, kademliaPosition } from '../src/net/dht/keyspace.js'
+import type { Environment } from './environment.js'
 import { keyOfHash } from './keys.js'
 import type { Server } from './swarm.js'
 import { SECOND } from './virtual-clock.js'
-import type { World } from './world.js'
 
 const LOOKUP_SIZE = 20
 /** A running lookup takes this many of the node's connections, and leaves none of use behind. */
@@ -16,20 +16,22 @@ const DIAL_TIMEOUT_MS = 5 * SECOND
 const never = (): Promise<never> => new Promise(() => {})
 
 /** The network as one run of the node sees it: the real region map over simulated sockets. */
-export class Wire implements Network {
+export class SimulatedNetwork implements Network {
   readonly regions: RegionMap
-  readonly #world: World
+  readonly #environment: Environment
+  readonly #isHeld: Uint8Array
   /** Least recently used first. */
   readonly #connections = new Set<Server>()
   readonly #busy = new Set<Server>()
   #lookups = 0
 
-  constructor(world: World) {
-    this.#world = world
+  constructor(environment: Environment, isHeld: Uint8Array) {
+    this.#isHeld = isHeld
+    this.#environment = environment
     this.regions = new RegionMap({
       ...KADEMLIA,
       lookup: (key) => this.#lookUp(key),
-      now: () => world.clock.now(),
+      now: () => environment.clock.now(),
     })
   }
 
@@ -42,7 +44,7 @@ export class Wire implements Network {
   }
 
   hasPeers(): boolean {
-    return this.#world.swarm.alive.some((server) => !server.isCutOff)
+    return this.#environment.swarm.alive.some((server) => !server.isCutOff)
   }
 
   async send(
@@ -50,7 +52,7 @@ export class Wire implements Network {
     records: readonly ProviderRecord[],
     { signal }: { signal: AbortSignal },
   ): Promise<boolean[]> {
-    const { clock, swarm, faults, random } = this.#world
+    const { clock, swarm, faults, counts, random } = this.#environment
     const server = swarm.everyone[Number(receiver)]
     const keys = records.map(({ hash }) => keyOfHash(hash))
     const failed = (): void => {
@@ -58,7 +60,8 @@ export class Wire implements Network {
       this.#connections.delete(server)
       this.regions.peerFailed(server)
     }
-    this.#world.noteSend(keys)
+    counts.recordsSent += keys.length
+    for (const key of keys) if (!this.#isHeld[key]) counts.sentThoughEvicted++
     signal.addEventListener('abort', failed)
     if (!server.isAlive || server.isCutOff) {
       await clock.wait(DIAL_TIMEOUT_MS)
@@ -70,7 +73,7 @@ export class Wire implements Network {
     await clock.wait(dialMs + roundTripMs / 2 + server.delayMs)
     signal.throwIfAborted()
     if (server.isHanging) return never()
-    const answers = keys.map((key) => this.#world.receive(server, key))
+    const answers = keys.map((key) => this.#environment.receive(server, key))
     if (random() < faults.lostReplyRate) return never()
     await clock.wait(roundTripMs / 2)
     this.#busy.delete(server)
@@ -83,7 +86,7 @@ export class Wire implements Network {
     count: number,
     options: { signal: AbortSignal },
   ): Promise<boolean[]> {
-    const { clock, swarm, records, faults, counts } = this.#world
+    const { clock, swarm, records, faults, counts } = this.#environment
     counts.audits++
     const names = await this.regions.closestAfresh(hash, options)
     const servers = names.slice(0, count).map((name) => swarm.everyone[Number(name)])
@@ -98,7 +101,7 @@ export class Wire implements Network {
   /** Returns whether that took a dial. */
   #connect(server: Server): boolean {
     const isDial = !this.#connections.delete(server)
-    if (isDial) this.#world.counts.dials++
+    if (isDial) this.#environment.counts.dials++
     this.#connections.add(server)
     this.#busy.add(server)
     this.#trimConnections()
@@ -106,7 +109,7 @@ export class Wire implements Network {
   }
 
   #trimConnections(): void {
-    const { counts, settings } = this.#world
+    const { counts, settings } = this.#environment
     const open = (): number => this.#connections.size + this.#lookups * CONNECTIONS_FOR_LOOKUP
     for (const server of this.#connections) {
       if (open() <= settings.maxConnections) break
@@ -117,7 +120,7 @@ export class Wire implements Network {
 
   /** Faults aside, it finds exactly the closest servers that can be reached. */
   async #lookUp(key: Uint8Array): Promise<PlacedPeer[]> {
-    const { clock, swarm, faults, counts, random } = this.#world
+    const { clock, swarm, faults, counts, random } = this.#environment
     counts.lookups++
     this.#lookups++
     this.#trimConnections()

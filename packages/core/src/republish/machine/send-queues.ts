@@ -4,7 +4,7 @@ import type { Send } from './protocol.js'
 import { TokenBucket } from './token-bucket.js'
 
 /** The records waiting for one receiver, and how that receiver has behaved. */
-interface Outbox {
+interface SendQueue {
   readonly receiver: string
   readonly bucket: TokenBucket | undefined
   /** Both keep flights that are over, until they are taken or compacted away. */
@@ -18,16 +18,16 @@ interface Outbox {
 }
 
 const isLive = (flight: Flight): boolean => flight.phase.name !== 'over'
-const sizeOf = ({ urgent, due }: Outbox): number => urgent.length + due.length
+const sizeOf = ({ urgent, due }: SendQueue): number => urgent.length + due.length
 
 /** Makes up each receiver's batches, within its rate, and rests one that fails. */
-export class Outboxes {
-  readonly byReceiver = new Map<string, Outbox>()
+export class SendQueues {
+  readonly byReceiver = new Map<string, SendQueue>()
   readonly #context: Context
-  readonly #readyUrgent = new Set<Outbox>()
-  readonly #readyDue = new Set<Outbox>()
+  readonly #readyUrgent = new Set<SendQueue>()
+  readonly #readyDue = new Set<SendQueue>()
   /** With the time at which each has the tokens for a batch. */
-  readonly #throttled = new Map<Outbox, number>()
+  readonly #throttled = new Map<SendQueue, number>()
   #unthrottleAtMs = Infinity
   #sending = 0
 
@@ -42,16 +42,16 @@ export class Outboxes {
   /** Returns false for a receiver that is resting after a failure. */
   add(receiver: string, flight: Flight): boolean {
     const { nowMs, settings } = this.#context
-    const outbox = this.byReceiver.get(receiver) ?? this.#open(receiver)
-    if (nowMs < outbox.restUntilMs) return false
-    if (sizeOf(outbox) >= 2 * (settings.maxInFlight + settings.maxQueuedEvents)) {
-      outbox.urgent = outbox.urgent.filter(isLive)
-      outbox.due = outbox.due.filter(isLive)
+    const queue = this.byReceiver.get(receiver) ?? this.#open(receiver)
+    if (nowMs < queue.restUntilMs) return false
+    if (sizeOf(queue) >= 2 * (settings.maxInFlight + settings.maxQueuedEvents)) {
+      queue.urgent = queue.urgent.filter(isLive)
+      queue.due = queue.due.filter(isLive)
     }
-    const lane = flight.isUrgent ? outbox.urgent : outbox.due
+    const lane = flight.isUrgent ? queue.urgent : queue.due
     lane.push(flight)
-    if (outbox.state === 'idle') this.#line(outbox)
-    else if (flight.isUrgent && this.#readyDue.delete(outbox)) this.#readyUrgent.add(outbox)
+    if (queue.state === 'idle') this.#line(queue)
+    else if (flight.isUrgent && this.#readyDue.delete(queue)) this.#readyUrgent.add(queue)
     return true
   }
 
@@ -59,12 +59,12 @@ export class Outboxes {
     const { nowMs } = this.#context
     if (nowMs < this.#unthrottleAtMs) return
     this.#unthrottleAtMs = Infinity
-    for (const [outbox, atMs] of this.#throttled) {
+    for (const [queue, atMs] of this.#throttled) {
       if (atMs > nowMs) {
         this.#unthrottleAtMs = Math.min(this.#unthrottleAtMs, atMs)
       } else {
-        this.#throttled.delete(outbox)
-        this.#line(outbox)
+        this.#throttled.delete(queue)
+        this.#line(queue)
       }
     }
   }
@@ -73,50 +73,50 @@ export class Outboxes {
     const { nowMs, settings } = this.#context
     while (this.#sending < settings.maxConcurrentSends) {
       const line = this.#readyUrgent.size > 0 ? this.#readyUrgent : this.#readyDue
-      const [outbox] = line
-      if (outbox === undefined) break
-      line.delete(outbox)
-      const allowed = outbox.bucket?.available(nowMs) ?? Infinity
-      const flights = take(outbox, Math.min(settings.batchSize, allowed))
+      const [queue] = line
+      if (queue === undefined) break
+      line.delete(queue)
+      const allowed = queue.bucket?.available(nowMs) ?? Infinity
+      const flights = take(queue, Math.min(settings.batchSize, allowed))
       if (flights.length === 0) {
-        this.#line(outbox)
+        this.#line(queue)
         continue
       }
-      outbox.state = 'sending'
+      queue.state = 'sending'
       this.#sending++
       const records = flights.map(({ phase }) => (phase as Delivery).record)
-      return { type: 'send', receiver: outbox.receiver, flights, records }
+      return { type: 'send', receiver: queue.receiver, flights, records }
     }
     return undefined
   }
 
   answered(send: Send, accepted: number): void {
-    const outbox = this.#ended(send)
-    outbox.failures = 0
-    if (accepted > 0) outbox.acceptedAtMs = outbox.usedAtMs
-    this.#line(outbox)
+    const queue = this.#ended(send)
+    queue.failures = 0
+    if (accepted > 0) queue.acceptedAtMs = queue.usedAtMs
+    this.#line(queue)
     this.#count({ receiver: send.receiver, accepted, failed: send.flights.length - accepted })
   }
 
   /** Returns the whole queue as lost, or each of its batches would wait out a deadline of its own. */
   failed(send: Send, error: unknown): Flight[] {
-    const outbox = this.#ended(send)
-    const lost = send.flights.concat(take(outbox, Infinity))
-    outbox.restUntilMs = this.#context.retryAtMs(++outbox.failures)
-    outbox.state = 'idle'
+    const queue = this.#ended(send)
+    const lost = send.flights.concat(take(queue, Infinity))
+    queue.restUntilMs = this.#context.retryAtMs(++queue.failures)
+    queue.state = 'idle'
     this.#count({ receiver: send.receiver, accepted: 0, failed: lost.length, error })
     return lost
   }
 
   endRests(): void {
-    for (const outbox of this.byReceiver.values()) outbox.restUntilMs = -Infinity
+    for (const queue of this.byReceiver.values()) queue.restUntilMs = -Infinity
   }
 
   /** How many receivers accepted a record within the last cycle. */
   countReceivers(): number {
     const sinceMs = this.#context.nowMs - this.#context.timing.longestGapMs
     let count = 0
-    for (const outbox of this.byReceiver.values()) if (outbox.acceptedAtMs >= sinceMs) count++
+    for (const queue of this.byReceiver.values()) if (queue.acceptedAtMs >= sinceMs) count++
     return count
   }
 
@@ -128,10 +128,10 @@ export class Outboxes {
     }
   }
 
-  #open(receiver: string): Outbox {
+  #open(receiver: string): SendQueue {
     const { nowMs, timing } = this.#context
     const rate = timing.receiverRate
-    const outbox: Outbox = {
+    const queue: SendQueue = {
       receiver,
       bucket:
         rate === 'unlimited'
@@ -145,38 +145,38 @@ export class Outboxes {
       usedAtMs: -Infinity,
       acceptedAtMs: -Infinity,
     }
-    this.byReceiver.set(receiver, outbox)
-    return outbox
+    this.byReceiver.set(receiver, queue)
+    return queue
   }
 
-  /** Puts an outbox that is in no line into the one that fits it. */
-  #line(outbox: Outbox): void {
+  /** Puts a send queue that is in no line into the one that fits it. */
+  #line(queue: SendQueue): void {
     const { nowMs, settings } = this.#context
-    const { bucket } = outbox
-    const size = Math.min(sizeOf(outbox), settings.batchSize)
+    const { bucket } = queue
+    const size = Math.min(sizeOf(queue), settings.batchSize)
     // Half a burst makes a batch worth sending, and leaves the bucket room to fill meanwhile.
     const waitMs = bucket?.waitMs(Math.min(size, Math.ceil(bucket.burst / 2)), nowMs) ?? 0
     if (size === 0) {
-      outbox.state = 'idle'
+      queue.state = 'idle'
     } else if (waitMs > 0) {
-      outbox.state = 'throttled'
-      this.#throttled.set(outbox, nowMs + waitMs)
+      queue.state = 'throttled'
+      this.#throttled.set(queue, nowMs + waitMs)
       this.#unthrottleAtMs = Math.min(this.#unthrottleAtMs, nowMs + waitMs)
     } else {
-      outbox.state = 'ready'
-      const line = outbox.urgent.length > 0 ? this.#readyUrgent : this.#readyDue
-      line.add(outbox)
+      queue.state = 'ready'
+      const line = queue.urgent.length > 0 ? this.#readyUrgent : this.#readyDue
+      line.add(queue)
     }
   }
 
-  #ended({ receiver, flights }: Send): Outbox {
-    const outbox = this.byReceiver.get(receiver) as Outbox
+  #ended({ receiver, flights }: Send): SendQueue {
+    const queue = this.byReceiver.get(receiver) as SendQueue
     this.#sending--
-    outbox.usedAtMs = this.#context.nowMs
+    queue.usedAtMs = this.#context.nowMs
     // Charged now, after the receiver counted them: a slow dial then cannot bring two batches
     // closer together at its end than the rate allows.
-    outbox.bucket?.spend(flights.length, outbox.usedAtMs)
-    return outbox
+    queue.bucket?.spend(flights.length, queue.usedAtMs)
+    return queue
   }
 
   #count(batch: { receiver: string; accepted: number; failed: number; error?: unknown }): void {
@@ -186,7 +186,7 @@ export class Outboxes {
   }
 }
 
-function take({ urgent, due }: Outbox, limit: number): Flight[] {
+function take({ urgent, due }: SendQueue, limit: number): Flight[] {
   const batch: Flight[] = []
   for (const lane of [urgent, due]) {
     let read = 0
