@@ -1,4 +1,4 @@
-import { expect, it } from 'vitest'
+import { expect, it, vi } from 'vitest'
 import { sweepTiming } from '../../packages/core/src/index.js'
 import { keyOfHash } from '../../sim/keys.js'
 import { HOUR, MINUTE, SECOND } from '../../sim/virtual-clock.js'
@@ -175,4 +175,23 @@ it('reports a save that never ends, and goes on saving when it does', async () =
   hanging.resolve()
   await rig.run(MINUTE)
   expect([progress.keys.size, rig.eventsOf('fault').length]).toEqual([256, 1])
+})
+
+it('seldom wakes while the hash that it was asked about is refused, and audits it once accepted', async () => {
+  const rig = await audited()
+  const { answer } = rig
+  rig.answer = async (_peer, sent) => sent.map(() => false)
+  rig.add(300)
+  rig.republisher.audit(hash(300))
+  await rig.run(10 * MINUTE)
+  const timers = vi.spyOn(rig.clock, 'setTimer')
+  await rig.run(10 * MINUTE)
+  expect(timers.mock.calls.length).toBeLessThan(200)
+  expect(rig.audit().verdict).toBe('pending')
+
+  rig.answer = answer
+  await rig.run(10 * MINUTE, () => rig.inspect(300).announced)
+  await rig.run(2 * SECOND)
+  expect(rig.asked).toContain(300)
+  expect(rig.audit().verdict).toBe('found')
 })

@@ -27,7 +27,11 @@ const SMALL_NETWORK_GAP_MS = 30_000
 const POLL_MS = 100
 const SILENCES_TO_REPORT = 3
 
-type Phase = { readonly name: 'resting'; readonly untilMs: number } | Asking
+type Phase =
+  | { readonly name: 'resting'; readonly untilMs: number }
+  /** What it waits for is not even being sent, so it sets no timer to look, and uses any tick. */
+  | { readonly name: 'blocked' }
+  | Asking
 
 /** One round of an audit's probes: those not yet sent, those unanswered, and what the rest found. */
 interface Asking {
@@ -72,6 +76,7 @@ export class Audits {
     const [phase, agenda] = [this.#phase, this.#agenda]
     if (phase.name === 'asking' || isOffline || hashes.scheduler.announcedCount === 0)
       return Infinity
+    if (phase.name === 'blocked') return agenda.routineAtMs
     const isWaiting = this.#heard.atMs === undefined || this.#repairs.underWay || !agenda.isEmpty
     return isWaiting ? phase.untilMs : Math.max(phase.untilMs, agenda.routineAtMs)
   }
@@ -109,13 +114,24 @@ export class Audits {
   tick(): void {
     const { nowMs, settings } = this.#context
     const agenda = this.#agenda
+    if (this.#phase.name === 'blocked') this.#phase = { name: 'resting', untilMs: nowMs }
     if (nowMs < this.deadlineMs) return
     if (agenda.routineAtMs === Infinity) agenda.routineAtMs = nowMs + settings.auditIntervalMs
     const repaired = this.#repairs.end(this.#sample.short)
     if (repaired) agenda.repaired(repaired)
     const probes = this.#choose()
-    if (probes.length === 0) this.#phase = { name: 'resting', untilMs: nowMs + POLL_MS }
-    else this.#advance({ inquiry: this.#run(probes), startedAtMs: nowMs, findings: [] })
+    if (probes.length > 0) {
+      this.#advance({ inquiry: this.#run(probes), startedAtMs: nowMs, findings: [] })
+    } else if (agenda.requests.size > 0 && this.#isNothingBeingSent) {
+      this.#phase = { name: 'blocked' }
+    } else {
+      this.#phase = { name: 'resting', untilMs: nowMs + POLL_MS }
+    }
+  }
+
+  get #isNothingBeingSent(): boolean {
+    const { hashes } = this.#tables
+    return hashes.flights.size === 0 && hashes.hasServed(this.#context.nowMs)
   }
 
   answered(probe: Probe, answers: readonly boolean[]): void {
