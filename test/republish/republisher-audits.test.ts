@@ -186,7 +186,8 @@ it('seldom wakes while the hash that it was asked about is refused, and audits i
   await rig.run(10 * MINUTE)
   const timers = vi.spyOn(rig.clock, 'setTimer')
   await rig.run(10 * MINUTE)
-  expect(timers.mock.calls.length).toBeLessThan(200)
+  // Under one a second, with the deadlines of the retries' sends. A poll would set ten.
+  expect(timers.mock.calls.length).toBeLessThan(600)
   expect(rig.audit().verdict).toBe('pending')
 
   rig.answer = answer

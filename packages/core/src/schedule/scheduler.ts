@@ -165,6 +165,11 @@ export class RepublishScheduler {
     return this.#schedule.announcedCount
   }
 
+  /** @internal A copy, in no order. */
+  dueTimes(): Float64Array {
+    return this.#schedule.queue.times()
+  }
+
   /** @internal */
   get dueCounts(): DueCounts {
     return this.#schedule.queue.counts
