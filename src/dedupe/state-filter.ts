@@ -81,7 +81,7 @@ async function inboxFilter(
     pass: (...args) =>
       pass(...args).catch((error) => {
         if (error.name !== 'InboxFullError') throw error
-        throw outOfRoom(inbox.stats().totalTracked, maxMemoryBytes)
+        throw outOfRoom(inbox.stats().totalTracked ?? 0, maxMemoryBytes)
       }),
     exceededCap: () => (inbox.evictedLive > 0 ? cap : undefined),
   }

@@ -66,11 +66,15 @@ export function registerInboxMetrics(
 function addMetrics(registry: Registry): Metrics {
   const inboxes = new Map<string, Watched>()
   const common = { registers: [registry], labelNames: ['inbox'] }
-  const collecting = (read: (stats: InboxStats) => [value: number, labels?: object][]) =>
+  const collecting = (
+    read: (stats: InboxStats) => [value: number | undefined, labels?: object][],
+  ) =>
     function collect(this: Counter | Gauge): void {
       this.reset()
       for (const [inbox, watched] of inboxes) {
-        for (const [value, labels] of read(watched.stats())) this.inc({ inbox, ...labels }, value)
+        for (const [value, labels] of read(watched.stats())) {
+          if (value !== undefined) this.inc({ inbox, ...labels }, value)
+        }
       }
     }
   new Counter({
@@ -82,14 +86,14 @@ function addMetrics(registry: Registry): Metrics {
       Object.entries(OUTCOMES).map(([outcome, count]) => [stats[count], { outcome }]),
     ),
   })
-  const figures: [name: string, help: string, read: (stats: InboxStats) => number][] = [
+  const figures: [name: string, help: string, read: (stats: InboxStats) => number | undefined][] = [
     ['evicted_live_total', 'Live ids that the cap evicted', (stats) => stats.evictedLive],
     ['in_flight', 'Calls that have not settled', (stats) => stats.inFlight],
     ['ids_in_memory', 'Ids that this process holds', (stats) => stats.totalTracked],
     [
       'capacity_used_ratio',
       'Of the cap or the memory limit',
-      (stats) => stats.capacityUsedPercent / 100,
+      ({ capacityUsedPercent: percent }) => (percent === undefined ? undefined : percent / 100),
     ],
   ]
   for (const [name, help, read] of figures) {

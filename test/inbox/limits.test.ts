@@ -66,7 +66,7 @@ test('a batch that waits holds none of its ids meanwhile', async () => {
   expect(await batch).toEqual(['duplicate', 'duplicate', 'handled'])
 })
 
-test('there is no deadline by default', async () => {
+test('without a transaction there is no deadline by default', async () => {
   const first = await hold(await Inbox.open(), 'm1', {})
   expect(vi.getTimerCount()).toBe(0)
   first.finish()

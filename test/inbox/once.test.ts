@@ -24,6 +24,11 @@ describe.each([
   test.each([
     ['too long', '語'.repeat(21_845), '65536 bytes'],
     ['not JSON', 1n, 'BigInt'],
+    [
+      'emptied by JSON',
+      { lines: [{ tags: new Set() }] },
+      'result.lines[0].tags is an instance of Set',
+    ],
   ])(
     'a result that is %s is refused, and its handler does not run again',
     async (_, value, words) => {

@@ -1,3 +1,4 @@
+export type { JsonForm } from './common/json.js'
 export type { DeduplicatorConfig, MessageId, SeenId } from './dedup/config.js'
 export {
   Deduplicator,
@@ -29,7 +30,9 @@ export type {
 export type { InboxConfig, InboxSettings } from './inbox/settings.js'
 export {
   CommitRefusedError,
+  IdBusyError,
   IdConflictError,
+  InboxClosedError,
   InboxFullError,
   ResultNotKeptError,
   StoreDamagedError,
@@ -37,6 +40,7 @@ export {
   StoreInUseError,
   StoreUnsafeError,
   StoreVersionError,
+  TransactionEndedError,
 } from './inbox/store-errors.js'
 export type { RepublisherOptions } from './republish/options.js'
 export type {

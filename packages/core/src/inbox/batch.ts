@@ -1,4 +1,6 @@
 import { checkId, type MessageId } from '../dedup/config.js'
+import type { InboxOutcome } from './inbox-types.js'
+import type { Verdict } from './seen-store.js'
 
 /** Bytes are copied, since a caller may reuse its buffer while the handler runs. */
 export function ownCopy(id: MessageId): MessageId {
@@ -11,25 +13,36 @@ interface DistinctIds {
   /** For each of `ids`, where its first copy stands in the batch. */
   firstIndexes: number[]
   /** For each id of the batch, where it stands in `ids`. */
-  places: number[]
+  positions: number[]
 }
 
 export function distinctIds(batch: readonly MessageId[]): DistinctIds {
   if (!Array.isArray(batch)) throw new TypeError('ids must be an array')
-  const distinct: DistinctIds = { ids: [], firstIndexes: [], places: [] }
-  const placeOfString = new Map<string, number>()
-  const placeOfBytes = new Map<string, number>()
+  const distinct: DistinctIds = { ids: [], firstIndexes: [], positions: [] }
+  const positionOfString = new Map<string, number>()
+  const positionOfBytes = new Map<string, number>()
   for (let index = 0; index < batch.length; index++) {
     const id = ownCopy(batch[index])
-    const placeOf = typeof id === 'string' ? placeOfString : placeOfBytes
+    const positionOf = typeof id === 'string' ? positionOfString : positionOfBytes
     const key = typeof id === 'string' ? id : Reflect.apply(String.fromCharCode, null, id)
-    let place = placeOf.get(key)
-    if (place === undefined) {
-      place = distinct.ids.push(id) - 1
+    let position = positionOf.get(key)
+    if (position === undefined) {
+      position = distinct.ids.push(id) - 1
       distinct.firstIndexes.push(index)
-      placeOf.set(key, place)
+      positionOf.set(key, position)
     }
-    distinct.places.push(place)
+    distinct.positions.push(position)
   }
   return distinct
+}
+
+/** An outcome for each message. A later copy of an id that was handled is a duplicate. */
+export function outcomesOf(verdicts: Verdict[], positions?: number[]): InboxOutcome[] {
+  const outcomes = verdicts.map((verdict) => (verdict === 'claimed' ? 'handled' : verdict))
+  if (positions === undefined) return outcomes
+  return positions.map((position) => {
+    const outcome = outcomes[position]
+    if (outcome === 'handled') outcomes[position] = 'duplicate'
+    return outcome
+  })
 }

@@ -1,108 +1,113 @@
+import { watchSignal } from '../common/abort-signals.js'
 import { timeoutError } from '../common/deadline.js'
-import { refuseUnknown, requireDelay, requireNumber, requireObject } from '../common/options.js'
-import type { MessageId } from '../dedup/config.js'
+import {
+  LONGEST_TIMER_MS,
+  refuseUnknown,
+  requireDelay,
+  requireNumber,
+  requireObject,
+} from '../common/options.js'
 import type { ReceiveOptions } from './inbox-types.js'
-import type { Claim, OpenStore } from './seen-store.js'
 
 /** A pause is this share of the wait so far, so asking again adds little to it, and costs little. */
 const PAUSE_SHARE = 1 / 4
 const SHORTEST_PAUSE_MS = 2
 const LONGEST_PAUSE_MS = 250
 
-/** The limits and the times of one call. A call with no options and no observer needs none. */
+/** The time and the limits of one call. Whatever the call waits for, it waits through this. */
 export class Call {
-  readonly startMs = performance.now()
+  /** `Infinity` turns every deadline off, and undefined leaves the Inbox's own. */
+  readonly timeoutMs: number | undefined
+  /** Whether the call has a deadline or a signal, either of which can end a wait. */
+  readonly canStop: boolean = false
   handlerMs: number | undefined
-  /** The release of a claim that came after the call had given up. */
-  lateRelease: Promise<unknown> | undefined
-  readonly #waitMs: number
-  readonly #timeoutMs: number
-  readonly #stop: AbortController | undefined
-  readonly #timer: ReturnType<typeof setTimeout> | undefined
+  isPastDeadline = false
+  readonly #waitMs: number = 0
+  /** Undefined when no limit or observer needs it: reading the clock shows in a store in memory. */
+  readonly #startMs: number | undefined
   readonly #unwatch: (() => void) | undefined
-  #onStop: ((reason: unknown) => void) | undefined
-  #onDeadline: ((reason: unknown) => void) | undefined
+  #stop: AbortController | undefined
+  #timer: ReturnType<typeof setTimeout> | undefined
+  #endWait: ((reason: unknown) => void) | undefined
+  #abandonHandler: ((reason: unknown) => void) | undefined
 
-  constructor(options: ReceiveOptions = {}) {
-    requireObject('options', options)
-    const { waitMs = 0, timeoutMs = Infinity, signal, ...unknown } = options
-    refuseUnknown(unknown)
-    requireNumber('waitMs', waitMs, 'at least 0', (ms) => ms >= 0)
-    if (timeoutMs !== Infinity) requireDelay('timeoutMs', timeoutMs)
-    if (signal !== undefined && typeof signal?.throwIfAborted !== 'function') {
-      throw new TypeError('signal must be an AbortSignal')
-    }
-    signal?.throwIfAborted()
+  constructor(options: ReceiveOptions | undefined, isObserved: boolean) {
+    if (options !== undefined || isObserved) this.#startMs = performance.now()
+    if (options === undefined) return
+    const { waitMs = 0, timeoutMs, signal } = checked(options)
     this.#waitMs = waitMs
-    this.#timeoutMs = timeoutMs
-    if (signal || timeoutMs !== Infinity) this.#stop = new AbortController()
-    if (signal) this.#unwatch = watch(signal, () => this.#abort(signal.reason))
-    if (timeoutMs === Infinity) return
-    this.#timer = setTimeout(() => {
-      const error = this.#timeoutError()
-      this.#onDeadline?.(error)
-      this.#abort(error)
-    }, timeoutMs)
+    this.timeoutMs = timeoutMs
+    if (signal) this.#unwatch = watchSignal(signal, () => this.#abort(signal.reason))
+    this.#setDeadline('The message', timeoutMs ?? Infinity)
+    this.canStop = signal !== undefined || this.#timer !== undefined
   }
 
-  /** Fires with the caller's signal, or at the deadline. */
-  get signal(): AbortSignal | undefined {
-    return this.#stop?.signal
+  /** Fires with the caller's signal, or at a deadline. */
+  get signal(): AbortSignal {
+    this.#stop ??= new AbortController()
+    return this.#stop.signal
   }
 
-  /** Rejects when the signal fires, whether or not the store heeds it. */
-  claim<Transaction>(
-    store: OpenStore<Transaction>,
-    ids: MessageId[],
-    ordered: boolean,
-  ): Claim<Transaction> | Promise<Claim<Transaction>> {
-    const { signal } = this
-    signal?.throwIfAborted()
-    const pending = store.claim(ids, { ordered, signal })
-    if (signal === undefined || 'verdicts' in pending) return pending
+  /** Undefined if the call is not timed. */
+  get elapsedMs(): number | undefined {
+    return this.#startMs === undefined ? undefined : performance.now() - this.#startMs
+  }
+
+  /** Whether the call should go on waiting for a busy id. */
+  get mayWait(): boolean {
+    return this.#waitLeftMs > 0
+  }
+
+  throwIfStopped(): void {
+    this.#stop?.signal.throwIfAborted()
+  }
+
+  /** For work that held the thread, so that no timer could fire. */
+  throwIfOverdue(): void {
+    const { timeoutMs = Infinity } = this
+    if ((this.elapsedMs ?? 0) > timeoutMs) throw timeoutError('The message', timeoutMs)
+  }
+
+  /** Settles as `pending` does, or rejects as soon as the call is stopped. */
+  until<Value>(pending: PromiseLike<Value>): PromiseLike<Value> {
+    if (!this.canStop) return pending
     return new Promise((resolve, reject) => {
-      this.#onStop = (reason) => {
-        this.lateRelease = pending.then(releaseIfHeld, () => {})
-        reject(reason)
-      }
-      const arrive = (claim: Claim<Transaction>): void => {
-        this.#onStop = undefined
-        resolve(claim)
-      }
-      pending.then(arrive, reject)
+      this.#endWait = reject
+      pending.then(resolve, reject)
+      this.throwIfStopped()
     })
   }
 
-  shouldWait({ verdicts }: Claim): boolean {
-    return this.#waitMs > 0 && verdicts.includes('busy') && this.#elapsedMs < this.#waitMs
+  /** Waits for `event`, but no longer than `mostMs` or than the call may wait. */
+  async wait(mostMs: number, event?: Promise<void>): Promise<void> {
+    const delayMs = Math.ceil(Math.min(mostMs, this.#waitLeftMs, LONGEST_TIMER_MS))
+    let timer: ReturnType<typeof setTimeout> | undefined
+    const over = new Promise<void>((resolve) => {
+      timer = setTimeout(resolve, Math.max(0, delayMs))
+      event?.then(resolve)
+    })
+    try {
+      await this.until(over)
+    } finally {
+      clearTimeout(timer)
+    }
   }
 
-  /** Holds nothing meanwhile, so that batches which overlap cannot wait for each other. */
-  async pause(claim: Claim): Promise<true> {
-    await releaseIfHeld(claim)
-    this.signal?.throwIfAborted()
-    const elapsedMs = this.#elapsedMs
-    const pauseMs = Math.min(SHORTEST_PAUSE_MS + elapsedMs * PAUSE_SHARE, LONGEST_PAUSE_MS)
-    // At random, or two such batches could go on meeting.
-    const delayMs = Math.min(pauseMs * (1 - Math.random() / 2), this.#waitMs - elapsedMs)
-    return new Promise((resolve, reject) => {
-      const timer = setTimeout(resolve, Math.max(0, Math.ceil(delayMs)), true)
-      this.#onStop = (reason) => {
-        clearTimeout(timer)
-        reject(reason)
-      }
-    })
+  /** Waits before asking the store again. At random, or overlapping batches could go on meeting. */
+  pause(): Promise<void> {
+    const pauseMs = SHORTEST_PAUSE_MS + (this.elapsedMs ?? 0) * PAUSE_SHARE
+    return this.wait(Math.min(pauseMs, LONGEST_PAUSE_MS) * (1 - Math.random() / 2))
   }
 
   /**
-   * Runs the handler, and gives it up at the deadline. The caller's signal only asks it to stop: one
-   * that finishes all the same has had its effect, which must not be repeated.
+   * Runs the handler, and gives it up at the call's deadline or, without one, after `defaultMs`. The
+   * caller's signal only asks it to stop: one that finishes all the same has had its effect.
    */
-  run(handler: () => unknown): unknown {
-    this.signal?.throwIfAborted()
-    const startMs = performance.now()
+  runHandler(handler: () => unknown, defaultMs: number): unknown {
+    this.throwIfStopped()
+    const startMs = this.elapsedMs
     const stopClock = (): void => {
-      this.handlerMs ??= performance.now() - startMs
+      if (startMs !== undefined) this.handlerMs = (this.elapsedMs ?? 0) - startMs
     }
     let value: unknown
     try {
@@ -111,34 +116,43 @@ export class Call {
       if (!isThenable(value)) stopClock()
     }
     if (!isThenable(value)) return value
-    return new Promise((resolve, reject) => {
-      this.#onDeadline = reject
-      Promise.resolve(value).then(resolve, reject)
-    }).finally(stopClock)
-  }
-
-  /** For work that held the thread, so that no timer could fire. */
-  throwIfOverdue(): void {
-    if (this.#elapsedMs > this.#timeoutMs) throw this.#timeoutError()
+    if (this.timeoutMs === undefined) {
+      this.#setDeadline('The handler, limited by handlerTimeoutMs,', defaultMs)
+    }
+    let ended = Promise.resolve(value)
+    if (this.#timer !== undefined) {
+      const running = ended
+      ended = new Promise((resolve, reject) => {
+        this.#abandonHandler = reject
+        running.then(resolve, reject)
+      })
+    }
+    return startMs === undefined ? ended : ended.finally(stopClock)
   }
 
   end(): void {
-    clearTimeout(this.#timer)
+    if (this.#timer !== undefined) clearTimeout(this.#timer)
     this.#unwatch?.()
   }
 
-  get #elapsedMs(): number {
-    return performance.now() - this.startMs
+  get #waitLeftMs(): number {
+    return this.#waitMs === 0 ? 0 : this.#waitMs - (this.elapsedMs ?? 0)
   }
 
-  #timeoutError(): Error {
-    return timeoutError('The message', this.#timeoutMs)
+  #setDeadline(what: string, afterMs: number): void {
+    if (afterMs === Infinity) return
+    this.#timer = setTimeout(() => {
+      const error = timeoutError(what, afterMs)
+      this.isPastDeadline = true
+      this.#abandonHandler?.(error)
+      this.#abort(error)
+    }, afterMs)
   }
 
   #abort(reason: unknown): void {
-    this.#onStop?.(reason)
-    this.#onStop = undefined
-    this.#stop?.abort(reason)
+    this.#endWait?.(reason)
+    this.#stop ??= new AbortController()
+    this.#stop.abort(reason)
   }
 }
 
@@ -146,26 +160,20 @@ export function isThenable(value: unknown): value is PromiseLike<unknown> {
   return typeof (value as PromiseLike<unknown> | undefined)?.then === 'function'
 }
 
-function releaseIfHeld(claim: Claim): void | Promise<void> {
-  if (claim.verdicts.includes('claimed')) return claim.release()
+/** `Infinity` stands for no deadline. */
+export function requireTimeout(name: string, value: unknown): void {
+  if (value !== undefined && value !== Infinity) requireDelay(name, value)
 }
 
-const watchers = new WeakMap<AbortSignal, Set<() => void>>()
-
-/** One listener for all calls: they tend to share a signal, and Node warns past ten listeners. */
-function watch(signal: AbortSignal, onAbort: () => void): () => void {
-  const callbacks = watchers.get(signal) ?? new Set()
-  if (callbacks.size === 0) {
-    watchers.set(signal, callbacks)
-    signal.addEventListener('abort', tellWatchers)
+function checked(options: ReceiveOptions): ReceiveOptions {
+  requireObject('options', options)
+  const { waitMs = 0, timeoutMs, signal, ...unknown } = options
+  refuseUnknown(unknown)
+  requireNumber('waitMs', waitMs, 'at least 0', (ms) => ms >= 0)
+  requireTimeout('timeoutMs', timeoutMs)
+  if (signal !== undefined && typeof signal?.throwIfAborted !== 'function') {
+    throw new TypeError('signal must be an AbortSignal')
   }
-  callbacks.add(onAbort)
-  return () => {
-    callbacks.delete(onAbort)
-    if (callbacks.size === 0) signal.removeEventListener('abort', tellWatchers)
-  }
-}
-
-function tellWatchers(this: AbortSignal): void {
-  for (const onAbort of watchers.get(this) ?? []) onAbort()
+  signal?.throwIfAborted()
+  return options
 }

@@ -10,6 +10,12 @@ export interface InboxOptions<Transaction = unknown> extends InboxConfig {
   store?: SeenStore<Transaction>
   /** For the settings that are neither given nor stored. */
   defaults?: RememberedConfig
+  /**
+   * The deadline of a handler whose call has no `timeoutMs`, counted from the handler's start. It
+   * applies only on a store that can undo the handler's transaction. Default: five minutes.
+   * `Infinity` turns it off.
+   */
+  handlerTimeoutMs?: number
   /** Wall-clock milliseconds. Default: `Date.now`. */
   now?: () => number
 }
@@ -29,7 +35,8 @@ export interface ReceiveOptions {
   waitMs?: number
   /**
    * Past it the call rejects with a `TimeoutError`, and frees the id although the handler may still
-   * run. It counts from the call, and does not interrupt a commit. Default: none.
+   * run. It counts from the call, and does not interrupt a commit. It replaces the Inbox's
+   * `handlerTimeoutMs` and the limit on the wait of `once`, and `Infinity` leaves no limit at all.
    */
   timeoutMs?: number
   /** Ends any wait, and asks a running handler to stop. If that finishes anyway, it is `'handled'`. */
@@ -41,7 +48,7 @@ export interface OnceOptions extends Omit<ReceiveOptions, 'waitMs'> {
   fingerprint?: string
 }
 
-/** The times of one call of `receive`, `receiveBatch` or `once` that has settled. */
+/** The times of one call for a message or a batch that has settled. */
 export interface CallReport {
   durationMs: number
   /** The handler's part of it, if one ran. The rest went to the store and to waiting. */
@@ -53,8 +60,13 @@ export interface ReceiveBatchOptions extends ReceiveOptions {
   ordered?: boolean
 }
 
+type Count = 'totalTracked' | 'recentTracked' | 'capacityUsedPercent'
+
+/** The Deduplicator's figures. A database's ids are not counted, so there three are undefined. */
+export type SetStats = Omit<DeduplicatorStats, Count> & Record<Count, number | undefined>
+
 /** The counts are of messages, since the Inbox was opened. */
-export interface InboxStats extends DeduplicatorStats {
+export interface InboxStats extends SetStats {
   handled: number
   /** Counts `'maybe-duplicate'` too. */
   duplicates: number

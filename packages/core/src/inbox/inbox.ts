@@ -1,9 +1,10 @@
+import type { JsonForm } from '../common/json.js'
 import { requireFunction, requireMethods, requireObject } from '../common/options.js'
 import { SystemClock } from '../common/system-clock.js'
 import type { MessageId } from '../dedup/config.js'
 import { distinctIds, ownCopy } from './batch.js'
-import { Call } from './call.js'
-import { checkHandler, handleClaimed } from './claims.js'
+import { requireTimeout } from './call.js'
+import { CallPath } from './call-path.js'
 import type {
   CallReport,
   HandlerContext,
@@ -15,8 +16,8 @@ import type {
   ReceiveOptions,
 } from './inbox-types.js'
 import { MemoryStore } from './memory-store.js'
-import { OnceCall } from './once.js'
-import type { CallerTransaction, Claim, OpenStore } from './seen-store.js'
+import { DEFAULT_WAIT_MS, OnceCall } from './once.js'
+import type { CallerTransaction, Claim, OpenStore, SeenStore, StoreSettings } from './seen-store.js'
 import { SentMarks } from './sent-marks.js'
 import {
   defaultsFor,
@@ -26,6 +27,10 @@ import {
   readConfig,
   settingsInForce,
 } from './settings.js'
+
+const DEFAULT_HANDLER_TIMEOUT_MS = 5 * 60_000
+const FIXED_IN_EXACT_MODE = ['mode'] as const
+const FIXED_IN_BLOOM_MODE = ['mode', 'maxTrackedMessages', 'falsePositiveRate'] as const
 
 /**
  * Runs a handler for each message that was not handled before, and remembers the id once the
@@ -40,19 +45,24 @@ import {
 export class Inbox<Transaction = unknown> {
   readonly #store: OpenStore<Transaction>
   readonly #sent: SentMarks
-  readonly #counts = { handled: 0, duplicates: 0, busy: 0, failed: 0, inFlight: 0 }
-  readonly #observers = new Set<(report: CallReport) => void>()
-  readonly #lateReleases = new Set<Promise<unknown>>()
+  readonly #path: CallPath<Transaction>
   #own: OwnSettings
   #settings: InboxSettings
-  #closed: Promise<void> | undefined
-  #onIdle: (() => void) | undefined
+  /** The store's settings that `#settings` was made from. */
+  #stored: StoreSettings
 
-  private constructor(store: OpenStore<Transaction>, own: OwnSettings, now: () => number) {
+  private constructor(
+    store: OpenStore<Transaction>,
+    own: OwnSettings,
+    now: () => number,
+    handlerTimeoutMs: number,
+  ) {
     this.#store = store
     this.#own = own
-    this.#settings = settingsInForce(own, store.settings)
+    this.#stored = store.settings
+    this.#settings = settingsInForce(own, this.#stored)
     this.#sent = new SentMarks(() => this.#settings, now)
+    this.#path = new CallPath(store, this.#sent, handlerTimeoutMs)
   }
 
   /**
@@ -62,10 +72,18 @@ export class Inbox<Transaction = unknown> {
    * @throws An error named `StoreDamagedError`, `StoreVersionError`, `StoreUnsafeError` or
    * `StoreFailedError`.
    */
-  static async open<Transaction = unknown>({
+  static open<Transaction = unknown>(
+    options: InboxOptions<Transaction> & { store: SeenStore<Transaction> },
+  ): Promise<Inbox<Transaction>>
+  /** Without a store, handlers get no transaction. */
+  static open<Transaction = unknown>(
+    options?: InboxOptions<Transaction>,
+  ): Promise<Inbox<Transaction | undefined>>
+  static async open<Transaction>({
     store,
     defaults = {},
     now: givenNow,
+    handlerTimeoutMs = DEFAULT_HANDLER_TIMEOUT_MS,
     ...config
   }: InboxOptions<Transaction> = {}): Promise<Inbox<Transaction>> {
     // A bare datastore may have an `open` too.
@@ -75,6 +93,7 @@ export class Inbox<Transaction = unknown> {
     const clock = new SystemClock()
     const now = givenNow === undefined ? clock.now : givenNow
     requireFunction('now', now)
+    requireTimeout('handlerTimeoutMs', handlerTimeoutMs)
     const { own, given } = readConfig(config)
     const { mode, falsePositiveRate } = own
     if (store !== undefined && mode === 'bloom') {
@@ -90,7 +109,12 @@ export class Inbox<Transaction = unknown> {
     const opened = store
       ? await store.open(context)
       : new MemoryStore({ ...context.defaults, ...given }, context, { mode, falsePositiveRate })
-    const inbox: Inbox<Transaction> = new Inbox(opened as OpenStore<Transaction>, own, now)
+    const inbox: Inbox<Transaction> = new Inbox(
+      opened as OpenStore<Transaction>,
+      own,
+      now,
+      handlerTimeoutMs,
+    )
     clock.onStep = (untilMs, stepMs) => {
       opened.postpone?.(untilMs, stepMs)
       inbox.#sent.postpone(untilMs, stepMs)
@@ -100,6 +124,7 @@ export class Inbox<Transaction = unknown> {
 
   /** What is in force, whether it was given, stored or a default. */
   get settings(): Readonly<InboxSettings> {
+    if (this.#store.settings !== this.#stored) this.#adoptSettings()
     return this.#settings
   }
 
@@ -114,7 +139,19 @@ export class Inbox<Transaction = unknown> {
     handler: (context: HandlerContext<Transaction>) => unknown,
     options?: ReceiveOptions,
   ): Promise<InboxOutcome> {
-    return this.#deliver(id, handler, options) as Promise<InboxOutcome>
+    // Not `async`, which would cost every message two more promises.
+    try {
+      const ids = [ownCopy(id)]
+      this.#path.checkHandler(handler)
+      return this.#path.deliver({
+        ids,
+        limits: options,
+        handle: (context) => handler(context),
+        answer: (outcomes) => outcomes[0],
+      })
+    } catch (error) {
+      return Promise.reject(error)
+    }
   }
 
   /**
@@ -125,26 +162,30 @@ export class Inbox<Transaction = unknown> {
    * const receipt = await inbox.once(request.key, () => charge(request), { fingerprint })
    *
    * @throws An error named `IdConflictError` if the id was handled with another fingerprint.
-   * @throws An error named `ResultNotKeptError` for a result that is not JSON of at most 64 KiB.
+   * @throws An error named `ResultNotKeptError` for a result that JSON cannot hold in 64 KiB.
+   * @throws An error named `IdBusyError` after a wait of 45 s, unless `timeoutMs` is given.
    * @throws What `receive` throws. A repeat that was waiting then runs its own handler.
    */
   async once<Result>(
     id: MessageId,
     handler: (context: HandlerContext<Transaction>) => Result,
     options: OnceOptions = {},
-  ): Promise<Awaited<Result>> {
+  ): Promise<JsonForm<Awaited<Result>>> {
     requireObject('options', options)
     const { fingerprint, ...limits } = options
     if ('waitMs' in limits) throw new TypeError('once always waits: limit it with timeoutMs')
     this.#requireExact('once')
     if (!this.#store.keepsResults) throw new TypeError('once needs a store that keeps results')
     const once = new OnceCall(fingerprint)
-    return (await this.#deliver(
-      id,
-      handler,
-      { ...limits, waitMs: Infinity },
-      once,
-    )) as Awaited<Result>
+    const ids = [ownCopy(id)]
+    this.#path.checkHandler(handler)
+    return this.#path.deliver({
+      ids,
+      limits: { ...limits, waitMs: limits.timeoutMs === undefined ? DEFAULT_WAIT_MS : Infinity },
+      handle: (context) => handler(context),
+      keep: (value, claim) => once.keep(value, claim),
+      answer: ([outcome], stored) => once.answer(outcome, stored) as JsonForm<Awaited<Result>>,
+    })
   }
 
   /**
@@ -161,38 +202,21 @@ export class Inbox<Transaction = unknown> {
   ): Promise<InboxOutcome[]> {
     requireObject('options', options)
     const { ordered = false, ...limits } = options
-    const { ids: distinct, firstIndexes, places } = distinctIds(ids)
+    const { ids: distinct, firstIndexes, positions } = distinctIds(ids)
     const given = [...ids]
-    checkHandler(handler, this.#store)
-    const call = this.#begin(limits)
-    try {
-      const isEcho = distinct.map((id) => this.#sent.isEcho(id))
-      const asked = distinct.filter((_, place) => !isEcho[place])
-      let claim: Claim<Transaction>
-      do {
-        const pending = this.#claim(asked, ordered, call)
-        claim = this.#store.isSynchronous ? (pending as Claim<Transaction>) : await pending
-      } while (call?.shouldWait(claim) && (await call.pause(claim)))
-      let next = 0
-      const verdicts = isEcho.map((echo) => (echo ? 'duplicate' : claim.verdicts[next++]))
-      const isClaimed = (_: unknown, place: number): boolean => verdicts[place] === 'claimed'
-      const indexes = firstIndexes.filter(isClaimed)
-      if (indexes.length > 0) {
+    this.#path.checkHandler(handler)
+    return this.#path.deliver({
+      ids: distinct,
+      positions,
+      ordered,
+      limits,
+      handle(context, verdicts) {
+        const indexes = firstIndexes.filter((_, position) => verdicts[position] === 'claimed')
         const fresh = indexes.map((index) => given[index])
-        await handleClaimed(this.#store, claim, (context) => handler(fresh, indexes, context), call)
-        this.#sent.unmark(distinct.filter(isClaimed))
-      }
-      return places.map((place, index) => {
-        const verdict = verdicts[place]
-        if (verdict !== 'claimed') return this.#count(verdict)
-        return this.#count(firstIndexes[place] === index ? 'handled' : 'duplicate')
-      })
-    } catch (error) {
-      this.#counts.failed += places.length
-      throw error
-    } finally {
-      this.#end(call)
-    }
+        return handler(fresh, indexes, context)
+      },
+      answer: (outcomes) => outcomes,
+    })
   }
 
   /**
@@ -206,30 +230,25 @@ export class Inbox<Transaction = unknown> {
   ): Promise<'staged' | 'duplicate' | 'busy'> {
     const ids = [ownCopy(id)]
     requireMethods('transaction', transaction, ['query'])
-    checkHandler(handler, this.#store)
-    if (!this.#store.join) throw new TypeError('This store cannot join a transaction')
-    const call = this.#begin(undefined)
-    try {
-      if (this.#sent.isEcho(id)) return this.#count('duplicate')
-      const claim = await this.#store.join(transaction, ids)
-      const [verdict] = claim.verdicts
-      if (verdict !== 'claimed') return this.#count(verdict === 'busy' ? verdict : 'duplicate')
-      await handleClaimed(this.#store, claim, () => handler(), call)
-      this.#count('handled')
-      return 'staged'
-    } catch (error) {
-      this.#counts.failed++
-      throw error
-    } finally {
-      this.#end(call)
-    }
+    this.#path.checkHandler(handler)
+    const join = this.#store.join?.bind(this.#store)
+    if (!join) throw new TypeError('This store cannot join a transaction')
+    return this.#path.deliver({
+      ids,
+      claim: (ids) => join(transaction, ids) as Promise<Claim<Transaction>>,
+      handle: () => handler(),
+      answer([outcome]) {
+        if (outcome === 'handled') return 'staged'
+        return outcome === 'busy' ? outcome : 'duplicate'
+      },
+    })
   }
 
   /** Whether a copy of the id would be a `'duplicate'` now. It renews nothing. */
   async has(id: MessageId): Promise<boolean> {
     const copy = ownCopy(id)
     this.#requireExact('has')
-    return this.#whileOpen(() => this.#sent.has(copy) || this.#store.has(copy))
+    return this.#path.whileOpen(() => this.#sent.has(copy) || this.#store.has(copy))
   }
 
   /**
@@ -239,7 +258,7 @@ export class Inbox<Transaction = unknown> {
   async forget(id: MessageId): Promise<boolean> {
     const copy = ownCopy(id)
     this.#requireExact('forget')
-    return this.#whileOpen(async () => {
+    return this.#path.whileOpen(async () => {
       if (!this.#store.forget) throw new TypeError('This store cannot forget an id')
       const wasSent = this.#sent.forget(copy)
       return (await this.#store.forget(copy)) || wasSent
@@ -249,8 +268,8 @@ export class Inbox<Transaction = unknown> {
   /** Reports the times of each call that begins from now on. Returns a function that stops it. */
   observe(observer: (report: CallReport) => void): () => void {
     requireFunction('observer', observer)
-    this.#observers.add(observer)
-    return () => void this.#observers.delete(observer)
+    this.#path.observers.add(observer)
+    return () => void this.#path.observers.delete(observer)
   }
 
   /**
@@ -259,12 +278,12 @@ export class Inbox<Transaction = unknown> {
    */
   async markSent(id: MessageId, { durable = false }: { durable?: boolean } = {}): Promise<void> {
     const copy = ownCopy(id)
-    await this.#whileOpen(async () => {
+    await this.#path.whileOpen(async () => {
+      const renews = this.settings.expiry === 'last-seen'
       this.#sent.mark(copy)
       if (durable) await this.#store.record(copy)
       // A mark would hide a stored id's copies from the store, which must see them to renew it.
-      const renews = this.#settings.expiry === 'last-seen'
-      if (durable || (renews && (await this.#store.has(copy)))) this.#sent.unmark([copy])
+      if (durable || (renews && (await this.#store.has(copy)))) this.#sent.forget(copy)
     })
   }
 
@@ -275,25 +294,24 @@ export class Inbox<Transaction = unknown> {
    * mode, or another size in Bloom mode.
    */
   async reconfigure(config: InboxConfig): Promise<void> {
-    const before = this.#settings
+    const before = this.settings
     const { own, given } = readConfig(config, this.#own)
     const after = { ...before, ...own, ...given }
     const fixed = before.mode === 'exact' ? FIXED_IN_EXACT_MODE : FIXED_IN_BLOOM_MODE
     const changed = fixed.find((name) => after[name] !== before[name])
     if (changed) throw new RangeError(`Changing ${changed} would forget every id: open a new Inbox`)
-    this.#enter()
-    try {
+    await this.#path.whileOpen(async () => {
       this.#own = own
-      await this.#store.reconfigure(given)
-    } finally {
-      this.#settings = settingsInForce(this.#own, this.#store.settings)
-      this.#sent.reconfigure()
-      this.#leave()
-    }
+      try {
+        await this.#store.reconfigure(given)
+      } finally {
+        this.#adoptSettings()
+      }
+    })
   }
 
   stats(): InboxStats {
-    return { ...this.#sent.addTo(this.#store.stats?.()), ...this.#counts }
+    return { ...this.#sent.addTo(this.#store.stats?.()), ...this.#path.counts }
   }
 
   /** As in `stats()`, in constant time. */
@@ -306,115 +324,17 @@ export class Inbox<Transaction = unknown> {
    * named `InboxClosedError`. The datastore or Redis client stays open.
    */
   close(): Promise<void> {
-    this.#closed ??= new Promise<void>((resolve) => {
-      this.#onIdle = resolve
-      if (this.#counts.inFlight === 0) resolve()
-    })
-      .then(() => Promise.all(this.#lateReleases))
-      .then(() => this.#store.close())
-    return this.#closed
+    return this.#path.close()
   }
 
-  /** Resolves with the outcome, or with the answer of `once`. */
-  async #deliver(
-    id: MessageId,
-    handler: (context: HandlerContext<Transaction>) => unknown,
-    options: ReceiveOptions | undefined,
-    once?: OnceCall,
-  ): Promise<unknown> {
-    const ids = [ownCopy(id)]
-    checkHandler(handler, this.#store)
-    const call = this.#begin(options)
-    try {
-      // An echo has no result, but the store may have one from before the id was sent.
-      const isEcho = this.#sent.isEcho(id)
-      if (isEcho && !once) return this.#count('duplicate')
-      if (isEcho && !(await this.#store.has(ids[0]))) return once?.answer(undefined)
-      let claim: Claim<Transaction>
-      do {
-        const pending = this.#claim(ids, false, call)
-        claim = this.#store.isSynchronous ? (pending as Claim<Transaction>) : await pending
-      } while (call?.shouldWait(claim) && (await call.pause(claim)))
-      const [verdict] = claim.verdicts
-      if (verdict === 'claimed') {
-        await handleClaimed(this.#store, claim, handler, call, once)
-        this.#sent.unmark(ids)
-      }
-      const answer = once?.answer(claim.results?.[0])
-      const outcome = this.#count(verdict === 'claimed' ? 'handled' : verdict)
-      return once ? answer : outcome
-    } catch (error) {
-      this.#counts.failed++
-      throw error
-    } finally {
-      this.#end(call)
-    }
-  }
-
-  #claim(
-    ids: MessageId[],
-    ordered: boolean,
-    call: Call | undefined,
-  ): Claim<Transaction> | Promise<Claim<Transaction>> {
-    return call ? call.claim(this.#store, ids, ordered) : this.#store.claim(ids, { ordered })
+  #adoptSettings(): void {
+    this.#stored = this.#store.settings
+    this.#settings = settingsInForce(this.#own, this.#stored)
+    this.#sent.reconfigure()
   }
 
   #requireExact(method: string): void {
     if (this.#settings.mode === 'exact') return
     throw new TypeError(`${method} needs mode 'exact': a Bloom filter keeps no ids`)
   }
-
-  #begin(options: ReceiveOptions | undefined): Call | undefined {
-    const isPlain = options === undefined && this.#observers.size === 0
-    const call = isPlain || this.#closed ? undefined : new Call(options)
-    this.#enter()
-    return call
-  }
-
-  #end(call: Call | undefined): void {
-    if (call) {
-      call.end()
-      const { lateRelease, startMs, handlerMs } = call
-      if (lateRelease) this.#lateReleases.add(lateRelease)
-      lateRelease?.then(() => this.#lateReleases.delete(lateRelease))
-      for (const observer of this.#observers) {
-        const report = { durationMs: performance.now() - startMs, handlerMs }
-        // Apart from the call, whose outcome an observer that throws must not change.
-        queueMicrotask(() => observer(report))
-      }
-    }
-    this.#leave()
-  }
-
-  async #whileOpen<Result>(work: () => Result | Promise<Result>): Promise<Result> {
-    this.#enter()
-    try {
-      return await work()
-    } finally {
-      this.#leave()
-    }
-  }
-
-  #enter(): void {
-    if (this.#closed) throw new InboxClosedError('The Inbox is closed')
-    this.#counts.inFlight++
-  }
-
-  #leave(): void {
-    if (--this.#counts.inFlight === 0) this.#onIdle?.()
-  }
-
-  #count<Outcome extends InboxOutcome>(outcome: Outcome): Outcome {
-    if (outcome === 'handled') this.#counts.handled++
-    else if (outcome === 'busy') this.#counts.busy++
-    else this.#counts.duplicates++
-    return outcome
-  }
-}
-
-const FIXED_IN_EXACT_MODE = ['mode'] as const
-const FIXED_IN_BLOOM_MODE = ['mode', 'maxTrackedMessages', 'falsePositiveRate'] as const
-
-class InboxClosedError extends Error {
-  override name = 'InboxClosedError'
 }

@@ -72,7 +72,7 @@ export function parseKeptResult(text: string): KeptResult | undefined {
   }
 }
 
-function keyOf(id: MessageId): string {
+export function keyOf(id: MessageId): string {
   return typeof id === 'string' ? `s${id}` : `b${Reflect.apply(String.fromCharCode, null, id)}`
 }
 

@@ -1,6 +1,10 @@
+import { strictJson } from '../common/json.js'
+import type { InboxOutcome } from './inbox-types.js'
 import type { Claim, KeptResult } from './seen-store.js'
-import { IdConflictError, ResultNotKeptError } from './store-errors.js'
+import { IdBusyError, IdConflictError, ResultNotKeptError } from './store-errors.js'
 
+/** Without a limit, a handler that calls `once` with its own id would wait for itself for ever. */
+export const DEFAULT_WAIT_MS = 45_000
 const MAX_RESULT_BYTES = 65_536
 const MAX_FINGERPRINT_LENGTH = 1024
 /** No JSON text is empty, so this can stand for a handler that returned nothing. */
@@ -42,7 +46,12 @@ export class OnceCall {
   }
 
   /** Parsed for the first caller too, so that all get the same. */
-  answer(stored: KeptResult | undefined): unknown {
+  answer(outcome: InboxOutcome, stored: KeptResult | undefined): unknown {
+    if (outcome === 'busy') {
+      throw new IdBusyError(
+        `Another call was still handling this id after ${DEFAULT_WAIT_MS} ms. A handler that calls once() with its own id waits for itself. For a slow handler, wait longer with timeoutMs`,
+      )
+    }
     const kept = stored ?? this.#kept
     if (kept?.json === undefined && kept?.fingerprint === undefined) throw this.#notKept()
     if (kept.fingerprint !== this.#fingerprint) {
@@ -63,7 +72,7 @@ export class OnceCall {
 }
 
 function toJson(value: unknown): string {
-  const json = JSON.stringify(value) ?? NOTHING
+  const json = strictJson(value, 'result') ?? NOTHING
   const mayBeTooLong = 3 * json.length > MAX_RESULT_BYTES
   if (mayBeTooLong && new TextEncoder().encode(json).length > MAX_RESULT_BYTES) {
     throw new RangeError(`its JSON has over ${MAX_RESULT_BYTES} bytes`)

@@ -1,8 +1,16 @@
 import type { MessageId } from '../dedup/config.js'
 import type { DeduplicatorStats } from '../dedup/deduplicator.js'
+import type { SetStats } from './inbox-types.js'
 import { MemoryStore } from './memory-store.js'
-import type { StoreSettings } from './seen-store.js'
+import type { StoreSettings, Verdict } from './seen-store.js'
 import type { InboxSettings } from './settings.js'
+
+/** The marks' own figures would read as those of the store, which does not count its ids. */
+const NOT_COUNTED = {
+  totalTracked: undefined,
+  recentTracked: undefined,
+  capacityUsedPercent: undefined,
+}
 
 /** The ids that this process sent and did not store. Held apart, they evict no handled id. */
 export class SentMarks {
@@ -23,8 +31,11 @@ export class SentMarks {
     this.#marks.record(id)
   }
 
-  isEcho(id: MessageId): boolean {
-    return !this.#isEmpty && this.#marks.seen.isDuplicateMut(id)
+  /** For each id, whether it was sent. Undefined if none was. */
+  echoesAmong(ids: MessageId[]): boolean[] | undefined {
+    if (this.#isEmpty) return undefined
+    const echoes = ids.map((id) => this.#marks.seen.isDuplicateMut(id))
+    return echoes.includes(true) ? echoes : undefined
   }
 
   has(id: MessageId): boolean {
@@ -40,8 +51,9 @@ export class SentMarks {
   }
 
   /** For ids that the store answers for from now on. */
-  unmark(ids: MessageId[]): void {
-    if (!this.#isEmpty) for (const id of ids) this.#marks.forget(id)
+  unmarkClaimed(ids: MessageId[], verdicts: Verdict[]): void {
+    if (this.#isEmpty) return
+    for (const [at, id] of ids.entries()) if (verdicts[at] === 'claimed') this.forget(id)
   }
 
   reconfigure(): void {
@@ -49,9 +61,9 @@ export class SentMarks {
   }
 
   /** The store's figures, if it has any, with these marks counted in. */
-  addTo(stored: DeduplicatorStats | undefined): DeduplicatorStats {
+  addTo(stored: DeduplicatorStats | undefined): SetStats {
     const own = this.#marks.stats()
-    if (stored === undefined) return own
+    if (stored === undefined) return { ...own, ...NOT_COUNTED }
     return {
       ...stored,
       totalTracked: stored.totalTracked + own.totalTracked,

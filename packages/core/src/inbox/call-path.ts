@@ -1,0 +1,296 @@
+import { eitherSignal } from '../common/abort-signals.js'
+import { requireFunction } from '../common/options.js'
+import type { MessageId } from '../dedup/config.js'
+import { outcomesOf } from './batch.js'
+import { Call, isThenable } from './call.js'
+import type { CallReport, HandlerContext, InboxOutcome, ReceiveOptions } from './inbox-types.js'
+import type { Claim, KeptResult, OpenStore, Verdict } from './seen-store.js'
+import type { SentMarks } from './sent-marks.js'
+import { type Finding, type Place, SharedWaits } from './shared-waits.js'
+import { Shedding } from './shedding.js'
+import { InboxClosedError } from './store-errors.js'
+
+const MUST_BE_SYNCHRONOUS =
+  'handler must be synchronous on this store: other code would run inside its transaction'
+
+/** All that sets one kind of call apart from another. */
+export interface Delivery<Transaction, Answer> {
+  /** Distinct, and the Inbox's own copies. */
+  ids: MessageId[]
+  /** For a batch, which may repeat ids: where each of its messages stands in `ids`. */
+  positions?: number[]
+  ordered?: boolean
+  limits?: ReceiveOptions
+  /** Takes the claim in a transaction that is not the store's own. */
+  claim?(ids: MessageId[]): Promise<Claim<Transaction>>
+  /** Runs the user's handler. It is called if any verdict is `'claimed'`. */
+  handle(context: HandlerContext<Transaction>, verdicts: Verdict[]): unknown
+  /** What to store of the handler's value. If this throws, the claim is released. */
+  keep?(value: unknown, claim: Claim): KeptResult
+  /** What the call resolves with. `stored` is the result that the store had for the first id. */
+  answer(outcomes: InboxOutcome[], stored: KeptResult | undefined): Answer
+}
+
+/** A delivery on its way. */
+interface Passage<Transaction> {
+  delivery: Delivery<Transaction, unknown>
+  call: Call
+  /** For each id, whether this process sent it. Undefined if it sent none of them. */
+  echoes: boolean[] | undefined
+  place: Place | undefined
+  wasBusy: boolean
+}
+
+/**
+ * The one way from a call to its answer:
+ *
+ * 1. Wait behind the other calls for the same id.
+ * 2. Claim the ids. While one is busy and the call may wait, let go, pause, and claim again.
+ * 3. Run the handler, if an id is new and there is time.
+ * 4. Commit, or release after a failure.
+ *
+ * On a synchronous store no other code may run from 2 to 4, so those steps are not `async`: each
+ * returns a promise only if the store or the handler gave one.
+ */
+export class CallPath<Transaction> {
+  readonly counts = { handled: 0, duplicates: 0, busy: 0, failed: 0, inFlight: 0 }
+  readonly observers = new Set<(report: CallReport) => void>()
+  readonly #store: OpenStore<Transaction>
+  readonly #sent: SentMarks
+  readonly #handlerTimeoutMs: number
+  readonly #waits = new SharedWaits()
+  readonly #shedding = new Shedding()
+  /** The claims of calls that gave up before the store answered, until they are released. */
+  readonly #abandoned = new Set<Promise<unknown>>()
+  #pendingClaims = 0
+  #closed: Promise<void> | undefined
+  #onIdle: (() => void) | undefined
+
+  constructor(store: OpenStore<Transaction>, sent: SentMarks, handlerTimeoutMs: number) {
+    this.#store = store
+    this.#sent = sent
+    this.#handlerTimeoutMs = handlerTimeoutMs
+  }
+
+  checkHandler(handler: unknown): void {
+    requireFunction('handler', handler)
+    if (!this.#store.isSynchronous) return
+    // Refused before it starts, since what follows its first `await` could not be undone.
+    const isAsync = Object.prototype.toString.call(handler) === '[object AsyncFunction]'
+    if (isAsync) throw new TypeError(MUST_BE_SYNCHRONOUS)
+  }
+
+  async deliver<Answer>(delivery: Delivery<Transaction, Answer>): Promise<Answer> {
+    const { ids, positions } = delivery
+    this.#requireOpen()
+    const call = new Call(delivery.limits, this.observers.size > 0)
+    this.counts.inFlight++
+    let place: Place | undefined
+    let finding: Finding | undefined
+    try {
+      let echoes = this.#sent.echoesAmong(ids)
+      // An echo has no result, but the store may have one from before the id was sent.
+      if (echoes && delivery.keep && (await this.#store.has(ids[0]))) echoes = undefined
+      if (call.mayWait && ids.length === 1 && !echoes) place = this.#waits.join(ids[0])
+      if (place?.isFirst === false) finding = await place.waitForTurn(call)
+
+      const passage = { delivery, call, echoes, place, wasBusy: place?.isHeld ?? false }
+      while (finding === undefined) {
+        finding = await this.#attempt(passage)
+        if (finding === undefined) await call.pause()
+      }
+
+      const outcomes = outcomesOf(finding.verdicts, positions)
+      const answer = delivery.answer(outcomes, finding.results?.[0])
+      for (const outcome of outcomes) this.#count(outcome)
+      return answer
+    } catch (error) {
+      this.counts.failed += (positions ?? ids).length
+      throw error
+    } finally {
+      place?.leave(finding)
+      this.#end(call)
+    }
+  }
+
+  /** For other work on the store, which `close` must wait for too. */
+  async whileOpen<Result>(work: () => Result | Promise<Result>): Promise<Result> {
+    this.#requireOpen()
+    this.counts.inFlight++
+    try {
+      return await work()
+    } finally {
+      this.#leave()
+    }
+  }
+
+  close(): Promise<void> {
+    this.#closed ??= new Promise<void>((resolve) => {
+      this.#onIdle = resolve
+      if (this.counts.inFlight === 0) resolve()
+    })
+      .then(() => Promise.all(this.#abandoned))
+      .then(() => this.#store.close())
+    return this.#closed
+  }
+
+  /** Steps 2 to 4, once. It gives nothing if the call is to wait and try again. */
+  #attempt(passage: Passage<Transaction>): Eventually<Finding | undefined> {
+    const { delivery, call, echoes, place, wasBusy } = passage
+    const store = this.#store
+    const ids = echoes ? delivery.ids.filter((_, at) => !echoes[at]) : delivery.ids
+    if (ids.length === 0) return withEchoes({ verdicts: [] }, echoes)
+    call.throwIfStopped()
+    place?.noteAsking()
+    const signal = call.canStop ? call.signal : undefined
+    const options = { ordered: delivery.ordered ?? false, signal, wasBusy }
+    if (delivery.claim) return this.#whenClaimed(passage, delivery.claim(ids))
+    if (!store.isSynchronous) return this.#whenClaimed(passage, store.claim(ids, options))
+    const work = () => this.#useClaim(passage, store.claim(ids, options) as Claim<Transaction>)
+    return store.whenUnlocked
+      ? (store.whenUnlocked(work, signal) as ReturnType<typeof work>)
+      : work()
+  }
+
+  /** The call gives up in time whether or not the store heeds its signal. */
+  #whenClaimed(
+    passage: Passage<Transaction>,
+    claiming: Eventually<Claim<Transaction>>,
+  ): Eventually<Finding | undefined> {
+    const pending = Promise.resolve(claiming)
+    this.#pendingClaims++
+    return passage.call.until(pending).then(
+      (claim) => {
+        this.#pendingClaims--
+        return this.#useClaim(passage, claim)
+      },
+      (error) => {
+        this.#pendingClaims--
+        const released = pending.then(releaseIfHeld).catch(() => {})
+        this.#abandoned.add(released)
+        released.then(() => this.#abandoned.delete(released))
+        throw error
+      },
+    )
+  }
+
+  #useClaim(
+    passage: Passage<Transaction>,
+    claim: Claim<Transaction>,
+  ): Eventually<Finding | undefined> {
+    const { delivery, call, echoes, place } = passage
+    place?.noteAnswer(claim)
+    if (claim.verdicts.includes('busy') && call.mayWait) {
+      passage.wasBusy = true
+      // Nothing is held meanwhile, so batches that overlap cannot wait for each other.
+      return after(releaseIfHeld(claim), () => undefined)
+    }
+    const { verdicts } = withEchoes(claim, echoes)
+    if (!verdicts.includes('claimed')) return { verdicts, results: claim.results }
+
+    const commit = (result: KeptResult | undefined) =>
+      after(claim.commit(result), () => {
+        this.#sent.unmarkClaimed(delivery.ids, verdicts)
+        return { verdicts, results: claim.results }
+      })
+    const release = (error: unknown) =>
+      after(claim.release(), () => {
+        throw error
+      })
+    let kept: Eventually<KeptResult | undefined>
+    try {
+      kept = this.#handle(passage, claim, verdicts)
+    } catch (error) {
+      return release(error)
+    }
+    return isThenable(kept) ? kept.then(commit, release) : commit(kept)
+  }
+
+  /** Runs the handler, and gives what is to be stored with its id. */
+  #handle(
+    { delivery, call }: Passage<Transaction>,
+    claim: Claim<Transaction>,
+    verdicts: Verdict[],
+  ): Eventually<KeptResult | undefined> {
+    // Only the store's own transaction can be undone and then closed to a handler that goes on.
+    // Giving up any other handler unasked would repeat its effects.
+    const canUndo = claim.transaction !== undefined
+    // A transaction is what other calls queue for, so only then does shedding this one help them.
+    if (canUndo && this.#pendingClaims > 0) this.#shedding.requireTimeLeft(call)
+    const context = new ClaimContext(claim, call)
+    const handler = () => delivery.handle(context, verdicts)
+    const value = call.runHandler(handler, canUndo ? this.#handlerTimeoutMs : Infinity)
+    if (!isThenable(value)) {
+      if (canUndo) call.throwIfOverdue()
+      return delivery.keep?.(value, claim)
+    }
+    const kept = value.then((value) => delivery.keep?.(value, claim))
+    if (!this.#store.isSynchronous) return kept
+    // The caller hears of the refusal, and nobody waits for this promise.
+    kept.then(undefined, () => {})
+    throw new TypeError(MUST_BE_SYNCHRONOUS)
+  }
+
+  #count(outcome: InboxOutcome): void {
+    if (outcome === 'handled') this.counts.handled++
+    else if (outcome === 'busy') this.counts.busy++
+    else this.counts.duplicates++
+  }
+
+  #end(call: Call): void {
+    call.end()
+    this.#shedding.learnFrom(call)
+    const durationMs = this.observers.size > 0 ? call.elapsedMs : undefined
+    if (durationMs !== undefined) {
+      const report = { durationMs, handlerMs: call.handlerMs }
+      // Apart from the call, whose outcome an observer that throws must not change.
+      for (const observer of this.observers) queueMicrotask(() => observer(report))
+    }
+    this.#leave()
+  }
+
+  #requireOpen(): void {
+    if (this.#closed) throw new InboxClosedError('The Inbox is closed')
+  }
+
+  #leave(): void {
+    if (--this.counts.inFlight === 0) this.#onIdle?.()
+  }
+}
+
+type Eventually<Value> = Value | PromiseLike<Value>
+
+/** Calls `next` once `step` has ended: at once, unless that is a promise. */
+function after<Value>(step: unknown, next: () => Value): Eventually<Value> {
+  return isThenable(step) ? step.then(next) : next()
+}
+
+function releaseIfHeld(claim: Claim): void | Promise<void> {
+  if (claim.verdicts.includes('claimed')) return claim.release()
+}
+
+/** The store was not asked about the echoes, which are duplicates. */
+function withEchoes(finding: Finding, echoes: boolean[] | undefined): Finding {
+  if (echoes === undefined) return finding
+  let next = 0
+  return { verdicts: echoes.map((isEcho) => (isEcho ? 'duplicate' : finding.verdicts[next++])) }
+}
+
+/** The signal is made late, since it costs more than the rest of a message and few ask for it. */
+class ClaimContext<Transaction> implements HandlerContext<Transaction> {
+  readonly transaction: Transaction
+  readonly #claim: Claim<Transaction>
+  readonly #call: Call
+  #signal: AbortSignal | undefined
+
+  constructor(claim: Claim<Transaction>, call: Call) {
+    this.transaction = claim.transaction as Transaction
+    this.#claim = claim
+    this.#call = call
+  }
+
+  get signal(): AbortSignal {
+    this.#signal ??= eitherSignal(this.#call.signal, this.#claim.signal)
+    return this.#signal
+  }
+}
