@@ -95,8 +95,11 @@ export class CallPath<Transaction> {
       if (place?.isFirst === false) finding = await place.waitForTurn(call)
 
       const passage = { delivery, call, echoes, place, wasBusy: place?.isHeld ?? false }
+      const isInOneGo = this.#store.isSynchronous && !delivery.claim
       while (finding === undefined) {
-        finding = await this.#attempt(passage)
+        finding = isInOneGo
+          ? await this.#claimAndUseInOneGo(passage)
+          : await this.#useClaim(passage, await this.#claimInTime(passage))
         if (finding === undefined) await call.pause()
       }
 
@@ -134,46 +137,50 @@ export class CallPath<Transaction> {
     return this.#closed
   }
 
-  /** Steps 2 to 4, once. It gives nothing if the call is to wait and try again. */
-  #attempt(passage: Passage<Transaction>): Eventually<Finding | undefined> {
-    const { delivery, call, echoes, place, wasBusy } = passage
-    const store = this.#store
+  #claim({
+    delivery,
+    call,
+    echoes,
+    place,
+    wasBusy,
+  }: Passage<Transaction>): Eventually<Claim<Transaction>> {
     const ids = echoes ? delivery.ids.filter((_, at) => !echoes[at]) : delivery.ids
-    if (ids.length === 0) return withEchoes({ verdicts: [] }, echoes)
+    if (ids.length === 0) return { verdicts: [], commit() {}, release() {} }
     call.throwIfStopped()
     place?.noteAsking()
-    const signal = call.canStop ? call.signal : undefined
-    const options = { ordered: delivery.ordered ?? false, signal, wasBusy }
-    if (delivery.claim) return this.#whenClaimed(passage, delivery.claim(ids))
-    if (!store.isSynchronous) return this.#whenClaimed(passage, store.claim(ids, options))
-    const work = () => this.#useClaim(passage, store.claim(ids, options) as Claim<Transaction>)
-    return store.whenUnlocked
-      ? (store.whenUnlocked(work, signal) as ReturnType<typeof work>)
-      : work()
+    if (delivery.claim) return delivery.claim(ids)
+    const { ordered = false } = delivery
+    return this.#store.claim(ids, { ordered, signal: call.waitSignal, wasBusy })
+  }
+
+  #claimAndUseInOneGo(passage: Passage<Transaction>): Eventually<Finding | undefined> {
+    const store = this.#store
+    const work = () => this.#useClaim(passage, this.#claim(passage) as Claim<Transaction>)
+    if (!store.whenUnlocked) return work()
+    return store.whenUnlocked(work, passage.call.waitSignal) as Eventually<Finding | undefined>
   }
 
   /** The call gives up in time whether or not the store heeds its signal. */
-  #whenClaimed(
-    passage: Passage<Transaction>,
-    claiming: Eventually<Claim<Transaction>>,
-  ): Eventually<Finding | undefined> {
-    const pending = Promise.resolve(claiming)
+  #claimInTime(passage: Passage<Transaction>): Eventually<Claim<Transaction>> {
+    const pending = this.#claim(passage)
+    if (!isThenable(pending)) return pending
     this.#pendingClaims++
     return passage.call.until(pending).then(
       (claim) => {
         this.#pendingClaims--
-        return this.#useClaim(passage, claim)
+        return claim
       },
       (error) => {
         this.#pendingClaims--
-        const released = pending.then(releaseIfHeld).catch(() => {})
+        const forget = (): boolean => this.#abandoned.delete(released)
+        const released = Promise.resolve(pending).then(releaseIfHeld).then(forget, forget)
         this.#abandoned.add(released)
-        released.then(() => this.#abandoned.delete(released))
         throw error
       },
     )
   }
 
+  /** Steps 3 and 4. It gives nothing if the call is to wait, and claim again. */
   #useClaim(
     passage: Passage<Transaction>,
     claim: Claim<Transaction>,
@@ -188,30 +195,24 @@ export class CallPath<Transaction> {
     const { verdicts } = withEchoes(claim, echoes)
     if (!verdicts.includes('claimed')) return { verdicts, results: claim.results }
 
-    const commit = (result: KeptResult | undefined) =>
-      after(claim.commit(result), () => {
-        this.#sent.unmarkClaimed(delivery.ids, verdicts)
-        return { verdicts, results: claim.results }
-      })
-    const release = (error: unknown) =>
-      after(claim.release(), () => {
-        throw error
-      })
-    let kept: Eventually<KeptResult | undefined>
+    let value: unknown
     try {
-      kept = this.#handle(passage, claim, verdicts)
+      value = this.#runHandler(passage, claim, verdicts)
     } catch (error) {
-      return release(error)
+      return releaseAndThrow(claim, error)
     }
-    return isThenable(kept) ? kept.then(commit, release) : commit(kept)
+    if (!isThenable(value)) return this.#commit(delivery, claim, verdicts, value)
+    return value.then(
+      (value) => this.#commit(delivery, claim, verdicts, value),
+      (error) => releaseAndThrow(claim, error),
+    )
   }
 
-  /** Runs the handler, and gives what is to be stored with its id. */
-  #handle(
+  #runHandler(
     { delivery, call }: Passage<Transaction>,
     claim: Claim<Transaction>,
     verdicts: Verdict[],
-  ): Eventually<KeptResult | undefined> {
+  ): unknown {
     // Only the store's own transaction can be undone and then closed to a handler that goes on.
     // Giving up any other handler unasked would repeat its effects.
     const canUndo = claim.transaction !== undefined
@@ -222,13 +223,30 @@ export class CallPath<Transaction> {
     const value = call.runHandler(handler, canUndo ? this.#handlerTimeoutMs : Infinity)
     if (!isThenable(value)) {
       if (canUndo) call.throwIfOverdue()
-      return delivery.keep?.(value, claim)
+      return value
     }
-    const kept = value.then((value) => delivery.keep?.(value, claim))
-    if (!this.#store.isSynchronous) return kept
+    if (!this.#store.isSynchronous) return value
     // The caller hears of the refusal, and nobody waits for this promise.
-    kept.then(undefined, () => {})
+    value.then(undefined, () => {})
     throw new TypeError(MUST_BE_SYNCHRONOUS)
+  }
+
+  #commit(
+    delivery: Delivery<Transaction, unknown>,
+    claim: Claim<Transaction>,
+    verdicts: Verdict[],
+    value: unknown,
+  ): Eventually<Finding> {
+    let result: KeptResult | undefined
+    try {
+      result = delivery.keep?.(value, claim)
+    } catch (error) {
+      return releaseAndThrow(claim, error)
+    }
+    return after(claim.commit(result), () => {
+      this.#sent.unmarkClaimed(delivery.ids, verdicts)
+      return { verdicts, results: claim.results }
+    })
   }
 
   #count(outcome: InboxOutcome): void {
@@ -267,6 +285,11 @@ function after<Value>(step: unknown, next: () => Value): Eventually<Value> {
 
 function releaseIfHeld(claim: Claim): void | Promise<void> {
   if (claim.verdicts.includes('claimed')) return claim.release()
+}
+
+async function releaseAndThrow(claim: Claim, error: unknown): Promise<never> {
+  await claim.release()
+  throw error
 }
 
 /** The store was not asked about the echoes, which are duplicates. */

@@ -18,8 +18,8 @@ const LONGEST_PAUSE_MS = 250
 export class Call {
   /** `Infinity` turns every deadline off, and undefined leaves the Inbox's own. */
   readonly timeoutMs: number | undefined
-  /** Whether the call has a deadline or a signal, either of which can end a wait. */
-  readonly canStop: boolean = false
+  /** As `signal`, but undefined if the call has neither a deadline nor a signal to end a wait. */
+  readonly waitSignal: AbortSignal | undefined
   handlerMs: number | undefined
   isPastDeadline = false
   readonly #waitMs: number = 0
@@ -39,7 +39,7 @@ export class Call {
     this.timeoutMs = timeoutMs
     if (signal) this.#unwatch = watchSignal(signal, () => this.#abort(signal.reason))
     this.#setDeadline('The message', timeoutMs ?? Infinity)
-    this.canStop = signal !== undefined || this.#timer !== undefined
+    if (signal || this.#timer !== undefined) this.waitSignal = this.signal
   }
 
   /** Fires with the caller's signal, or at a deadline. */
@@ -70,7 +70,7 @@ export class Call {
 
   /** Settles as `pending` does, or rejects as soon as the call is stopped. */
   until<Value>(pending: PromiseLike<Value>): PromiseLike<Value> {
-    if (!this.canStop) return pending
+    if (!this.waitSignal) return pending
     return new Promise((resolve, reject) => {
       this.#endWait = reject
       pending.then(resolve, reject)
