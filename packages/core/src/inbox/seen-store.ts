@@ -23,7 +23,7 @@ export interface StoreSettings {
   expiry: 'first-seen' | 'last-seen'
 }
 
-/** The settings in force are `{ ...defaults, ...stored, ...given }`. */
+/** `open` stores `given`. The settings in force are `{ ...defaults, ...stored, ...given }`. */
 export interface StoreContext {
   /** Checked, and without the members that the user omitted. */
   given: Partial<StoreSettings>
@@ -79,7 +79,7 @@ export interface OpenStore<Transaction = unknown> {
   stats?(): DeduplicatorStats
   /** As in `stats()`, in constant time. */
   readonly evictedLive?: number
-  /** Called once, when no other call is in flight. */
+  /** Called once, when no other call is in flight. It leaves the user's client open. */
   close(): void | Promise<void>
 }
 
@@ -120,8 +120,8 @@ export interface Claim<Transaction = unknown> {
    */
   commit(result?: KeptResult): void | Promise<void>
   /**
-   * Lets the claimed ids be claimed again, and undoes the transaction. It never fails. At a deadline
-   * the handler is still running, so the transaction must refuse all further use.
+   * Lets the claimed ids be claimed again, and undoes the transaction. It never fails or hangs. At a
+   * deadline the handler is still running, so the transaction must refuse all further use.
    */
   release(): void | Promise<void>
 }
