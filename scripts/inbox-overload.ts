@@ -1,12 +1,11 @@
 // Usage: npm ci --prefix interop && npx tsx scripts/inbox-overload.ts
 // Needs PostgreSQL. Measures an Inbox on a pool of ten under overload, and beside waiting repeats.
-import { createRequire } from 'node:module'
 import { setTimeout } from 'node:timers/promises'
+import { openPool } from '../bench/support/sql-drivers.js'
 import { startPostgres } from '../interop/support/postgres.js'
 import { Inbox } from '../src/index.js'
 import { postgresStore } from '../src/stores/postgres.js'
 
-const { Pool } = createRequire(new URL('../interop/', import.meta.url))('pg')
 const SECONDS = 10
 /** The queue has grown to the deadline by then. */
 const FILLING_SECONDS = 4
@@ -54,7 +53,7 @@ async function medianBesideRepeatsMs(inbox: Inbox, holder: Inbox): Promise<numbe
 }
 
 const server = await startPostgres()
-const pools = [0, 1].map(() => new Pool({ connectionString: server.url, max: 10 }))
+const pools = [0, 1].map(() => openPool(server.url))
 const inboxes = await Promise.all(
   pools.map((pool) => Inbox.open({ store: postgresStore(pool, { namespace: 'overload' }) })),
 )
