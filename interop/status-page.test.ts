@@ -27,8 +27,10 @@ async function startShare() {
   mkdirSync(folder)
   writeFileSync(join(folder, `${MARKUP}.txt`), 'hello')
   writeFileSync(join(folder, 'plain.txt'), 'plain')
-  const cli = start('share', folder, '--json')
-  return { cli, folder, ...(await cli.waitForEvent('ready')) }
+  const args = ['share', folder, '--json', '--state', temporaryFolder()]
+  const cli = start(...args)
+  const restart = () => cli.stop().then(() => start(...args))
+  return { cli, folder, restart, ...(await cli.waitForEvent('ready')) }
 }
 
 async function open(url, options = {}) {
@@ -135,8 +137,8 @@ test('the page of a follower shows duplicates, and fits a phone in light and dar
 
   const { figure } = await open(url)
   expect(await figure('Link').innerText()).toBe('Direct')
-  // A second follower's greeting reaches the first as a repeat.
-  start('follow', share.addresses[0])
+  // A share that starts again tells the same root anew.
+  await share.restart()
   await figure('Duplicates dropped')
     .getByText(/^[1-9]/)
     .waitFor()

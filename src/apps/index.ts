@@ -1,7 +1,6 @@
 export type { FetchProgress } from '../files/sync/progress.js'
 export { followFolder } from './follow/follow-folder.js'
 export type {
-  FolderVersion,
   FollowEvent,
   Follower,
   FollowOptions,
@@ -9,8 +8,10 @@ export type {
 } from './follow/types.js'
 export { getContent } from './get/get-content.js'
 export type { GetEvent, GetOptions, GetResult } from './get/types.js'
+export type { BlockStatus } from './holder/types.js'
 export { mirrorFolder } from './mirror/mirror-folder.js'
 export type { Mirror, MirrorEvent, MirrorOptions, MirrorStatus } from './mirror/types.js'
+export type { FolderVersion } from './names/version-file.js'
 export { previewShare } from './share/preview.js'
 export { shareFolder } from './share/share-folder.js'
-export type { BlockStatus, Share, ShareEvent, ShareOptions, ShareStatus } from './share/types.js'
+export type { Share, ShareEvent, ShareOptions, ShareStatus } from './share/types.js'

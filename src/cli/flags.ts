@@ -1,7 +1,10 @@
 import { type Command, InvalidArgumentError, Option } from 'commander'
 import type { NetworkOptions } from '../net/node/network.js'
 import { InvalidOptionsError } from '../runtime/invalid-options.js'
+import { parseDuration } from './arguments.js'
+import { stopOrClosedOutput } from './closed-output.js'
 import { UsageError } from './output.js'
+import type { Job } from './stop-signal.js'
 
 /** The library's options whose flags are not simply their names. */
 const FLAG_OF: Record<string, string> = {
@@ -20,6 +23,18 @@ export interface NetworkFlags {
   protocol?: string
 }
 
+/** Of a command that runs until it is stopped. */
+export interface RunFlags {
+  state?: string
+  statusPort?: number
+  json?: true
+}
+
+export interface HolderFlags extends NetworkFlags, RunFlags {
+  listen?: string[]
+  announce?: string[]
+}
+
 /** For a flag that may be given many times. */
 export function collect(value: string, earlier: string[] = []): string[] {
   return [...earlier, value]
@@ -36,29 +51,61 @@ export function networkOptions(flags: NetworkFlags): NetworkOptions {
   return { peers: flags.peer, public: flags.public, protocol: flags.protocol }
 }
 
-export function statusPortOption(): Option {
-  return new Option(
-    '--status-port <port>',
-    'loopback port of the status page (default: a free one, kept across restarts)',
-  ).argParser((text) => {
-    const port = Number(text)
-    if (!Number.isInteger(port) || port < 1 || port > 65_535) {
-      throw new InvalidArgumentError('Give a port from 1 to 65535.')
-    }
-    return port
-  })
+/** @param kept What the command keeps in its state folder. */
+export function addRunFlags(command: Command, kept: string): Command {
+  const aboutPort = 'loopback port of the status page (default: a free one, kept across restarts)'
+  return command
+    .option('--state <dir>', `where ${kept} are kept (default: in the user's state folder)`)
+    .option('--status-port <port>', aboutPort, parsePort)
+    .option('--json', 'print one JSON object a line')
 }
 
-/** Awaits a call of the library. Its complaints come to name flags, and a stop is no failure. */
-export async function asCommand(stopped: AbortSignal, call: Promise<void>): Promise<void> {
+/** @param byDefault Where the command listens without the flag. */
+export function addListenFlags(command: Command, byDefault: string): Command {
+  const example = 'such as /ip4/0.0.0.0/tcp/4001'
+  return command
+    .option(
+      '--listen <multiaddr>',
+      `listen here, ${example} (repeatable; default: ${byDefault})`,
+      collect,
+    )
+    .option('--announce <multiaddr>', 'tell peers this address instead (repeatable)', collect)
+}
+
+export function addHolderFlags(command: Command): Command {
+  addListenFlags(addNetworkFlags(command), 'loopback, or all interfaces with --public or a hub')
+  return addRunFlags(command, 'identity and progress')
+}
+
+export function durationOption(
+  flag: string,
+  about: string,
+  byDefault: string,
+  parse = parseDuration,
+): Option {
+  return new Option(`${flag} <duration>`, about)
+    .argParser(parse)
+    .default(parse(byDefault), byDefault)
+}
+
+function parsePort(text: string): number {
+  const port = Number(text)
+  if (Number.isInteger(port) && port >= 1 && port <= 65_535) return port
+  throw new InvalidArgumentError('Give a port from 1 to 65535.')
+}
+
+/** Runs a call of the library until a signal. Its complaints come to name flags, and a stop is no failure. */
+export async function asCommand(
+  job: Job,
+  call: (stopped: AbortSignal) => Promise<void>,
+): Promise<void> {
+  const stopped = stopOrClosedOutput(job)
   try {
-    await call
+    await call(stopped)
   } catch (cause) {
     if (stopped.aborted && cause === stopped.reason) return
     if (!(cause instanceof InvalidOptionsError)) throw cause
-    throw new UsageError(
-      cause.reword((option) => `--${FLAG_OF[option] ?? option}`),
-      { cause },
-    )
+    const message = cause.reword((option) => `--${FLAG_OF[option] ?? option}`)
+    throw new UsageError(message, { cause })
   }
 }

@@ -1,22 +1,35 @@
-import type { ShareEvent } from '../apps/index.js'
+import { explainPeer } from '../apps/holder/peer-problems.js'
+import type { GetEvent, MirrorEvent, ShareEvent } from '../apps/index.js'
 import { count } from '../runtime/words.js'
+import { printNote, printWarning } from './output.js'
 
-export type ShareWarning = Extract<
-  ShareEvent,
-  {
-    type:
-      | 'skipped'
-      | 'outside-link'
-      | 'dangling-link'
-      | 'unused-exclude'
-      | 'fault'
-      | 'overloaded'
-      | 'port-lost'
-  }
->
+type Event = ShareEvent | MirrorEvent | GetEvent
 
-export function describeWarning(event: ShareWarning): string {
+/** Warns of an event, on stderr, in the same words for every command. Most events are no cause. */
+export function warnOf(event: Event): void {
+  const warning = describeWarning(event)
+  if (warning !== undefined) printWarning(warning)
+  if (event.type === 'peer-reached') printNote(`Reached ${event.address}`)
+}
+
+function describeWarning(event: Event): string | undefined {
   switch (event.type) {
+    case 'peer-unreachable':
+    case 'peer-unsuitable': {
+      const { cause, next } = explainPeer(event)
+      const retry = event.type === 'peer-unreachable' ? '; retrying.' : '.'
+      return `${cause.replace(/\.$/, '')}${retry} ${next}`
+    }
+    case 'name-not-found':
+      return `${event.reason} Trying again.`
+    case 'holder-dropped':
+      return `no longer asking ${event.peerId}: ${event.reason}`
+    case 'set-aside':
+      return `${event.path} is a local change. It is set aside as ${event.to}`
+    case 'empty-refused':
+      return `${event.root} is empty, so the files stay. To take it, pass --allow-empty.`
+    case 'update-failed':
+      return `cannot mirror ${event.root}: ${event.reason}`
     case 'skipped':
       return `left out ${event.path}: ${event.reason}`
     case 'outside-link':
@@ -31,6 +44,8 @@ export function describeWarning(event: ShareWarning): string {
       return `this --interval needs ${count(event.demandPerSecond)} blocks a second, over the limit of ${count(event.allowedPerSecond)}; republishing will run late`
     case 'fault':
       return describeFault(event)
+    default:
+      return undefined
   }
 }
 

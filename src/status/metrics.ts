@@ -3,7 +3,7 @@ import type { Report } from './report.js'
 
 export const METRICS_CONTENT_TYPE = Registry.PROMETHEUS_CONTENT_TYPE
 
-/** A name that ends in `_total` is a counter. A metric with no value is left out. */
+/** `…_total` is a counter, and `…_seconds` is given in milliseconds. One with no value is left out. */
 export type Metric = [
   name: string,
   value: number | boolean | undefined,
@@ -18,15 +18,16 @@ export function toMetrics(report: Report, own: Metric[]): Promise<string> {
     const Kind = name.endsWith('_total') ? Counter : Gauge
     const options = { name, help, labelNames: Object.keys(labels), registers: [registry] }
     const metric = (registry.getSingleMetric(name) ?? new Kind(options)) as Gauge
-    metric.inc(labels, Number(value))
+    metric.inc(labels, Number(value) / (name.endsWith('_seconds') ? 1000 : 1))
   }
   return registry.metrics()
 }
 
-function instanceMetrics({ verdict, process, uptimeMs }: Report): Metric[] {
+function instanceMetrics({ verdict, peers, process, uptimeMs }: Report): Metric[] {
   return [
     ['softstate_healthy', verdict.level !== 'bad', '1 unless the verdict is bad'],
-    ['softstate_uptime_seconds', uptimeMs / 1000, 'Time since the start'],
+    ['softstate_peers', peers, 'Connected peers'],
+    ['softstate_uptime_seconds', uptimeMs, 'Time since the start'],
     ['softstate_active_handles', process.handles, 'Open sockets, watchers, pipes and requests'],
     ['softstate_active_timers', process.timers, 'Timers that keep the process alive'],
     ['process_resident_memory_bytes', process.rssBytes, 'Resident memory'],

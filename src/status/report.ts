@@ -2,8 +2,13 @@ import type { BlockStatus } from '../apps/index.js'
 import type { Verdict } from '../runtime/verdict.js'
 
 /** What `/status.json` holds. Over the wire, an undefined field is absent and Infinity is null. */
-export type Report<Status = object> = { verdict: Verdict; command: string } & Status &
+export type Report<Status = CommonStatus> = { verdict: Verdict; command: string } & Status &
   InstanceReport
+
+/** What the status of every command has. */
+export interface CommonStatus {
+  peers: number
+}
 
 export interface Totals {
   succeeded: number

@@ -4,13 +4,12 @@ import { unescape as percentDecode } from 'node:querystring'
 import { describeError } from '../runtime/errors.js'
 import { InvalidOptionsError } from '../runtime/invalid-options.js'
 import { METRICS_CONTENT_TYPE, toMetrics } from './metrics.js'
-import type { Report } from './report.js'
-import type { StatusSource } from './source.js'
-import { parseLookUp } from './target.js'
+import type { CommonStatus, Report } from './report.js'
+import { parseLookUp, type StatusSource } from './source.js'
 import { toView } from './view.js'
 
 interface Answers {
-  source: StatusSource<object>
+  source: StatusSource<CommonStatus>
   report(): Report
 }
 

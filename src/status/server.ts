@@ -6,13 +6,12 @@ import { describeSystemError } from '../runtime/errors.js'
 import type { Running } from '../runtime/lifetime.js'
 import { FIRST_SLICE_MS, History } from './history.js'
 import { readInstance, registerInstance, statusUrl } from './instances.js'
-import type { InstanceReport, Report } from './report.js'
+import type { CommonStatus, InstanceReport, Report } from './report.js'
 import { respond } from './routes.js'
 import type { StatusSource } from './source.js'
 
 const MAX_CONNECTIONS = 64
 const IDLE_TIMEOUT_MS = 10_000
-const NO_TOTALS = { succeeded: 0, failed: 0 }
 
 interface StatusServer {
   url: string
@@ -27,7 +26,7 @@ interface StatusServerInit {
 }
 
 /** Starts `running`, and serves its status until it ends. A port that is refused stops it. */
-export function runWithStatus<Status extends object>(
+export function runWithStatus<Status extends CommonStatus>(
   running: Running,
   source: StatusSource<Status>,
   { onListening, ...init }: Omit<StatusServerInit, 'stateDir'> & { onListening(url: string): void },
@@ -44,11 +43,11 @@ export function runWithStatus<Status extends object>(
 
 export async function serveStatus(
   init: StatusServerInit,
-  source: StatusSource<object>,
+  source: StatusSource<CommonStatus>,
 ): Promise<StatusServer> {
   const { stateDir, warn } = init
   const history = new History()
-  const sample = (): void => history.record(performance.now(), source.totals?.() ?? NO_TOTALS)
+  const sample = (): void => history.record(performance.now(), source.totals())
   const report = (): Report => {
     sample()
     const status = source.status()

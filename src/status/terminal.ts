@@ -7,11 +7,11 @@ const LABEL_WIDTH = 21
 
 /** The status page, as lines of text. */
 export function toLines(report: Report, view: View): string[] {
-  // An instance that was started before an upgrade gives no names.
-  const { command, subject, verdict, names = [], figures, plots, details } = view
+  const { command, subject, verdict, names, figures, plots, details } = view
   const valueWidth = Math.max(...figures.map(({ value }) => value.length))
   return [
-    ...verdictLines(verdict),
+    `${verdict.headline}. ${verdict.detail}`,
+    ...(verdict.next === undefined ? [] : [`Next: ${verdict.next}`]),
     '',
     row(command, subject),
     ...names.map(([label, value]) => row(label, value)),
@@ -22,10 +22,6 @@ export function toLines(report: Report, view: View): string[] {
     row('State', report.stateDir),
     row('Page', report.url),
   ]
-}
-
-function verdictLines({ headline, detail, next }: View['verdict']): string[] {
-  return [`${headline}. ${detail}`, ...(next === undefined ? [] : [`Next: ${next}`])]
 }
 
 export function toCidLines({ command, subject }: View, { summary, file }: CidReport): string[] {

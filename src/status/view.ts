@@ -58,8 +58,9 @@ export function toView(report: Report, body: ViewBody, canLookUp: boolean): View
   }
 }
 
-export function figure(label: string, value: number, note: string): Figure {
-  return { label, value: count(value), note }
+/** @param whole What `value` is a part of, if anything. */
+export function figure(label: string, value: number, note: string, whole?: number): Figure {
+  return { label, value: count(value), note, fraction: whole && Math.min(value / whole, 1) }
 }
 
 export function historyPlot(title: string, success: string, history: HistoryReport): Plot {

@@ -20,7 +20,7 @@ test('after a change of address, progress is saved under the new one, spelled as
   const announcements = new BlockAnnouncements({
     node,
     store,
-    folder: { root, blocks },
+    announced: { root, blocks },
     plan: await planShare(temporaryFolder(), { peers: testnet.addresses.map(String) }),
     emit: expect.fail,
     onAnnounced() {},

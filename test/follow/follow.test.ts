@@ -4,7 +4,7 @@ import { closeSync, openSync, readFileSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { expect, onTestFinished, test } from 'vitest'
 import { BIN, runCli } from '../support/cli.js'
-import { addressOf, startGossipNode, until } from '../support/gossip.js'
+import { addressOf, startGossipNode } from '../support/gossip.js'
 import { temporaryFolder } from '../support/temporary-folder.js'
 import { rootOf, startFollower, startSender } from './support.js'
 
@@ -63,26 +63,20 @@ test('it waits for a sender that is down, and reconnects after it restarts', asy
   expect(await follower.stop('SIGTERM')).toMatchObject({ code: 0, stdout: [a, b] })
 })
 
-test('it hears the sender through relays alone, and prints once', async () => {
-  const sender = await startSender()
-  const relays = [await startGossipNode(), await startGossipNode()]
-  for (const relay of relays) {
-    relay.services.pubsub.subscribe(sender.topic)
-    await relay.dial(addressOf(sender.node))
-  }
-  const unreachable = await startSender({ privateKey: sender.privateKey })
-  await unreachable.node.stop()
-  const through = relays.flatMap((relay) => ['--peer', `${addressOf(relay)}`])
-  const follower = await startFollower([unreachable.address, ...through])
-  await until(() =>
-    relays.every((relay) => relay.services.pubsub.getMeshPeers(sender.topic).length),
-  )
+test('a higher number for the stored root is no version, and makes those below it late', async () => {
+  const [sender, state] = [await startSender(), temporaryFolder()]
+  const first = await startFollower([sender.address, '--state', state])
+  await sender.say(10, 'a')
+  await first.untilVersions(({ handled }) => handled === 1)
+  await first.stop()
+  await sender.untilAlone()
 
-  await sender.say(1, 'a')
-  await sender.say(1, 'a')
-  await sender.say(2, 'b')
-  await follower.waitForStdout(b)
-  expect((await follower.stop()).stdout).toEqual([a, b])
+  const second = await startFollower([sender.address, '--state', state])
+  await sender.say(30, 'a')
+  await sender.say(20, 'c')
+  await sender.say(31, 'b')
+  await second.waitForStdout(b)
+  expect((await second.stop()).stdout).toEqual([b])
 })
 
 test('a state folder is locked while in use, and can later follow another peer', async () => {
@@ -178,14 +172,19 @@ test('it goes on when nobody reads its stderr', async () => {
 test('it says so when the address is that of a node which shares nothing', async () => {
   const server = await startGossipNode({ pubsub: null })
   const follower = await startFollower([`${addressOf(server)}`])
-  expect(await follower.waitForStderr('warning')).toContain('does not speak gossipsub')
+  expect(await follower.waitForStderr('warning')).toContain('is no share')
 })
 
-test('many relays bring no warning from Node', async () => {
+test('many peers bring no warning from Node', async () => {
   const sender = await startSender()
   await sender.node.stop()
-  const relays = Array(11).fill(['--peer', sender.address]).flat()
-  const follower = await startFollower([sender.address, ...relays])
+  const peers = []
+  for (let count = 0; count < 11; count++) {
+    const gone = await startSender()
+    await gone.node.stop()
+    peers.push('--peer', gone.address)
+  }
+  const follower = await startFollower([sender.address, ...peers])
   for (let count = 0; count < 12; count++) await follower.waitForStderr('cannot reach')
   expect((await follower.stop()).stderr.join('\n')).not.toContain('MaxListeners')
 })

@@ -1,33 +1,39 @@
 import { generateKeyPair } from '@libp2p/crypto/keys'
+import { encode as lengthPrefixed } from 'it-length-prefixed'
 import { onTestFinished } from 'vitest'
-import { encodeAnnouncement } from '../../src/apps/feed/announcement.js'
-import { rootTopic } from '../../src/apps/feed/topic.js'
+import { NAME_PROTOCOL } from '../../src/net/names/owner.js'
+import { signNameRecord } from '../../src/net/names/record.js'
 import { cidOf } from '../support/cids.js'
 import { Cli } from '../support/cli.js'
-import { addressOf, reaches, startGossipNode, until } from '../support/gossip.js'
+import { addressOf, startGossipNode, until } from '../support/gossip.js'
 import { temporaryFolder } from '../support/temporary-folder.js'
 
 export const rootOf = (content) => cidOf(content).toString()
 
-export const announcement = (version, content) =>
-  encodeAnnouncement({ version, root: rootOf(content) })
+export const recordOf = (key, sequence, content) =>
+  signNameRecord(key, { root: rootOf(content), sequence, lifetimeMs: 3_600_000 })
 
 /** A followed peer that says just what the test tells it to. */
 export async function startSender({ privateKey, port } = {}) {
   privateKey ??= await generateKeyPair('Ed25519')
-  const node = await startGossipNode({ privateKey, port })
-  const topic = rootTopic(node.peerId)
+  const node = await startGossipNode({ privateKey, port, pubsub: null })
+  const streams = []
+  await node.handle(NAME_PROTOCOL, (stream) => void streams.push(stream))
+  /** To each follower, once there is one. */
+  async function send(bytes) {
+    const open = () => streams.filter(({ status }) => status === 'open')
+    await until(() => open().length > 0)
+    for (const stream of open()) stream.send(lengthPrefixed.single(bytes))
+  }
   const address = addressOf(node)
   return {
     node,
-    topic,
+    streams,
+    send,
     privateKey,
     address: `${address}`,
     port: address.getComponents()[1].value,
-    async say(version, content) {
-      await until(() => reaches(node, topic))
-      await node.services.pubsub.publish(topic, announcement(version, content))
-    },
+    say: async (version, content) => send((await recordOf(privateKey, version, content)).bytes),
     untilAlone: () => until(() => node.getPeers().length === 0),
   }
 }

@@ -1,9 +1,8 @@
 import { cpSync, readFileSync, rmSync } from 'node:fs'
 import { join } from 'node:path'
 import { privateKeyFromProtobuf } from '@libp2p/crypto/keys'
-import { expect, onTestFinished, test, vi } from 'vitest'
+import { expect, onTestFinished, test } from 'vitest'
 import { followFolder } from '../../src/apps/index.js'
-import { NamePublisher } from '../../src/apps/names/own-name.js'
 import { NameKeeper } from '../../src/net/names/keeper.js'
 import { signNameRecord } from '../../src/net/names/record.js'
 import { resolveName } from '../../src/net/names/resolve.js'
@@ -65,21 +64,6 @@ test('a running share outlives its record, and a stopped one does not', async ()
   expect((await resolve(name)).sequence).toBe(first.sequence)
   await running.stop()
   await eventually(() => resolve(name).catch((error) => error.name)).toBe('NameNotFoundError')
-})
-
-test('a record that was signed by a clock in 1970 is signed anew soon after the correction', async () => {
-  const [node, { key: privateKey }] = [await startClient(), await newOwner()]
-  const ignore = { onOutranked() {}, onNamed() {}, onFault() {} }
-  const init = { node, privateKey, lifetimeMs: 30 * 86_400_000, signal: testSignal(), ...ignore }
-  const publisher = await NamePublisher.open(init)
-  const nowMs = Date.now()
-  vi.useFakeTimers({ now: 0, toFake: ['Date', 'setTimeout', 'clearTimeout'] })
-  onTestFinished(() => vi.useRealTimers())
-  publisher.publish({ root: `${cidOf('a')}`, version: 1 })
-  await vi.waitUntil(() => publisher.status().expiresAtMs)
-  vi.setSystemTime(nowMs)
-  vi.advanceTimersByTime(30_000)
-  await vi.waitUntil(() => publisher.status().expiresAtMs > nowMs)
 })
 
 test('a state that is restored from a backup does not send the sequence backwards', async () => {

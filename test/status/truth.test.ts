@@ -1,13 +1,16 @@
 import { renameSync } from 'node:fs'
 import { generateKeyPair } from '@libp2p/crypto/keys'
 import { peerIdFromPrivateKey } from '@libp2p/peer-id'
-import { expect, test } from 'vitest'
+import { expect, onTestFinished, test } from 'vitest'
+import { mirrorFolder } from '../../src/apps/index.js'
+import { mirrorVerdict } from '../../src/apps/mirror/verdict.js'
 import { hubRelay } from '../../src/net/index.js'
 import { holdPort, setUp } from '../cli/share-support.js'
 import { startFollower, startSender } from '../follow/support.js'
 import { cidOf } from '../support/cids.js'
 import { eventually, startTestnet } from '../support/dht.js'
-import { addressOf, startGossipNode, until } from '../support/gossip.js'
+import { writeFiles } from '../support/files.js'
+import { startShare } from '../support/shares.js'
 import { temporaryFolder } from '../support/temporary-folder.js'
 
 const getJson = async (url) => (await fetch(url)).json()
@@ -44,26 +47,34 @@ test('a share is red while its only server is down, and refills it when it is ba
   expect((await run('find', `${cidOf('beta')}`, '--peer', address)).code).toBe(0)
 })
 
-test('a follower with a relay is red once the share is gone, and green when the relay has news', async () => {
-  const sender = await startSender()
-  const relay = await startGossipNode()
-  relay.services.pubsub.subscribe(sender.topic)
-  const follower = await startFollower([sender.address, '--peer', `${addressOf(relay)}`])
+test('a follower is red once the share is gone, though a DHT server stays', async () => {
+  const [sender, [server]] = [await startSender(), (await startTestnet(1)).addresses]
+  const follower = await startFollower([sender.address, '--peer', `${server}`])
   await sender.say(1, 'a')
   await eventually(follower.report).toMatchObject({ peers: 2, verdict: { level: 'good' } })
 
   await sender.node.stop()
-  await eventually(follower.report).toMatchObject({
-    peers: 1,
-    verdict: { level: 'bad', headline: 'Connected to relays only' },
-  })
+  await eventually(follower.report).toMatchObject({ peers: 1, verdict: { level: 'bad' } })
   expect(await getText(`${follower.url}metrics`)).toContain('softstate_in_step 0\n')
+})
 
-  const moved = await startSender({ privateKey: sender.privateKey })
-  await relay.dial(addressOf(moved.node))
-  await until(() => relay.services.pubsub.getMeshPeers(sender.topic).length > 0)
-  await moved.say(1, 'a')
-  await eventually(follower.report).toMatchObject({ link: 'relayed', verdict: { level: 'good' } })
+test('a mirror names its dead hub within seconds, though the origin stays connected', async () => {
+  const { addresses, servers } = await startTestnet(1)
+  const origin = await startShare(writeFiles(temporaryFolder(), { a: 'a' }))
+  const mirror = await mirrorFolder(origin.status().addresses[0], temporaryFolder(), {
+    peers: addresses.map(String),
+    stateDir: temporaryFolder(),
+  })
+  onTestFinished(() => mirror.stop())
+  await eventually(() => mirrorVerdict(mirror.status()).level).toBe('good')
+
+  await servers[0].stop()
+  await eventually(() => mirror.status().peerProblems).toHaveLength(1)
+  expect(mirror.status()).toMatchObject({ findable: false, peers: 1 })
+  expect(mirrorVerdict(mirror.status())).toMatchObject({
+    headline: 'Not findable: offline',
+    detail: expect.stringContaining(`${addresses[0]}`),
+  })
 })
 
 test('a closed port, a wrong peer id and a wrong protocol each get their cause and next step', async () => {

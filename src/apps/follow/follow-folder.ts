@@ -1,19 +1,26 @@
 import { join, resolve } from 'node:path'
 import { Inbox } from '@softstate/core'
 import { requireDelay, requireFunction, withDefaults } from '@softstate/core/internal'
-import { requireWithResolvers } from '../../net/node/base-options.js'
-import { InvalidOptionsError } from '../../runtime/invalid-options.js'
-import { Lifetime } from '../../runtime/lifetime.js'
+import type { NameRecord } from '../../net/names/record.js'
+import { type NameTarget, nameOf, parseTarget } from '../../net/names/target.js'
+import type { PeerProblem } from '../../net/node/membership.js'
+import { chooseNetwork, type NetworkChoice, requireNetwork } from '../../net/node/network.js'
+import { startNode } from '../../net/node/node.js'
+import { InvalidOptionsError, requireShapes } from '../../runtime/invalid-options.js'
+import { launch } from '../../runtime/launch.js'
+import type { Lifetime } from '../../runtime/lifetime.js'
 import { followStateFolder } from '../../runtime/locations.js'
+import { readRecordFile, writeRecordFile } from '../../runtime/record-file.js'
 import { holdStateFolder } from '../../runtime/state-folder.js'
 import { datastoreStore } from '../../stores/datastore/index.js'
-import type { Announcement } from '../feed/announcement.js'
-import { createNameListener } from '../names/name-follower.js'
-import { loadAnnouncement, saveAnnouncement } from '../names/version-file.js'
-import { createListener } from './listener.js'
-import { chooseSource } from './source.js'
-import type { FollowEvent, Follower, FollowOptions } from './types.js'
+import { NameFollower } from '../names/name-follower.js'
+import { type FolderVersion, VERSION_FILE } from '../names/version-file.js'
+import type { FollowEvent, Follower, FollowOptions, FollowStatus } from './types.js'
 import { VersionQueue } from './version-queue.js'
+
+/** Long enough for two repeats. */
+const SILENCE_MS = 180_000
+const NOT_A_SHARE = 'publishes no name, so it is no share'
 
 /**
  * Hands over each new version of a shared folder once, across restarts of either side. It resolves
@@ -26,40 +33,31 @@ import { VersionQueue } from './version-queue.js'
  * @throws An error named `InvalidOptionsError` for a bad name or address; another if the state cannot be used.
  */
 export async function followFolder(share: string, options: FollowOptions): Promise<Follower> {
-  const {
-    onVersion,
-    onEvent,
-    signal,
-    stateDir: given,
-    peers,
-    public: isPublic,
-    protocol,
-    ...rest
-  } = options
-  const defaults = { staleAfterMs: 60_000, start: true }
-  const { staleAfterMs, start } = withDefaults(defaults, rest)
+  const { onVersion, onEvent, signal, stateDir: given, ...settings } = options
+  const { peers, public: isPublic, protocol, ...rest } = settings
+  const { staleAfterMs } = withDefaults({ staleAfterMs: 60_000, start: true }, rest)
   requireFunction('onVersion', onVersion)
   requireDelay('staleAfterMs', staleAfterMs)
   if (given === '') throw new InvalidOptionsError((name) => `${name('stateDir')} needs a folder`)
-  const source = chooseSource(share, { peers, public: isPublic, protocol })
-  const following = `${source.target.name}`
+  requireShapes({ peers }, { public: isPublic })
+  const target = parseFollowed(share)
+  const network = target.address ? chooseNetwork(options) : requireNetwork(options)
+  const following = `${target.name}`
   const stateDir = resolve(given ?? followStateFolder(following))
-  requireWithResolvers()
 
-  const life = new Lifetime<FollowEvent>({ signal, onEvent })
-  const follower = await life.run(async (): Promise<Follower> => {
+  return launch<Follower, FollowEvent>(options, async (life) => {
     const datastore = await holdStateFolder(stateDir, life)
     // Both names carry the share's id, so a state folder that is used for another hides nothing.
     const latestFile = join(stateDir, `latest-${following}.json`)
     const store = datastoreStore(datastore, { namespace: `follow-${following}` })
-    const latest = await loadAnnouncement(latestFile)
+    const latest = await readRecordFile(latestFile, VERSION_FILE)
     const inbox = await Inbox.open({ store, retentionMs: Infinity, maxTrackedMessages: null })
     life.defer(() => inbox.close())
     const queue = new VersionQueue({
       inbox,
       latest,
       staleAfterMs,
-      saveLatest: (version) => saveAnnouncement(latestFile, version),
+      saveLatest: (version) => writeRecordFile(latestFile, VERSION_FILE, version),
       handle: (version, signal) => onVersion({ ...version }, { signal }),
       onRunFailed: (version, error, isLatest) =>
         life.emit({ type: 'run-failed', ...version, error, isLatest }),
@@ -68,24 +66,91 @@ export async function followFolder(share: string, options: FollowOptions): Promi
     })
     life.signal.addEventListener('abort', () => void queue.stop())
     life.defer(() => queue.stop())
-    const hearing = {
-      signal: life.signal,
-      emit: life.emit,
-      onAnnouncement: (announcement: Announcement) => queue.offer(announcement),
-    }
-    const listener = await ('network' in source
-      ? createNameListener({ ...hearing, ...source, latest: () => queue.status().latest })
-      : createListener({ ...hearing, publisher: source.target.name, addresses: source.addresses }))
-    life.defer(listener.stop)
-    let started: Promise<void> | undefined
+    const listener = await openListener(target, network, life, (version) => queue.offer(version))
     return {
       stateDir,
-      closed: life.closed,
-      start: () => (started ??= life.run(async () => listener.connect())),
-      stop: life.stop,
+      start: listener.start,
       status: () => ({ following, ...listener.status(), versions: queue.status() }),
     }
   })
-  if (start) await follower.start()
-  return follower
+}
+
+/**
+ * A node that opens no port, and reports every record as a version, since a repeat is what runs a
+ * failed command again.
+ */
+async function openListener(
+  target: NameTarget,
+  network: NetworkChoice,
+  life: Lifetime<FollowEvent>,
+  onVersion: (version: FolderVersion) => void,
+): Promise<{ start(): Promise<void>; status(): Omit<FollowStatus, 'following' | 'versions'> }> {
+  const { signal, emit } = life
+  const { node, membership } = await startNode(network, life, { origin: target.address })
+  let fault: 'silent' | PeerProblem | undefined
+  const watchdog = setInterval(() => {
+    const connections = node.getConnections(target.name)
+    if (connections.length === 0 || typeof fault === 'object') return
+    if (fault === undefined) emit({ type: 'silent', forMs: SILENCE_MS })
+    fault = 'silent'
+    for (const connection of connections) connection.abort(new Error('silent'))
+  }, SILENCE_MS)
+  life.defer(() => clearInterval(watchdog))
+
+  const follower = new NameFollower({
+    node,
+    target,
+    signal,
+    onRecord(record) {
+      onVersion(versionOf(record))
+      fault = undefined
+      watchdog.refresh()
+    },
+    onProblem({ name, message, cause }) {
+      // `share` prints a DHT server's address beside its own, and the two are easily mixed up.
+      if ((cause as Error | undefined)?.name === 'UnsupportedProtocolError') {
+        fault = { type: 'peer-unsuitable', peerId: `${target.name}`, reason: NOT_A_SHARE }
+        emit(fault)
+      }
+      // An address that cannot be reached has an event of its own, and needs no record at the servers.
+      if (target.address === undefined || name !== 'NameNotFoundError')
+        emit({ type: 'name-problem', reason: message })
+    },
+  })
+  return {
+    async start() {
+      membership.join()
+      if (target.address) membership.stayConnected(target.address)
+      life.spawn(() => follower.run())
+    },
+    status() {
+      const { problem, ...link } = follower.status()
+      const { peerProblems } = membership.status()
+      return {
+        ...link,
+        peers: node.getPeers().length,
+        silent: fault === 'silent',
+        peerProblems: typeof fault === 'object' ? [fault, ...peerProblems] : peerProblems,
+        naming: network.kind === 'embedded' ? undefined : { name: nameOf(target.name), problem },
+      }
+    },
+  }
+}
+
+function versionOf({ name, root, path, sequence }: NameRecord): FolderVersion {
+  if (path.length === 0 && sequence <= Number.MAX_SAFE_INTEGER) {
+    return { version: Number(sequence), root: `${root}` }
+  }
+  const fault = path.length > 0 ? 'points inside a root' : 'has too high a sequence number'
+  throw new Error(`/ipns/${nameOf(name)} ${fault}, so it cannot be followed.`)
+}
+
+function parseFollowed(text: string): NameTarget {
+  const target = parseTarget(text)
+  if (target.kind === 'name' && target.path.length === 0) return target
+  throw new InvalidOptionsError(
+    target.kind === 'cid'
+      ? `"${text}" is a CID, which never changes. Give a name or an address.`
+      : `Only a whole share can be followed. Leave out /${target.path.join('/')}`,
+  )
 }

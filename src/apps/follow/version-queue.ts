@@ -1,6 +1,6 @@
 import type { Inbox } from '@softstate/core'
 import { describeError } from '../../runtime/errors.js'
-import { type Announcement, inViewOf } from '../feed/announcement.js'
+import type { FolderVersion } from '../names/version-file.js'
 import type { SkipReason, VersionState, VersionsStatus } from './types.js'
 
 const MAX_WAITING_VERSIONS = 64
@@ -11,15 +11,15 @@ class HandlerError extends Error {}
 interface VersionQueueInit {
   inbox: Inbox
   /** The highest version that an earlier run heard. */
-  latest: Announcement | undefined
-  saveLatest(latest: Announcement): Promise<void>
+  latest: FolderVersion | undefined
+  saveLatest(latest: FolderVersion): Promise<void>
   /** Rejects if the signal cut it short. */
-  handle(announcement: Announcement, signal: AbortSignal): unknown
+  handle(version: FolderVersion, signal: AbortSignal): unknown
   /** How long one handling may keep a newer version waiting. */
   staleAfterMs: number
   /** Only the latest version is tried again. */
-  onRunFailed(announcement: Announcement, error: unknown, isLatest: boolean): void
-  onSkipped(announcement: Announcement, reason: SkipReason): void
+  onRunFailed(version: FolderVersion, error: unknown, isLatest: boolean): void
+  onSkipped(version: FolderVersion, reason: SkipReason): void
   onFatal(error: unknown): void
 }
 
@@ -29,10 +29,11 @@ interface VersionQueueInit {
  */
 export class VersionQueue {
   readonly #init: VersionQueueInit
-  readonly #waiting: Announcement[] = []
+  readonly #waiting: FolderVersion[] = []
   readonly #counts = { handled: 0, failedRuns: 0, duplicates: 0, late: 0, skipped: 0 }
-  #latest: Announcement | undefined
-  #savedLatest: Announcement | undefined
+  #latest: FolderVersion | undefined
+  #savedLatest: FolderVersion | undefined
+  #highestHeard: number
   #latestState: VersionState = 'unknown'
   #lastFailure: string | undefined
   #worker: Promise<void> | undefined
@@ -43,22 +44,26 @@ export class VersionQueue {
   constructor(init: VersionQueueInit) {
     this.#init = init
     this.#latest = this.#savedLatest = init.latest
+    this.#highestHeard = init.latest?.version ?? 0
   }
 
-  offer(heard: Announcement): void {
+  offer(heard: FolderVersion): void {
     if (this.#isStopped) return
-    const announcement = inViewOf(this.#latest, heard)
-    if (this.#latest === undefined || announcement.version > this.#latest.version) {
-      this.#latest = announcement
-    } else if (announcement.version < this.#latest.version) {
+    if (heard.version < this.#highestHeard) {
       this.#counts.late++
       return
+    }
+    this.#highestHeard = heard.version
+    const latest = this.#latest
+    // A share that restarts raises its number, and that is no new version.
+    if (latest === undefined || (heard.version > latest.version && heard.root !== latest.root)) {
+      this.#latest = heard
     } else if (this.#latestState === 'waiting') {
       this.#counts.duplicates++
       return
     }
     this.#latestState = 'waiting'
-    this.#waiting.push(this.#latest)
+    this.#waiting.push(this.#latest as FolderVersion)
     this.#skip(this.#waiting.splice(0, this.#waiting.length - MAX_WAITING_VERSIONS), 'full')
     this.#worker ??= this.#work()
     this.#limitRun()
@@ -109,9 +114,9 @@ export class VersionQueue {
     this.#staleTimer = undefined
   }
 
-  #skip(announcements: Announcement[], reason: SkipReason): void {
-    this.#counts.skipped += announcements.length
-    for (const announcement of announcements) this.#init.onSkipped(announcement, reason)
+  #skip(versions: FolderVersion[], reason: SkipReason): void {
+    this.#counts.skipped += versions.length
+    for (const version of versions) this.#init.onSkipped(version, reason)
   }
 
   /** Comes before each handling, so that no restart lets an older version follow a newer one. */
@@ -122,14 +127,14 @@ export class VersionQueue {
     this.#savedLatest = latest
   }
 
-  async #receive(announcement: Announcement, signal: AbortSignal): Promise<VersionState> {
+  async #receive(next: FolderVersion, signal: AbortSignal): Promise<VersionState> {
     const { inbox, handle, onRunFailed } = this.#init
     await this.#saveLatest()
     try {
-      const outcome = await inbox.receive(String(announcement.version), async () => {
+      const outcome = await inbox.receive(String(next.version), async () => {
         try {
           signal.throwIfAborted()
-          await handle(announcement, signal)
+          await handle(next, signal)
         } catch (cause) {
           throw new HandlerError(describeError(cause), { cause })
         }
@@ -140,12 +145,12 @@ export class VersionQueue {
       if (!(error instanceof HandlerError)) throw error
       if (signal.aborted) {
         if (!this.#isStopped)
-          this.#skip([announcement, ...this.#waiting.splice(0, this.#waiting.length - 1)], 'stale')
+          this.#skip([next, ...this.#waiting.splice(0, this.#waiting.length - 1)], 'stale')
         return 'unknown'
       }
       this.#counts.failedRuns++
       this.#lastFailure = error.message
-      onRunFailed(announcement, error.cause, announcement === this.#latest)
+      onRunFailed(next, error.cause, next === this.#latest)
       return 'failed'
     }
   }

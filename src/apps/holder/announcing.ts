@@ -2,14 +2,13 @@ import type { Republisher, RepublisherEvent } from '@softstate/core'
 import type { Datastore } from 'interface-datastore'
 import type { CID } from 'multiformats/cid'
 import { type BlockId, idOfMultihash, multihashOfId } from '../../content/unixfs/block.js'
-import type { FolderChange, SharedFolder } from '../../files/scan/shared-folder.js'
 import { peerIdOf } from '../../net/addresses.js'
 import type { DhtNode } from '../../net/node/node.js'
 import { datastoreProgress } from '../../net/provider/datastore-progress.js'
 import { DhtProvider } from '../../net/provider/dht-provider.js'
 import { describeError } from '../../runtime/errors.js'
-import type { SharePlan } from '../share/plan.js'
-import type { ShareEvent } from '../share/types.js'
+import type { HolderPlan } from './plan.js'
+import type { HolderEvent } from './types.js'
 
 const HELD = Uint8Array.of(1)
 const NOT_HELD = Uint8Array.of(0)
@@ -20,33 +19,48 @@ const FIRST_ANSWERS_MS = 2_000
 const AUDIT_WAIT_MS = 2_000
 /** A check reads every due time, so the sends that end within this time share one. */
 const CHECK_DELAY_MS = 50
+/** Changes that follow one within this time are passed on together, so that they share their lookups. */
+const GATHER_MS = 200
+
+/** What a holder announces, as it is now. */
+export interface Announced {
+  /** Undefined while there is none to serve. */
+  readonly root: CID | undefined
+  readonly blocks: { ids(): Iterable<BlockId>; has(id: BlockId): boolean; readonly size: number }
+}
+
+export interface BlockChange {
+  added: readonly BlockId[]
+  evicted: readonly BlockId[]
+}
 
 interface BlockAnnouncementsInit {
   node: DhtNode
-  folder: { root: CID | undefined; blocks: Pick<SharedFolder['blocks'], 'ids' | 'has' | 'size'> }
+  announced: Announced
   store: Datastore
-  plan: Pick<SharePlan, 'network' | 'timing'>
-  emit(event: Extract<ShareEvent, { type: 'overloaded' | 'fault' }>): void
-  /** Every block of `root`, the folder's present root, has been accepted by a peer. */
+  plan: Pick<HolderPlan, 'network' | 'timing'>
+  emit(event: Extract<HolderEvent, { type: 'overloaded' | 'fault' }>): void
+  /** Every block of `root`, the present root, has been accepted by a peer. */
   onAnnounced(root: CID): void
 }
 
 /**
- * Tells the provider what a folder holds, and says when a root is announced. It reads that from
+ * Tells the provider what is held, and says when a root is announced. It reads that from
  * the status and keeps nothing for each version, so edits cost no memory while no peer is in reach.
  */
 export class BlockAnnouncements {
   readonly republisher: Republisher
   readonly #init: BlockAnnouncementsInit
   readonly #provider: DhtProvider
-  #isBusy = false
-  #isStopped = false
+  #state: 'off' | 'gathering' | 'sending' | 'auditing' | 'announced' = 'off'
+  readonly #gathered = new Set<BlockId>()
   #firstAcceptedAtMs: number | undefined
-  #auditEndMs: number | undefined
+  #auditEndMs = 0
+  #gatherTimer: NodeJS.Timeout | undefined
   #checkTimer: NodeJS.Timeout | undefined
 
   constructor(init: BlockAnnouncementsInit) {
-    const { node, folder, store, plan } = init
+    const { node, announced, store, plan } = init
     const { kind, protocol, peers } = plan.network
     const peerIds = kind === 'public' ? [] : peers.map(peerIdOf).sort()
     const scope = (): string =>
@@ -54,8 +68,8 @@ export class BlockAnnouncements {
     this.#init = init
     this.#provider = new DhtProvider(node.services.dht, {
       holdings: {
-        origin: () => multihashesOf(folder.blocks.ids()),
-        coverage: (hash) => (folder.blocks.has(idOfMultihash(hash)) ? HELD : NOT_HELD),
+        origin: () => multihashesOf(announced.blocks.ids()),
+        coverage: (hash) => (announced.blocks.has(idOfMultihash(hash)) ? HELD : NOT_HELD),
       },
       timing: plan.timing,
       // The embedded network starts empty, so nothing that an earlier run did still counts.
@@ -68,31 +82,46 @@ export class BlockAnnouncements {
 
   /** Whether some block of the present root still waits for a peer. */
   get isBusy(): boolean {
-    return this.#isBusy
+    return this.#state !== 'off' && this.#state !== 'announced'
   }
 
   start(): void {
     this.#provider.start()
-    this.#queue([...this.#init.folder.blocks.ids()])
+    this.#queue([...this.#init.announced.blocks.ids()])
   }
 
-  update({ added, evicted }: Pick<FolderChange, 'added' | 'evicted'>): void {
-    for (const hash of multihashesOf(evicted)) this.republisher.evicted(hash)
+  update({ added, evicted }: BlockChange): void {
+    if (this.#state === 'off') return
+    for (const ids of [added, evicted]) for (const id of ids) this.#gathered.add(id)
+    this.#state = 'gathering'
+    if (this.#gatherTimer === undefined) this.#passOnGathered()
+  }
+
+  async stop(): Promise<void> {
+    this.#state = 'off'
+    clearTimeout(this.#gatherTimer)
+    clearTimeout(this.#checkTimer)
+    await this.#provider.stop()
+  }
+
+  #passOnGathered(): void {
+    this.#gatherTimer = undefined
+    if (this.#state !== 'gathering') return
+    this.#gatherTimer = setTimeout(() => this.#passOnGathered(), GATHER_MS)
+    const added: BlockId[] = []
+    for (const id of this.#gathered) {
+      if (this.#init.announced.blocks.has(id)) added.push(id)
+      else this.republisher.evicted(multihashOfId(id))
+    }
+    this.#gathered.clear()
     if (added.length <= MOST_SENT_AHEAD) {
       for (const hash of multihashesOf(added)) this.republisher.added(hash)
     }
     this.#queue(added)
   }
 
-  async stop(): Promise<void> {
-    this.#isStopped = true
-    clearTimeout(this.#checkTimer)
-    await this.#provider.stop()
-  }
-
   #queue(ids: readonly BlockId[]): void {
-    this.#isBusy = true
-    this.#auditEndMs = undefined
+    this.#state = 'sending'
     this.republisher.addedAll(multihashesOf(ids)).then(
       () => this.#checkSoon(),
       // It rejects only on `stop`.
@@ -101,7 +130,7 @@ export class BlockAnnouncements {
   }
 
   #onEvent(event: RepublisherEvent): void {
-    const { emit, folder } = this.#init
+    const { emit, announced } = this.#init
     if (event.type === 'overloaded') emit(event)
     if (event.type === 'fault')
       emit({ type: 'fault', source: event.source, reason: describeError(event.error) })
@@ -109,31 +138,32 @@ export class BlockAnnouncements {
     // After a restart all may be announced already. One record shows that peers still listen.
     // Without an address it would wait for the next start, and go out ahead of the saved progress.
     const hasStarted = event.type === 'seeded' && event.reason === 'start'
-    if (hasStarted && this.#provider.hasAddress && folder.root) {
-      this.republisher.refresh(folder.root.multihash.bytes)
+    if (hasStarted && this.#provider.hasAddress && announced.root) {
+      this.republisher.refresh(announced.root.multihash.bytes)
     }
     this.#checkSoon()
   }
 
   #checkSoon(): void {
-    if (!this.#isBusy || this.#isStopped || this.#firstAcceptedAtMs === undefined) return
+    if (!this.isBusy || this.#firstAcceptedAtMs === undefined) return
     const firstAnswersEndMs = this.#firstAcceptedAtMs + FIRST_ANSWERS_MS
     this.#checkTimer ??= setTimeout(() => {
       this.#checkTimer = undefined
-      const { root, blocks } = this.#init.folder
+      const { root, blocks } = this.#init.announced
       const { findable, announced, inFlight, audit } = this.republisher.status()
       const isSent = (findable || audit?.verdict === 'missing') && announced >= blocks.size
-      if (root !== undefined && !isSent) return
+      if (this.#state === 'gathering' || (root !== undefined && !isSent)) return
       // The first report counts the peers that accepted, so the slower ones get a moment to answer.
       if (inFlight > 0 && performance.now() < firstAnswersEndMs) return this.#checkSoon()
-      if (root !== undefined && this.#auditEndMs === undefined) {
+      if (root !== undefined && this.#state === 'sending') {
+        this.#state = 'auditing'
         this.#auditEndMs = performance.now() + AUDIT_WAIT_MS
         this.republisher.audit(root.multihash.bytes)
         return this.#checkSoon()
       }
-      const isAuditing = audit?.verdict === 'pending' && performance.now() < (this.#auditEndMs ?? 0)
-      if (isAuditing) return this.#checkSoon()
-      this.#isBusy = false
+      const isAuditing = this.#state === 'auditing' && audit?.verdict === 'pending'
+      if (isAuditing && performance.now() < this.#auditEndMs) return this.#checkSoon()
+      this.#state = 'announced'
       if (root !== undefined) this.#init.onAnnounced(root)
     }, CHECK_DELAY_MS)
   }

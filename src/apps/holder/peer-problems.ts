@@ -1,7 +1,4 @@
-import type { Metric } from '../../status/metrics.js'
-import type { ShareStatus } from '../index.js'
-
-export type PeerProblem = ShareStatus['peerProblems'][number]
+import type { PeerProblem } from '../../net/node/membership.js'
 
 /** The system and libp2p tell these faults apart only in their messages. */
 const DIAL_FAULTS: Array<[sign: RegExp, cause: string, next: string]> = [
@@ -42,7 +39,7 @@ export function explainPeer(problem: PeerProblem): { cause: string; next: string
 function adviceOn(reason: string, served: string | undefined): string {
   if (served === '/ipfs/kad/1.0.0') return 'To join that DHT, which is public, pass --public.'
   if (served !== undefined) return `To join that DHT, pass --protocol ${served}.`
-  return reason.includes('gossipsub')
+  return reason.includes('no share')
     ? 'Give the address that `share` prints after "softstate follow".'
     : 'Give --peer the address of a DHT server, such as a hub or a Kubo node.'
 }
@@ -52,8 +49,4 @@ export function peerVerdictWords(problem: PeerProblem): [detail: string, next: s
   const { cause, next } = explainPeer(problem)
   const detail = cause.replace(/^cannot/, 'Cannot').replace(/\.?$/, '.')
   return [detail, problem.type === 'peer-unreachable' ? `${next} Dialling goes on.` : next]
-}
-
-export function peersMetric(peers: number): Metric {
-  return ['softstate_peers', peers, 'Connected peers']
 }

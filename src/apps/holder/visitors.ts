@@ -1,8 +1,8 @@
 import type { Connection, PeerId } from '@libp2p/interface'
 import type { BitswapServer } from '../../content/bitswap/responder.js'
 import { internalsOf, type KadInternals } from '../../net/internals.js'
-import { Chore } from '../../net/nat/chore.js'
 import type { DhtNode } from '../../net/node/node.js'
+import { Backoff, Loop } from '../../runtime/loop.js'
 
 const TIDY_INTERVAL_MS = 10_000
 const EXPIRE_INTERVAL_MS = 3_600_000
@@ -20,7 +20,9 @@ export function tidyVisitors(
   intervalMs = TIDY_INTERVAL_MS,
 ): void {
   const dht = internalsOf(node.services.dht)
-  const context = { signal, log: node.logger.forComponent('softstate:visitors') }
+  const log = node.logger.forComponent('softstate:visitors')
+  const retry = new Backoff(intervalMs, intervalMs)
+  const options = { signal, unref: true, retry, onFailure: log.error }
   const visitors = new Map<string, PeerId>()
   node.addEventListener(
     'connection:open',
@@ -29,7 +31,7 @@ export function tidyVisitors(
     },
     { signal },
   )
-  new Chore(context, async () => {
+  new Loop(options, async () => {
     closeExcess(dht, (each) => isIdle(each) && each.timeline.open < Date.now() - intervalMs)
     const count = dht.routingTable.size || 1
     const servers = dht.routingTable.closestPeers(new Uint8Array(32), { count })
@@ -42,7 +44,7 @@ export function tidyVisitors(
     return intervalMs
   })
   // The peers that lookups have met expire after six hours, but only when they are read.
-  new Chore(context, () => node.peerStore.forEach(() => {}).then(() => EXPIRE_INTERVAL_MS))
+  new Loop(options, () => node.peerStore.forEach(() => {}).then(() => EXPIRE_INTERVAL_MS))
 }
 
 function closeExcess(

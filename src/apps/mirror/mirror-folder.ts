@@ -1,27 +1,31 @@
 import { join, relative } from 'node:path'
-import type { Libp2p } from '@libp2p/interface'
-import { serveBitswap } from '../../content/bitswap/responder.js'
+import type { Multiaddr } from '@multiformats/multiaddr'
+import type { CID } from 'multiformats/cid'
 import { Fetcher } from '../../content/fetch/fetcher.js'
 import { idOfMultihash } from '../../content/unixfs/block.js'
 import { FolderCopy } from '../../files/sync/folder-copy.js'
 import { HolderSearch } from '../../files/sync/holder-search.js'
 import { claimCopyFormat } from '../../files/sync/records.js'
-import { versionOf } from '../../files/sync/source.js'
-import { farthestReachingFirst } from '../../net/addresses.js'
+import { namedHolders, planSource, type Source, versionOf } from '../../files/sync/source.js'
 import { nameOf } from '../../net/names/target.js'
-import { requireWithResolvers } from '../../net/node/base-options.js'
-import { Lifetime } from '../../runtime/lifetime.js'
+import { InvalidOptionsError, requireShapes } from '../../runtime/invalid-options.js'
+import { launch, type Opened } from '../../runtime/launch.js'
+import type { Lifetime } from '../../runtime/lifetime.js'
+import { mirrorStateFolder } from '../../runtime/locations.js'
 import { holdStateFolder } from '../../runtime/state-folder.js'
-import { BlockAnnouncements } from '../holder/announcing.js'
-import { reportReachability, startShareNode } from '../holder/node.js'
-import { tidyVisitors } from '../holder/visitors.js'
-import { NameFollower } from '../names/kept-name.js'
-import { HoldingsAnnouncer } from './announcer.js'
+import { openHolder } from '../holder/holder.js'
+import { type HolderPlan, isWithin, planHolder, realPathOnceMade } from '../holder/plan.js'
+import { KeptName, type Pointer } from '../names/kept-name.js'
 import { claimFolder, STAGING_NAME, setAside } from './own-folder.js'
-import { type MirrorPlan, planMirror } from './plan.js'
-import { MirrorState } from './state.js'
 import type { Mirror, MirrorEvent, MirrorOptions, MirrorStatus } from './types.js'
 import { Updater } from './updater.js'
+
+interface MirrorPlan extends Source, Omit<HolderPlan, 'origin'> {
+  /** With its symbolic links resolved. */
+  folder: string
+  named: Multiaddr[]
+  allowEmpty: boolean
+}
 
 /**
  * Keeps `dir` equal to the newest version of a name (or to one CID), and serves and announces it,
@@ -39,21 +43,29 @@ export async function mirrorFolder(
   dir: string,
   options: MirrorOptions = {},
 ): Promise<Mirror> {
-  const { onEvent, signal, start = true, ...settings } = options
-  const plan = await planMirror(target, dir, settings)
-  requireWithResolvers()
-  const life = new Lifetime<MirrorEvent>({ signal, onEvent })
-  const mirror = await life.run(() => openMirror(plan, life))
-  if (start) await mirror.start()
-  return mirror
+  const { onEvent, signal, start, allowEmpty = false, ...settings } = options
+  const holder = planHolder(settings)
+  requireShapes({}, { allowEmpty })
+  if (dir === '') throw new InvalidOptionsError('The folder to mirror into needs a name')
+  const source = planSource(target, settings)
+  const folder = await realPathOnceMade(dir)
+  const stateDir = await realPathOnceMade(settings.stateDir ?? mirrorStateFolder(folder))
+  if (isWithin(stateDir, folder) || isWithin(folder, stateDir)) {
+    throw new InvalidOptionsError(
+      (name) =>
+        `The mirror's folder and its state (${stateDir}) must not lie one in the other. Give another folder, or another ${name('stateDir')}.`,
+    )
+  }
+  const named = namedHolders(source, settings)
+  const plan = { ...holder, ...source, folder, stateDir, named, allowEmpty }
+  return launch<Mirror, MirrorEvent>(options, (life) => openMirror(plan, life))
 }
 
-async function openMirror(plan: MirrorPlan, life: Lifetime<MirrorEvent>): Promise<Mirror> {
+async function openMirror(plan: MirrorPlan, life: Lifetime<MirrorEvent>): Promise<Opened<Mirror>> {
   const { folder, stateDir, target, named, allowEmpty } = plan
-  const { emit, signal, fail } = life
+  const { emit, signal } = life
   const store = await holdStateFolder(stateDir, life)
   await claimCopyFormat(store, stateDir)
-  const state = new MirrorState(store)
   const fetcher = new Fetcher((peerId, reason) => emit({ type: 'holder-dropped', peerId, reason }))
   life.defer(() => fetcher.stop())
   let setAsideCount = 0
@@ -71,99 +83,62 @@ async function openMirror(plan: MirrorPlan, life: Lifetime<MirrorEvent>): Promis
   })
   life.defer(() => copy.records.flush())
   const { holdings } = copy
-  const claim = (): Promise<void> => claimFolder(folder, state, copy.records)
+  const claim = (): Promise<void> => claimFolder(folder, store, copy.records)
   await claim()
 
-  const { node, network, membership, join: joinNetwork } = await startShareNode(plan, store, life)
-  const { reachability } = node.services
-  const serving = await serveBitswap(alsoFetching(node, fetcher), {
-    has: (id) => holdings.has(id),
-    read: async (id) => holdings.read(id),
-  })
-  tidyVisitors(node, serving, signal)
-  const owner = target.kind === 'name' ? target.name : undefined
-  const search = new HolderSearch({ node, fetcher, named, owner, signal })
-  const updater = new Updater({ copy, fetcher, search, state, allowEmpty, signal, claim, emit })
-  const naming =
-    target.kind === 'name'
-      ? new NameFollower({
-          node,
-          target,
-          state,
-          signal,
-          fail,
-          onVersion: (version) => updater.chase.offer(versionOf(plan, version)),
-          onProblem: (reason) => emit({ type: 'name-not-found', reason }),
-        })
-      : undefined
-  if (target.kind === 'cid') updater.chase.offer(versionOf(plan, { root: target.cid, path: [] }))
-
-  const announcements = new BlockAnnouncements({
-    node,
-    folder: {
+  const holder = await openHolder({
+    plan,
+    store,
+    life,
+    fetcher,
+    served: { has: (id) => holdings.has(id), read: async (id) => holdings.read(id) },
+    announced: {
       blocks: holdings,
-      get root() {
+      get root(): CID | undefined {
         const root = updater.inPlace?.version.root
         return root && holdings.has(idOfMultihash(root.multihash.bytes)) ? root : undefined
       },
     },
-    store,
-    plan,
-    emit,
-    onAnnounced: (root) => emit({ type: 'announced', root: `${root}`, blocks: holdings.size }),
   })
-  const { republisher } = announcements
-  const announcer = new HoldingsAnnouncer(holdings, announcements)
-  life.defer(() => announcer.stop())
+  holdings.listener = { onChange: (added, evicted) => holder.update({ added, evicted }) }
+  const { node, republisher } = holder
+  const owner = target.kind === 'name' ? target.name : undefined
+  const search = new HolderSearch({ node, fetcher, named, owner, signal })
+  const updater = new Updater({ copy, fetcher, search, store, allowEmpty, signal, claim, emit })
+  const onVersion = (pointer: Pointer): void => updater.offer(versionOf(plan, pointer))
+  const name =
+    target.kind === 'name' ? new KeptName({ node, target, store, life, onVersion }) : undefined
+  if (target.kind === 'cid') onVersion({ root: target.cid, path: [] })
 
-  let isReady = false
   async function start(): Promise<void> {
     await copy.recover(signal)
-    await naming?.restore()
-    await joinNetwork()
-    isReady = true
-    announcer.start()
-    emit({ type: 'ready', root: updater.chase.latest?.root.toString() })
-    reportReachability(reachability, life)
+    await name?.restore()
+    await holder.start(() => emit({ type: 'ready', root: updater.status().latest }))
     life.spawn(() => search.run())
     life.spawn(() => updater.run())
-    if (naming) life.spawn(() => naming.follow())
+    if (name) life.spawn(() => name.follow())
   }
 
   function status(): MirrorStatus {
     const { version, files = 0, bytes = 0 } = updater.inPlace ?? {}
-    const [announcing, reach] = [republisher.status(), reachability.status()]
-    const isAudited = !announcer.isBusy && announcing.audit?.verdict === 'found'
+    const held = holder.status()
     return {
-      findable: announcing.findable && isAudited && version !== undefined && reach.reachable,
+      ...held,
       source: plan.id,
       name: owner && nameOf(owner),
-      naming: naming?.status(),
+      naming: name?.status(),
       folder: { path: folder, root: version?.root.toString(), files, bytes, blocks: holdings.size },
       update: {
         ...updater.status(),
-        ...(!isReady && { state: 'starting' }),
+        ...(!held.ready && { state: 'starting' }),
         setAside: setAsideCount,
       },
-      ready: isReady,
-      reachability: reach,
-      network: network.kind,
-      entryPeers: network.peers.map(String),
-      ...membership.status(),
-      peerId: `${node.peerId}`,
-      addresses: farthestReachingFirst(node.getMultiaddrs()).map(String),
-      peers: node.getPeers().length,
-      republisher: announcing,
-      serving: serving.status(),
     }
   }
 
-  let started: Promise<void> | undefined
   return {
     stateDir,
-    closed: life.closed,
-    start: () => (started ??= life.run(start)),
-    stop: life.stop,
+    start,
     status,
     forecast: (slices) => republisher.forecast(slices),
     inspect({ multihash: { bytes } }) {
@@ -172,20 +147,5 @@ async function openMirror(plan: MirrorPlan, life: Lifetime<MirrorEvent>): Promis
       if (!holdings.has(id)) return undefined
       return { file: path && relative(folder, path), ...republisher.inspect(bytes) }
     },
-  }
-}
-
-/** Wants and blocks come in under one protocol, which can have only one handler. */
-function alsoFetching(node: Libp2p, fetcher: Fetcher): Pick<Libp2p, 'handle'> {
-  return {
-    handle: (protocol, serve, options) =>
-      node.handle(
-        protocol,
-        (stream, connection) => {
-          fetcher.listen(stream, connection)
-          return serve(stream, connection)
-        },
-        options,
-      ),
   }
 }

@@ -1,15 +1,24 @@
 import { mkdirSync, readdirSync, renameSync } from 'node:fs'
 import { dirname } from 'node:path'
+import { type Datastore, Key } from 'interface-datastore'
 import { codeOf, sizeInStamp, statOf } from '../../files/io/disk.js'
 import { OF_THE_DISK } from '../../files/sync/comparison.js'
 import type { Records } from '../../files/sync/records.js'
 import type { Foreign } from '../../files/sync/swap.js'
 import { OWN_PREFIX } from '../../files/sync/tree.js'
 import { describeSystemError } from '../../runtime/errors.js'
-import type { MirrorState } from './state.js'
+import { VersionedJson } from '../../runtime/versioned-json.js'
 
 export const STAGING_NAME = `${OWN_PREFIX}parts`
 const SET_ASIDE_NAME = `${OWN_PREFIX}set-aside`
+
+const FOLDER_KEY = new Key('/mirror/folder')
+/** `identity` is the folder's inode and time of birth. */
+const FOLDER = new VersionedJson<{ path: string; identity: string }>({
+  version: 1,
+  parse: ({ path, identity }) =>
+    typeof path === 'string' && typeof identity === 'string' ? { path, identity } : undefined,
+})
 
 /**
  * Makes the folder if need be, and records that it is this mirror's.
@@ -18,7 +27,7 @@ const SET_ASIDE_NAME = `${OWN_PREFIX}set-aside`
  */
 export async function claimFolder(
   folder: string,
-  state: MirrorState,
+  store: Datastore,
   records: Records,
 ): Promise<void> {
   try {
@@ -29,7 +38,7 @@ export async function claimFolder(
   }
   const { ino, birthtimeNs } = statOf(folder) ?? {}
   const identity = `${ino} ${birthtimeNs}`
-  const saved = await state.folder()
+  const saved = await FOLDER.get(store, FOLDER_KEY)
   if (saved?.identity === identity && saved.path === folder) return
   const isOwn =
     saved?.identity === identity ||
@@ -41,7 +50,7 @@ export async function claimFolder(
       `${folder} has files, and is not this mirror's own. A mirror replaces all that is in its folder: give a new or empty one.`,
     )
   }
-  await state.saveFolder({ path: folder, identity })
+  await FOLDER.put(store, FOLDER_KEY, { path: folder, identity })
 }
 
 async function holdsOwnFile(folder: string, records: Records): Promise<boolean> {

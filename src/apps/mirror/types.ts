@@ -1,28 +1,28 @@
 import type { CID } from 'multiformats/cid'
 import type { FetchProgress, Missing } from '../../files/sync/progress.js'
 import type { HolderDroppedEvent } from '../../files/sync/source.js'
-import type { KeeperStatus } from '../../net/names/keeper.js'
-import type { PeerEvent } from '../../net/node/membership.js'
-import type { NetworkOptions } from '../../net/node/network.js'
-import type { FailedEvent, Running, RunOptions } from '../../runtime/lifetime.js'
-import type { BlockStatus, ShareEvent, ShareSettings, ShareStatus } from '../share/types.js'
+import type { RunOptions } from '../../runtime/lifetime.js'
+import type {
+  BlockStatus,
+  FolderStatus,
+  HolderEvent,
+  HolderSettings,
+  HolderStatus,
+  RunningHolder,
+} from '../holder/types.js'
+import type { KeptNameEvent, KeptNameStatus } from '../names/kept-name.js'
 
 /** It needs `peers` or `public`, unless the target is a share's address. */
-export interface MirrorSettings
-  extends NetworkOptions,
-    Pick<ShareSettings, 'listen' | 'announce' | 'stateDir'> {
+export interface MirrorSettings extends HolderSettings {
   /** Let a version with no files replace one that has some. */
   allowEmpty?: boolean
 }
 
 export interface MirrorOptions extends MirrorSettings, RunOptions<MirrorEvent> {}
 
-export interface Mirror extends Running {
-  status(): MirrorStatus
+export interface Mirror extends RunningHolder<MirrorStatus> {
   /** Undefined if the block is not held. `file` is known only for a file's data. */
   inspect(cid: CID): Partial<BlockStatus> | undefined
-  /** How many blocks come due in each equal slice of the next interval. */
-  forecast(slices: number): number[]
 }
 
 /** What keeps a folder in step with its source. */
@@ -45,15 +45,9 @@ export type MirrorEvent =
   /** What the folder holds is served. `root` is the newest that is known, if any is. */
   | { type: 'ready'; root: string | undefined }
   | UpdateEvent
-  /** The name cannot be looked up for now. Once for each outage. */
-  | { type: 'name-not-found'; reason: string }
-  | Extract<
-      ShareEvent,
-      { type: 'announced' | 'fault' | 'overloaded' | 'port-lost' | 'reachability' }
-    >
+  | KeptNameEvent
   | HolderDroppedEvent
-  | PeerEvent
-  | FailedEvent
+  | HolderEvent
 
 export interface UpdateStatus {
   state: 'starting' | 'resolving' | 'fetching' | 'in-step' | 'empty-refused' | 'failed'
@@ -72,29 +66,13 @@ export interface UpdateStatus {
   fetchedBytes: number
 }
 
-export interface MirrorStatus
-  extends Pick<
-    ShareStatus,
-    | 'findable'
-    | 'reachability'
-    | 'ready'
-    | 'network'
-    | 'entryPeers'
-    | 'joined'
-    | 'peerProblems'
-    | 'peerId'
-    | 'addresses'
-    | 'peers'
-    | 'republisher'
-    | 'serving'
-  > {
+export interface MirrorStatus extends HolderStatus {
   /** `/ipns/<name>` or `/ipfs/<cid>`, with the path. */
   source: string
   /** Undefined for a CID. */
   name: string | undefined
-  /** How the name's record is kept. `problem` says why the name cannot be looked up now. */
-  naming: (KeeperStatus & { problem: string | undefined }) | undefined
+  naming: KeptNameStatus | undefined
   /** `root` is the version that is in place. `blocks` are those held, of any version. */
-  folder: { path: string; root: string | undefined; files: number; bytes: number; blocks: number }
+  folder: FolderStatus
   update: UpdateStatus
 }

@@ -1,3 +1,5 @@
+import { type Datastore, Key } from 'interface-datastore'
+import { CID } from 'multiformats/cid'
 import type { Fetcher } from '../../content/fetch/fetcher.js'
 import { BadContentError } from '../../content/unixfs/read-node.js'
 import { type FolderCopy, restAfterCheck, type Version } from '../../files/sync/folder-copy.js'
@@ -5,20 +7,28 @@ import type { HolderSearch } from '../../files/sync/holder-search.js'
 import { isSameVersion, LatestVersion } from '../../files/sync/latest-version.js'
 import { ProgressMeter } from '../../files/sync/progress.js'
 import { describeError } from '../../runtime/errors.js'
-import type { MirrorState } from './state.js'
+import { Backoff, Loop } from '../../runtime/loop.js'
+import { VersionedJson } from '../../runtime/versioned-json.js'
 import type { UpdateEvent, UpdateStatus } from './types.js'
 
 const SAMPLE_MS = 500
 const STALL_SHOWN_MS = 5_000
 const STALL_WARNING_MS = 30_000
-const FIRST_RETRY_MS = 2_000
-const LONGEST_RETRY_MS = 60_000
+
+const IN_PLACE_KEY = new Key('/mirror/in-place')
+const IN_PLACE = new VersionedJson<{ root: string; path: readonly string[]; name: string }>({
+  version: 1,
+  parse({ root, path, name }) {
+    const isPath = Array.isArray(path) && [name, ...path].every((each) => typeof each === 'string')
+    return isPath ? { root: `${CID.parse(`${root}`)}`, path, name: `${name}` } : undefined
+  },
+})
 
 interface UpdaterInit {
   copy: FolderCopy
   fetcher: Fetcher
   search: HolderSearch
-  state: MirrorState
+  store: Datastore
   allowEmpty: boolean
   signal: AbortSignal
   /** Throws if the folder is not the mirror's any more. */
@@ -28,9 +38,9 @@ interface UpdaterInit {
 
 /** Keeps the folder equal to the newest version that may be put in place. */
 export class Updater {
-  readonly chase: LatestVersion
   inPlace: { version: Version; files: number; bytes: number } | undefined
   readonly #init: UpdaterInit
+  readonly #chase: LatestVersion
   readonly #meter: ProgressMeter
   /** The last version whose swap was begun, in this run or an earlier one. */
   #kept: Version | undefined
@@ -40,42 +50,37 @@ export class Updater {
   #failure: string | undefined
   #versionsMirrored = 0
   #isFirstRound = true
+  #loop: Loop | undefined
 
   constructor(init: UpdaterInit) {
     this.#init = init
-    this.chase = new LatestVersion(() => init.search.isStuck)
+    this.#chase = new LatestVersion(() => init.search.isStuck)
     this.#meter = new ProgressMeter(init.copy, init.fetcher)
+  }
+
+  offer(version: Version): void {
+    if (isSameVersion(version, this.#chase.latest)) return
+    this.#chase.offer(version)
+    this.#loop?.wake()
   }
 
   /** Until the abort. */
   async run(): Promise<void> {
-    const { signal, state, emit } = this.#init
-    this.#kept = await state.inPlace()
-    const sampler = setInterval(this.#watchForStall(), SAMPLE_MS)
-    signal.addEventListener('abort', () => clearInterval(sampler))
-    if (signal.aborted) clearInterval(sampler)
-    for (let failures = 0; ; ) {
-      let restMs: number
-      let seen = this.chase.latest
-      try {
-        restMs = await this.#round(failures > 0, (version) => {
-          seen = version
-        })
-        failures = 0
-        this.#failure = undefined
-      } catch (error) {
-        signal.throwIfAborted()
-        const reason = describeError(error)
-        if (reason !== this.#failure) emit({ type: 'update-failed', root: `${seen?.root}`, reason })
-        this.#failure = reason
-        restMs = Math.min(FIRST_RETRY_MS * 2 ** failures++, LONGEST_RETRY_MS)
-      }
-      await this.chase.newerThan(seen, restMs, signal)
+    const { signal, store, emit } = this.#init
+    const saved = await IN_PLACE.get(store, IN_PLACE_KEY)
+    this.#kept = saved && { ...saved, root: CID.parse(saved.root) }
+    const onFailure = (error: unknown): void => {
+      const [root, reason] = [`${this.#chase.latest?.root}`, describeError(error)]
+      if (reason !== this.#failure) emit({ type: 'update-failed', root, reason })
+      this.#failure = reason
     }
+    const retry = new Backoff(2_000, 60_000)
+    this.#loop = new Loop({ signal, retry, onFailure }, () => this.#round())
+    await this.#loop.done
   }
 
   status(): Omit<UpdateStatus, 'setAside'> {
-    const { latest } = this.chase
+    const { latest } = this.#chase
     const progress = this.#meter.sample()
     const isFetching = this.#fetching !== undefined
     const missing =
@@ -100,23 +105,24 @@ export class Updater {
   }
 
   /** Does what is due, and returns how long to rest. */
-  async #round(hasFailed: boolean, onLatest: (version: Version) => void): Promise<number> {
+  async #round(): Promise<number> {
     const { copy, claim, signal } = this.#init
-    if (this.chase.latest === undefined) return LONGEST_RETRY_MS
+    if (this.#chase.latest === undefined) return Infinity
+    const hasFailed = this.#failure !== undefined
     await claim()
-    if (this.#isFirstRound) await this.#takeUpKept(this.chase.latest)
+    if (this.#isFirstRound) await this.#takeUpKept(this.#chase.latest)
     const startedAtMs = performance.now()
     const isIntact = this.inPlace !== undefined && !hasFailed && (await copy.isIntact(signal))
     if (hasFailed || (this.inPlace !== undefined && !isIntact)) await copy.recover(signal)
     const restMs = restAfterCheck(performance.now() - startedAtMs)
-    await this.chase.run(signal, async (latest, signal) => {
-      onLatest(latest)
+    await this.#chase.run(signal, async (latest, signal) => {
       // If the origin has taken a version back, what was fetched of that must go.
       const isInStep = isIntact && copy.isPruned && isSameVersion(latest, this.#kept)
       if (latest !== this.#refused?.version && !isInStep) await this.#tryLatest(latest, signal)
       if (latest === this.#refused?.version && this.#kept && !isIntact)
         await this.#putInPlace(this.#kept, signal, true)
     })
+    this.#failure = undefined
     return restMs
   }
 
@@ -151,18 +157,19 @@ export class Updater {
   }
 
   async #putInPlace(version: Version, signal: AbortSignal, mayBeEmpty: boolean): Promise<boolean> {
-    const { copy, search, state, emit } = this.#init
+    const { copy, search, store, emit } = this.#init
     const root = `${version.root}`
     const isNews = !isSameVersion(version, this.inPlace?.version)
     if (!isSameVersion(version, this.#kept)) emit({ type: 'fetching', root })
     search.lookFor(version.root)
     this.#fetching = version
+    const sampler = this.#watchForStall(root)
     try {
       const synced = await copy.sync(version, {
         signal,
         approve: ({ files }) => mayBeEmpty || files > 0,
         beforeSwap: async () => {
-          await state.saveInPlace(version)
+          await IN_PLACE.put(store, IN_PLACE_KEY, { root, path: version.path, name: version.name })
           this.#kept = version
         },
       })
@@ -171,6 +178,7 @@ export class Updater {
       // Not `signal`: a newer version must not keep this one from being reported.
       await copy.prune(this.#init.signal)
     } finally {
+      clearInterval(sampler)
       this.#fetching = undefined
     }
     if (isNews) this.#versionsMirrored++
@@ -178,18 +186,13 @@ export class Updater {
     return true
   }
 
-  #watchForStall(): () => void {
+  #watchForStall(root: string): NodeJS.Timeout {
     let wasStalled = false
-    return () => {
+    return setInterval(() => {
       const isStalled = this.#meter.sample().stalledMs > STALL_WARNING_MS
-      if (isStalled && !wasStalled && this.#fetching) {
-        this.#init.emit({
-          type: 'stalled',
-          root: `${this.#fetching.root}`,
-          missing: this.#meter.missing(),
-        })
-      }
+      if (isStalled && !wasStalled)
+        this.#init.emit({ type: 'stalled', root, missing: this.#meter.missing() })
       wasStalled = isStalled
-    }
+    }, SAMPLE_MS)
   }
 }

@@ -1,84 +1,73 @@
 import type { NameRecord } from '../../net/names/record.js'
-import { type NameTarget, nameOf } from '../../net/names/target.js'
+import type { NameTarget } from '../../net/names/target.js'
 import { watchName } from '../../net/names/watch.js'
-import type { NetworkChoice } from '../../net/node/network.js'
-import { startNode } from '../../net/node/node.js'
-import type { Announcement } from '../feed/announcement.js'
-import type { Listener } from '../follow/listener.js'
-import type { FollowEvent, FollowStatus } from '../follow/types.js'
+import type { DhtNode } from '../../net/node/node.js'
 
 /** Two polls, and their lookups. */
 const FRESH_FOR_MS = 150_000
 
-interface NameListenerInit {
+export interface NameFollowerInit {
+  node: DhtNode
   target: NameTarget
-  network: NetworkChoice
-  /** The highest version heard so far, in any run. */
-  latest(): Announcement | undefined
-  onAnnouncement(announcement: Announcement): void
-  emit(event: FollowEvent): void
-  /** Ends the watching. Abort it before `stop`. */
   signal: AbortSignal
+  /** Each valid record that is heard, with repeats and older ones. It may throw to refuse one. */
+  onRecord(record: NameRecord): void
+  /** The name gives no usable record. Not again for the same reason, until a record was heard. */
+  onProblem(error: Error): void
 }
 
-/** A DHT client that opens no port, and reports a name's records as versions. */
-export async function createNameListener(init: NameListenerInit): Promise<Listener> {
-  const { target, network, emit, signal } = init
-  const life = { signal, emit, defer() {} }
-  const { node, membership } = await startNode(network, life, { origin: target.address })
-  let lastHeardAtMs: number | undefined
-  let freshUntilMs = -Infinity
-  let isOwnerHeard = false
-  let nameProblem: string | undefined
-  let watching: Promise<void> | undefined
+export interface NameLink {
+  /** `'direct'`: the share is connected. `'dht'`: it is not, and DHT servers give its name's record. */
+  link: 'direct' | 'dht' | 'none'
+  lastHeardAtMs: number | undefined
+  /** Why the name cannot be looked up now. */
+  problem: string | undefined
+}
 
-  function onProblem({ message: reason }: Error): void {
-    if (reason !== nameProblem) emit({ type: 'name-problem', reason })
-    nameProblem = reason
+/** Hears a name's records from its share and from the DHT, and knows whether it would hear the next. */
+export class NameFollower {
+  readonly #init: NameFollowerInit
+  #heard: { atMs: number; freshUntilMs: number; wasOwner: boolean } | undefined
+  #problem: string | undefined
+
+  constructor(init: NameFollowerInit) {
+    this.#init = init
   }
 
-  // Every record that is heard is offered, since a repeat is what runs a failed command again.
-  function onHeard(record: NameRecord, from: 'owner' | 'servers'): void {
-    if (record.path.length > 0 || record.sequence > Number.MAX_SAFE_INTEGER) {
-      const fault =
-        record.path.length > 0 ? 'points inside a root' : 'has too high a sequence number'
-      onProblem(new Error(`/ipns/${nameOf(target.name)} ${fault}, so it cannot be followed.`))
-      return
-    }
-    lastHeardAtMs = Date.now()
-    freshUntilMs = performance.now() + FRESH_FOR_MS
-    isOwnerHeard ||= from === 'owner'
-    nameProblem = undefined
-    const heard = { version: Number(record.sequence), root: `${record.root}` }
-    const latest = init.latest()
-    // A share that restarts raises its number, and that is no new version.
-    const isSame = latest?.root === heard.root && heard.version >= latest.version
-    init.onAnnouncement(isSame ? { version: latest.version, root: latest.root } : heard)
+  /** Until the abort. */
+  run(): Promise<void> {
+    const { node, target, signal, onRecord } = this.#init
+    return watchName(node, target, {
+      signal,
+      onHeard: (record, from) => {
+        try {
+          onRecord(record)
+        } catch (error) {
+          return this.#report(error as Error)
+        }
+        const wasOwner = from === 'owner' || this.#heard?.wasOwner === true
+        this.#heard = { atMs: Date.now(), freshUntilMs: performance.now() + FRESH_FOR_MS, wasOwner }
+        this.#problem = undefined
+      },
+      onProblem: (error) => this.#report(error),
+    })
   }
 
-  function link(): FollowStatus['link'] {
-    if (isOwnerHeard && node.getConnections(target.name).some(({ direct }) => direct))
-      return 'direct'
-    const isFresh = nameProblem === undefined && performance.now() < freshUntilMs
+  status(): NameLink {
+    return { link: this.#link(), lastHeardAtMs: this.#heard?.atMs, problem: this.#problem }
+  }
+
+  #link(): NameLink['link'] {
+    const { node, target } = this.#init
+    if (this.#heard === undefined) return 'none'
+    const isDirect = node.getConnections(target.name).some(({ direct }) => direct)
+    if (this.#heard.wasOwner && isDirect) return 'direct'
+    const isFresh = this.#problem === undefined && performance.now() < this.#heard.freshUntilMs
     return isFresh && node.getPeers().length > 0 ? 'dht' : 'none'
   }
 
-  return {
-    connect() {
-      membership.join()
-      watching = watchName(node, target, { signal, onHeard, onProblem })
-    },
-    status: () => ({
-      peers: node.getPeers().length,
-      link: link(),
-      lastHeardAtMs,
-      silent: false,
-      peerProblems: membership.status().peerProblems,
-      naming: { name: nameOf(target.name), problem: nameProblem },
-    }),
-    async stop() {
-      await node.stop()
-      await watching
-    },
+  #report(error: Error): void {
+    if (error.message !== this.#problem) this.#init.onProblem(error)
+    this.#problem = error.message
   }
 }

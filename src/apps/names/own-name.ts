@@ -1,10 +1,17 @@
+import { join } from 'node:path'
 import type { PrivateKey } from '@libp2p/interface'
+import type { CID } from 'multiformats/cid'
 import { type KeeperStatus, NameKeeper } from '../../net/names/keeper.js'
-import { serveOwnName } from '../../net/names/owner.js'
+import { NAME_PROTOCOL, serveOwnName } from '../../net/names/owner.js'
 import { type SignedRecord, signNameRecord } from '../../net/names/record.js'
+import { nameOf } from '../../net/names/target.js'
 import type { DhtNode } from '../../net/node/node.js'
+import { describeError } from '../../runtime/errors.js'
+import type { Lifetime } from '../../runtime/lifetime.js'
+import { Backoff, Loop } from '../../runtime/loop.js'
+import { readRecordFile, writeRecordFile } from '../../runtime/record-file.js'
 import { counted } from '../../runtime/words.js'
-import type { Announcement } from '../feed/announcement.js'
+import { type SavedVersion, VERSION_FILE } from './version-file.js'
 
 const LONGEST_SIGNING_INTERVAL_MS = 4 * 3_600_000
 /** So that a record outlasts two renewals that fail. */
@@ -12,86 +19,136 @@ const SIGNINGS_PER_LIFETIME = 3
 /** A record expires by the wall clock, which a timer does not follow through sleep or a correction. */
 const CLOCK_CHECK_MS = 30_000
 
-export interface NamingStatus extends KeeperStatus {
-  /** Of the present record: the root's version, or a later number after a restart. */
-  sequence: number | undefined
+export type OwnNameEvent =
+  /** A DHT server has taken the record that points the name at this root. */
+  | { type: 'named'; name: string; root: string; servers: number }
+  /** `feed`: a new version cannot be saved or signed. `name`: DHT servers do not take its record. */
+  | { type: 'fault'; source: 'feed' | 'name'; reason: string }
+
+export interface OwnNameStatus {
+  /** `/ipns/<name>` leads to the newest root. */
+  name: string
+  /** `sequence` is the root's version, or a later number after a restart. */
+  naming: KeeperStatus & { sequence: number | undefined }
+  /** `followers` are the connected peers that are told of each record. */
+  feed: { version: number | undefined; followers: number }
 }
 
-interface NamePublisherInit {
+interface OwnNameInit {
   node: DhtNode
   privateKey: PrivateKey
+  stateDir: string
   lifetimeMs: number
-  signal: AbortSignal
-  /** A server has a record of this name with a higher number, so the root needs one above that. */
-  onOutranked(sequence: number): void
-  /** Once for each root that a server has taken. */
-  onNamed(root: string, servers: number): void
-  onFault(error: unknown): void
+  life: Pick<Lifetime<OwnNameEvent>, 'signal' | 'emit' | 'defer'>
 }
 
-/** Points the node's name at a folder's root, and signs the record anew long before it expires. */
-export class NamePublisher {
-  readonly #init: NamePublisherInit
+/** Points a node's name at a root: numbers each version, signs it, and signs anew long before the expiry. */
+export class OwnName {
+  readonly #init: OwnNameInit
   readonly #keeper: NameKeeper
   readonly #tellReaders: (record: SignedRecord) => void
-  #current: { root: string; sequence: number } | undefined
+  readonly #loop: Loop
+  #root: string | undefined
+  #saved: SavedVersion | undefined
+  /** The highest number that is known to be used up, here or by a run that the state has forgotten. */
+  #spentSequence: number
+  #signed: { sequence: number; atMs: number } | undefined
   #namedSequence: bigint | undefined
-  #timer: NodeJS.Timeout | undefined
 
-  static async open(init: NamePublisherInit): Promise<NamePublisher> {
-    return new NamePublisher(init, await serveOwnName(init.node))
+  /** @throws If the saved version is damaged or newer. */
+  static async open(init: OwnNameInit): Promise<OwnName> {
+    const saved = await readRecordFile(versionPath(init), VERSION_FILE)
+    return new OwnName(init, saved, await serveOwnName(init.node))
   }
 
-  private constructor(init: NamePublisherInit, tellReaders: (record: SignedRecord) => void) {
-    const { node, signal, onFault } = init
+  private constructor(
+    init: OwnNameInit,
+    saved: SavedVersion | undefined,
+    tellReaders: (record: SignedRecord) => void,
+  ) {
+    const { signal, emit } = init.life
     this.#init = init
+    this.#saved = saved
+    this.#spentSequence = sequenceOf(saved)
     this.#tellReaders = tellReaders
-    this.#keeper = new NameKeeper(node, {
+    this.#keeper = new NameKeeper(init.node, {
       signal,
-      onNewer({ sequence }) {
-        if (sequence < Number.MAX_SAFE_INTEGER / 2) init.onOutranked(Number(sequence))
-        else onFault(new Error(`another program published it with sequence number ${sequence}`))
-      },
-      onChecked: ({ root, sequence }, { servers, asked = 0 }) => {
-        if (servers === 0 && asked > 0) {
-          onFault(new Error(`${counted(asked, 'DHT server')} refused its IPNS record`))
-        }
+      onNewer: ({ sequence }) => this.#outrank(sequence),
+      onChecked: ({ root, sequence }, { servers, asked }) => {
+        if (servers === 0 && asked)
+          this.#fault(`${counted(asked, 'DHT server')} refused its IPNS record`)
         if (servers === 0 || sequence === this.#namedSequence) return
         this.#namedSequence = sequence
-        init.onNamed(`${root}`, servers)
+        emit({ type: 'named', name: nameOf(init.node.peerId), root: `${root}`, servers })
       },
     })
-    signal.addEventListener('abort', () => clearTimeout(this.#timer))
+    const onFailure = (error: unknown): void =>
+      emit({ type: 'fault', source: 'feed', reason: describeError(error) })
+    const retry = new Backoff(1_000, 60_000)
+    this.#loop = new Loop({ signal, retry, onFailure }, () => this.#signIfDue())
+    init.life.defer(() => this.#loop.done)
   }
 
-  /** Call it once the announcement is on disk, so that no kill gives one number two roots. */
-  publish({ root, version, renewed }: Announcement): void {
-    // `renewed` outranks the versions that a restored backup has forgotten.
-    this.#current = { root, sequence: renewed ?? version }
-    this.#sign()
+  publish(root: CID): void {
+    this.#root = `${root}`
+    this.#loop.wake()
   }
 
-  status(): NamingStatus {
-    return { sequence: this.#current?.sequence, ...this.#keeper.status() }
-  }
-
-  #sign(): void {
-    const { privateKey, lifetimeMs, signal, onFault } = this.#init
-    const current = this.#current
-    if (current === undefined || signal.aborted) return
-    clearTimeout(this.#timer)
-    const waitMs = Math.min(lifetimeMs / SIGNINGS_PER_LIFETIME, LONGEST_SIGNING_INTERVAL_MS)
-    const signedAtMs = Date.now()
-    const signIfDue = (): void => {
-      const leftMs = waitMs - Math.abs(Date.now() - signedAtMs)
-      if (leftMs <= 0) this.#sign()
-      else this.#timer = setTimeout(signIfDue, Math.min(leftMs, CLOCK_CHECK_MS))
+  status(): OwnNameStatus {
+    const { node } = this.#init
+    const followers = node
+      .getConnections()
+      .filter(({ streams }) => streams.some(({ protocol }) => protocol === NAME_PROTOCOL)).length
+    return {
+      name: nameOf(node.peerId),
+      naming: { sequence: this.#signed?.sequence, ...this.#keeper.status() },
+      feed: { version: this.#saved?.version, followers },
     }
-    this.#timer = setTimeout(signIfDue, Math.min(waitMs, CLOCK_CHECK_MS))
-    signNameRecord(privateKey, { ...current, lifetimeMs }).then((record) => {
-      if (current !== this.#current) return
-      this.#tellReaders(record)
-      this.#keeper.keep(record)
-    }, onFault)
+  }
+
+  /** A server has a number that an earlier run drew from a clock that was ahead. */
+  #outrank(sequence: bigint): void {
+    if (sequence < Number.MAX_SAFE_INTEGER / 2) {
+      this.#spentSequence = Math.max(this.#spentSequence, Number(sequence))
+      this.#loop.wake()
+    } else this.#fault(`another program published it with sequence number ${sequence}`)
+  }
+
+  #fault(reason: string): void {
+    this.#init.life.emit({ type: 'fault', source: 'name', reason })
+  }
+
+  async #signIfDue(): Promise<number> {
+    const { privateKey, lifetimeMs } = this.#init
+    const root = this.#root
+    if (root === undefined) return Infinity
+    const sequence = await this.#sequenceFor(root)
+    const intervalMs = Math.min(lifetimeMs / SIGNINGS_PER_LIFETIME, LONGEST_SIGNING_INTERVAL_MS)
+    const ageMs = this.#signed?.sequence === sequence ? Date.now() - this.#signed.atMs : Infinity
+    if (Math.abs(ageMs) < intervalMs) return Math.min(intervalMs - ageMs, CLOCK_CHECK_MS)
+    const atMs = Date.now()
+    const record = await signNameRecord(privateKey, { root, sequence, lifetimeMs })
+    this.#signed = { sequence, atMs }
+    this.#tellReaders(record)
+    this.#keeper.keep(record)
+    return Math.min(intervalMs, CLOCK_CHECK_MS)
+  }
+
+  /** A new number is on disk before it is signed, so that no kill gives one number two roots. */
+  async #sequenceFor(root: string): Promise<number> {
+    const saved = this.#saved
+    if (saved?.root === root && sequenceOf(saved) > this.#spentSequence) return sequenceOf(saved)
+    // The saved version outlasts a clock that steps back, and the clock a file that is lost or old.
+    const sequence = Math.max(sequenceOf(saved) + 1, this.#spentSequence + 1, Date.now())
+    const next =
+      saved?.root === root ? { ...saved, renewed: sequence } : { version: sequence, root }
+    await writeRecordFile(versionPath(this.#init), VERSION_FILE, next)
+    this.#saved = next
+    return sequence
   }
 }
+
+const versionPath = ({ stateDir }: OwnNameInit): string => join(stateDir, 'root-version.json')
+
+const sequenceOf = (saved: SavedVersion | undefined): number =>
+  saved?.renewed ?? saved?.version ?? 0

@@ -1,45 +1,34 @@
 import { constants } from 'node:fs'
 import { access, realpath, stat } from 'node:fs/promises'
-import { basename, dirname, join, resolve, sep } from 'node:path'
-import type { Multiaddr } from '@multiformats/multiaddr'
-import { jitterTiming, type RepublishTiming, sweepTiming } from '@softstate/core'
-import { refuseUnknown, requireChoice } from '@softstate/core/internal'
+import { resolve } from 'node:path'
+import { requireChoice } from '@softstate/core/internal'
 import { SPECIAL_FILE } from '../../files/io/faults.js'
 import { ownOutputFiles } from '../../files/scan/own-output.js'
 import { Selection } from '../../files/scan/selection.js'
-import { parseAnnounceAddress, parseListenAddress } from '../../net/addresses.js'
-import { kademliaPosition } from '../../net/dht/keyspace.js'
-import { chooseNetwork, type NetworkChoice } from '../../net/node/network.js'
 import { describeSystemError } from '../../runtime/errors.js'
 import { IDENTITY_FILE } from '../../runtime/identity.js'
 import { InvalidOptionsError, requireShapes } from '../../runtime/invalid-options.js'
 import { shareStateFolder, userStateFolder } from '../../runtime/locations.js'
+import {
+  chooseTiming,
+  type HolderPlan,
+  isWithin,
+  planHolder,
+  realPathOnceMade,
+  requirePeriod,
+} from '../holder/plan.js'
 import { PROVIDE_CHOICES, type ProvideChoice } from './provided-blocks.js'
 import type { ShareSettings } from './types.js'
 
-const SHORTEST_PERIOD_MS = 1_000
 const LONGEST_SETTLE_MS = 3_600_000
 const DAY_MS = 24 * 3_600_000
-/** What Kademlia servers do, whichever timing is chosen. */
-const KADEMLIA_TIMING = {
-  recordLifetimeMs: 48 * 3_600_000,
-  replicas: 20,
-  receiverRate: 'unlimited',
-} as const
 
 /** The settings, checked and with their defaults. Making it starts nothing and writes nothing. */
-export interface SharePlan {
+export interface SharePlan extends HolderPlan {
   /** Absolute, and through the symbolic links that the user named. */
   path: string
   realPath: string
   selection: Selection
-  stateDir: string
-  network: NetworkChoice
-  listen: Multiaddr[]
-  /** Whether `listen` is the user's, and not a default. */
-  isListenChosen: boolean
-  announce: Multiaddr[]
-  timing: RepublishTiming
   provide: ProvideChoice
   nameLifetimeMs: number
   rescanIntervalMs: number
@@ -47,20 +36,19 @@ export interface SharePlan {
 }
 
 export async function planShare(directory: string, settings: ShareSettings): Promise<SharePlan> {
-  const { peers, public: isPublic, protocol, hidden, exclude, intervalMs, ...others } = settings
   const {
-    listen = [`/ip4/${isPublic ? '0.0.0.0' : '127.0.0.1'}/tcp/0`],
-    announce = [],
+    hidden,
+    exclude,
     timing = 'sweep',
+    intervalMs,
     provide = 'all',
     nameLifetimeMs = 30 * DAY_MS,
     rescanIntervalMs = 300_000,
     settleMs = 2_000,
-    stateDir: givenStateDir,
-    ...unknown
-  } = others
-  refuseUnknown(unknown)
-  requireShapes({ peers, exclude, listen, announce }, { public: isPublic, hidden })
+    ...holderSettings
+  } = settings
+  const holder = planHolder(holderSettings, chooseTiming(timing, intervalMs))
+  requireShapes({ exclude }, { hidden })
   requirePeriod('rescanIntervalMs', rescanIntervalMs)
   if (!(typeof settleMs === 'number' && settleMs >= 0 && settleMs <= LONGEST_SETTLE_MS)) {
     throw new InvalidOptionsError((name) => `${name('settleMs')} must be from 0 to 1h`)
@@ -72,21 +60,10 @@ export async function planShare(directory: string, settings: ShareSettings): Pro
   }
   if (exclude?.includes(''))
     throw new InvalidOptionsError((name) => `${name('exclude')} needs a glob`)
-  if (givenStateDir === '')
-    throw new InvalidOptionsError((name) => `${name('stateDir')} needs a folder`)
-  const node = {
-    network: chooseNetwork({ peers, public: isPublic, protocol }),
-    listen: [...new Set(listen)].map(parseListenAddress),
-    isListenChosen: settings.listen !== undefined,
-    announce: announce.map(parseAnnounceAddress),
-    timing: chooseTiming(timing, intervalMs),
-    provide,
-    nameLifetimeMs: Math.ceil(nameLifetimeMs),
-  }
 
   const realPath = await findFolder(directory)
   const path = await pathAsGiven(directory, realPath)
-  const stateDir = await realPathOnceMade(givenStateDir ?? shareStateFolder(path))
+  const stateDir = await realPathOnceMade(settings.stateDir ?? shareStateFolder(path))
   if (stateDir === realPath) {
     throw new InvalidOptionsError(
       (name) =>
@@ -94,7 +71,7 @@ export async function planShare(directory: string, settings: ShareSettings): Pro
     )
   }
   const userState = await realPathOnceMade(userStateFolder())
-  if ((realPath + sep).startsWith(userState + sep)) {
+  if (isWithin(realPath, userState)) {
     throw new Error(`Cannot share "${directory}": it holds softstate's own state`)
   }
   // A relative `exclude` is read from the real working directory, so a link in `directory` stays so.
@@ -105,38 +82,14 @@ export async function planShare(directory: string, settings: ShareSettings): Pro
     privatePrefixes: [IDENTITY_FILE],
   })
   if (selection.onlyFile !== undefined) {
-    if (realPath.startsWith(stateDir + sep) || !selection.includes(selection.onlyFile)) {
+    if (isWithin(realPath, stateDir) || !selection.includes(selection.onlyFile)) {
       throw new Error(
         `Cannot share "${directory}": it is excluded, or softstate's own state or log`,
       )
     }
   }
-  return { ...node, path, realPath, selection, stateDir, settleMs, rescanIntervalMs }
-}
-
-function requirePeriod(option: string, periodMs: number): void {
-  if (typeof periodMs === 'number' && periodMs >= SHORTEST_PERIOD_MS) return
-  throw new InvalidOptionsError((name) => `${name(option)} must be at least 1s`)
-}
-
-export function chooseTiming(
-  kind: 'sweep' | 'jitter',
-  intervalMs: number | undefined,
-): RepublishTiming {
-  requireChoice('timing', kind, ['sweep', 'jitter'])
-  if (intervalMs !== undefined) requirePeriod('intervalMs', intervalMs)
-  try {
-    return kind === 'jitter'
-      ? jitterTiming({ ...KADEMLIA_TIMING, intervalMs })
-      : sweepTiming({ ...KADEMLIA_TIMING, intervalMs, position: kademliaPosition })
-  } catch (cause) {
-    const advice = `With ${kind} timing, give at most ${kind === 'jitter' ? '38h' : '47h'}.`
-    throw new InvalidOptionsError(
-      (name) =>
-        `That ${name('intervalMs')} would let records lapse, since peers keep them for 48h. ${advice}`,
-      { cause },
-    )
-  }
+  const periods = { settleMs, rescanIntervalMs, nameLifetimeMs: Math.ceil(nameLifetimeMs) }
+  return { ...holder, ...periods, path, realPath, selection, stateDir, provide }
 }
 
 /** A shell that entered a folder through a link keeps the link in `PWD`. The process does not. */
@@ -160,13 +113,4 @@ async function findFolder(directory: string): Promise<string> {
     const reason = isMissing ? 'there is no such folder or file' : describeSystemError(cause)
     throw new Error(`Cannot share "${directory}": ${reason}`, { cause })
   }
-}
-
-/** Resolves the symbolic links in as much of a path as exists. */
-export async function realPathOnceMade(path: string): Promise<string> {
-  const absolute = resolve(path)
-  return realpath(absolute).catch(async (error) => {
-    if (dirname(absolute) === absolute) throw error
-    return join(await realPathOnceMade(dirname(absolute)), basename(absolute))
-  })
 }

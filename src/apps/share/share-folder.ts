@@ -1,24 +1,22 @@
+import { existsSync } from 'node:fs'
+import { mkdir, rename, writeFile } from 'node:fs/promises'
+import { join } from 'node:path'
 import type { CID } from 'multiformats/cid'
-import { serveBitswap } from '../../content/bitswap/responder.js'
 import { idOfMultihash } from '../../content/unixfs/block.js'
 import { SharedFolder } from '../../files/scan/shared-folder.js'
-import { farthestReachingFirst } from '../../net/addresses.js'
-import { nameOf } from '../../net/names/target.js'
-import { requireWithResolvers } from '../../net/node/base-options.js'
-import { isConfined } from '../../net/node/node.js'
-import { describeError } from '../../runtime/errors.js'
-import { Lifetime } from '../../runtime/lifetime.js'
+import { launch, type Opened } from '../../runtime/launch.js'
+import type { Lifetime } from '../../runtime/lifetime.js'
+import { shareStateFolder } from '../../runtime/locations.js'
 import { holdStateFolder } from '../../runtime/state-folder.js'
-import { RootPublisher } from '../feed/root-publisher.js'
-import { BlockAnnouncements } from '../holder/announcing.js'
-import { reportReachability, startShareNode } from '../holder/node.js'
-import { tidyVisitors } from '../holder/visitors.js'
-import { NamePublisher } from '../names/own-name.js'
-import { watchFindability } from './findability.js'
+import { openStateDatastore } from '../../stores/state-datastore.js'
+import { openHolder } from '../holder/holder.js'
+import { OwnName } from '../names/own-name.js'
 import { planShare, type SharePlan } from './plan.js'
 import { ProvidedBlocks } from './provided-blocks.js'
-import { claimShareState } from './share-state.js'
 import type { Share, ShareEvent, ShareOptions, ShareStatus } from './types.js'
+
+/** An empty file, which tells a state folder from those that 0.1 named after the real path. */
+const NAMED_AS_GIVEN = 'named-as-given'
 
 /**
  * Serves a folder, or one file, to IPFS peers, keeps every block of it findable, and tells followers
@@ -32,56 +30,22 @@ import type { Share, ShareEvent, ShareOptions, ShareStatus } from './types.js'
  * or a port cannot be used.
  */
 export async function shareFolder(directory: string, options: ShareOptions = {}): Promise<Share> {
-  const { onEvent, signal, start = true, beforeJoining, ...settings } = options
+  const { onEvent, signal, start, beforeJoining, ...settings } = options
   const plan = await planShare(directory, settings)
-  requireWithResolvers()
-  const life = new Lifetime<ShareEvent>({ signal, onEvent })
-  const share = await life.run(async () => {
-    if (settings.stateDir === undefined) await claimShareState(plan.path, plan.realPath)
+  return launch<Share, ShareEvent>(options, async (life) => {
+    if (settings.stateDir === undefined) await claimDefaultState(plan)
     return openShare(plan, life, beforeJoining)
   })
-  if (start) await share.start()
-  return share
 }
 
-/** Does all that can be refused. The import, which may take long, is left to `start`. */
 async function openShare(
   plan: SharePlan,
   life: Lifetime<ShareEvent>,
   beforeJoining: ShareOptions['beforeJoining'],
-): Promise<Share> {
+): Promise<Opened<Share>> {
   const { selection, stateDir } = plan
   const { emit, signal } = life
   const store = await holdStateFolder(stateDir, life)
-  const { node, privateKey, network, membership, join } = await startShareNode(plan, store, life)
-  const { peerId } = node
-  const { reachability } = node.services
-
-  const onFault = (error: unknown): void =>
-    emit({ type: 'fault', source: 'feed', reason: describeError(error) })
-  const name = nameOf(peerId)
-  const naming = await NamePublisher.open({
-    node,
-    privateKey,
-    lifetimeMs: plan.nameLifetimeMs,
-    signal,
-    onOutranked: (sequence) => void feed.outrank(sequence).catch(onFault),
-    onNamed: (root, servers) => emit({ type: 'named', name, root, servers }),
-    onFault: (error) => emit({ type: 'fault', source: 'name', reason: describeError(error) }),
-  })
-  const feed: RootPublisher = await RootPublisher.open({
-    pubsub: node.services.pubsub,
-    peerId,
-    stateDir,
-    onFault,
-    onSaved: (announcement) => naming.publish(announcement),
-  })
-  life.defer(() => feed.stop())
-  const publish = (type: 'ready' | 'changed', root: CID): void => {
-    emit({ type, root: `${root}` })
-    feed.publish(root).catch(onFault)
-  }
-
   const folder = new SharedFolder({
     selection,
     store,
@@ -92,97 +56,78 @@ async function openShare(
     onDanglingLink: (path, target) => emit({ type: 'dangling-link', path, target }),
     onFault: (source, reason) => emit({ type: 'fault', source, reason }),
     onChange(change) {
-      announcements.update(provided.update(change))
+      holder.update(provided.update(change))
       if (change.root) publish('changed', change.root)
-      // The folder may be back as it was before the next timed check.
-      checkFindability()
     },
   })
   life.defer(() => folder.stop())
   signal.addEventListener('abort', () => void folder.stop())
-  const serving = await serveBitswap(node, folder)
-  tidyVisitors(node, serving, signal)
-
   const provided = new ProvidedBlocks(folder, plan.provide)
-  const announcements = new BlockAnnouncements({
-    node,
-    folder: provided,
-    store,
-    plan,
-    emit,
-    onAnnounced(root) {
-      emit({ type: 'announced', root: `${root}`, blocks: provided.blocks.size })
-      checkFindability()
-    },
-  })
-  life.defer(() => announcements.stop())
+  const holder = await openHolder({ plan, store, life, served: folder, announced: provided })
+  const { node, privateKey, republisher } = holder
+  const lifetimeMs = plan.nameLifetimeMs
+  const name = await OwnName.open({ node, privateKey, stateDir, lifetimeMs, life })
 
-  let isReady = false
-  const checkFindability = watchFindability(status, life)
+  function publish(type: 'ready' | 'changed', root: CID): void {
+    emit({ type, root: `${root}` })
+    name.publish(root)
+  }
+
   async function start(): Promise<void> {
     await folder.import()
     provided.update()
     for (const glob of selection.unusedGlobs()) emit({ type: 'unused-exclude', glob })
     await beforeJoining?.(status().folder, { signal })
     signal.throwIfAborted()
-    await join()
-    isReady = true
-    announcements.start()
-    publish('ready', folder.root as CID)
-    reportReachability(reachability, life)
+    await holder.start(() => publish('ready', folder.root as CID))
     life.spawn(() => folder.follow())
   }
 
   function status(): ShareStatus {
     const { root, files, bytes, blocks, leftOut, delayedBy, goneBecause } = folder
     const { isScanning, ...scan } = folder.progress
-    const republisher = announcements.republisher.status()
-    const reach = reachability.status()
-    const isAudited = !announcements.isBusy && republisher.audit?.verdict === 'found'
     return {
-      // With the folder gone nothing is held, which the republisher counts as all findable.
-      findable: republisher.findable && isAudited && root !== undefined && reach.reachable,
-      reachability: reach,
-      name,
-      naming: naming.status(),
+      ...holder.status(),
+      ...name.status(),
       provide: plan.provide,
       folder: { path: plan.path, root: root?.toString(), files, bytes, blocks: blocks.size },
       leftOut,
       delayedBy,
       goneBecause,
       scan: isScanning ? scan : undefined,
-      ready: isReady,
-      announcing: announcements.isBusy,
-      network: network.kind,
-      protocol: network.protocol,
-      entryPeers: network.peers.map(String),
-      confined: isConfined(network, plan.listen),
-      ...membership.status(),
-      peerId: `${peerId}`,
-      addresses: farthestReachingFirst(node.getMultiaddrs()).map(String),
-      peers: node.getPeers().length,
-      republisher,
-      serving: serving.status(),
-      feed: feed.status(),
     }
   }
 
-  let started: Promise<void> | undefined
   return {
     stateDir,
-    closed: life.closed,
-    start: () => (started ??= life.run(start)),
-    stop: life.stop,
+    start,
     status,
-    forecast: (slices) => announcements.republisher.forecast(slices),
+    forecast: (slices) => republisher.forecast(slices),
     cidAt: (path) => folder.cidAt(path),
     inspect({ multihash: { bytes } }) {
       const file = folder.pathOf(idOfMultihash(bytes))
       if (file === undefined) return undefined
       const state = provided.blocks.has(idOfMultihash(bytes))
-        ? announcements.republisher.inspect(bytes)
+        ? republisher.inspect(bytes)
         : { servedOnly: true as const }
       return { file: file || './', ...state }
     },
   }
+}
+
+/**
+ * Makes a share's default state folder, out of the one that 0.1 left for its real path if there is
+ * one. That is moved and not copied, so that no two shares come to have one identity.
+ */
+async function claimDefaultState({ path, realPath }: SharePlan): Promise<void> {
+  const [own, earlier] = [path, realPath].map(shareStateFolder)
+  if (!existsSync(own) && existsSync(earlier) && !existsSync(join(earlier, NAMED_AS_GIVEN))) {
+    // This refuses a folder that a running share holds.
+    await (await openStateDatastore(earlier)).close()
+    await rename(earlier, own)
+  }
+  // What keeps these from being written is reported when the folder is opened.
+  await mkdir(own, { recursive: true, mode: 0o700 })
+    .then(() => writeFile(join(own, NAMED_AS_GIVEN), ''))
+    .catch(() => {})
 }

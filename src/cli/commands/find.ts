@@ -1,10 +1,14 @@
-import { type Command, Option } from 'commander'
+import type { Command } from 'commander'
 import type { FindEvent } from '../../apps/find/find-providers.js'
-import { parseDuration } from '../arguments.js'
-import { stopOrClosedOutput } from '../closed-output.js'
-import { addNetworkFlags, asCommand, type NetworkFlags, networkOptions } from '../flags.js'
+import {
+  addNetworkFlags,
+  asCommand,
+  durationOption,
+  type NetworkFlags,
+  networkOptions,
+} from '../flags.js'
 import { printJson, printLine, printNote, printWarning } from '../output.js'
-import { printPeerEvent } from '../peer-events.js'
+import { warnOf } from '../warnings.js'
 
 interface FindFlags extends NetworkFlags {
   timeout: number
@@ -17,11 +21,7 @@ export function addFind(program: Command): void {
     .description('Ask the DHT who provides a CID, or the newest root of a name')
     .argument('<cid|name>', 'what to look for: bare, as an /ipfs/ or /ipns/ path, or as a URL')
   addNetworkFlags(command)
-    .addOption(
-      new Option('--timeout <duration>', 'give up after this long')
-        .argParser(parseDuration)
-        .default(30_000, '30s'),
-    )
+    .addOption(durationOption('--timeout', 'give up after this long', '30s'))
     .option('--json', 'print one JSON object a line')
     .action(find)
 }
@@ -33,10 +33,9 @@ async function find(text: string, flags: FindFlags): Promise<void> {
   if (target.path.length > 0) {
     printNote(`Looking for the root, which is where a reader of /${target.path.join('/')} starts`)
   }
-  const signal = stopOrClosedOutput('finite')
   const onEvent = (event: FindEvent): void => print(event, flags)
-  const options = { ...networkOptions(flags), timeoutMs: flags.timeout, signal, onEvent }
-  await asCommand(signal, findProviders(target, options))
+  const options = { ...networkOptions(flags), timeoutMs: flags.timeout, onEvent }
+  await asCommand('finite', (signal) => findProviders(target, { ...options, signal }))
 }
 
 function print(event: FindEvent, { json }: FindFlags): void {
@@ -49,7 +48,5 @@ function print(event: FindEvent, { json }: FindFlags): void {
     if (addresses.length === 0) printWarning(`no address of ${id} was found; it may be offline`)
     if (json) printJson({ event: 'provider', id, addresses })
     else printLine([id, ...addresses].join(' '))
-  } else if (event.type !== 'failed') {
-    printPeerEvent(event)
-  }
+  } else warnOf(event)
 }

@@ -1,59 +1,39 @@
-import { type Command, InvalidArgumentError, Option } from 'commander'
+import { type Command, InvalidArgumentError } from 'commander'
 import type { FollowEvent } from '../../apps/index.js'
 import { describeError } from '../../runtime/errors.js'
 import { duration } from '../../runtime/words.js'
 import { parseDuration } from '../arguments.js'
-import { stopOrClosedOutput, writeOutput } from '../closed-output.js'
+import { writeOutput } from '../closed-output.js'
 import {
+  addNetworkFlags,
+  addRunFlags,
   asCommand,
-  collect,
+  durationOption,
   type NetworkFlags,
   networkOptions,
-  statusPortOption,
+  type RunFlags,
 } from '../flags.js'
 import { printJson, printNote, printWarning, UsageError } from '../output.js'
-import { printPeerEvent } from '../peer-events.js'
 import { runCommand } from '../run-command.js'
+import { warnOf } from '../warnings.js'
 
-interface FollowFlags extends NetworkFlags {
-  state?: string
+interface FollowFlags extends NetworkFlags, RunFlags {
   staleAfter: number
-  statusPort?: number
-  json?: true
 }
 
 export function addFollow(program: Command): void {
-  program
+  const subcommand = program
     .command('follow')
     .description('Print, or act on, each new version of a shared folder, once')
     .usage('[options] <name|address> [-- command...]')
     .argument('<name|address>', 'as `share` printed it. A name needs --peer or --public')
     .argument('[command...]', 'run this for each version, with its root CID as the last argument')
-    .option(
-      '--peer <multiaddr>',
-      'for a name, a DHT server; for an address, a gossipsub relay (repeatable)',
-      collect,
-    )
-    .option(
-      '--public',
-      'find the name in the public IPFS DHT; --peer then replaces its bootstrap list',
-    )
-    .option('--protocol <id>', 'the DHT of --peer (default: /ipfs/lan/kad/1.0.0)')
-    .option('--state <dir>', "where to remember versions (default: in the user's state folder)")
-    .addOption(
-      new Option(
-        '--stale-after <duration>',
-        'end a run that keeps a newer version waiting this long',
-      )
-        .argParser(parseStaleAfter)
-        .default(60_000, '1m'),
-    )
-    .addOption(statusPortOption())
-    .option('--json', 'print one JSON object a line')
+  const aboutStale = 'end a run that keeps a newer version waiting this long'
+  addRunFlags(addNetworkFlags(subcommand), 'handled versions')
+    .addOption(durationOption('--stale-after', aboutStale, '1m', parseStaleAfter))
     .action((share: string, command: string[], flags: FollowFlags) => {
       if (command[0] === '') throw new UsageError('the command is empty')
-      const signal = stopOrClosedOutput('endless')
-      return asCommand(signal, follow(share, command, flags, signal))
+      return asCommand('endless', (signal) => follow(share, command, flags, signal))
     })
 }
 
@@ -106,12 +86,10 @@ function print(event: FollowEvent): void {
         : 'a newer version waited past --stale-after'
     printWarning(`skipped ${event.root}: ${cause}`)
   } else if (event.type === 'silent') {
-    printWarning(`the share has announced nothing for ${duration(event.forMs)}; dialling anew`)
+    printWarning(`the share has told nothing for ${duration(event.forMs)}; dialling anew`)
   } else if (event.type === 'name-problem') {
     printWarning(`${event.reason} Asking again.`)
-  } else if (event.type !== 'failed') {
-    printPeerEvent(event)
-  }
+  } else warnOf(event)
 }
 
 function parseStaleAfter(text: string): number {

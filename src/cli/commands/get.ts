@@ -1,13 +1,17 @@
-import { type Command, Option } from 'commander'
+import type { Command } from 'commander'
 import type { FetchProgress, GetEvent } from '../../apps/index.js'
 import { counted, size } from '../../runtime/words.js'
-import { parseDuration } from '../arguments.js'
-import { stopOrClosedOutput } from '../closed-output.js'
-import { addNetworkFlags, asCommand, type NetworkFlags, networkOptions } from '../flags.js'
+import {
+  addNetworkFlags,
+  asCommand,
+  durationOption,
+  type NetworkFlags,
+  networkOptions,
+} from '../flags.js'
 import { keepHeapRoom } from '../heap-room.js'
-import { printJson, printLine, printNote, printWarning } from '../output.js'
-import { printPeerEvent } from '../peer-events.js'
+import { printJson, printLine, printNote } from '../output.js'
 import { ProgressLine } from '../progress-line.js'
+import { warnOf } from '../warnings.js'
 
 const JSON_PROGRESS_MS = 1_000
 
@@ -23,16 +27,11 @@ export function addGet(program: Command): void {
     .argument('<target>', "a CID, a name or a share's address, with an optional /path")
     .argument('[dir]', 'the folder to write into (default: here, named after the target)')
   addNetworkFlags(command)
-    .addOption(
-      new Option('--timeout <duration>', 'give up after this long without progress')
-        .argParser(parseDuration)
-        .default(60_000, '1m'),
-    )
+    .addOption(durationOption('--timeout', 'give up after this long without progress', '1m'))
     .option('--json', 'print one JSON object a line')
-    .action((target: string, dir: string | undefined, flags: GetFlags) => {
-      const signal = stopOrClosedOutput('finite')
-      return asCommand(signal, get(target, dir, flags, signal))
-    })
+    .action((target: string, dir: string | undefined, flags: GetFlags) =>
+      asCommand('finite', (signal) => get(target, dir, flags, signal)),
+    )
 }
 
 async function get(
@@ -49,16 +48,16 @@ async function get(
   let printedAtMs = performance.now()
 
   function onEvent(event: GetEvent): void {
-    if (event.type !== 'progress') {
-      line.clear()
-      print(event, flags)
-      return
+    if (event.type === 'progress') {
+      progress = event
+      if (!flags.json || performance.now() - printedAtMs < JSON_PROGRESS_MS) return
+      printedAtMs = performance.now()
     }
+    line.clear()
     const { type, ...fields } = event
-    progress = fields
-    if (!flags.json || performance.now() - printedAtMs < JSON_PROGRESS_MS) return
-    printedAtMs = performance.now()
-    printJson({ event: type, ...fields })
+    if (type !== 'progress' && type !== 'fetching') warnOf(event)
+    else if (flags.json) printJson({ event: type, ...fields })
+    else if (event.type === 'fetching') printNote(`Fetching ${event.root}`)
   }
 
   if (!flags.json) line.start(() => progress && describeProgress(progress))
@@ -70,17 +69,4 @@ async function get(
     `Got ${counted(files, 'file')}, ${size(bytes)}; ${size(fetchedBytes)} came from the network`,
   )
   printLine(result.path)
-}
-
-function print(event: Exclude<GetEvent, { type: 'progress' }>, { json }: GetFlags): void {
-  if (event.type === 'fetching') {
-    if (json) printJson({ event: 'fetching', root: event.root })
-    else printNote(`Fetching ${event.root}`)
-  } else if (event.type === 'name-not-found') {
-    printWarning(`${event.reason} Trying again.`)
-  } else if (event.type === 'holder-dropped') {
-    printWarning(`no longer asking ${event.peerId}: ${event.reason}`)
-  } else if (event.type !== 'failed') {
-    printPeerEvent(event)
-  }
 }

@@ -2,45 +2,29 @@ import { type Command, InvalidArgumentError } from 'commander'
 import type { HubEvent, HubStatus } from '../../apps/hub/index.js'
 import { count, counted } from '../../runtime/words.js'
 import { parseCount } from '../arguments.js'
-import { stopOrClosedOutput } from '../closed-output.js'
-import { asCommand, collect, statusPortOption } from '../flags.js'
+import { addListenFlags, addRunFlags, asCommand, type RunFlags } from '../flags.js'
 import { printJson, printLine, printWarning } from '../output.js'
-import { describeWarning } from '../warnings.js'
+import { warnOf } from '../warnings.js'
 
 type Limit = [name: string, value: number]
 
-interface HubFlags {
+interface HubFlags extends RunFlags {
   listen?: string[]
   announce?: string[]
   protocol?: string
   limit?: Limit[]
-  state?: string
-  statusPort?: number
-  json?: true
 }
 
 export function addHub(program: Command): void {
-  program
+  const command = program
     .command('hub')
     .description('Give a group a network of its own: a DHT server, a relay and AutoNAT')
-    .option(
-      '--listen <multiaddr>',
-      'listen here, such as /ip4/0.0.0.0/tcp/4001 (repeatable; default: loopback)',
-      collect,
-    )
-    .option('--announce <multiaddr>', 'tell peers this address instead (repeatable)', collect)
+  addListenFlags(command, 'loopback')
     .option('--protocol <id>', 'the DHT to serve (default: /ipfs/lan/kad/1.0.0)')
     .option('--limit <name=number>', 'change a limit, such as names=10000 (repeatable)', addLimit)
-    .option(
-      '--state <dir>',
-      "where identity and records are kept (default: the user's state folder)",
-    )
-    .addOption(statusPortOption())
-    .option('--json', 'print one JSON object a line')
-    .action((flags: HubFlags) => {
-      const signal = stopOrClosedOutput('endless')
-      return asCommand(signal, serve(flags, signal))
-    })
+  addRunFlags(command, 'identity and records').action((flags: HubFlags) =>
+    asCommand('endless', (signal) => serve(flags, signal)),
+  )
 }
 
 async function serve(flags: HubFlags, signal: AbortSignal): Promise<void> {
@@ -69,9 +53,7 @@ async function serve(flags: HubFlags, signal: AbortSignal): Promise<void> {
       const { host, limit } = event
       const most = count(hub.status().limits[limit])
       printWarning(`refused a record from ${host}: ${limit} is ${most}. --limit raises it.`)
-    } else if (event.type === 'port-lost') {
-      printWarning(describeWarning(event))
-    }
+    } else warnOf(event)
   }
 
   const hub = await startHub({

@@ -25,7 +25,7 @@ async function status({ state, cid, json }: StatusFlags): Promise<void> {
   if (state === '') throw new UsageError('--state needs a folder')
   // What cannot be looked up is wrong usage, even with nothing running.
   if (cid !== undefined) {
-    const { parseLookUp } = await import('../../status/target.js')
+    const { parseLookUp } = await import('../../status/source.js')
     parseLookUp(cid)
   }
   const reports = await fetchReports(state, printWarning)

@@ -1,13 +1,12 @@
 import type { VersionState } from '../../apps/follow/types.js'
-import { peersMetric, peerVerdictWords } from '../../apps/holder/peer-problems.js'
+import { peerVerdictWords } from '../../apps/holder/peer-problems.js'
 import type { Follower, FollowStatus } from '../../apps/index.js'
 import { parseCid } from '../../runtime/parse-cid.js'
 import { bad, good, type Verdict, waiting } from '../../runtime/verdict.js'
 import { count, counted, duration } from '../../runtime/words.js'
 import type { Metric } from '../metrics.js'
 import type { CidReport, Report } from '../report.js'
-import type { StatusSource } from '../source.js'
-import type { Target } from '../target.js'
+import type { StatusSource, Target } from '../source.js'
 import { figure, historyPlot, type ViewBody } from '../view.js'
 
 const IS_IT_SHARING = 'Check that `softstate share` runs there, and prints this address.'
@@ -22,7 +21,6 @@ const SUMMARIES: Record<VersionState, string> = {
 
 const LINKS = {
   direct: { value: 'Direct', note: 'the share is connected' },
-  relayed: { value: 'Relayed', note: 'the share is heard through a relay' },
   dht: { value: 'DHT', note: 'the share is not connected; its name is asked for each minute' },
   none: { value: 'None', note: 'the share is out of reach' },
 }
@@ -31,8 +29,7 @@ export function followSource(follower: Follower): StatusSource<FollowStatus> {
   return {
     command: 'follow',
     status: () => follower.status(),
-    verdict: (status) =>
-      (status.naming ? nameProblem(status) : linkProblem(status)) ?? versionsVerdict(status),
+    verdict: (status) => linkProblem(status) ?? versionsVerdict(status),
     view,
     metrics,
     totals() {
@@ -45,38 +42,27 @@ export function followSource(follower: Follower): StatusSource<FollowStatus> {
 
 /** Would I hear of the next version? */
 function linkProblem(status: FollowStatus): Verdict | undefined {
-  const { following, peers, link, silent, lastHeardAtMs, peerProblems } = status
-  const problem = peerProblems.find((each) =>
-    ('peerId' in each ? each.peerId : each.address).endsWith(following),
-  )
-  if (problem?.type === 'peer-unsuitable') return bad('Not a share', ...peerVerdictWords(problem))
-  const [detail, next] = problem
-    ? peerVerdictWords(problem)
-    : ['The followed peer is not connected.', IS_IT_SHARING]
-  if (peers === 0) return bad('Not connected', detail, next)
+  const { following, peers, link, silent, naming, peerProblems } = status
   if (silent) return bad('Connected, but silent', 'No repeat has come for minutes.', IS_IT_SHARING)
-  if (link === 'none' && (problem || lastHeardAtMs !== undefined)) {
-    return bad('Connected to relays only', `${detail} No relay has passed on its repeat.`, next)
+  if (link !== 'none') return undefined
+  const [problem] = peerProblems
+  if (problem?.type === 'peer-unsuitable' && problem.peerId === following) {
+    return bad('Not a share', ...peerVerdictWords(problem))
   }
-  if (lastHeardAtMs !== undefined) return undefined
+  // One peer's fault is not the cause while another answers that there is no record.
+  const isAnswered = peers > 0 && naming?.problem !== undefined
+  if (problem && !isAnswered) return bad('Not connected', ...peerVerdictWords(problem))
+  if (naming?.problem !== undefined) {
+    return bad('The name leads nowhere', naming.problem, 'Check the name. It is asked for again.')
+  }
+  if (naming)
+    return waiting('Looking the name up', 'No DHT server has answered yet.', 'Wait a moment.')
+  if (peers === 0) return bad('Not connected', 'The followed peer is not connected.', IS_IT_SHARING)
   return waiting(
     'Connected, and listening',
     'No version has been heard yet. A share tells its root as soon as it has read its folder.',
     `If this lasts: ${IS_IT_SHARING}`,
   )
-}
-
-/** The same, for a follower of a name. */
-function nameProblem({ link, naming, peers, peerProblems }: FollowStatus): Verdict | undefined {
-  if (link !== 'none') return undefined
-  // One peer's fault is not the cause while another answers that there is no record.
-  const isAnswered = peers > 0 && naming?.problem !== undefined
-  if (peerProblems.length > 0 && !isAnswered)
-    return bad('Not connected', ...peerVerdictWords(peerProblems[0]))
-  if (naming?.problem !== undefined) {
-    return bad('The name leads nowhere', naming.problem, 'Check the name. It is asked for again.')
-  }
-  return waiting('Looking the name up', 'No DHT server has answered yet.', 'Wait a moment.')
 }
 
 /** Have I got the latest? */
@@ -137,18 +123,16 @@ function view(report: Report<FollowStatus>): ViewBody {
   }
 }
 
-function metrics({ lastHeardAtMs, verdict, versions, peers }: Report<FollowStatus>): Metric[] {
-  const lastHeardAtSeconds = lastHeardAtMs === undefined ? undefined : lastHeardAtMs / 1000
+function metrics({ lastHeardAtMs, verdict, versions }: Report<FollowStatus>): Metric[] {
   return [
     ['softstate_in_step', verdict.level === 'good', '1 if the latest version heard is handled'],
-    ['softstate_last_heard_timestamp_seconds', lastHeardAtSeconds, 'The last announcement'],
+    ['softstate_last_heard_timestamp_seconds', lastHeardAtMs, 'The last record heard'],
     ['softstate_versions_waiting', versions.waiting, 'Versions queued or being handled'],
     ['softstate_versions_handled_total', versions.handled, 'Versions handled'],
     ['softstate_versions_skipped_total', versions.skipped, 'Versions given up for a newer one'],
     ['softstate_runs_failed_total', versions.failedRuns, 'Runs of the command that failed'],
     ['softstate_duplicates_dropped_total', versions.duplicates, 'Repeats of the latest version'],
-    ['softstate_late_dropped_total', versions.late, 'Announcements of an older version'],
-    peersMetric(peers),
+    ['softstate_late_dropped_total', versions.late, 'Records of an older version'],
   ]
 }
 

@@ -1,129 +1,66 @@
-import { peerVerdictWords } from '../../apps/holder/peer-problems.js'
-import type { BlockStatus, ShareStatus } from '../../apps/index.js'
-import { bad, type Verdict, waiting } from '../../runtime/verdict.js'
-import { count, counted, dueIn, duration } from '../../runtime/words.js'
+import type { AuditStatus, RepublisherStatus } from '@softstate/core'
+import { explainPeer } from '../../apps/holder/peer-problems.js'
+import type {
+  BlockStatus,
+  FolderStatus,
+  HolderStatus,
+  RunningHolder,
+} from '../../apps/holder/types.js'
+import { REACHED_FROM } from '../../apps/holder/verdict.js'
+import type { KeeperStatus } from '../../net/names/keeper.js'
+import { count, counted, dueIn, duration, size } from '../../runtime/words.js'
 import type { Metric } from '../metrics.js'
-import { auditFigure, auditMetrics, auditProblem } from '../parts/audit.js'
-import { type Figure, figure, type Plot } from '../view.js'
+import type { Report } from '../report.js'
+import type { StatusSource } from '../source.js'
+import { type Figure, figure, historyPlot, type Line, type ViewBody } from '../view.js'
 
-type Republisher = ShareStatus['republisher']
-type Announcer = Pick<
-  ShareStatus,
-  'findable' | 'republisher' | 'reachability' | 'joined' | 'peerProblems'
->
+const FORECAST_SLICES = 60
 
-export const FORECAST_SLICES = 60
-const WAIT = 'Wait a few seconds.'
-
-/** What keeps strangers from finding and fetching what a node holds, if anything does. */
-export function findabilityProblem(status: Announcer): Verdict | undefined {
-  return networkProblem(status) ?? auditProblem(status.republisher.audit) ?? paceProblem(status)
+const REACHABLE: Record<HolderStatus['reachability']['kind'], string> = {
+  loopback: 'Loopback',
+  lan: 'LAN',
+  public: 'Public',
+  punched: 'Punched',
+  'relay-only': 'Relay only',
+  unreachable: 'No',
+  unknown: 'Unknown',
 }
 
-function networkProblem(status: Announcer): Verdict | undefined {
-  const { findable, joined, republisher, reachability, peerProblems } = status
-  const { problem } = reachability
-  if (!joined && peerProblems.length === 0) {
-    return waiting('Not findable yet', 'The first DHT server is being dialled.', WAIT)
-  }
-  if (!joined || republisher.offline || problem?.cause === 'no-peers') {
-    const headline = findable ? 'Findable for now, but offline' : 'Not findable: offline'
-    return peerProblems.length > 0
-      ? bad(headline, ...peerVerdictWords(peerProblems[0]))
-      : bad(
-          headline,
-          'No DHT server answers.',
-          "Check this machine's network. Announcing resumes as soon as one does.",
-        )
-  }
-  if (problem === undefined) return undefined
-  if (problem.cause === 'checking')
-    return waiting('Not findable yet', problem.message, problem.cure)
-  const headline =
-    reachability.kind === 'unknown'
-      ? 'Not known to be reachable'
-      : 'Not findable: others cannot connect'
-  return bad(headline, problem.message, problem.cure)
+type Held = HolderStatus & {
+  folder: FolderStatus
+  name: string | undefined
+  naming: KeeperStatus | undefined
+}
+export type WithForecast<Status> = Status & { forecast: number[] }
+
+/** What one command adds to the status that every holder has. */
+interface OwnParts<Status extends Held>
+  extends Pick<StatusSource<Status>, 'command' | 'verdict' | 'inspect'> {
+  figures?(status: Status): Figure[]
+  details(status: Status): Line[]
+  metrics(status: Status): Metric[]
 }
 
-function paceProblem({ findable, republisher }: Announcer): Verdict | undefined {
-  const { keepingUp, held, announced, overdue, failing } = republisher
-  const progress = `${count(announced)} of ${counted(held, 'hash is', 'hashes are')} announced.`
-  if (!keepingUp) {
-    const { demandPerSecond, allowedPerSecond } = republisher
-    const headline = findable
-      ? 'Findable, but falling behind'
-      : 'Not all findable, and falling behind'
-    return demandPerSecond > allowedPerSecond
-      ? bad(
-          headline,
-          `The interval needs ${count(demandPerSecond)} hashes a second, and the limit is ${count(allowedPerSecond)}.`,
-          'Give a longer --interval.',
-        )
-      : bad(
-          headline,
-          `${progress} Overdue: ${count(overdue)}.`,
-          'If that number does not fall, give a longer --interval, or check the link to the DHT servers.',
-        )
-  }
-  if (findable) return undefined
-  if (republisher.findable) {
-    return waiting(
-      'Not known to be findable yet',
-      'DHT servers are being asked for a sample of the hashes.',
-      WAIT,
-    )
-  }
-  return failing > 0
-    ? bad(
-        'Not all findable',
-        `${progress} No peer accepted ${count(failing)}.`,
-        'They are tried again. If this lasts, check that the DHT servers store records, or add another --peer.',
-      )
-    : waiting('Not all findable yet, but keeping up', progress, 'Wait until the rest are sent.')
-}
-
-export function announcingFigures(republisher: Republisher): Figure[] {
-  const { held, announced, inFlight, overdue, failing } = republisher
-  return [
-    auditFigure(republisher.audit),
-    {
-      ...figure('Announced', announced, `${count(inFlight)} being sent`),
-      fraction: announced / Math.max(held, 1),
-    },
-    figure('Overdue', overdue, `${count(failing)} waiting for a retry`),
-    replicasFigure(republisher),
-    timingFigure(republisher),
-  ]
-}
-
-/** `replicas[n]` is the number of hashes that `n` peers accepted. */
-function replicasFigure({ replicas, medianReplicas }: Republisher): Figure {
-  const label = 'Replicas per record'
-  if (medianReplicas === undefined) return { label, value: '–', note: 'none accepted in this run' }
-  const counts = [...replicas.keys()].filter((copies) => replicas[copies] > 0)
-  return figure(label, medianReplicas, `median; fewest ${counts[0]}, most ${counts.at(-1)}`)
-}
-
-function timingFigure({ intervalMs, sweepPosition: fraction }: Republisher): Figure {
-  const note = `one cycle takes ${duration(intervalMs)}`
-  return fraction === undefined
-    ? { label: 'Timing', value: 'Jitter', note }
-    : { label: 'Sweep position', value: `${Math.floor(fraction * 100)}%`, note, fraction }
-}
-
-export function forecastPlot({ intervalMs }: Republisher, forecast: number[]): Plot {
+export function holderSource<Status extends Held>(
+  holder: RunningHolder<Status>,
+  own: OwnParts<Status>,
+): StatusSource<WithForecast<Status>> {
   return {
-    title: 'Due over the next cycle',
-    from: 'now',
-    to: `in ${duration(intervalMs)}`,
-    slice: duration(intervalMs / forecast.length),
-    series: [{ label: 'hashes', isFailure: false, values: forecast }],
+    ...own,
+    status: () => ({ ...holder.status(), forecast: holder.forecast(FORECAST_SLICES) }),
+    view: (report) => view(report, own.figures?.(report) ?? [], own.details(report)),
+    metrics: (report) => [...metrics(report), ...own.metrics(report)],
+    totals() {
+      const { recordsAccepted, recordsFailed } = holder.status().republisher
+      return { succeeded: recordsAccepted, failed: recordsFailed }
+    },
   }
 }
 
 export function summariseBlock(block: Partial<BlockStatus>): string {
   const { announced, inFlight, dueAtMs, failures = 0 } = block
+  if (block.servedOnly)
+    return 'Served, and left unannounced by --provide. Readers reach it from the root.'
   if (dueAtMs === undefined) return 'Held, and not scheduled yet.'
   const state = announced ? 'Announced.' : 'Not announced yet.'
   const tries = failures > 0 ? ` No peer accepted it in ${counted(failures, 'try', 'tries')}.` : ''
@@ -131,7 +68,99 @@ export function summariseBlock(block: Partial<BlockStatus>): string {
   return `${state}${tries} ${next}`
 }
 
-export function announcingMetrics({ findable, republisher: status }: Announcer): Metric[] {
+function view(report: Report<WithForecast<Held>>, figures: Figure[], details: Line[]): ViewBody {
+  const { folder, naming, republisher, reachability, serving } = report
+  const { held, announced, inFlight, overdue, failing, intervalMs } = republisher
+  const { kind, relays } = reachability
+  const via = relays.length > 0 ? `; ${counted(relays.length, 'relay')}` : ''
+  const due = (atMs: number): string => dueIn(atMs - report.nowMs)
+  const expiry = naming?.expiresAtMs === undefined ? '' : `; expires ${due(naming.expiresAtMs)}`
+  return {
+    subject: folder.path,
+    names: [
+      ['Name', report.name && `/ipns/${report.name}`],
+      ['Root', folder.root],
+    ],
+    figures: [
+      { label: 'Reachable', value: REACHABLE[kind], note: REACHED_FROM[kind] + via },
+      figure(
+        'Readers',
+        serving.readers,
+        `in the last minute; ${count(serving.visits)} since the start`,
+      ),
+      {
+        label: 'Served',
+        value: size(serving.bytes),
+        note: `in ${counted(serving.blocks, 'block')}`,
+      },
+      ...figures,
+      figure('Hashes held', held, `${counted(folder.files, 'file')}, ${size(folder.bytes)}`),
+      auditFigure(republisher.audit),
+      figure('Announced', announced, `${count(inFlight)} being sent`, Math.max(held, 1)),
+      figure('Overdue', overdue, `${count(failing)} waiting for a retry`),
+      replicasFigure(republisher),
+      timingFigure(republisher),
+    ],
+    plots: [
+      {
+        title: 'Due over the next cycle',
+        from: 'now',
+        to: `in ${duration(intervalMs)}`,
+        slice: duration(intervalMs / FORECAST_SLICES),
+        series: [{ label: 'hashes', isFailure: false, values: report.forecast }],
+      },
+      historyPlot('Records sent', 'accepted', report.history),
+    ],
+    details: [
+      ...details,
+      ['Next republish', republisher.nextDueAtMs ? due(republisher.nextDueAtMs) : undefined],
+      [
+        'Peers',
+        `${count(report.peers)} connected; records accepted by ${count(republisher.receivers)}`,
+      ],
+      ...report.peerProblems.map((each): Line => ['Peer fault', explainPeer(each).cause]),
+      ['Name record', naming && `at ${counted(naming.servers, 'DHT server')}${expiry}`],
+      ['Network', report.network],
+      ...report.addresses.map((address): Line => ['Address', address]),
+    ],
+  }
+}
+
+function auditFigure(audit: AuditStatus | undefined): Figure {
+  const label = 'Sample found'
+  if (audit?.atMs === undefined) return { label, value: '–', note: 'not checked yet' }
+  const { found, sampled, thin, atMs } = audit
+  const thinly = thin > 0 ? `; ${count(thin)} at few servers` : ''
+  return {
+    label,
+    value: `${count(found)} of ${count(sampled)}`,
+    note: `checked ${duration(Date.now() - atMs)} ago${thinly}`,
+    fraction: found / Math.max(sampled, 1),
+  }
+}
+
+/** `replicas[n]` is the number of hashes that `n` peers accepted. */
+function replicasFigure({ replicas, medianReplicas }: RepublisherStatus): Figure {
+  const label = 'Replicas per record'
+  if (medianReplicas === undefined) return { label, value: '–', note: 'none accepted in this run' }
+  const counts = [...replicas.keys()].filter((copies) => replicas[copies] > 0)
+  return figure(label, medianReplicas, `median; fewest ${counts[0]}, most ${counts.at(-1)}`)
+}
+
+function timingFigure({ intervalMs, sweepPosition: fraction }: RepublisherStatus): Figure {
+  const note = `one cycle takes ${duration(intervalMs)}`
+  return fraction === undefined
+    ? { label: 'Timing', value: 'Jitter', note }
+    : { label: 'Sweep position', value: `${Math.floor(fraction * 100)}%`, note, fraction }
+}
+
+function metrics(report: Held): Metric[] {
+  const { findable, folder, naming, serving, republisher: status } = report
+  const { kind, reachable, relays, punches } = report.reachability
+  const { audit } = status
+  const punched = 'Readers that came through a relay, by whether a hole was punched'
+  const reached = '1 for the way in which the node is reachable'
+  const replicated = 'Of the hashes last sent, how many were accepted by this many peers'
   return [
     ['softstate_findable', findable, '1 if strangers can find and fetch every hash'],
     ['softstate_keeping_up', status.keepingUp, '1 if due hashes go out in good time'],
@@ -147,14 +176,27 @@ export function announcingMetrics({ findable, republisher: status }: Announcer):
     ['softstate_demand_hashes_per_second', status.demandPerSecond, 'The rate that a cycle needs'],
     ['softstate_allowed_hashes_per_second', status.allowedPerSecond, 'The rate limit'],
     ['softstate_sweep_position_ratio', status.sweepPosition, 'Where the sweep is in the keyspace'],
-    ...auditMetrics(status.audit),
     ...status.replicas.map(
-      (hashes, replicas): Metric => [
-        'softstate_recent_hashes',
-        hashes,
-        'Of the hashes last sent, how many were accepted by this many peers',
-        { replicas },
-      ],
+      (hashes, replicas): Metric => ['softstate_recent_hashes', hashes, replicated, { replicas }],
     ),
+    ['softstate_audit_sampled', audit?.sampled, 'Hashes in the last sample'],
+    ['softstate_audit_found', audit?.found, 'Sampled hashes that a DHT server had'],
+    ['softstate_audit_thin', audit?.thin, 'Found, but at no more than half of their servers'],
+    ['softstate_audit_timestamp_seconds', audit?.atMs, 'When servers last answered an audit'],
+    ['softstate_repairs_total', audit?.repairs, 'Repairs that audits have started'],
+    ['softstate_reachable', reachable, "1 if strangers on the node's network can connect directly"],
+    ...Object.keys(REACHABLE).map(
+      (each): Metric => ['softstate_reachability', each === kind, reached, { kind: each }],
+    ),
+    ['softstate_relays', relays.length, 'Relays whose addresses the node announces'],
+    ['softstate_punches_total', punches.succeeded, punched, { outcome: 'succeeded' }],
+    ['softstate_punches_total', punches.failed, punched, { outcome: 'failed' }],
+    ['softstate_readers', serving.readers, 'Peers that were sent a block in the last minute'],
+    ['softstate_reader_visits_total', serving.visits, 'Times that a peer became a reader'],
+    ['softstate_blocks_served_total', serving.blocks, 'Blocks sent to readers'],
+    ['softstate_bytes_served_total', serving.bytes, 'Bytes in the blocks sent to readers'],
+    ['softstate_folder_files', folder.files, 'Files in the version that is served'],
+    ['softstate_folder_bytes', folder.bytes, 'Size of those files'],
+    ['softstate_name_servers', naming?.servers, "DHT servers that have the name's record"],
   ]
 }

@@ -1,4 +1,3 @@
-import { peersMetric } from '../../apps/holder/peer-problems.js'
 import type { Hub, HubStatus } from '../../apps/hub/index.js'
 import { bad, good, type Verdict, waiting } from '../../runtime/verdict.js'
 import { count, counted, duration } from '../../runtime/words.js'
@@ -67,10 +66,8 @@ function verdict(status: HubStatus): Verdict {
 
 function view(report: Report<HubStatus>): ViewBody {
   const { limits, relay, addresses } = report
-  const used = (label: string, value: number, limit: number): Figure => ({
-    ...figure(label, value, `of at most ${count(limit)}`),
-    fraction: Math.min(value / limit, 1),
-  })
+  const used = (label: string, value: number, limit: number): Figure =>
+    figure(label, value, `of at most ${count(limit)}`, limit)
   return {
     subject: report.peerId,
     names: [['Address', addresses[0]]],
@@ -107,6 +104,5 @@ function metrics(report: Report<HubStatus>): Metric[] {
     ['softstate_hub_reservations', reservations, 'Nodes that are relayed for'],
     ['softstate_hub_reservations_refused_total', refusedReservations, 'Requests past a limit'],
     ['softstate_hub_dial_backs_total', dialBacks, 'AutoNAT requests'],
-    peersMetric(report.peers),
   ]
 }

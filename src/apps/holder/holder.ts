@@ -1,0 +1,223 @@
+import { setTimeout as sleep } from 'node:timers/promises'
+import type { Libp2p, PrivateKey } from '@libp2p/interface'
+import { multiaddr } from '@multiformats/multiaddr'
+import type { Republisher } from '@softstate/core'
+import type { Datastore } from 'interface-datastore'
+import type { BlockSource } from '../../content/bitswap/answers.js'
+import { serveBitswap } from '../../content/bitswap/responder.js'
+import type { Fetcher } from '../../content/fetch/fetcher.js'
+import { isShortage } from '../../files/io/faults.js'
+import { farthestReachingFirst } from '../../net/addresses.js'
+import { requireWithResolvers } from '../../net/node/base-options.js'
+import { type DhtNode, isConfined, startNode } from '../../net/node/node.js'
+import { createTestnet } from '../../net/testnet/index.js'
+import { loadIdentity } from '../../runtime/identity.js'
+import type { Lifetime } from '../../runtime/lifetime.js'
+import { Loop } from '../../runtime/loop.js'
+import { Ports } from '../../runtime/ports.js'
+import { type Announced, BlockAnnouncements, type BlockChange } from './announcing.js'
+import type { HolderPlan } from './plan.js'
+import type { HolderEvent, HolderStatus } from './types.js'
+import { tidyVisitors } from './visitors.js'
+
+const EMBEDDED_SERVERS = 3
+const ALL_INTERFACES = multiaddr('/ip4/0.0.0.0/tcp/0')
+const READ_AGAIN_MS = 100
+/** Findability rests on many parts, and on time passing, so it is read and not listened for. */
+const FINDABILITY_CHECK_MS = 1_000
+
+type Life = Pick<Lifetime<HolderEvent>, 'signal' | 'emit' | 'defer'>
+
+interface HolderInit {
+  plan: HolderPlan
+  /** Of the state folder, which the caller holds. */
+  store: Datastore
+  life: Life
+  /** What peers are given. */
+  served: BlockSource
+  announced: Announced
+  /** For a holder that also fetches blocks. */
+  fetcher?: Fetcher
+}
+
+export interface Holder {
+  node: DhtNode
+  privateKey: PrivateKey
+  republisher: Republisher
+  /** Joins the network, and announces. Until this is called, the node dials nobody. */
+  start(onReady: () => void): Promise<void>
+  /** Call it when announced blocks come or go, or the root changes. */
+  update(change: BlockChange): void
+  status(): HolderStatus
+}
+
+/** A node that serves a source of blocks and keeps them findable, with the identity and ports of the last run. */
+export async function openHolder(init: HolderInit): Promise<Holder> {
+  const { plan, store, life, announced, fetcher } = init
+  const { emit, signal } = life
+  requireWithResolvers()
+  const privateKey = await loadIdentity(plan.stateDir)
+  const ports = new Ports(plan.stateDir, life)
+  const listen = await ports.choose(plan.listen)
+  const embedded =
+    plan.network.kind === 'embedded' ? await createTestnet({ size: EMBEDDED_SERVERS }) : undefined
+  life.defer(() => embedded?.stop())
+  const network = { ...plan.network, peers: embedded?.addresses ?? plan.network.peers }
+  const confined = isConfined(network, listen)
+  const { node, membership } = await startNode(network, life, {
+    privateKey,
+    listen,
+    beforeListen: ports.release,
+    trustsListeners: plan.isListenChosen,
+    announce: plan.announce,
+    origin: plan.origin,
+    // The embedded servers are new in each run, and not worth saving.
+    datastore: embedded ? undefined : store,
+    listenForHub: async () =>
+      plan.isListenChosen || confined ? [] : (await ports.choose([ALL_INTERFACES])).map(String),
+  })
+  const { reachability } = node.services
+  const servers = connectedServers(node, network.protocol)
+  const source = outlastingShortages(init.served, signal)
+  const serving = await serveBitswap(fetcher ? alsoFetching(node, fetcher) : node, source)
+  tidyVisitors(node, serving, signal)
+
+  const announcements = new BlockAnnouncements({
+    node,
+    announced,
+    store,
+    plan,
+    emit,
+    onAnnounced(root) {
+      emit({ type: 'announced', root: `${root}`, blocks: announced.blocks.size })
+      reportFindability()
+    },
+  })
+  life.defer(() => announcements.stop())
+  const { republisher } = announcements
+  const reported: { findability?: string; reachability?: string } = {}
+  let isReady = false
+
+  async function start(onReady: () => void): Promise<void> {
+    await embedded?.join(node)
+    membership.join()
+    // The addresses that are worth printing come with the verdict on reachability.
+    if (!confined) await membership.untilDecided()
+    isReady = true
+    announcements.start()
+    onReady()
+    reportReachability()
+    reachability.addEventListener('change', reportReachability, { signal })
+    new Loop({ signal, unref: true }, () => {
+      reportFindability()
+      return FINDABILITY_CHECK_MS
+    })
+  }
+
+  function reportReachability(): void {
+    const now = reachability.status()
+    const news = `${now.kind} ${now.problem?.cause} ${now.addresses}`
+    if (news !== reported.reachability) emit({ type: 'reachability', ...now })
+    reported.reachability = news
+  }
+
+  /** Says when a root becomes findable, and when audits begin to fail. */
+  function reportFindability(): void {
+    const root = announced.root?.toString()
+    const now = findability()
+    const { audit } = now.republisher
+    // A root that comes back unchanged is news all the same.
+    if (root === undefined) reported.findability = undefined
+    if (audit === undefined || root === undefined || signal.aborted) return
+    const isFailing = audit.verdict === 'missing' || audit.verdict === 'unanswered'
+    const failure = isFailing ? `${audit.verdict} ${audit.repairAtMs === undefined}` : undefined
+    const news = now.findable ? root : failure
+    if (news === reported.findability) return
+    reported.findability = news
+    const { sampled, found } = audit
+    if (isFailing) emit({ type: 'audit-failed', ...audit })
+    else if (now.findable) emit({ type: 'findable', root, sampled, found })
+  }
+
+  function findability(): Pick<
+    HolderStatus,
+    'findable' | 'cutOff' | 'republisher' | 'reachability'
+  > {
+    const [sending, reach] = [republisher.status(), reachability.status()]
+    // Readers and the origin are peers too, so the loss of every server may leave some connected.
+    const cutOff = servers.size === 0 && membership.status().peerProblems.length > 0
+    const isAudited = !announcements.isBusy && sending.audit?.verdict === 'found'
+    // With no root nothing may be held, which the republisher counts as all findable.
+    const isHeld = announced.root !== undefined
+    const findable = isHeld && sending.findable && isAudited && reach.reachable && !cutOff
+    return { findable, cutOff, republisher: sending, reachability: reach }
+  }
+
+  return {
+    node,
+    privateKey,
+    republisher,
+    start,
+    update(change) {
+      announcements.update(change)
+      // The root may be back before the next timed check.
+      if (announced.root === undefined) reported.findability = undefined
+    },
+    status: () => ({
+      ...findability(),
+      ready: isReady,
+      announcing: announcements.isBusy,
+      network: network.kind,
+      protocol: network.protocol,
+      entryPeers: network.peers.map(String),
+      confined,
+      ...membership.status(),
+      peerId: `${node.peerId}`,
+      addresses: farthestReachingFirst(node.getMultiaddrs()).map(String),
+      peers: node.getPeers().length,
+      serving: serving.status(),
+    }),
+  }
+}
+
+/** The ids of the connected peers that serve the DHT, kept up to date. */
+function connectedServers(node: Libp2p, protocol: string): ReadonlySet<string> {
+  const servers = new Set<string>()
+  node.addEventListener('peer:identify', ({ detail }) => {
+    if (detail.protocols.includes(protocol)) servers.add(`${detail.peerId}`)
+  })
+  node.addEventListener('peer:disconnect', ({ detail }) => servers.delete(`${detail}`))
+  return servers
+}
+
+/** A want is answered once descriptors or memory are back, since a reader such as Kubo does not ask again. */
+function outlastingShortages(source: BlockSource, signal: AbortSignal): BlockSource {
+  return {
+    has: (id, peer) => source.has(id, peer),
+    async read(id, peer) {
+      for (;;) {
+        try {
+          return await source.read(id, peer)
+        } catch (error) {
+          if (!isShortage(error)) throw error
+          await sleep(READ_AGAIN_MS, undefined, { signal })
+        }
+      }
+    },
+  }
+}
+
+/** Wants and blocks come in under one protocol, which can have only one handler. */
+function alsoFetching(node: Libp2p, fetcher: Fetcher): Pick<Libp2p, 'handle'> {
+  return {
+    handle: (protocol, serve, options) =>
+      node.handle(
+        protocol,
+        (stream, connection) => {
+          fetcher.listen(stream, connection)
+          return serve(stream, connection)
+        },
+        options,
+      ),
+  }
+}

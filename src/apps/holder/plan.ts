@@ -1,0 +1,89 @@
+import { realpath } from 'node:fs/promises'
+import { basename, dirname, join, resolve, sep } from 'node:path'
+import type { Multiaddr } from '@multiformats/multiaddr'
+import { jitterTiming, type RepublishTiming, sweepTiming } from '@softstate/core'
+import { refuseUnknown, requireChoice } from '@softstate/core/internal'
+import { parseAnnounceAddress, parseListenAddress } from '../../net/addresses.js'
+import { kademliaPosition } from '../../net/dht/keyspace.js'
+import { chooseNetwork, type NetworkChoice } from '../../net/node/network.js'
+import { InvalidOptionsError, requireShapes } from '../../runtime/invalid-options.js'
+import type { HolderSettings } from './types.js'
+
+const SHORTEST_PERIOD_MS = 1_000
+/** What Kademlia servers do, whichever timing is chosen. */
+const KADEMLIA_TIMING = {
+  recordLifetimeMs: 48 * 3_600_000,
+  replicas: 20,
+  receiverRate: 'unlimited',
+} as const
+
+/** The settings, checked and with their defaults. Making it starts nothing and writes nothing. */
+export interface HolderPlan {
+  stateDir: string
+  network: NetworkChoice
+  listen: Multiaddr[]
+  /** Whether `listen` is the user's, and not a default. */
+  isListenChosen: boolean
+  announce: Multiaddr[]
+  timing: RepublishTiming
+  /** A share's address that the user named besides the network's. */
+  origin?: Multiaddr
+}
+
+/** Give it what is left of a command's settings: it refuses any other. The default `stateDir` is the command's. */
+export function planHolder(
+  settings: HolderSettings,
+  timing = chooseTiming('sweep', undefined),
+): Omit<HolderPlan, 'stateDir'> {
+  const { peers, public: isPublic, protocol, stateDir, ...others } = settings
+  const host = isPublic ? '0.0.0.0' : '127.0.0.1'
+  const { listen = [`/ip4/${host}/tcp/0`], announce = [], ...unknown } = others
+  refuseUnknown(unknown)
+  requireShapes({ peers, listen, announce }, { public: isPublic })
+  if (stateDir === '') throw new InvalidOptionsError((name) => `${name('stateDir')} needs a folder`)
+  return {
+    network: chooseNetwork(settings),
+    listen: [...new Set(listen)].map(parseListenAddress),
+    isListenChosen: settings.listen !== undefined,
+    announce: announce.map(parseAnnounceAddress),
+    timing,
+  }
+}
+
+export function requirePeriod(option: string, periodMs: number): void {
+  if (typeof periodMs === 'number' && periodMs >= SHORTEST_PERIOD_MS) return
+  throw new InvalidOptionsError((name) => `${name(option)} must be at least 1s`)
+}
+
+export function chooseTiming(
+  kind: 'sweep' | 'jitter',
+  intervalMs: number | undefined,
+): RepublishTiming {
+  requireChoice('timing', kind, ['sweep', 'jitter'])
+  if (intervalMs !== undefined) requirePeriod('intervalMs', intervalMs)
+  try {
+    return kind === 'jitter'
+      ? jitterTiming({ ...KADEMLIA_TIMING, intervalMs })
+      : sweepTiming({ ...KADEMLIA_TIMING, intervalMs, position: kademliaPosition })
+  } catch (cause) {
+    const advice = `With ${kind} timing, give at most ${kind === 'jitter' ? '38h' : '47h'}.`
+    throw new InvalidOptionsError(
+      (name) =>
+        `That ${name('intervalMs')} would let records lapse, since peers keep them for 48h. ${advice}`,
+      { cause },
+    )
+  }
+}
+
+/** Resolves the symbolic links in as much of a path as exists. */
+export async function realPathOnceMade(path: string): Promise<string> {
+  const absolute = resolve(path)
+  return realpath(absolute).catch(async (error) => {
+    if (dirname(absolute) === absolute) throw error
+    return join(await realPathOnceMade(dirname(absolute)), basename(absolute))
+  })
+}
+
+export function isWithin(path: string, folder: string): boolean {
+  return (path + sep).startsWith(folder.endsWith(sep) ? folder : folder + sep)
+}

@@ -1,0 +1,61 @@
+import { describeMissing, describeProgress } from '../../files/sync/progress.js'
+import { bad, good, type Verdict, waiting } from '../../runtime/verdict.js'
+import { describeReach, holderProblem } from '../holder/verdict.js'
+import type { MirrorStatus } from './types.js'
+
+/** Does the folder hold the newest version, and could a stranger get it from here? */
+export function mirrorVerdict(status: MirrorStatus): Verdict {
+  const { naming } = status
+  const problem = updateProblem(status) ?? holderProblem(status)
+  if (problem) return problem
+  if (naming !== undefined && (naming.expiresAtMs ?? 0) <= Date.now()) {
+    return bad(
+      'In step, but the name has expired',
+      "The origin's last signed record is past its life. The root can still be fetched.",
+      'Start the share again, which signs a new record.',
+    )
+  }
+  const detail = `The folder holds the newest version that is known. ${describeReach(status)}`
+  return good('In step, and findable', detail)
+}
+
+function updateProblem(status: MirrorStatus): Verdict | undefined {
+  const { folder, naming, update, source } = status
+  const { state, progress, missing, problem } = update
+  if (state === 'starting')
+    return waiting('Not in step yet', `${folder.path} is being read.`, 'Wait until it is checked.')
+  if (state === 'empty-refused') {
+    return bad(
+      'Behind: the newest version is empty',
+      `${update.latest} has no files, so the folder keeps the version before it.`,
+      "Look at the origin's folder. If it is meant to be empty, pass --allow-empty.",
+    )
+  }
+  if (state === 'failed') {
+    return bad(
+      'Behind: the update failed',
+      `${problem}`,
+      'Mend that. The mirror tries again, and takes any newer version.',
+    )
+  }
+  if (state === 'in-step') return undefined
+  const isOffline = !status.joined || status.cutOff
+  if (isOffline && (state === 'resolving' || missing)) return holderProblem(status)
+  if (state === 'resolving') {
+    return naming?.problem
+      ? bad('Not in step: the name is not found', naming.problem, 'It is looked up again.')
+      : waiting('Not in step yet', `${source} is being looked up.`, 'Wait a few seconds.')
+  }
+  if (missing) {
+    return bad(
+      'Behind: blocks are missing',
+      `No holder sends ${describeMissing(missing, source)}. ${problem ?? ''}`.trim(),
+      'Start the origin, or another mirror. Asking goes on.',
+    )
+  }
+  return waiting(
+    'Updating',
+    `${progress ? describeProgress(progress) : update.latest}.`,
+    'Wait: the files are swapped in when all are here.',
+  )
+}

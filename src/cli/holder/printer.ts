@@ -1,0 +1,107 @@
+import type { HolderSettings, HolderStatus } from '../../apps/holder/types.js'
+import { auditProblem, describeSample, REACHED_FROM } from '../../apps/holder/verdict.js'
+import type { MirrorEvent, ShareEvent } from '../../apps/index.js'
+import type { Running } from '../../runtime/lifetime.js'
+import { counted, dueIn, duration } from '../../runtime/words.js'
+import { runWithStatus } from '../../status/server.js'
+import type { StatusSource } from '../../status/source.js'
+import { type HolderFlags, networkOptions } from '../flags.js'
+import { keepHeapRoom } from '../heap-room.js'
+import { printJson, printWarning } from '../output.js'
+import { ProgressLine } from '../progress-line.js'
+import { warnOf } from '../warnings.js'
+
+const REPEAT_WARNING_AFTER_MS = 600_000
+const REACHED: Partial<Record<HolderStatus['reachability']['kind'], string>> = {
+  lan: 'on the local network',
+  public: 'from the internet',
+  punched: 'from the internet through a relay and a punched hole',
+}
+
+type Event = ShareEvent | MirrorEvent
+
+export function holderSettings(flags: HolderFlags): HolderSettings {
+  const { listen, announce, state: stateDir } = flags
+  return { ...networkOptions(flags), listen, announce, stateDir }
+}
+
+/** Prints what every holder has to say, as text or JSON, and keeps a line of progress out of its way. */
+export class HolderPrinter {
+  readonly progress = new ProgressLine()
+  statusUrl = ''
+  readonly #flags: HolderFlags
+  readonly #status: () => HolderStatus & { name: string | undefined }
+  readonly #tell: (line: string) => void
+  readonly #warnedAtMs = new Map<string, number>()
+
+  /** @param tell Takes the lines about announcing and being reached. */
+  constructor(
+    flags: HolderFlags,
+    status: () => HolderStatus & { name: string | undefined },
+    tell: (line: string) => void,
+  ) {
+    this.#flags = flags
+    this.#status = status
+    this.#tell = tell
+  }
+
+  /** Starts the holder, and serves its status until it ends. */
+  async run(holder: Running, source: StatusSource<HolderStatus>, begin: () => void): Promise<void> {
+    keepHeapRoom()
+    const onListening = (url: string): void => {
+      this.statusUrl = url
+      begin()
+    }
+    const options = { port: this.#flags.statusPort, warn: printWarning, onListening }
+    await runWithStatus(holder, source, options).finally(() => this.progress.stop())
+  }
+
+  /** The event with `--json`, and else the lines. */
+  report({ type, ...fields }: { type: string }, lines: string[], print = this.#tell): void {
+    if (this.#flags.json) printJson({ event: type, ...fields })
+    else lines.forEach(print)
+  }
+
+  ready(event: Extract<Event, { type: 'ready' }>, lines: string[], print = this.#tell): void {
+    const { name, addresses, entryPeers: peers } = this.#status()
+    const fields = { ...event, name, addresses, peers, status: this.statusUrl }
+    this.report(fields, lines, print)
+  }
+
+  print(event: Event): void {
+    if (event.type === 'announced') {
+      const { receivers, nextDueAtMs = 0, intervalMs } = this.#status().republisher
+      this.report(event, [
+        `Announced ${counted(event.blocks, 'block')}; ${counted(receivers, 'peer')} accepted. ` +
+          `Next republish ${dueIn(nextDueAtMs - Date.now())}, and each block about every ${duration(intervalMs)}.`,
+      ])
+    } else if (event.type === 'findable') {
+      const reach = `this node can be reached ${REACHED_FROM[this.#status().reachability.kind]}`
+      this.report(event, [`Confirmed findable: ${describeSample(event)}, and ${reach}.`])
+    } else if (event.type === 'audit-failed') {
+      const verdict = auditProblem(event)
+      if (verdict) printWarning(`${verdict.headline}. ${verdict.detail} ${verdict.next}`)
+    } else if (event.type === 'reachability') this.#printReachability(event)
+    else if (!this.#isRecentRepeat(event)) warnOf(event)
+  }
+
+  /** Loopback needs no word, and the loss of all peers has its own warning. */
+  #printReachability(event: Extract<Event, { type: 'reachability' }>): void {
+    const { kind, problem } = event
+    const isPassing = problem?.cause === 'no-peers' || problem?.cause === 'checking'
+    if (kind === 'loopback' || isPassing) return
+    if (problem !== undefined) printWarning(`not reachable. ${problem.message} ${problem.cure}`)
+    const how = REACHED[kind]
+    this.report(event, how ? [`Reachable ${how}, at ${this.#status().addresses[0]}`] : [])
+  }
+
+  /** A fault that lasts is reported at each try. */
+  #isRecentRepeat(event: Event): boolean {
+    const topic = event.type === 'fault' ? event.source : event.type
+    if (event.type !== 'fault' && topic !== 'overloaded') return false
+    const nowMs = performance.now()
+    if (nowMs - (this.#warnedAtMs.get(topic) ?? -Infinity) < REPEAT_WARNING_AFTER_MS) return true
+    this.#warnedAtMs.set(topic, nowMs)
+    return false
+  }
+}
