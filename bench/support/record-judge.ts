@@ -9,7 +9,7 @@ import { createLibp2p } from 'libp2p'
 import { DhtStream } from '../../src/net/dht/dht-stream.js'
 import { ProvidersReply } from '../../src/net/dht/generated/dht.js'
 import { kademliaPosition } from '../../src/net/dht/keyspace.js'
-import { getProvidersRequest } from '../../src/net/dht/messages.js'
+import { encodeRequest, GET_PROVIDERS } from '../../src/net/dht/messages.js'
 import { REPLICAS } from './announcing.js'
 import type { DistantServer } from './distant-swarm.js'
 
@@ -64,7 +64,7 @@ export async function startJudge(servers: DistantServer[], keys: Uint8Array[]): 
       const takeNext = async (): Promise<boolean> => {
         const key = waiting.shift() as Uint8Array
         const reply = await stream.ask(
-          getProvidersRequest(key),
+          encodeRequest(GET_PROVIDERS, key),
           AbortSignal.timeout(QUESTION_TIMEOUT_MS),
         )
         if (reply === undefined) throw new Error("A server ended the judge's stream")

@@ -1,3 +1,4 @@
+import type { PeerId } from '@libp2p/interface'
 import { peerIdFromString } from '@libp2p/peer-id'
 import { getNetConfig, isLoopback, isPrivate } from '@libp2p/utils'
 import { CODE_P2P, type Multiaddr, multiaddr } from '@multiformats/multiaddr'
@@ -93,9 +94,20 @@ export function withPort(address: Multiaddr, port: number): Multiaddr {
   return multiaddr(`/${familyOf(address)}/${hostOf(address)}/tcp/${port}`)
 }
 
-/** A direct address that ends in this peer id, whichever it ended in before. */
-export function ofPeer(address: Multiaddr, peer: { toString(): string }): Multiaddr {
-  return address.decapsulateCode(CODE_P2P).encapsulate(`/p2p/${peer}`)
+/** The address with this peer id at its end, whichever it ended in before. */
+export function withPeerId(address: Multiaddr, peer: PeerId): Multiaddr {
+  return withoutPeerId(address).encapsulate(`/p2p/${peer}`)
+}
+
+/** What a peer sent. An address of a kind that this libp2p does not know costs only itself. */
+export function parseAddresses(told: readonly Uint8Array[]): Multiaddr[] {
+  return told.flatMap((bytes) => {
+    try {
+      return multiaddr(`${multiaddr(bytes)}`)
+    } catch {
+      return []
+    }
+  })
 }
 
 /** Those that occur at least `limit` times. */

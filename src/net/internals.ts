@@ -1,8 +1,27 @@
-import type { AbortOptions, PeerId, PeerInfo, Startable, TypedEventTarget } from '@libp2p/interface'
-import type { KadDHT, KadDHTComponents } from '@libp2p/kad-dht'
+// All that softstate uses of libp2p beyond its published interfaces. package.json pins the packages
+// named here, and libp2p itself, to exact versions: check this file before raising one.
+import { randomBytes } from 'node:crypto'
+import type { Socket } from 'node:net'
+import type { CircuitRelayTransportComponents } from '@libp2p/circuit-relay-v2'
+import type { IdentifyPushComponents } from '@libp2p/identify'
+import {
+  type AbortOptions,
+  type Connection,
+  type MessageStream,
+  type PeerId,
+  type PeerInfo,
+  type PeerRouting,
+  type Startable,
+  type Stream,
+  serviceCapabilities,
+  type Transport,
+  type TypedEventTarget,
+} from '@libp2p/interface'
+import type { KadDHT, KadDHTComponents, MessageType } from '@libp2p/kad-dht'
+import type { Datastore } from 'interface-datastore'
 import type { CID } from 'multiformats/cid'
 
-/** Everything that softstate uses of kad-dht's class beyond its published interface. */
+/** The class of @libp2p/kad-dht. */
 export interface KadInternals extends KadDHT, Startable {
   readonly protocol: string
   readonly components: KadDHTComponents
@@ -13,7 +32,24 @@ export interface KadInternals extends KadDHT, Startable {
   readonly providers: {
     getProviders(cid: CID, options?: AbortOptions): Promise<PeerId[]>
   }
+  /** Answers what other peers ask of a server. */
+  readonly rpc: {
+    handleMessage(peer: PeerId, message: KadMessage): Promise<KadMessage | undefined>
+  }
   peerInfoMapper(peer: PeerInfo): PeerInfo
+}
+
+export interface KadContact {
+  id: Uint8Array
+  multiaddrs: Uint8Array[]
+}
+
+export interface KadMessage {
+  type: MessageType
+  key?: Uint8Array
+  record?: Uint8Array
+  closer: KadContact[]
+  providers: KadContact[]
 }
 
 /** Fails at set-up, and not in the middle of a cycle, if a release of kad-dht has moved these. */
@@ -29,4 +65,64 @@ export function internalsOf(dht: KadDHT): KadInternals {
     throw new TypeError("The node's dht service must come from @libp2p/kad-dht 16.4.5")
   }
   return found as KadInternals
+}
+
+/** Those in the routing table: all, or `count` from a random part of it. */
+export function knownServers({ routingTable }: KadInternals, count = routingTable.size): PeerId[] {
+  return count === 0 ? [] : routingTable.closestPeers(randomBytes(32), { count })
+}
+
+export interface Reserved {
+  relay: PeerId
+  details: { reservation: { addrs: Uint8Array[] } }
+}
+
+/** The class of @libp2p/circuit-relay-v2's transport. */
+export interface RelayTransport extends Transport {
+  /** Renews each reservation, and drops it when its connection closes. */
+  reservationStore: TypedEventTarget<{ 'relay:removed': CustomEvent<Reserved> }> & {
+    addRelay(relay: PeerId, type: 'configured'): Promise<Reserved>
+    hasReservation(relay: PeerId): boolean
+  }
+}
+
+/** The class of @libp2p/dcutr, which publishes no interface. */
+export interface Dcutr {
+  upgradeInbound(relayed: Connection): Promise<void>
+  handleIncomingUpgrade(stream: Stream, relayed: Connection): Promise<void>
+}
+
+/** The socket under a connection of @libp2p/tcp. A relayed connection has none. */
+export function socketOf(connection: MessageStream): Socket | undefined {
+  return (connection as { socket?: Socket }).socket
+}
+
+/** What libp2p hands to a service. */
+export interface NodeComponents
+  extends Omit<CircuitRelayTransportComponents, 'metrics'>,
+    Omit<IdentifyPushComponents, 'metrics'> {
+  datastore: Datastore
+  peerRouting: PeerRouting
+}
+
+type Overrides = { [Name in keyof NodeComponents]?: Partial<NodeComponents[Name]> }
+
+/** The components as one stock module is to see them. This is how its behaviour is changed. */
+export function withOverrides(components: NodeComponents, overrides: Overrides): NodeComponents {
+  return new Proxy(components, {
+    get: (real, name: keyof NodeComponents) => overrides[name] ?? real[name],
+  })
+}
+
+/** The node's service or transport that has this name or capability. */
+export function sibling<Service>(components: object, name: string): Service | undefined {
+  const all = Object.values((components as { components: object }).components)
+  return all.find(
+    (each) => each?.[Symbol.toStringTag] === name || each?.[serviceCapabilities]?.includes(name),
+  )
+}
+
+export function kadDhtOf(components: object): KadInternals | undefined {
+  const dht = sibling<KadDHT>(components, '@libp2p/kad-dht')
+  return dht && internalsOf(dht)
 }

@@ -5,7 +5,7 @@ import * as varint from 'uint8-varint'
 import { expect, onTestFinished, test } from 'vitest'
 import { deliver } from '../../src/net/dht/delivery.js'
 import { PeersReply, ProvidersReply } from '../../src/net/dht/generated/dht.js'
-import { closerPeers, listingOf } from '../../src/net/dht/messages.js'
+import { decodeReply, FIND_NODE, listingOf } from '../../src/net/dht/messages.js'
 import { datastoreProgress, kademliaNetwork } from '../../src/net/index.js'
 import { Migration } from '../../src/net/plugins/sweeping-dht/migration.js'
 import { ProvidedKeys } from '../../src/net/plugins/sweeping-dht/provided-keys.js'
@@ -44,7 +44,7 @@ test('a reply is either understood or called invalid', async () => {
   const providers = ProvidersReply.encode({ type: 3, key, providers: [{ id }, { id: key }] })
   const peers = PeersReply.encode({ type: 4, closer: [{ id, addresses: [key, id] }] })
   const property = fc.asyncProperty(mangled(providers), mangled(peers), async (a, b) => {
-    for (const parse of [() => listingOf(a, key, id), () => closerPeers(b)]) {
+    for (const parse of [() => listingOf(a, key, id), () => decodeReply(FIND_NODE, b)]) {
       expect([undefined, 'InvalidMessageError']).toContain(await errorOf(parse))
     }
   })
@@ -53,9 +53,11 @@ test('a reply is either understood or called invalid', async () => {
 
 test('replies with too many entries, or groups nested without end, are refused', () => {
   const crowd = (count) => Array(count).fill({ id, addresses: [] })
-  expect(closerPeers(PeersReply.encode({ type: 4, closer: crowd(128) }))).toHaveLength(128)
+  expect(
+    decodeReply(FIND_NODE, PeersReply.encode({ type: 4, closer: crowd(128) })).closer,
+  ).toHaveLength(128)
   for (const parse of [
-    () => closerPeers(PeersReply.encode({ type: 4, closer: crowd(129) })),
+    () => decodeReply(FIND_NODE, PeersReply.encode({ type: 4, closer: crowd(129) })),
     () => listingOf(ProvidersReply.encode({ type: 3, providers: crowd(131_073) }), key, id),
     () => listingOf(new Uint8Array(1 << 20).fill(0x7b), key, id),
   ]) {

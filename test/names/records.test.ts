@@ -1,7 +1,7 @@
 import fc from 'fast-check'
 import { createIPNSRecord, marshalIPNSRecord } from 'ipns'
 import { expect, onTestFinished, test, vi } from 'vitest'
-import { Value } from '../../src/net/names/generated/values.js'
+import { Value } from '../../src/net/dht/generated/dht.js'
 import { NameKeeper } from '../../src/net/names/keeper.js'
 import { readNameRecord } from '../../src/net/names/record.js'
 import { resolveName } from '../../src/net/names/resolve.js'

@@ -3,31 +3,14 @@ import { type KadDHT, MessageType } from '@libp2p/kad-dht'
 import { peerIdFromString } from '@libp2p/peer-id'
 import { base58btc } from 'multiformats/bases/base58'
 import { equals } from 'multiformats/bytes'
+import { Value } from '../../net/dht/generated/dht.js'
 import { MAX_KEY_BYTES } from '../../net/dht/messages.js'
-import { Value } from '../../net/names/generated/values.js'
+import { internalsOf, type KadContact } from '../../net/internals.js'
 import { quotaHostOf } from './limits.js'
 import type { NameRecords } from './name-records.js'
 import type { ProviderRecords } from './provider-records.js'
 
 const PROVIDERS_PER_REPLY = 20
-
-interface Contact {
-  id: Uint8Array
-  multiaddrs: Uint8Array[]
-}
-
-/** kad-dht's decoded message, whose type it does not publish. */
-interface Message {
-  type: MessageType
-  key?: Uint8Array
-  record?: Uint8Array
-  closer: Contact[]
-  providers: Contact[]
-}
-
-interface Rpc {
-  handleMessage(peer: PeerId, message: Message): Promise<Message | undefined>
-}
 
 interface Stores {
   providers: ProviderRecords
@@ -42,7 +25,7 @@ interface Stores {
  */
 export function answerFrom(node: Libp2p<{ dht: KadDHT }>, stores: Stores): void {
   const { providers, names, onFailure } = stores
-  const { rpc } = node.services.dht as unknown as { rpc: Rpc }
+  const { rpc } = internalsOf(node.services.dht)
   const route = rpc.handleMessage.bind(rpc)
 
   function hostOf(peer: PeerId): string {
@@ -51,13 +34,17 @@ export function answerFrom(node: Libp2p<{ dht: KadDHT }>, stores: Stores): void 
     return quotaHostOf(connection.remoteAddr)
   }
 
-  function contactOf(id: string): Contact[] {
+  function contactOf(id: string): KadContact[] {
     const multiaddrs = providers.addressesOf(id).map(({ bytes }) => bytes)
     if (multiaddrs.length === 0) return []
     return [{ id: peerIdFromString(id).toMultihash().bytes, multiaddrs }]
   }
 
-  async function addProvider(peer: PeerId, hash: Uint8Array, told: Contact[]): Promise<undefined> {
+  async function addProvider(
+    peer: PeerId,
+    hash: Uint8Array,
+    told: KadContact[],
+  ): Promise<undefined> {
     const own = told.find(({ id }) => equals(id, peer.toMultihash().bytes))
     if (own === undefined || own.multiaddrs.length === 0) return
     const offer = { hash, id: `${peer}`, host: hostOf(peer), addresses: own.multiaddrs }
@@ -67,7 +54,7 @@ export function answerFrom(node: Libp2p<{ dht: KadDHT }>, stores: Stores): void 
   }
 
   /** The asker comes first, since that is how it learns that its record was stored. */
-  async function listProviders(asker: PeerId, hash: Uint8Array): Promise<Contact[]> {
+  async function listProviders(asker: PeerId, hash: Uint8Array): Promise<KadContact[]> {
     const ids = await providers.providersOf(hash)
     const connected = new Set(ids.length > 1 ? node.getPeers().map(String) : [])
     const rank = (id: string): number => (id === `${asker}` ? 0 : connected.has(id) ? 1 : 2)

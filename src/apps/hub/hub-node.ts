@@ -2,7 +2,7 @@ import { identifyPush } from '@libp2p/identify'
 import type { Libp2p } from '@libp2p/interface'
 import type { KadDHT } from '@libp2p/kad-dht'
 import { hostsAtLimit, isOnThisMachine } from '../../net/addresses.js'
-import { internalsOf } from '../../net/internals.js'
+import { internalsOf, knownServers } from '../../net/internals.js'
 import { type HubRelay, hubRelay, DEFAULT_LIMITS as RELAY_LIMITS } from '../../net/nat/hub-relay.js'
 import { createNode, type Endpoint } from '../../net/node/node.js'
 import { quotaHostOf } from './limits.js'
@@ -44,9 +44,7 @@ export function fullHostsOf(node: HubNode, { connectionsPerHost }: HubLimits): s
 
 /** Keeps the peer store to those that are connected, and the servers in the routing table. */
 export async function forgetVisitors(node: HubNode): Promise<void> {
-  const { routingTable } = internalsOf(node.services.dht)
-  const servers = routingTable.closestPeers(new Uint8Array(32), { count: routingTable.size || 1 })
-  const kept = new Set(servers.map(String))
+  const kept = new Set(knownServers(internalsOf(node.services.dht)).map(String))
   for (const { id } of await node.peerStore.all()) {
     if (!kept.has(`${id}`) && node.getConnections(id).length === 0) await node.peerStore.delete(id)
   }

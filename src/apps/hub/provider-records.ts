@@ -2,7 +2,7 @@ import { isNetworkAddress } from '@libp2p/utils'
 import { type Multiaddr, multiaddr } from '@multiformats/multiaddr'
 import { GroupedWrites } from '@softstate/core/internal'
 import { type Batch, type Datastore, Key } from 'interface-datastore'
-import { farthestReachingFirst, withoutPeerId } from '../../net/addresses.js'
+import { farthestReachingFirst, parseAddresses, withoutPeerId } from '../../net/addresses.js'
 import { VersionedJson } from '../../runtime/versioned-json.js'
 import { type OnRefused, Quota, RECORD_LIFETIME_MS, type StorageLimits } from './limits.js'
 
@@ -208,16 +208,10 @@ function timeOf(value: Uint8Array): number {
   return Number(Buffer.from(value).toString())
 }
 
-/** An address of a kind that this libp2p does not know costs only itself. */
 function usable(told: Uint8Array[]): string[] {
-  const addresses = told.slice(0, MOST_ADDRESSES_READ).flatMap((bytes) => {
-    if (bytes.length === 0 || bytes.length > MAX_ADDRESS_BYTES) return []
-    try {
-      const address = withoutPeerId(multiaddr(`${multiaddr(bytes)}`))
-      return isNetworkAddress(address) ? [address] : []
-    } catch {
-      return []
-    }
-  })
+  const read = told
+    .slice(0, MOST_ADDRESSES_READ)
+    .filter(({ length }) => length > 0 && length <= MAX_ADDRESS_BYTES)
+  const addresses = parseAddresses(read).map(withoutPeerId).filter(isNetworkAddress)
   return farthestReachingFirst(addresses).slice(0, MOST_ADDRESSES).map(String)
 }

@@ -7,8 +7,8 @@ export const CLOSEST_COUNT = 20
 /** All 20 have to be asked in the end, and each wave of dials takes several round trips. */
 const CONCURRENT_QUERIES = CLOSEST_COUNT
 const LATENESS_CHECK_MS = 50
-const SMALL_NETWORK_PATIENCE = 2
-const LEAST_WITNESSES = 3
+const SMALL_NETWORK_LATENESS = 2
+const LEAST_MENTIONS = 3
 /** An honest lookup among ten thousand servers takes well under a hundred. */
 const MOST_QUERIES = 300
 const MOST_ADDRESSES = 32
@@ -103,7 +103,7 @@ export async function lookUp(options: LookupOptions): Promise<FoundPeer[]> {
   function advance(): boolean {
     const all = [...candidates.values()]
     // On a small network no other peer can stand in for a slow one.
-    const limit = all.length < CLOSEST_COUNT ? SMALL_NETWORK_PATIENCE : 1
+    const limit = all.length < CLOSEST_COUNT ? SMALL_NETWORK_LATENESS : 1
     for (const candidate of all) {
       if (
         candidate.state === 'asked' &&
@@ -155,10 +155,10 @@ export async function lookUp(options: LookupOptions): Promise<FoundPeer[]> {
 /** The closest 20, less the silent ones that few vouch for: anyone can invent those. */
 function frontOf(candidates: Candidate[]): Candidate[] {
   const sorted = candidates.toSorted(byDistance)
-  const witnesses = sorted.filter(({ state }) => state === 'answered').slice(0, CLOSEST_COUNT)
-  const quorum = Math.max(LEAST_WITNESSES, (witnesses.length + 1) / 2)
+  const answered = sorted.filter(({ state }) => state === 'answered').slice(0, CLOSEST_COUNT)
+  const quorum = Math.max(LEAST_MENTIONS, (answered.length + 1) / 2)
   const isReal = ({ namedBy }: Candidate): boolean =>
-    witnesses.filter((witness) => namedBy.has(witness)).length >= quorum
+    answered.filter((peer) => namedBy.has(peer)).length >= quorum
   return sorted.filter((peer) => !isSilent(peer) || isReal(peer)).slice(0, CLOSEST_COUNT)
 }
 

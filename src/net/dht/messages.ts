@@ -1,22 +1,33 @@
 import { InvalidMessageError } from '@libp2p/interface'
+import { peerIdFromMultihash } from '@libp2p/peer-id'
+import type { Multiaddr } from '@multiformats/multiaddr'
+import { encode as lengthPrefixed } from 'it-length-prefixed'
 import { equals } from 'multiformats/bytes'
+import { decode as decodeDigest } from 'multiformats/hashes/digest'
 import * as varint from 'uint8-varint'
+import { parseAddresses } from '../addresses.js'
 import { type Peer, PeersReply, ProvidersReply, Request } from './generated/dht.js'
+import type { Lead } from './lookup.js'
 
+export const PUT_VALUE = 0
+export const GET_VALUE = 1
 const ADD_PROVIDER = 2
-const GET_PROVIDERS = 3
-const FIND_NODE = 4
+export const GET_PROVIDERS = 3
+export const FIND_NODE = 4
 
 /** Kubo's limit. A longer key is never sent. */
 export const MAX_KEY_BYTES = 80
 /** Kubo's limit too: the providers of a popular CID come near it. */
 export const MAX_PROVIDERS_REPLY_BYTES = 4 << 20
-export const MAX_PEERS_REPLY_BYTES = 256 << 10
+const MAX_PEERS_REPLY_BYTES = 256 << 10
 /** More than fit in such a reply, even with no addresses. */
 const MAX_PROVIDERS_IN_REPLY = 131_072
 /** A server that lists this many may be leaving others out. */
 const CROWD = 20
 const MAX_PEERS_IN_REPLY = 128
+/** An Ed25519 or secp256k1 key in an identity multihash is the longest peer id. */
+const MAX_PEER_ID_BYTES = 44
+const MOST_ADDRESSES_PARSED = 64
 
 const KEY_FIELD_TAG = 0x12
 
@@ -36,7 +47,7 @@ export class RecordEncoder {
   /** One buffer: a record for each key, then the question whether `probe` was stored. */
   window(keys: readonly Uint8Array[], probe: Uint8Array): Uint8Array {
     const shared = this.#shared
-    const question = getProvidersRequest(probe)
+    const question = encodeRequest(GET_PROVIDERS, probe)
     let length = question.length
     for (const key of keys) length += this.#framedLength(key.length)
 
@@ -63,20 +74,14 @@ export class RecordEncoder {
   }
 }
 
-export function findNodeRequest(key: Uint8Array): Uint8Array {
-  return frame(FIND_NODE, key)
+/** With its length before it. `value` is for PUT_VALUE. */
+export function encodeRequest(type: number, key: Uint8Array, value?: Uint8Array): Uint8Array {
+  const message = Request.encode({ type, key, record: value && { key, value } } as Request)
+  return lengthPrefixed.single(message).subarray()
 }
 
-export function getProvidersRequest(key: Uint8Array): Uint8Array {
-  return frame(GET_PROVIDERS, key)
-}
-
-function frame(type: number, key: Uint8Array): Uint8Array {
-  const message = Request.encode({ type, key: key as Uint8Array<ArrayBuffer> })
-  const bytes = new Uint8Array(varint.encodingLength(message.length) + message.length)
-  varint.encodeUint8Array(message.length, bytes)
-  bytes.set(message, bytes.length - message.length)
-  return bytes
+export function maxReplyBytes(type: number): number {
+  return type === GET_PROVIDERS ? MAX_PROVIDERS_REPLY_BYTES : MAX_PEERS_REPLY_BYTES
 }
 
 export type Listing = 'listed' | 'missing' | 'crowded'
@@ -93,10 +98,21 @@ export function listingOf(reply: Uint8Array, key: Uint8Array, id: Uint8Array): L
   return message.providers.length < CROWD ? 'missing' : 'crowded'
 }
 
-/** @throws {InvalidMessageError} Unless `reply` answers FIND_NODE. */
-export function closerPeers(reply: Uint8Array): Peer[] {
-  const limits = { closer: MAX_PEERS_IN_REPLY }
-  return decoded(FIND_NODE, () => PeersReply.decode(reply, { limits })).closer
+/** @throws {InvalidMessageError} Unless `reply` answers a request of this type. */
+export function decodeReply(type: number, reply: Uint8Array): PeersReply {
+  const limits = { closer: MAX_PEERS_IN_REPLY, providers: MAX_PROVIDERS_IN_REPLY }
+  return decoded(type, () => PeersReply.decode(reply, { limits }))
+}
+
+/** Undefined for an id of a kind that this libp2p does not know. */
+export function leadOf({ id, addresses }: Peer): Lead | undefined {
+  if (id.length > MAX_PEER_ID_BYTES) return undefined
+  try {
+    const parse = (): Multiaddr[] => parseAddresses(addresses.slice(0, MOST_ADDRESSES_PARSED))
+    return { id: peerIdFromMultihash(decodeDigest(id.slice())), addresses: parse }
+  } catch {
+    return undefined
+  }
 }
 
 function decoded<Reply extends { type: number }>(type: number, decode: () => Reply): Reply {

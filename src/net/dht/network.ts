@@ -3,21 +3,15 @@ import type { KadDHT } from '@libp2p/kad-dht'
 import { peerIdFromString } from '@libp2p/peer-id'
 import type { Multiaddr } from '@multiformats/multiaddr'
 import type { ContentHash, Network, ProviderRecord } from '@softstate/core'
-import {
-  RegionMap,
-  requireDelay,
-  requireInRange,
-  withDeadline,
-  withDefaults,
-} from '@softstate/core/internal'
+import { RegionMap, requireDelay, requireInRange, withDefaults } from '@softstate/core/internal'
 import { withoutPeerId } from '../addresses.js'
 import { internalsOf, type KadInternals } from '../internals.js'
-import { openDhtStream } from './dialer.js'
+import { DhtClient, QUERY_TIMEOUT_MS } from './client.js'
+import { isOversized } from './dht-stream.js'
 import { KADEMLIA, kademliaPosition } from './keyspace.js'
-import { PeerFinder } from './peer-finder.js'
+import { encodeRequest, FIND_NODE, GET_PROVIDERS, listingOf } from './messages.js'
 import { RecordSender } from './record-sender.js'
 import { ServerConnections } from './server-connections.js'
-import { listsThisNode } from './witness.js'
 
 export interface NetworkFigures {
   /** How long a region's peers are remembered. Default: 30 minutes. */
@@ -56,27 +50,20 @@ export function kademliaNetwork(
   options: KademliaNetworkOptions = {},
 ): KademliaNetwork {
   const dht = internalsOf(node.services.dht)
-  return new Kademlia(dht, networkSettings(dht, options))
-}
-
-function networkSettings(
-  dht: KadInternals,
-  options: KademliaNetworkOptions,
-): Required<KademliaNetworkOptions> {
   const settings = withDefaults<Required<KademliaNetworkOptions>>(
     {
       onPeer: () => {},
       addresses: () => announcedAddresses(dht),
       regionTtlMs: 30 * 60_000,
       replyTimeoutMs: 20_000,
-      queryTimeoutMs: 10_000,
+      queryTimeoutMs: QUERY_TIMEOUT_MS,
     },
     options,
   )
   requireInRange('regionTtlMs', settings.regionTtlMs, 1)
   requireDelay('replyTimeoutMs', settings.replyTimeoutMs)
   requireDelay('queryTimeoutMs', settings.queryTimeoutMs)
-  return settings
+  return new Kademlia(dht, settings)
 }
 
 /** The node's addresses that are of use on this DHT. */
@@ -89,45 +76,45 @@ export function announcedAddresses(dht: KadInternals): Multiaddr[] {
 class Kademlia implements KademliaNetwork {
   readonly #dht: KadInternals
   readonly #settings: Required<KademliaNetworkOptions>
-  readonly #finder: PeerFinder
+  readonly #client: DhtClient
   readonly #sender: RecordSender
   readonly #regions: RegionMap
   readonly #servers: ServerConnections
+  readonly #closing = new AbortController()
 
   constructor(dht: KadInternals, settings: Required<KademliaNetworkOptions>) {
     const { regionTtlMs, queryTimeoutMs, replyTimeoutMs } = settings
     this.#dht = dht
     this.#settings = settings
-    this.#finder = new PeerFinder(dht, {
+    this.#client = new DhtClient(dht, {
       queryTimeoutMs,
       // Twice as long, because records routed at a region's last moment are sent after it.
       addressLifetimeMs: 2 * regionTtlMs,
       firstServers: () => this.#servers.connected,
     })
-    this.#sender = new RecordSender(dht, {
-      replyTimeoutMs,
-      contact: (receiver) => this.#finder.contact(receiver),
-    })
+    this.#sender = new RecordSender(dht, this.#client, replyTimeoutMs)
     this.#regions = new RegionMap({
       ...KADEMLIA,
       ttlMs: regionTtlMs,
       lookup: async (key, { signal }) => {
-        const peers = await this.#finder.around(key, signal)
+        const peers = await this.#client.walk(key, signal)
         return peers.map(({ id, isSilent }) => ({ ...located(id), isSilent }))
       },
     })
     this.#servers = new ServerConnections(dht, {
-      dial: async (id, signal) => {
-        const stream = await openDhtStream(dht, await this.#finder.contact(`${id}`), signal)
-        await stream.close({ signal })
+      signal: this.#closing.signal,
+      dial: async (id, signal) =>
+        (await this.#client.openStream(`${id}`, FIND_NODE, signal)).close(),
+      onMet: (id) => {
+        this.#regions.peerAppeared(located(id))
+        settings.onPeer()
       },
-      onMet: (id) => this.#met(id),
       onAlone: () => settings.onPeer(),
     })
   }
 
   hasPeers(): boolean {
-    return this.#servers.hasAny()
+    return !this.#servers.isAlone
   }
 
   async receivers(
@@ -167,31 +154,34 @@ class Kademlia implements KademliaNetwork {
     { signal }: { signal: AbortSignal },
   ): Promise<readonly boolean[]> {
     const servers = await this.#regions.closestAfresh(hash, { signal })
-    const deadline = { signal, timeoutMs: this.#settings.queryTimeoutMs, what: 'GET_PROVIDERS' }
     setMaxListeners(Infinity, signal)
-    const answers = await Promise.allSettled(
-      servers
-        .slice(0, count)
-        .map((server) =>
-          withDeadline(deadline, async (ended) =>
-            listsThisNode(this.#dht, await this.#finder.contact(server), hash, ended),
-          ),
-        ),
-    )
+    const asking = servers.slice(0, count).map((server) => this.#isListedAt(server, hash, signal))
+    const answers = await Promise.allSettled(asking)
     return answers.flatMap((answer) => (answer.status === 'fulfilled' ? [answer.value] : []))
   }
 
   close(): void {
-    this.#servers.close()
-    this.#finder.close()
+    this.#closing.abort()
+    this.#client.close()
     this.#sender.release()
   }
 
-  #met(id: PeerId): void {
-    const peer = located(id)
-    this.#finder.peerConnected(peer.id)
-    this.#regions.peerAppeared(peer)
-    this.#settings.onPeer()
+  /**
+   * Whether a stranger who asks `server` for the providers of `key` hears of this node. It asks on
+   * a stream of its own, with no record before the question. A list so long that it may have been
+   * cut counts as a yes, since sending the record again would not change it.
+   */
+  async #isListedAt(server: string, key: Uint8Array, signal: AbortSignal): Promise<boolean> {
+    const self = this.#dht.components.peerId.toMultihash().bytes
+    try {
+      const request = encodeRequest(GET_PROVIDERS, key)
+      const reply = await this.#client.ask(server, GET_PROVIDERS, request, signal)
+      // A js server resets the stream when it has forgotten a provider's addresses.
+      return reply !== undefined && listingOf(reply, key, self) !== 'missing'
+    } catch (error) {
+      if (isOversized(error)) return true
+      throw error
+    }
   }
 }
 

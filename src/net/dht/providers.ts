@@ -1,6 +1,9 @@
 import type { PeerId, PeerInfo } from '@libp2p/interface'
 import type { KadDHT } from '@libp2p/kad-dht'
 import type { CID } from 'multiformats/cid'
+import { clientOf } from './client.js'
+import type { Peer, PeersReply } from './generated/dht.js'
+import { FIND_NODE, GET_PROVIDERS, leadOf } from './messages.js'
 
 /** One answer can name thousands of providers, and each lookup dials. */
 const MOST_PEER_LOOKUPS = 20
@@ -17,39 +20,47 @@ export async function lookUpProviders(
   cid: CID,
   { signal, onProvider }: ProviderLookup,
 ): Promise<void> {
+  const client = clientOf(dht)
   const reported = new Set<string>()
   const bare = new Map<string, PeerInfo>()
-  const peerLookups: Promise<PeerInfo | undefined>[] = []
-  const report = (provider: PeerInfo | undefined): undefined => {
-    if (provider === undefined || reported.has(`${provider.id}`)) return
+  const peerLookups: Promise<unknown>[] = []
+  let isOver = false
+
+  function report(provider: PeerInfo): void {
+    if (isOver || reported.has(`${provider.id}`)) return
     reported.add(`${provider.id}`)
     onProvider(provider)
   }
-  try {
-    for await (const event of dht.findProviders(cid, { signal })) {
-      // Not the PROVIDER events: they keep the first answer, though a later one may have addresses.
-      for (const provider of event.name === 'PEER_RESPONSE' ? event.providers : []) {
-        const id = `${provider.id}`
-        if (provider.multiaddrs.length > 0) report(provider)
-        if (reported.has(id) || bare.has(id)) continue
-        bare.set(id, provider)
-        if (bare.size > MOST_PEER_LOOKUPS) continue
-        peerLookups.push(lookUpPeer(dht, provider.id, signal).then(report, () => undefined))
-      }
+
+  function lookUpPeer(id: PeerId): Promise<unknown> {
+    const onReply = ({ closer }: PeersReply): void => {
+      const found = infoOf(closer).find((peer) => peer.id.equals(id) && peer.multiaddrs.length > 0)
+      if (found !== undefined) report(found)
     }
+    return client.walk(id.toMultihash().bytes, signal, { type: FIND_NODE, onReply }).catch(() => {})
+  }
+
+  function onReply({ providers }: PeersReply): void {
+    for (const provider of infoOf(providers)) {
+      const id = `${provider.id}`
+      if (provider.multiaddrs.length > 0) report(provider)
+      if (isOver || reported.has(id) || bare.has(id)) continue
+      bare.set(id, provider)
+      if (bare.size <= MOST_PEER_LOOKUPS) peerLookups.push(lookUpPeer(provider.id))
+    }
+  }
+
+  try {
+    await client.untilServerKnown(signal)
+    await client.walk(cid.multihash.bytes, signal, { type: GET_PROVIDERS, onReply })
   } finally {
     await Promise.all(peerLookups)
     bare.forEach(report)
+    isOver = true
   }
 }
 
-async function lookUpPeer(
-  dht: KadDHT,
-  id: PeerId,
-  signal: AbortSignal,
-): Promise<PeerInfo | undefined> {
-  for await (const event of dht.findPeer(id, { signal, useCache: false })) {
-    if (event.name === 'FINAL_PEER' && event.peer.multiaddrs.length > 0) return event.peer
-  }
-  return undefined
+function infoOf(named: Peer[]): PeerInfo[] {
+  const leads = named.flatMap((peer) => leadOf(peer) ?? [])
+  return leads.map(({ id, addresses }) => ({ id, multiaddrs: addresses() }))
 }

@@ -1,11 +1,9 @@
-import type { PeerInfo } from '@libp2p/interface'
 import { withDeadline } from '@softstate/core/internal'
 import type { KadInternals } from '../internals.js'
-import { type Answer, confirm, unusedKey } from './confirmation.js'
-import { deliver } from './delivery.js'
-import { DhtStream } from './dht-stream.js'
-import { openDhtStream } from './dialer.js'
-import { listingOf, MAX_PROVIDERS_REPLY_BYTES, RecordEncoder } from './messages.js'
+import type { DhtClient } from './client.js'
+import { type Answer, confirm, deliver, unusedKey } from './delivery.js'
+import type { DhtStream } from './dht-stream.js'
+import { GET_PROVIDERS, listingOf, RecordEncoder } from './messages.js'
 
 /** js servers do not push back, and reset a stream with 4 MiB unread. */
 export const WINDOW_RECORDS = 1_000
@@ -15,20 +13,17 @@ const IDLE_STREAM_MS = 5_000
 /** Of libp2p's `maxConnections`. A kept stream holds its connection open. */
 const SHARE_OF_IDLE_STREAMS = 1 / 4
 
-interface RecordSenderOptions {
-  replyTimeoutMs: number
-  contact(receiver: string): Promise<PeerInfo>
-}
-
 /** Sends provider records, on one stream for each receiver that is kept between batches. */
 export class RecordSender {
   readonly #dht: KadInternals
-  readonly #options: RecordSenderOptions
+  readonly #client: DhtClient
+  readonly #replyTimeoutMs: number
   readonly #idle = new Map<string, { stream: DhtStream; timer: ReturnType<typeof setTimeout> }>()
 
-  constructor(dht: KadInternals, options: RecordSenderOptions) {
+  constructor(dht: KadInternals, client: DhtClient, replyTimeoutMs: number) {
     this.#dht = dht
-    this.#options = options
+    this.#client = client
+    this.#replyTimeoutMs = replyTimeoutMs
   }
 
   send(
@@ -59,14 +54,13 @@ export class RecordSender {
   }
 
   #ask(receiver: string, frames: Uint8Array, outer: AbortSignal): Promise<Uint8Array | undefined> {
-    const { replyTimeoutMs: timeoutMs, contact } = this.#options
+    const timeoutMs = this.#replyTimeoutMs
     const deadline = { signal: outer, timeoutMs, what: `Sending records to ${receiver}` }
     return withDeadline(deadline, async (signal) => {
       let stream = this.#takeIdle(receiver)
       if (!stream?.isOpen) {
         stream?.close()
-        const opened = await openDhtStream(this.#dht, await contact(receiver), signal)
-        stream = new DhtStream(opened, MAX_PROVIDERS_REPLY_BYTES)
+        stream = await this.#client.openStream(receiver, GET_PROVIDERS, signal)
       }
       const reply = await stream.ask(frames, signal)
       if (reply !== undefined) this.#keep(receiver, stream)

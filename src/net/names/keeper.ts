@@ -1,7 +1,8 @@
 import { equals } from 'multiformats/bytes'
+import { Backoff, type Loop } from '../../runtime/loop.js'
 import { CLOSEST_COUNT } from '../dht/lookup.js'
 import { internalsOf } from '../internals.js'
-import { Chore } from '../nat/chore.js'
+import { inBackground } from '../nat/context.js'
 import type { DhtNode } from '../node/node.js'
 import { isNewer, type NameRecord, newestOf, type SignedRecord } from './record.js'
 import { NameServers } from './servers.js'
@@ -34,11 +35,11 @@ interface KeeperOptions {
 export class NameKeeper {
   readonly #node: DhtNode
   readonly #options: KeeperOptions
-  readonly #chore: Chore
+  readonly #loop: Loop
   #record: NameRecord | undefined
   #held: Pick<KeeperStatus, 'servers' | 'asked'> = { servers: 0, asked: undefined }
   #renewedAtMs = -Infinity
-  #failures = 0
+  readonly #retry = new Backoff(FIRST_RETRY_MS, CHECK_INTERVAL_MS)
   /** The servers that had the record at the last check, and have stayed connected since. */
   readonly #holders = new Set<string>()
   #meetingTimer: NodeJS.Timeout | undefined
@@ -50,7 +51,7 @@ export class NameKeeper {
     this.#node = node
     this.#options = options
     const log = node.logger.forComponent('softstate:names')
-    this.#chore = new Chore({ signal, log }, () => {
+    this.#loop = inBackground({ signal, log }, () => {
       const checking = this.#check()
       this.#checked = checking.catch(() => {})
       return checking
@@ -70,7 +71,7 @@ export class NameKeeper {
     if (!isNewer(record, this.#record)) return
     if (record.sequence !== this.#record?.sequence) this.#held = { servers: 0, asked: undefined }
     this.#record = record
-    this.#chore.wake()
+    this.#loop.wake()
   }
 
   status(): KeeperStatus {
@@ -86,7 +87,7 @@ export class NameKeeper {
       // A check meets servers itself, and its end tells whether the network is small.
       await this.#checked
       this.#meetingTimer = undefined
-      if ((this.#held.asked ?? 0) < CLOSEST_COUNT) this.#chore.wake()
+      if ((this.#held.asked ?? 0) < CLOSEST_COUNT) this.#loop.wake()
     }, MEETING_DELAY_MS).unref()
   }
 
@@ -96,7 +97,6 @@ export class NameKeeper {
       return CHECK_INTERVAL_MS
     }
     const servers = new NameServers(this.#node.services.dht, this.#record.name)
-    await servers.untilAnyKnown(signal)
     const answers = await servers.ask(signal)
     // Read after the lookup, so that a run of edits cannot keep every record from going out.
     const record = this.#record
@@ -122,10 +122,8 @@ export class NameKeeper {
       this.#held = { servers: holders.length, asked: answers.length }
       onChecked?.(record, this.status())
     }
-    if (holders.length === 0) {
-      return Math.min(FIRST_RETRY_MS * 2 ** this.#failures++, CHECK_INTERVAL_MS)
-    }
-    this.#failures = 0
+    if (holders.length === 0) return this.#retry.next()
+    this.#retry.reset()
     if (isRenewal) this.#renewedAtMs = Date.now()
     return CHECK_INTERVAL_MS
   }

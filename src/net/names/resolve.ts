@@ -2,6 +2,7 @@ import { setMaxListeners } from 'node:events'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { describeError } from '../../runtime/errors.js'
 import { counted } from '../../runtime/words.js'
+import { clientOf } from '../dht/client.js'
 import type { DhtNode } from '../node/node.js'
 import { recordsFromOwner } from './owner.js'
 import { type NameRecord, newestOf, type SignedRecord, toNameRecord } from './record.js'
@@ -31,11 +32,10 @@ export async function resolveName(
   const ended = new AbortController()
   const signal = AbortSignal.any([options.signal, ended.signal])
   setMaxListeners(0, signal)
-  const servers = new NameServers(node.services.dht, target.name)
   try {
     const record = await (target.address === undefined
-      ? fromServers(servers, target, signal)
-      : fromOwnerOrServers(node, servers, target, signal))
+      ? fromServers(node, target, signal)
+      : fromOwnerOrServers(node, target, signal))
     return toNameRecord(target.name, record)
   } catch (error) {
     options.signal.throwIfAborted()
@@ -47,12 +47,11 @@ export async function resolveName(
 
 /** @throws {NameNotFoundError} */
 export async function fromServers(
-  servers: NameServers,
+  node: DhtNode,
   { name }: Named,
   signal: AbortSignal,
 ): Promise<SignedRecord> {
-  await servers.untilAnyKnown(signal)
-  const answers = await servers.ask(signal)
+  const answers = await new NameServers(node.services.dht, name).ask(signal)
   const newest = newestOf(answers.map(({ record }) => record))
   if (newest !== undefined) return newest
   throw new NameNotFoundError(
@@ -65,16 +64,16 @@ export async function fromServers(
 
 async function fromOwnerOrServers(
   node: DhtNode,
-  servers: NameServers,
   target: Named,
   signal: AbortSignal,
 ): Promise<SignedRecord> {
+  const client = clientOf(node.services.dht)
   const records = recordsFromOwner(node, target, signal)
   const told = records.next().then(async ({ value }) => {
     await records.return()
     return value as SignedRecord
   })
-  const stored = fromServers(servers, target, signal)
+  const stored = fromServers(node, target, signal)
   const grace = (): Promise<void> => sleep(GRACE_MS, undefined, { signal })
   // The owner knows of an edit before the servers do.
   const storedIfOwnerIsSlow = stored.then(
@@ -82,8 +81,8 @@ async function fromOwnerOrServers(
     () => told,
   )
   return Promise.race([told, storedIfOwnerIsSlow]).catch(async (cause) => {
-    await Promise.race([servers.untilAnyKnown(signal), grace()])
-    const record = servers.isAnyKnown ? await stored.catch(() => undefined) : undefined
+    await Promise.race([client.untilServerKnown(signal), grace()])
+    const record = client.knowsServer ? await stored.catch(() => undefined) : undefined
     if (record !== undefined) return record
     throw new NameNotFoundError(whyOwnerIsSilent(target, cause), { cause })
   })

@@ -1,89 +1,50 @@
-import { once } from 'node:events'
 import type { PeerId } from '@libp2p/interface'
 import type { KadDHT } from '@libp2p/kad-dht'
-import { withDeadline } from '@softstate/core/internal'
-import { encode as lengthPrefixed } from 'it-length-prefixed'
 import { equals } from 'multiformats/bytes'
-import { DhtStream } from '../dht/dht-stream.js'
-import { openDhtStream } from '../dht/dialer.js'
-import { MAX_PEERS_REPLY_BYTES } from '../dht/messages.js'
-import { PeerFinder } from '../dht/peer-finder.js'
-import { internalsOf, type KadInternals } from '../internals.js'
-import { ValueMessage } from './generated/values.js'
+import { clientOf, type DhtClient } from '../dht/client.js'
+import type { PeersReply, Value } from '../dht/generated/dht.js'
+import { decodeReply, encodeRequest, GET_VALUE, PUT_VALUE } from '../dht/messages.js'
 import { routingKey, type SignedRecord, verifyRecord } from './record.js'
-
-const PUT_VALUE = 0
-const GET_VALUE = 1
-const QUERY_TIMEOUT_MS = 10_000
-const ADDRESS_LIFETIME_MS = 10 * 60_000
-
-export interface ServerAnswer {
-  server: PeerId
-  /** Undefined if it has none that is valid. */
-  record: SignedRecord | undefined
-}
 
 /**
  * The DHT servers closest to a name. kad-dht's own `get` and `put` would miss some of them, count
  * this node's copy as an answer, and not say who stored what.
  */
 export class NameServers {
-  readonly #dht: KadInternals
+  readonly #client: DhtClient
   readonly #key: Uint8Array
-  readonly #finder: PeerFinder
 
   constructor(dht: KadDHT, name: PeerId) {
-    this.#dht = internalsOf(dht)
+    this.#client = clientOf(dht)
     this.#key = routingKey(name)
-    this.#finder = new PeerFinder(this.#dht, {
-      queryTimeoutMs: QUERY_TIMEOUT_MS,
-      addressLifetimeMs: ADDRESS_LIFETIME_MS,
-    })
   }
 
-  get isAnyKnown(): boolean {
-    return this.#dht.routingTable.size > 0
-  }
-
-  async untilAnyKnown(signal: AbortSignal): Promise<void> {
-    if (this.isAnyKnown) return
-    await once(this.#dht.routingTable as EventTarget, 'peer:add', { signal }).catch(() => {})
-    signal.throwIfAborted()
-  }
-
-  /** A fresh lookup, and then the answer of each of the closest servers that gives one. */
-  async ask(signal: AbortSignal): Promise<ServerAnswer[]> {
-    const asking = (await this.#finder.closest(this.#key, signal)).map(async (server) => {
-      const reply = await this.#request(server, { type: GET_VALUE }, signal)
-      if (reply === undefined) return []
-      const verifying = reply.record && verifyRecord(this.#key, reply.record.value)
-      return { server, record: await verifying?.catch(() => undefined) }
-    })
-    const answers = await Promise.all(asking)
-    signal.throwIfAborted()
-    return answers.flat()
+  /** Waits until a server is known. Then each of the closest that answers gives its valid record, if any. */
+  async ask(signal: AbortSignal): Promise<Array<{ server: PeerId; record?: SignedRecord }>> {
+    const told = new Map<string, Value | undefined>()
+    const onReply = ({ record }: PeersReply, server: PeerId): void =>
+      void told.set(`${server}`, record)
+    await this.#client.untilServerKnown(signal)
+    const closest = await this.#client.walk(this.#key, signal, { type: GET_VALUE, onReply })
+    const answers = closest
+      .filter(({ isSilent }) => !isSilent)
+      .map(async ({ id: server }) => {
+        const bytes = told.get(`${server}`)?.value
+        return {
+          server,
+          record: bytes && (await verifyRecord(this.#key, bytes).catch(() => undefined)),
+        }
+      })
+    return Promise.all(answers)
   }
 
   /** Whether the server took the record, which it shows by repeating it. */
   async put(server: PeerId, { bytes }: SignedRecord, signal: AbortSignal): Promise<boolean> {
-    const record = { key: this.#key, value: bytes } as ValueMessage['record']
-    const reply = await this.#request(server, { type: PUT_VALUE, record }, signal)
-    return reply?.record !== undefined && equals(reply.record.value, bytes)
-  }
-
-  async #request(
-    server: PeerId,
-    fields: Partial<ValueMessage>,
-    stopped: AbortSignal,
-  ): Promise<ValueMessage | undefined> {
-    const message = ValueMessage.encode({ ...fields, key: this.#key as Uint8Array<ArrayBuffer> })
-    const deadline = { signal: stopped, timeoutMs: QUERY_TIMEOUT_MS, what: 'A request' }
-    return withDeadline(deadline, async (signal) => {
-      const opened = await openDhtStream(this.#dht, await this.#finder.contact(`${server}`), signal)
-      const stream = new DhtStream(opened, MAX_PEERS_REPLY_BYTES)
-      const request = lengthPrefixed.single(message).subarray()
-      const reply = await stream.ask(request, signal).finally(() => stream.close())
-      return reply && ValueMessage.decode(reply)
-    }).catch(() => undefined)
+    const request = encodeRequest(PUT_VALUE, this.#key, bytes)
+    const repeated = await this.#client
+      .ask(`${server}`, PUT_VALUE, request, signal)
+      .then((reply) => reply && decodeReply(PUT_VALUE, reply).record)
+      .catch(() => undefined)
+    return repeated !== undefined && equals(repeated.value, bytes)
   }
 }

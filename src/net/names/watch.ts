@@ -1,9 +1,9 @@
 import { Backoff, Loop } from '../../runtime/loop.js'
+import { clientOf } from '../dht/client.js'
 import type { DhtNode } from '../node/node.js'
 import { recordsFromOwner } from './owner.js'
 import { isNewer, type NameRecord, type SignedRecord, toNameRecord } from './record.js'
 import { fromServers, NameNotFoundError, whyOwnerIsSilent } from './resolve.js'
-import { NameServers } from './servers.js'
 import type { NameTarget } from './target.js'
 
 const FIRST_RETRY_MS = 500
@@ -35,7 +35,6 @@ export async function watchName(
   target: Pick<NameTarget, 'name' | 'address'>,
   { signal, after = 0n, repeatMs = LONGEST_POLL_MS, onRecord, onHeard, onProblem }: WatchOptions,
 ): Promise<void> {
-  const servers = new NameServers(node.services.dht, target.name)
   let newest: SignedRecord | undefined
   let isOwnerAnswering = false
 
@@ -60,13 +59,13 @@ export async function watchName(
   }
 
   async function poll(): Promise<number> {
-    const record = await fromServers(servers, target, signal)
+    const record = await fromServers(node, target, signal)
     hear(record, 'servers')
     return Math.min(Math.max(record.ttlMs, SHORTEST_POLL_MS), LONGEST_POLL_MS)
   }
 
   async function listen(retry: Backoff): Promise<number> {
-    if (target.address === undefined) await servers.untilAnyKnown(signal)
+    if (target.address === undefined) await clientOf(node.services.dht).untilServerKnown(signal)
     for await (const record of recordsFromOwner(node, target, signal, repeatMs)) {
       hear(record, 'owner')
       isOwnerAnswering = true

@@ -1,18 +1,20 @@
-import type { Connection, PeerId, PeerInfo } from '@libp2p/interface'
-import { isPeerId } from '@libp2p/interface'
+import { type Connection, isPeerId, type PeerId, type PeerInfo } from '@libp2p/interface'
 import { peerIdFromString } from '@libp2p/peer-id'
 import { CODE_P2P, isMultiaddr, type Multiaddr } from '@multiformats/multiaddr'
 import { withDeadline } from '@softstate/core/internal'
-import { isPlainTcp, ofPeer, scopeOf } from '../addresses.js'
+import { isPlainTcp, scopeOf, withPeerId } from '../addresses.js'
+import { clientOf } from '../dht/client.js'
+import { kadDhtOf, type NodeComponents } from '../internals.js'
 import type { Context } from './context.js'
-import { dialDirect, firstConnection } from './direct-dial.js'
-import { findPeer } from './find-peer.js'
+import { dialAny } from './direct-dial.js'
 import type { PortMapper } from './port-mapping.js'
 
 const DIAL_TIMEOUT_MS = 30_000
 const LAN_TIMEOUT_MS = 2_000
 /** The holder calls back once, and then punches three times, for five seconds each. */
 const UPGRADE_TIMEOUT_MS = 18_000
+/** A server that has just been dialled enters the routing table within this time. */
+const SERVER_WAIT_MS = 2_000
 const MOST_LAN_ADDRESSES = 8
 
 export type ConnectTarget = PeerId | PeerInfo | Multiaddr
@@ -68,9 +70,7 @@ async function dial(
   signal: AbortSignal | undefined,
 ): Promise<Connection> {
   const dialAt = (addresses: Multiaddr[], signal: AbortSignal): Promise<Connection> => {
-    const whole = addresses.map((address) =>
-      `${address}`.endsWith(`/p2p/${id}`) ? address : address.encapsulate(`/p2p/${id}`),
-    )
+    const whole = addresses.map((address) => withPeerId(address, id))
     // Without `force` an earlier relayed connection is returned, whose one punch is long over.
     const options = { signal, force: true }
     return components.connectionManager.openConnection(whole.length > 0 ? whole : id, options)
@@ -94,6 +94,23 @@ async function dial(
   }
 }
 
+/** kad-dht would hold the lookup until it knows a server, so this gives up once none is being dialled. */
+async function findPeer(
+  components: NodeComponents,
+  id: PeerId,
+  signal: AbortSignal,
+): Promise<PeerInfo> {
+  const dht = kadDhtOf(components)
+  const client = dht && clientOf(dht)
+  const deadline = { signal, timeoutMs: SERVER_WAIT_MS, what: 'Meeting a DHT server' }
+  while (client?.knowsServer === false) {
+    await withDeadline(deadline, (waiting) => client.untilServerKnown(waiting)).catch((error) => {
+      if (signal.aborted || components.connectionManager.getDialQueue().length === 0) throw error
+    })
+  }
+  return components.peerRouting.findPeer(id, { signal, useCache: false })
+}
+
 /** Two nodes behind one router cannot punch, as few routers loop a packet back, and need not. */
 async function dialOnLan(
   { components }: Context,
@@ -111,9 +128,8 @@ async function dialOnLan(
   const addresses = told
     .filter((address) => isPlainTcp(address) && scopeOf(address) === 'lan')
     .slice(0, MOST_LAN_ADDRESSES)
-  return firstConnection(addresses, ended, (address, signal) =>
-    dialDirect(components, ofPeer(address, id), { signal, connectTimeoutMs: LAN_TIMEOUT_MS }),
-  )
+    .map((address) => withPeerId(address, id))
+  return dialAny(components, addresses, { signal: ended, connectTimeoutMs: LAN_TIMEOUT_MS })
 }
 
 function explain(peer: PeerId, { mapping }: PortMapper): string {

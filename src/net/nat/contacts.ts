@@ -3,7 +3,7 @@ import type { Multiaddr } from '@multiformats/multiaddr'
 import { TCP } from '@multiformats/multiaddr-matcher'
 import { raceSignal } from 'race-signal'
 import { familyOf, hostOf, isPlainTcp, type Scope, scopeOf, widest } from '../addresses.js'
-import type { NodeComponents } from './components.js'
+import type { NodeComponents } from '../internals.js'
 
 /** A peer on a direct connection, with what it said of itself and of this node. */
 export interface Contact {

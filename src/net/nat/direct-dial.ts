@@ -8,12 +8,12 @@ import {
 } from '@libp2p/interface'
 import type { Multiaddr } from '@multiformats/multiaddr'
 import { timeoutError, withDeadline } from '@softstate/core/internal'
-import type { NodeComponents } from './components.js'
+import type { NodeComponents } from '../internals.js'
 
 const HANDSHAKE_TIMEOUT_MS = 10_000
 
 interface DirectDialOptions {
-  signal?: AbortSignal
+  signal: AbortSignal
   /** How long TCP may take. The handshake after it has time of its own. */
   connectTimeoutMs: number
   localPort?: number
@@ -57,18 +57,22 @@ export async function dialDirect(
 }
 
 /** Runs the dials together. The first connection wins, and the other dials are given up. */
-export async function firstConnection(
+export async function dialAny(
+  components: NodeComponents,
   addresses: readonly Multiaddr[],
-  signal: AbortSignal,
-  dial: (address: Multiaddr, signal: AbortSignal) => Promise<Connection>,
+  options: DirectDialOptions,
+  dial = dialDirect,
 ): Promise<Connection> {
+  const { signal } = options
   signal.throwIfAborted()
   const race = new AbortController()
   const giveUp = (): void => race.abort(signal.reason)
   setMaxListeners(Infinity, race.signal)
   signal.addEventListener('abort', giveUp)
   try {
-    return await Promise.any(addresses.map((address) => dial(address, race.signal)))
+    return await Promise.any(
+      addresses.map((address) => dial(components, address, { ...options, signal: race.signal })),
+    )
   } finally {
     signal.removeEventListener('abort', giveUp)
     race.abort()

@@ -4,24 +4,17 @@ import { type Connection, DialError, type Stream, stop } from '@libp2p/interface
 import type { OpenConnectionOptions } from '@libp2p/interface-internal'
 import type { Multiaddr } from '@multiformats/multiaddr'
 import { TCP } from '@multiformats/multiaddr-matcher'
-import { familyOf, isPlainTcp, ofPeer } from '../addresses.js'
-import { sibling, withOverrides } from './components.js'
-import type { Context } from './context.js'
-import { dialDirect, firstConnection } from './direct-dial.js'
+import { familyOf, isPlainTcp, withPeerId } from '../addresses.js'
+import { type Dcutr, sibling, withOverrides } from '../internals.js'
+import { type Context, protect } from './context.js'
+import { dialAny, dialDirect } from './direct-dial.js'
 import type { PortMapper, PortMapping } from './port-mapping.js'
-import { protect } from './protect.js'
 
 /** Short, since a reader behind NAT may claim a public address, and its punch waits for this. */
 const CALL_BACK_TIMEOUT_MS = 1_500
 const PUNCH_TIMEOUT_MS = 4_000
 const REDIAL_MS = 100
 const MOST_ADDRESSES = 8
-
-/** What softstate uses of DCUtR's class, which publishes no interface. */
-interface Dcutr {
-  upgradeInbound(relayed: Connection): Promise<void>
-  handleIncomingUpgrade(stream: Stream, relayed: Connection): Promise<void>
-}
 
 export interface PunchCounts {
   /** Readers that came through a relay and got a direct connection. */
@@ -94,7 +87,9 @@ export class HolePuncher {
     const mapping = await this.#mapper.current()
     let hasPunched = false
     const protocol = this.#protocol(relayed, mapping, (addresses, signal, { initiator }) => {
-      if (initiator !== false) return this.#callBack(addresses, signal)
+      // A reader with a public address needs no hole.
+      const callBack = { signal, connectTimeoutMs: CALL_BACK_TIMEOUT_MS }
+      if (initiator !== false) return dialAny(components, addresses, callBack)
       hasPunched = true
       return this.#punch(addresses, signal, mapping, { answers: true })
     })
@@ -135,7 +130,7 @@ export class HolePuncher {
       const addresses = (target as Multiaddr[])
         .filter((address) => TCP.exactMatch(address))
         .slice(0, MOST_ADDRESSES)
-        .map((address) => ofPeer(address, remotePeer))
+        .map((address) => withPeerId(address, remotePeer))
       const connection = await dial(addresses, options.signal as AbortSignal, options)
       await protect(components, remotePeer)
       return connection
@@ -148,19 +143,9 @@ export class HolePuncher {
     ) as Dcutr
   }
 
-  /** A reader with a public address needs no hole. */
-  #callBack(addresses: Multiaddr[], ended: AbortSignal): Promise<Connection> {
-    return firstConnection(addresses, ended, (address, signal) =>
-      dialDirect(this.#context.components, address, {
-        signal,
-        connectTimeoutMs: CALL_BACK_TIMEOUT_MS,
-      }),
-    )
-  }
-
   async #punch(
     addresses: Multiaddr[],
-    ended: AbortSignal,
+    signal: AbortSignal,
     mapping: PortMapping | undefined,
     { answers }: { answers: boolean },
   ): Promise<Connection> {
@@ -169,20 +154,18 @@ export class HolePuncher {
     const targets = addresses.filter(
       (address) => isPlainTcp(address) && familyOf(address) === familyOf(outside),
     )
-    return firstConnection(targets, ended, async (address, signal) => {
-      const options = { signal, localPort, answers, connectTimeoutMs: PUNCH_TIMEOUT_MS }
-      for (;;) {
-        try {
-          const connection = await dialDirect(this.#context.components, address, options)
-          // Only as the answering end is it sure that the other side's dial met this one.
-          if (answers) this.#mapper.proven(mapping)
-          return connection
-        } catch (error) {
-          // A host with no firewall refuses a dial that comes just before its own has left.
-          if ((error as NodeJS.ErrnoException).code !== 'ECONNREFUSED') throw error
-          await sleep(REDIAL_MS, undefined, { signal })
-        }
-      }
-    })
+    const options = { signal, localPort, answers, connectTimeoutMs: PUNCH_TIMEOUT_MS }
+    const connection = await dialAny(this.#context.components, targets, options, dialPastRefusals)
+    // Only as the answering end is it sure that the other side's dial met this one.
+    if (answers) this.#mapper.proven(mapping)
+    return connection
   }
 }
+
+/** A host with no firewall refuses a dial that comes just before its own has left. */
+const dialPastRefusals: typeof dialDirect = (components, address, options) =>
+  dialDirect(components, address, options).catch(async (error) => {
+    if (error.code !== 'ECONNREFUSED') throw error
+    await sleep(REDIAL_MS, undefined, { signal: options.signal })
+    return dialPastRefusals(components, address, options)
+  })

@@ -1,8 +1,6 @@
-import { autoNAT } from '@libp2p/autonat'
 import { type CircuitRelayService, circuitRelayServer } from '@libp2p/circuit-relay-v2'
 import {
   type Connection,
-  DialError,
   type PeerId,
   type Stream,
   serviceDependencies,
@@ -10,19 +8,13 @@ import {
   stop,
 } from '@libp2p/interface'
 import { RateLimiter } from '@libp2p/utils'
-import type { Multiaddr } from '@multiformats/multiaddr'
 import { requireCount, withDefaults } from '@softstate/core/internal'
-import { hostOf, hostsAtLimit, scopeOf } from '../addresses.js'
-import { AUTONAT_PROTOCOL } from './autonat-client.js'
-import { type NodeComponents, withOverrides } from './components.js'
-import { dialDirect } from './direct-dial.js'
-import { dialBackOnLan } from './lan-dial-back.js'
-import { trustedListeners } from './trusted-listeners.js'
+import { hostOf, hostsAtLimit } from '../addresses.js'
+import { type NodeComponents, withOverrides } from '../internals.js'
+import { AUTONAT_PROTOCOL, dialBack } from './autonat.js'
 
 /** Nothing is said on it. A peer that lists it relays, and tests addresses, for its group. */
 const HUB_PROTOCOL = '/softstate/hub/1.0.0'
-const DIAL_BACK_TIMEOUT_MS = 1_500
-const ADDRESSES_PER_REQUEST = 4
 
 /** What strangers may ask of a hub. */
 export interface HubLimits {
@@ -169,25 +161,20 @@ class HubService implements HubRelay {
     this.#relay.reservations.delete(peer)
   }
 
-  /** The stock server runs the protocol, and dials only the public host that asked. */
   readonly #onAutoNat = async (stream: Stream, asker: Connection): Promise<void> => {
     this.#dialBacksByHost.consume(hostOf(asker.remoteAddr))
     this.#dialBacks.consume('all')
     this.#counts.dialBacks++
-    if (scopeOf(asker.remoteAddr) === 'lan') return dialBackOnLan(this.#components, stream, asker)
-    let dials = 0
-    // By itself it would take the asking connection for the test, and then close it.
-    const openConnection = async (address: unknown, { signal }: { signal?: AbortSignal } = {}) => {
-      if (++dials > ADDRESSES_PER_REQUEST) throw new DialError('Too many addresses')
-      const options = { signal, connectTimeoutMs: DIAL_BACK_TIMEOUT_MS }
-      return dialDirect(this.#components, address as Multiaddr, options).catch(() => {
-        throw new DialError('The dial failed')
-      })
-    }
-    const components = withOverrides(this.#components, { connectionManager: { openConnection } })
-    const server = autoNAT()(components) as {
-      handleIncomingAutonatStream(stream: Stream, connection: Connection): Promise<void>
-    }
-    await server.handleIncomingAutonatStream(stream, asker)
+    await dialBack(this.#components, stream, asker)
   }
+}
+
+/** A service. libp2p withholds a public address until it is confirmed, as the user's choice does here. */
+export function trustedListeners({ addressManager, events }: NodeComponents): object {
+  events.addEventListener('transport:listening', ({ detail: listener }) => {
+    for (const address of listener.getAddrs()) {
+      addressManager.confirmObservedAddr(address, { type: 'transport' })
+    }
+  })
+  return {}
 }

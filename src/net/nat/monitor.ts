@@ -4,30 +4,44 @@ import type { PeerId } from '@libp2p/interface'
 import { isNetworkAddress } from '@libp2p/utils'
 import { type Multiaddr, multiaddr } from '@multiformats/multiaddr'
 import { Circuit } from '@multiformats/multiaddr-matcher'
-import { hostOf, type Scope, scopeOf, widest } from '../addresses.js'
-import { Chore } from './chore.js'
+import { Backoff } from '../../runtime/loop.js'
+import {
+  familyOf,
+  hostOf,
+  isPlainTcp,
+  portOf,
+  type Scope,
+  scopeOf,
+  widest,
+  withPort,
+} from '../addresses.js'
+import { clientOf } from '../dht/client.js'
+import type { KadInternals, RelayTransport } from '../internals.js'
+import { AUTONAT_PROTOCOL } from './autonat.js'
 import { type Contact, distanceTo } from './contacts.js'
-import type { Context } from './context.js'
-import { DeclaredAddress } from './declared-address.js'
+import { type Context, inBackground, protect } from './context.js'
 import type { PunchCounts } from './hole-puncher.js'
-import { LanPort } from './lan-port.js'
-import { type Dht, meetClosest } from './neighbours.js'
+import { isHub } from './hub-relay.js'
 import type { PortMapper } from './port-mapping.js'
-import { PublicAddress } from './public-address.js'
-import type { RelayTransport } from './relay-transport.js'
+import { PortTester } from './port-tester.js'
 import { Relays } from './relays.js'
 import { type ReachabilityStatus, verdictOn } from './status.js'
 
 /** AutoNAT says yes in a few round trips, and no only after 15 seconds. Relays do not wait for that. */
 const AUTONAT_HEAD_START_MS = 2_000
 const PASS_INTERVAL_MS = 5_000
+/** While the node is reachable, passes slow down to this. Any change still brings one at once. */
+const CALM_INTERVAL_MS = 60_000
 const FIRST_SEARCH_MS = 5_000
 const LONGEST_SEARCH_MS = 10 * 60_000
+const FIRST_VISIT_MS = 10_000
+/** Go servers forget a peer's addresses 15 minutes after it has disconnected. */
+const VISIT_INTERVAL_MS = 5 * 60_000
 
 export interface MonitorOptions {
   mapper: PortMapper
   transport: RelayTransport
-  dht: Dht | undefined
+  dht: KadInternals | undefined
   dialOnly: boolean
   /** Undefined if any peer may relay. */
   isNamedHub: ((contact: Contact) => boolean) | undefined
@@ -44,22 +58,20 @@ export interface MonitorOptions {
 export class Monitor {
   readonly #context: Context
   readonly #options: MonitorOptions
-  readonly #chore: Chore
-  readonly #publicAddress: PublicAddress
-  readonly #declared: DeclaredAddress
-  readonly #lanPort: LanPort
+  readonly #port: PortTester
   readonly #relays: Relays
   #hasMetHub = false
   /** The peers' scope when the last whole pass began. */
   #preparedFor: Scope | undefined
   #searchAtMs = 0
-  #searchIntervalMs = FIRST_SEARCH_MS
+  readonly #searches = new Backoff(FIRST_SEARCH_MS, LONGEST_SEARCH_MS)
 
   constructor(context: Context, options: MonitorOptions) {
     const { components, contacts, signal } = context
     this.#context = context
     this.#options = options
-    this.#chore = new Chore(context, async () => {
+    const intervals = new Backoff(PASS_INTERVAL_MS, CALM_INTERVAL_MS)
+    const loop = inBackground(context, async () => {
       const scope = contacts.scope()
       try {
         await this.#pass()
@@ -67,12 +79,14 @@ export class Monitor {
         this.#preparedFor = scope
         options.onPass()
       }
-      return PASS_INTERVAL_MS
+      if (options.dialOnly || scope === undefined) return Infinity
+      return this.status().reachable ? intervals.next() : PASS_INTERVAL_MS
     })
-    const { wake } = this.#chore
-    this.#publicAddress = new PublicAddress(context, wake)
-    this.#declared = new DeclaredAddress(context, wake)
-    this.#lanPort = new LanPort(context)
+    const wake = (): void => {
+      intervals.reset()
+      loop.wake()
+    }
+    this.#port = new PortTester(context, wake)
     this.#relays = new Relays(context, options.transport, {
       mayRelay: options.isNamedHub ?? (() => true),
       wasRelay: options.wasRelay,
@@ -81,6 +95,7 @@ export class Monitor {
     contacts.onChange(wake)
     components.events.addEventListener('transport:listening', wake, { signal })
     signal.addEventListener('abort', () => this.#relays.withdrawAll())
+    if (options.dht !== undefined && !options.dialOnly) this.#stayFindable(options.dht)
   }
 
   get relays(): string[] {
@@ -97,9 +112,9 @@ export class Monitor {
     const verdict = verdictOn({
       peers,
       listeners: widest(listeners.map(scopeOf)),
-      declared: this.#isDeclared() ? this.#declared.proof : undefined,
+      declared: this.#isDeclared() ? this.#port.proof : undefined,
       mayRelay: this.#mayRelay(),
-      port: (peers === 'internet' ? this.#publicAddress : this.#lanPort).state,
+      port: peers === 'loopback' ? 'unanswered' : this.#port.state,
       mapping: mapping && {
         stability: mapping.stability,
         isOwnHost: listeners.some((address) => hostOf(address) === outsideHost),
@@ -117,24 +132,68 @@ export class Monitor {
     const { contacts, signal } = this.#context
     if (this.#options.dialOnly) return
     await this.#listenIfHubMet()
-    if (this.#isDeclared() && contacts.scope() !== undefined) await this.#declared.check()
-    if (contacts.scope() === 'lan') await this.#lanPort.check(this.#listeners())
-    if (!this.#mayRelay() && !this.#listensBeyondLoopback()) return
+    if (this.#isDeclared() && contacts.scope() !== undefined) await this.#port.dialDeclared()
+    if (contacts.scope() === 'lan') await this.#testOnLan()
+    if (!this.#mayRelay() && this.#listeners().every((own) => scopeOf(own) === 'loopback')) return
     const mapping = await this.#options.mapper.current()
     if (mapping === undefined) return
-    const declared = this.#isDeclared() ? this.#declared.resolved : undefined
-    const firstInquiry = this.#publicAddress.check(mapping.outside, declared)
-    if (firstInquiry !== undefined) {
+    const testing = this.#testAt(mapping.outside)
+    if (testing !== undefined && this.#port.state === 'checking') {
       this.#options.onPass()
-      await Promise.race([firstInquiry, sleep(AUTONAT_HEAD_START_MS, undefined, { signal })])
+      await Promise.race([testing, sleep(AUTONAT_HEAD_START_MS, undefined, { signal })])
     }
-    if (this.#publicAddress.state === 'open' || this.#isDeclared()) {
+    if (this.#port.state === 'open' || this.#isDeclared()) {
       return this.#relays.withdrawAll()
     }
     await this.#relays.fill()
     // Peers that were met meanwhile can give a second opinion before the verdict is out.
     await this.#options.mapper.current()
     this.#searchForRelays()
+  }
+
+  /** Only a hub will dial a private address. */
+  async #testOnLan(): Promise<void> {
+    const hubs = this.#context.contacts
+      .dialled()
+      .filter((each) => isHub(each) && each.seenAt && scopeOf(each.seenAt) === 'lan')
+    const host = hubs[0]?.seenAt && hostOf(hubs[0].seenAt)
+    const own = this.#listeners().filter((each) => isPlainTcp(each) && hostOf(each) === host)
+    await this.#port.askPeers(own, hubs.slice(0, 1))
+  }
+
+  /** A server dials only the host that asks: at a listener's port, which may be forwarded. */
+  #testAt(outside: Multiaddr): Promise<void> | undefined {
+    const isThere = (address: Multiaddr): boolean => hostOf(address) === hostOf(outside)
+    const ports = this.#listeners()
+      .filter((own) => isPlainTcp(own) && familyOf(own) === familyOf(outside))
+      .filter((own) => scopeOf(own) !== 'loopback')
+      .map(portOf)
+    const candidates = this.#isDeclared()
+      ? this.#port.declared.filter(isThere)
+      : [...new Set(ports)].map((port) => withPort(outside, port))
+    const servers = this.#context.contacts.observers(AUTONAT_PROTOCOL)
+    return this.#port.askPeers(
+      candidates,
+      servers.filter(({ seenAt }) => isThere(seenAt)),
+    )
+  }
+
+  /**
+   * A stranger who knows only the node's peer id asks the servers closest to that id. This stays
+   * connected to them, so that they know the node's present addresses.
+   */
+  #stayFindable(dht: KadInternals): void {
+    const { components, contacts, signal } = this.#context
+    const server = (): Contact | undefined => contacts.dialled(dht.protocol)[0]
+    // The first lookups start from a thin routing table, and kad-dht makes the very first itself.
+    const visits = new Backoff(FIRST_VISIT_MS, VISIT_INTERVAL_MS)
+    inBackground({ ...this.#context, firstDelayMs: visits.next() }, async () => {
+      if (server() === undefined) visits.reset()
+      await contacts.until(server, signal)
+      const closest = await clientOf(dht).walk(components.peerId.toMultihash().bytes, signal)
+      for (const { id, isSilent } of closest) if (!isSilent) await protect(components, id)
+      return visits.next()
+    })
   }
 
   async #listenIfHubMet(): Promise<void> {
@@ -151,11 +210,12 @@ export class Monitor {
   /** Meets servers at random, less and less often, since a small network may have no more relays. */
   #searchForRelays(): void {
     const { dht, isNamedHub } = this.#options
-    if (this.#relays.isFull) this.#searchIntervalMs = FIRST_SEARCH_MS
+    if (this.#relays.isFull) this.#searches.reset()
     if (this.#relays.isFull || !dht || isNamedHub || Date.now() < this.#searchAtMs) return
-    this.#searchAtMs = Date.now() + this.#searchIntervalMs
-    this.#searchIntervalMs = Math.min(2 * this.#searchIntervalMs, LONGEST_SEARCH_MS)
-    meetClosest(this.#context, dht, randomBytes(32)).catch(() => {})
+    this.#searchAtMs = Date.now() + this.#searches.next()
+    clientOf(dht)
+      .walk(randomBytes(32), this.#context.signal)
+      .catch(() => {})
   }
 
   #mayRelay(): boolean {
@@ -173,10 +233,6 @@ export class Monitor {
 
   #isDeclared(): boolean {
     return this.#context.components.addressManager.getAnnounceAddrs().length > 0
-  }
-
-  #listensBeyondLoopback(): boolean {
-    return this.#listeners().some((address) => scopeOf(address) !== 'loopback')
   }
 
   #listeners(): Multiaddr[] {

@@ -4,11 +4,10 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import type { Connection } from '@libp2p/interface'
 import type { Multiaddr } from '@multiformats/multiaddr'
 import { withDeadline } from '@softstate/core/internal'
-import { hostOf, ofPeer, portOf, scopeOf } from '../addresses.js'
+import { hostOf, portOf, scopeOf, withPeerId } from '../addresses.js'
 import type { Observer } from './contacts.js'
-import type { Context } from './context.js'
+import { type Context, protect } from './context.js'
 import { dialDirect } from './direct-dial.js'
-import { protect } from './protect.js'
 
 const CONNECT_TIMEOUT_MS = 3_000
 const LOOK_TIMEOUT_MS = 8_000
@@ -140,7 +139,7 @@ export class PortMapper {
     const { components, contacts, signal: stopped } = this.#context
     const deadline = { signal: stopped, timeoutMs: LOOK_TIMEOUT_MS, what: 'Identify' }
     return withDeadline(deadline, async (signal) => {
-      const address = ofPeer(known.remoteAddr, known.remotePeer)
+      const address = withPeerId(known.remoteAddr, known.remotePeer)
       const options = { signal, localPort, connectTimeoutMs: CONNECT_TIMEOUT_MS }
       const connection = await dialDirect(components, address, options)
       try {

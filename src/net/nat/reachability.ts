@@ -14,16 +14,15 @@ import {
 import { withDefaults } from '@softstate/core/internal'
 import type { Datastore } from 'interface-datastore'
 import { Cleanups } from '../../runtime/cleanups.js'
-import { type NodeComponents, sibling } from './components.js'
+import { kadDhtOf, type NodeComponents, type RelayTransport, sibling } from '../internals.js'
 import { type ConnectTarget, connect } from './connect.js'
 import { type Contact, Contacts } from './contacts.js'
 import type { Context } from './context.js'
 import { HolePuncher } from './hole-puncher.js'
 import { isHub } from './hub-relay.js'
 import { Monitor } from './monitor.js'
-import { type Dht, stayFindable } from './neighbours.js'
 import { PortMapper } from './port-mapping.js'
-import { type RelayTransport, relayTransportOf } from './relay-transport.js'
+import { relayTransportOf } from './relays.js'
 import { SavedPeers } from './saved-peers.js'
 import { type ReachabilityStatus, stoppedStatus } from './status.js'
 
@@ -142,7 +141,7 @@ class ReachabilityService extends TypedEventEmitter<ReachabilityEvents> implemen
     this.#pushUpdates(signal)
     const log = components.logger.forComponent('softstate:reachability')
     const context = { components, signal, log, contacts: new Contacts(components, signal) }
-    const dht = sibling<Dht>(components, '@libp2p/kad-dht')
+    const dht = kadDhtOf(components)
     const mapper = new PortMapper(context)
     const puncher = new HolePuncher(context, mapper, this.#report)
     const saved =
@@ -172,7 +171,6 @@ class ReachabilityService extends TypedEventEmitter<ReachabilityEvents> implemen
     this.#cleanups.defer(await puncher.start())
     await saved?.start()
     this.#cleanups.defer(() => saved?.save().catch((error) => log.error('%e', error)))
-    if (dht !== undefined && !dialOnly) stayFindable(context, dht)
   }
 
   async beforeStop(): Promise<void> {

@@ -1,12 +1,18 @@
-import { RELAY_V2_HOP_CODEC } from '@libp2p/circuit-relay-v2'
+import { circuitRelayTransport, RELAY_V2_HOP_CODEC } from '@libp2p/circuit-relay-v2'
 import type { Connection, PeerId } from '@libp2p/interface'
 import { type Multiaddr, multiaddr } from '@multiformats/multiaddr'
 import { TCP } from '@multiformats/multiaddr-matcher'
 import { withDeadline } from '@softstate/core/internal'
-import { familyOf, ofPeer, scopeOf } from '../addresses.js'
+import { familyOf, scopeOf, withPeerId } from '../addresses.js'
+import {
+  type NodeComponents,
+  type RelayTransport,
+  type Reserved,
+  sibling,
+  withOverrides,
+} from '../internals.js'
 import type { Contact } from './contacts.js'
 import type { Context } from './context.js'
-import type { RelayTransport, Reserved } from './relay-transport.js'
 
 const RELAYS_WANTED = 2
 const RESERVE_TIMEOUT_MS = 6_000
@@ -90,7 +96,7 @@ export class Relays {
     if (!this.#store.hasReservation(relay)) throw new Error('The relay has gone again')
     const offered = details.reservation.addrs.map((bytes) => multiaddr(bytes))
     const addresses = oneOfEachFamily([connection.remoteAddr, ...offered]).map((address) =>
-      ofPeer(address, relay).encapsulate('/p2p-circuit'),
+      withPeerId(address, relay).encapsulate('/p2p-circuit'),
     )
     this.#held.set(`${relay}`, addresses)
     for (const address of addresses) {
@@ -114,4 +120,34 @@ function oneOfEachFamily(addresses: Multiaddr[]): Multiaddr[] {
   return usable.filter(
     (address) => usable.find((first) => familyOf(first) === familyOf(address)) === address,
   )
+}
+
+/** The node's relay transport, which is added if it has none. An added one is ours to start. */
+export function relayTransportOf(components: NodeComponents): {
+  transport: RelayTransport
+  isAdded: boolean
+} {
+  const found = sibling<RelayTransport>(components, '@libp2p/circuit-relay-v2-transport')
+  const transport = found ?? obedientTransport(components)
+  if (typeof transport.reservationStore?.addRelay !== 'function') {
+    throw new TypeError("The node's relay transport must come from @libp2p/circuit-relay-v2 4")
+  }
+  if (found === undefined) components.transportManager.add(transport)
+  return { transport, isAdded: found === undefined }
+}
+
+/** One that looks for no relay, and takes connections only from those that it was told to use. */
+function obedientTransport(components: NodeComponents): RelayTransport {
+  const seenAlready = { has: () => true, add() {}, remove() {} }
+  const transport = circuitRelayTransport({ discoveryFilter: seenAlready })(
+    withOverrides(components, {
+      transportManager: { listen: async () => {} },
+      connectionGater: {
+        denyInboundRelayedConnection: async (relay, peer) =>
+          !transport.reservationStore.hasReservation(relay) ||
+          (await components.connectionGater.denyInboundRelayedConnection?.(relay, peer)) === true,
+      },
+    }),
+  ) as RelayTransport
+  return transport
 }

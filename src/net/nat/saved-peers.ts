@@ -1,18 +1,17 @@
-import type { PeerId } from '@libp2p/interface'
-import { type Multiaddr, multiaddr } from '@multiformats/multiaddr'
+import type { Connection, PeerId } from '@libp2p/interface'
+import { multiaddr } from '@multiformats/multiaddr'
 import { type Datastore, Key } from 'interface-datastore'
+import { Backoff } from '../../runtime/loop.js'
 import { VersionedJson } from '../../runtime/versioned-json.js'
-import { ofPeer } from '../addresses.js'
-import { Chore } from './chore.js'
-import type { Context } from './context.js'
+import { withPeerId } from '../addresses.js'
+import { keepDialling } from '../redial.js'
+import { type Context, inBackground } from './context.js'
 
 const KEY = new Key('/softstate/peers')
 const MOST_PEERS = 64
 const DIALS_AT_ONCE = 8
 const FIRST_SAVE_MS = 2_000
 const SAVE_INTERVAL_MS = 60_000
-const FIRST_RETRY_MS = 1_000
-const LONGEST_RETRY_MS = 30_000
 
 interface PeersRecord {
   /** Peers of one network are never dialled from another. */
@@ -61,25 +60,13 @@ export class SavedPeers {
   async start(): Promise<void> {
     const { contacts, signal } = this.#context
     await this.#load()
-    let retryMs = FIRST_RETRY_MS
-    new Chore(this.#context, async () => {
-      await this.#options.joining
-      await this.#rejoin()
-      if (this.#isAlone()) {
-        retryMs = Math.min(2 * retryMs, LONGEST_RETRY_MS)
-        return retryMs
-      }
-      retryMs = FIRST_RETRY_MS
-      await contacts.until(() => this.#isAlone() || undefined, signal)
-      return FIRST_RETRY_MS
-    })
-    let saveMs = FIRST_SAVE_MS / 2
-    new Chore(this.#context, async () => {
-      await contacts.until(() => !this.#isAlone() || undefined, signal)
+    const saves = new Backoff(FIRST_SAVE_MS, SAVE_INTERVAL_MS)
+    inBackground(this.#context, async () => {
+      await contacts.until(() => this.#server(), signal)
       await this.save()
-      saveMs = Math.min(2 * saveMs, SAVE_INTERVAL_MS)
-      return saveMs
+      return saves.next()
     })
+    keepDialling({ signal, unref: true }, () => this.#rejoin())
   }
 
   wasRelay(peer: PeerId): boolean {
@@ -93,7 +80,7 @@ export class SavedPeers {
     const relays = held.length > 0 ? held : this.#record.relays
     const connected = this.#context.contacts
       .dialled(protocol)
-      .map(({ connection }) => `${ofPeer(connection.remoteAddr, connection.remotePeer)}`)
+      .map(({ connection }) => `${withPeerId(connection.remoteAddr, connection.remotePeer)}`)
     const all = [...connected, ...this.#record.addresses]
     const byPeer = new Map<string, string>()
     for (const address of [...all.filter((each) => relays.includes(peerOf(each))), ...all]) {
@@ -117,20 +104,23 @@ export class SavedPeers {
     }
   }
 
-  #isAlone(): boolean {
-    return this.#context.contacts.dialled(this.#options.protocol).length === 0
+  #server(): Connection | undefined {
+    return this.#context.contacts.dialled(this.#options.protocol)[0]?.connection
   }
 
   /** A batch at a time, until a server answers. The DHT finds the others from there. */
-  async #rejoin(): Promise<void> {
-    const { components, signal } = this.#context
-    const waiting: Multiaddr[] = this.#record.addresses.map((text) => multiaddr(text))
-    while (waiting.length > 0 && this.#isAlone() && !signal.aborted) {
+  async #rejoin(): Promise<Connection> {
+    const { components, contacts, signal } = this.#context
+    await this.#options.joining
+    const waiting = this.#record.addresses.map((text) => multiaddr(text))
+    if (waiting.length === 0) return contacts.until(() => this.#server(), signal)
+    while (waiting.length > 0 && this.#server() === undefined && !signal.aborted) {
       const batch = waiting.splice(0, DIALS_AT_ONCE)
       await Promise.allSettled(
         batch.map((each) => components.connectionManager.openConnection(each)),
       )
     }
+    return this.#server() ?? Promise.reject(new Error('No saved peer answers'))
   }
 }
 

@@ -1,8 +1,7 @@
 import type { Scope } from '../addresses.js'
-import type { Proof } from './declared-address.js'
 import type { PunchCounts } from './hole-puncher.js'
 import type { Stability } from './port-mapping.js'
-import type { PortState } from './public-address.js'
+import type { PortState, Proof } from './port-tester.js'
 
 /** With this many readers lost and none served, the router is not what it seemed. */
 const FAILURES_THAT_TELL = 5
@@ -19,20 +18,7 @@ export const REACHABILITY_KINDS = [
 ] as const
 export type ReachabilityKind = (typeof REACHABILITY_KINDS)[number]
 
-export type ReachabilityCause =
-  | 'no-peers'
-  | 'checking'
-  | 'unconfirmed'
-  | 'outside-unknown'
-  | 'punch-untested'
-  | 'not-listening'
-  | 'announced-address-closed'
-  | 'announced-address-unproven'
-  | 'port-closed'
-  | 'connections-full'
-  | 'no-relay'
-  | 'ports-randomised'
-  | 'punches-fail'
+export type ReachabilityCause = keyof typeof PROBLEMS
 
 export interface ReachabilityProblem {
   cause: ReachabilityCause
@@ -83,7 +69,7 @@ export interface Findings {
 const FORWARD =
   'Forward a TCP port to this node on the router and listen on it, or use a public host.'
 
-const PROBLEMS: Record<ReachabilityCause, [ReachabilityKind, message: string, cure: string]> = {
+const PROBLEMS = {
   'no-peers': [
     'unknown',
     'No peer is connected, so nobody can tell whether this node can be reached.',
@@ -149,7 +135,7 @@ const PROBLEMS: Record<ReachabilityCause, [ReachabilityKind, message: string, cu
     'Readers arrive through the relays, but no hole could be punched for any of them.',
     FORWARD,
   ],
-}
+} satisfies Record<string, [ReachabilityKind, message: string, cure: string]>
 
 /** Whether the node has peers and has heard from them, so that its addresses are what they will be. */
 export function isDecided({ problem }: ReachabilityStatus): boolean {

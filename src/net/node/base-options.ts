@@ -1,5 +1,4 @@
 import { readFileSync } from 'node:fs'
-import type { Socket } from 'node:net'
 import type { ConnectionEncrypter, MessageStream, Transport } from '@libp2p/interface'
 import { noise } from '@libp2p/noise'
 import { tcp } from '@libp2p/tcp'
@@ -7,6 +6,7 @@ import type { AbstractMessageStream } from '@libp2p/utils'
 import { yamux } from '@libp2p/yamux'
 import type { Multiaddr } from '@multiformats/multiaddr'
 import type { Libp2pOptions } from 'libp2p'
+import { socketOf } from '../internals.js'
 
 /** What every command's libp2p node has. It finds no peer and opens no port by itself. */
 export function baseNodeOptions(beforeListen?: BeforeListen): Omit<Libp2pOptions, 'services'> {
@@ -71,8 +71,7 @@ function withGatheredWrites<Components, Encrypter extends ConnectionEncrypter>(
 }
 
 function gatherWrites(connection: MessageStream): void {
-  // A relayed connection has no socket.
-  const { socket } = connection as { socket?: Socket }
+  const socket = socketOf(connection)
   if (socket === undefined) return
   ;(connection as AbstractMessageStream).sendData = (data) => {
     let canSendMore = true

@@ -135,9 +135,122 @@ export namespace Peer {
   }
 }
 
+export interface Value {
+  key: Uint8Array<ArrayBuffer>
+  value: Uint8Array<ArrayBuffer>
+}
+
+export namespace Value {
+  let _codec: Codec<Value>
+
+  export const codec = (): Codec<Value> => {
+    if (_codec == null) {
+      _codec = message<Value>((obj, w, opts = {}) => {
+        if (opts.lengthDelimited !== false) {
+          w.fork()
+        }
+
+        if ((obj.key != null && obj.key.byteLength > 0)) {
+          w.uint32(10)
+          w.bytes(obj.key)
+        }
+
+        if ((obj.value != null && obj.value.byteLength > 0)) {
+          w.uint32(18)
+          w.bytes(obj.value)
+        }
+
+        if (opts.lengthDelimited !== false) {
+          w.ldelim()
+        }
+      }, (reader, length, opts = {}) => {
+        const obj: any = {
+          key: uint8ArrayAlloc(0),
+          value: uint8ArrayAlloc(0)
+        }
+
+        const end = length == null ? reader.len : reader.pos + length
+
+        while (reader.pos < end) {
+          const tag = reader.uint32()
+
+          switch (tag >>> 3) {
+            case 1: {
+              obj.key = reader.bytes()
+              break
+            }
+            case 2: {
+              obj.value = reader.bytes()
+              break
+            }
+            default: {
+              reader.skipType(tag & 7)
+              break
+            }
+          }
+        }
+
+        return obj
+      }, function * (reader, length, prefix, opts = {}) {
+        const end = length == null ? reader.len : reader.pos + length
+
+        while (reader.pos < end) {
+          const tag = reader.uint32()
+
+          switch (tag >>> 3) {
+            case 1: {
+              yield {
+                field: `${prefix}.key`,
+                value: reader.bytes()
+              }
+              break
+            }
+            case 2: {
+              yield {
+                field: `${prefix}.value`,
+                value: reader.bytes()
+              }
+              break
+            }
+            default: {
+              reader.skipType(tag & 7)
+              break
+            }
+          }
+        }
+      })
+    }
+
+    return _codec
+  }
+
+  export interface ValueKeyFieldEvent {
+    field: '$.key'
+    value: Uint8Array<ArrayBuffer>
+  }
+
+  export interface ValueValueFieldEvent {
+    field: '$.value'
+    value: Uint8Array<ArrayBuffer>
+  }
+
+  export function encode (obj: Partial<Value>): Uint8Array<ArrayBuffer> {
+    return encodeMessage(obj, Value.codec())
+  }
+
+  export function decode (buf: Uint8Array | Uint8ArrayList, opts?: DecodeOptions<Value>): Value {
+    return decodeMessage(buf, Value.codec(), opts)
+  }
+
+  export function stream (buf: Uint8Array | Uint8ArrayList, opts?: DecodeOptions<Value>): Generator<ValueKeyFieldEvent | ValueValueFieldEvent> {
+    return streamMessage(buf, Value.codec(), opts)
+  }
+}
+
 export interface Request {
   type?: number
   key?: Uint8Array<ArrayBuffer>
+  record?: Value
   providers: Peer[]
 }
 
@@ -159,6 +272,11 @@ export namespace Request {
         if (obj.key != null) {
           w.uint32(18)
           w.bytes(obj.key)
+        }
+
+        if (obj.record != null) {
+          w.uint32(26)
+          Value.codec().encode(obj.record, w)
         }
 
         if (obj.providers != null && obj.providers.length > 0) {
@@ -188,6 +306,12 @@ export namespace Request {
             }
             case 2: {
               obj.key = reader.bytes()
+              break
+            }
+            case 3: {
+              obj.record = Value.codec().decode(reader, reader.uint32(), {
+                limits: opts.limits?.record
+              })
               break
             }
             case 9: {
@@ -233,6 +357,13 @@ export namespace Request {
               }
               break
             }
+            case 3: {
+              yield * Value.codec().stream(reader, reader.uint32(), `${prefix}.record`, {
+                limits: opts.limits?.record
+              })
+
+              break
+            }
             case 9: {
               if (opts.limits?.providers != null && obj.providers === opts.limits.providers) {
                 throw new MaxLengthError('Streaming decode error - repeated field "providers" had too many elements')
@@ -273,6 +404,16 @@ export namespace Request {
     value: Uint8Array<ArrayBuffer>
   }
 
+  export interface RequestRecordKeyFieldEvent {
+    field: '$.record.key'
+    value: Uint8Array<ArrayBuffer>
+  }
+
+  export interface RequestRecordValueFieldEvent {
+    field: '$.record.value'
+    value: Uint8Array<ArrayBuffer>
+  }
+
   export interface RequestProvidersIdFieldEvent {
     field: '$.providers[].id'
     value: Uint8Array<ArrayBuffer>
@@ -293,7 +434,7 @@ export namespace Request {
     return decodeMessage(buf, Request.codec(), opts)
   }
 
-  export function stream (buf: Uint8Array | Uint8ArrayList, opts?: DecodeOptions<Request>): Generator<RequestTypeFieldEvent | RequestKeyFieldEvent | RequestProvidersIdFieldEvent | RequestProvidersAddressesFieldEvent> {
+  export function stream (buf: Uint8Array | Uint8ArrayList, opts?: DecodeOptions<Request>): Generator<RequestTypeFieldEvent | RequestKeyFieldEvent | RequestRecordKeyFieldEvent | RequestRecordValueFieldEvent | RequestProvidersIdFieldEvent | RequestProvidersAddressesFieldEvent> {
     return streamMessage(buf, Request.codec(), opts)
   }
 }
@@ -548,7 +689,9 @@ export namespace ProvidersReply {
 
 export interface PeersReply {
   type: number
+  record?: Value
   closer: Peer[]
+  providers: Peer[]
 }
 
 export namespace PeersReply {
@@ -566,9 +709,21 @@ export namespace PeersReply {
           w.int32(obj.type)
         }
 
+        if (obj.record != null) {
+          w.uint32(26)
+          Value.codec().encode(obj.record, w)
+        }
+
         if (obj.closer != null && obj.closer.length > 0) {
           for (const value of obj.closer) {
             w.uint32(66)
+            Peer.codec().encode(value, w)
+          }
+        }
+
+        if (obj.providers != null && obj.providers.length > 0) {
+          for (const value of obj.providers) {
+            w.uint32(74)
             Peer.codec().encode(value, w)
           }
         }
@@ -579,7 +734,8 @@ export namespace PeersReply {
       }, (reader, length, opts = {}) => {
         const obj: any = {
           type: 0,
-          closer: []
+          closer: [],
+          providers: []
         }
 
         const end = length == null ? reader.len : reader.pos + length
@@ -592,6 +748,12 @@ export namespace PeersReply {
               obj.type = reader.int32()
               break
             }
+            case 3: {
+              obj.record = Value.codec().decode(reader, reader.uint32(), {
+                limits: opts.limits?.record
+              })
+              break
+            }
             case 8: {
               if (opts.limits?.closer != null && obj.closer.length === opts.limits.closer) {
                 throw new MaxLengthError('Decode error - repeated field "closer" had too many elements')
@@ -599,6 +761,16 @@ export namespace PeersReply {
 
               obj.closer.push(Peer.codec().decode(reader, reader.uint32(), {
                 limits: opts.limits?.closer$
+              }))
+              break
+            }
+            case 9: {
+              if (opts.limits?.providers != null && obj.providers.length === opts.limits.providers) {
+                throw new MaxLengthError('Decode error - repeated field "providers" had too many elements')
+              }
+
+              obj.providers.push(Peer.codec().decode(reader, reader.uint32(), {
+                limits: opts.limits?.providers$
               }))
               break
             }
@@ -612,7 +784,8 @@ export namespace PeersReply {
         return obj
       }, function * (reader, length, prefix, opts = {}) {
         const obj = {
-          closer: 0
+          closer: 0,
+          providers: 0
         }
 
         const end = length == null ? reader.len : reader.pos + length
@@ -626,6 +799,13 @@ export namespace PeersReply {
                 field: `${prefix}.type`,
                 value: reader.int32()
               }
+              break
+            }
+            case 3: {
+              yield * Value.codec().stream(reader, reader.uint32(), `${prefix}.record`, {
+                limits: opts.limits?.record
+              })
+
               break
             }
             case 8: {
@@ -646,6 +826,24 @@ export namespace PeersReply {
 
               break
             }
+            case 9: {
+              if (opts.limits?.providers != null && obj.providers === opts.limits.providers) {
+                throw new MaxLengthError('Streaming decode error - repeated field "providers" had too many elements')
+              }
+
+              for (const evt of Peer.codec().stream(reader, reader.uint32(), `${prefix}.providers[]`, {
+                limits: opts.limits?.providers$
+              })) {
+                yield {
+                  ...evt,
+                  index: obj.providers
+                }
+              }
+
+              obj.providers++
+
+              break
+            }
             default: {
               reader.skipType(tag & 7)
               break
@@ -663,6 +861,16 @@ export namespace PeersReply {
     value: number
   }
 
+  export interface PeersReplyRecordKeyFieldEvent {
+    field: '$.record.key'
+    value: Uint8Array<ArrayBuffer>
+  }
+
+  export interface PeersReplyRecordValueFieldEvent {
+    field: '$.record.value'
+    value: Uint8Array<ArrayBuffer>
+  }
+
   export interface PeersReplyCloserIdFieldEvent {
     field: '$.closer[].id'
     value: Uint8Array<ArrayBuffer>
@@ -675,6 +883,18 @@ export namespace PeersReply {
     value: Uint8Array<ArrayBuffer>
   }
 
+  export interface PeersReplyProvidersIdFieldEvent {
+    field: '$.providers[].id'
+    value: Uint8Array<ArrayBuffer>
+    index: number
+  }
+
+  export interface PeersReplyProvidersAddressesFieldEvent {
+    field: '$.providers[].addresses[]'
+    index: number
+    value: Uint8Array<ArrayBuffer>
+  }
+
   export function encode (obj: Partial<PeersReply>): Uint8Array<ArrayBuffer> {
     return encodeMessage(obj, PeersReply.codec())
   }
@@ -683,7 +903,7 @@ export namespace PeersReply {
     return decodeMessage(buf, PeersReply.codec(), opts)
   }
 
-  export function stream (buf: Uint8Array | Uint8ArrayList, opts?: DecodeOptions<PeersReply>): Generator<PeersReplyTypeFieldEvent | PeersReplyCloserIdFieldEvent | PeersReplyCloserAddressesFieldEvent> {
+  export function stream (buf: Uint8Array | Uint8ArrayList, opts?: DecodeOptions<PeersReply>): Generator<PeersReplyTypeFieldEvent | PeersReplyRecordKeyFieldEvent | PeersReplyRecordValueFieldEvent | PeersReplyCloserIdFieldEvent | PeersReplyCloserAddressesFieldEvent | PeersReplyProvidersIdFieldEvent | PeersReplyProvidersAddressesFieldEvent> {
     return streamMessage(buf, PeersReply.codec(), opts)
   }
 }

@@ -348,12 +348,13 @@ export namespace DialRequest {
 }
 
 export interface DialReply {
+  type?: number
   result?: DialReply.Result
 }
 
 export namespace DialReply {
   export interface Result {
-    status: number
+    status?: number
     text: string
     address: Uint8Array<ArrayBuffer>
   }
@@ -368,7 +369,7 @@ export namespace DialReply {
             w.fork()
           }
 
-          if ((obj.status != null && obj.status !== 0)) {
+          if (obj.status != null) {
             w.uint32(8)
             w.int32(obj.status)
           }
@@ -388,7 +389,6 @@ export namespace DialReply {
           }
         }, (reader, length, opts = {}) => {
           const obj: any = {
-            status: 0,
             text: '',
             address: uint8ArrayAlloc(0)
           }
@@ -496,6 +496,11 @@ export namespace DialReply {
           w.fork()
         }
 
+        if (obj.type != null) {
+          w.uint32(8)
+          w.int32(obj.type)
+        }
+
         if (obj.result != null) {
           w.uint32(26)
           DialReply.Result.codec().encode(obj.result, w)
@@ -513,6 +518,10 @@ export namespace DialReply {
           const tag = reader.uint32()
 
           switch (tag >>> 3) {
+            case 1: {
+              obj.type = reader.int32()
+              break
+            }
             case 3: {
               obj.result = DialReply.Result.codec().decode(reader, reader.uint32(), {
                 limits: opts.limits?.result
@@ -534,6 +543,13 @@ export namespace DialReply {
           const tag = reader.uint32()
 
           switch (tag >>> 3) {
+            case 1: {
+              yield {
+                field: `${prefix}.type`,
+                value: reader.int32()
+              }
+              break
+            }
             case 3: {
               yield * DialReply.Result.codec().stream(reader, reader.uint32(), `${prefix}.result`, {
                 limits: opts.limits?.result
@@ -551,6 +567,11 @@ export namespace DialReply {
     }
 
     return _codec
+  }
+
+  export interface DialReplyTypeFieldEvent {
+    field: '$.type'
+    value: number
   }
 
   export interface DialReplyResultStatusFieldEvent {
@@ -576,7 +597,7 @@ export namespace DialReply {
     return decodeMessage(buf, DialReply.codec(), opts)
   }
 
-  export function stream (buf: Uint8Array | Uint8ArrayList, opts?: DecodeOptions<DialReply>): Generator<DialReplyResultStatusFieldEvent | DialReplyResultTextFieldEvent | DialReplyResultAddressFieldEvent> {
+  export function stream (buf: Uint8Array | Uint8ArrayList, opts?: DecodeOptions<DialReply>): Generator<DialReplyTypeFieldEvent | DialReplyResultStatusFieldEvent | DialReplyResultTextFieldEvent | DialReplyResultAddressFieldEvent> {
     return streamMessage(buf, DialReply.codec(), opts)
   }
 }

@@ -6,15 +6,15 @@ const FIRST_DIAL_MS = 1_500
 const DIAL_FACTOR = 4
 
 /** How long to wait for a peer before going on without it: twice what most peers have lately taken. */
-export class Patience {
+export class ResponseTimes {
   readonly #recentMs = { dialled: [] as number[], connected: [] as number[] }
 
-  answered(kind: 'dialled' | 'connected', tookMs: number): void {
+  add(kind: 'dialled' | 'connected', tookMs: number): void {
     if (this.#recentMs[kind].push(tookMs) > SAMPLE_SIZE) this.#recentMs[kind].shift()
   }
 
   /** One figure for both kinds, since a connection may be closing, or busy with records. */
-  get ms(): number {
+  get overdueMs(): number {
     const connectedMs = upperQuartile(this.#recentMs.connected) ?? 0
     const dialledMs = upperQuartile(this.#recentMs.dialled)
     if (dialledMs === undefined) return Math.max(FIRST_DIAL_MS, 2 * DIAL_FACTOR * connectedMs)
