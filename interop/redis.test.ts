@@ -221,6 +221,81 @@ describe.each([
     expect(await client.pTTL('softstate:app:s:m1')).toBeGreaterThan(86_000_000)
   })
 
+  const openFor = (retentionMs, on = client) =>
+    Inbox.open({ retentionMs, store: redisStore(on, { namespace: 'app' }) })
+
+  test.each([
+    [3_600_000, connectTo],
+    [
+      Infinity,
+      ([{ port }]) =>
+        servers.length > 1
+          ? new Cluster([{ host: '127.0.0.1', port }])
+          : new Redis(port, '127.0.0.1'),
+    ],
+  ])(
+    'a raise to %d protects the live ids, and all that a running consumer stores',
+    async (retentionMs, connectRaiser) => {
+      const raiser = await connectRaiser(servers)
+      onTestFinished(() => (raiser.destroy ? raiser.destroy() : raiser.disconnect()))
+      const running = await openFor(60_000)
+      const ids = [
+        Uint8Array.of(1),
+        '\ud800',
+        ...Array.from({ length: 3500 }, (_, at) => `語${at}`),
+      ]
+      await running.receiveBatch(ids, nothing)
+      await running.once('charge', () => 5)
+      await (await openOn(client, { namespace: 'app2' })).receive('m1', nothing)
+      const slow = await holding('slow')
+      let isRaised = false
+      const raising = openFor(retentionMs, raiser).finally(() => {
+        isRaised = true
+      })
+      while (!isRaised) await running.receive(ids[ids.push(`m${ids.length}`) - 1], nothing)
+      await raising
+      expect(await client.pTTL('softstate:app:s:slow')).toBeLessThan(30_000)
+      slow.finish()
+      await slow.outcome
+      await running.receive('after', nothing)
+      await elapse(3_000_000)
+      const outcomes = await running.receiveBatch([...ids, 'slow', 'after'], refuse)
+      expect(new Set(outcomes)).toEqual(new Set(['duplicate']))
+      expect(await running.once('charge', refuse)).toBe(5)
+      expect(await client.pTTL('softstate:app2:s:m1')).toBeLessThan(600_000)
+      await elapse(600_000)
+      expect(await running.has('charge')).toBe(retentionMs === Infinity)
+    },
+  )
+
+  test('a raise whose process died is completed by the next open', async () => {
+    await (await openFor(60_000)).receive('m1', nothing)
+    const dying = await connectTo(servers)
+    const raising = openFor(3_600_000, dying)
+    await vi.waitUntil(async () => (await client.pTTL('softstate:app:s:m1')) > 60_000)
+    dying.destroy()
+    await expect(raising).rejects.toMatchObject(failed)
+    await client.set('softstate:app:s:missed', '1', { PX: 60_000 })
+    await openOn(client)
+    expect(await client.pTTL('softstate:app:s:missed')).toBeGreaterThan(3_000_000)
+    expect(await client.get('softstate:app:raising')).toBe(null)
+  })
+
+  test('a restart with a lower retention shortens no life', async () => {
+    const running = await openFor(3_600_000)
+    await running.receive('before', nothing)
+    const restarted = await openFor(60_000)
+    await restarted.markSent('before', { durable: true })
+    await restarted.receive('short', nothing)
+    await running.receive('after', nothing)
+    await elapse(61_000)
+    expect(await restarted.receiveBatch(['before', 'after', 'short'], nothing)).toEqual([
+      'duplicate',
+      'duplicate',
+      'handled',
+    ])
+  })
+
   test('a namespace of 0.1 keeps new ids until a retention is given, and a new one an hour', async () => {
     await client.set('softstate:app:format', '1')
     await (await openOn(client)).receive('m1', nothing)
@@ -361,6 +436,16 @@ describe('with a server of its own', () => {
     await expect(inbox.receive('m1', refuse)).rejects.toThrow('refused')
     expect(await inbox.receive('m1', nothing)).toBe('handled')
     expect(await inbox.receive('m1', refuse)).toBe('duplicate')
+  })
+
+  test('without SCAN only a raise is refused, and it changes nothing', async () => {
+    const client = await asUser({}, '+get +set +del +pexpire +eval')
+    const openFor = (retentionMs) =>
+      Inbox.open({ retentionMs, store: redisStore(client, { namespace: 'app' }) })
+    await Promise.all([openFor(60_000), openFor(60_000)])
+    await openFor(30_000)
+    await expect(openFor(60_000)).rejects.toMatchObject(unsafe('+scan'))
+    expect((await openOn(client)).settings.retentionMs).toBe(30_000)
   })
 
   test('a server that is out of memory gives its reason', async () => {

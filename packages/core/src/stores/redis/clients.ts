@@ -38,7 +38,8 @@ export interface Link {
   isConnected(): boolean
   /** Sends the command `args`, which touches only `key`. */
   send(key: string, args: string[]): Promise<unknown>
-  askMasters(args: string[]): Promise<unknown>[]
+  /** For each master, a function that sends it a command. */
+  masters(): ((args: string[]) => Promise<unknown>)[]
 }
 
 export function linkTo(client: RedisConnection, timeoutMs: number): Link {
@@ -59,7 +60,7 @@ function singleLink(client: SingleClient): Link {
   return {
     isConnected: () => client.isReady,
     send: (_, args) => plain.sendCommand(args),
-    askMasters: (args) => [plain.sendCommand(args)],
+    masters: () => [(args) => plain.sendCommand(args)],
   }
 }
 
@@ -69,8 +70,8 @@ function clusterLink(client: ClusterClient, timeoutMs: number): Link {
   return {
     isConnected: () => client.isOpen,
     send: (key, args) => client.sendCommand(key, false, args, options),
-    askMasters: (args) =>
-      client.masters.map(async (node) => {
+    masters: () =>
+      client.masters.map((node) => async (args) => {
         const server = (await client.nodeClient(node as never)) as SingleClient
         return server.withCommandOptions({ typeMapping: {} }).sendCommand(args)
       }),
@@ -93,6 +94,6 @@ function ioLink(client: IoClient): Link {
       return client.status === 'ready' || !wasReady
     },
     send: (_, args) => call(client, args),
-    askMasters: (args) => (client.nodes?.('master') ?? [client]).map((node) => call(node, args)),
+    masters: () => (client.nodes?.('master') ?? [client]).map((node) => (args) => call(node, args)),
   }
 }

@@ -1,5 +1,6 @@
 // The stored format, which docs/reference/formats.md describes.
 import type { MessageId } from '../../dedup/config.js'
+import { StoreDamagedError } from '../../inbox/store-errors.js'
 
 /** A namespace keeps it until it has a result, so that older consumers can go on sharing it. */
 export const PLAIN_FORMAT = '1'
@@ -22,6 +23,11 @@ export function hasSettingsKey(encodedNamespace: string): string {
   return `softstate:${encodedNamespace}:has-settings`
 }
 
+/** Holds a raised retention until every stored id has been given it. */
+export function raisingKey(encodedNamespace: string): string {
+  return `softstate:${encodedNamespace}:raising`
+}
+
 /** Never written. It lies in the namespace, so the rights that hold for the ids hold for it. */
 export function probeKey(encodedNamespace: string): string {
   return `softstate:${encodedNamespace}:probe`
@@ -35,4 +41,13 @@ export function idKey(encodedNamespace: string, id: MessageId): string {
   // UTF-8 turns every lone surrogate into the same character.
   if (/\p{Cs}/u.test(id)) return `${prefix}:u:${Buffer.from(id, 'utf16le').toString('base64url')}`
   return `${prefix}:s:${id}`
+}
+
+/** For the MATCH of SCAN. An encoded namespace has no character that is special there. */
+export function idKeyPattern(encodedNamespace: string): string {
+  return `softstate:${encodedNamespace}:[bsu]:*`
+}
+
+export function damagedKey(key: string): Error {
+  return new StoreDamagedError(`The Redis key ${key} holds an unknown value, and was left as it is`)
 }

@@ -1,9 +1,9 @@
 import { CLAIM_PREFIX } from './layout.js'
 import type { Pipeline } from './pipeline.js'
+import { DELETE_IF_EQUAL } from './scripts.js'
 
-const IF_OURS = "if redis.call('GET', KEYS[1]) == ARGV[1] then"
-const RELEASE = `${IF_OURS} redis.call('DEL', KEYS[1]) end`
-const RENEW = `${IF_OURS} return redis.call('PEXPIRE', KEYS[1], ARGV[2]) end`
+const RENEW =
+  "if redis.call('GET', KEYS[1]) == ARGV[1] then return redis.call('PEXPIRE', KEYS[1], ARGV[2]) end"
 const RENEWALS_PER_LEASE = 3
 
 /** A hold on some keys under one token, renewed until it is ended or released. */
@@ -56,7 +56,7 @@ export class Lease {
   async release(keys = this.#keys): Promise<void> {
     const gone = new Set(keys)
     this.keepOnly(this.#keys.filter((key) => !gone.has(key)))
-    await this.#run(RELEASE, keys)
+    await this.#run(DELETE_IF_EQUAL, keys)
   }
 
   /** After a failure the next renewal tries again; a server that stays down fails the commit. */
@@ -79,7 +79,7 @@ export class Lease {
 
   #run(script: string, keys: string[]): Promise<unknown[] | undefined> {
     return this.#pipeline
-      .each(keys, (key) => ['EVAL', script, '1', key, this.#token, this.#durationMs])
+      .evaluate(script, keys, this.#token, this.#durationMs)
       .catch(() => undefined)
   }
 }

@@ -7,10 +7,10 @@ import type {
   StoreSettings,
   Verdict,
 } from '../../inbox/seen-store.js'
-import { readStoreSettings } from '../../inbox/settings.js'
-import { StoreDamagedError, StoreFailedError, StoreVersionError } from '../../inbox/store-errors.js'
+import { StoreFailedError, StoreVersionError } from '../../inbox/store-errors.js'
 import {
   CLAIM_PREFIX,
+  damagedKey,
   FORMAT,
   formatKey,
   HANDLED,
@@ -22,7 +22,8 @@ import {
 } from './layout.js'
 import { Lease } from './lease.js'
 import type { Pipeline } from './pipeline.js'
-import { FORGET, RAISE_FORMAT, RENEW, STORE } from './scripts.js'
+import { Retention, readSetting } from './retention.js'
+import { FORGET, RAISE_FORMAT, STORE } from './scripts.js'
 
 /**
  * One key for each id. A new id costs two plain commands and a duplicate one; scripts run only for
@@ -30,10 +31,11 @@ import { FORGET, RAISE_FORMAT, RENEW, STORE } from './scripts.js'
  */
 export class OpenRedisStore implements OpenStore<undefined> {
   readonly keepsResults = true
-  settings: StoreSettings
   readonly #pipeline: Pipeline
   readonly #namespace: string
   readonly #leaseMs: number
+  readonly #retention: Retention
+  #settings: StoreSettings
   #isFormatRaised = false
 
   constructor(
@@ -45,15 +47,25 @@ export class OpenRedisStore implements OpenStore<undefined> {
     this.#pipeline = pipeline
     this.#namespace = encodedNamespace
     this.#leaseMs = leaseMs
-    this.settings = defaults
+    this.#retention = new Retention(pipeline, encodedNamespace, defaults.retentionMs)
+    this.#settings = defaults
+  }
+
+  get settings(): StoreSettings {
+    const retentionMs = this.#retention.inForceMs
+    if (retentionMs !== this.#settings.retentionMs)
+      this.#settings = { ...this.#settings, retentionMs }
+    return this.#settings
   }
 
   async open(given: Partial<StoreSettings>): Promise<void> {
-    await this.#findOrCreate()
+    await this.#findOrCreate(given)
     // Release 0.1 did not record the retention, and any guess at it could let repeats through.
     const hasSettings = (await this.#get(hasSettingsKey(this.#namespace))) !== null
-    const retentionMs = hasSettings ? this.settings.retentionMs : Infinity
-    this.settings = { ...this.settings, retentionMs, ...(await this.#readSettings()) }
+    const retentionMs = hasSettings ? this.#settings.retentionMs : Infinity
+    this.#settings = { ...this.#settings, retentionMs, ...(await this.#readSettings()) }
+    this.#retention.ownMs = this.#settings.retentionMs
+    await this.#retention.finishRaise()
     await this.reconfigure(given)
   }
 
@@ -84,12 +96,12 @@ export class OpenRedisStore implements OpenStore<undefined> {
   }
 
   async record(id: MessageId): Promise<void> {
-    await this.#run(STORE, [idKey(this.#namespace, id)], HANDLED, ...this.#expiry)
+    await this.#store(idKey(this.#namespace, id), HANDLED)
   }
 
   async forget(id: MessageId): Promise<boolean> {
     const key = idKey(this.#namespace, id)
-    const [value] = await this.#run(FORGET, [key])
+    const [value] = await this.#pipeline.evaluate(FORGET, [key])
     return verdictOf(value, key) === 'duplicate'
   }
 
@@ -99,58 +111,54 @@ export class OpenRedisStore implements OpenStore<undefined> {
   }
 
   /** A key for each setting, so that consumers which give different ones undo none of them. */
-  async reconfigure(changes: Partial<StoreSettings>): Promise<void> {
-    for (const [name, value] of Object.entries(changes)) {
-      const key = settingKey(this.#namespace, name)
-      await this.#pipeline.each([key], () => ['SET', key, JSON.stringify(value)])
+  async reconfigure({ retentionMs, ...others }: Partial<StoreSettings>): Promise<void> {
+    if (retentionMs !== undefined) await this.#retention.store(retentionMs)
+    for (const [name, value] of Object.entries(others)) {
+      await this.#pipeline.one('SET', settingKey(this.#namespace, name), JSON.stringify(value))
     }
-    this.settings = { ...this.settings, ...changes }
+    this.#settings = { ...this.#settings, ...others }
   }
 
   close(): void {}
 
   async #readSettings(): Promise<Partial<StoreSettings>> {
-    const names = Object.keys(this.settings)
-    const keys = names.map((name) => settingKey(this.#namespace, name))
-    const values = await this.#pipeline.each(keys, (key) => ['GET', key])
-    const stored = values.map((json, at) => {
-      try {
-        return json === null ? {} : readStoreSettings({ [names[at]]: JSON.parse(`${json}`) })
-      } catch {
-        throw damaged(keys[at])
-      }
-    })
-    return Object.assign({}, ...stored)
+    const stored = Object.keys(this.#settings).map((name) =>
+      readSetting(this.#pipeline, settingKey(this.#namespace, name), name),
+    )
+    return Object.assign({}, ...(await Promise.all(stored)))
   }
 
-  /** A new namespace gets its mark first, so that only one of release 0.1 is seen without. */
-  async #findOrCreate(): Promise<void> {
+  /**
+   * A new namespace gets its mark first, so that only one of release 0.1 is seen without, and its
+   * retention, so that consumers which start together do not take that for a raise.
+   */
+  async #findOrCreate({ retentionMs }: Partial<StoreSettings>): Promise<void> {
     const key = formatKey(this.#namespace)
     const isNew = (await this.#get(key)) === null
     if (isNew) await this.#setIfAbsent(hasSettingsKey(this.#namespace), '1')
+    if (isNew && retentionMs !== undefined) {
+      const retentionKey = settingKey(this.#namespace, 'retentionMs')
+      await this.#setIfAbsent(retentionKey, JSON.stringify(retentionMs))
+    }
     const format = await this.#setIfAbsent(key, PLAIN_FORMAT)
     if (format === null || format === PLAIN_FORMAT || format === FORMAT) return
-    if (!(Number(format) > Number(FORMAT))) throw damaged(key)
+    if (!(Number(format) > Number(FORMAT))) throw damagedKey(key)
     throw new StoreVersionError(
       `${key} says format ${format}, and this softstate reads format ${FORMAT}: upgrade it`,
     )
   }
 
-  async #get(key: string): Promise<unknown> {
-    const [value] = await this.#pipeline.each([key], () => ['GET', key])
-    return value
+  #get(key: string): Promise<unknown> {
+    return this.#pipeline.one('GET', key)
   }
 
   /** Returns the value that was there. */
-  async #setIfAbsent(key: string, value: string): Promise<unknown> {
-    const [earlier] = await this.#pipeline
-      .each([key], () => ['SET', key, value, 'NX', 'GET'])
-      .catch((error: Error) => {
-        // Older servers do not take NX and GET together.
-        if (!error.message.includes('syntax error')) throw error
-        throw new StoreFailedError('The server must be Redis 7.0 or later', error.cause)
-      })
-    return earlier
+  #setIfAbsent(key: string, value: string): Promise<unknown> {
+    return this.#pipeline.one('SET', key, value, 'NX', 'GET').catch((error: Error) => {
+      // Older servers do not take NX and GET together.
+      if (!error.message.includes('syntax error')) throw error
+      throw new StoreFailedError('The server must be Redis 7.0 or later', error.cause)
+    })
   }
 
   async #take(
@@ -159,12 +167,14 @@ export class OpenRedisStore implements OpenStore<undefined> {
     results: (KeptResult | undefined)[],
   ): Promise<Verdict[]> {
     try {
-      const found = (await lease.take()).map((value, at) => {
+      const [values] = await Promise.all([lease.take(), this.#retention.refresh()])
+      const found = values.map((value, at) => {
         results.push(resultOf(value, keys[at]))
         return verdictOf(value, keys[at])
       })
-      if (this.settings.expiry === 'last-seen') {
-        await this.#renew(keys.filter((_, at) => found[at] === 'duplicate'))
+      if (this.#settings.expiry === 'last-seen') {
+        const repeated = keys.filter((_, at) => found[at] === 'duplicate')
+        await this.#retention.stamp(repeated, () => this.#retention.extend(repeated))
       }
       return found
     } catch (error) {
@@ -185,9 +195,12 @@ export class OpenRedisStore implements OpenStore<undefined> {
   ): Promise<KeptResult | undefined> {
     let earlier: KeptResult | undefined
     try {
-      const expiry = this.#expiry
       if (result) earlier = await this.#storeResult(keys[0], result)
-      else await this.#pipeline.each(keys, (key) => ['SET', key, HANDLED, ...expiry])
+      else {
+        await this.#retention.stamp(keys, (expiry) =>
+          this.#pipeline.each(keys, (key) => ['SET', key, HANDLED, ...expiry]),
+        )
+      }
     } catch (error) {
       void lease.release()
       throw error
@@ -197,26 +210,18 @@ export class OpenRedisStore implements OpenStore<undefined> {
   }
 
   async #storeResult(key: string, result: KeptResult): Promise<KeptResult | undefined> {
-    if (!this.#isFormatRaised) await this.#run(RAISE_FORMAT, [formatKey(this.#namespace)])
+    if (!this.#isFormatRaised)
+      await this.#pipeline.evaluate(RAISE_FORMAT, [formatKey(this.#namespace)])
     this.#isFormatRaised = true
-    const value = RESULT_PREFIX + JSON.stringify(result)
-    const [earlier] = await this.#run(STORE, [key], value, ...this.#expiry)
+    return this.#store(key, RESULT_PREFIX + JSON.stringify(result))
+  }
+
+  /** Returns the result that was there, which stays. */
+  async #store(key: string, value: string): Promise<KeptResult | undefined> {
+    const [earlier] = await this.#retention.stamp([key], (expiry) =>
+      this.#pipeline.evaluate(STORE, [key], value, ...expiry),
+    )
     return resultOf(earlier, key)
-  }
-
-  /** It never shortens a life, which may stem from a retention that was not stored. */
-  async #renew(keys: string[]): Promise<void> {
-    await this.#run(RENEW, keys, ...this.#expiry.slice(1))
-  }
-
-  #run(script: string, keys: string[], ...args: string[]): Promise<unknown[]> {
-    return this.#pipeline.each(keys, (key) => ['EVAL', script, '1', key, ...args])
-  }
-
-  /** As options of SET. */
-  get #expiry(): string[] {
-    const retentionMs = Math.ceil(this.settings.retentionMs)
-    return Number.isSafeInteger(retentionMs) ? ['PX', `${retentionMs}`] : []
   }
 }
 
@@ -225,16 +230,12 @@ function verdictOf(value: unknown, key: string): Verdict {
   if (value === HANDLED) return 'duplicate'
   if (String(value).startsWith(CLAIM_PREFIX)) return 'busy'
   if (String(value).startsWith(RESULT_PREFIX)) return 'duplicate'
-  throw damaged(key)
+  throw damagedKey(key)
 }
 
 function resultOf(value: unknown, key: string): KeptResult | undefined {
   if (typeof value !== 'string' || !value.startsWith(RESULT_PREFIX)) return undefined
   const result = parseKeptResult(value.slice(RESULT_PREFIX.length))
-  if (result === undefined) throw damaged(key)
+  if (result === undefined) throw damagedKey(key)
   return result
-}
-
-function damaged(key: string): Error {
-  return new StoreDamagedError(`The Redis key ${key} holds an unknown value, and was left as it is`)
 }

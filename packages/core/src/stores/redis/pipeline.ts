@@ -4,6 +4,7 @@ import type { Link } from './clients.js'
 
 /** So that the deadline measures the server, and not the size of a batch. */
 const COMMANDS_PER_ROUND = 2048
+const KEYS_PER_SCAN = '1000'
 
 /** Pipelines one command for each key, and fails promptly if the server is down or stalled. */
 export class Pipeline {
@@ -30,9 +31,34 @@ export class Pipeline {
     return replies
   }
 
+  async one(command: string, key: string, ...args: string[]): Promise<unknown> {
+    const [reply] = await this.each([key], () => [command, key, ...args])
+    return reply
+  }
+
+  /** Runs a script once for each key. */
+  evaluate(script: string, keys: string[], ...args: string[]): Promise<unknown[]> {
+    return this.each(keys, (key) => ['EVAL', script, '1', key, ...args])
+  }
+
+  /** The string keys that match, from every master, a page at a time. A page may be empty. */
+  async *scan(pattern: string): AsyncGenerator<string[]> {
+    const options = ['MATCH', pattern, 'COUNT', KEYS_PER_SCAN, 'TYPE', 'string']
+    for (const send of this.#link.masters()) {
+      let cursor = '0'
+      do {
+        const [next, keys] = (await this.#beforeDeadline(send(['SCAN', cursor, ...options])).catch(
+          (error) => Promise.reject(new StoreFailedError('Redis failed', error)),
+        )) as [string, string[]]
+        cursor = next
+        yield keys
+      } while (cursor !== '0')
+    }
+  }
+
   /** Each master's reply to a question, or undefined where it does not say. */
   askEveryServer(args: string[]): Promise<unknown[]> {
-    const asked = this.#link.askMasters(args)
+    const asked = this.#link.masters().map((send) => send(args))
     return Promise.all(asked.map((reply) => this.#beforeDeadline(reply).catch(() => undefined)))
   }
 

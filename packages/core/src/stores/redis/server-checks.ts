@@ -10,12 +10,24 @@ const REFUSAL = /NOPERM|unknown (redis )?command|ACL failure|can't (run|access)/
 /** Without scripts, a lease is neither renewed nor released, and nothing would say so. */
 export async function requireScripts(pipeline: Pipeline, encodedNamespace: string): Promise<void> {
   const key = probeKey(encodedNamespace)
+  await pipeline.evaluate(PROBE, [key]).catch((error: Error) => {
+    if (!REFUSAL.test(error.message)) throw error
+    throw new StoreUnsafeError(
+      `Leases need the right to run scripts: allow this Redis user EVAL (+@scripting), GET, SET, DEL and PEXPIRE on softstate:${encodedNamespace}:*. ${error.message}`,
+      { cause: error.cause },
+    )
+  })
+}
+
+/** Asked before a raise is stored, so that a refused one changes nothing. */
+export async function requireScan(pipeline: Pipeline): Promise<void> {
   await pipeline
-    .each([key], () => ['EVAL', PROBE, '1', key])
+    .scan('softstate')
+    .next()
     .catch((error: Error) => {
       if (!REFUSAL.test(error.message)) throw error
       throw new StoreUnsafeError(
-        `Leases need the right to run scripts: allow this Redis user EVAL (+@scripting), GET, SET, DEL and PEXPIRE on softstate:${encodedNamespace}:*. ${error.message}`,
+        `Raising the retention needs the right to find the stored ids: allow this Redis user SCAN (+scan). ${error.message}`,
         { cause: error.cause },
       )
     })
