@@ -1,62 +1,18 @@
-import { join } from 'node:path'
 import { describe, expect, onTestFinished, test, vi } from 'vitest'
-import { Inbox } from '../../src/index.js'
 import { storeContract } from '../../src/stores/contract.js'
 import { sqliteStore } from '../../src/stores/sqlite.js'
-import { temporaryFolder } from '../../test/support/temporary-folder.js'
-import { ROOT, run } from './project.js'
-import {
-  DAY_MS,
-  expectFixture,
-  fixtureSql,
-  named,
-  nothing,
-  numbered,
-  refuse,
-  SQL_TRAITS,
-} from './sql.js'
+import { DAY_MS, named, nothing, numbered, refuse, SQL_TRAITS } from './sql.js'
+import { column, onDriver, open, rowsOf, swallow, write } from './sqlite.js'
+import { formatCases } from './sqlite-format-cases.js'
+import { lockCases } from './sqlite-lock-cases.js'
 
-const write = (database, row) => database.prepare('INSERT INTO ledger VALUES (?)').run(row)
-const column = (database, sql) =>
-  database
-    .prepare(sql)
-    .all()
-    .map((row) => Object.values(row)[0])
-const rowsOf = (database) => column(database, 'SELECT entry FROM ledger ORDER BY 1')
-const open = (database, { namespace = 'app', ...config } = {}) =>
-  Inbox.open({ ...config, store: sqliteStore(database, { namespace }) })
-
-function swallow(work) {
-  try {
-    work()
-  } catch {}
-}
-
-/** The same tests for either driver. `importLine` gives a child process the same `Database`. */
+/** The same tests for either driver. */
 export function sqliteCases(Database, importLine) {
-  function newLedger() {
-    const file = join(temporaryFolder(), 'app.db')
-    const connect = () => {
-      const database = new Database(file)
-      database.exec('PRAGMA synchronous = OFF')
-      onTestFinished(() => swallow(() => database.close()))
-      return database
-    }
-    const database = connect()
-    database.exec('CREATE TABLE ledger (entry TEXT)')
-    return { database, connect, file }
-  }
+  const driver = onDriver(Database, importLine)
+  const { newLedger, inChild } = driver
 
-  function inChild(file, code) {
-    const program = `${importLine}
-      import { Inbox } from '../dist/index.js'
-      import { sqliteStore } from '../dist/stores/sqlite.js'
-      const database = new Database(${JSON.stringify(file)})
-      const inbox = await Inbox.open({ store: sqliteStore(database, { namespace: 'app' }) })
-      const write = (row) => database.prepare('INSERT INTO ledger VALUES (?)').run(row)
-      ${code}`
-    return run(join(ROOT, 'interop'), process.execPath, '--input-type=module', '--eval', program)
-  }
+  describe('locks', () => lockCases(driver))
+  describe('formats', () => formatCases(driver))
 
   describe('the contract', () => {
     const setUp = () => {
@@ -92,7 +48,7 @@ export function sqliteCases(Database, importLine) {
     [
       'swallows an error that rolled back, and writes on',
       (database) => {
-        swallow(() => database.exec('INSERT OR ROLLBACK INTO softstate_format VALUES (1)'))
+        swallow(() => database.exec('INSERT OR ROLLBACK INTO softstate_format VALUES (2)'))
         write(database, 'outside')
       },
     ],
@@ -187,18 +143,6 @@ export function sqliteCases(Database, importLine) {
     expect(rowsOf(database)).toEqual(['theirs'])
   })
 
-  test('while another connection keeps the write lock, an id is busy', async () => {
-    const { database, connect } = newLedger()
-    database.exec('PRAGMA busy_timeout = 1')
-    const inbox = await open(database)
-    const other = connect()
-    other.exec('BEGIN IMMEDIATE')
-    expect(await inbox.receive('a', refuse)).toBe('busy')
-    const waiting = inbox.receive('a', nothing, { waitMs: 20_000 })
-    other.exec('COMMIT')
-    expect(await waiting).toBe('handled')
-  })
-
   test('a full disk and a closed database are failures of the store', async () => {
     const { database } = newLedger()
     const inbox = await open(database)
@@ -239,7 +183,7 @@ export function sqliteCases(Database, importLine) {
     const { database } = newLedger()
     let nowMs = Date.now()
     const now = () => nowMs
-    const count = () => column(database, 'SELECT count(*) FROM softstate_ids')[0]
+    const count = () => column(database, 'SELECT count(*) FROM softstate_seen')[0]
     await (await open(database, { now })).receiveBatch(numbered(2500), nothing)
     nowMs += 7 * DAY_MS
     const inbox = await open(database, { now })
@@ -289,7 +233,7 @@ export function sqliteCases(Database, importLine) {
     await (await openNow()).receiveBatch(numbered(2500), nothing)
     nowMs += 6 * DAY_MS
     for (let run = 0; run < 3; run++) await (await openNow()).receive('m0', refuse)
-    expect(column(database, 'SELECT count(*) FROM softstate_ids')).toEqual([2500])
+    expect(column(database, 'SELECT count(*) FROM softstate_seen')).toEqual([2500])
   })
 
   test.each([
@@ -303,31 +247,104 @@ export function sqliteCases(Database, importLine) {
     for (let first = 0; first < 40_000; first += 200, nowMs++) {
       const ids = Array.from({ length: 200 }, (_, at) => idOf(first + at))
       await inbox.receiveBatch(ids, nothing)
-      mostRows = Math.max(mostRows, column(database, 'SELECT count(*) FROM softstate_ids')[0])
+      mostRows = Math.max(mostRows, column(database, 'SELECT count(*) FROM softstate_seen')[0])
     }
     expect(mostRows).toBeGreaterThanOrEqual(10_000)
     expect(mostRows).toBeLessThan(12_000)
   })
 
-  test('format 1 opens whole', async () => {
+  test.each([10 * DAY_MS, Infinity])(
+    'a raise to %d protects the live ids, and those of a running consumer',
+    async (retentionMs) => {
+      const { database, connect } = newLedger()
+      let nowMs = Date.now()
+      const now = () => nowMs
+      const running = await open(database, { retentionMs: DAY_MS, now })
+      await running.receive('expired', nothing)
+      nowMs += DAY_MS / 2
+      await running.once('live', () => 5)
+      nowMs += DAY_MS / 2
+      await open(connect(), { retentionMs, now })
+      await running.receive('later', nothing)
+      nowMs += DAY_MS / 4
+      await open(connect(), { retentionMs: DAY_MS, now })
+      nowMs += 1
+      await running.receive('after lowering', nothing)
+      nowMs += 9 * DAY_MS
+      const ids = ['expired', 'live', 'later', 'after lowering']
+      const live = () => Promise.all(ids.map((id) => running.has(id)))
+      expect(await live()).toEqual([false, true, true, false])
+      // A new Inbox sweeps with its first message.
+      expect(await (await open(database, { now })).once('live', refuse)).toBe(5)
+      expect(column(database, 'SELECT count(*) FROM softstate_seen')).toEqual([2])
+      nowMs += DAY_MS
+      expect(await running.has('later')).toBe(retentionMs === Infinity)
+    },
+  )
+
+  test('a retention that keeps changing leaves a short list', async () => {
     const { database } = newLedger()
-    database.exec(fixtureSql('sqlite-v1'))
-    await expectFixture(await open(database, { namespace: 'billing.eu' }))
+    let nowMs = Date.now()
+    const inbox = await open(database, { now: () => nowMs })
+    for (let change = 0; change < 200; change++, nowMs += 10)
+      await inbox.reconfigure({ retentionMs: 1 + (change % 2) })
+    const [periods] = column(database, 'SELECT periods FROM softstate_retentions')
+    expect(JSON.parse(periods).length).toBeLessThanOrEqual(32)
   })
 
-  test.each([
-    ['UPDATE softstate_format SET version = 2', 'StoreVersionError'],
-    ['DROP TABLE softstate_format', 'StoreDamagedError'],
-    ['DROP TABLE softstate_ids', 'StoreDamagedError'],
-    ["UPDATE softstate_namespaces SET settings = '{'", 'StoreDamagedError'],
-  ])('the tables are refused, and left alone, after %s', async (damage, name) => {
+  test('a long result goes with its id: forgotten, taken over or swept', async () => {
     const { database } = newLedger()
-    await open(database)
-    database.exec(damage)
-    const settings = () => column(database, 'SELECT settings FROM softstate_namespaces')
-    const before = settings()
-    await expect(open(database, { retentionMs: 5 })).rejects.toMatchObject({ name })
-    expect(settings()).toEqual(before)
+    let nowMs = Date.now()
+    const inbox = await open(database, { now: () => nowMs })
+    const long = 'x'.repeat(5000)
+    const count = () => column(database, 'SELECT count(*) FROM softstate_results')[0]
+    for (const id of 'abc') await inbox.once(id, () => long + id)
+    expect([await inbox.once('b', refuse), count()]).toEqual([`${long}b`, 3])
+    await inbox.forget('a')
+    expect(count()).toBe(2)
+    nowMs += 7 * DAY_MS
+    await inbox.receive('b', nothing)
+    await expect(inbox.once('b', refuse)).rejects.toMatchObject(named('ResultNotKeptError'))
+    await (await open(database, { now: () => nowMs })).receive('d', nothing)
+    expect(count()).toBe(0)
+  })
+
+  test('a deferred constraint that the handler broke is not a failure of the store', async () => {
+    const { database } = newLedger()
+    database.exec(`CREATE TABLE accounts (id INTEGER PRIMARY KEY);
+      CREATE TABLE entries (account REFERENCES accounts DEFERRABLE INITIALLY DEFERRED)`)
+    const inbox = await open(database)
+    const book = () => database.exec('INSERT INTO entries VALUES (1)')
+    await expect(inbox.receive('a', book)).rejects.toMatchObject(
+      named('CommitRefusedError', /FOREIGN KEY/),
+    )
+    database.exec('INSERT INTO accounts VALUES (1)')
+    expect(await inbox.receive('a', book)).toBe('handled')
+    expect(column(database, 'SELECT account FROM entries')).toEqual([1])
+  })
+
+  test('temp_store may be changed after open', async () => {
+    const { database } = newLedger()
+    const inbox = await open(database)
+    database.exec('PRAGMA temp_store = MEMORY')
+    await expect(inbox.receive('a', () => database.exec('COMMIT'))).rejects.toThrow('FOREIGN KEY')
+    expect(await inbox.receive('a', nothing)).toBe('handled')
+  })
+
+  test('rows may come as arrays, and integers as bigints', async () => {
+    // Each driver ignores the other's way of asking.
+    const database = newLedger().connect({ returnArrays: true, readBigInts: true })
+    database.defaultSafeIntegers?.()
+    let nowMs = Date.now()
+    const reopen = (config) => open(database, { now: () => nowMs, ...config })
+    await (await reopen({ retentionMs: 1000, expiry: 'last-seen' })).once('a', () => 5, {
+      fingerprint: 'f',
+    })
+    await reopen({ retentionMs: 5000 })
+    nowMs += 4000
+    const inbox = await reopen()
+    expect(await inbox.once('a', refuse, { fingerprint: 'f' })).toBe(5)
+    expect([await inbox.forget('a'), await inbox.has('a')]).toEqual([true, false])
   })
 
   test('bad arguments are refused by name', () => {
@@ -335,5 +352,6 @@ export function sqliteCases(Database, importLine) {
     expect(() => sqliteStore(file, { namespace: 'a' })).toThrow(/database must have/)
     expect(() => sqliteStore(database)).toThrow(/namespace/)
     expect(() => sqliteStore(database, { namespace: 'a', table: 'b' })).toThrow(/table/)
+    expect(() => sqliteStore(database, { namespace: 'a', migrate: 'no' })).toThrow(/migrate must/)
   })
 }

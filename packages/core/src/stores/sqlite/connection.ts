@@ -1,51 +1,120 @@
 import { StoreFailedError } from '../../inbox/store-errors.js'
+import {
+  columns,
+  failure,
+  firstColumn,
+  hasCode,
+  isInTransaction,
+  type SqliteDatabase,
+  type SqliteStatement,
+} from './driver.js'
+import { LockQueue } from './lock-queue.js'
 
-export interface SqliteStatement {
-  run(...values: unknown[]): { changes: number | bigint; lastInsertRowid: number | bigint }
-  get(...values: unknown[]): unknown
-  all(...values: unknown[]): unknown[]
-}
+/** For a connection with no `busy_timeout`, as is the default of `node:sqlite`. */
+const DEFAULT_PATIENCE_MS = 5000
 
-/** What the store calls on a `Database` of `better-sqlite3` or a `DatabaseSync` of `node:sqlite`. */
-export type SqliteDatabase = {
-  exec(sql: string): unknown
-  prepare(sql: string): SqliteStatement
-} & ({ readonly inTransaction: boolean } | { readonly isTransaction: boolean })
+const connections = new WeakMap<SqliteDatabase, Connection>()
 
-const SQLITE_BUSY = 5
-
-export function isInTransaction(database: SqliteDatabase): boolean {
-  return 'inTransaction' in database ? database.inTransaction : database.isTransaction
-}
-
-/** Whether another connection kept the lock for longer than this one waits. */
-export function isLockedOut(error: unknown): boolean {
-  const { code, errcode } = Object(Object(error).cause ?? error)
-  return `${code}`.startsWith('SQLITE_BUSY') || (errcode & 0xff) === SQLITE_BUSY
-}
-
-/** Begins and ends the store's own transactions, and never another's. */
-export class Transactions {
+/**
+ * A user's connection, as all the stores on it share it. It begins and ends its own transactions, and
+ * never another's. SQLite waits for a lock by blocking the thread, so this asks with a `busy_timeout`
+ * of 0, puts the user's back before any other code runs, and does the waiting with timers.
+ */
+export class Connection {
   readonly #database: SqliteDatabase
+  readonly #queue = new LockQueue()
   readonly #begin: SqliteStatement
   readonly #commit: SqliteStatement
+  readonly #readTimeout: SqliteStatement
+  /** The user's `busy_timeout`, as it was last read. */
+  #timeoutMs = 0
+  #isWal = false
+  /** `whenUnlocked` has begun a transaction, which the next `tryBegin` takes over. */
+  #isBegunAhead = false
 
-  constructor(database: SqliteDatabase) {
+  static of(database: SqliteDatabase): Connection {
+    const connection = connections.get(database) ?? new Connection(database)
+    connections.set(database, connection)
+    return connection
+  }
+
+  private constructor(database: SqliteDatabase) {
     this.#database = database
     // It takes the write lock at once: a transaction that read first could be refused it for good.
     this.#begin = database.prepare('BEGIN IMMEDIATE')
     this.#commit = database.prepare('COMMIT')
+    this.#readTimeout = database.prepare('PRAGMA busy_timeout')
+    // Its first run gives the value from when it was prepared, and later ones the present value.
+    this.#readTimeout.get()
   }
 
-  begin(): void {
-    if (isInTransaction(this.#database)) {
-      throw new Error('the connection is inside a transaction that other code began')
+  /**
+   * Calls `work` once: when its `tryBegin` will succeed, or when the wait is over, which by default
+   * lasts the connection's `busy_timeout`. Rejects instead if `signal` fires first.
+   */
+  whenUnlocked<Value>(
+    work: () => Value,
+    signal?: AbortSignal,
+    patienceMs?: number,
+  ): Value | Promise<Value> {
+    if (this.#queue.isEmpty && this.#beginAhead()) return this.#runAhead(work)
+    return this.#queue.wait({
+      isReady: () => this.#beginAhead(),
+      run: () => this.#runAhead(work),
+      patienceMs: patienceMs ?? this.#patienceMs,
+      signal,
+    })
+  }
+
+  /** Runs `work` in a transaction of its own, once the lock is free. */
+  write<Value>(work: () => Value, patienceMs?: number): Value | Promise<Value> {
+    return this.whenUnlocked(() => this.transact(work), undefined, patienceMs)
+  }
+
+  /** As `write`, but it fails where that would wait. */
+  transact<Value>(work: () => Value): Value {
+    if (!this.tryBegin()) {
+      throw new StoreFailedError('SQLite failed', 'the database is locked by another connection')
     }
-    this.#begin.run()
+    return this.orRollBack(() => {
+      const value = work()
+      this.commit()
+      return value
+    })
   }
 
+  /** Runs `work`, which only reads. In WAL mode a writer does not hold it up. */
+  read<Value>(work: () => Value): Value | Promise<Value> {
+    try {
+      return this.#withTimeout(0, work)
+    } catch (error) {
+      if (hasCode(error, 'SQLITE_BUSY')) return this.write(work)
+      throw failure(error)
+    }
+  }
+
+  /** False if another connection has the lock. */
+  tryBegin(): boolean {
+    if (this.#isBegunAhead) {
+      this.#isBegunAhead = false
+      return true
+    }
+    try {
+      if (isInTransaction(this.#database)) {
+        throw new Error('the connection is inside a transaction that other code began')
+      }
+      this.#withTimeout(0, this.#takeLock)
+      return true
+    } catch (error) {
+      if (hasCode(error, 'SQLITE_BUSY')) return false
+      throw failure(error)
+    }
+  }
+
+  /** Without WAL it must outwait a reader that came since the beginning, and cannot yield for that. */
   commit(): void {
-    this.#commit.run()
+    if (this.#isWal) this.#commit.run()
+    else this.#withTimeout(this.#patienceMs, () => this.#commit.run())
   }
 
   rollBack(): void {
@@ -56,7 +125,7 @@ export class Transactions {
     }
   }
 
-  orRollBack<Result>(work: () => Result): Result {
+  orRollBack<Value>(work: () => Value): Value {
     try {
       return work()
     } catch (error) {
@@ -65,27 +134,46 @@ export class Transactions {
     }
   }
 
-  /** Runs `work` in a transaction of its own. */
-  run<Result>(work: () => Result): Result {
-    reporting(() => this.begin())
-    return this.orRollBack(() => {
-      const result = work()
-      this.commit()
-      return result
-    })
+  get #patienceMs(): number {
+    return this.#timeoutMs || DEFAULT_PATIENCE_MS
   }
-}
 
-export function reporting<Result>(work: () => Result): Result {
-  try {
-    return work()
-  } catch (error) {
-    throw failure(error)
+  readonly #takeLock = (): void => {
+    this.#isWal ||= firstColumn(this.#database, 'PRAGMA journal_mode')[0] === 'wal'
+    // Readers would block the commit, so they are waited for here. Keeping this lock would shut out
+    // a handler that reads through a second connection.
+    if (!this.#isWal) this.#database.exec('BEGIN EXCLUSIVE; ROLLBACK')
+    this.#begin.run()
   }
-}
 
-/** The driver's errors become the store's, and those of this package stay as they are. */
-export function failure(error: unknown): unknown {
-  const isOurs = /^(Store\w+|TransactionEnded)Error$/.test(Object(error).name)
-  return isOurs ? error : new StoreFailedError('SQLite failed', error)
+  #withTimeout<Value>(timeoutMs: number, work: () => Value): Value {
+    const usersMs = Number(columns(this.#readTimeout.get())[0])
+    this.#timeoutMs = usersMs
+    if (usersMs === timeoutMs) return work()
+    this.#database.exec(`PRAGMA busy_timeout = ${timeoutMs}`)
+    try {
+      return work()
+    } finally {
+      this.#database.exec(`PRAGMA busy_timeout = ${usersMs}`)
+    }
+  }
+
+  /** Whether the waiting is over. So it is after a failure, which the work then meets and reports. */
+  #beginAhead(): boolean {
+    try {
+      this.#isBegunAhead = this.tryBegin()
+      return this.#isBegunAhead
+    } catch {
+      return true
+    }
+  }
+
+  #runAhead<Value>(work: () => Value): Value {
+    try {
+      return work()
+    } finally {
+      if (this.#isBegunAhead) this.rollBack()
+      this.#isBegunAhead = false
+    }
+  }
 }

@@ -2,14 +2,17 @@ import { requireMethods, withDefaults } from '../../common/options.js'
 import { encodeNamespace } from '../../inbox/namespace.js'
 import type { SeenStore } from '../../inbox/seen-store.js'
 import { SQL_DEFAULTS } from '../sql/layout.js'
-import { reporting, type SqliteDatabase } from './connection.js'
+import { failure, type SqliteDatabase } from './driver.js'
 import { OpenSqliteStore } from './open-store.js'
+import { INBOX_FORMAT } from './schema.js'
 
 export type { SqliteDatabase }
 
 export interface SqliteStoreOptions {
   /** Inboxes that share a namespace share one seen set, across processes too. */
   namespace: string
+  /** With `false`, `open` makes and changes no table: run `sqliteMigration()` yourself. */
+  migrate?: boolean
 }
 
 /**
@@ -31,13 +34,25 @@ export function sqliteStore<Database extends SqliteDatabase>(
   if (!('inTransaction' in database || 'isTransaction' in database)) {
     throw new TypeError('database must be of better-sqlite3, or of node:sqlite from Node 22.16 on')
   }
-  const { namespace } = withDefaults<Partial<SqliteStoreOptions>>(
-    { namespace: undefined },
+  const { namespace, migrate } = withDefaults<Partial<SqliteStoreOptions>>(
+    { namespace: undefined, migrate: true },
     { ...options },
   )
+  if (typeof migrate !== 'boolean') throw new TypeError('migrate must be a boolean')
   const name = encodeNamespace(namespace)
   return {
     defaults: SQL_DEFAULTS,
-    open: (context) => reporting(() => new OpenSqliteStore(database, name, context)),
+    open: (context) =>
+      OpenSqliteStore.open(database, name, migrate, context).catch((error) =>
+        Promise.reject(failure(error)),
+      ),
   }
+}
+
+/**
+ * The SQL that makes the store's tables, or upgrades them, for your own migration tool. It is atomic,
+ * and changes nothing if they are up to date.
+ */
+export function sqliteMigration(): string {
+  return INBOX_FORMAT.migration
 }

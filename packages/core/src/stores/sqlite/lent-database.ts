@@ -1,10 +1,7 @@
+import { TransactionEndedError } from '../../inbox/store-errors.js'
 import { endsTransaction } from '../sql/ends-transaction.js'
-import {
-  ENDED_BY_HANDLER,
-  TransactionEndedError,
-  USED_TOO_LATE,
-} from '../sql/transaction-errors.js'
-import { isInTransaction, type SqliteDatabase } from './connection.js'
+import { ENDED_BY_HANDLER, USED_TOO_LATE } from '../sql/transaction-errors.js'
+import { isInTransaction, type SqliteDatabase } from './driver.js'
 
 /** The database as a handler sees it: its methods work only inside the message's transaction. */
 export class LentDatabase<Database extends SqliteDatabase> {

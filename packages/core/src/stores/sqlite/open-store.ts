@@ -7,88 +7,109 @@ import type {
   StoreSettings,
   Verdict,
 } from '../../inbox/seen-store.js'
-import { decodeSettings, encodeId } from '../sql/layout.js'
-import { ENDED_BY_HANDLER, TransactionEndedError } from '../sql/transaction-errors.js'
-import {
-  failure,
-  isLockedOut,
-  reporting,
-  type SqliteDatabase,
-  type SqliteStatement,
-  Transactions,
-} from './connection.js'
+import { CommitRefusedError, TransactionEndedError } from '../../inbox/store-errors.js'
+import { encodeId } from '../sql/layout.js'
+import { ENDED_BY_HANDLER } from '../sql/transaction-errors.js'
+import { Connection } from './connection.js'
+import { hasCode, type SqliteDatabase } from './driver.js'
 import { Expiry } from './expiry.js'
 import { IdTable } from './id-table.js'
 import { LentDatabase } from './lent-database.js'
-import { setUp } from './set-up.js'
+import { migrate, OPEN_PATIENCE_MS } from './migrate.js'
+import { Namespace } from './namespace.js'
+import { INBOX_FORMAT } from './schema.js'
 
 const HOLDS_NOTHING = { commit(): void {}, release(): void {} }
 
 /**
- * A claim holds the database's write lock until its handler has returned. Nothing here waits for a
- * promise, so no other code on the connection can get inside that transaction.
+ * A claim holds the database's write lock until its handler has returned. Nothing waits for a promise
+ * while it has that lock, so no other code on the connection can get inside the transaction.
  */
 export class OpenSqliteStore<Database extends SqliteDatabase> implements OpenStore<Database> {
   readonly isSynchronous = true
   readonly keepsResults = true
   settings: StoreSettings
   readonly #database: Database
-  readonly #namespace: number
+  readonly #connection: Connection
+  readonly #namespace: Namespace
   readonly #now: () => number
-  readonly #transactions: Transactions
   readonly #ids: IdTable
   readonly #expiry: Expiry
-  readonly #addGuard: SqliteStatement
-  readonly #removeGuard: SqliteStatement
   /** How far the clock was set forward since the stored ids were last moved. */
   #clockStepMs = 0
 
-  constructor(database: Database, name: string, { defaults, given, now }: StoreContext) {
-    const { number, stored } = setUp(database, name)
-    this.settings = { ...defaults, ...stored }
+  /** All in one transaction, so processes that start together take turns, and a kill changes nothing. */
+  static async open<Database extends SqliteDatabase>(
+    database: Database,
+    name: string,
+    mayChangeTables: boolean,
+    context: StoreContext,
+  ): Promise<OpenSqliteStore<Database>> {
+    return Connection.of(database).write(() => {
+      migrate(database, INBOX_FORMAT, mayChangeTables)
+      return new OpenSqliteStore(database, name, context)
+    }, OPEN_PATIENCE_MS)
+  }
+
+  private constructor(database: Database, name: string, { defaults, given, now }: StoreContext) {
     this.#database = database
-    this.#namespace = number
+    this.#connection = Connection.of(database)
     this.#now = now
-    this.#transactions = new Transactions(database)
-    this.#ids = new IdTable(database, number)
-    this.#expiry = new Expiry(database, number)
-    this.#addGuard = database.prepare('INSERT INTO softstate_guard (missing) VALUES (-1)')
-    this.#removeGuard = database.prepare('DELETE FROM softstate_guard WHERE number = ?')
-    this.reconfigure(given)
+    this.#namespace = new Namespace(database, name)
+    this.#ids = new IdTable(database, this.#namespace)
+    this.#expiry = new Expiry(database, this.#namespace)
+    const earlier = { ...defaults, ...this.#namespace.storeSettings(given) }
+    this.settings = { ...earlier, ...given }
+    this.#namespace.startRetention(this.settings.retentionMs, earlier.retentionMs, now())
+  }
+
+  whenUnlocked<Value>(work: () => Value, signal?: AbortSignal): Value | Promise<Value> {
+    return this.#connection.whenUnlocked(work, signal)
   }
 
   claim(ids: MessageId[]): Claim<Database> {
-    let nowMs: number
-    try {
-      nowMs = this.#readClock()
-      this.#transactions.begin()
-    } catch (error) {
-      // The holder of the lock may be handling any of these.
-      if (isLockedOut(error)) return { verdicts: ids.map(() => 'busy'), ...HOLDS_NOTHING }
-      throw failure(error)
+    const connection = this.#connection
+    const nowMs = this.#now()
+    // The holder of the lock may be handling any of these.
+    if (!connection.tryBegin()) return { verdicts: ids.map(() => 'busy'), ...HOLDS_NOTHING }
+    if (this.#clockStepMs > 0) {
+      // Committed apart, since the handler may roll back.
+      connection.orRollBack(() => {
+        this.#followClock(nowMs)
+        connection.commit()
+      })
+      this.#clockStepMs = 0
+      return this.claim(ids)
     }
-    return this.#transactions.orRollBack(() => {
+    return connection.orRollBack(() => {
       const keys = ids.map(encodeId)
-      const verdicts = this.#add(keys, nowMs)
-      if (verdicts.includes('claimed')) return this.#hold(keys[0], verdicts)
-      const results = keys.length === 1 ? [this.#ids.findLive(keys[0], nowMs)?.kept] : undefined
-      this.#transactions.commit()
+      const verdicts = this.#add(keys, nowMs, true)
+      const first = verdicts.indexOf('claimed')
+      if (first !== -1) return this.#hold(keys[first], verdicts)
+      const results = keys.length === 1 ? [this.#ids.findResult(keys[0])] : undefined
+      connection.commit()
       return { verdicts, results, ...HOLDS_NOTHING }
     })
   }
 
-  record(id: MessageId): void {
-    const nowMs = this.#readClock()
-    this.#transactions.run(() => this.#add([encodeId(id)], nowMs))
+  async record(id: MessageId): Promise<void> {
+    await this.#write((nowMs) => this.#add([encodeId(id)], nowMs, false))
   }
 
-  has(id: MessageId): boolean {
-    return reporting(() => this.#ids.findLive(encodeId(id), this.#readClock()) !== undefined)
+  has(id: MessageId): boolean | Promise<boolean> {
+    const isLive = (nowMs: number): boolean =>
+      this.#ids.liveUntil(encodeId(id), nowMs) !== undefined
+    const nowMs = this.#now()
+    return this.#clockStepMs > 0 ? this.#write(isLive) : this.#connection.read(() => isLive(nowMs))
   }
 
-  forget(id: MessageId): boolean {
-    const nowMs = this.#readClock()
-    return this.#transactions.run(() => this.#ids.removeLive(encodeId(id), nowMs))
+  forget(id: MessageId): boolean | Promise<boolean> {
+    const key = encodeId(id)
+    return this.#write((nowMs) => {
+      const wasLive = this.#ids.liveUntil(key, nowMs) !== undefined
+      this.#ids.remove(key)
+      return wasLive
+    })
   }
 
   /** Written later, since this can be called inside any transaction. */
@@ -96,70 +117,85 @@ export class OpenSqliteStore<Database extends SqliteDatabase> implements OpenSto
     this.#clockStepMs += byMs
   }
 
-  /** It merges with what is stored now, so processes undo none of each other's changes. */
-  reconfigure(changes: Partial<StoreSettings>): void {
+  async reconfigure(changes: Partial<StoreSettings>): Promise<void> {
     if (Object.keys(changes).length === 0) return
-    const database = this.#database
-    const where = `WHERE number = ${this.#namespace}`
-    this.#transactions.run(() => {
-      const row = database.prepare(`SELECT settings FROM softstate_namespaces ${where}`).get()
-      const json = JSON.stringify({ ...decodeSettings(Object(row).settings), ...changes })
-      database.prepare(`UPDATE softstate_namespaces SET settings = ? ${where}`).run(json)
+    const { retentionMs } = changes
+    await this.#write((nowMs) => {
+      this.#namespace.storeSettings(changes)
+      if (retentionMs === undefined) return
+      this.#namespace.startRetention(retentionMs, this.settings.retentionMs, nowMs)
     })
     this.settings = { ...this.settings, ...changes }
   }
 
-  close(): void {
+  async close(): Promise<void> {
     try {
       // The next process could not tell a step from time passing.
-      this.#readClock()
+      this.#now()
+      if (this.#clockStepMs > 0) await this.#write(() => {})
     } catch {
       // The database may be closed already.
     }
   }
 
-  /** The time, once the stored ids have been moved along with a clock that was set forward. */
-  #readClock(): number {
-    const nowMs = this.#now()
-    if (this.#clockStepMs > 0) {
-      // Not by this process's last time: others may have stored ids since.
-      const dueByMs = nowMs - this.#clockStepMs + this.settings.retentionMs
-      this.#transactions.run(() => this.#ids.postpone(dueByMs, this.#clockStepMs))
+  /** Runs `work` in a transaction of its own, which also stores a step of the clock. */
+  #write<Value>(work: (nowMs: number) => Value): Value | Promise<Value> {
+    const connection = this.#connection
+    return connection.whenUnlocked(() => {
+      const value = connection.transact(() => {
+        const nowMs = this.#now()
+        if (this.#clockStepMs > 0) this.#followClock(nowMs)
+        return work(nowMs)
+      })
       this.#clockStepMs = 0
-    }
-    return nowMs
+      return value
+    })
   }
 
-  #add(keys: Uint8Array[], nowMs: number): Verdict[] {
-    const expiresAtMs = nowMs + this.settings.retentionMs
-    this.#expiry.stepIfDue(nowMs, this.settings.retentionMs)
+  /** Not by this process's last time: others may have stored ids since. */
+  #followClock(nowMs: number): void {
+    const stepMs = this.#clockStepMs
+    this.#ids.postpone(nowMs - stepMs, stepMs, this.settings.retentionMs)
+    this.#namespace.postpone(nowMs - stepMs, stepMs)
+  }
+
+  /** With `isForHandler`, the first new id is left unfinished, so that the handler cannot commit. */
+  #add(keys: Uint8Array[], nowMs: number, isForHandler: boolean): Verdict[] {
+    const { retentionMs, expiry } = this.settings
+    this.#expiry.stepIfDue(nowMs, retentionMs)
+    let isUnfinished = isForHandler
     return keys.map((key) => {
-      if (this.#ids.add(key, expiresAtMs, nowMs)) {
+      const liveUntilMs = this.#ids.add(key, nowMs, retentionMs, isUnfinished)
+      if (liveUntilMs === undefined) {
+        isUnfinished = false
         this.#expiry.noteNewId()
         return 'claimed'
       }
-      if (this.settings.expiry === 'last-seen') this.#ids.renew(key, expiresAtMs)
+      if (expiry === 'last-seen')
+        this.#ids.renew(key, nowMs, Math.max(liveUntilMs, nowMs + retentionMs))
       return 'duplicate'
     })
   }
 
-  #hold(firstKey: Uint8Array, verdicts: Verdict[]): Claim<Database> {
-    const database = this.#database
-    const guard = this.#addGuard.run().lastInsertRowid
-    const lent = new LentDatabase(database)
+  #hold(unfinishedKey: Uint8Array, verdicts: Verdict[]): Claim<Database> {
+    const connection = this.#connection
+    const lent = new LentDatabase(this.#database)
     const commit = (result?: KeptResult): void => {
       lent.takeBack()
-      this.#transactions.orRollBack(() => {
+      connection.orRollBack(() => {
         lent.requireIntact()
-        const isSameTransaction = this.#removeGuard.run(guard).changes > 0
-        if (!isSameTransaction) throw new TransactionEndedError(ENDED_BY_HANDLER)
-        if (result) this.#ids.keep(firstKey, result)
-        this.#transactions.commit()
+        if (!this.#ids.finish(unfinishedKey, result))
+          throw new TransactionEndedError(ENDED_BY_HANDLER)
+        try {
+          connection.commit()
+        } catch (error) {
+          throw hasCode(error, 'SQLITE_CONSTRAINT') ? new CommitRefusedError(error) : error
+        }
       })
     }
     const release = (): void => {
       lent.takeBack()
-      this.#transactions.rollBack()
+      connection.rollBack()
     }
     return { verdicts, transaction: lent.view, commit, release }
   }
