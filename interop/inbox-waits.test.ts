@@ -15,9 +15,9 @@ afterAll(() => server?.stop())
 
 const idsUpTo = (count) => Array.from({ length: count }, (_, at) => `m${at}`)
 
-/** Ten handlers take the whole pool, and then each calls the Inbox. */
-async function nestOnFullPool(nested) {
-  const { open, rows } = await ledgerAt(await server.createDatabase(), { max: 10 })
+/** Ten handlers take a connection each, and then each calls the Inbox. */
+async function nestOnPool(max, nested) {
+  const { open, rows } = await ledgerAt(await server.createDatabase(), { max })
   const inbox = await open()
   const allStarted = Promise.withResolvers()
   let started = 0
@@ -36,17 +36,18 @@ async function nestOnFullPool(nested) {
   return errors
 }
 
-// One test, so that the three waits overlap.
+// One test, so that the waits overlap.
 test('nested calls settle within a minute, and name the cause', { timeout: 60_000 }, async () => {
-  const [has, other, same] = await Promise.all([
-    nestOnFullPool((inbox) => inbox.has('other')),
-    nestOnFullPool((inbox, id) => inbox.once(`inner ${id}`, () => 1)),
-    nestOnFullPool((inbox, id) => inbox.once(id, refuse)),
+  const [has, other, same, withRoom] = await Promise.all([
+    nestOnPool(10, (inbox) => inbox.has('other')),
+    nestOnPool(10, (inbox, id) => inbox.once(`inner ${id}`, () => 1)),
+    nestOnPool(10, (inbox, id) => inbox.once(id, refuse)),
+    nestOnPool(11, (inbox, id) => inbox.once(id, refuse)),
   ])
-  for (const error of [...has, ...other]) {
-    expect(error).toMatchObject(named('StoreFailedError', /handler/))
-  }
-  expect(same).toMatchObject(Array(10).fill(named('IdBusyError', /its own id/)))
+  expect(same).toHaveLength(10)
+  for (const { message } of [...has, ...other, ...same])
+    expect(message).toMatch(/handler that calls/i)
+  expect(withRoom).toMatchObject(Array(10).fill(named('IdBusyError', /its own id/)))
 })
 
 test('a handler whose packets are dropped is given up, and close ends', async () => {

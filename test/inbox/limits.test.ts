@@ -145,6 +145,20 @@ test('the handler’s signal fires for a lost hold, beside the caller’s', asyn
   expect(signal.reason).toBe('lost')
 })
 
+test('a repeat does not wait for a handler whose hold was lost', async () => {
+  const claims = []
+  const inbox = await openWith((claim) => {
+    claims.push(claim)
+    return { ...claim, signal: new AbortController().signal }
+  })
+  inbox.once('m1', hang)
+  const repeat = inbox.once('m1', () => 2)
+  await vi.advanceTimersByTimeAsync(1000)
+  claims[0].release()
+  await vi.advanceTimersByTimeAsync(250)
+  expect(await repeat).toBe(2)
+})
+
 test('calls that share a signal add one listener, and leave no listener or timer', async () => {
   const [inbox, { signal }] = [await Inbox.open(), new AbortController()]
   const calls = numbered(0, 100).map((id) => inbox.receive(id, nothing, { signal, timeoutMs: 10 }))

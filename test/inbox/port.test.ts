@@ -66,6 +66,24 @@ describe('a synchronous store', () => {
     await Promise.all(calls)
   })
 
+  test('runs no call until it is unlocked, and is given the call’s signal', async () => {
+    const unlocked = Promise.withResolvers()
+    const whenUnlocked = vi.fn((work) => unlocked.promise.then(work))
+    const backend = await guideStore(() => ({ ...synchronous(), whenUnlocked }))
+    const inbox = await Inbox.open({ store: backend.store('app') })
+    const stop = new AbortController()
+    const insert = ({ transaction }) => transaction.insert('a')
+    const calls = [inbox.receive('a', insert), inbox.once('b', insert, { signal: stop.signal })]
+    stop.abort('stopping')
+    expect([backend.readRows(), whenUnlocked.mock.lastCall[1].reason]).toEqual([[], 'stopping'])
+    unlocked.resolve()
+    expect(await Promise.all(calls.map((call) => call.catch(String)))).toEqual([
+      'handled',
+      'stopping',
+    ])
+    expect(backend.readRows()).toEqual(['a'])
+  })
+
   test('refuses a handler that is not, and keeps nothing of it', async () => {
     const backend = await guideStore(synchronous)
     const inbox = await Inbox.open({ store: backend.store('app') })
