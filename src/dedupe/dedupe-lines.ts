@@ -1,12 +1,12 @@
+import { totalmem } from 'node:os'
 import { type Cleanups, withCleanups } from '../runtime/cleanups.js'
 import { Background } from './background.js'
 import { Batch } from './batch.js'
 import { InvalidLineError } from './errors.js'
 import type { Emit, Filter, Limits } from './filter.js'
+import { lastingFilter } from './fingerprint-set.js'
 import { checkInput } from './input.js'
 import { JsonKey } from './json-key.js'
-import { lastingFilter } from './lasting-filter.js'
-import { defaultMaxMemoryBytes } from './memory-limit.js'
 import { type Output, writeBehind } from './output.js'
 import { type InvalidLine, RecordReader } from './records.js'
 import type { RedisPlace } from './redis-filter.js'
@@ -50,11 +50,13 @@ export async function dedupeLines(options: DedupeOptions): Promise<boolean> {
   const key = options.keys?.length ? new JsonKey(batch, options.keys) : undefined
   for (const file of options.files) await checkInput(file, options.output.stats)
   return withCleanups(async (cleanups) => {
+    // For the ids if they are stored, and otherwise for the records.
     const background = new Background()
     try {
       const filter = await openFilter(options, key?.paths ?? [], background, cleanups)
-      const run = { batch, key, filter, background }
-      await passRecords(options, run).finally(() => background.finished())
+      await passRecords(options, batch, key, filter, background).finally(() =>
+        background.finished(),
+      )
       return true
     } catch (error) {
       if ((error as Error)?.name === 'AbortError' || error === options.signal?.reason) return false
@@ -63,17 +65,12 @@ export async function dedupeLines(options: DedupeOptions): Promise<boolean> {
   })
 }
 
-interface Run {
-  batch: Batch
-  key: JsonKey | undefined
-  filter: Filter
-  /** For the ids if they are stored, and otherwise for the records. */
-  background: Background
-}
-
 async function passRecords(
   options: DedupeOptions,
-  { batch, key, filter, background }: Run,
+  batch: Batch,
+  key: JsonKey | undefined,
+  filter: Filter,
+  background: Background,
 ): Promise<void> {
   const { files, output, invalid = 'stop', onEvent } = options
   const signal = AbortSignal.any([background.failed, ...(options.signal ? [options.signal] : [])])
@@ -106,7 +103,7 @@ async function passRecords(
   let exceededCap: number | undefined
   function reportForgetting(): void {
     if (exceededCap !== undefined) return
-    exceededCap = filter.exceededCap()
+    exceededCap = filter.exceededCap?.()
     if (exceededCap !== undefined) onEvent?.({ type: 'forgetting', max: exceededCap })
   }
 
@@ -118,6 +115,11 @@ async function passRecords(
       reportForgetting()
     }
   }
+}
+
+/** Half, since a table that grows holds its old arrays and its new ones for a moment. */
+function defaultMaxMemoryBytes(): number {
+  return Math.floor(Math.min(totalmem(), process.constrainedMemory() || Infinity) / 2)
 }
 
 function isStored(memory: Memory | undefined): boolean {

@@ -11,7 +11,7 @@ export interface Filter {
   /** Emits each part of the batch once, in order. */
   pass(batch: Batch, emit: Emit, signal: AbortSignal): Promise<void>
   /** The cap, once it has made the set forget a live id. */
-  exceededCap(): number | undefined
+  exceededCap?(): number | undefined
 }
 
 /** An omitted setting is the stored one, or else none. `Infinity` is none, and clears the stored. */

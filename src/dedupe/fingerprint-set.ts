@@ -1,5 +1,6 @@
 import { FINGERPRINT_WORDS } from './batch.js'
-import { outOfRoom } from './memory-limit.js'
+import { outOfRoom } from './errors.js'
+import type { Filter } from './filter.js'
 
 /** The index then has 2^30 words, and a longer one's positions would not be small integers. */
 const MAX_IDS = 2 ** 28
@@ -108,6 +109,19 @@ export class FingerprintSet {
     }
     this.#index = index
     this.#indexBits = bits
+  }
+}
+
+/** In memory, with no cap and no retention. */
+export function lastingFilter(maxMemoryBytes: number): Filter {
+  const seen = new FingerprintSet()
+  return {
+    async pass(batch, emit) {
+      seen.requireRoomFor(batch.count, maxMemoryBytes)
+      // Safe before the write, because a failed one ends the set's life too.
+      seen.addAll(batch.fingerprints(), batch.fresh)
+      await emit(batch, 0, batch.count)
+    },
   }
 }
 

@@ -1,9 +1,8 @@
 import { NO_CAP, SeenSet } from '@softstate/core/internal'
 import { count } from '../runtime/words.js'
 import { BATCH_RECORDS, type Batch, FINGERPRINT_BYTES } from './batch.js'
-import { TooManyIdsError } from './errors.js'
+import { outOfRoom, TooManyIdsError } from './errors.js'
 import type { Filter, Limits } from './filter.js'
-import { outOfRoom } from './memory-limit.js'
 
 const DEFAULT_BLOOM_IDS = 10_000_000
 const BOUNDS = Uint32Array.from({ length: BATCH_RECORDS + 1 }, (_, at) => at * FINGERPRINT_BYTES)

@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import type { Inbox } from '@softstate/core'
+import { Backoff } from '../runtime/loop.js'
 import type { Batch } from './batch.js'
 import { type Emit, type Filter, MAX_UNRECORDED } from './filter.js'
 
@@ -10,16 +11,17 @@ const PAUSES_IN_A_LONG_WAIT = 30
 export function passThrough(inbox: Inbox, onLongWait?: () => void): Filter['pass'] {
   let claimSize = MAX_UNRECORDED
   return async (batch, emit, signal) => {
-    for (let from = 0, pauses = 0; from < batch.count; ) {
+    const pauses = new Backoff(2, MAX_PAUSE_MS)
+    for (let from = 0; from < batch.count; ) {
       const size = Math.min(claimSize, batch.count - from)
       const settled = await passUntilBusy(inbox, batch, from, size, emit)
       from += settled
       // What is claimed past a busy id is given back, so claim little while others are near.
       claimSize = Math.min(MAX_UNRECORDED, 2 * (settled === size ? claimSize : settled + 1))
-      if (settled > 0) pauses = 0
+      if (settled > 0) pauses.reset()
       if (settled === size) continue
-      if (++pauses === PAUSES_IN_A_LONG_WAIT) onLongWait?.()
-      await sleep(Math.random() * Math.min(MAX_PAUSE_MS, 2 ** pauses), undefined, { signal })
+      if (pauses.failures === PAUSES_IN_A_LONG_WAIT) onLongWait?.()
+      await sleep(Math.random() * pauses.next(), undefined, { signal })
     }
   }
 }

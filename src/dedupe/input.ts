@@ -30,18 +30,14 @@ export async function checkInput(file: string, output: BigIntStats | undefined):
       `${nameOf(file)} is also the output. Write to another file, and rename that afterwards.`,
     )
   }
-  if (file === '-' || !stats.isFile()) return
-  try {
-    packingOf(await buffer(createReadStream(file, { start: 0, end: HEAD_BYTES })), file)
-  } catch (error) {
-    throw cannotRead(file, error)
-  }
 }
 
 async function checkReadable(file: string): Promise<BigIntStats> {
   const stats = file === '-' ? fstatSync(0, { bigint: true }) : await stat(file, { bigint: true })
   if (stats.isDirectory()) throw new Error('it is a folder')
-  if (file !== '-') await access(file, constants.R_OK)
+  if (file === '-') return stats
+  await access(file, constants.R_OK)
+  if (stats.isFile()) packingOf(await buffer(createReadStream(file, { end: HEAD_BYTES })), file)
   return stats
 }
 

@@ -27,10 +27,8 @@ export async function redisFilter(
   const store = redisStore(client, { namespace, acceptEviction })
   const inbox = await Inbox.open({ retentionMs, defaults: { retentionMs: Infinity }, store })
   cleanups.defer(() => inbox.close())
-  return {
-    pass: recordingFirst(() => recordKeys(client, namespace, keys), passThrough(inbox, onLongWait)),
-    exceededCap: () => undefined,
-  }
+  const pass = passThrough(inbox, onLongWait)
+  return { pass: recordingFirst(() => recordKeys(client, namespace, keys), pass) }
 }
 
 /** In one command, since other processes may be starting too. */

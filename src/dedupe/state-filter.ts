@@ -6,11 +6,11 @@ import { datastoreStore } from '../stores/datastore/index.js'
 import { SegmentStore } from '../stores/datastore/segment-store.js'
 import { openStateDatastore } from '../stores/state-datastore.js'
 import type { Background } from './background.js'
+import { outOfRoom } from './errors.js'
 import type { Filter, Limits } from './filter.js'
 import { passThrough } from './inbox-pass.js'
 import { KEYS_RECORD, recordingFirst, requireSameKeys } from './keys-record.js'
 import { LastingState } from './lasting-state.js'
-import { outOfRoom } from './memory-limit.js'
 
 const RECORD_KEY = new Key('/softstate/dedupe/settings')
 const NAMESPACE = 'dedupe'
@@ -57,7 +57,7 @@ async function loadIds(
   const state = new LastingState(segments, background, limits.maxMemoryBytes)
   if (!(await state.open(signal))) return inboxFilter(datastore, options, cleanups)
   cleanups.defer(() => state.close())
-  return { pass: (batch, emit) => state.pass(batch, emit), exceededCap: () => undefined }
+  return { pass: (batch, emit) => state.pass(batch, emit) }
 }
 
 async function inboxFilter(

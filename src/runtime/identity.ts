@@ -3,7 +3,7 @@ import { join } from 'node:path'
 import { generateKeyPair, privateKeyFromProtobuf, privateKeyToProtobuf } from '@libp2p/crypto/keys'
 import type { PrivateKey } from '@libp2p/interface'
 import { describeError } from './errors.js'
-import { replaceFile } from './replace-file.js'
+import { replaceFile } from './record-file.js'
 
 /** `share` leaves out every file whose name starts so: the key, its backups, a half-written one. */
 export const IDENTITY_FILE = 'softstate-identity.key'

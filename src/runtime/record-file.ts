@@ -1,7 +1,6 @@
 // Apart from versioned-json.ts, so that `softstate/libp2p` loads nothing from `node:`.
-import { readFile } from 'node:fs/promises'
+import { readFile, rename, rm, writeFile } from 'node:fs/promises'
 import { StoreFailedError } from '@softstate/core'
-import { replaceFile } from './replace-file.js'
 import type { VersionedJson } from './versioned-json.js'
 
 /**
@@ -19,11 +18,29 @@ export async function readRecordFile<Value extends object>(
   return bytes === undefined ? undefined : format.decode(bytes, path)
 }
 
-/** Synced and renamed into place, so a kill leaves the old record or the new one. */
 export async function writeRecordFile<Value extends object>(
   path: string,
   format: VersionedJson<Value>,
   value: Value,
 ): Promise<void> {
   await replaceFile(path, format.encode(value))
+}
+
+/**
+ * Synced and renamed into place, so a kill or a full disk leaves the old file or the new one. Two
+ * calls for one path must not overlap. Not write-file-atomic: that takes a short write for a whole
+ * one, and hooks the process's signals, which turns a file-size limit into a silent death.
+ *
+ * @throws {StoreFailedError}
+ */
+export async function replaceFile(path: string, data: Uint8Array, mode?: number): Promise<void> {
+  const draft = `${path}.draft`
+  try {
+    await rm(draft, { force: true })
+    await writeFile(draft, data, { mode, flag: 'wx', flush: true })
+    await rename(draft, path)
+  } catch (error) {
+    await rm(draft, { force: true }).catch(() => {})
+    throw new StoreFailedError(`Cannot write ${path}`, error)
+  }
 }

@@ -1,6 +1,5 @@
-import { statSync } from 'node:fs'
-import { join } from 'node:path'
 import type { Datastore } from 'interface-datastore'
+import { watchLock } from '../stores/level/guarded-datastore.js'
 import { openStateDatastore } from '../stores/state-datastore.js'
 
 const CHECK_INTERVAL_MS = 1_000
@@ -18,17 +17,9 @@ interface Owner {
 export async function holdStateFolder(folder: string, owner: Owner): Promise<Datastore> {
   const datastore = await openStateDatastore(folder)
   owner.defer(() => datastore.close())
-  // LevelDB keeps this file open, so no other can be given its inode.
-  const lockInode = (): bigint | undefined =>
-    statSync(join(folder, 'datastore', 'LOCK'), { bigint: true, throwIfNoEntry: false })?.ino
-  const held = lockInode()
+  const isLost = watchLock(datastore.db.location)
   const check = (): void => {
-    try {
-      if (lockInode() === held) return
-    } catch {
-      // A passing fault of the disk is no deletion.
-      return
-    }
+    if (!isLost()) return
     owner.fail(new Error(`The state folder ${folder} was deleted or replaced while it was in use`))
   }
   const timer = setInterval(check, CHECK_INTERVAL_MS)

@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest'
 import { BATCH_RECORDS, Batch } from '../../src/dedupe/batch.js'
+import { lastingFilter } from '../../src/dedupe/fingerprint-set.js'
 import { bloomFilter, exactFilter } from '../../src/dedupe/forgetting-filters.js'
-import { lastingFilter } from '../../src/dedupe/lasting-filter.js'
 
 const LIMITS = { maxMemoryBytes: 2 ** 31 }
 

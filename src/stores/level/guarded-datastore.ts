@@ -16,7 +16,7 @@ type Compacting = { compactRange(start: string, end: string): Promise<void> }
  */
 export class GuardedLevelDatastore extends LevelDatastore {
   #failure: Error | undefined
-  #lock: { path: string; inode: bigint | undefined } | undefined
+  #isLost: (() => boolean) | undefined
 
   constructor(folder: string, sync: boolean) {
     super(folder, { compression: false })
@@ -32,10 +32,9 @@ export class GuardedLevelDatastore extends LevelDatastore {
     })
   }
 
-  /** Call it once the database is open. Its lock file stays open, so no other gets that inode. */
+  /** Call it once the database is open. */
   watchFolder(): void {
-    const path = resolve(this.db.location, 'LOCK')
-    this.#lock = { path, inode: inodeOf(path) }
+    this.#isLost = watchLock(this.db.location)
   }
 
   override put(key: Key, value: Uint8Array, options?: WriteOptions): Promise<Key> {
@@ -55,7 +54,7 @@ export class GuardedLevelDatastore extends LevelDatastore {
   override async close(): Promise<void> {
     if (this.db.status !== 'open') return super.close()
     const loss = this.#findLoss()
-    this.#lock = undefined
+    this.#isLost = undefined
     if (!loss) await (this.db as unknown as Compacting).compactRange('\0', '\0')
     await super.close()
     if (loss) throw loss
@@ -78,18 +77,29 @@ export class GuardedLevelDatastore extends LevelDatastore {
   }
 
   #findLoss(): Error | undefined {
-    if (this.#lock === undefined || inodeOf(this.#lock.path) === this.#lock.inode) return undefined
+    if (!this.#isLost?.()) return undefined
     return new StoreDamagedError(
       `The store in ${this.db.location} was deleted or moved while it was open`,
     )
   }
 }
 
-/** Synchronous, since a trip to the thread pool costs many times the call. */
-function inodeOf(path: string): bigint | undefined {
-  try {
-    return statSync(path, { bigint: true }).ino
-  } catch {
-    return undefined
+/**
+ * Gives a check of whether the folder of an open LevelDB has been deleted or replaced since. Its lock
+ * file stays open, so no other gets that inode. The check is synchronous, since a trip to the thread
+ * pool costs many times the call.
+ */
+export function watchLock(folder: string): () => boolean {
+  const path = resolve(folder, 'LOCK')
+  const inode = (): bigint | undefined =>
+    statSync(path, { bigint: true, throwIfNoEntry: false })?.ino
+  const held = inode()
+  return () => {
+    try {
+      return inode() !== held
+    } catch (error) {
+      // A passing fault of the disk is no deletion.
+      return (error as NodeJS.ErrnoException).code === 'ENOTDIR'
+    }
   }
 }
