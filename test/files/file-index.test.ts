@@ -4,7 +4,8 @@ import { MemoryDatastore } from 'datastore-core/memory'
 import fc from 'fast-check'
 import { Key } from 'interface-datastore'
 import { expect, test, vi } from 'vitest'
-import { FileIndex, stampOf } from '../../src/files/scan/file-index.js'
+import { namedStampOf } from '../../src/files/io/stamps.js'
+import { FileIndex } from '../../src/files/scan/file-index.js'
 import { writeFiles } from '../support/files.js'
 import { temporaryFolder } from '../support/temporary-folder.js'
 import { contentsOf, idOf, importFolder, MIB } from './support.js'
@@ -14,12 +15,12 @@ const fixtureOf = (version) => {
   return Object.entries(JSON.parse(readFileSync(url, 'utf8')))[0]
 }
 const [fixtureKey, fixtureHex] = fixtureOf(1)
-const stamp = stampOf('docs/a.bin', { ino: 7n, size: 1048577n, mtimeNs: 1n, ctimeNs: 2n })
+const stamp = namedStampOf('docs/a.bin', { ino: 7n, size: 1048577n, mtimeNs: 1n, ctimeNs: 2n })
 
 async function indexHolding(record) {
   const store = new MemoryDatastore()
   await store.put(new Key(fixtureKey), record)
-  return FileIndex.open(store, expect.unreachable)
+  return new FileIndex(store, expect.unreachable).load()
 }
 
 test('a restart hashes only what changed, and forgets what went', async () => {
@@ -36,14 +37,17 @@ test('a restart hashes only what changed, and forgets what went', async () => {
   const { folder } = await importFolder(path, { store })
   expect(folder.progress).toMatchObject({ files: 2, hashedFiles: 1, hashedBytes: 3 })
   expect(await contentsOf(folder)).toEqual({ same: files.same, edited: 'bbb' })
-  expect([...(await FileIndex.open(store, expect.unreachable)).stamps()]).toHaveLength(2)
+  const index = await new FileIndex(store, expect.unreachable).load()
+  expect([...index.stamps()]).toHaveLength(2)
 })
 
 test('a file that changed behind its stamp is hashed again once a read notices', async () => {
   const store = new MemoryDatastore()
   const path = writeFiles(temporaryFolder(), { file: 'real' })
-  const index = await FileIndex.open(store, expect.unreachable)
-  await index.set(stampOf('file', statSync(join(path, 'file'), { bigint: true })), [idOf('past')])
+  const index = await new FileIndex(store, expect.unreachable).load()
+  await index.set(namedStampOf('file', statSync(join(path, 'file'), { bigint: true })), [
+    idOf('past'),
+  ])
   await index.save()
 
   const { folder } = await importFolder(path, { store })

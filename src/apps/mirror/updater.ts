@@ -114,7 +114,7 @@ export class Updater {
     const startedAtMs = performance.now()
     const isIntact = this.inPlace !== undefined && !hasFailed && (await copy.isIntact(signal))
     if (hasFailed || (this.inPlace !== undefined && !isIntact)) await copy.recover(signal)
-    const restMs = restAfterCheck(performance.now() - startedAtMs)
+    const restMs = restAfterCheck(performance.now() - startedAtMs, this.inPlace?.files)
     await this.#chase.run(signal, async (latest, signal) => {
       // If the origin has taken a version back, what was fetched of that must go.
       const isInStep = isIntact && copy.isPruned && isSameVersion(latest, this.#kept)

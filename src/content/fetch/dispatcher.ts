@@ -1,3 +1,4 @@
+import { Backoff } from '../../runtime/loop.js'
 import type { BlockId, Link } from '../unixfs/block.js'
 import type { WantEntry } from './wire.js'
 
@@ -66,7 +67,8 @@ export class Dispatcher {
   #missingRequests = 0
   #turn = 0
   #tickedAtMs: number
-  #retryMs = FIRST_RETRY_MS
+  readonly #retries = new Backoff(FIRST_RETRY_MS, LONGEST_RETRY_MS)
+  /** When the missing blocks are asked for again. */
   #retryAtMs = 0
 
   constructor(now: () => number) {
@@ -110,7 +112,6 @@ export class Dispatcher {
 
   cancelAll(): void {
     for (const want of this.#wants.values()) this.#end(want)
-    this.#retryMs = FIRST_RETRY_MS
   }
 
   addHolder(peer: string): void {
@@ -176,12 +177,10 @@ export class Dispatcher {
       holder.isSlow = true
       for (const want of holder.owed) this.#giveBack(want, holder)
     }
-    if (this.#wants.size === 0) this.#retryMs = FIRST_RETRY_MS
     if (this.#missing.size === 0 || nowMs < this.#retryAtMs) return
     // A holder may be fetching the same content itself.
     for (const want of this.#missing) want.lackedBy = []
     this.#requeueMissing()
-    this.#retryMs = Math.min(this.#retryMs * 2, LONGEST_RETRY_MS)
   }
 
   /** Shares out the queued wants, and returns what to send to whom. */
@@ -255,7 +254,7 @@ export class Dispatcher {
   }
 
   #markMissing(want: Want): void {
-    if (this.#missing.size === 0) this.#retryAtMs = this.#now() + this.#retryMs
+    if (this.#retryAtMs <= this.#now()) this.#retryAtMs = this.#now() + this.#retries.next()
     this.#queued.delete(want)
     this.#missing.add(want)
     this.#missingRequests += want.requests.length
@@ -272,6 +271,10 @@ export class Dispatcher {
     if (this.#missing.delete(want)) this.#missingRequests -= want.requests.length
     this.#queued.delete(want)
     this.#wants.delete(want.link.id)
+    if (this.#wants.size === 0) {
+      this.#retries.reset()
+      this.#retryAtMs = 0
+    }
     this.#requests -= want.requests.length
     if (this.#recent[0].size === RECENT_WANTS) this.#recent = [new Set(), this.#recent[0]]
     this.#recent[0].add(want.link.id)

@@ -33,21 +33,20 @@ interface Line {
 export class Fetcher implements BlockSupply {
   /** Of the verified blocks that were wanted. */
   readonly fetched = { blocks: 0, bytes: 0, lastAtMs: Number.NEGATIVE_INFINITY }
+  /** Called when a block is wanted, and none was. */
+  onFirstWant: (() => void) | undefined
   readonly #dispatcher = new Dispatcher(() => performance.now())
   readonly #lines = new Map<string, Line>()
   readonly #shunnedUntilMs = new Map<string, number>()
   readonly #onShunned: (peer: string, reason: string) => void
-  readonly #ticker: NodeJS.Timeout
+  /** Set only while blocks are wanted, so that an idle holder does not wake. */
+  #ticker: NodeJS.Timeout | undefined
   #waiting: Array<() => void> = []
   #isDue = false
 
   /** @param onShunned A holder sent what it should not, and is not asked again for a while. */
   constructor(onShunned: (peer: string, reason: string) => void) {
     this.#onShunned = onShunned
-    this.#ticker = setInterval(() => {
-      this.#dispatcher.tick()
-      this.#dispatchSoon()
-    }, TICK_MS)
   }
 
   get holders(): number {
@@ -69,6 +68,7 @@ export class Fetcher implements BlockSupply {
   }
 
   request(request: BlockRequest): void {
+    if (this.#dispatcher.wanted === 0) this.onFirstWant?.()
     this.#dispatcher.request(request)
     this.#dispatchSoon()
   }
@@ -125,7 +125,7 @@ export class Fetcher implements BlockSupply {
   }
 
   stop(): void {
-    clearInterval(this.#ticker)
+    clearTimeout(this.#ticker)
     this.#dispatcher.cancelAll()
     this.#lines.clear()
   }
@@ -155,6 +155,12 @@ export class Fetcher implements BlockSupply {
       }
       for (const [peer, entries] of this.#dispatcher.dispatch()) void this.#send(peer, entries)
       for (const wake of this.#waiting.splice(0, this.room)) wake()
+      if (this.#dispatcher.wanted === 0) return
+      this.#ticker ??= setTimeout(() => {
+        this.#ticker = undefined
+        this.#dispatcher.tick()
+        this.#dispatchSoon()
+      }, TICK_MS)
     })
   }
 

@@ -2,7 +2,7 @@ import { hash } from 'node:crypto'
 import { blake2b, blake2s } from '@noble/hashes/blake2.js'
 import { blake3 } from '@noble/hashes/blake3.js'
 import * as Digest from 'multiformats/hashes/digest'
-import { type BlockId, idOfMultihash, multihashOfId } from './block.js'
+import { type BlockId, blockIdOf, idOfMultihash, multihashOfId } from './block.js'
 
 const SHA2_256 = 0x12
 const INLINE = 0x00
@@ -36,13 +36,9 @@ function hasherOf(code: number, digestBytes: number): Hasher | undefined {
 }
 
 export function idUnder(code: number, digestBytes: number, bytes: Uint8Array): BlockId | undefined {
-  if (code === SHA2_256 && digestBytes === 32) return idOfSha256(bytes)
+  if (code === SHA2_256 && digestBytes === 32) return blockIdOf(bytes)
   const digest = hasherOf(code, digestBytes)?.(bytes).subarray(0, digestBytes)
   return digest && idOfMultihash(Digest.create(code, digest).bytes)
-}
-
-function idOfSha256(bytes: Uint8Array): BlockId {
-  return `1220${hash('sha256', bytes)}`
 }
 
 export function canVerify(id: BlockId): boolean {

@@ -26,6 +26,20 @@ export class BadContentError extends Error {
   override name = 'BadContentError'
 }
 
+export function badContent(path: string, problem: string): BadContentError {
+  return new BadContentError(`Refusing ${path === '' ? 'the content' : `"${path}"`}: ${problem}`)
+}
+
+/** Names the path in an error about content. */
+export function at<Result>(path: string, read: () => Result): Result {
+  try {
+    return read()
+  } catch (error) {
+    const isBare = error instanceof BadContentError && !error.message.startsWith('Refusing')
+    throw isBare ? badContent(path, error.message) : error
+  }
+}
+
 /** Its bytes are `data`, and then those of each part. */
 export interface FileNode {
   type: 'file'

@@ -1,93 +1,95 @@
-import {
-  type BigIntStats,
-  closeSync,
-  constants,
-  fdatasync,
-  lstatSync,
-  openSync,
-  readSync,
-} from 'node:fs'
-import { setImmediate as nextTurn } from 'node:timers/promises'
+import * as fs from 'node:fs'
+import { lstat, open, statfs } from 'node:fs/promises'
 import { promisify } from 'node:util'
+import { codeOf } from './faults.js'
 
-// A copy calls the file system synchronously. For small files that is several times as fast, and a
-// block is on disk before the next is read from the network, so none waits in memory.
+// For a small file, the trips to the thread pool cost several times what the calls do. So a share
+// calls a local disk synchronously. A copy always does: then a block is on disk before the next is
+// read from the network, and none waits in memory.
 
-const LONGEST_TURN_MS = 20
-let turnEndsAtMs = 0
+const { O_RDONLY, O_WRONLY, O_NOFOLLOW, O_NONBLOCK } = fs.constants
+/** Without O_NONBLOCK, a file that was just swapped for a named pipe would hang the open. */
+const READ_FLAGS = O_RDONLY | O_NOFOLLOW | O_NONBLOCK
+/** Linux's magic numbers of ext4, XFS, Btrfs, ZFS, F2FS, overlayfs and tmpfs. */
+const LOCAL_FILE_SYSTEMS = [
+  0xef53, 0x58465342, 0x9123683e, 0x2fc12fc1, 0xf2f52010, 0x794c7630, 0x01021994,
+]
+const LARGEST_DIRECT_READ = 128 * 1024
+const BIGINT = { bigint: true } as const
+const readOnPool = promisify(fs.read)
+const datasyncOnPool = promisify(fs.fdatasync)
 
-/** Await it in each long loop, to let the network and the timers have their turn. */
-export function breathe(signal: AbortSignal): Promise<void> | undefined {
-  signal.throwIfAborted()
-  if (performance.now() < turnEndsAtMs) return undefined
-  return nextTurn().then(() => {
-    turnEndsAtMs = performance.now() + LONGEST_TURN_MS
-    signal.throwIfAborted()
-  })
+export type Awaitable<Value> = Value | Promise<Value>
+
+/** The part of a `FileHandle` that reading needs. */
+export interface OpenFile {
+  readonly fd: number
+  stat(options: typeof BIGINT): Awaitable<fs.BigIntStats>
+  read(into: Buffer, at: number, length: number, position: number): Awaitable<{ bytesRead: number }>
+  datasync(): Promise<void>
+  close(): Awaitable<void>
 }
 
-export function statOf(path: string | Buffer): BigIntStats | undefined {
+/** One way to call the file system. Neither call follows a link. */
+export interface Calls {
+  lstat(path: string): Awaitable<fs.BigIntStats>
+  open(path: string): Awaitable<OpenFile>
+}
+
+/** On the thread pool, where a mount that hangs holds up nothing else. */
+export const POOLED: Calls = {
+  lstat: (path) => lstat(path, BIGINT),
+  open: (path) => open(path, READ_FLAGS),
+}
+
+export const DIRECT: Calls = {
+  lstat: (path) => fs.lstatSync(path, BIGINT),
+  open(path) {
+    const fd = fs.openSync(path, READ_FLAGS)
+    return {
+      fd,
+      stat: () => fs.fstatSync(fd, BIGINT),
+      read: (into, at, length, position) =>
+        length > LARGEST_DIRECT_READ
+          ? readOnPool(fd, into, at, length, position)
+          : { bytesRead: fs.readSync(fd, into, at, length, position) },
+      datasync: () => datasyncOnPool(fd),
+      close: () => fs.closeSync(fd),
+    }
+  },
+}
+
+/** The cheapest safe way to read the regular files of a directory. */
+export async function callsFor(directory: string): Promise<Calls> {
+  if (process.platform !== 'linux') return POOLED
+  return LOCAL_FILE_SYSTEMS.includes((await statfs(directory)).type) ? DIRECT : POOLED
+}
+
+export function statOf(path: string | Buffer): fs.BigIntStats | undefined {
   try {
-    return lstatSync(path, { bigint: true, throwIfNoEntry: false })
+    return fs.lstatSync(path, { bigint: true, throwIfNoEntry: false })
   } catch (error) {
     if (codeOf(error) === 'ENOTDIR') return undefined
     throw error
   }
 }
 
-/** Tells the paths that lie in a folder from those that lead out of it through a symbolic link. */
-export class Folders {
-  readonly #top: string
-  readonly #isReal = new Map<string, boolean>()
-
-  constructor(top: string) {
-    this.#top = top
-  }
-
-  /** Whether each name of `path` but the last is that of a real folder. */
-  leadTo(path: string): boolean {
-    const cut = path.lastIndexOf('/')
-    if (cut < 0) return true
-    const parent = path.slice(0, cut)
-    const isReal =
-      this.#isReal.get(parent) ??
-      (this.leadTo(parent) && statOf(`${this.#top}/${parent}`)?.isDirectory() === true)
-    this.#isReal.set(parent, isReal)
-    return isReal
-  }
-}
-
-/** It changes with every write to the file. */
-export function stampOf({ ino, size, mtimeNs, ctimeNs }: BigIntStats): string {
-  return [ino, size, mtimeNs, ctimeNs].join(' ')
-}
-
-export function sizeInStamp(stamp: string): bigint {
-  return BigInt(stamp.split(' ')[1])
-}
-
-export function codeOf(error: unknown): string | undefined {
-  return (error as NodeJS.ErrnoException).code
-}
-
 /** Fills `into`. False if the file is gone, is too short, or is not a plain file any more. */
 export function readAt(path: string, offset: number, into: Uint8Array): boolean {
   let file: number | undefined
   try {
-    file = openSync(path, constants.O_RDONLY | constants.O_NOFOLLOW | constants.O_NONBLOCK)
-    return readSync(file, into, 0, into.length, offset) === into.length
+    file = fs.openSync(path, READ_FLAGS)
+    return fs.readSync(file, into, 0, into.length, offset) === into.length
   } catch (error) {
-    if (/^E(NOENT|NOTDIR|ISDIR|LOOP|ACCES|SPIPE|NXIO)$/.test(codeOf(error) ?? '')) return false
+    if (/^E(NOENT|NOTDIR|ISDIR|LOOP|ACCES|SPIPE|NXIO)$/.test(codeOf(error))) return false
     throw error
   } finally {
-    if (file !== undefined) closeSync(file)
+    if (file !== undefined) fs.closeSync(file)
   }
 }
 
-const datasync = promisify(fdatasync)
-
 /** Only the wait for the disk goes through the thread pool. */
 export async function syncFile(path: string): Promise<void> {
-  const file = openSync(path, constants.O_WRONLY | constants.O_NOFOLLOW)
-  await datasync(file).finally(() => closeSync(file))
+  const file = fs.openSync(path, O_WRONLY | O_NOFOLLOW)
+  await datasyncOnPool(file).finally(() => fs.closeSync(file))
 }

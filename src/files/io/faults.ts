@@ -12,7 +12,7 @@ export class RestlessError extends Error {}
 const LASTING = new Set(['ENOENT', 'ENOTDIR', 'EACCES', 'EPERM', 'ELOOP', 'ENAMETOOLONG'])
 const SHORTAGES = new Set(['EMFILE', 'ENFILE', 'ENOMEM', 'ENOBUFS', 'ERR_MEMORY_ALLOCATION_FAILED'])
 
-const codeOf = (error: unknown): string => (error as NodeJS.ErrnoException).code ?? ''
+export const codeOf = (error: unknown): string => (error as NodeJS.ErrnoException).code ?? ''
 
 /** Whether another try may succeed with nothing changed on the disk. */
 export function isPassing(error: unknown): boolean {

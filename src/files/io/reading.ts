@@ -1,16 +1,15 @@
-import { type BigIntStats, constants, readlinkSync } from 'node:fs'
+import { type BigIntStats, readlinkSync } from 'node:fs'
 import { readdir, realpath, statfs } from 'node:fs/promises'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { type BlockId, blockIdOf, type FileBlock } from '../../content/unixfs/block.js'
 import { CHUNK_BYTES } from '../../content/unixfs/file-layout.js'
-import { isSameState } from '../scan/file-index.js'
-import { type Calls, callsFor, type OpenFile, POOLED } from './calls.js'
+import { type Calls, callsFor, type OpenFile, POOLED } from './disk.js'
 import { RestlessError, UnshareableError } from './faults.js'
+import { isSameState } from './stamps.js'
+import { type Listed, listedAs } from './walk.js'
 
 // Every `path` here is absolute, and had no symbolic link in it when the folder was located.
 
-// Without O_NONBLOCK, a file that was just swapped for a named pipe would hang the open.
-const OPEN_FLAGS = constants.O_RDONLY | constants.O_NOFOLLOW | constants.O_NONBLOCK
 const IS_LINUX = process.platform === 'linux'
 const HASH_ATTEMPTS = 4
 const FINE_TICK_MS = 20
@@ -28,7 +27,7 @@ async function withOpened<Result>(
   use: (handle: OpenFile, pinnedPath: string) => Promise<Result>,
   calls = POOLED,
 ): Promise<Result> {
-  const handle = await calls.open(path, OPEN_FLAGS)
+  const handle = await calls.open(path)
   try {
     // O_NOFOLLOW guards only the last name: a directory above may have become a link.
     const pinnedPath = IS_LINUX ? `/proc/self/fd/${handle.fd}` : path
@@ -41,11 +40,11 @@ async function withOpened<Result>(
 }
 
 /** Each name, with the way to read it. Any but a regular file may be the top of another mount. */
-export function listDirectory(path: string): Promise<Map<string, Calls>> {
+export function listDirectory(path: string): Promise<Listed[]> {
   return withOpened(path, async (_handle, pinnedPath) => {
     const calls = await callsFor(pinnedPath)
-    const entries = await readdir(pinnedPath, { withFileTypes: true })
-    return new Map(entries.map((entry) => [entry.name, entry.isFile() ? calls : POOLED]))
+    const entries = await readdir(pinnedPath, { withFileTypes: true, encoding: 'buffer' })
+    return entries.map((entry) => listedAs(entry.name, entry.isFile() ? calls : POOLED))
   })
 }
 
@@ -53,7 +52,7 @@ interface HashedFile {
   /** As they were before the first byte was read, so a later write makes them differ. */
   stats: BigIntStats
   chunks: BlockId[]
-  /** A later write through a memory map might not. */
+  /** A later write through a memory map may leave the stats as they are. */
   isProvisional: boolean
   /** False for a file that was being written, whose stats may stand for other content too. */
   isOfItsStats: boolean
@@ -69,26 +68,16 @@ interface HashOptions {
   onBytes(count: number): void
 }
 
-class ShrankError extends Error {}
-
 /** Reads a file through one buffer of at most a chunk. The chunks are all of one state of it. */
 export async function hashFile(path: string, options: HashOptions): Promise<HashedFile> {
   for (let attempt = 1; attempt <= HASH_ATTEMPTS; attempt++) {
-    try {
-      const hashed = await withOpened(
-        path,
-        async (handle, pinnedPath) => {
-          const stats = await handle.stat({ bigint: true })
-          if (!stats.isFile()) throw new Error('it was replaced while it was read')
-          return (attempt === 1 ? hashAtRest : hashTwice)(handle, stats, options, pinnedPath)
-        },
-        options.calls,
-      )
-      if (hashed) return hashed
-    } catch (error) {
-      // Saving a file usually empties it first. That should not drop it from a version.
-      if (!(error instanceof ShrankError)) throw error
+    const hash = async (handle: OpenFile, pinnedPath: string) => {
+      const stats = await handle.stat({ bigint: true })
+      if (!stats.isFile()) throw new Error('it was replaced while it was read')
+      return (attempt === 1 ? hashAtRest : hashTwice)(handle, stats, options, pinnedPath)
     }
+    const hashed = await withOpened(path, hash, options.calls)
+    if (hashed) return hashed
   }
   throw new RestlessError('it is overwritten faster than it can be read')
 }
@@ -103,8 +92,10 @@ async function hashAtRest(
   await outwaitTimestamp(stats, options.signal)
   const isProvisional = await mayChangeUnseen(handle, pinnedPath, stats, options)
   const chunks = await hashChunks(handle, stats, options)
-  const isUnchanged = isSameState(stats, await handle.stat({ bigint: true }))
-  return isUnchanged ? { stats, chunks, isProvisional, isOfItsStats: true } : undefined
+  if (!isSameState(stats, await handle.stat({ bigint: true }))) return undefined
+  // As a file of the kernel's is. Trying again would never help.
+  if (!chunks) throw new UnshareableError('it is shorter than its size says')
+  return { stats, chunks, isProvisional, isOfItsStats: true }
 }
 
 /** A log may never rest. What two readings agree on was in the file at the moment between them. */
@@ -114,33 +105,27 @@ async function hashTwice(
   options: HashOptions,
 ): Promise<HashedFile | undefined> {
   const chunks = await hashChunks(handle, stats, options)
-  const again = await hashChunks(handle, stats, options)
-  const agree = chunks.every((id, index) => id === again[index])
-  return agree ? { stats, chunks, isProvisional: true, isOfItsStats: false } : undefined
+  const again = chunks && (await hashChunks(handle, stats, options))
+  const agree = chunks?.every((id, index) => id === again?.[index])
+  return chunks && agree ? { stats, chunks, isProvisional: true, isOfItsStats: false } : undefined
 }
 
+/** Undefined if the file ends early, as when it is emptied to be saved anew. */
 async function hashChunks(
   handle: OpenFile,
   stats: BigIntStats,
   { signal, onBytes }: HashOptions,
-): Promise<BlockId[]> {
+): Promise<BlockId[] | undefined> {
   const sizeBytes = Number(stats.size)
   const buffer = Buffer.allocUnsafe(Math.min(sizeBytes, CHUNK_BYTES))
   const chunks: BlockId[] = []
-  let offset = 0
-  do {
+  for (let offset = 0; offset === 0 || offset < sizeBytes; offset += CHUNK_BYTES) {
     signal.throwIfAborted()
     const chunk = buffer.subarray(0, Math.min(CHUNK_BYTES, sizeBytes - offset))
-    await fill(handle, chunk, offset).catch(async (error) => {
-      if (!(error instanceof ShrankError)) throw error
-      // As a file of the kernel's does. Trying again would never help.
-      const isUnchanged = isSameState(stats, await handle.stat({ bigint: true }))
-      throw isUnchanged ? new UnshareableError('it is shorter than its size says') : error
-    })
+    if (!(await fill(handle, chunk, offset))) return undefined
     chunks.push(blockIdOf(chunk))
     onBytes(chunk.length)
-    offset += chunk.length
-  } while (offset < sizeBytes)
+  }
   return chunks
 }
 
@@ -166,40 +151,27 @@ async function mayChangeUnseen(
   )
 }
 
-/** At most the last `mostBytes` of a file. */
-export function readEnd(path: string, mostBytes: number): Promise<Buffer> {
-  return withOpened(path, async (handle) => {
-    const size = Number((await handle.stat({ bigint: true })).size)
-    const bytes = Buffer.allocUnsafe(Math.min(size, mostBytes))
-    await fill(handle, bytes, size - bytes.length)
-    return bytes
-  })
-}
-
 /**
  * Undefined if other bytes, or none, are in the block's place.
  *
  * @throws If the file cannot be read there.
  */
-export function readBlock(path: string, block: FileBlock): Promise<Uint8Array | undefined> {
+export function readBlock(path: string, block: FileBlock): Promise<Buffer | undefined> {
   return withOpened(path, async (handle) => {
     const bytes = Buffer.allocUnsafe(block.length)
-    try {
-      await fill(handle, bytes, block.offset)
-    } catch (error) {
-      if (error instanceof ShrankError) return undefined
-      throw error
-    }
-    return blockIdOf(bytes) === block.id ? bytes : undefined
+    const isWhole = await fill(handle, bytes, block.offset)
+    return isWhole && blockIdOf(bytes) === block.id ? bytes : undefined
   })
 }
 
-async function fill(handle: OpenFile, buffer: Buffer, offset: number): Promise<void> {
+/** False if the file ends first. */
+async function fill(handle: OpenFile, buffer: Buffer, offset: number): Promise<boolean> {
   for (let filled = 0; filled < buffer.length; ) {
     const { bytesRead } = await handle.read(buffer, filled, buffer.length - filled, offset + filled)
-    if (bytesRead === 0) throw new ShrankError('it shrank while it was read')
+    if (bytesRead === 0) return false
     filled += bytesRead
   }
+  return true
 }
 
 /**

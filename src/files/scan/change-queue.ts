@@ -1,5 +1,4 @@
-import { LONGEST_TIMER_MS } from '@softstate/core/internal'
-import { type Changes, covers, pathsOf, withChange } from './changes.js'
+import { Backoff, Pause } from '../../runtime/loop.js'
 
 /** A folder that never rests is published after this many settling times. */
 const SETTLES_PER_INTERVAL = 15
@@ -9,6 +8,11 @@ const SHORTEST_INTERVAL_MS = 1_000
  * folder is scanned instead, which also bounds this queue.
  */
 const MOST_EVENTS = 10_000
+const FIRST_RETRY_MS = 200
+const LONGEST_RETRY_MS = 60_000
+
+/** What to look at again: all of something, or only the named parts of a directory. */
+export type Changes = 'all' | Map<string, Changes>
 
 export interface Work {
   changes: Changes
@@ -21,22 +25,23 @@ export interface Work {
  * rescan is due. So a burst of writes makes one version, and not one of each state on the way.
  */
 export class ChangeQueue {
-  readonly settleMs: number
+  readonly #settleMs: number
   readonly #rescanIntervalMs: number
   readonly #longestWaitMs: number
+  readonly #pause = new Pause()
+  readonly #retries = new Backoff(FIRST_RETRY_MS, LONGEST_RETRY_MS)
   #changes: Changes | undefined
   #events = 0
   #quietAtMs = 0
   /** When `#changes` are handed over, quiet or not. */
   #overdueAtMs = 0
   /** What was last handed over, until the next `take`. */
-  #taken: { changes: Changes; overdueAtMs: number } | undefined
+  #taken: (Work & { overdueAtMs: number }) | undefined
   #rescanAtMs: number
-  #retry: { atMs: number; paths: Set<string> } | undefined
-  #wake = (): void => {}
+  #retry: { atMs: number; paths: string[] } | undefined
 
   constructor(rescanIntervalMs: number, settleMs: number) {
-    this.settleMs = settleMs
+    this.#settleMs = settleMs
     this.#rescanIntervalMs = rescanIntervalMs
     this.#longestWaitMs = Math.max(settleMs * SETTLES_PER_INTERVAL, SHORTEST_INTERVAL_MS)
     this.#rescanAtMs = performance.now() + rescanIntervalMs
@@ -58,15 +63,14 @@ export class ChangeQueue {
   wasWrittenAt(wallMs: number): void {
     const agoMs = Date.now() - wallMs
     if (agoMs < 0) return
-    this.#quietAtMs = Math.max(this.#quietAtMs, performance.now() - agoMs + this.settleMs)
+    this.#quietAtMs = Math.max(this.#quietAtMs, performance.now() - agoMs + this.#settleMs)
   }
 
-  /** Hands `paths` over again, with any that wait already. `delayMs` is asked only if none do. */
-  retry(paths: Iterable<string>, delayMs: () => number): void {
-    for (const path of paths) {
-      this.#retry ??= { atMs: performance.now() + delayMs(), paths: new Set() }
-      this.#retry.paths.add(path)
-    }
+  /** These are all the paths that could not be read. They are handed over again, ever more slowly. */
+  retry(paths: string[]): void {
+    if (paths.length === 0) this.#retries.reset()
+    else
+      this.#retry = { paths, atMs: this.#retry?.atMs ?? performance.now() + this.#retries.next() }
   }
 
   /** Waits at least `restMs`. Resolves with undefined on abort. */
@@ -90,11 +94,9 @@ export class ChangeQueue {
       this.#rescanAtMs = nowMs + this.#rescanIntervalMs
       this.#note('')
     }
-    const changes = this.#changes as Changes
-    this.#taken = { changes, overdueAtMs: this.#overdueAtMs }
-    this.#changes = undefined
-    this.#events = 0
-    return { changes, isRescan }
+    this.#taken = { changes: new Map(), isRescan, overdueAtMs: this.#overdueAtMs }
+    this.join(this.#taken)
+    return this.#taken
   }
 
   /**
@@ -110,13 +112,10 @@ export class ChangeQueue {
   }
 
   /** Adds to `work` what has changed since it was taken, without waiting. */
-  join(work: Work): Work {
-    let { changes } = work
-    for (const path of pathsOf(this.#changes ?? new Map())) changes = withChange(changes, path)
-    if (this.#taken) this.#taken.changes = changes
+  join(work: Work): void {
+    if (this.#changes) work.changes = merged(work.changes, this.#changes)
     this.#changes = undefined
     this.#events = 0
-    return { ...work, changes }
   }
 
   #note(path: string | undefined): void {
@@ -124,28 +123,37 @@ export class ChangeQueue {
     if (changed === undefined) return
     if (!this.#changes) {
       this.#overdueAtMs = performance.now() + this.#longestWaitMs
-      this.#wake()
+      this.#pause.wake()
     }
     this.#changes = withChange(this.#changes, changed)
   }
 
   async #waitUntil(atMs: () => number, signal: AbortSignal): Promise<void> {
     while (!signal.aborted && atMs() > performance.now()) {
-      await this.#pause(atMs() - performance.now(), signal)
+      await this.#pause.wait(atMs() - performance.now(), { signal })
     }
   }
+}
 
-  #pause(delayMs: number, signal: AbortSignal): Promise<void> {
-    return new Promise((resolve) => {
-      const wake = (): void => {
-        clearTimeout(timer)
-        signal.removeEventListener('abort', wake)
-        resolve()
-      }
-      // A longer delay would overflow the timer, which then fires at once.
-      const timer = setTimeout(wake, Math.min(delayMs, LONGEST_TIMER_MS))
-      signal.addEventListener('abort', wake)
-      this.#wake = wake
-    })
-  }
+/** Adds `path` (`''` is the folder itself), and returns the changes, which may be a new object. */
+export function withChange(changes: Changes | undefined, path: string): Changes {
+  const names = path === '' ? [] : path.split('/')
+  return merged(
+    changes,
+    names.reduceRight<Changes>((below, name) => new Map([[name, below]]), 'all'),
+  )
+}
+
+function merged(changes: Changes | undefined, more: Changes): Changes {
+  if (changes === undefined) return more
+  if (changes === 'all' || more === 'all') return 'all'
+  for (const [name, below] of more) changes.set(name, merged(changes.get(name), below))
+  return changes
+}
+
+/** Whether a scan of `changes` looks at `path`. */
+export function covers(changes: Changes | undefined, path: string): boolean {
+  if (changes === 'all' || changes === undefined) return changes === 'all'
+  const [name, ...below] = path.split('/')
+  return below.length === 0 ? changes.has(name) : covers(changes.get(name), below.join('/'))
 }

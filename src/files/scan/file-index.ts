@@ -1,6 +1,4 @@
 import { hash } from 'node:crypto'
-import type { BigIntStats } from 'node:fs'
-import { posix } from 'node:path'
 import { GroupedWrites } from '@softstate/core/internal'
 import { type Datastore, Key } from 'interface-datastore'
 import { type BlockId, digestOfId, idOfDigest } from '../../content/unixfs/block.js'
@@ -14,22 +12,6 @@ const CHECKSUM_BYTES = 8
 const LARGEST_BATCH = 1_000
 const SAVE_INTERVAL_MS = 1_000
 
-/**
- * Names one state of one file. A write changes the ctime, which no program can set back. The
- * directory is left out, so that renaming one does not hash all that is in it again.
- */
-export function stampOf(path: string, stats: BigIntStats): string {
-  // Without inode numbers, only the path tells two files apart.
-  const name = stats.ino === 0n ? path : posix.basename(path)
-  const facts = `${stats.ino}/${stats.size}/${stats.mtimeNs}/${stats.ctimeNs}/${name}`
-  return hash('sha256', facts, 'buffer').toString('base64url', 0, 18)
-}
-
-/** Whether these would give one path the same stamp. */
-export function isSameState(a: BigIntStats, b: BigIntStats): boolean {
-  return a.ino === b.ino && a.size === b.size && a.mtimeNs === b.mtimeNs && a.ctimeNs === b.ctimeNs
-}
-
 /** Remembers the chunks of each file by its stamp. It is a cache: what it lacks is hashed again. */
 export class FileIndex {
   readonly #chunks = new Map<string, readonly BlockId[]>()
@@ -42,25 +24,25 @@ export class FileIndex {
   readonly #writes = new GroupedWrites<void>(() => this.#write().catch(this.#onFault))
   #savedAtMs = 0
 
-  private constructor(store: Datastore, onFault: (error: unknown) => void) {
+  constructor(store: Datastore, onFault: (error: unknown) => void) {
     this.#store = store
     this.#onFault = onFault
   }
 
-  static async open(store: Datastore, onFault: (error: unknown) => void): Promise<FileIndex> {
-    const index = new FileIndex(store, onFault)
+  /** Never rejects: what cannot be read is reported, and hashed again. */
+  async load(): Promise<this> {
     try {
-      for await (const { key, value } of store.query({ prefix: PREFIX })) {
+      for await (const { key, value } of this.#store.query({ prefix: PREFIX })) {
         const stamp = key.toString().slice(PREFIX.length)
         const chunks = decodeRecord(stamp, value)
-        if (chunks) index.#chunks.set(stamp, chunks)
-        else index.#unsaved.add(stamp)
-        if (chunks && value[0] === PROVISIONAL) index.#provisional.add(stamp)
+        if (chunks) this.#chunks.set(stamp, chunks)
+        else this.#unsaved.add(stamp)
+        if (chunks && value[0] === PROVISIONAL) this.#provisional.add(stamp)
       }
     } catch (error) {
-      onFault(error)
+      this.#onFault(error)
     }
-    return index
+    return this
   }
 
   get(stamp: string): readonly BlockId[] | undefined {
@@ -113,10 +95,8 @@ export class FileIndex {
 }
 
 function checksum(stamp: string, body: Uint8Array): Buffer {
-  return hash('sha256', Buffer.concat([Buffer.from(stamp), body]), 'buffer').subarray(
-    0,
-    CHECKSUM_BYTES,
-  )
+  const digest = hash('sha256', Buffer.concat([Buffer.from(stamp), body]), 'buffer')
+  return digest.subarray(0, CHECKSUM_BYTES)
 }
 
 function encodeRecord(stamp: string, version: number, chunks: readonly BlockId[]): Uint8Array {

@@ -1,20 +1,18 @@
-import { lstat, readdir, readlink } from 'node:fs/promises'
-import { setTimeout as sleep } from 'node:timers/promises'
-import { LONGEST_TIMER_MS } from '@softstate/core/internal'
+import { readlink } from 'node:fs/promises'
+import { Loop } from '../../runtime/loop.js'
 import { isPassing } from '../io/faults.js'
-import { stampOf } from './file-index.js'
+import { namedStampOf } from '../io/stamps.js'
+import { restAfterWalk, walk } from '../io/walk.js'
 import type { Selection } from './selection.js'
-import { childPath, type DirectoryNode, nodesOf, type TreeNode } from './tree.js'
+import type { ServedVersion } from './served-version.js'
+import type { DirectoryNode } from './tree.js'
 
-/** A round is followed by a rest this many times as long, so a large folder costs no more. */
-const REST_PER_WORK = 50
-
-interface PatrolOptions {
+interface PollOptions {
   selection: Selection
+  served: ServedVersion
   /** The shortest rest between two rounds. */
   intervalMs: number
   signal: AbortSignal
-  tree(): DirectoryNode | undefined
   /** `''` is the folder itself. */
   onDifference(path: string): void
 }
@@ -23,54 +21,32 @@ interface PatrolOptions {
  * Looks for the changes that no watcher is told of: a write through a hard link, a memory map or
  * another machine, a swapped parent, a link that leads elsewhere. It reads no file, and ends on abort.
  */
-export async function patrol(options: PatrolOptions): Promise<void> {
-  const { selection, signal, tree, onDifference } = options
-  await Promise.all([
-    repeat(options, 0, async () => {
-      if (!tree() || (await selection.hasMoved())) onDifference('')
-    }),
-    repeat(options, REST_PER_WORK, async () => {
-      for (const node of nodesOf(tree())) {
-        if (signal.aborted) return
-        const paths = await differences(node, selection).catch((error) =>
-          isPassing(error) ? [] : [node.path],
-        )
-        for (const path of paths) onDifference(path)
-      }
-    }),
-  ])
-}
-
-async function repeat(
-  { intervalMs, signal }: PatrolOptions,
-  restPerWork: number,
-  round: () => Promise<void>,
-): Promise<void> {
-  for (let restMs = intervalMs; ; ) {
-    await sleep(Math.min(restMs, LONGEST_TIMER_MS), undefined, { signal }).catch(() => {})
-    if (signal.aborted) return
+export async function pollForChanges(options: PollOptions): Promise<void> {
+  const { selection, served, intervalMs, signal, onDifference } = options
+  const ofPath = new Loop({ signal, firstDelayMs: intervalMs }, async () => {
+    if (!served.tree || (await selection.hasMoved())) onDifference('')
+    return intervalMs
+  })
+  const restAfter = (tookMs: number) => Math.max(intervalMs, restAfterWalk(tookMs, served.files))
+  const ofEntries = new Loop({ signal, firstDelayMs: restAfter(0) }, async () => {
     const startMs = performance.now()
-    await round()
-    restMs = Math.max(intervalMs, (performance.now() - startMs) * restPerWork)
-  }
+    if (served.tree) await compare(served.tree, options)
+    return restAfter(performance.now() - startMs)
+  })
+  await Promise.all([ofPath.done, ofEntries.done])
 }
 
-async function differences(node: TreeNode, selection: Selection): Promise<string[]> {
-  const absolutePath = selection.absolute(node.path)
-  switch (node.kind) {
-    case 'directory':
-      if (selection.onlyFile !== undefined) return []
-      return (await readdir(absolutePath))
-        .filter((name) => !node.children.has(name))
-        .map((name) => childPath(node.path, name))
-        .filter((path) => selection.includes(path))
-    case 'file': {
-      const stats = await lstat(absolutePath, { bigint: true })
-      return stampOf(node.path, stats) === node.stamp ? [] : [node.path]
-    }
-    case 'symlink':
-      return (await readlink(absolutePath)) === node.target ? [] : [node.path]
-    case 'skipped':
-      return []
-  }
+async function compare(directory: DirectoryNode, options: PollOptions): Promise<void> {
+  const { selection, signal, onDifference } = options
+  const known = directory.children.keys()
+  await walk(selection, directory.path, { signal, known }, async ({ name, path, stats, error }) => {
+    const node = directory.children.get(name)
+    if (node?.kind === 'skipped' || (error ? isPassing(error) : !stats)) return
+    if (node?.kind === 'directory' && stats?.isDirectory()) return compare(node, options)
+    const isSame =
+      node?.kind === 'symlink'
+        ? node.target === (await readlink(selection.absolute(path)).catch(() => undefined))
+        : node?.kind === 'file' && stats && node.stamp === namedStampOf(path, stats)
+    if (!isSame) onDifference(path)
+  }).catch((error) => isPassing(error) || onDifference(directory.path))
 }

@@ -2,9 +2,10 @@ import { realpathSync, statSync } from 'node:fs'
 import { realpath, stat } from 'node:fs/promises'
 import { basename, dirname, isAbsolute, posix, relative, resolve, sep } from 'node:path'
 import picomatch from 'picomatch'
-import { type Calls, POOLED } from '../io/calls.js'
+import { POOLED } from '../io/disk.js'
 import { isPassing, UnshareableError } from '../io/faults.js'
 import { listDirectory } from '../io/reading.js'
+import type { Folder, Listed } from '../io/walk.js'
 
 /** `posix` makes `[!a]` a negation, and the `s` flag lets a wildcard match a line break. */
 const GLOB_RULES = {
@@ -38,7 +39,7 @@ interface Exclusion {
  * Knows where a folder is, and decides what in it is left out on purpose. Leaving out a directory
  * leaves out all of it. A single file is its directory, with all else left out.
  */
-export class Selection {
+export class Selection implements Folder {
   /** As the user gave it, made absolute. Its links are not resolved. */
   readonly path: string
   /** The real path that it led to at the last `locate`. */
@@ -116,8 +117,8 @@ export class Selection {
   }
 
   /** The names in a directory. That of a single file need not be readable, and may be large. */
-  async list(directory: string): Promise<Map<string, Calls>> {
-    if (this.onlyFile !== undefined) return new Map([[this.onlyFile, POOLED]])
+  async list(directory: string): Promise<Listed[]> {
+    if (this.onlyFile !== undefined) return [{ name: this.onlyFile, calls: POOLED }]
     return listDirectory(this.absolute(directory))
   }
 

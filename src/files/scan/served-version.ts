@@ -1,6 +1,7 @@
 import { join } from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
-import type { Block, BlockId, FileBlock, Link } from '../../content/unixfs/block.js'
+import type { CID } from 'multiformats/cid'
+import { type Block, type BlockId, cidOf, type FileBlock } from '../../content/unixfs/block.js'
 import { CHUNK_BYTES } from '../../content/unixfs/file-layout.js'
 import { isPassing, isShortage } from '../io/faults.js'
 import { readBlock } from '../io/reading.js'
@@ -14,19 +15,28 @@ const MOST_LEFT_OUT_LISTED = 100
 const READ_ATTEMPTS = 3
 const READ_AGAIN_MS = 100
 
-export interface LeftOut {
+interface LeftOut {
   count: number
   /** The first hundred. A directory is one entry. */
   entries: { path: string; reason: string }[]
 }
 
+export interface FolderChange {
+  /** Undefined while the folder itself cannot be read. */
+  root: CID | undefined
+  added: readonly BlockId[]
+  evicted: readonly BlockId[]
+}
+
 /** The version of a folder that is being served: its tree, its totals and its blocks. */
-export class ServedVersion {
+export abstract class ServedVersion {
   tree: DirectoryNode | undefined
-  root: Link | undefined
+  /** What `root` names: the folder, or the single file. */
+  top: Exclude<TreeNode, { kind: 'skipped' }> | undefined
   files = 0
   bytes = 0
   readonly blocks = new BlockTable()
+  protected readonly stopper = new AbortController()
   /** Where the tree was scanned. After a deploy, it is served from there until the next is whole. */
   #folder = ''
   readonly #leftOut = new Map<string, string>()
@@ -39,6 +49,14 @@ export class ServedVersion {
     },
   })
 
+  /** A file does not give a block that it should have. */
+  protected abstract onMiss(path: string, hasOtherBytes: boolean): void
+
+  get root(): CID | undefined {
+    return this.top && cidOf(this.top.link)
+  }
+
+  /** What should be shared and cannot be. What is hidden or excluded is not counted. */
   get leftOut(): LeftOut {
     const entries: LeftOut['entries'] = []
     for (const [path, reason] of this.#leftOut) {
@@ -47,15 +65,26 @@ export class ServedVersion {
     return { count: this.#leftOut.size, entries }
   }
 
+  /** Where a block belongs, relative to the folder. */
+  pathOf(id: BlockId): string | undefined {
+    const [source] = this.blocks.sourcesOf(id)
+    return source?.path
+  }
+
+  cidAt(path: string): CID | undefined {
+    const node = path === '' ? this.top : nodeAt(this.tree, path)
+    return node === undefined || node.kind === 'skipped' ? undefined : cidOf(node.link)
+  }
+
   /** Switches to a new tree in one step. */
-  replace(
+  protected replace(
     tree: DirectoryNode | undefined,
     { folder, onlyFile }: Selection,
     { gone, come }: TreeDifference,
-  ): { added: BlockId[]; evicted: BlockId[] } {
-    const oldRoot = this.root
+  ): FolderChange {
+    const oldRoot = this.top?.link
     const top = nodeAt(tree, onlyFile ?? '')
-    this.root = top?.kind === 'skipped' ? undefined : top?.link
+    this.top = top?.kind === 'skipped' ? undefined : top
     this.tree = tree
     this.#folder = folder
     for (const node of gone) {
@@ -75,60 +104,54 @@ export class ServedVersion {
       onlyFile !== undefined && node.path === '' ? [] : blocksOf(node)
     const goneBlocks = gone.flatMap(sharedBlocksOf)
     const change = this.blocks.replace(goneBlocks, come.flatMap(sharedBlocksOf))
-    if (this.root?.id !== oldRoot?.id) {
+    if (this.top?.link.id !== oldRoot?.id) {
       const evicted = new Set(change.evicted)
-      this.#past.replace(
-        change.added,
-        goneBlocks.filter(({ id }) => evicted.delete(id)),
-      )
+      const retired = goneBlocks.filter(({ id }) => evicted.delete(id))
+      this.#past.replace(change.added, retired)
     }
-    return change
+    return { root: this.root, ...change }
   }
 
+  /** Whether it is in the present version, or left of one that `peer` began to fetch. */
   has(id: BlockId, peer: string): boolean {
     return this.blocks.has(id) || this.#past.blockFor(id, peer) !== undefined
   }
 
-  /** `onMiss` gets each file that does not give the block, and whether it has other bytes there. */
-  async read(
-    id: BlockId,
-    peer: string,
-    signal: AbortSignal,
-    onMiss: (path: string, hasOtherBytes: boolean) => void,
-  ): Promise<Uint8Array | undefined> {
-    if (!this.blocks.has(id)) return this.#readPast(id, peer, signal)
-    if (id === this.root?.id) this.#past.admit(peer)
+  /** A block's bytes, checked against its hash. Undefined if they are not there any more. */
+  async read(id: BlockId, peer: string): Promise<Uint8Array | undefined> {
+    if (!this.blocks.has(id)) return this.#readPast(id, peer)
+    if (id === this.top?.link.id) this.#past.admit(peer)
     let tried = 0
     for (const source of this.blocks.sourcesOf(id)) {
       if ('bytes' in source) return source.bytes
       try {
-        const bytes = await this.#readPatiently(source, signal)
+        const bytes = await this.#readWithRetries(source)
         if (bytes) return bytes
-        onMiss(source.path, true)
+        this.onMiss(source.path, true)
       } catch {
-        onMiss(source.path, false)
+        this.onMiss(source.path, false)
       }
       if (++tried === MOST_SOURCES_TRIED) break
     }
     return undefined
   }
 
-  async #readPast(id: BlockId, peer: string, signal: AbortSignal): Promise<Uint8Array | undefined> {
+  async #readPast(id: BlockId, peer: string): Promise<Uint8Array | undefined> {
     const block = this.#past.blockFor(id, peer)
     if (block === undefined || 'bytes' in block) return block?.bytes
-    const bytes = await this.#readPatiently(block, signal).catch(() => undefined)
+    const bytes = await this.#readWithRetries(block).catch(() => undefined)
     if (bytes === undefined) this.#past.forget(id)
     return bytes
   }
 
   /** A peer that is told that a block is missing may never ask again. */
-  async #readPatiently(block: FileBlock, signal: AbortSignal): Promise<Uint8Array | undefined> {
+  async #readWithRetries(block: FileBlock): Promise<Uint8Array | undefined> {
     for (let attempt = 1; ; attempt++) {
       try {
         return await readBlock(join(this.#folder, block.path), block)
       } catch (error) {
         if (!isShortage(error) && !(isPassing(error) && attempt < READ_ATTEMPTS)) throw error
-        await sleep(READ_AGAIN_MS, undefined, { signal })
+        await sleep(READ_AGAIN_MS, undefined, { signal: this.stopper.signal })
       }
     }
   }

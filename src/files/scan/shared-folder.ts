@@ -1,15 +1,12 @@
 import { setMaxListeners } from 'node:events'
 import type { Datastore } from 'interface-datastore'
-import type { CID } from 'multiformats/cid'
-import { type BlockId, cidOf } from '../../content/unixfs/block.js'
 import { describeFault } from '../io/faults.js'
-import type { BlockTable } from './block-table.js'
-import { ChangeQueue, type Work } from './change-queue.js'
+import { ChangeQueue } from './change-queue.js'
 import { FileIndex } from './file-index.js'
-import { patrol } from './polling.js'
+import { pollForChanges } from './polling.js'
 import type { ScanProgress } from './scanner.js'
 import type { Selection } from './selection.js'
-import { type LeftOut, ServedVersion } from './served-version.js'
+import { type FolderChange, ServedVersion } from './served-version.js'
 import {
   compareTrees,
   type DirectoryNode,
@@ -17,7 +14,6 @@ import {
   nodesOf,
   pointsOutside,
   stampsOf,
-  type TreeNode,
 } from './tree.js'
 import { VersionScanner } from './version-scanner.js'
 import { Watchers } from './watchers.js'
@@ -25,12 +21,7 @@ import { Watchers } from './watchers.js'
 const LONGEST_REST_MS = 5_000
 const POLL_INTERVAL_MS = 1_000
 
-export interface FolderChange {
-  /** Undefined while the folder itself cannot be read. */
-  root: CID | undefined
-  added: readonly BlockId[]
-  evicted: readonly BlockId[]
-}
+export type { FolderChange }
 
 interface SharedFolderOptions {
   selection: Selection
@@ -39,7 +30,7 @@ interface SharedFolderOptions {
   rescanIntervalMs: number
   /** How long the folder must be quiet before a change is published. */
   settleMs: number
-  /** The shortest rest of the `patrol`. Default: a second. */
+  /** The shortest rest of `pollForChanges`. Default: a second. */
   pollIntervalMs?: number
   onChange(change: FolderChange): void
   /** Once for each thing that cannot be shared, until its state changes. */
@@ -53,25 +44,28 @@ interface SharedFolderOptions {
 }
 
 /** A folder as IPFS content, kept up to date. File data is never copied. */
-export class SharedFolder {
+export class SharedFolder extends ServedVersion {
   /** Why the folder itself cannot be read, while it cannot. */
   goneBecause: string | undefined
   readonly #options: SharedFolderOptions
-  readonly #served = new ServedVersion()
   readonly #queue: ChangeQueue
   readonly #watchers: Watchers
   readonly #scanner: VersionScanner
-  readonly #stopper = new AbortController()
-  #index: FileIndex | undefined
+  readonly #index: FileIndex
   #running: Promise<unknown> = Promise.resolve()
 
   constructor(options: SharedFolderOptions) {
+    super()
     this.#options = options
+    this.#index = new FileIndex(options.store, (error) =>
+      options.onFault('index', describeFault(error)),
+    )
     this.#queue = new ChangeQueue(options.rescanIntervalMs, options.settleMs)
     this.#scanner = new VersionScanner({
       selection: options.selection,
+      index: this.#index,
       queue: this.#queue,
-      signal: this.#stopper.signal,
+      signal: this.stopper.signal,
       onDirectory: (path) => this.#watchers.watch(path),
       onDelay: (reason) => options.onFault('delay', reason),
     })
@@ -79,38 +73,11 @@ export class SharedFolder {
       onEvent: (path) => this.#queue.add(path),
       onFault: (error) => options.onFault('watcher', describeFault(error)),
     })
-    setMaxListeners(0, this.#stopper.signal)
+    setMaxListeners(0, this.stopper.signal)
   }
 
-  /** Of the scan that is under way, or else of the last one. */
-  get progress(): ScanProgress & { isScanning: boolean } {
+  get progress(): ScanProgress {
     return this.#scanner.progress
-  }
-
-  get root(): CID | undefined {
-    return this.#served.root && cidOf(this.#served.root)
-  }
-
-  /** What `root` names: the folder, or the single file. */
-  get top(): TreeNode | undefined {
-    return nodeAt(this.#served.tree, this.#options.selection.onlyFile ?? '')
-  }
-
-  get files(): number {
-    return this.#served.files
-  }
-
-  get bytes(): number {
-    return this.#served.bytes
-  }
-
-  get blocks(): BlockTable {
-    return this.#served.blocks
-  }
-
-  /** What should be shared and cannot be. What is hidden or excluded is not counted. */
-  get leftOut(): LeftOut {
-    return this.#served.leftOut
   }
 
   /** A path and its fault, for as long as a passing fault keeps the root behind the disk. */
@@ -127,74 +94,50 @@ export class SharedFolder {
 
   /** Reports each change since the import began, until `stop`. */
   async follow(): Promise<void> {
-    const patrolling = patrol({
+    const polling = pollForChanges({
       selection: this.#options.selection,
       intervalMs: this.#options.pollIntervalMs ?? POLL_INTERVAL_MS,
-      signal: this.#stopper.signal,
-      tree: () => this.#served.tree,
+      signal: this.stopper.signal,
+      served: this,
       onDifference: (path) => this.#suspect(path),
     })
     const following = this.#follow()
-    this.#running = Promise.allSettled([following, patrolling])
+    this.#running = Promise.allSettled([following, polling])
     await following
   }
 
   async stop(): Promise<void> {
-    this.#stopper.abort()
+    this.stopper.abort()
     await this.#running
     this.#watchers.close()
-    await this.#index?.save()
+    await this.#index.save()
   }
 
-  /** Where a block belongs, relative to the folder. */
-  pathOf(id: BlockId): string | undefined {
-    const [source] = this.blocks.sourcesOf(id)
-    return source?.path
-  }
-
-  cidAt(path: string): CID | undefined {
-    if (path === '') return this.root
-    const node = nodeAt(this.#served.tree, path)
-    return node === undefined || node.kind === 'skipped' ? undefined : cidOf(node.link)
-  }
-
-  /** Whether it is in the present version, or left of one that `peer` began to fetch. */
-  has(id: BlockId, peer: string): boolean {
-    return this.#served.has(id, peer)
-  }
-
-  /** A block's bytes, checked against its hash. Undefined if they are not there any more. */
-  read(id: BlockId, peer: string): Promise<Uint8Array | undefined> {
-    return this.#served.read(id, peer, this.#stopper.signal, (path, hasOtherBytes) => {
-      const file = nodeAt(this.#served.tree, path)
-      // The file's stamp may be as it was, so the stamp is forgotten.
-      if (hasOtherBytes && file?.kind === 'file') this.#index?.delete(file.stamp)
-      this.#suspect(path)
-    })
+  protected onMiss(path: string, hasOtherBytes: boolean): void {
+    const file = nodeAt(this.tree, path)
+    // The file's stamp may be as it was, so the stamp is forgotten.
+    if (hasOtherBytes && file?.kind === 'file') this.#index.delete(file.stamp)
+    this.#suspect(path)
   }
 
   /** An entry that keeps failing is left to its retries, which spare a sick disk. */
   #suspect(path: string): void {
-    if (!this.#scanner.isStuck(path)) this.#queue.suspect(path)
+    if (!this.#scanner.isUnread(path)) this.#queue.suspect(path)
   }
 
   async #import(): Promise<void> {
-    const { store, onFault } = this.#options
-    this.#index = await FileIndex.open(store, (error) => onFault('index', describeFault(error)))
-    const work: Work = { changes: 'all', isRescan: false }
-    this.#adopt(await this.#scanner.next(undefined, work, this.#index), work)
+    await this.#index.load()
+    this.#adopt(await this.#scanner.next(undefined, { changes: 'all', isRescan: false }), true)
     await this.#index.save()
   }
 
   async #follow(): Promise<void> {
-    const { signal } = this.#stopper
-    const index = this.#index as FileIndex
-    let restMs = 0
-    for (;;) {
+    const { signal } = this.stopper
+    for (let restMs = 0; ; ) {
       const work = await this.#queue.take(restMs, signal)
       if (!work) return
-      const before = this.#served.tree
-      const after = await this.#scanner.next(before, work, index).catch((error) => {
+      const before = this.tree
+      const after = await this.#scanner.next(before, work).catch((error) => {
         if (signal.aborted) return before
         this.goneBecause = describeFault(error)
         if (before) this.#options.onFault('folder', this.goneBecause)
@@ -202,30 +145,27 @@ export class SharedFolder {
       })
       if (signal.aborted) return
       if (after) this.goneBecause = undefined
-      const oldRoot = this.#served.root
-      const change = this.#adopt(after, work)
-      if (this.#served.root?.id !== oldRoot?.id) this.#options.onChange(change)
-      await index.save()
+      const oldRoot = this.top?.link.id
+      const change = this.#adopt(after, work.isRescan || !before)
+      if (this.top?.link.id !== oldRoot) this.#options.onChange(change)
+      await this.#index.save()
       // A large file that is written without end must not keep a core busy.
       restMs = Math.min(this.#scanner.lastScanMs / 2, LONGEST_REST_MS)
     }
   }
 
-  #adopt(tree: DirectoryNode | undefined, { isRescan }: Work): FolderChange {
+  #adopt(tree: DirectoryNode | undefined, isThorough: boolean): FolderChange {
     const { selection, onSkipped, onOutsideLink, onDanglingLink } = this.#options
-    const index = this.#index as FileIndex
-    const before = this.#served.tree
-    const { gone, come } = compareTrees(before, tree)
-    const blocks = this.#served.replace(tree, selection, { gone, come })
+    const { gone, come } = compareTrees(this.tree, tree)
+    const change = this.replace(tree, selection, { gone, come })
     // This also covers a directory that went between its watch and its listing, and is in no tree.
     this.#watchers.keepOnly((path) => nodeAt(tree, path)?.kind === 'directory')
     // A folder that is away, such as an unplugged disk, may come back unchanged.
     if (tree) {
       // The index may also hold files that went unwatched, or were in a version that was held back.
-      const isThorough = isRescan || !before
-      const stale = new Set(isThorough ? index.stamps() : stampsOf(gone))
+      const stale = new Set(isThorough ? this.#index.stamps() : stampsOf(gone))
       for (const stamp of stampsOf(isThorough ? nodesOf(tree) : come)) stale.delete(stamp)
-      for (const stamp of stale) index.delete(stamp)
+      for (const stamp of stale) this.#index.delete(stamp)
     }
     for (const node of come) {
       if (node.kind === 'skipped') onSkipped(node.path, node.reason)
@@ -233,6 +173,6 @@ export class SharedFolder {
       if (pointsOutside(node)) onOutsideLink(node.path, node.target)
       else if (node.isDangling) onDanglingLink(node.path, node.target)
     }
-    return { root: this.root, ...blocks }
+    return change
   }
 }

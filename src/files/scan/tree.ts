@@ -17,7 +17,7 @@ interface Located {
 
 export interface FileNode extends Located, DirectoryEntry {
   readonly kind: 'file'
-  /** See `stampOf`. */
+  /** See `namedStampOf`. */
   readonly stamp: string
   /** Equal for the names of one file. It is rounded, so it may be for others too. */
   readonly inode: number
@@ -50,10 +50,6 @@ export type TreeNode = FileNode | SymlinkNode | DirectoryNode | SkippedNode
 export interface TreeDifference {
   gone: TreeNode[]
   come: TreeNode[]
-}
-
-export function childPath(directoryPath: string, name: string): string {
-  return directoryPath === '' ? name : `${directoryPath}/${name}`
 }
 
 export function nodeAt(tree: DirectoryNode | undefined, path: string): TreeNode | undefined {

@@ -1,4 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises'
+import { cidOf } from '../../content/unixfs/block.js'
+import { Backoff } from '../../runtime/loop.js'
 import {
   describeFault,
   isPassing,
@@ -6,115 +8,107 @@ import {
   RestlessError,
   UnshareableError,
 } from '../io/faults.js'
-import type { ChangeQueue, Work } from './change-queue.js'
-import { covers, withChange } from './changes.js'
-import { Echoes } from './echoes.js'
-import type { FileIndex } from './file-index.js'
-import { Scanner, type ScanProgress } from './scanner.js'
-import type { Selection } from './selection.js'
-import { compareTrees, type DirectoryNode, nodeAt } from './tree.js'
+import { readBlock } from '../io/reading.js'
+import { type ChangeQueue, covers, type Work } from './change-queue.js'
+import { type Scan, Scanner, type ScannerOptions, type ScanProgress } from './scanner.js'
+import { blocksOf, compareTrees, type DirectoryNode, nodeAt } from './tree.js'
 
-const FIRST_WAIT_MS = 100
+const FIRST_HOLD_MS = 100
 const LONGEST_HOLD_MS = 2_000
 /** A deploy's two renames leave a moment with no folder, and most faults are gone at once. */
 const QUIET_HOLDS = 2
 /** About three seconds. Past that, one bad sector would stop every other change. */
 const MOST_HOLDS_FOR_ENTRIES = 5
-const LONGEST_STUCK_WAIT_MS = 60_000
-const NO_PROGRESS = { files: 0, hashedFiles: 0, hashedBytes: 0 }
+const MOST_VERSIONS_OF_LOGS = 2
 
 type Fault = [path: string, error: unknown]
-type Scan = { tree: DirectoryNode; faults: Fault[] }
 
-interface VersionScannerOptions {
-  selection: Selection
+/** Why the served version is behind the disk. */
+interface Lag {
+  /** The entries that it went out without reading. */
+  readonly unread: ReadonlyMap<string, unknown>
+  /** What holds the next version back. */
+  readonly heldBy?: Fault
+}
+
+interface VersionScannerOptions extends Omit<ScannerOptions, 'logs'> {
   queue: ChangeQueue
-  signal: AbortSignal
-  onDirectory(path: string): void
   onDelay(reason: string): void
 }
 
 /** Scans until it has a tree that may be published. A passing fault never removes anything from it. */
 export class VersionScanner {
-  progress: ScanProgress & { isScanning: boolean } = { ...NO_PROGRESS, isScanning: false }
+  /** Of the scan that is under way, or else of the last one. */
+  progress: ScanProgress = { files: 0, hashedFiles: 0, hashedBytes: 0, isScanning: false }
   lastScanMs = 0
   readonly #options: VersionScannerOptions
-  readonly #echoes: Echoes
-  #heldBy: Fault | undefined
-  /** Entries that a version went out without reading. */
-  #stuck = new Map<string, unknown>()
-  #stuckWaitMs = FIRST_WAIT_MS
+  readonly #logs = new Set<string>()
+  #versionsOfLogs = 0
+  #lag: Lag = { unread: new Map() }
 
   constructor(options: VersionScannerOptions) {
     this.#options = options
-    this.#echoes = new Echoes(options.selection, options.queue.settleMs)
   }
 
   get delayedBy(): string | undefined {
-    const [firstStuck] = this.#stuck
-    const fault = this.#heldBy ?? firstStuck
+    const [firstUnread] = this.#lag.unread
+    const fault = this.#lag.heldBy ?? firstUnread
     return fault && `${fault[0] || 'the folder'}: ${describeFault(fault[1])}`
   }
 
-  isStuck(path: string): boolean {
-    return this.#stuck.has(path)
+  isUnread(path: string): boolean {
+    return this.#lag.unread.has(path)
   }
 
   /** @throws When the folder is gone, or on abort. */
-  async next(
-    before: DirectoryNode | undefined,
-    firstWork: Work,
-    index: FileIndex,
-  ): Promise<DirectoryNode> {
+  async next(before: DirectoryNode | undefined, work: Work): Promise<DirectoryNode> {
     const { selection, queue, signal, onDelay } = this.#options
-    for (let work = firstWork, holds = 0; ; work = queue.join(work)) {
+    for (const holds = new Backoff(FIRST_HOLD_MS, LONGEST_HOLD_MS); ; queue.join(work)) {
+      let heldBy: Fault | undefined
       try {
-        const startMs = performance.now()
-        if (await selection.locate()) work = { ...work, changes: 'all' }
-        const scan = await this.#scan(before, work, index, holds > 0)
-        // Half of the tree may be of one release, and half of the next.
-        if (await selection.hasMoved()) continue
-        const differs = scan.tree.link.id !== before?.link.id || scan.faults.length > 0
-        if (differs && (await queue.settleAgain(signal, startMs))) continue
-        this.#heldBy = this.#faultToWaitFor(before, scan, holds)
-        if (!this.#heldBy) {
-          requireOnlyFile(scan.tree, selection)
-          const echoes = await this.#echoes.find(before, scan.tree)
-          if (echoes.length === 0) return this.#release(scan, work)
-          work = { ...work, changes: echoes.reduce(withChange, work.changes) }
-          continue
+        const scan = await this.#scanInQuiet(before, work, holds.failures > 0)
+        if (!scan) continue
+        heldBy = this.#faultToWaitFor(before, scan, holds.failures)
+        if (!heldBy) {
+          requireOnlyFile(scan.tree, selection.onlyFile)
+          if (before && (await this.#findsLogs(before, scan.tree))) continue
+          const untried = [...this.#lag.unread].filter(([path]) => !covers(work.changes, path))
+          this.#lag = { unread: new Map([...untried, ...scan.faults]) }
+          queue.retry([...this.#lag.unread.keys()])
+          return scan.tree
         }
       } catch (error) {
-        const mayPass = isShortage(error) || (before && (isPassing(error) || holds < QUIET_HOLDS))
-        this.#heldBy = mayPass ? ['', error] : undefined
-        if (!mayPass) this.#stuck.clear()
-        if (!mayPass || signal.aborted) throw error
+        const mayPass = isPassing(error) || holds.failures < QUIET_HOLDS
+        if (signal.aborted || !(before ? mayPass : isShortage(error))) {
+          this.#lag = { unread: new Map() }
+          throw error
+        }
+        heldBy = ['', error]
       }
-      if (holds === QUIET_HOLDS) onDelay(this.delayedBy as string)
-      await sleep(Math.min(FIRST_WAIT_MS * 2 ** holds++, LONGEST_HOLD_MS), undefined, { signal })
+      this.#lag = { ...this.#lag, heldBy }
+      if (holds.failures === QUIET_HOLDS) onDelay(this.delayedBy as string)
+      await sleep(holds.next(), undefined, { signal })
     }
   }
 
-  async #scan(
+  /** Undefined if the scan may hold half of a change, or half of each of two releases. */
+  async #scanInQuiet(
     before: DirectoryNode | undefined,
-    { changes, isRescan }: Work,
-    index: FileIndex,
+    work: Work,
     isFrugal: boolean,
-  ): Promise<Scan> {
+  ): Promise<Scan | undefined> {
+    const { selection, queue, signal } = this.#options
     const startMs = performance.now()
-    const progress = { ...NO_PROGRESS, isScanning: true }
-    this.progress = progress
-    const echoes = this.#echoes.paths
-    const scanner = new Scanner({ ...this.#options, index, isRescan, isFrugal, echoes, progress })
-    try {
-      const tree = await scanner.scan(before, changes)
-      // No watcher tells of writes in a directory that is new.
-      this.#options.queue.wasWrittenAt(scanner.lastWriteMs)
-      return { tree, faults: [...scanner.faults] }
-    } finally {
-      progress.isScanning = false
-      this.lastScanMs = performance.now() - startMs
-    }
+    if (await selection.locate()) work.changes = 'all'
+    const scanner = new Scanner({ ...this.#options, logs: this.#logs }, work, isFrugal)
+    this.progress = scanner.progress
+    const scan = await scanner.scan(before)
+    this.lastScanMs = performance.now() - startMs
+    // No watcher tells of writes in a directory that is new.
+    queue.wasWrittenAt(scan.lastWriteMs)
+    if (await selection.hasMoved()) return undefined
+    const differs = scan.tree.link.id !== before?.link.id || scan.faults.size > 0
+    return differs && (await queue.settleAgain(signal, startMs)) ? undefined : scan
   }
 
   #faultToWaitFor(
@@ -122,35 +116,41 @@ export class VersionScanner {
     { tree, faults }: Scan,
     holds: number,
   ): Fault | undefined {
-    const fresh = faults.filter(([path]) => !this.isStuck(path))
+    const fresh = [...faults].filter(([path]) => !this.isUnread(path))
     if (holds < MOST_HOLDS_FOR_ENTRIES) return fresh[0]
     // An entry with no earlier state to keep may have been in the last run's root, or be the new
     // name of something that this version removes. One that never rests cannot be waited for.
-    const unread = fresh.find(
+    if (before && compareTrees(before, tree).gone.every(({ path }) => nodeAt(tree, path))) return
+    return fresh.find(
       ([path, error]) =>
         nodeAt(tree, path)?.kind === 'skipped' && !(error instanceof RestlessError),
     )
-    if (!unread || !before) return unread
-    return compareTrees(before, tree).gone.some(({ path }) => !nodeAt(tree, path))
-      ? unread
-      : undefined
   }
 
-  #release({ tree, faults }: Scan, { changes }: Work): DirectoryNode {
-    const untried = [...this.#stuck].filter(([path]) => !covers(changes, path))
-    this.#stuck = new Map([...untried, ...faults])
-    if (this.#stuck.size === 0) this.#stuckWaitMs = FIRST_WAIT_MS
-    this.#options.queue.retry(this.#stuck.keys(), () => {
-      this.#stuckWaitMs = Math.min(this.#stuckWaitMs * 2, LONGEST_STUCK_WAIT_MS)
-      return this.#stuckWaitMs
-    })
-    return tree
+  /**
+   * A file that each root is written to would make the next root, without end. So files that make
+   * several versions in a row all alone, each time ending with the root before, are left out.
+   */
+  async #findsLogs(before: DirectoryNode, after: DirectoryNode): Promise<boolean> {
+    if (before.link.id === after.link.id) return false
+    const changed = compareTrees(before, after).come.filter(({ kind }) => kind !== 'directory')
+    let areLogs = changed.length > 0
+    for (const node of changed) {
+      const end = areLogs && blocksOf(node).findLast((block) => 'offset' in block)
+      const path = this.#options.selection.absolute(node.path)
+      const bytes = end && (await readBlock(path, end).catch(() => undefined))
+      areLogs = !!bytes && bytes.includes(`${cidOf(before.link)}`)
+    }
+    this.#versionsOfLogs = areLogs ? this.#versionsOfLogs + 1 : 0
+    if (this.#versionsOfLogs <= MOST_VERSIONS_OF_LOGS) return false
+    for (const { path } of changed) this.#logs.add(path)
+    return true
   }
 }
 
 /** A single file that is left out leaves nothing to share. */
-function requireOnlyFile(tree: DirectoryNode, { onlyFile }: Selection): void {
-  const node = onlyFile === undefined ? tree : tree.children.get(onlyFile)
+function requireOnlyFile(tree: DirectoryNode, onlyFile: string | undefined): void {
+  const node = nodeAt(tree, onlyFile ?? '')
   if (node === undefined) throw new UnshareableError('it has vanished')
   if (node.kind === 'skipped') throw new UnshareableError(node.reason)
 }

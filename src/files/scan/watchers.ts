@@ -1,7 +1,8 @@
 import { type FSWatcher, watch } from 'node:fs'
 import { basename } from 'node:path'
+import { codeOf } from '../io/faults.js'
+import { joinPath } from '../io/walk.js'
 import type { Selection } from './selection.js'
-import { childPath } from './tree.js'
 
 interface WatcherEvents {
   /** `path` is undefined for something that is not shared. */
@@ -28,7 +29,7 @@ export class Watchers {
         // No parent reports that the folder itself was replaced. It does so, under its own name.
         const mayBeReplaced = directory === '' && name === basename(this.#selection.folder)
         if (!name || mayBeReplaced) return onEvent(directory)
-        const path = childPath(directory, name)
+        const path = joinPath(directory, name)
         onEvent(this.#selection.includes(path) ? path : undefined)
       })
       watcher.on('error', () => onEvent(directory))
@@ -36,8 +37,7 @@ export class Watchers {
       this.#watchers.set(directory, watcher)
     } catch (error) {
       // A directory that is gone or unreadable is the scan's to report.
-      const { code = '' } = error as NodeJS.ErrnoException
-      if (!['ENOENT', 'ENOTDIR', 'EACCES'].includes(code)) onFault(error)
+      if (!['ENOENT', 'ENOTDIR', 'EACCES'].includes(codeOf(error))) onFault(error)
     }
   }
 

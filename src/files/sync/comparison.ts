@@ -1,15 +1,17 @@
-import { isUtf8 } from 'node:buffer'
 import { type BigIntStats, readdirSync, readlinkSync } from 'node:fs'
-import { isRaw } from '../../content/unixfs/read-node.js'
-import { breathe, stampOf, statOf } from '../io/disk.js'
-import { badContent, type Job } from './job.js'
+import { badContent } from '../../content/unixfs/read-node.js'
+import { DIRECT } from '../io/disk.js'
+import { codeOf } from '../io/faults.js'
+import { stampOf } from '../io/stamps.js'
+import { type Folder, joinPath, listedAs, shareThread, walk } from '../io/walk.js'
+import type { Job } from './job.js'
 import { hasContent } from './pieces.js'
-import { type Form, linkOfKey, type Records } from './records.js'
-import { type Entry, type Folding, formOf, joinPath, OWN_PREFIX } from './tree.js'
+import { type Form, linkOfForm, type Records } from './records.js'
+import type { Staging } from './staging.js'
+import { type Entry, formOf, LONGEST_PATH_BYTES, OWN_PREFIX } from './tree.js'
 
 /** A Linux disk has this at its top, from the start. */
 export const OF_THE_DISK = 'lost+found'
-const LONGEST_PATH_BYTES = process.platform === 'darwin' ? 1_023 : 4_095
 
 /** One step from what is in the folder to what should be. A `stamp` is that of the copy's own file. */
 export type Change =
@@ -19,26 +21,35 @@ export type Change =
   /** Something of the user's. `bytes` is its path if that is not UTF-8. */
   | { type: 'foreign'; path: string; bytes?: Buffer }
 
-export interface ComparisonInit {
-  job: Job
+type Visit = (name: string, path: string, stats: BigIntStats) => Promise<void>
+
+/** Where a copy is made. */
+export interface Destination {
   folder: string
   records: Records
-  fold: Folding
+  staging: Staging
   /** The folder is a mirror's, and holds nothing else. Otherwise what is the user's stays. */
   isExclusive: boolean
 }
 
 /** Compares a folder with a tree, and changes nothing in it. It follows no symbolic link. */
 export class Comparison {
-  readonly #init: ComparisonInit
+  readonly #job: Job
+  readonly #into: Destination
+  readonly #folder: Folder
   /** What was hashed in this job: the stamp of the file then, and the form that it had. */
   readonly #hashed = new Map<string, string>()
   #changes: Change[] = []
   /** These come last, so that what the old version refers to stays for as long as can be. */
   #leftovers: Change[] = []
 
-  constructor(init: ComparisonInit) {
-    this.#init = init
+  constructor(job: Job, into: Destination) {
+    this.#job = job
+    this.#into = into
+    const absolute = (path: string): string => `${into.folder}/${path}`
+    const list = (path: string) =>
+      readdirSync(absolute(path), 'buffer').map((name) => listedAs(name, DIRECT))
+    this.#folder = { absolute, list, includes: () => true }
   }
 
   /** In the order in which to make them. */
@@ -50,37 +61,39 @@ export class Comparison {
     return changes
   }
 
-  async #compareFolder(entry: Entry, path: string, exists: boolean): Promise<void> {
-    const { job, fold, folder, isExclusive } = this.#init
-    const names = exists ? this.#namesIn(path, this.#leftovers) : []
-    const onDisk = new Map(names.map((name) => [fold(name), name]))
-    for (const [name, child] of entry.children ?? []) {
-      await breathe(job.signal)
-      const childPath = joinPath(path, name)
-      if (Buffer.byteLength(`${folder}/${childPath}`) > LONGEST_PATH_BYTES)
-        throw badContent(childPath, 'its path is too long for this system')
-      const found = onDisk.get(fold(name))
-      onDisk.delete(fold(name))
-      if (found !== undefined && found !== name)
-        await this.#clear(joinPath(path, found), this.#changes)
-      await this.#compare(child, childPath, found === name ? this.#stat(childPath) : undefined)
+  async #compareFolder({ children }: Entry, directory: string, exists: boolean): Promise<void> {
+    const { staging, isExclusive } = this.#into
+    const compared = new Set<string>()
+    let folded: Set<string> | undefined
+    const visit: Visit = async (name, path, stats) => {
+      const child = children?.get(name)
+      if (child) {
+        compared.add(name)
+        return this.#compare(child, path, stats)
+      }
+      if (directory === '' && (name.startsWith(OWN_PREFIX) || name === OF_THE_DISK)) return
+      folded ??= new Set(Array.from(children?.keys() ?? [], staging.fold))
+      if (folded.has(staging.fold(name))) return this.#clear(path, stats, this.#changes)
+      const steps: Change[] = []
+      await this.#clear(path, stats, steps)
+      for (const step of steps)
+        if (isExclusive || step.type !== 'foreign') this.#leftovers.push(step)
     }
-    for (const name of onDisk.values()) {
-      if (path === '' && (name.startsWith(OWN_PREFIX) || name === OF_THE_DISK)) continue
-      const from = this.#leftovers.length
-      await this.#clear(joinPath(path, name), this.#leftovers)
-      if (isExclusive) continue
-      const own = this.#leftovers.splice(from).filter(({ type }) => type !== 'foreign')
-      for (const change of own) this.#leftovers.push(change)
+    if (exists) await this.#walk(directory, this.#leftovers, visit)
+    for (const [name, child] of children ?? []) {
+      if (!compared.has(name)) await this.#compare(child, joinPath(directory, name), undefined)
     }
   }
 
   async #compare(entry: Entry, path: string, stats: BigIntStats | undefined): Promise<void> {
+    if (stats === undefined) await shareThread(this.#job.signal)
+    if (Buffer.byteLength(this.#folder.absolute(path)) > LONGEST_PATH_BYTES)
+      throw badContent(path, 'its path is too long for this system')
     if (stats !== undefined && entry.type === 'unknown') return
     const isThere = stats !== undefined && (await this.#isEqual(entry, path, stats))
     if (!isThere) {
       const from = this.#changes.length
-      if (stats !== undefined) await this.#clear(path, this.#changes)
+      if (stats !== undefined) await this.#clear(path, stats, this.#changes)
       // A file takes another's place in one step, so that a reader never finds the name missing.
       const last = this.#changes[from]
       const replaces = last?.type === 'remove' && last.path === path && entry.type !== 'directory'
@@ -91,7 +104,7 @@ export class Comparison {
   }
 
   async #isEqual(entry: Entry, path: string, stats: BigIntStats): Promise<boolean> {
-    const { records, isExclusive } = this.#init
+    const { records, isExclusive } = this.#into
     const [form, placed] = [formOf(entry), records.placed(path)]
     const stamp = stats.isFile() ? stampOf(stats) : undefined
     if (stamp !== undefined && stamp === placed?.stamp) return placed.forms[0] === form
@@ -104,16 +117,11 @@ export class Comparison {
   }
 
   /** Plans the way out for what is at `path`. Nothing is deleted on the word of its stamp alone. */
-  async #clear(path: string, changes: Change[]): Promise<void> {
-    await breathe(this.#init.job.signal)
-    const forms = this.#init.records.placed(path)?.forms ?? []
-    const stats = this.#stat(path)
-    if (stats === undefined) return
-    for (const form of forms) {
+  async #clear(path: string, stats: BigIntStats, changes: Change[]): Promise<void> {
+    for (const form of this.#into.records.placed(path)?.forms ?? []) {
       if (!(await this.#hasForm(path, stats, form, false))) continue
       if (form !== 'd') return void changes.push({ type: 'remove', path, stamp: stampOf(stats) })
-      for (const name of this.#namesIn(path, changes))
-        await this.#clear(joinPath(path, name), changes)
+      await this.#walk(path, changes, (_, path, stats) => this.#clear(path, stats, changes))
       return void changes.push({ type: 'remove-folder', path })
     }
     changes.push({ type: 'foreign', path })
@@ -125,35 +133,28 @@ export class Comparison {
     form: Form,
     mayFetch: boolean,
   ): Promise<boolean> {
-    const absolute = `${this.#init.folder}/${path}`
+    const absolute = this.#folder.absolute(path)
     if (stats.isDirectory()) return form === 'd'
     if (stats.isSymbolicLink()) return form === `l${readlinkSync(absolute)}`
-    const link = stats.isFile() && form[0] === 'f' ? linkOfKey(form.slice(1)) : undefined
+    const link = stats.isFile() ? linkOfForm(form) : undefined
     if (link === undefined) return false
     const finding = `${stampOf(stats)} ${form}`
     if (this.#hashed.get(path) === finding) return true
     const file = { link, offset: 0, size: Number(stats.size) }
-    const source = mayFetch && !isRaw(link) ? { path } : undefined
-    if (!(await hasContent(this.#init.job, absolute, file, source))) return false
+    if (!(await hasContent(this.#job, absolute, file, mayFetch ? path : undefined))) return false
     this.#hashed.set(path, finding)
     return true
   }
 
   /** No content has a name that is not UTF-8, so a mirror plans at once to set those aside. */
-  #namesIn(path: string, changes: Change[]): string[] {
-    const names: string[] = []
-    for (const name of readdirSync(`${this.#init.folder}/${path}`, 'buffer')) {
-      if (isUtf8(name)) {
-        names.push(`${name}`)
-      } else if (this.#init.isExclusive) {
-        const bytes = Buffer.concat([Buffer.from(joinPath(path, '')), name])
-        changes.push({ type: 'foreign', path: `${bytes}`, bytes })
+  #walk(directory: string, changes: Change[], visit: Visit): Promise<void> {
+    return walk(this.#folder, directory, this.#job, ({ name, path, bytes, stats, error }) => {
+      if (bytes && this.#into.isExclusive) {
+        const parent = Buffer.from(joinPath(directory, ''))
+        changes.push({ type: 'foreign', path, bytes: Buffer.concat([parent, bytes]) })
       }
-    }
-    return names
-  }
-
-  #stat(path: string): BigIntStats | undefined {
-    return statOf(`${this.#init.folder}/${path}`)
+      if (error && !bytes && !['ENOENT', 'ENOTDIR'].includes(codeOf(error))) throw error
+      return stats && !bytes && visit(name, path, stats)
+    })
   }
 }

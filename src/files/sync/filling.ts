@@ -1,7 +1,13 @@
 import { isInline } from '../../content/unixfs/hashes.js'
-import { isRaw, readNode, type UnixFsNode } from '../../content/unixfs/read-node.js'
-import { at, badContent, type Job, type Step, Walk } from './job.js'
-import { MOST_PIECES, type Piece, piecesBelow, tooManyPieces } from './pieces.js'
+import { at, isRaw, type UnixFsNode } from '../../content/unixfs/read-node.js'
+import {
+  fitting,
+  MOST_PIECES,
+  type Piece,
+  piecesBelow,
+  tooManyPieces,
+} from '../../content/unixfs/reader.js'
+import { type Job, type Step, StepQueue } from './job.js'
 import type { Part, Staging } from './staging.js'
 import type { Entry } from './tree.js'
 
@@ -13,8 +19,6 @@ export interface WantedFile {
 /** A file on its way. */
 interface Fill extends WantedFile {
   part: Part
-  /** Unknown at first for a file of one raw block. */
-  size: number | undefined
   writtenBytes: number
   isExecutable: boolean
 }
@@ -23,7 +27,7 @@ interface Fill extends WantedFile {
 export class Filling {
   /** Of the files that were asked for. Equal files count once. */
   readonly progress = { files: 0, wholeFiles: 0, bytes: 0, writtenBytes: 0 }
-  readonly walk: Walk
+  readonly queue: StepQueue
   readonly #job: Job
   readonly #staging: Staging
   /** True once it is whole. */
@@ -33,7 +37,7 @@ export class Filling {
   constructor(job: Job, staging: Staging) {
     this.#job = job
     this.#staging = staging
-    this.walk = new Walk(job)
+    this.queue = new StepQueue(job)
   }
 
   isWhole(entry: Entry): boolean {
@@ -55,13 +59,13 @@ export class Filling {
       this.progress.bytes += file.entry.size ?? file.entry.totalBytes
       fresh.push(file)
     }
-    if (fresh.length > 0) this.walk.add(this.#files(fresh))
+    if (fresh.length > 0) this.queue.add(this.#files(fresh))
   }
 
   *#files(files: readonly WantedFile[]): Generator<Step | undefined> {
     for (const { path, entry } of files) {
       const part = this.#staging.partOf(entry)
-      const fill = { path, entry, part, size: entry.size, writtenBytes: 0, isExecutable: false }
+      const fill = { path, entry, part, writtenBytes: 0, isExecutable: false }
       yield this.#step(fill, { link: entry, offset: 0, size: entry.size ?? Number.NaN })
     }
   }
@@ -79,8 +83,8 @@ export class Filling {
     const place = holdings.placeOf(link.id)
     const isThere =
       place?.file === part && place.offset === offset && place.isFramed !== isRaw(link)
-    if (isThere && isRaw(link)) {
-      this.#check(fill, piece, place.length)
+    // Of another length, it is read, and refused.
+    if (isThere && isRaw(link) && (place.length === piece.size || fill.entry.size === undefined)) {
       this.#count(fill, place.length)
       return undefined
     }
@@ -90,47 +94,28 @@ export class Filling {
       this.#accept(fill, piece, known, false)
       return undefined
     }
-    const use = (block: Uint8Array): void => {
-      const node = readNode(link, block)
-      if (known === undefined) holdings.keepNode(link, block, node)
-      this.#accept(fill, piece, node, true)
-    }
-    return { link, path, use }
+    return { link, path, use: (node) => this.#accept(fill, piece, node, true) }
   }
 
-  #accept(fill: Fill, piece: Piece, node: UnixFsNode, hasData: boolean): void {
-    if (node.type !== 'file') throw badContent(fill.path, 'a part of the file is no file')
-    this.#check(fill, piece, node.size)
+  #accept(fill: Fill, piece: Piece, found: UnixFsNode, hasData: boolean): void {
     const isTop = piece.link === fill.entry
+    const node = fitting(found, isTop ? fill.entry.size : piece.size, fill.path)
     if (isTop) fill.isExecutable = node.isExecutable
-    // Empty parts within empty parts could be repeated without end.
-    if (!isTop && node.size === 0 && node.parts.length > 0)
-      throw badContent(fill.path, 'an empty part of the file has parts')
     if (hasData) this.#staging.write(fill.part, piece.link, piece.offset, node.data)
-    if (node.parts.length > 0) this.walk.add(this.#steps(fill, piecesBelow(node, piece.offset)))
+    if (node.parts.length > 0) this.queue.add(this.#steps(fill, piecesBelow(node, piece)))
     this.#count(fill, node.data.length)
   }
 
-  /** Before any write, so that no block can reach past its own range. */
-  #check(fill: Fill, piece: Piece, size: number): void {
-    if (fill.size === undefined) {
-      fill.size = size
-      fill.entry.size = size
-      this.progress.bytes += size - fill.entry.totalBytes
-    } else if (size !== piece.size) {
-      throw badContent(
-        fill.path,
-        `a part of the file has ${size} bytes, not the ${piece.size} stated`,
-      )
-    }
-  }
-
   #count(fill: Fill, bytes: number): void {
+    const { entry, part } = fill
+    // The size of a file of one raw block is known only now.
+    if (entry.size === undefined) this.progress.bytes += bytes - entry.totalBytes
+    entry.size ??= bytes
     fill.writtenBytes += bytes
     this.progress.writtenBytes += bytes
-    if (fill.writtenBytes !== fill.size || this.#asked.get(fill.part)) return
-    this.#staging.finish(fill.part, fill.entry, fill.size, fill.isExecutable)
-    this.#asked.set(fill.part, true)
+    if (fill.writtenBytes !== entry.size || this.#asked.get(part)) return
+    this.#staging.finish(part, entry, entry.size, fill.isExecutable)
+    this.#asked.set(part, true)
     this.progress.wholeFiles++
   }
 }

@@ -1,34 +1,32 @@
-import { setMaxListeners } from 'node:events'
 import type { Datastore } from 'interface-datastore'
 import type { CID } from 'multiformats/cid'
 import type { BlockSupply } from '../../content/fetch/fetcher.js'
 import type { BlockId } from '../../content/unixfs/block.js'
-import { isInline } from '../../content/unixfs/hashes.js'
-import { linkTo } from '../../content/unixfs/read-node.js'
-import { breathe, Folders, stampOf, statOf } from '../io/disk.js'
+import { at, linkTo } from '../../content/unixfs/read-node.js'
+import { Backoff } from '../../runtime/loop.js'
+import { restAfterWalk } from '../io/walk.js'
 import { type Change, Comparison } from './comparison.js'
 import { Filling, type WantedFile } from './filling.js'
 import { type BlockIndex, Holdings } from './holdings.js'
-import { at, DISK_ALONE, type Job, NotOnDiskError } from './job.js'
+import { type Job, NotOnDiskError, withController } from './job.js'
 import { Listing } from './listing.js'
-import { indexFile } from './pieces.js'
-import { linkOfKey, Records } from './records.js'
+import { indexFile, indexFolder } from './pieces.js'
+import { Records } from './records.js'
 import { lackOfRoom } from './room.js'
 import { Staging } from './staging.js'
-import { type Foreign, Swap } from './swap.js'
-import { type Entry, type Folding, measure, type Totals } from './tree.js'
+import { type Foreign, Swap, type SwapInit } from './swap.js'
+import { type Entry, measure, type Totals } from './tree.js'
 
 /** While folders are still missing, the files that are known are begun after this long. */
 const FIRST_PARTIAL_PLAN_MS = 1_000
 const LAST_PARTIAL_PLAN_MS = 30_000
 const SHORTEST_REST_MS = 2_000
-const REST_PER_CHECK = 50
 /** Room for two earlier states of each wanted file, of which the later may be hardly begun. */
 const LEFTOVERS_PER_WANTED_BYTE = 2
 
 /** So that a folder is checked for the user's changes during only a small part of the time. */
-export const restAfterCheck = (tookMs: number): number =>
-  Math.max(SHORTEST_REST_MS, REST_PER_CHECK * tookMs)
+export const restAfterCheck = (tookMs: number, files = 0): number =>
+  Math.max(SHORTEST_REST_MS, restAfterWalk(tookMs, files))
 
 export interface FolderCopyInit {
   /** It exists. */
@@ -71,7 +69,8 @@ interface Attempt {
   job: Job
   listing: Listing
   filling: Filling
-  top?: Entry
+  comparison: Comparison
+  top: Entry
 }
 
 /**
@@ -82,23 +81,28 @@ export class FolderCopy {
   readonly holdings: Holdings
   readonly records: Records
   readonly staging: Staging
-  readonly #init: FolderCopyInit
-  #fold: Folding | undefined
-  #attempt: Attempt | undefined
+  readonly #into: SwapInit
+  readonly #supply: BlockSupply
+  /** The `top` is missing until its block is read. */
+  #attempt: Partial<Attempt> | undefined
   #inPlace: { top: Entry; nodeIds: Set<BlockId> } | undefined
 
-  constructor(init: FolderCopyInit) {
-    this.#init = init
-    this.records = new Records(init.store)
-    this.holdings = new Holdings(this.records)
-    this.staging = new Staging(init.stagingPath, this.holdings)
+  constructor({ folder, stagingPath, store, supply, setAside }: FolderCopyInit) {
+    const records = new Records(store)
+    this.records = records
+    this.holdings = new Holdings(records)
+    const staging = new Staging(stagingPath, this.holdings)
+    this.staging = staging
+    const onForeign = setAside ?? this.#refuse
+    this.#into = { folder, records, staging, onForeign, isExclusive: setAside !== undefined }
+    this.#supply = supply
   }
 
   /** Of the last `sync`. Until it `isListed`, more may turn up. */
   get progress(): Filling['progress'] & { isListed: boolean } {
     const { filling, listing, top } = this.#attempt ?? {}
     const progress = filling?.progress ?? { files: 0, wholeFiles: 0, bytes: 0, writtenBytes: 0 }
-    return { ...progress, isListed: top !== undefined && listing?.walk.isDone === true }
+    return { ...progress, isListed: top !== undefined && listing?.queue.isDone === true }
   }
 
   /** No `sync` has begun since the last `prune`. */
@@ -117,13 +121,12 @@ export class FolderCopy {
   /** Finds out which blocks are on disk. Call it first, and after the user has changed the folder. */
   async recover(signal: AbortSignal): Promise<void> {
     const index = await this.#indexFolder(signal)
-    const job = { holdings: this.holdings, signal }
     for (const part of this.staging.recover())
-      await indexFile(job, index, { ...part, isTrusted: false })
+      await indexFile({ holdings: this.holdings, signal, index }, part)
     for await (const id of this.records.frameIds()) {
       if (this.records.frame(id)?.dataBytes === 0) index.set(id, null)
     }
-    this.#setIndex(index)
+    this.holdings.replaceIndex(index)
   }
 
   /**
@@ -132,7 +135,7 @@ export class FolderCopy {
    * @throws A `BadContentError`; an error about the disk; the signal's reason. It waits for missing blocks.
    */
   sync(version: Version, options: SyncOptions): Promise<Synced | undefined> {
-    return this.#asJob(options.signal, (job) => this.#sync(job, version, options))
+    return this.#asJob(options.signal, this.#supply, (job) => this.#sync(job, version, options))
   }
 
   /** The same, if every block that it takes is on disk. Otherwise undefined. */
@@ -146,20 +149,18 @@ export class FolderCopy {
     if (top === undefined || filling === undefined || filling.progress.wholeFiles === 0) return
     await this.#fromDisk(signal, async (job) => {
       measure(top)
-      const changes = await this.#comparison(job).changes(top)
+      const changes = await new Comparison(job, this.#into).changes(top)
       if (changes.some((change) => change.type !== 'put' || change.stamp !== undefined)) return
-      await this.#swap(
-        job,
-        changes.filter((change) => isReady(change, filling)),
-      )
+      const ready = changes.filter((change) => isReady(change, filling))
+      await this.#swap(job, ready)
     })
   }
 
   /** Whether the folder still holds what the last whole `sync` left there, and nothing else. */
   isIntact(signal: AbortSignal): Promise<boolean> {
-    return this.#asJob(signal, async (job) => {
+    return this.#asJob(signal, this.#supply, async (job) => {
       const top = this.#inPlace?.top
-      return top !== undefined && (await this.#comparison(job).changes(top)).length === 0
+      return top !== undefined && (await new Comparison(job, this.#into).changes(top)).length === 0
     })
   }
 
@@ -167,7 +168,7 @@ export class FolderCopy {
   async prune(signal: AbortSignal): Promise<void> {
     const index = await this.#indexFolder(signal)
     for (const id of this.#inPlace?.nodeIds ?? []) index.set(id, null)
-    this.#setIndex(index)
+    this.holdings.replaceIndex(index)
     this.#attempt = undefined
     await this.staging.remove()
     for await (const id of this.records.frameIds()) {
@@ -178,31 +179,22 @@ export class FolderCopy {
 
   async #sync(
     job: Job,
-    { root, path, name, isNested = false }: Version,
+    { root, path, name, isNested }: Version,
     { approve, beforeSwap }: Omit<SyncOptions, 'signal'>,
   ): Promise<Synced | undefined> {
-    const { staging } = this
+    const { staging } = this.#into
     staging.open()
-    this.#fold ??= staging.folding()
-    const filling = new Filling(job, staging)
-    const listing = new Listing({
-      job,
-      fold: this.#fold,
-      onData: (link, { data }) => staging.write(staging.partOf(link), link, 0, data),
-    })
-    const attempt: Attempt = { job, listing, filling }
+    const [listing, filling] = [new Listing(job, staging), new Filling(job, staging)]
+    this.#attempt = { listing, filling }
+    const rootLink = at('', () => linkTo(root))
+    const top = await listing.start(rootLink, path, name, isNested)
+    const attempt = { job, listing, filling, top, comparison: new Comparison(job, this.#into) }
     this.#attempt = attempt
-    const top = await listing.start(
-      at('', () => linkTo(root)),
-      path,
-      name,
-      isNested,
-    )
-    attempt.top = top
-    const comparison = this.#comparison(job)
-    await this.#awaitListing(attempt, top, comparison)
+    // A folder's block that nobody has must not keep the other files from being fetched.
+    const waits = new Backoff(FIRST_PARTIAL_PLAN_MS, LAST_PARTIAL_PLAN_MS)
+    while (!(await listing.queue.done(waits.next()))) await this.#plan(attempt)
     if (approve?.(measure(top)) === false) return undefined
-    await this.#swap(job, await this.#awaitFiles(attempt, top, comparison), beforeSwap)
+    await this.#swap(job, await this.#awaitFiles(attempt), beforeSwap)
     this.#inPlace = { top, nodeIds: listing.nodeIds }
     return { ...measure(top), isWrapped: listing.isWrapped }
   }
@@ -211,82 +203,51 @@ export class FolderCopy {
     signal: AbortSignal,
     work: (job: Job) => Promise<Result>,
   ): Promise<Result | undefined> {
-    return this.#asJob(signal, work, DISK_ALONE).catch((error) => {
+    return this.#asJob(signal, undefined, work).catch((error) => {
       if (error instanceof NotOnDiskError) return undefined
       throw error
     })
   }
 
-  async #asJob<Result>(
+  #asJob<Result>(
     stopped: AbortSignal,
+    supply: BlockSupply | undefined,
     work: (job: Job) => Promise<Result>,
-    supply = this.#init.supply,
   ): Promise<Result> {
-    const ending = new AbortController()
-    const { signal } = ending
-    const fail = (error: unknown): void => ending.abort(error)
-    const passOn = (): void => fail(stopped.reason)
-    setMaxListeners(0, signal)
-    stopped.throwIfAborted()
-    stopped.addEventListener('abort', passOn)
-    try {
-      return await work({ supply, holdings: this.holdings, signal, fail })
-    } finally {
-      stopped.removeEventListener('abort', passOn)
-      ending.abort()
-      supply.cancelAll()
-    }
-  }
-
-  #comparison(job: Job): Comparison {
-    const { folder, setAside } = this.#init
-    const fold = this.#fold as Folding
-    return new Comparison({
-      job,
-      folder,
-      records: this.records,
-      fold,
-      isExclusive: setAside !== undefined,
-    })
-  }
-
-  /** A folder's block that nobody has must not keep the other files from being fetched. */
-  async #awaitListing(attempt: Attempt, top: Entry, comparison: Comparison): Promise<void> {
-    let waitMs = FIRST_PARTIAL_PLAN_MS
-    while (!(await attempt.listing.walk.doneWithin(waitMs))) {
-      await this.#plan(attempt, top, comparison)
-      waitMs = Math.min(2 * waitMs, LAST_PARTIAL_PLAN_MS)
-    }
+    return withController(stopped, (ending) => {
+      const fail = (error: unknown): void => ending.abort(error)
+      return work({ supply, holdings: this.holdings, signal: ending.signal, fail })
+    }).finally(() => supply?.cancelAll())
   }
 
   /**
    * The user may change the folder while files are fetched, so the last look comes after that. It
    * also looks while nothing comes, since the user may put back a file that no holder has.
    */
-  async #awaitFiles(attempt: Attempt, top: Entry, comparison: Comparison): Promise<Change[]> {
+  async #awaitFiles(attempt: Attempt): Promise<Change[]> {
     const { filling } = attempt
     for (let isStalled = false; ; ) {
       const startedAtMs = performance.now()
-      const changes = await this.#plan(attempt, top, comparison)
+      const changes = await this.#plan(attempt)
       attempt.job.signal.throwIfAborted()
-      if (filling.walk.isDone) return changes
+      if (filling.queue.isDone) return changes
       if (isStalled && changes.every((each) => each.type !== 'put' || isReady(each, filling)))
         return changes
       const restMs = restAfterCheck(performance.now() - startedAtMs)
       let writtenBytes: number
       do {
         writtenBytes = filling.progress.writtenBytes
-        isStalled = !(await filling.walk.doneWithin(restMs))
+        isStalled = !(await filling.queue.done(restMs))
       } while (isStalled && filling.progress.writtenBytes !== writtenBytes)
     }
   }
 
   /** Refuses what cannot work, and has the files fetched that the folder lacks. */
-  async #plan(attempt: Attempt, top: Entry, comparison: Comparison): Promise<Change[]> {
-    measure(top)
-    const changes = await comparison.changes(top)
+  async #plan(attempt: Attempt): Promise<Change[]> {
+    measure(attempt.top)
+    const changes = await attempt.comparison.changes(attempt.top)
     const foreign = changes.find(({ type }) => type === 'foreign')
-    if (foreign && this.#init.setAside === undefined) this.#refuse(foreign)
+    if (foreign && !this.#into.isExclusive) this.#refuse(foreign)
     const puts = changes.filter((change) => change.type === 'put')
     this.#requireRoom(attempt, puts)
     attempt.filling.add(puts.filter(({ entry }) => entry.type === 'file'))
@@ -295,14 +256,13 @@ export class FolderCopy {
 
   /** What abandoned versions left in the staging folder may save fetching, but must not pile up. */
   #requireRoom({ filling, listing, job }: Attempt, puts: readonly WantedFile[]): void {
-    const { staging } = this
+    const { folder, staging } = this.#into
     const trim = (mostBytes: number): void => {
       // Work from the disk alone is on an earlier version, and the parts are those of the next.
-      if (job.supply !== DISK_ALONE)
-        staging.trim(puts, (part) => filling.isAskedFor(part), mostBytes)
+      if (job.supply) staging.trim(puts, (part) => filling.isAskedFor(part), mostBytes)
     }
-    const lack = (): Error | undefined => lackOfRoom(this.#init.folder, staging, puts)
-    if (listing.walk.isDone && !staging.isEmpty) {
+    const lack = (): Error | undefined => lackOfRoom(folder, staging, puts)
+    if (listing.queue.isDone && !staging.isEmpty) {
       const bytes = puts.reduce((sum, { entry }) => sum + (entry.size ?? entry.totalBytes), 0)
       trim(LEFTOVERS_PER_WANTED_BYTE * bytes)
     }
@@ -317,18 +277,8 @@ export class FolderCopy {
     changes: readonly Change[],
     beforeSwap?: () => Promise<void>,
   ): Promise<void> {
-    const { folder, setAside } = this.#init
-    const { records, staging } = this
-    const onForeign = setAside ?? this.#refuse
-    const swap = new Swap({
-      folder,
-      records,
-      staging,
-      signal,
-      onForeign,
-      isExclusive: setAside !== undefined,
-    })
-    await swap.prepare(changes)
+    const swap = new Swap(this.#into)
+    await swap.prepare(changes, signal)
     signal.throwIfAborted()
     await beforeSwap?.()
     await swap.make(changes)
@@ -336,34 +286,14 @@ export class FolderCopy {
 
   readonly #refuse = ({ path }: Foreign): never => {
     throw new Error(
-      `${this.#init.folder}/${path} exists and is different, and is left as it is. Move it away, or name another folder.`,
+      `${this.#into.folder}/${path} exists and is different, and is left as it is. Move it away, or name another folder.`,
     )
   }
 
-  /** Also forgets the paths that hold nothing any more. */
   async #indexFolder(signal: AbortSignal): Promise<BlockIndex> {
     const index: BlockIndex = new Map()
-    const job = { holdings: this.holdings, signal }
-    const folders = new Folders(this.#init.folder)
-    for await (const [path, { forms, stamp }] of this.records.allPlaced()) {
-      await breathe(signal)
-      const file = { path: `${this.#init.folder}/${path}` }
-      const stats = folders.leadTo(path) ? statOf(file.path) : undefined
-      if (stats === undefined) this.records.setPlaced(path, undefined)
-      if (!stats?.isFile()) continue
-      const isTrusted = stampOf(stats) === stamp
-      for (const form of isTrusted ? forms.slice(0, 1) : forms) {
-        const link = form[0] === 'f' ? linkOfKey(form.slice(1)) : undefined
-        if (link)
-          await indexFile(job, index, { file, link, sizeOnDisk: Number(stats.size), isTrusted })
-      }
-    }
+    await indexFolder({ holdings: this.holdings, signal, index }, this.#into.folder, this.records)
     return index
-  }
-
-  #setIndex(index: BlockIndex): void {
-    for (const id of index.keys()) if (isInline(id)) index.delete(id)
-    this.holdings.replaceIndex(index)
   }
 }
 

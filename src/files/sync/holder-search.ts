@@ -1,4 +1,3 @@
-import { setTimeout as sleep } from 'node:timers/promises'
 import type { PeerId, PeerInfo } from '@libp2p/interface'
 import { peerIdFromString } from '@libp2p/peer-id'
 import type { Multiaddr } from '@multiformats/multiaddr'
@@ -11,9 +10,9 @@ import { peerIdOf } from '../../net/addresses.js'
 import { lookUpProviders } from '../../net/dht/providers.js'
 import type { DhtNode } from '../../net/node/node.js'
 import { describeError } from '../../runtime/errors.js'
+import { Backoff, Loop } from '../../runtime/loop.js'
 
-const CHECK_MS = 20
-const IDLE_CHECK_MS = 250
+const CHECK_MS = 250
 const FIRST_PAUSE_MS = 500
 const LONGEST_PAUSE_MS = 15_000
 /** While all goes well, new holders are still worth a look now and then. */
@@ -41,6 +40,8 @@ export class HolderSearch {
   problem: string | undefined
   readonly #init: HolderSearchInit
   readonly #dialling = new Set<string>()
+  readonly #pauses = new Backoff(FIRST_PAUSE_MS, LONGEST_PAUSE_MS)
+  #loop: Loop | undefined
   #root: CID | undefined
   #lookups = 0
   #searchedAtMs = Number.NEGATIVE_INFINITY
@@ -61,26 +62,31 @@ export class HolderSearch {
   lookFor(root: CID): void {
     this.#root = root
     this.#searchedAtMs = Number.NEGATIVE_INFINITY
-    this.#pauseMs = FIRST_PAUSE_MS
+    this.#loop?.wake()
   }
 
   /** Searches whenever blocks are wanted, until the abort. */
-  async run(): Promise<void> {
+  run(): Promise<void> {
     const { fetcher, signal } = this.#init
-    while (!signal.aborted) {
-      if (fetcher.wants.wanted === 0) this.#idleAtMs = performance.now()
+    this.#loop = new Loop({ signal }, () => {
+      if (fetcher.wants.wanted === 0) return Infinity
       const pauseMs = this.isStuck ? this.#pauseMs : CALM_PAUSE_MS
-      if (fetcher.wants.wanted > 0 && performance.now() - this.#searchedAtMs >= pauseMs)
-        this.#search()
-      const isFresh = this.#searchedAtMs < 0 && fetcher.holders === 0
-      await sleep(isFresh ? CHECK_MS : IDLE_CHECK_MS, undefined, { signal }).catch(() => {})
+      if (performance.now() - this.#searchedAtMs >= pauseMs) this.#search()
+      return CHECK_MS
+    })
+    fetcher.onFirstWant = () => {
+      this.#idleAtMs = performance.now()
+      this.#loop?.wake()
     }
+    fetcher.onFirstWant()
+    return this.#loop.done
   }
 
   #search(): void {
     const { fetcher, named, owner, node } = this.#init
     const hasAdvanced = fetcher.fetched.lastAtMs > this.#searchedAtMs || this.#searchedAtMs < 0
-    this.#pauseMs = hasAdvanced ? FIRST_PAUSE_MS : Math.min(2 * this.#pauseMs, LONGEST_PAUSE_MS)
+    if (hasAdvanced) this.#pauses.reset()
+    this.#pauseMs = this.#pauses.next()
     this.#searchedAtMs = performance.now()
     for (const address of named) {
       void this.#connect({ id: peerIdFromString(peerIdOf(address)), multiaddrs: [address] }, false)

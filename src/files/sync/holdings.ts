@@ -1,3 +1,4 @@
+import * as dagPb from '@ipld/dag-pb'
 import { LARGEST_MESSAGE_BYTES } from '../../content/bitswap/messages.js'
 import type { BlockId, Link } from '../../content/unixfs/block.js'
 import { inlineBytes, isBlock, isInline } from '../../content/unixfs/hashes.js'
@@ -79,15 +80,14 @@ export class Holdings {
     return isBlock(link.id, frame.head) ? readNode(link, frame.head) : undefined
   }
 
-  /** Remembers all of a verified DAG-PB block but a file's data. */
-  keepNode(link: Link, block: Uint8Array, node: UnixFsNode): void {
-    if (isRaw(link) || isInline(link.id)) return
-    const dataBytes = node.type === 'file' ? node.data.length : 0
-    const cut =
-      node.type === 'file' && dataBytes > 0 ? node.data.byteOffset - block.byteOffset : block.length
-    const [head, tail] = [block.subarray(0, cut), block.subarray(cut + dataBytes)]
-    this.#records.setFrame(link.id, { head, dataBytes, tail })
-    if (dataBytes === 0) this.hold(link.id, null)
+  /** Reads a verified block. If it is DAG-PB, all of it but a file's data is remembered. */
+  keepNode(link: Link, block: Uint8Array): UnixFsNode {
+    const node = readNode(link, block)
+    if (isRaw(link)) return node
+    const frame = frameOf(block, node)
+    this.#records.setFrame(link.id, frame)
+    if (frame.dataBytes === 0) this.hold(link.id, null)
+    return node
   }
 
   hold(id: BlockId, place: Place | null): void {
@@ -105,6 +105,7 @@ export class Holdings {
   }
 
   replaceIndex(index: BlockIndex): void {
+    for (const id of index.keys()) if (isInline(id)) index.delete(id)
     const before = this.#index
     this.#index = index
     const onlyIn = (one: BlockIndex, other: BlockIndex) =>
@@ -127,13 +128,18 @@ export class Holdings {
     place: Place | null,
     allocate: (bytes: number) => Buffer,
   ): Uint8Array | undefined {
-    let frame = place?.isFramed === false ? bare(place.length) : this.#records.frame(id)
-    if (place && isInline(id)) frame = inlineFrame(id, place)
+    const frame = place?.isFramed === false ? bare(place.length) : this.#frame(id)
     if (frame === undefined || frame.dataBytes > LARGEST_MESSAGE_BYTES) return undefined
     const block = framed(frame, allocate)
     const data = block.subarray(frame.head.length, frame.head.length + frame.dataBytes)
     if (place && !readAt(place.file.path, place.offset, data)) return undefined
     return isBlock(id, block) ? block : undefined
+  }
+
+  #frame(id: BlockId): Frame | undefined {
+    if (!isInline(id)) return this.#records.frame(id)
+    const block = inlineBytes(id)
+    return frameOf(block, readNode({ id, codec: dagPb.code, totalBytes: 0 }, block))
   }
 
   readonly #reused = (bytes: number): Buffer => {
@@ -144,12 +150,11 @@ export class Holdings {
 
 const bare = (dataBytes: number): Frame => ({ head: NO_BYTES, dataBytes, tail: NO_BYTES })
 
-function inlineFrame(id: BlockId, { isFramed, length }: Place): Frame {
-  if (!isFramed) return bare(length)
-  const block = inlineBytes(id)
-  const node = readNode({ id, codec: 0x70, totalBytes: 0 }, block)
-  const cut = node.type === 'file' ? node.data.byteOffset - block.byteOffset : 0
-  return { head: block.subarray(0, cut), dataBytes: length, tail: block.subarray(cut + length) }
+function frameOf(block: Uint8Array, node: UnixFsNode): Frame {
+  const data = node.type === 'file' ? node.data : NO_BYTES
+  const cut = data.length > 0 ? data.byteOffset - block.byteOffset : block.length
+  const [head, tail] = [block.subarray(0, cut), block.subarray(cut + data.length)]
+  return { head, dataBytes: data.length, tail }
 }
 
 /** With a gap for the data. */

@@ -1,5 +1,6 @@
-import { once } from 'node:events'
+import { Pause } from '../../runtime/loop.js'
 import type { Version } from './folder-copy.js'
+import { withController } from './job.js'
 
 const CHECK_MS = 100
 /** After this many restarts in a row, a version is finished if it can be, or none ever might. */
@@ -12,7 +13,7 @@ export const isSameVersion = (a: Version | undefined, b: Version | undefined): b
 export class LatestVersion {
   latest: Version | undefined
   readonly #isStuck: () => boolean
-  readonly #events = new EventTarget()
+  readonly #pause = new Pause()
 
   /** @param isStuck Whether the version that is being fetched lacks blocks that nobody sends. */
   constructor(isStuck: () => boolean) {
@@ -22,7 +23,7 @@ export class LatestVersion {
   offer(version: Version): void {
     if (isSameVersion(version, this.latest)) return
     this.latest = version
-    this.#events.dispatchEvent(new Event('offer'))
+    this.#pause.wake()
   }
 
   /** Resolves when there is a newer version than `version`, or after `mostMs`. */
@@ -31,9 +32,8 @@ export class LatestVersion {
     mostMs: number,
     signal: AbortSignal,
   ): Promise<void> {
-    if (this.latest !== version) return
-    const timer = setTimeout(() => this.#events.dispatchEvent(new Event('offer')), mostMs)
-    await once(this.#events, 'offer', { signal }).finally(() => clearTimeout(timer))
+    if (this.latest === version) await this.#pause.wait(mostMs, { signal })
+    signal.throwIfAborted()
   }
 
   /** Runs `work` on the latest version, and again whenever it is aborted for a newer one. */
@@ -42,23 +42,21 @@ export class LatestVersion {
     work: (version: Version, signal: AbortSignal) => Promise<Result>,
   ): Promise<Result> {
     for (let restarts = 0; ; restarts++) {
-      stopped.throwIfAborted()
       const version = this.latest as Version
-      const attempt = new AbortController()
-      const passOn = (): void => attempt.abort(stopped.reason)
-      const timer = setInterval(() => {
-        if (this.latest !== version && (restarts < MOST_EAGER_RESTARTS || this.#isStuck()))
-          attempt.abort()
-      }, CHECK_MS)
-      stopped.addEventListener('abort', passOn)
-      try {
-        return await work(version, attempt.signal)
-      } catch (error) {
-        if (error !== attempt.signal.reason) throw error
-      } finally {
-        clearInterval(timer)
-        stopped.removeEventListener('abort', passOn)
-      }
+      const done = await withController(stopped, async (attempt) => {
+        const timer = setInterval(() => {
+          if (this.latest !== version && (restarts < MOST_EAGER_RESTARTS || this.#isStuck()))
+            attempt.abort()
+        }, CHECK_MS)
+        try {
+          return { result: await work(version, attempt.signal) }
+        } catch (error) {
+          if (error !== attempt.signal.reason) throw error
+        } finally {
+          clearInterval(timer)
+        }
+      })
+      if (done) return done.result
     }
   }
 }

@@ -1,34 +1,25 @@
-import { murmur364 } from '@multiformats/murmur3'
 import type { BlockId, Link, NamedLink } from '../../content/unixfs/block.js'
 import {
+  at,
   BadContentError,
+  badContent,
   type DirectoryNode,
-  type FileNode,
   isRaw,
-  readNode,
   type UnixFsNode,
 } from '../../content/unixfs/read-node.js'
-import { at, badContent, type Job, type Step, type Steps, Walk } from './job.js'
+import { findPath, type LoadNode, readDirectory } from '../../content/unixfs/reader.js'
+import { joinPath } from '../io/walk.js'
+import { type Job, type Step, StepQueue } from './job.js'
+import type { Staging } from './staging.js'
 import {
   checkName,
   DEEPEST_FOLDER,
   type Entry,
-  type Folding,
-  joinPath,
+  LONGEST_PATH_BYTES,
   MOST_ENTRIES,
   tooDeep,
   tooManyEntries,
 } from './tree.js'
-
-const NAME_HASH_BITS = 64
-const LONGEST_TARGET_BYTES = process.platform === 'darwin' ? 1_023 : 4_095
-
-interface ListingInit {
-  job: Job
-  fold: Folding
-  /** A file's first block may carry data, which is not to be fetched twice. */
-  onData(link: Link, node: FileNode): void
-}
 
 /** A folder whose entries are being read. */
 interface Open {
@@ -43,116 +34,75 @@ interface Open {
 export class Listing {
   /** The blocks that belong to no file. */
   readonly nodeIds = new Set<BlockId>()
-  readonly walk: Walk
+  readonly queue: StepQueue
   /** The top of the tree is made up, to hold the content under a name. */
   isWrapped = false
-  readonly #init: ListingInit
+  readonly #job: Job
+  readonly #staging: Staging
   readonly #entries = new Map<BlockId, Entry>()
   #links = 0
 
-  constructor(init: ListingInit) {
-    this.#init = init
-    this.walk = new Walk(init.job)
+  readonly #load: LoadNode = (link, path) =>
+    new Promise((resolve) => this.queue.add(this.#steps(link, path, resolve)))
+
+  constructor(job: Job, staging: Staging) {
+    this.#job = job
+    this.#staging = staging
+    this.queue = new StepQueue(job)
   }
 
   /**
-   * The top of the tree, which fills until `walk` is done.
+   * The top of the tree, which fills until `queue` is done.
    *
    * @param name What the content is called in the folder, if it is no folder or `isNested`.
    */
-  async start(
-    root: Link,
-    path: readonly string[],
-    name: string,
-    isNested: boolean,
-  ): Promise<Entry> {
-    let link = root
-    for (const [index, next] of path.entries()) {
-      const found = await this.#find(link, next, path.slice(0, index).join('/'))
-      if (found === undefined)
-        throw new BadContentError(`The content has no "${path.slice(0, index + 1).join('/')}"`)
-      link = found
-    }
-    const isFolder =
-      !isRaw(link) && (await this.#load(link, path.at(-1) ?? '')).type === 'directory'
+  async start(root: Link, path: readonly string[], name: string, isNested = false): Promise<Entry> {
+    const link = await this.#whenDone(findPath(this.#load, root, path))
+    if (link === undefined) throw new BadContentError(`The content has no "${path.join('/')}"`)
+    const node = isRaw(link) ? undefined : await this.#whenDone(this.#load(link, path.at(-1) ?? ''))
     const top: Entry = { ...link, type: 'directory', children: new Map() }
     const open = { folder: top, path: '', depth: 0, folded: new Set<string>() }
-    this.isWrapped = isNested || !isFolder
-    if (this.isWrapped) this.walk.add(this.#addEntries(open, [{ name, link }]))
-    else this.#read(link, '', (node) => this.#addShard(open, node))
+    this.isWrapped = isNested || node?.type !== 'directory'
+    if (this.isWrapped) this.queue.add(this.#addEntries(open, [{ name, link }]))
+    else this.#addFolder(open, node as DirectoryNode)
     return top
   }
 
-  async #load(link: Link, path: string): Promise<UnixFsNode> {
-    let loaded: UnixFsNode | undefined
-    this.#read(link, path, (node) => {
-      loaded = node
-    })
-    await this.walk.done()
-    return loaded as UnixFsNode
+  /** A node that never comes leaves `work` pending, so this rejects with the job's failure. */
+  async #whenDone<Result>(work: Promise<Result>): Promise<Result> {
+    this.queue.include(work)
+    await this.queue.done()
+    return work
   }
 
-  /** In a sharded folder, each level takes its slot from the next bits of the name's hash. */
-  async #find(folder: Link, name: string, path: string): Promise<Link | undefined> {
-    const hash = Buffer.from(await murmur364.encode(Buffer.from(name))).readBigUInt64BE()
-    let link: Link | undefined = folder
-    for (let bitsLeft = NAME_HASH_BITS; link !== undefined && !isRaw(link) && bitsLeft >= 0; ) {
-      const node = await this.#load(link, path)
-      if (node.type !== 'directory') break
-      const entry = node.entries.find((each) => each.name === name)
-      if (entry !== undefined || node.fanout === undefined) return entry?.link
-      bitsLeft -= Math.log2(node.fanout)
-      const slot = Number((hash >> BigInt(bitsLeft)) % BigInt(node.fanout))
-      link = node.shards.find((each) => each.slot === slot)?.link
-    }
-    return undefined
-  }
-
-  #read(link: Link, path: string, use: (node: UnixFsNode) => void): void {
-    this.walk.add(this.#steps(link, path, use))
-  }
-
-  *#steps(link: Link, path: string, use: (node: UnixFsNode) => void): Generator<Step | undefined> {
-    const { job, onData } = this.#init
+  *#steps(link: Link, path: string, use: Step['use']): Generator<Step | undefined> {
+    const { holdings } = this.#job
+    const known = at(path, () => holdings.node(link))
     const accept = (node: UnixFsNode): void => {
-      if (node.type !== 'file') this.nodeIds.add(link.id)
+      if (node.type !== 'file') {
+        this.nodeIds.add(link.id)
+        holdings.hold(link.id, null)
+      } else if (!known && node.data.length > 0) {
+        // A file's first block may carry data, which is not to be fetched twice.
+        this.#staging.write(this.#staging.partOf(link), link, 0, node.data)
+      }
       use(node)
     }
-    const known = at(path, () => job.holdings.node(link))
-    if (known !== undefined) {
-      if (known.type !== 'file') job.holdings.hold(link.id, null)
-      accept(known)
-      yield
-      return
-    }
-    const useBlock = (block: Uint8Array): void => {
-      const node = readNode(link, block)
-      job.holdings.keepNode(link, block, node)
-      if (node.type === 'file' && node.data.length > 0) onData(link, node)
-      accept(node)
-    }
-    yield { link, path, use: useBlock }
+    if (known) accept(known)
+    yield known ? undefined : { link, path, use: accept }
   }
 
-  #addShard(open: Open, node: UnixFsNode, level = 0): void {
-    if (node.type !== 'directory' || (level > 0 && node.fanout === undefined))
-      throw badContent(open.path, 'a shard of the folder is no shard')
-    if (level > NAME_HASH_BITS) throw badContent(open.path, 'its shards are nested too deep')
-    // Shards count too, or empty ones could be repeated without end.
-    this.#links += node.entries.length + node.shards.length / 2
-    if (this.#links > 2 * MOST_ENTRIES) throw tooManyEntries()
-    this.walk.add(this.#addEntries(open, node.entries))
-    this.walk.add(this.#addShards(open, node.shards, level + 1))
+  #addFolder(open: Open, node: DirectoryNode): void {
+    const reading = readDirectory(this.#load, node, open.path, ({ entries, shards }) => {
+      // Shards count too, or many folders could share the same empty ones.
+      this.#links += entries.length + shards.length / 2
+      if (this.#links > 2 * MOST_ENTRIES) throw tooManyEntries()
+      this.queue.add(this.#addEntries(open, entries))
+    })
+    this.queue.include(reading)
   }
 
-  *#addShards(open: Open, shards: DirectoryNode['shards'], level: number): Steps {
-    for (const { link } of shards) {
-      if (isRaw(link)) throw badContent(open.path, 'a shard of the folder is no shard')
-      yield* this.#steps(link, open.path, (node) => this.#addShard(open, node, level))
-    }
-  }
-
-  *#addEntries(open: Open, links: readonly NamedLink[]): Steps {
+  *#addEntries(open: Open, links: readonly NamedLink[]): Generator<Step | undefined> {
     for (const { name, link } of links) {
       this.#claimName(open, name)
       const known = isRaw(link) ? undefined : this.#entries.get(link.id)
@@ -169,7 +119,7 @@ export class Listing {
   #claimName({ folder, path, folded }: Open, name: string): void {
     checkName(path, name)
     if (folder.children?.has(name)) throw badContent(path, `it has the name "${name}" twice`)
-    const key = this.#init.fold(name)
+    const key = this.#staging.fold(name)
     if (folded.has(key) || folder.children?.has(key))
       throw badContent(path, `this disk takes "${name}" and another of its names for the same`)
     if (key !== name) folded.add(key)
@@ -181,17 +131,14 @@ export class Listing {
       entry.size = node.size
     } else if (node.type === 'symlink') {
       const { target } = node
-      if (
-        target === '' ||
-        target.includes('\0') ||
-        Buffer.byteLength(target) > LONGEST_TARGET_BYTES
-      )
+      const isTooLong = Buffer.byteLength(target) > LONGEST_PATH_BYTES
+      if (target === '' || target.includes('\0') || isTooLong)
         throw badContent(path, 'no symbolic link can have its target')
       entry.target = target
     } else {
       if (depth > DEEPEST_FOLDER) throw tooDeep()
       entry.children = new Map()
-      this.#addShard({ folder: entry, path, depth, folded: new Set() }, node)
+      this.#addFolder({ folder: entry, path, depth, folded: new Set() }, node)
     }
   }
 }

@@ -40,6 +40,9 @@ export function linkOfKey(key: string): Link | undefined {
   return id === undefined ? undefined : { id, codec: Number.parseInt(codec, 16), totalBytes: 0 }
 }
 
+export const linkOfForm = (form: Form): Link | undefined =>
+  form[0] === 'f' ? linkOfKey(form.slice(1)) : undefined
+
 /** What a copy remembers, in LevelDB. A write can be read at once, and is stored a moment later. */
 export class Records {
   readonly #db: LevelDatastore['db']

@@ -1,18 +1,5 @@
 import { createHash } from 'node:crypto'
-import {
-  chmodSync,
-  closeSync,
-  constants,
-  existsSync,
-  mkdirSync,
-  openSync,
-  readdirSync,
-  rmSync,
-  statSync,
-  truncateSync,
-  writeFileSync,
-  writeSync,
-} from 'node:fs'
+import * as fs from 'node:fs'
 import { rm } from 'node:fs/promises'
 import { join } from 'node:path'
 import type { Link } from '../../content/unixfs/block.js'
@@ -24,7 +11,7 @@ import type { HeldFile, Holdings } from './holdings.js'
 import { keyOf, linkOfKey } from './records.js'
 import type { Folding } from './tree.js'
 
-const { O_WRONLY, O_CREAT, O_EXCL, O_NOFOLLOW } = constants
+const { O_WRONLY, O_CREAT, O_EXCL, O_NOFOLLOW } = fs.constants
 /** A large file goes to the disk while it is fetched, so that its last sync has little left to do. */
 const SYNC_EVERY_BYTES = 32 * 1024 * 1024
 
@@ -42,6 +29,8 @@ export interface Part extends HeldFile {
 /** The folder in which files are put together, on the same disk as their destination. */
 export class Staging {
   readonly path: string
+  /** Known once the folder has been opened. */
+  fold!: Folding
   readonly #holdings: Holdings
   readonly #parts = new Map<string, Part>()
   #spares = 0
@@ -57,18 +46,20 @@ export class Staging {
 
   /** Makes the folder, if it is not there. */
   open(): void {
-    if (statOf(this.path)?.isDirectory()) return
-    this.#parts.clear()
-    mkdirSync(this.path)
+    if (!statOf(this.path)?.isDirectory()) {
+      this.#parts.clear()
+      fs.mkdirSync(this.path)
+    }
+    this.fold ??= this.folding()
   }
 
   /** Tries out which names this disk takes for the same. */
   folding(): Folding {
     const probe = join(this.path, 'probe-\u00e9')
-    writeFileSync(probe, '')
-    const ignoresCase = existsSync(join(this.path, 'PROBE-\u00e9'))
-    const ignoresForm = existsSync(join(this.path, 'probe-e\u0301'))
-    rmSync(probe)
+    fs.writeFileSync(probe, '')
+    const ignoresCase = fs.existsSync(join(this.path, 'PROBE-\u00e9'))
+    const ignoresForm = fs.existsSync(join(this.path, 'probe-e\u0301'))
+    fs.rmSync(probe)
     return (name) => {
       const formed = ignoresForm ? name.normalize('NFD') : name
       return ignoresCase ? formed.toUpperCase().toLowerCase() : formed
@@ -78,12 +69,12 @@ export class Staging {
   /** Takes over what is in the folder, and deletes what cannot be resumed. */
   *recover(): Generator<{ file: Part; link: Link; sizeOnDisk: number }> {
     this.#parts.clear()
-    for (const name of statOf(this.path)?.isDirectory() ? readdirSync(this.path) : []) {
+    for (const name of statOf(this.path)?.isDirectory() ? fs.readdirSync(this.path) : []) {
       const path = join(this.path, name)
       const [link, stats] = [linkOfKey(name), statOf(path)]
       // With a second name it is in the folder already, where the user may have changed it.
       if (link === undefined || !isUsable(link) || !stats?.isFile() || stats.nlink > 1n) {
-        rmSync(path, { recursive: true, force: true })
+        fs.rmSync(path, { recursive: true, force: true })
         continue
       }
       const file = { path, exists: true, isFound: true, diskBytes: Number(stats.blocks) * 512 }
@@ -112,14 +103,17 @@ export class Staging {
   write(part: Part, link: Link, offset: number, data: Uint8Array): void {
     try {
       // One that was deleted meanwhile is not made anew, for it would have holes.
-      const file = openSync(part.path, O_WRONLY | O_NOFOLLOW | (part.exists ? 0 : O_CREAT | O_EXCL))
+      const file = fs.openSync(
+        part.path,
+        O_WRONLY | O_NOFOLLOW | (part.exists ? 0 : O_CREAT | O_EXCL),
+      )
       part.exists = true
       try {
         for (let done = 0; done < data.length; ) {
-          done += writeSync(file, data, done, data.length - done, offset + done)
+          done += fs.writeSync(file, data, done, data.length - done, offset + done)
         }
       } finally {
-        closeSync(file)
+        fs.closeSync(file)
       }
     } catch (cause) {
       throw new Error(`Cannot write in ${this.path}: ${describeSystemError(cause)}`, { cause })
@@ -134,11 +128,11 @@ export class Staging {
   /** All its data is written. */
   finish(part: Part, link: Link, size: number, isExecutable: boolean): void {
     if (!part.exists) this.write(part, link, 0, new Uint8Array())
-    if (part.isFound) truncateSync(part.path, size)
+    if (part.isFound) fs.truncateSync(part.path, size)
     if (!isExecutable) return
     // For those who may read it, which the umask has decided.
-    const { mode } = statSync(part.path)
-    chmodSync(part.path, mode | ((mode & 0o444) >> 2))
+    const { mode } = fs.statSync(part.path)
+    fs.chmodSync(part.path, mode | ((mode & 0o444) >> 2))
   }
 
   /** Deletes the parts that are neither wanted nor in use, oldest first, down to `mostBytes`. */
@@ -157,7 +151,7 @@ export class Staging {
     for (const [key, part] of [...leftovers].reverse()) {
       bytes += part.diskBytes
       if (bytes <= mostBytes) continue
-      rmSync(part.path, { force: true })
+      fs.rmSync(part.path, { force: true })
       this.#parts.delete(key)
       deleted.add(part)
     }

@@ -1,19 +1,12 @@
-import {
-  constants,
-  linkSync,
-  mkdirSync,
-  renameSync,
-  rmdirSync,
-  symlinkSync,
-  unlinkSync,
-} from 'node:fs'
+import * as fs from 'node:fs'
 import { copyFile } from 'node:fs/promises'
 import { describeSystemError } from '../../runtime/errors.js'
-import { breathe, codeOf, stampOf, statOf, syncFile } from '../io/disk.js'
-import type { Change } from './comparison.js'
+import { statOf, syncFile } from '../io/disk.js'
+import { codeOf } from '../io/faults.js'
+import { stampOf } from '../io/stamps.js'
+import { inParallel, shareThread } from '../io/walk.js'
+import type { Change, Destination } from './comparison.js'
 import type { HeldFile } from './holdings.js'
-import type { Records } from './records.js'
-import type { Staging } from './staging.js'
 import { formOf } from './tree.js'
 
 const FILES_AT_ONCE = 16
@@ -22,15 +15,12 @@ const RECORDS_AT_ONCE = 4_096
 type Put = Extract<Change, { type: 'put' }>
 export type Foreign = Omit<Extract<Change, { type: 'foreign' }>, 'type'>
 
-export interface SwapInit {
-  folder: string
-  records: Records
-  staging: Staging
-  signal: AbortSignal
-  /** Moves something of the user's out of the way, or throws. */
+export interface SwapInit extends Destination {
+  /**
+   * Moves something of the user's out of the way, or throws. Unless the folder `isExclusive`, what
+   * the user has touched since the comparison comes here only if it is in the way.
+   */
   onForeign(foreign: Foreign): void
-  /** Without it, what the user has touched since the comparison stays, unless it is in the way. */
-  isExclusive: boolean
 }
 
 /** Makes the changes of a comparison, once every file that they need is whole in the staging folder. */
@@ -44,36 +34,29 @@ export class Swap {
   }
 
   /** All that takes long or needs room, so that the swap itself is only renames. */
-  async prepare(changes: readonly Change[]): Promise<void> {
-    const { staging, records, signal } = this.#init
+  async prepare(changes: readonly Change[], signal: AbortSignal): Promise<void> {
+    const { staging, records } = this.#init
     const used = new Set<HeldFile>()
-    const puts = changes.values()
-    const prepareSome = async (): Promise<void> => {
-      for (const change of puts) {
-        signal.throwIfAborted()
-        if (change.type !== 'put' || change.entry.type !== 'file') continue
-        const part = staging.partOf(change.entry)
-        const file = used.has(part) ? { path: staging.sparePath() } : part
-        used.add(part)
-        if (file !== part) {
-          this.#copies.set(change, file)
-          await copyFile(part.path, file.path, constants.COPYFILE_FICLONE)
-        }
-        // Or after a power cut the name could be there, and the data not.
-        await Promise.all([part.syncing, syncFile(file.path)])
+    await inParallel(changes, FILES_AT_ONCE, async (change) => {
+      signal.throwIfAborted()
+      if (change.type !== 'put' || change.entry.type !== 'file') return
+      const part = staging.partOf(change.entry)
+      const file = used.has(part) ? { path: staging.sparePath() } : part
+      used.add(part)
+      if (file !== part) {
+        this.#copies.set(change, file)
+        await copyFile(part.path, file.path, fs.constants.COPYFILE_FICLONE)
       }
-    }
-    const ends = await Promise.allSettled(Array.from({ length: FILES_AT_ONCE }, prepareSome))
-    for (const end of ends) if (end.status === 'rejected') throw end.reason
+      // Or after a power cut the name could be there, and the data not.
+      await Promise.all([part.syncing, syncFile(file.path)])
+    })
     // Written first, so that after a kill the copy still knows its own files from the user's.
     for (const [index, change] of changes.entries()) {
       if (index % RECORDS_AT_ONCE === 0) await records.flush()
       if (change.type !== 'put') continue
       const { forms = [], stamp } = records.placed(change.path) ?? {}
-      records.setPlaced(change.path, {
-        forms: [...new Set([...forms, formOf(change.entry)])],
-        stamp,
-      })
+      const either = new Set([...forms, formOf(change.entry)])
+      records.setPlaced(change.path, { forms: [...either], stamp })
     }
     await records.flush()
   }
@@ -81,16 +64,14 @@ export class Swap {
   /** It does not stop half way for an abort, which would leave a mix of two versions. */
   async make(changes: readonly Change[]): Promise<void> {
     const { records, folder } = this.#init
-    const { signal: never } = new AbortController()
     for (const [index, change] of changes.entries()) {
-      await (index % RECORDS_AT_ONCE === 0 ? records.flush() : breathe(never))
+      await (index % RECORDS_AT_ONCE === 0 ? records.flush() : shareThread())
       try {
         this.#make(change, `${folder}/${change.path}`)
       } catch (cause) {
-        if (codeOf(cause) === undefined) throw cause
-        throw new Error(`Cannot write ${folder}/${change.path}: ${describeSystemError(cause)}`, {
-          cause,
-        })
+        if (!codeOf(cause)) throw cause
+        const reason = describeSystemError(cause)
+        throw new Error(`Cannot write ${folder}/${change.path}: ${reason}`, { cause })
       }
     }
     await records.flush()
@@ -116,13 +97,13 @@ export class Swap {
       entry.type === 'file' ? (this.#copies.get(change) ?? staging.partOf(entry)) : undefined
     const create = (at: string): void => {
       if (file !== undefined) moveWithoutReplacing(file.path, at)
-      else if (entry.type === 'symlink') symlinkSync(entry.target as string, at)
-      else mkdirSync(at)
+      else if (entry.type === 'symlink') fs.symlinkSync(entry.target as string, at)
+      else fs.mkdirSync(at)
     }
     if (stamp !== undefined && hasStamp(absolute, stamp)) {
       const from = file?.path ?? staging.sparePath()
       if (file === undefined) create(from)
-      renameSync(from, absolute)
+      fs.renameSync(from, absolute)
     } else {
       try {
         create(absolute)
@@ -146,15 +127,15 @@ function hasStamp(path: string, stamp: string): boolean {
 }
 
 function removeFile(path: string, stamp: string): boolean {
-  if (hasStamp(path, stamp)) unlinkSync(path)
+  if (hasStamp(path, stamp)) fs.unlinkSync(path)
   return statOf(path) === undefined
 }
 
 function removeFolder(path: string): boolean {
   try {
-    rmdirSync(path)
+    fs.rmdirSync(path)
   } catch (error) {
-    if (!/^E(NOTEMPTY|EXIST|NOTDIR|NOENT)$/.test(codeOf(error) ?? '')) throw error
+    if (!/^E(NOTEMPTY|EXIST|NOTDIR|NOENT)$/.test(codeOf(error))) throw error
   }
   return statOf(path) === undefined
 }
@@ -162,13 +143,13 @@ function removeFolder(path: string): boolean {
 /** A rename would replace what has appeared there meanwhile. A new link fails instead. */
 function moveWithoutReplacing(from: string, to: string): void {
   try {
-    linkSync(from, to)
+    fs.linkSync(from, to)
   } catch (error) {
     // FAT and some network disks have no hard links.
-    if (!/^E(PERM|NOTSUP|NOSYS)$/.test(codeOf(error) ?? '')) throw error
+    if (!/^E(PERM|NOTSUP|NOSYS)$/.test(codeOf(error))) throw error
     if (statOf(to) !== undefined) throw Object.assign(error as Error, { code: 'EEXIST' })
-    renameSync(from, to)
+    fs.renameSync(from, to)
     return
   }
-  unlinkSync(from)
+  fs.unlinkSync(from)
 }

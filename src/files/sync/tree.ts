@@ -1,11 +1,11 @@
 import type { Link } from '../../content/unixfs/block.js'
+import { badContent } from '../../content/unixfs/read-node.js'
 import { count } from '../../runtime/words.js'
-import { badContent } from './job.js'
-import type { Form } from './records.js'
-import { keyOf } from './records.js'
+import { type Form, keyOf } from './records.js'
 
 export const MOST_ENTRIES = 1_000_000
 export const DEEPEST_FOLDER = 100
+export const LONGEST_PATH_BYTES = process.platform === 'darwin' ? 1_023 : 4_095
 const LONGEST_NAME_BYTES = 255
 /** What `get` and `mirror` keep in a folder has names that start so. */
 export const OWN_PREFIX = '.softstate-'
@@ -31,9 +31,6 @@ export interface Totals {
 /** Gives two names the same result if the file system takes them for one. */
 export type Folding = (name: string) => string
 
-export const joinPath = (parent: string, name: string): string =>
-  parent === '' ? name : `${parent}/${name}`
-
 export function formOf(entry: Entry): Form {
   if (entry.type === 'directory') return 'd'
   return entry.type === 'symlink' ? `l${entry.target}` : `f${keyOf(entry)}`
@@ -53,12 +50,8 @@ export function checkName(parent: string, name: string): void {
   )
     refuse('means something else on Windows')
   // At any depth, or it could pose as what a later `get` into that folder had left there.
-  if (
-    name
-      .normalize('NFKC')
-      .toLowerCase()
-      .startsWith(parent === '' ? OWN_PREFIX : GET_PREFIX)
-  )
+  const reserved = parent === '' ? OWN_PREFIX : GET_PREFIX
+  if (name.normalize('NFKC').toLowerCase().startsWith(reserved))
     refuse("is kept for softstate's own files")
 }
 
