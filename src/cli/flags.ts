@@ -2,9 +2,8 @@ import { type Command, InvalidArgumentError, Option } from 'commander'
 import type { NetworkOptions } from '../net/node/network.js'
 import { InvalidOptionsError } from '../runtime/invalid-options.js'
 import { parseDuration } from './arguments.js'
-import { stopOrClosedOutput } from './closed-output.js'
 import { UsageError } from './output.js'
-import type { Job } from './stop-signal.js'
+import { type Job, stopOrClosedOutput } from './stop-signal.js'
 
 /** The library's options whose flags are not simply their names. */
 const FLAG_OF: Record<string, string> = {

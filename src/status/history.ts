@@ -1,4 +1,4 @@
-import type { HistoryReport, Totals } from './report.js'
+import type { HistoryReport, Totals } from './types.js'
 
 export const HISTORY_SLICES = 60
 export const FIRST_SLICE_MS = 1000

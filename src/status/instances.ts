@@ -1,9 +1,16 @@
+import { once } from 'node:events'
 import { mkdir, readdir, rm } from 'node:fs/promises'
+import { get } from 'node:http'
 import { join } from 'node:path'
+import { json } from 'node:stream/consumers'
 import { describeError } from '../runtime/errors.js'
 import { userStateFolder } from '../runtime/locations.js'
 import { readRecordFile, writeRecordFile } from '../runtime/record-file.js'
 import { VersionedJson } from '../runtime/versioned-json.js'
+import { duration } from '../runtime/words.js'
+import type { Report } from './types.js'
+
+const ANSWER_TIMEOUT_MS = 10_000
 
 /** Where a running command serves its status. Only a hint: the process may be gone. */
 export interface Instance {
@@ -53,7 +60,7 @@ export function readInstance(stateDir: string): Promise<Instance | undefined> {
 }
 
 /** This user's instances whose process still exists. */
-export async function listInstances(): Promise<Instance[]> {
+async function listInstances(): Promise<Instance[]> {
   const names = await readdir(runningDir()).catch(() => [])
   const instances: Instance[] = []
   for (const name of names.filter((each) => each.endsWith('.json'))) {
@@ -66,7 +73,7 @@ export async function listInstances(): Promise<Instance[]> {
   return instances
 }
 
-export function isRunning({ pid }: Instance): boolean {
+function isRunning({ pid }: Instance): boolean {
   try {
     return process.kill(pid, 0)
   } catch (error) {
@@ -85,4 +92,44 @@ function readEntry(path: string): Promise<Instance | undefined> {
 /** An entry that cannot be removed does no harm: its process is gone, so it is never listed. */
 function remove(path: string): Promise<void> {
   return rm(path).catch(() => {})
+}
+
+/** Of the instance on this state folder, or else of all this user's, oldest first. */
+export async function fetchReports(
+  stateDir: string | undefined,
+  warn: (line: string) => void,
+): Promise<Report[]> {
+  const instances = stateDir === undefined ? await listInstances() : [await readInstance(stateDir)]
+  const running = instances.filter((each) => each !== undefined).filter(isRunning)
+  const reports = await Promise.all(running.map((each) => reportOf(each, warn)))
+  return reports.filter((each) => each !== undefined).sort((a, b) => b.uptimeMs - a.uptimeMs)
+}
+
+async function reportOf(
+  { pid, port, stateDir }: Instance,
+  warn: (line: string) => void,
+): Promise<Report | undefined> {
+  try {
+    const report = await getJson<Report>(`${statusUrl(port)}status.json`)
+    // After a kill, the port may have passed to another instance.
+    return report.process.pid === pid ? report : undefined
+  } catch (error) {
+    // With nothing on the port, the instance is gone and its process id has passed to another.
+    if ((error as NodeJS.ErrnoException).code === 'ECONNREFUSED') return undefined
+    warn(`process ${pid} (${stateDir}) does not answer: ${describeError(error)}`)
+    return undefined
+  }
+}
+
+/** Not `fetch`, which refuses ports that `--status-port` takes, such as 6000 and 10080. */
+export async function getJson<Body>(url: string): Promise<Body> {
+  const signal = AbortSignal.timeout(ANSWER_TIMEOUT_MS)
+  try {
+    const [response] = await once(get(url, { signal, agent: false }), 'response')
+    const body = await json(response)
+    if (response.statusCode !== 200) throw new Error((body as { error: string }).error)
+    return body as Body
+  } catch (error) {
+    throw signal.aborted ? new Error(`timed out after ${duration(ANSWER_TIMEOUT_MS)}`) : error
+  }
 }

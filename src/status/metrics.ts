@@ -1,17 +1,10 @@
 import { Counter, Gauge, Registry } from 'prom-client'
-import type { Report } from './report.js'
+import type { Metric, Report, StatusSource } from './types.js'
 
 export const METRICS_CONTENT_TYPE = Registry.PROMETHEUS_CONTENT_TYPE
 
-/** `…_total` is a counter, and `…_seconds` is given in milliseconds. One with no value is left out. */
-export type Metric = [
-  name: string,
-  value: number | boolean | undefined,
-  help: string,
-  labels?: Record<string, string | number>,
-]
-
-export function toMetrics(report: Report, own: Metric[]): Promise<string> {
+export function toMetrics(report: Report, source: StatusSource): Promise<string> {
+  const own = source.metrics(report)
   const registry = new Registry()
   for (const [name, value, help, labels = {}] of [...own, ...instanceMetrics(report)]) {
     if (value === undefined) continue

@@ -1,17 +1,12 @@
 import { readFile } from 'node:fs/promises'
-import type { IncomingMessage, ServerResponse } from 'node:http'
+import type { IncomingMessage, RequestListener } from 'node:http'
 import { unescape as percentDecode } from 'node:querystring'
+import { nameOf, parseTarget } from '../net/names/target.js'
 import { describeError } from '../runtime/errors.js'
 import { InvalidOptionsError } from '../runtime/invalid-options.js'
 import { METRICS_CONTENT_TYPE, toMetrics } from './metrics.js'
-import type { CommonStatus, Report } from './report.js'
-import { parseLookUp, type StatusSource } from './source.js'
+import type { Report, StatusSource, Target } from './types.js'
 import { toView } from './view.js'
-
-interface Answers {
-  source: StatusSource<CommonStatus>
-  report(): Report
-}
 
 interface Reply {
   status: number
@@ -40,18 +35,20 @@ const HEADERS = {
 /** Any port, so that a forwarded one works. It is the name that gives away a rebound domain. */
 const LOOPBACK_HOST = /^(127\.0\.0\.1|localhost|\[::1\])(:\d+)?$/i
 
-export async function respond(
-  answers: Answers,
-  request: IncomingMessage,
-  response: ServerResponse,
-): Promise<void> {
-  const reply = await route(answers, request).catch((error) =>
-    refusal(error instanceof InvalidOptionsError ? 400 : 500, describeError(error)),
-  )
-  response.writeHead(reply.status, { ...HEADERS, 'content-type': reply.type }).end(reply.body)
+export function statusRoutes(source: StatusSource, report: () => Report): RequestListener {
+  return async (request, response) => {
+    const reply = await route(source, report, request).catch((error) =>
+      refusal(error instanceof InvalidOptionsError ? 400 : 500, describeError(error)),
+    )
+    response.writeHead(reply.status, { ...HEADERS, 'content-type': reply.type }).end(reply.body)
+  }
 }
 
-async function route({ source, report }: Answers, request: IncomingMessage): Promise<Reply> {
+async function route(
+  source: StatusSource,
+  report: () => Report,
+  request: IncomingMessage,
+): Promise<Reply> {
   if (!LOOPBACK_HOST.test(request.headers.host ?? '')) {
     return refusal(403, 'This server answers only to 127.0.0.1 and localhost.')
   }
@@ -60,17 +57,13 @@ async function route({ source, report }: Answers, request: IncomingMessage): Pro
   }
   const [path] = (request.url ?? '').split('?')
   if (path === '/status.json') return json(report())
-  if (path === '/view.json') {
-    const now = report()
-    return json(toView(now, source.view(now), source.inspect !== undefined))
-  }
+  if (path === '/view.json') return json(toView(report(), source))
   if (path === '/healthz') {
     const { verdict } = report()
     return json(verdict, verdict.level === 'bad' ? 503 : 200)
   }
   if (path === '/metrics') {
-    const now = report()
-    const body = await toMetrics(now, source.metrics(now))
+    const body = await toMetrics(report(), source)
     return { status: 200, type: METRICS_CONTENT_TYPE, body }
   }
   if (path.startsWith('/cid/')) {
@@ -89,4 +82,23 @@ function json(value: object, status = 200): Reply {
 
 function refusal(status: number, error: string): Reply {
   return json({ error }, status)
+}
+
+/**
+ * Takes all that `get` takes, or a path in the folder.
+ *
+ * @throws {InvalidOptionsError}
+ */
+export function parseLookUp(typed: string): Target {
+  try {
+    const target = parseTarget(typed)
+    const path = target.path.join('/')
+    return target.kind === 'cid' ? { cid: target.cid, path } : { name: nameOf(target.name), path }
+  } catch (error) {
+    const text = typed.trim()
+    // A bare word is far more often a mistyped CID than a file.
+    if (!/[./]/.test(text) || /^(\w+:\/\/|\/ip[fn]s\/)/.test(text)) throw error
+    const names = text.split('/').filter((name) => name !== '' && name !== '.')
+    return { path: names.join('/') }
+  }
 }

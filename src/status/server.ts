@@ -6,17 +6,11 @@ import { describeSystemError } from '../runtime/errors.js'
 import type { Running } from '../runtime/lifetime.js'
 import { FIRST_SLICE_MS, History } from './history.js'
 import { readInstance, registerInstance, statusUrl } from './instances.js'
-import type { CommonStatus, InstanceReport, Report } from './report.js'
-import { respond } from './routes.js'
-import type { StatusSource } from './source.js'
+import { statusRoutes } from './routes.js'
+import type { CommonStatus, Report, StatusSource } from './types.js'
 
 const MAX_CONNECTIONS = 64
 const IDLE_TIMEOUT_MS = 10_000
-
-interface StatusServer {
-  url: string
-  close(): Promise<void>
-}
 
 interface StatusServerInit {
   stateDir: string
@@ -43,8 +37,8 @@ export function runWithStatus<Status extends CommonStatus>(
 
 export async function serveStatus(
   init: StatusServerInit,
-  source: StatusSource<CommonStatus>,
-): Promise<StatusServer> {
+  source: StatusSource,
+): Promise<{ url: string; close(): Promise<void> }> {
   const { stateDir, warn } = init
   const history = new History()
   const sample = (): void => history.record(performance.now(), source.totals())
@@ -64,9 +58,7 @@ export async function serveStatus(
     }
   }
 
-  const server = createServer((request, response) =>
-    respond({ source, report }, request, response),
-  ).setTimeout(IDLE_TIMEOUT_MS)
+  const server = createServer(statusRoutes(source, report)).setTimeout(IDLE_TIMEOUT_MS)
   server.maxConnections = MAX_CONNECTIONS
   const port = await listenOnKeptPort(server, init)
   const url = statusUrl(port)
@@ -93,16 +85,15 @@ async function listenOnKeptPort(
   }
   if (port !== undefined) {
     return listen(port).catch((cause) => {
-      throw new Error(`Cannot serve the status on port ${port}: ${describeSystemError(cause)}`, {
-        cause,
-      })
+      const reason = describeSystemError(cause)
+      throw new Error(`Cannot serve the status on port ${port}: ${reason}`, { cause })
     })
   }
   const lastRun = await readInstance(stateDir)
   return listen(lastRun?.port ?? 0).catch(() => listen(0))
 }
 
-function processReport(): InstanceReport['process'] {
+function processReport(): Report['process'] {
   const { rss, heapUsed, external } = process.memoryUsage()
   const resources = process.getActiveResourcesInfo()
   const timers = resources.filter((kind) => kind === 'Timeout' || kind === 'Immediate').length

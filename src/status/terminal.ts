@@ -1,6 +1,5 @@
 import { count } from '../runtime/words.js'
-import type { CidReport, Report } from './report.js'
-import type { Plot, View } from './view.js'
+import type { CidReport, Plot, Report, View } from './types.js'
 
 const BARS = '▁▂▃▄▅▆▇█'
 const LABEL_WIDTH = 21

@@ -1,46 +1,9 @@
-import type { Verdict } from '../runtime/verdict.js'
 import { count, counted, duration, size } from '../runtime/words.js'
 import { HISTORY_SLICES } from './history.js'
-import type { HistoryReport, Report } from './report.js'
+import type { Figure, HistoryReport, Line, Plot, Report, StatusSource, View } from './types.js'
 
-/** A report in words and bars. The page and the terminal both draw this, so they say the same. */
-export interface View extends ViewBody {
-  command: string
-  verdict: Verdict
-  canLookUp: boolean
-}
-
-export interface ViewBody {
-  /** What the instance works on, such as its folder's path. */
-  subject: string
-  /** What users pass on to others. These stand at the top, each with a button that copies it. */
-  names: Line[]
-  figures: Figure[]
-  plots: Plot[]
-  details: Line[]
-}
-
-/** One with no value is left out. */
-export type Line = [label: string, value: string | undefined]
-
-export interface Figure {
-  label: string
-  value: string
-  note: string
-  /** From 0 to 1, where the figure is a part of a whole. */
-  fraction?: number | undefined
-}
-
-export interface Plot {
-  title: string
-  from: string
-  to: string
-  /** What one bar covers. */
-  slice: string
-  series: Array<{ label: string; isFailure: boolean; values: number[] }>
-}
-
-export function toView(report: Report, body: ViewBody, canLookUp: boolean): View {
+export function toView(report: Report, source: StatusSource): View {
+  const body = source.view(report)
   const { command, verdict, uptimeMs } = report
   const { pid, rssBytes, handles, timers } = report.process
   const resources = `${size(rssBytes)}, ${counted(handles, 'handle')}, ${counted(timers, 'timer')}`
@@ -48,7 +11,7 @@ export function toView(report: Report, body: ViewBody, canLookUp: boolean): View
   return {
     command,
     verdict,
-    canLookUp,
+    canLookUp: source.inspect !== undefined,
     ...body,
     names: body.names.filter(hasValue),
     details: [

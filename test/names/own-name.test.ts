@@ -1,7 +1,7 @@
 import { mkdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { afterEach, expect, test, vi } from 'vitest'
-import { OwnName } from '../../src/apps/names/own-name.js'
+import { openOwnName } from '../../src/apps/names/own-name.js'
 import { cidOf } from '../support/cids.js'
 import { until } from '../support/gossip.js'
 import { newOwner, startClient, testSignal } from '../support/shares.js'
@@ -16,7 +16,7 @@ async function open(stateDir = temporaryFolder()) {
   const [node, { key: privateKey }] = [await startClient(), await newOwner()]
   const faults = []
   const life = { signal: testSignal(), emit: (event) => faults.push(event), defer() {} }
-  const name = await OwnName.open({ node, privateKey, stateDir, life, lifetimeMs: 30 * 86_400_000 })
+  const name = await openOwnName({ node, privateKey, stateDir, life, lifetimeMs: 30 * 86_400_000 })
   const sequence = () => name.status().naming.sequence
   /** Resolves with the record's number, and with what was on disk by then. */
   async function publish(root) {

@@ -13,9 +13,9 @@ import { followStateFolder } from '../../runtime/locations.js'
 import { readRecordFile, writeRecordFile } from '../../runtime/record-file.js'
 import { holdStateFolder } from '../../runtime/state-folder.js'
 import { datastoreStore } from '../../stores/datastore/index.js'
-import { NameFollower } from '../names/name-follower.js'
+import { nameFollower } from '../names/name-follower.js'
 import { type FolderVersion, VERSION_FILE } from '../names/version-file.js'
-import type { FollowEvent, Follower, FollowOptions, FollowStatus } from './types.js'
+import type { FollowEvent, Follower, FollowOptions } from './types.js'
 import { VersionQueue } from './version-queue.js'
 
 /** Long enough for two repeats. */
@@ -66,43 +66,35 @@ export async function followFolder(share: string, options: FollowOptions): Promi
     })
     life.signal.addEventListener('abort', () => void queue.stop())
     life.defer(() => queue.stop())
-    const listener = await openListener(target, network, life, (version) => queue.offer(version))
-    return {
-      stateDir,
-      start: listener.start,
-      status: () => ({ following, ...listener.status(), versions: queue.status() }),
-    }
+    return { stateDir, ...(await listen(target, network, queue, life)) }
   })
 }
 
-/**
- * A node that opens no port, and reports every record as a version, since a repeat is what runs a
- * failed command again.
- */
-async function openListener(
+/** Offers every record to the queue, since a repeat is what runs a failed command again. It opens no port. */
+async function listen(
   target: NameTarget,
   network: NetworkChoice,
+  queue: VersionQueue,
   life: Lifetime<FollowEvent>,
-  onVersion: (version: FolderVersion) => void,
-): Promise<{ start(): Promise<void>; status(): Omit<FollowStatus, 'following' | 'versions'> }> {
+): Promise<Pick<Follower, 'start' | 'status'>> {
   const { signal, emit } = life
   const { node, membership } = await startNode(network, life, { origin: target.address })
   let fault: 'silent' | PeerProblem | undefined
   const watchdog = setInterval(() => {
     const connections = node.getConnections(target.name)
-    if (connections.length === 0 || typeof fault === 'object') return
+    if (!target.address || connections.length === 0 || typeof fault === 'object') return
     if (fault === undefined) emit({ type: 'silent', forMs: SILENCE_MS })
     fault = 'silent'
     for (const connection of connections) connection.abort(new Error('silent'))
   }, SILENCE_MS)
   life.defer(() => clearInterval(watchdog))
 
-  const follower = new NameFollower({
+  const follower = nameFollower({
     node,
     target,
     signal,
     onRecord(record) {
-      onVersion(versionOf(record))
+      queue.offer(versionOf(record))
       fault = undefined
       watchdog.refresh()
     },
@@ -127,11 +119,13 @@ async function openListener(
       const { problem, ...link } = follower.status()
       const { peerProblems } = membership.status()
       return {
+        following: `${target.name}`,
         ...link,
         peers: node.getPeers().length,
         silent: fault === 'silent',
         peerProblems: typeof fault === 'object' ? [fault, ...peerProblems] : peerProblems,
         naming: network.kind === 'embedded' ? undefined : { name: nameOf(target.name), problem },
+        versions: queue.status(),
       }
     },
   }

@@ -119,17 +119,12 @@ export class VersionQueue {
     for (const version of versions) this.#init.onSkipped(version, reason)
   }
 
-  /** Comes before each handling, so that no restart lets an older version follow a newer one. */
-  async #saveLatest(): Promise<void> {
-    const latest = this.#latest
-    if (latest === undefined || latest === this.#savedLatest) return
-    await this.#init.saveLatest(latest)
-    this.#savedLatest = latest
-  }
-
   async #receive(next: FolderVersion, signal: AbortSignal): Promise<VersionState> {
-    const { inbox, handle, onRunFailed } = this.#init
-    await this.#saveLatest()
+    const { inbox, handle, saveLatest, onRunFailed } = this.#init
+    // Saved before each handling, so that no restart lets an older version follow a newer one.
+    const latest = this.#latest as FolderVersion
+    if (latest !== this.#savedLatest) await saveLatest(latest)
+    this.#savedLatest = latest
     try {
       const outcome = await inbox.receive(String(next.version), async () => {
         try {

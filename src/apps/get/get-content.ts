@@ -18,14 +18,12 @@ import type { NameRecord } from '../../net/names/record.js'
 import { NameNotFoundError, resolveName } from '../../net/names/resolve.js'
 import type { NameTarget } from '../../net/names/target.js'
 import { watchName } from '../../net/names/watch.js'
-import { requireWithResolvers } from '../../net/node/base-options.js'
-import type { NetworkOptions } from '../../net/node/network.js'
 import { type DhtNode, startNode } from '../../net/node/node.js'
 import { InvalidOptionsError, requireShapes } from '../../runtime/invalid-options.js'
 import { Lifetime } from '../../runtime/lifetime.js'
 import { duration } from '../../runtime/words.js'
 import type { GetEvent, GetOptions, GetResult } from './types.js'
-import { openWorkFolder, type WorkFolder } from './work-folder.js'
+import { type Outcome, openWorkFolder } from './work-folder.js'
 
 const PROGRESS_MS = 200
 const NAME_RETRY_MS = 1_000
@@ -43,13 +41,6 @@ export class MissingBlocksError extends Error {
   }
 }
 
-interface Plan {
-  source: Source
-  networkOptions: NetworkOptions
-  dir: string | undefined
-  timeoutMs: number
-}
-
 /**
  * Downloads a file or a folder from whoever holds it, and checks every block. It overwrites
  * nothing and announces nothing. After any interruption, the same call goes on where it was.
@@ -61,67 +52,53 @@ interface Plan {
  * `BadContentError`; another if the folder cannot take the content. After an abort, the signal's reason.
  */
 export async function getContent(target: string, options: GetOptions = {}): Promise<GetResult> {
-  const {
-    dir,
-    timeoutMs = 60_000,
-    signal,
-    onEvent,
-    peers,
-    public: isPublic,
-    protocol,
-    ...unknown
-  } = options
+  const { dir, timeoutMs = 60_000, signal, onEvent, ...network } = options
+  const { peers, public: isPublic, protocol, ...unknown } = network
   refuseUnknown(unknown)
   requireShapes({ peers }, { public: isPublic })
   requireInRange('timeoutMs', timeoutMs, 1, Number.POSITIVE_INFINITY)
   if (dir === '') throw new InvalidOptionsError('The folder to write into needs a name')
-  const networkOptions = { peers, public: isPublic, protocol }
-  const plan = { source: planSource(target, networkOptions), networkOptions, dir, timeoutMs }
-  requireWithResolvers()
+  const source = planSource(target, network)
 
-  const life = new Lifetime<GetEvent>({ signal, onEvent })
-  let work: WorkFolder | undefined
-  let isSpent = false
-  try {
-    const result = await life.run(async () => {
-      work = await openWorkFolder(dir ?? '.', plan.source.id, life, () => isSpent)
-      const fetcher = new Fetcher((peerId, reason) =>
-        life.emit({ type: 'holder-dropped', peerId, reason }),
-      )
-      life.defer(() => fetcher.stop())
-      const copy = new FolderCopy({ ...work, supply: fetcher })
-      life.defer(() => copy.records.flush())
-      await copy.recover(life.signal)
-      try {
-        const got = await download(plan, work.folder, copy, fetcher, life)
-        isSpent = true
-        return got
-      } catch (error) {
-        const isInterrupted = life.signal.aborted || error instanceof MissingBlocksError
-        const isWorthKeeping = isInterrupted
-          ? copy.holdings.size > 0
-          : !copy.staging.isEmpty && !(error instanceof BadContentError)
-        // The records of files that are in place tell them from the user's.
-        isSpent = !isWorthKeeping && !(await copy.hasFiles())
-        throw error
-      }
-    })
-    await life.stop()
-    return result
-  } catch (error) {
-    await work?.unmake()
-    throw error
-  }
+  const life = new Lifetime<GetEvent>(options)
+  const result = await life.run(async () => {
+    let outcome: Outcome = 'unfinished'
+    const work = await openWorkFolder(dir ?? '.', source.id, life, () => outcome)
+    const fetcher = new Fetcher((peerId, reason) =>
+      life.emit({ type: 'holder-dropped', peerId, reason }),
+    )
+    life.defer(() => fetcher.stop())
+    const copy = new FolderCopy({ ...work, supply: fetcher })
+    life.defer(() => copy.records.flush())
+    await copy.recover(life.signal)
+    try {
+      const settings = { ...options, timeoutMs, folder: work.folder }
+      const got = await download(source, settings, copy, fetcher, life)
+      outcome = 'whole'
+      return got
+    } catch (error) {
+      const isInterrupted = life.signal.aborted || error instanceof MissingBlocksError
+      const isWorthKeeping = isInterrupted
+        ? copy.holdings.size > 0
+        : !copy.staging.isEmpty && !(error instanceof BadContentError)
+      // The records of files that are in place tell them from the user's.
+      if (!isWorthKeeping && !(await copy.hasFiles())) outcome = 'abandoned'
+      throw error
+    }
+  })
+  await life.stop()
+  return result
 }
 
 async function download(
-  { source, networkOptions, dir, timeoutMs }: Plan,
-  folder: string,
+  source: Source,
+  options: GetOptions & { timeoutMs: number; folder: string },
   copy: FolderCopy,
   fetcher: Fetcher,
   life: Lifetime<GetEvent>,
 ): Promise<GetResult> {
   const { target, network, origin } = source
+  const { dir, folder, timeoutMs } = options
   const { signal, emit } = life
   const { node, membership } = await startNode(network, life, { origin })
   await node.handle(
@@ -135,21 +112,15 @@ async function download(
   )
   membership.join()
   const owner = target.kind === 'name' ? target.name : undefined
-  const search = new HolderSearch({
-    node,
-    fetcher,
-    named: namedHolders(source, networkOptions),
-    owner,
-    signal,
-  })
+  const named = namedHolders(source, options)
+  const search = new HolderSearch({ node, fetcher, named, owner, signal })
   life.spawn(() => search.run())
 
   const chase = new LatestVersion(() => search.isStuck)
   const offer = (record: Pick<NameRecord, 'root' | 'path'>): void =>
     chase.offer({ ...versionOf(source, record), isNested: dir === undefined })
-  if (target.kind === 'cid') {
-    offer({ root: target.cid, path: [] })
-  } else {
+  if (target.kind === 'cid') offer({ root: target.cid, path: [] })
+  else {
     const record = await resolveInTime(node, target, timeoutMs, life)
     offer(record)
     life.spawn(() => watchName(node, target, { signal, after: record.sequence, onRecord: offer }))
@@ -193,12 +164,8 @@ async function resolveInTime(
   life: Lifetime<GetEvent>,
 ): Promise<NameRecord> {
   let problem: Error | undefined
-  const deadline = {
-    timeoutMs: Math.min(timeoutMs, LONGEST_TIMER_MS),
-    what: 'The lookup',
-    signal: life.signal,
-  }
-  return withDeadline(deadline, async (signal) => {
+  const limits = { timeoutMs: Math.min(timeoutMs, LONGEST_TIMER_MS), signal: life.signal }
+  return withDeadline({ ...limits, what: 'The lookup' }, async (signal) => {
     for (;;) {
       try {
         return await resolveName(node, target, { signal })

@@ -8,31 +8,39 @@ import { GET_PREFIX } from '../../files/sync/tree.js'
 import { describeSystemError } from '../../runtime/errors.js'
 import { holdStateFolder } from '../../runtime/state-folder.js'
 
-export interface WorkFolder {
+/** `unfinished`: the work folder is worth keeping. `abandoned`: the download failed, and it is not. */
+export type Outcome = 'whole' | 'unfinished' | 'abandoned'
+
+interface WorkFolder {
   /** The real path of the target. */
   folder: string
   stagingPath: string
   store: Datastore
-  /** Removes the target again, if it was made for this download and is empty. */
-  unmake(): Promise<void>
 }
 
 /**
  * Makes the target, and in it a locked folder for what is not whole yet. Each source has its own,
  * so that downloads into one place neither wait for each other nor take each other's files.
  *
- * @param isSpent Asked at the end. If so, the work folder is deleted.
+ * @param outcome Asked at the end, to decide what is deleted.
  */
 export async function openWorkFolder(
   dir: string,
   sourceId: string,
   owner: Parameters<typeof holdStateFolder>[1],
-  isSpent: () => boolean,
+  outcome: () => Outcome,
 ): Promise<WorkFolder> {
   const given = resolve(dir)
   const firstMade = await mkdir(given, { recursive: true }).catch((cause) => {
     const reason = cause.code === 'EEXIST' ? 'it is not a folder' : describeSystemError(cause)
     throw new Error(`Cannot write into "${dir}": ${reason}`, { cause })
+  })
+  // A failure removes the target again, if it was made for this download and is empty.
+  owner.defer(async () => {
+    if (firstMade === undefined || outcome() === 'whole') return
+    for (let made = given; made.startsWith(firstMade); made = dirname(made)) {
+      await rmdir(made).catch(() => {})
+    }
   })
   const folder = await realpath(given)
   const path = join(
@@ -45,22 +53,12 @@ export async function openWorkFolder(
   await rm(spent, { recursive: true, force: true })
   let isHeld = false
   owner.defer(async () => {
-    if (!isHeld || !isSpent()) return
+    if (!isHeld || outcome() === 'unfinished') return
     await rename(path, spent)
     await rm(spent, { recursive: true, force: true })
   })
   const store = await holdStateFolder(path, owner)
   await claimCopyFormat(store, path)
   isHeld = true
-  return { folder, stagingPath: join(path, 'parts'), store, unmake }
-
-  async function unmake(): Promise<void> {
-    for (
-      let made = given;
-      firstMade !== undefined && made.startsWith(firstMade);
-      made = dirname(made)
-    ) {
-      await rmdir(made).catch(() => {})
-    }
-  }
+  return { folder, stagingPath: join(path, 'parts'), store }
 }

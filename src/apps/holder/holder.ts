@@ -124,10 +124,8 @@ export async function openHolder(init: HolderInit): Promise<Holder> {
   /** Says when a root becomes findable, and when audits begin to fail. */
   function reportFindability(): void {
     const root = announced.root?.toString()
-    const now = findability()
+    const now = status()
     const { audit } = now.republisher
-    // A root that comes back unchanged is news all the same.
-    if (root === undefined) reported.findability = undefined
     if (audit === undefined || root === undefined || signal.aborted) return
     const isFailing = audit.verdict === 'missing' || audit.verdict === 'unanswered'
     const failure = isFailing ? `${audit.verdict} ${audit.repairAtMs === undefined}` : undefined
@@ -139,45 +137,39 @@ export async function openHolder(init: HolderInit): Promise<Holder> {
     else if (now.findable) emit({ type: 'findable', root, sampled, found })
   }
 
-  function findability(): Pick<
-    HolderStatus,
-    'findable' | 'cutOff' | 'republisher' | 'reachability'
-  > {
+  function status(): HolderStatus {
     const [sending, reach] = [republisher.status(), reachability.status()]
     // Readers and the origin are peers too, so the loss of every server may leave some connected.
     const cutOff = servers.size === 0 && membership.status().peerProblems.length > 0
     const isAudited = !announcements.isBusy && sending.audit?.verdict === 'found'
     // With no root nothing may be held, which the republisher counts as all findable.
     const isHeld = announced.root !== undefined
-    const findable = isHeld && sending.findable && isAudited && reach.reachable && !cutOff
-    return { findable, cutOff, republisher: sending, reachability: reach }
-  }
-
-  return {
-    node,
-    privateKey,
-    republisher,
-    start,
-    update(change) {
-      announcements.update(change)
-      // The root may be back before the next timed check.
-      if (announced.root === undefined) reported.findability = undefined
-    },
-    status: () => ({
-      ...findability(),
+    return {
+      findable: isHeld && sending.findable && isAudited && reach.reachable && !cutOff,
+      reachability: reach,
       ready: isReady,
       announcing: announcements.isBusy,
       network: network.kind,
       protocol: network.protocol,
       entryPeers: network.peers.map(String),
       confined,
+      cutOff,
       ...membership.status(),
       peerId: `${node.peerId}`,
       addresses: farthestReachingFirst(node.getMultiaddrs()).map(String),
       peers: node.getPeers().length,
+      republisher: sending,
       serving: serving.status(),
-    }),
+    }
   }
+
+  function update(change: BlockChange): void {
+    announcements.update(change)
+    // The root may be back before the next timed check, and is news then.
+    if (announced.root === undefined) reported.findability = undefined
+  }
+
+  return { node, privateKey, republisher, start, update, status }
 }
 
 /** The ids of the connected peers that serve the DHT, kept up to date. */

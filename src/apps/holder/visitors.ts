@@ -1,6 +1,6 @@
 import type { Connection, PeerId } from '@libp2p/interface'
 import type { BitswapServer } from '../../content/bitswap/responder.js'
-import { internalsOf, type KadInternals } from '../../net/internals.js'
+import { internalsOf, type KadInternals, knownServers } from '../../net/internals.js'
 import type { DhtNode } from '../../net/node/node.js'
 import { Backoff, Loop } from '../../runtime/loop.js'
 
@@ -33,9 +33,7 @@ export function tidyVisitors(
   )
   new Loop(options, async () => {
     closeExcess(dht, (each) => isIdle(each) && each.timeline.open < Date.now() - intervalMs)
-    const count = dht.routingTable.size || 1
-    const servers = dht.routingTable.closestPeers(new Uint8Array(32), { count })
-    const kept = new Set(servers.map(String))
+    const kept = new Set(knownServers(dht).map(String))
     for (const [name, id] of visitors) {
       if (kept.has(name) || node.getConnections(id).length > 0) continue
       visitors.delete(name)

@@ -15,7 +15,7 @@ import { mirrorStateFolder } from '../../runtime/locations.js'
 import { holdStateFolder } from '../../runtime/state-folder.js'
 import { openHolder } from '../holder/holder.js'
 import { type HolderPlan, isWithin, planHolder, realPathOnceMade } from '../holder/plan.js'
-import { KeptName, type Pointer } from '../names/kept-name.js'
+import { keptName, type Pointer } from '../names/kept-name.js'
 import { claimFolder, STAGING_NAME, setAside } from './own-folder.js'
 import type { Mirror, MirrorEvent, MirrorOptions, MirrorStatus } from './types.js'
 import { Updater } from './updater.js'
@@ -107,7 +107,7 @@ async function openMirror(plan: MirrorPlan, life: Lifetime<MirrorEvent>): Promis
   const updater = new Updater({ copy, fetcher, search, store, allowEmpty, signal, claim, emit })
   const onVersion = (pointer: Pointer): void => updater.offer(versionOf(plan, pointer))
   const name =
-    target.kind === 'name' ? new KeptName({ node, target, store, life, onVersion }) : undefined
+    target.kind === 'name' ? keptName({ node, target, store, life, onVersion }) : undefined
   if (target.kind === 'cid') onVersion({ root: target.cid, path: [] })
 
   async function start(): Promise<void> {

@@ -25,8 +25,9 @@ export interface Mirror extends RunningHolder<MirrorStatus> {
   inspect(cid: CID): Partial<BlockStatus> | undefined
 }
 
-/** What keeps a folder in step with its source. */
-export type UpdateEvent =
+export type MirrorEvent =
+  /** What the folder holds is served. `root` is the newest that is known, if any is. */
+  | { type: 'ready'; root: string | undefined }
   | { type: 'fetching'; root: string }
   /** That version is in place: once for each, and once after a restart. */
   | { type: 'mirrored'; root: string }
@@ -40,11 +41,6 @@ export type UpdateEvent =
   | { type: 'set-aside'; path: string; to: string }
   /** That version cannot be put in place. Unless its content is at fault, it is tried again. */
   | { type: 'update-failed'; root: string; reason: string }
-
-export type MirrorEvent =
-  /** What the folder holds is served. `root` is the newest that is known, if any is. */
-  | { type: 'ready'; root: string | undefined }
-  | UpdateEvent
   | KeptNameEvent
   | HolderDroppedEvent
   | HolderEvent

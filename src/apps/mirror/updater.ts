@@ -9,7 +9,7 @@ import { ProgressMeter } from '../../files/sync/progress.js'
 import { describeError } from '../../runtime/errors.js'
 import { Backoff, Loop } from '../../runtime/loop.js'
 import { VersionedJson } from '../../runtime/versioned-json.js'
-import type { UpdateEvent, UpdateStatus } from './types.js'
+import type { MirrorEvent, UpdateStatus } from './types.js'
 
 const SAMPLE_MS = 500
 const STALL_SHOWN_MS = 5_000
@@ -33,7 +33,7 @@ interface UpdaterInit {
   signal: AbortSignal
   /** Throws if the folder is not the mirror's any more. */
   claim(): Promise<void>
-  emit(event: UpdateEvent): void
+  emit(event: MirrorEvent): void
 }
 
 /** Keeps the folder equal to the newest version that may be put in place. */

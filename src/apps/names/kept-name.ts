@@ -7,26 +7,21 @@ import type { DhtNode } from '../../net/node/node.js'
 import type { Lifetime } from '../../runtime/lifetime.js'
 import { Loop } from '../../runtime/loop.js'
 import { VersionedJson } from '../../runtime/versioned-json.js'
-import { NameFollower } from './name-follower.js'
+import { nameFollower } from './name-follower.js'
 
 export type Pointer = Pick<NameRecord, 'root' | 'path'>
 
 /** `record` is the signed record, in base64. */
-const SAVED = new VersionedJson<{ sequence: string; root: string; path: string[]; record: string }>(
-  {
-    version: 1,
-    parse({ sequence, root, path, record }) {
-      const isPath = Array.isArray(path) && path.every((name) => typeof name === 'string')
-      if (!isPath || typeof record !== 'string') return undefined
-      return {
-        sequence: `${BigInt(sequence as string)}`,
-        root: `${CID.parse(`${root}`)}`,
-        path,
-        record,
-      }
-    },
+const SAVED = new VersionedJson({
+  version: 1,
+  parse(fields) {
+    const { path, record } = fields
+    const [sequence, root] = [BigInt(`${fields.sequence}`), CID.parse(`${fields.root}`)]
+    const isPath = Array.isArray(path) && path.every((name) => typeof name === 'string')
+    if (!isPath || typeof record !== 'string') return undefined
+    return { sequence: `${sequence}`, root: `${root}`, path, record }
   },
-)
+})
 
 /** The name cannot be looked up for now. Once for each outage. */
 export type KeptNameEvent = { type: 'name-not-found'; reason: string }
@@ -43,73 +38,57 @@ interface KeptNameInit {
   onVersion(version: Pointer): void
 }
 
-/** Follows another node's name, and keeps its newest record on disk, and at the servers while it is valid. */
-export class KeptName {
-  readonly #init: KeptNameInit
-  readonly #key: Key
-  readonly #keeper: NameKeeper
-  readonly #follower: NameFollower
-  readonly #saving: Loop
-  #newest: NameRecord | undefined
-  #leastSequence = 0n
-
-  constructor(init: KeptNameInit) {
-    const { node, target, life } = init
-    const { signal } = life
-    this.#init = init
-    // One for each name ever held, so that coming back to a name cannot lead to an older version.
-    this.#key = new Key(`/mirror/name/${nameOf(target.name)}`)
-    this.#keeper = new NameKeeper(node, {
-      signal,
-      onNewer: (record) => this.#hear(toNameRecord(target.name, record)),
-    })
-    this.#follower = new NameFollower({
-      node,
-      target,
-      signal,
-      onRecord: (record) => this.#hear(record),
-      onProblem: ({ message }) => life.emit({ type: 'name-not-found', reason: message }),
-    })
-    this.#saving = new Loop({ signal, firstDelayMs: Infinity }, () => this.#save())
-    life.spawn(() => this.#saving.done)
-  }
-
+interface KeptName {
   /** Takes up where the last run ended, so that the holder works with the origin down. */
-  async restore(): Promise<void> {
-    const { store, target, onVersion } = this.#init
-    const saved = await SAVED.get(store, this.#key)
-    if (saved === undefined) return
-    this.#leastSequence = BigInt(saved.sequence)
-    onVersion({ root: CID.parse(saved.root), path: saved.path })
-    const bytes = Buffer.from(saved.record, 'base64')
-    // The record may have expired.
-    this.#newest = await readNameRecord(target.name, bytes).catch(() => undefined)
-    if (this.#newest) this.#keeper.keep(this.#newest)
-  }
-
+  restore(): Promise<void>
   /** Until the abort. */
-  follow(): Promise<void> {
-    return this.#follower.run()
+  follow(): Promise<void>
+  status(): KeptNameStatus
+}
+
+/** Follows another node's name, and keeps its newest record on disk, and at the servers while it is valid. */
+export function keptName({ node, target, store, life, onVersion }: KeptNameInit): KeptName {
+  const { signal, emit } = life
+  // One for each name ever held, so that coming back to a name cannot lead to an older version.
+  const key = new Key(`/mirror/name/${nameOf(target.name)}`)
+  let newest: NameRecord | undefined
+  let leastSequence = 0n
+
+  function onRecord(record: NameRecord): void {
+    if (record.sequence < leastSequence || !isNewer(record, newest)) return
+    newest = record
+    keeper.keep(record)
+    saving.wake()
   }
 
-  status(): KeptNameStatus {
-    return { ...this.#keeper.status(), problem: this.#follower.status().problem }
-  }
-
-  #hear(record: NameRecord): void {
-    if (record.sequence < this.#leastSequence || !isNewer(record, this.#newest)) return
-    this.#newest = record
-    this.#keeper.keep(record)
-    this.#saving.wake()
-  }
-
-  /** A record is saved before it is acted on, or a kill could make the holder forget what it has in place. */
-  async #save(): Promise<number> {
-    const { root, path, sequence, bytes } = this.#newest as NameRecord
+  // A record is saved before it is acted on, or a kill could make the holder forget what it has in place.
+  const saving = new Loop({ signal, firstDelayMs: Infinity }, async () => {
+    const { root, path, sequence, bytes } = newest as NameRecord
     const record = Buffer.from(bytes).toString('base64')
-    const saved = { sequence: `${sequence}`, root: `${root}`, path, record }
-    await SAVED.put(this.#init.store, this.#key, saved)
-    this.#init.onVersion({ root, path })
+    await SAVED.put(store, key, { sequence: `${sequence}`, root: `${root}`, path, record })
+    onVersion({ root, path })
     return Infinity
+  })
+  life.spawn(() => saving.done)
+  const keeper = new NameKeeper(node, {
+    signal,
+    onNewer: (record) => onRecord(toNameRecord(target.name, record)),
+  })
+  const onProblem = ({ message }: Error): void => emit({ type: 'name-not-found', reason: message })
+  const follower = nameFollower({ node, target, signal, onRecord, onProblem })
+
+  return {
+    async restore() {
+      const saved = await SAVED.get(store, key)
+      if (saved === undefined) return
+      leastSequence = BigInt(saved.sequence)
+      onVersion({ root: CID.parse(saved.root), path: saved.path })
+      const bytes = Buffer.from(saved.record, 'base64')
+      // The record may have expired.
+      newest = await readNameRecord(target.name, bytes).catch(() => undefined)
+      if (newest) keeper.keep(newest)
+    },
+    follow: follower.run,
+    status: () => ({ ...keeper.status(), problem: follower.status().problem }),
   }
 }

@@ -6,7 +6,7 @@ import type { DhtNode } from '../../net/node/node.js'
 /** Two polls, and their lookups. */
 const FRESH_FOR_MS = 150_000
 
-export interface NameFollowerInit {
+interface NameFollowerInit {
   node: DhtNode
   target: NameTarget
   signal: AbortSignal
@@ -25,49 +25,37 @@ export interface NameLink {
 }
 
 /** Hears a name's records from its share and from the DHT, and knows whether it would hear the next. */
-export class NameFollower {
-  readonly #init: NameFollowerInit
-  #heard: { atMs: number; freshUntilMs: number; wasOwner: boolean } | undefined
-  #problem: string | undefined
+export function nameFollower(init: NameFollowerInit): { run(): Promise<void>; status(): NameLink } {
+  const { node, target, signal } = init
+  let heard: { atMs: number; freshUntilMs: number; wasOwner: boolean } | undefined
+  let problem: string | undefined
 
-  constructor(init: NameFollowerInit) {
-    this.#init = init
+  function onProblem(error: Error): void {
+    if (error.message !== problem) init.onProblem(error)
+    problem = error.message
   }
 
-  /** Until the abort. */
-  run(): Promise<void> {
-    const { node, target, signal, onRecord } = this.#init
-    return watchName(node, target, {
-      signal,
-      onHeard: (record, from) => {
-        try {
-          onRecord(record)
-        } catch (error) {
-          return this.#report(error as Error)
-        }
-        const wasOwner = from === 'owner' || this.#heard?.wasOwner === true
-        this.#heard = { atMs: Date.now(), freshUntilMs: performance.now() + FRESH_FOR_MS, wasOwner }
-        this.#problem = undefined
-      },
-      onProblem: (error) => this.#report(error),
-    })
+  function onHeard(record: NameRecord, from: 'owner' | 'servers'): void {
+    try {
+      init.onRecord(record)
+      const wasOwner = from === 'owner' || heard?.wasOwner === true
+      heard = { atMs: Date.now(), freshUntilMs: performance.now() + FRESH_FOR_MS, wasOwner }
+      problem = undefined
+    } catch (error) {
+      onProblem(error as Error)
+    }
   }
 
-  status(): NameLink {
-    return { link: this.#link(), lastHeardAtMs: this.#heard?.atMs, problem: this.#problem }
-  }
-
-  #link(): NameLink['link'] {
-    const { node, target } = this.#init
-    if (this.#heard === undefined) return 'none'
+  function link(): NameLink['link'] {
+    if (heard === undefined) return 'none'
     const isDirect = node.getConnections(target.name).some(({ direct }) => direct)
-    if (this.#heard.wasOwner && isDirect) return 'direct'
-    const isFresh = this.#problem === undefined && performance.now() < this.#heard.freshUntilMs
+    if (heard.wasOwner && isDirect) return 'direct'
+    const isFresh = problem === undefined && performance.now() < heard.freshUntilMs
     return isFresh && node.getPeers().length > 0 ? 'dht' : 'none'
   }
 
-  #report(error: Error): void {
-    if (error.message !== this.#problem) this.#init.onProblem(error)
-    this.#problem = error.message
+  return {
+    run: () => watchName(node, target, { signal, onHeard, onProblem }),
+    status: () => ({ link: link(), lastHeardAtMs: heard?.atMs, problem }),
   }
 }

@@ -1,9 +1,9 @@
 import { join } from 'node:path'
-import type { PrivateKey } from '@libp2p/interface'
+import type { Connection, PrivateKey } from '@libp2p/interface'
 import type { CID } from 'multiformats/cid'
 import { type KeeperStatus, NameKeeper } from '../../net/names/keeper.js'
 import { NAME_PROTOCOL, serveOwnName } from '../../net/names/owner.js'
-import { type SignedRecord, signNameRecord } from '../../net/names/record.js'
+import { signNameRecord } from '../../net/names/record.js'
 import { nameOf } from '../../net/names/target.js'
 import type { DhtNode } from '../../net/node/node.js'
 import { describeError } from '../../runtime/errors.js'
@@ -11,7 +11,7 @@ import type { Lifetime } from '../../runtime/lifetime.js'
 import { Backoff, Loop } from '../../runtime/loop.js'
 import { readRecordFile, writeRecordFile } from '../../runtime/record-file.js'
 import { counted } from '../../runtime/words.js'
-import { type SavedVersion, VERSION_FILE } from './version-file.js'
+import { VERSION_FILE } from './version-file.js'
 
 const LONGEST_SIGNING_INTERVAL_MS = 4 * 3_600_000
 /** So that a record outlasts two renewals that fail. */
@@ -42,113 +42,91 @@ interface OwnNameInit {
   life: Pick<Lifetime<OwnNameEvent>, 'signal' | 'emit' | 'defer'>
 }
 
-/** Points a node's name at a root: numbers each version, signs it, and signs anew long before the expiry. */
-export class OwnName {
-  readonly #init: OwnNameInit
-  readonly #keeper: NameKeeper
-  readonly #tellReaders: (record: SignedRecord) => void
-  readonly #loop: Loop
-  #root: string | undefined
-  #saved: SavedVersion | undefined
-  /** The highest number that is known to be used up, here or by a run that the state has forgotten. */
-  #spentSequence: number
-  #signed: { sequence: number; atMs: number } | undefined
-  #namedSequence: bigint | undefined
+interface OwnName {
+  publish(root: CID): void
+  status(): OwnNameStatus
+}
 
-  /** @throws If the saved version is damaged or newer. */
-  static async open(init: OwnNameInit): Promise<OwnName> {
-    const saved = await readRecordFile(versionPath(init), VERSION_FILE)
-    return new OwnName(init, saved, await serveOwnName(init.node))
-  }
+/**
+ * Points a node's name at a root: numbers each version, signs it, and signs anew long before the expiry.
+ *
+ * @throws If the saved version is damaged or newer.
+ */
+export async function openOwnName(init: OwnNameInit): Promise<OwnName> {
+  const { node, privateKey, lifetimeMs, life } = init
+  const { signal, emit } = life
+  const name = nameOf(node.peerId)
+  const intervalMs = Math.min(lifetimeMs / SIGNINGS_PER_LIFETIME, LONGEST_SIGNING_INTERVAL_MS)
+  const path = join(init.stateDir, 'root-version.json')
+  let saved = await readRecordFile(path, VERSION_FILE)
+  const savedSequence = (): number => saved?.renewed ?? saved?.version ?? 0
+  /** The highest number that an earlier run is known to have used. */
+  let spentSequence = savedSequence()
+  let wanted: string | undefined
+  let signed: { sequence: number; atMs: number } | undefined
+  let namedSequence: bigint | undefined
 
-  private constructor(
-    init: OwnNameInit,
-    saved: SavedVersion | undefined,
-    tellReaders: (record: SignedRecord) => void,
-  ) {
-    const { signal, emit } = init.life
-    this.#init = init
-    this.#saved = saved
-    this.#spentSequence = sequenceOf(saved)
-    this.#tellReaders = tellReaders
-    this.#keeper = new NameKeeper(init.node, {
-      signal,
-      onNewer: ({ sequence }) => this.#outrank(sequence),
-      onChecked: ({ root, sequence }, { servers, asked }) => {
-        if (servers === 0 && asked)
-          this.#fault(`${counted(asked, 'DHT server')} refused its IPNS record`)
-        if (servers === 0 || sequence === this.#namedSequence) return
-        this.#namedSequence = sequence
-        emit({ type: 'named', name: nameOf(init.node.peerId), root: `${root}`, servers })
-      },
-    })
-    const onFailure = (error: unknown): void =>
-      emit({ type: 'fault', source: 'feed', reason: describeError(error) })
-    const retry = new Backoff(1_000, 60_000)
-    this.#loop = new Loop({ signal, retry, onFailure }, () => this.#signIfDue())
-    init.life.defer(() => this.#loop.done)
-  }
-
-  publish(root: CID): void {
-    this.#root = `${root}`
-    this.#loop.wake()
-  }
-
-  status(): OwnNameStatus {
-    const { node } = this.#init
-    const followers = node
-      .getConnections()
-      .filter(({ streams }) => streams.some(({ protocol }) => protocol === NAME_PROTOCOL)).length
-    return {
-      name: nameOf(node.peerId),
-      naming: { sequence: this.#signed?.sequence, ...this.#keeper.status() },
-      feed: { version: this.#saved?.version, followers },
-    }
-  }
-
-  /** A server has a number that an earlier run drew from a clock that was ahead. */
-  #outrank(sequence: bigint): void {
-    if (sequence < Number.MAX_SAFE_INTEGER / 2) {
-      this.#spentSequence = Math.max(this.#spentSequence, Number(sequence))
-      this.#loop.wake()
-    } else this.#fault(`another program published it with sequence number ${sequence}`)
-  }
-
-  #fault(reason: string): void {
-    this.#init.life.emit({ type: 'fault', source: 'name', reason })
-  }
-
-  async #signIfDue(): Promise<number> {
-    const { privateKey, lifetimeMs } = this.#init
-    const root = this.#root
-    if (root === undefined) return Infinity
-    const sequence = await this.#sequenceFor(root)
-    const intervalMs = Math.min(lifetimeMs / SIGNINGS_PER_LIFETIME, LONGEST_SIGNING_INTERVAL_MS)
-    const ageMs = this.#signed?.sequence === sequence ? Date.now() - this.#signed.atMs : Infinity
-    if (Math.abs(ageMs) < intervalMs) return Math.min(intervalMs - ageMs, CLOCK_CHECK_MS)
-    const atMs = Date.now()
-    const record = await signNameRecord(privateKey, { root, sequence, lifetimeMs })
-    this.#signed = { sequence, atMs }
-    this.#tellReaders(record)
-    this.#keeper.keep(record)
-    return Math.min(intervalMs, CLOCK_CHECK_MS)
-  }
+  const tellReaders = await serveOwnName(node)
+  const fault = (reason: string): void => emit({ type: 'fault', source: 'name', reason })
+  const keeper = new NameKeeper(node, {
+    signal,
+    // An earlier run may have drawn its number from a clock that was ahead.
+    onNewer({ sequence }) {
+      if (sequence < Number.MAX_SAFE_INTEGER / 2) {
+        spentSequence = Math.max(spentSequence, Number(sequence))
+        signing.wake()
+      } else fault(`another program published it with sequence number ${sequence}`)
+    },
+    onChecked({ root, sequence }, { servers, asked }) {
+      if (servers === 0 && asked) fault(`${counted(asked, 'DHT server')} refused its IPNS record`)
+      if (servers === 0 || sequence === namedSequence) return
+      namedSequence = sequence
+      emit({ type: 'named', name, root: `${root}`, servers })
+    },
+  })
 
   /** A new number is on disk before it is signed, so that no kill gives one number two roots. */
-  async #sequenceFor(root: string): Promise<number> {
-    const saved = this.#saved
-    if (saved?.root === root && sequenceOf(saved) > this.#spentSequence) return sequenceOf(saved)
+  async function sequenceFor(root: string): Promise<number> {
+    if (saved?.root === root && savedSequence() > spentSequence) return savedSequence()
     // The saved version outlasts a clock that steps back, and the clock a file that is lost or old.
-    const sequence = Math.max(sequenceOf(saved) + 1, this.#spentSequence + 1, Date.now())
-    const next =
-      saved?.root === root ? { ...saved, renewed: sequence } : { version: sequence, root }
-    await writeRecordFile(versionPath(this.#init), VERSION_FILE, next)
-    this.#saved = next
-    return sequence
+    const drawn = Math.max(savedSequence() + 1, spentSequence + 1, Date.now())
+    const next = saved?.root === root ? { ...saved, renewed: drawn } : { version: drawn, root }
+    await writeRecordFile(path, VERSION_FILE, next)
+    saved = next
+    return drawn
+  }
+
+  async function signIfDue(): Promise<number> {
+    const root = wanted
+    if (root === undefined) return Infinity
+    const [sequence, nowMs] = [await sequenceFor(root), Date.now()]
+    if (signed?.sequence !== sequence || Math.abs(nowMs - signed.atMs) >= intervalMs) {
+      const record = await signNameRecord(privateKey, { root, sequence, lifetimeMs })
+      signed = { sequence, atMs: nowMs }
+      tellReaders(record)
+      keeper.keep(record)
+    }
+    return Math.min(signed.atMs + intervalMs - nowMs, CLOCK_CHECK_MS)
+  }
+
+  const onFailure = (error: unknown): void =>
+    emit({ type: 'fault', source: 'feed', reason: describeError(error) })
+  const signing = new Loop({ signal, retry: new Backoff(1_000, 60_000), onFailure }, signIfDue)
+  life.defer(() => signing.done)
+
+  return {
+    publish(root) {
+      wanted = `${root}`
+      signing.wake()
+    },
+    status: () => ({
+      name,
+      naming: { sequence: signed?.sequence, ...keeper.status() },
+      feed: { version: saved?.version, followers: node.getConnections().filter(isFollower).length },
+    }),
   }
 }
 
-const versionPath = ({ stateDir }: OwnNameInit): string => join(stateDir, 'root-version.json')
-
-const sequenceOf = (saved: SavedVersion | undefined): number =>
-  saved?.renewed ?? saved?.version ?? 0
+function isFollower({ streams }: Connection): boolean {
+  return streams.some(({ protocol }) => protocol === NAME_PROTOCOL)
+}

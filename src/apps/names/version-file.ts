@@ -8,7 +8,7 @@ export interface FolderVersion {
   root: string
 }
 
-export interface SavedVersion extends FolderVersion {
+interface SavedVersion extends FolderVersion {
   /**
    * Set by a share that started again with the same root: a number drawn as a version is. It is the
    * record's sequence number, and outranks the versions that a restored backup has forgotten.

@@ -3,17 +3,26 @@ import { mkdir, rename, writeFile } from 'node:fs/promises'
 import { join } from 'node:path'
 import type { CID } from 'multiformats/cid'
 import { idOfMultihash } from '../../content/unixfs/block.js'
+import { listShared } from '../../files/scan/listing.js'
 import { SharedFolder } from '../../files/scan/shared-folder.js'
+import { pointsOutside } from '../../files/scan/tree.js'
 import { launch, type Opened } from '../../runtime/launch.js'
 import type { Lifetime } from '../../runtime/lifetime.js'
 import { shareStateFolder } from '../../runtime/locations.js'
 import { holdStateFolder } from '../../runtime/state-folder.js'
 import { openStateDatastore } from '../../stores/state-datastore.js'
 import { openHolder } from '../holder/holder.js'
-import { OwnName } from '../names/own-name.js'
+import { openOwnName } from '../names/own-name.js'
 import { planShare, type SharePlan } from './plan.js'
 import { ProvidedBlocks } from './provided-blocks.js'
-import type { Share, ShareEvent, ShareOptions, ShareStatus } from './types.js'
+import type {
+  SelectionEvent,
+  Share,
+  ShareEvent,
+  ShareOptions,
+  ShareSettings,
+  ShareStatus,
+} from './types.js'
 
 /** An empty file, which tells a state folder from those that 0.1 named after the real path. */
 const NAMED_AS_GIVEN = 'named-as-given'
@@ -36,6 +45,27 @@ export async function shareFolder(directory: string, options: ShareOptions = {})
     if (settings.stateDir === undefined) await claimDefaultState(plan)
     return openShare(plan, life, beforeJoining)
   })
+}
+
+type SharedEntry =
+  | { type: 'file'; path: string; bytes: number }
+  | { type: 'directory'; path: string }
+  | { type: 'symlink'; path: string; target: string }
+
+/** Lists what `shareFolder` would share. It reads no file, and touches neither state nor network. */
+export async function* previewShare(
+  directory: string,
+  settings: ShareSettings = {},
+): AsyncGenerator<SharedEntry | SelectionEvent> {
+  const { selection } = await planShare(directory, settings)
+  for await (const { kind: type, ...entry } of listShared(selection)) {
+    yield { type, ...entry } as SharedEntry | SelectionEvent
+    if (!('target' in entry)) continue
+    if (pointsOutside(entry)) yield { type: 'outside-link', ...entry }
+    else if (await selection.leavesOutTargetOf(entry.path, entry.target))
+      yield { type: 'dangling-link', ...entry }
+  }
+  for (const glob of selection.unusedGlobs()) yield { type: 'unused-exclude', glob }
 }
 
 async function openShare(
@@ -66,7 +96,7 @@ async function openShare(
   const holder = await openHolder({ plan, store, life, served: folder, announced: provided })
   const { node, privateKey, republisher } = holder
   const lifetimeMs = plan.nameLifetimeMs
-  const name = await OwnName.open({ node, privateKey, stateDir, lifetimeMs, life })
+  const name = await openOwnName({ node, privateKey, stateDir, lifetimeMs, life })
 
   function publish(type: 'ready' | 'changed', root: CID): void {
     emit({ type, root: `${root}` })

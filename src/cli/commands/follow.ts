@@ -3,7 +3,6 @@ import type { FollowEvent } from '../../apps/index.js'
 import { describeError } from '../../runtime/errors.js'
 import { duration } from '../../runtime/words.js'
 import { parseDuration } from '../arguments.js'
-import { writeOutput } from '../closed-output.js'
 import {
   addNetworkFlags,
   addRunFlags,
@@ -15,6 +14,7 @@ import {
 } from '../flags.js'
 import { printJson, printNote, printWarning, UsageError } from '../output.js'
 import { runCommand } from '../run-command.js'
+import { writeOutput } from '../stop-signal.js'
 import { warnOf } from '../warnings.js'
 
 interface FollowFlags extends NetworkFlags, RunFlags {

@@ -1,8 +1,8 @@
 import type { Command } from 'commander'
-import type { Report } from '../../status/report.js'
 import { toCidLines, toLines } from '../../status/terminal.js'
-import { stopOrClosedOutput } from '../closed-output.js'
+import type { CidReport, Report, View } from '../../status/types.js'
 import { printLine, printWarning, UsageError } from '../output.js'
+import { stopOrClosedOutput } from '../stop-signal.js'
 
 interface StatusFlags {
   state?: string
@@ -21,11 +21,11 @@ export function addStatus(program: Command): void {
 }
 
 async function status({ state, cid, json }: StatusFlags): Promise<void> {
-  const { fetchCidReport, fetchReports, fetchView } = await import('../../status/client.js')
+  const { fetchReports, getJson } = await import('../../status/instances.js')
   if (state === '') throw new UsageError('--state needs a folder')
   // What cannot be looked up is wrong usage, even with nothing running.
   if (cid !== undefined) {
-    const { parseLookUp } = await import('../../status/source.js')
+    const { parseLookUp } = await import('../../status/routes.js')
     parseLookUp(cid)
   }
   const reports = await fetchReports(state, printWarning)
@@ -37,13 +37,14 @@ async function status({ state, cid, json }: StatusFlags): Promise<void> {
     )
   }
   async function describe(report: Report): Promise<string[]> {
+    const view = (): Promise<View> => getJson(`${report.url}view.json`)
     if (cid === undefined) {
-      return json ? [JSON.stringify(report)] : toLines(report, await fetchView(report))
+      return json ? [JSON.stringify(report)] : toLines(report, await view())
     }
-    const answer = await fetchCidReport(report, cid)
+    const answer = await getJson<CidReport>(`${report.url}cid/${encodeURIComponent(cid)}`)
     return json
       ? [JSON.stringify({ ...answer, stateDir: report.stateDir })]
-      : toCidLines(await fetchView(report), answer)
+      : toCidLines(await view(), answer)
   }
   const sections = await Promise.all(reports.map(describe))
   // The verdict is the first line, so `status | head -1` is ordinary use.

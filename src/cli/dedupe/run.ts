@@ -1,7 +1,6 @@
 import { dedupeLines, type Memory } from '../../dedupe/dedupe-lines.js'
 import { outputTo } from '../../dedupe/output.js'
-import { isClosedPipe, writeOutput } from '../closed-output.js'
-import { stopSignal } from '../stop-signal.js'
+import { isClosedPipe, stopSignal, writeOutput } from '../stop-signal.js'
 import type { DedupeFlags } from './flags.js'
 import { Report } from './report.js'
 

@@ -4,7 +4,7 @@ import type { MirrorEvent, ShareEvent } from '../../apps/index.js'
 import type { Running } from '../../runtime/lifetime.js'
 import { counted, dueIn, duration } from '../../runtime/words.js'
 import { runWithStatus } from '../../status/server.js'
-import type { StatusSource } from '../../status/source.js'
+import type { StatusSource } from '../../status/types.js'
 import { type HolderFlags, networkOptions } from '../flags.js'
 import { keepHeapRoom } from '../heap-room.js'
 import { printJson, printWarning } from '../output.js'
@@ -12,13 +12,9 @@ import { ProgressLine } from '../progress-line.js'
 import { warnOf } from '../warnings.js'
 
 const REPEAT_WARNING_AFTER_MS = 600_000
-const REACHED: Partial<Record<HolderStatus['reachability']['kind'], string>> = {
-  lan: 'on the local network',
-  public: 'from the internet',
-  punched: 'from the internet through a relay and a punched hole',
-}
 
 type Event = ShareEvent | MirrorEvent
+type NamedStatus = HolderStatus & { name: string | undefined }
 
 export function holderSettings(flags: HolderFlags): HolderSettings {
   const { listen, announce, state: stateDir } = flags
@@ -30,16 +26,12 @@ export class HolderPrinter {
   readonly progress = new ProgressLine()
   statusUrl = ''
   readonly #flags: HolderFlags
-  readonly #status: () => HolderStatus & { name: string | undefined }
+  readonly #status: () => NamedStatus
   readonly #tell: (line: string) => void
   readonly #warnedAtMs = new Map<string, number>()
 
   /** @param tell Takes the lines about announcing and being reached. */
-  constructor(
-    flags: HolderFlags,
-    status: () => HolderStatus & { name: string | undefined },
-    tell: (line: string) => void,
-  ) {
+  constructor(flags: HolderFlags, status: () => NamedStatus, tell: (line: string) => void) {
     this.#flags = flags
     this.#status = status
     this.#tell = tell
@@ -91,8 +83,8 @@ export class HolderPrinter {
     const isPassing = problem?.cause === 'no-peers' || problem?.cause === 'checking'
     if (kind === 'loopback' || isPassing) return
     if (problem !== undefined) printWarning(`not reachable. ${problem.message} ${problem.cure}`)
-    const how = REACHED[kind]
-    this.report(event, how ? [`Reachable ${how}, at ${this.#status().addresses[0]}`] : [])
+    const line = `Reachable ${REACHED_FROM[kind]}, at ${this.#status().addresses[0]}`
+    this.report(event, event.reachable ? [line] : [])
   }
 
   /** A fault that lasts is reported at each try. */

@@ -1,7 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import type { ShareEvent, ShareOptions, ShareStatus } from '../../apps/index.js'
-import { previewShare } from '../../apps/share/preview.js'
-import { shareFolder } from '../../apps/share/share-folder.js'
+import { previewShare, shareFolder } from '../../apps/share/share-folder.js'
 import { count, counted, size } from '../../runtime/words.js'
 import { shareSource } from '../../status/kinds/share.js'
 import type { HolderFlags } from '../flags.js'
@@ -11,12 +10,10 @@ import { HolderPrinter, holderSettings } from './printer.js'
 
 const SECONDS_TO_CANCEL = 5
 
-export interface ShareFlags extends HolderFlags {
-  hidden?: true
-  exclude?: string[]
+type SameAsOptions = Pick<ShareOptions, 'hidden' | 'exclude' | 'timing' | 'provide'>
+
+export interface ShareFlags extends HolderFlags, SameAsOptions {
   dryRun?: true
-  timing: 'sweep' | 'jitter'
-  provide: 'all' | 'entities' | 'roots'
   nameLifetime?: number
   interval?: number
   rescan: number

@@ -1,13 +1,11 @@
+import { CID } from 'multiformats/cid'
 import type { VersionState } from '../../apps/follow/types.js'
 import { peerVerdictWords } from '../../apps/holder/peer-problems.js'
 import type { Follower, FollowStatus } from '../../apps/index.js'
-import { parseCid } from '../../runtime/parse-cid.js'
 import { bad, good, type Verdict, waiting } from '../../runtime/verdict.js'
 import { count, counted, duration } from '../../runtime/words.js'
-import type { Metric } from '../metrics.js'
-import type { CidReport, Report } from '../report.js'
-import type { StatusSource, Target } from '../source.js'
-import { figure, historyPlot, type ViewBody } from '../view.js'
+import type { CidReport, Metric, Report, StatusSource, Target, ViewBody } from '../types.js'
+import { figure, historyPlot } from '../view.js'
 
 const IS_IT_SHARING = 'Check that `softstate share` runs there, and prints this address.'
 const ONLY_THE_NAME = 'The share is out of reach, and the DHT is asked for its name each minute.'
@@ -43,7 +41,8 @@ export function followSource(follower: Follower): StatusSource<FollowStatus> {
 /** Would I hear of the next version? */
 function linkProblem(status: FollowStatus): Verdict | undefined {
   const { following, peers, link, silent, naming, peerProblems } = status
-  if (silent) return bad('Connected, but silent', 'No repeat has come for minutes.', IS_IT_SHARING)
+  if (silent && peerProblems.length === 0)
+    return bad('Connected, but silent', 'No repeat has come for minutes.', IS_IT_SHARING)
   if (link !== 'none') return undefined
   const [problem] = peerProblems
   if (problem?.type === 'peer-unsuitable' && problem.peerId === following) {
@@ -140,6 +139,6 @@ function inspect({ versions: { latest } }: FollowStatus, { cid, path }: Target):
   if (cid === undefined || path !== '') {
     return { held: false, summary: 'A follower knows only roots, and nothing inside them.' }
   }
-  const held = latest !== undefined && cid.toV1().equals(parseCid(latest.root)?.toV1())
+  const held = latest !== undefined && cid.toV1().equals(CID.parse(latest.root).toV1())
   return { cid: `${cid}`, held, summary: held ? SUMMARIES[latest.state] : 'Not the latest root.' }
 }

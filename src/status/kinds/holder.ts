@@ -9,10 +9,8 @@ import type {
 import { REACHED_FROM } from '../../apps/holder/verdict.js'
 import type { KeeperStatus } from '../../net/names/keeper.js'
 import { count, counted, dueIn, duration, size } from '../../runtime/words.js'
-import type { Metric } from '../metrics.js'
-import type { Report } from '../report.js'
-import type { StatusSource } from '../source.js'
-import { type Figure, figure, historyPlot, type Line, type ViewBody } from '../view.js'
+import type { Figure, Line, Metric, Report, StatusSource, ViewBody } from '../types.js'
+import { figure, historyPlot } from '../view.js'
 
 const FORECAST_SLICES = 60
 

@@ -1,10 +1,8 @@
 import type { Hub, HubStatus } from '../../apps/hub/index.js'
 import { bad, good, type Verdict, waiting } from '../../runtime/verdict.js'
 import { count, counted, duration } from '../../runtime/words.js'
-import type { Metric } from '../metrics.js'
-import type { Report } from '../report.js'
-import type { StatusSource } from '../source.js'
-import { type Figure, figure, historyPlot, type Line, type ViewBody } from '../view.js'
+import type { Figure, Line, Metric, Report, StatusSource, ViewBody } from '../types.js'
+import { figure, historyPlot } from '../view.js'
 
 /** A refused sender tries again within this time. */
 const REFUSAL_MATTERS_MS = 15 * 60_000

@@ -1,8 +1,7 @@
 import type { Mirror, MirrorStatus } from '../../apps/index.js'
 import { mirrorVerdict } from '../../apps/mirror/verdict.js'
 import { counted, size } from '../../runtime/words.js'
-import type { CidReport } from '../report.js'
-import type { StatusSource, Target } from '../source.js'
+import type { CidReport, StatusSource, Target } from '../types.js'
 import { holderSource, summariseBlock, type WithForecast } from './holder.js'
 
 export function mirrorSource(mirror: Mirror): StatusSource<WithForecast<MirrorStatus>> {

@@ -3,9 +3,7 @@ import type { CID } from 'multiformats/cid'
 import type { Share, ShareStatus } from '../../apps/index.js'
 import { shareVerdict } from '../../apps/share/verdict.js'
 import { count } from '../../runtime/words.js'
-import type { CidReport, Report } from '../report.js'
-import type { StatusSource, Target } from '../source.js'
-import type { Line } from '../view.js'
+import type { CidReport, Line, Report, StatusSource, Target } from '../types.js'
 import { holderSource, summariseBlock, type WithForecast } from './holder.js'
 
 const MOST_LEFT_OUT_SHOWN = 5

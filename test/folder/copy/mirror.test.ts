@@ -11,17 +11,24 @@ import {
 import { join } from 'node:path'
 import { generateKeyPair } from '@libp2p/crypto/keys'
 import { peerIdFromPrivateKey } from '@libp2p/peer-id'
+import { multiaddr } from '@multiformats/multiaddr'
 import { fixedSize } from 'ipfs-unixfs-importer/chunker'
 import { createIPNSRecord, marshalIPNSRecord } from 'ipns'
+import { encode as lengthPrefixed } from 'it-length-prefixed'
+import { writer } from 'protons-runtime'
 import { expect, onTestFinished, test, vi } from 'vitest'
 import { getContent, mirrorFolder, shareFolder } from '../../../src/apps/index.js'
+import { BITSWAP_PROTOCOL } from '../../../src/content/bitswap/messages.js'
+import { Holdings } from '../../../src/files/sync/holdings.js'
 import { Swap } from '../../../src/files/sync/swap.js'
 import { serveOwnName } from '../../../src/net/names/owner.js'
 import { readNameRecord } from '../../../src/net/names/record.js'
 import { openStateDatastore } from '../../../src/stores/state-datastore.js'
+import { cidOf } from '../../support/cids.js'
 import { Blocks, startHolder } from '../../support/content.js'
 import { eventually, startTestnet } from '../../support/dht.js'
 import { writeFiles } from '../../support/files.js'
+import { startClient, startShare } from '../../support/shares.js'
 import { noise, snapshot, summaries } from '../../support/snapshot.js'
 import { temporaryFolder } from '../../support/temporary-folder.js'
 
@@ -370,4 +377,29 @@ test('the stored format 1 resumes its update, and a later format is refused', as
   await running.stop()
   await store({ '/copy-format': '{"version":2}' })
   await expect(startMirror(name, { peers: [address] }, place)).rejects.toThrow('a newer softstate')
+})
+
+test('a block that is asked for once, in a shortage of descriptors, is sent after it', async () => {
+  const share = await startShare(writeFiles(temporaryFolder(), { a: 'wanted' }))
+  const { running, next } = await startMirror(share.status().addresses[0])
+  await next('mirrored')
+  const read = vi.spyOn(Holdings.prototype, 'read')
+  onTestFinished(() => read.mockRestore())
+  for (let tries = 0; tries < 3; tries++) {
+    read.mockImplementationOnce(() => {
+      throw Object.assign(new Error('too many open files'), { code: 'EMFILE' })
+    })
+  }
+
+  const reader = await startClient()
+  await reader.handle(BITSWAP_PROTOCOL, () => {})
+  const entry = writer().uint32(10).bytes(cidOf('wanted').bytes).finish()
+  const wantlist = writer().uint32(10).bytes(entry).finish()
+  const stream = await reader.dialProtocol(
+    multiaddr(running.status().addresses[0]),
+    BITSWAP_PROTOCOL,
+  )
+  stream.send(lengthPrefixed.single(writer().uint32(10).bytes(wantlist).finish()))
+  await eventually(() => running.status().serving.blocks).toBe(1)
+  expect(read).toHaveBeenCalledTimes(4)
 })
