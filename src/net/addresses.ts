@@ -9,48 +9,33 @@ const PEER_SHAPE = /^((ip[46]|dns[46]?) tcp|dnsaddr) p2p$/
 const HOLDER_SHAPE = /^((ip[46]|dns[46]?) tcp|dnsaddr) p2p( p2p-circuit p2p)?$/
 const LISTEN_SHAPE = /^ip[46] tcp$/
 const ANNOUNCE_SHAPE = /^(ip[46]|dns[46]?) tcp$/
+const PEER_EXAMPLE = '/ip4/127.0.0.1/tcp/4001/p2p/<peer id>'
 
-function parseShaped(text: string, shape: RegExp): Multiaddr | undefined {
+/** @throws {InvalidOptionsError} Unless the names of its parts match `shape`. */
+function parseShaped(text: string, shape: RegExp, purpose: string, example: string): Multiaddr {
   try {
     const address = multiaddr(text.trim())
     const components = address.getComponents()
     for (const { name, value } of components) if (name === 'p2p') peerIdFromString(value as string)
-    return shape.test(components.map(({ name }) => name).join(' ')) ? address : undefined
+    if (shape.test(components.map(({ name }) => name).join(' '))) return address
   } catch {
-    return undefined
+    // The example says more than the parser's message would.
   }
-}
-
-function refuse(text: string, purpose: string, example: string): never {
   throw new InvalidOptionsError(`"${text}" is not ${purpose}. Give one like ${example}`)
 }
 
-/** @throws {InvalidOptionsError} Unless it is a TCP address that ends in a peer id. */
-export function parsePeerAddress(text: string): Multiaddr {
-  return (
-    parseShaped(text, PEER_SHAPE) ??
-    refuse(text, "a peer's TCP address", '/ip4/127.0.0.1/tcp/4001/p2p/<peer id>')
-  )
-}
+export const parsePeerAddress = (text: string): Multiaddr =>
+  parseShaped(text, PEER_SHAPE, "a peer's TCP address", PEER_EXAMPLE)
 
-/** The same for a peer that may be behind NAT, whose address then leads through a relay. */
-export function parseHolderAddress(text: string): Multiaddr {
-  return parseShaped(text, HOLDER_SHAPE) ?? parsePeerAddress(text)
-}
+/** Of a peer that may be behind NAT, whose address then leads through a relay. */
+export const parseHolderAddress = (text: string): Multiaddr =>
+  parseShaped(text, HOLDER_SHAPE, "a peer's TCP address", PEER_EXAMPLE)
 
-export function parseListenAddress(text: string): Multiaddr {
-  return (
-    parseShaped(text, LISTEN_SHAPE) ??
-    refuse(text, 'a TCP address to listen on', '/ip4/0.0.0.0/tcp/4001')
-  )
-}
+export const parseListenAddress = (text: string): Multiaddr =>
+  parseShaped(text, LISTEN_SHAPE, 'a TCP address to listen on', '/ip4/0.0.0.0/tcp/4001')
 
-export function parseAnnounceAddress(text: string): Multiaddr {
-  return (
-    parseShaped(text, ANNOUNCE_SHAPE) ??
-    refuse(text, 'a TCP address to announce', '/dns4/example.com/tcp/4001')
-  )
-}
+export const parseAnnounceAddress = (text: string): Multiaddr =>
+  parseShaped(text, ANNOUNCE_SHAPE, 'a TCP address to announce', '/dns4/example.com/tcp/4001')
 
 export function isOnThisMachine(address: Multiaddr): boolean {
   const isNamed = address.getComponents()[0]?.name.startsWith('dns')

@@ -1,11 +1,14 @@
+import { multiaddr } from '@multiformats/multiaddr'
 import fc from 'fast-check'
 import { createIPNSRecord, marshalIPNSRecord } from 'ipns'
 import { expect, onTestFinished, test, vi } from 'vitest'
 import { Value } from '../../src/net/dht/generated/dht.js'
 import { NameKeeper } from '../../src/net/names/keeper.js'
+import { serveOwnName } from '../../src/net/names/owner.js'
 import { readNameRecord } from '../../src/net/names/record.js'
 import { resolveName } from '../../src/net/names/resolve.js'
 import { NameServers } from '../../src/net/names/servers.js'
+import { watchName } from '../../src/net/names/watch.js'
 import { cidOf } from '../support/cids.js'
 import { eventually, intercept, startTestnet } from '../support/dht.js'
 import { newOwner, startClient, testSignal } from '../support/shares.js'
@@ -111,4 +114,20 @@ test('a keeper sends the record again every four hours, and not once it has expi
   expect([await checkAfter(3), await checkAfter(2)]).toEqual([1, 2])
   vi.setSystemTime(Date.now() + 2 * 3_600_000)
   expect(keeper.status().servers).toBe(0)
+})
+
+test('an owner is asked again with no DHT, and its leaving is one problem', async () => {
+  const listen = [multiaddr('/ip4/127.0.0.1/tcp/0')]
+  const { key: privateKey, name, sign } = await newOwner()
+  const [owner, reader] = [await startClient([], { privateKey, listen }), await startClient()]
+  const publish = await serveOwnName(owner)
+  publish(await sign(1, 'a'))
+  const [onRecord, onHeard, onProblem] = [vi.fn(), vi.fn(), vi.fn()]
+  const target = { name, address: owner.getMultiaddrs()[0] }
+  const options = { signal: testSignal(), repeatMs: 50, onRecord, onHeard, onProblem }
+  void watchName(reader, target, options)
+  await eventually(() => onHeard.mock.calls.length).toBeGreaterThan(6)
+  expect([onRecord.mock.calls.length, onProblem.mock.calls]).toEqual([1, []])
+  await owner.stop()
+  await eventually(() => onProblem.mock.calls).toMatchObject([[{ name: 'NameNotFoundError' }]])
 })

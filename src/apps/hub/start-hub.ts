@@ -1,8 +1,8 @@
-import { setTimeout as sleep } from 'node:timers/promises'
 import { farthestReachingFirst, scopeOf } from '../../net/addresses.js'
 import { requireWithResolvers } from '../../net/node/base-options.js'
 import { loadIdentity } from '../../runtime/identity.js'
 import { Lifetime } from '../../runtime/lifetime.js'
+import { Loop } from '../../runtime/loop.js'
 import { Ports } from '../../runtime/ports.js'
 import { holdStateFolder } from '../../runtime/state-folder.js'
 import { answerFrom } from './dht-server.js'
@@ -66,9 +66,7 @@ async function openHub(plan: HubPlan, life: Lifetime<HubEvent>): Promise<Hub> {
   answerFrom(node, { providers, names, onFailure: life.fail })
 
   function repeat(intervalMs: number, work: () => Promise<unknown>): void {
-    life.spawn(async () => {
-      for (;;) await work().then(() => sleep(intervalMs, undefined, { signal }))
-    })
+    life.spawn(() => new Loop({ signal }, () => work().then(() => intervalMs)).done)
   }
 
   let isReady = false

@@ -183,6 +183,7 @@ export class DhtClient {
     work: (signal: AbortSignal) => Promise<Result>,
   ): Promise<Result> {
     const { queryTimeoutMs: timeoutMs = QUERY_TIMEOUT_MS } = this.#options
+    setMaxListeners(0, signal)
     return withDeadline({ signal, timeoutMs, what: 'A DHT request' }, work)
   }
 

@@ -1,6 +1,8 @@
+import { setMaxListeners } from 'node:events'
 import type { PeerId, PeerInfo } from '@libp2p/interface'
 import type { Multiaddr } from '@multiformats/multiaddr'
 import { sha256 } from '@noble/hashes/sha2.js'
+import { Pause } from '../../runtime/loop.js'
 
 /** Kademlia's k: how many peers a lookup returns, and how many of each reply it heeds. */
 export const CLOSEST_COUNT = 20
@@ -64,7 +66,7 @@ export async function lookUp(options: LookupOptions): Promise<FoundPeer[]> {
   const target = coordinate(key)
   const candidates = new Map<string, Candidate>()
   let queries = 0
-  let wake = (): void => {}
+  const pause = new Pause()
 
   function consider(lead: Lead, namer?: Candidate): void {
     const name = lead.id.toString()
@@ -96,7 +98,7 @@ export async function lookUp(options: LookupOptions): Promise<FoundPeer[]> {
       // It may have been asked again meanwhile, at other addresses.
       if (candidate.dialledAt === multiaddrs) candidate.state = 'failed'
     }
-    wake()
+    pause.wake()
   }
 
   /** Asks whom it can, and returns whether there is anything to wait for. */
@@ -130,17 +132,11 @@ export async function lookUp(options: LookupOptions): Promise<FoundPeer[]> {
   }
 
   signal.throwIfAborted()
-  const timer = setInterval(() => wake(), LATENESS_CHECK_MS)
-  try {
-    for (const seed of seeds) consider(seed)
-    while (advance()) {
-      await new Promise<void>((resolve) => {
-        wake = resolve
-      })
-      signal.throwIfAborted()
-    }
-  } finally {
-    clearInterval(timer)
+  setMaxListeners(0, signal)
+  for (const seed of seeds) consider(seed)
+  while (advance()) {
+    await pause.wait(LATENESS_CHECK_MS, { signal })
+    signal.throwIfAborted()
   }
   const heardOf = [...candidates.values()].filter(
     (one) => one.state === 'answered' || isSilent(one),

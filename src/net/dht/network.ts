@@ -1,15 +1,14 @@
-import { type PeerId, setMaxListeners } from '@libp2p/interface'
+import type { PeerId } from '@libp2p/interface'
 import type { KadDHT } from '@libp2p/kad-dht'
 import { peerIdFromString } from '@libp2p/peer-id'
 import type { Multiaddr } from '@multiformats/multiaddr'
-import type { ContentHash, Network, ProviderRecord } from '@softstate/core'
+import type { Network } from '@softstate/core'
 import { RegionMap, requireDelay, requireInRange, withDefaults } from '@softstate/core/internal'
 import { withoutPeerId } from '../addresses.js'
 import { internalsOf, type KadInternals } from '../internals.js'
 import { DhtClient, QUERY_TIMEOUT_MS } from './client.js'
-import { isOversized } from './dht-stream.js'
 import { KADEMLIA, kademliaPosition } from './keyspace.js'
-import { encodeRequest, FIND_NODE, GET_PROVIDERS, listingOf } from './messages.js'
+import { FIND_NODE } from './messages.js'
 import { RecordSender } from './record-sender.js'
 import { ServerConnections } from './server-connections.js'
 
@@ -50,20 +49,75 @@ export function kademliaNetwork(
   options: KademliaNetworkOptions = {},
 ): KademliaNetwork {
   const dht = internalsOf(node.services.dht)
-  const settings = withDefaults<Required<KademliaNetworkOptions>>(
-    {
-      onPeer: () => {},
-      addresses: () => announcedAddresses(dht),
-      regionTtlMs: 30 * 60_000,
-      replyTimeoutMs: 20_000,
-      queryTimeoutMs: QUERY_TIMEOUT_MS,
-    },
+  const defaults: Required<KademliaNetworkOptions> = {
+    onPeer: () => {},
+    addresses: () => announcedAddresses(dht),
+    regionTtlMs: 30 * 60_000,
+    replyTimeoutMs: 20_000,
+    queryTimeoutMs: QUERY_TIMEOUT_MS,
+  }
+  const { onPeer, addresses, regionTtlMs, replyTimeoutMs, queryTimeoutMs } = withDefaults(
+    defaults,
     options,
   )
-  requireInRange('regionTtlMs', settings.regionTtlMs, 1)
-  requireDelay('replyTimeoutMs', settings.replyTimeoutMs)
-  requireDelay('queryTimeoutMs', settings.queryTimeoutMs)
-  return new Kademlia(dht, settings)
+  requireInRange('regionTtlMs', regionTtlMs, 1)
+  requireDelay('replyTimeoutMs', replyTimeoutMs)
+  requireDelay('queryTimeoutMs', queryTimeoutMs)
+
+  const client: DhtClient = new DhtClient(dht, {
+    queryTimeoutMs,
+    // Twice as long, because records routed at a region's last moment are sent after it.
+    addressLifetimeMs: 2 * regionTtlMs,
+    firstServers: () => servers.connected,
+  })
+  const sender = new RecordSender(dht, client, replyTimeoutMs)
+  const regions = new RegionMap({
+    ...KADEMLIA,
+    ttlMs: regionTtlMs,
+    lookup: async (key, { signal }) =>
+      (await client.walk(key, signal)).map(({ id, isSilent }) => ({ ...located(id), isSilent })),
+  })
+  const closing = new AbortController()
+  const servers = new ServerConnections(dht, {
+    signal: closing.signal,
+    dial: async (id, signal) => (await client.openStream(`${id}`, FIND_NODE, signal)).close(),
+    onMet(id) {
+      regions.peerAppeared(located(id))
+      onPeer()
+    },
+    onAlone: onPeer,
+  })
+
+  return {
+    hasPeers: () => !servers.isAlone,
+    knownReceivers: (hash, count) => regions.known(hash, count),
+    async receivers(hash, count, options) {
+      if (!client.knowsServer && servers.connected.size === 0) return []
+      // Servers drop a record that has no address, and that is no fault of theirs.
+      return addresses().length === 0 ? [] : regions.closest(hash, count, options)
+    },
+    async send(receiver, records, { signal }) {
+      const own = addresses().map(({ bytes }) => bytes)
+      if (own.length === 0) return records.map(() => false)
+      const keys = records.map(({ hash }) => hash)
+      return sender.send(receiver, keys, { addresses: own, signal }).catch((error) => {
+        regions.peerFailed(located(peerIdFromString(receiver)))
+        throw error
+      })
+    },
+    async audit(hash, count, { signal }) {
+      const closest = (await regions.closestAfresh(hash, { signal })).slice(0, count)
+      const answers = await Promise.allSettled(
+        closest.map((each) => sender.isListedAt(each, hash, signal)),
+      )
+      return answers.flatMap((answer) => (answer.status === 'fulfilled' ? [answer.value] : []))
+    },
+    close() {
+      closing.abort()
+      client.close()
+      sender.release()
+    },
+  }
 }
 
 /** The node's addresses that are of use on this DHT. */
@@ -71,118 +125,6 @@ export function announcedAddresses(dht: KadInternals): Multiaddr[] {
   const { peerId: id, addressManager } = dht.components
   const multiaddrs = addressManager.getAddresses().map(withoutPeerId)
   return dht.peerInfoMapper({ id, multiaddrs }).multiaddrs
-}
-
-class Kademlia implements KademliaNetwork {
-  readonly #dht: KadInternals
-  readonly #settings: Required<KademliaNetworkOptions>
-  readonly #client: DhtClient
-  readonly #sender: RecordSender
-  readonly #regions: RegionMap
-  readonly #servers: ServerConnections
-  readonly #closing = new AbortController()
-
-  constructor(dht: KadInternals, settings: Required<KademliaNetworkOptions>) {
-    const { regionTtlMs, queryTimeoutMs, replyTimeoutMs } = settings
-    this.#dht = dht
-    this.#settings = settings
-    this.#client = new DhtClient(dht, {
-      queryTimeoutMs,
-      // Twice as long, because records routed at a region's last moment are sent after it.
-      addressLifetimeMs: 2 * regionTtlMs,
-      firstServers: () => this.#servers.connected,
-    })
-    this.#sender = new RecordSender(dht, this.#client, replyTimeoutMs)
-    this.#regions = new RegionMap({
-      ...KADEMLIA,
-      ttlMs: regionTtlMs,
-      lookup: async (key, { signal }) => {
-        const peers = await this.#client.walk(key, signal)
-        return peers.map(({ id, isSilent }) => ({ ...located(id), isSilent }))
-      },
-    })
-    this.#servers = new ServerConnections(dht, {
-      signal: this.#closing.signal,
-      dial: async (id, signal) =>
-        (await this.#client.openStream(`${id}`, FIND_NODE, signal)).close(),
-      onMet: (id) => {
-        this.#regions.peerAppeared(located(id))
-        settings.onPeer()
-      },
-      onAlone: () => settings.onPeer(),
-    })
-  }
-
-  hasPeers(): boolean {
-    return !this.#servers.isAlone
-  }
-
-  async receivers(
-    hash: ContentHash,
-    count: number,
-    options: { signal: AbortSignal },
-  ): Promise<readonly string[]> {
-    if (this.#dht.routingTable.size + this.#servers.connected.size === 0) return []
-    // Servers drop a record that has no address, and that is no fault of theirs.
-    if (this.#settings.addresses().length === 0) return []
-    return this.#regions.closest(hash, count, options)
-  }
-
-  knownReceivers(hash: ContentHash, count: number): readonly string[] | undefined {
-    return this.#regions.known(hash, count)
-  }
-
-  async send(
-    receiver: string,
-    records: readonly ProviderRecord[],
-    { signal }: { signal: AbortSignal },
-  ): Promise<readonly boolean[]> {
-    const addresses = this.#settings.addresses().map(({ bytes }) => bytes)
-    if (addresses.length === 0) return records.map(() => false)
-    const keys = records.map(({ hash }) => hash)
-    try {
-      return await this.#sender.send(receiver, keys, { addresses, signal })
-    } catch (error) {
-      this.#regions.peerFailed(located(peerIdFromString(receiver)))
-      throw error
-    }
-  }
-
-  async audit(
-    hash: ContentHash,
-    count: number,
-    { signal }: { signal: AbortSignal },
-  ): Promise<readonly boolean[]> {
-    const servers = await this.#regions.closestAfresh(hash, { signal })
-    setMaxListeners(Infinity, signal)
-    const asking = servers.slice(0, count).map((server) => this.#isListedAt(server, hash, signal))
-    const answers = await Promise.allSettled(asking)
-    return answers.flatMap((answer) => (answer.status === 'fulfilled' ? [answer.value] : []))
-  }
-
-  close(): void {
-    this.#closing.abort()
-    this.#client.close()
-    this.#sender.release()
-  }
-
-  /**
-   * Whether a stranger who asks `server` for the providers of `key` hears of this node. It asks on
-   * a stream of its own, with no record before the question. A list so long that it may have been
-   * cut counts as a yes, since sending the record again would not change it.
-   */
-  async #isListedAt(server: string, key: Uint8Array, signal: AbortSignal): Promise<boolean> {
-    const self = this.#dht.components.peerId.toMultihash().bytes
-    try {
-      const request = encodeRequest(GET_PROVIDERS, key)
-      const reply = await this.#client.ask(server, GET_PROVIDERS, request, signal)
-      // A js server resets the stream when it has forgotten a provider's addresses.
-      return reply !== undefined && listingOf(reply, key, self) !== 'missing'
-    } catch (error) {
-      if (isOversized(error)) return true
-      throw error
-    }
-  }
 }
 
 function located(id: PeerId): { id: string; position: number } {

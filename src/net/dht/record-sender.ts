@@ -2,8 +2,8 @@ import { withDeadline } from '@softstate/core/internal'
 import type { KadInternals } from '../internals.js'
 import type { DhtClient } from './client.js'
 import { type Answer, confirm, deliver, unusedKey } from './delivery.js'
-import type { DhtStream } from './dht-stream.js'
-import { GET_PROVIDERS, listingOf, RecordEncoder } from './messages.js'
+import { type DhtStream, isOversized } from './dht-stream.js'
+import { encodeRequest, GET_PROVIDERS, listingOf, RecordEncoder } from './messages.js'
 
 /** js servers do not push back, and reset a stream with 4 MiB unread. */
 export const WINDOW_RECORDS = 1_000
@@ -45,6 +45,24 @@ export class RecordSender {
       },
       keys,
     )
+  }
+
+  /**
+   * Whether a stranger who asks `server` for the providers of `key` hears of this node. It asks on
+   * a stream of its own, with no record before the question. A list so long that it may have been
+   * cut counts as a yes, since sending the record again would not change it.
+   */
+  async isListedAt(server: string, key: Uint8Array, signal: AbortSignal): Promise<boolean> {
+    const self = this.#dht.components.peerId.toMultihash().bytes
+    try {
+      const request = encodeRequest(GET_PROVIDERS, key)
+      const reply = await this.#client.ask(server, GET_PROVIDERS, request, signal)
+      // A js server resets the stream when it has forgotten a provider's addresses.
+      return reply !== undefined && listingOf(reply, key, self) !== 'missing'
+    } catch (error) {
+      if (isOversized(error)) return true
+      throw error
+    }
   }
 
   /** Closes the stream kept for `receiver`, or for all of them. */

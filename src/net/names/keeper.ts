@@ -1,5 +1,7 @@
+import { setTimeout as sleep } from 'node:timers/promises'
+import type { IdentifyResult } from '@libp2p/interface'
 import { equals } from 'multiformats/bytes'
-import { Backoff, type Loop } from '../../runtime/loop.js'
+import { Backoff, Loop } from '../../runtime/loop.js'
 import { CLOSEST_COUNT } from '../dht/lookup.js'
 import { internalsOf } from '../internals.js'
 import { inBackground } from '../nat/context.js'
@@ -12,7 +14,7 @@ const RENEW_INTERVAL_MS = 4 * 3_600_000
 /** Between renewals, the record goes only to those of the closest servers that lack it. */
 const CHECK_INTERVAL_MS = 15 * 60_000
 const FIRST_RETRY_MS = 1_000
-/** Servers that are met within this time share one check. */
+/** Servers that are met within this time share one check, and have entered the routing table. */
 const MEETING_DELAY_MS = 500
 
 export interface KeeperStatus {
@@ -40,30 +42,24 @@ export class NameKeeper {
   #held: Pick<KeeperStatus, 'servers' | 'asked'> = { servers: 0, asked: undefined }
   #renewedAtMs = -Infinity
   readonly #retry = new Backoff(FIRST_RETRY_MS, CHECK_INTERVAL_MS)
-  /** The servers that had the record at the last check, and have stayed connected since. */
-  readonly #holders = new Set<string>()
-  #meetingTimer: NodeJS.Timeout | undefined
-  #checked: Promise<unknown> | undefined
 
   constructor(node: DhtNode, options: KeeperOptions) {
     const { signal } = options
-    const { protocol } = internalsOf(node.services.dht)
+    const { protocol, routingTable } = internalsOf(node.services.dht)
     this.#node = node
     this.#options = options
     const log = node.logger.forComponent('softstate:names')
-    this.#loop = inBackground({ signal, log }, () => {
-      const checking = this.#check()
-      this.#checked = checking.catch(() => {})
-      return checking
+    this.#loop = inBackground({ signal, log }, () => this.#check())
+    // On a small network every server should have the record, also one that restarted empty.
+    const meeting = new Loop({ signal, firstDelayMs: Infinity, unref: true }, async () => {
+      await sleep(MEETING_DELAY_MS, undefined, { signal })
+      if (routingTable.size < CLOSEST_COUNT) this.#loop.wake()
+      return Infinity
     })
-    node.addEventListener('peer:disconnect', ({ detail }) => this.#holders.delete(`${detail}`), {
-      signal,
-    })
-    node.addEventListener(
-      'peer:identify',
-      ({ detail }) => detail.protocols.includes(protocol) && this.#met(`${detail.peerId}`),
-      { signal },
-    )
+    const onIdentified = ({ detail }: CustomEvent<IdentifyResult>): void => {
+      if (detail.protocols.includes(protocol)) meeting.wake()
+    }
+    node.addEventListener('peer:identify', onIdentified, { signal })
   }
 
   /** A record that is no newer than the one that is kept changes nothing. */
@@ -78,17 +74,6 @@ export class NameKeeper {
     const expiresAtMs = this.#record?.expiresAtMs
     const isLive = expiresAtMs !== undefined && Date.now() < expiresAtMs
     return { ...this.#held, ...(!isLive && { servers: 0 }), expiresAtMs }
-  }
-
-  /** On a small network every server should have the record, also one that restarted empty. */
-  #met(server: string): void {
-    if (this.#holders.has(server)) return
-    this.#meetingTimer ??= setTimeout(async () => {
-      // A check meets servers itself, and its end tells whether the network is small.
-      await this.#checked
-      this.#meetingTimer = undefined
-      if ((this.#held.asked ?? 0) < CLOSEST_COUNT) this.#loop.wake()
-    }, MEETING_DELAY_MS).unref()
   }
 
   async #check(): Promise<number> {
@@ -112,17 +97,15 @@ export class NameKeeper {
     const isRenewal = Math.abs(Date.now() - this.#renewedAtMs) >= RENEW_INTERVAL_MS
     const storing = answers.map(async ({ server, record: held }) => {
       const hasIt = !isRenewal && held !== undefined && equals(held.bytes, record.bytes)
-      return hasIt || (await servers.put(server, record, signal)) ? [`${server}`] : []
+      return hasIt || (await servers.put(server, record, signal))
     })
-    const holders = (await Promise.all(storing)).flat()
+    const holders = (await Promise.all(storing)).filter(Boolean).length
     signal.throwIfAborted()
-    this.#holders.clear()
-    for (const holder of holders) this.#holders.add(holder)
     if (record.sequence === this.#record.sequence) {
-      this.#held = { servers: holders.length, asked: answers.length }
+      this.#held = { servers: holders, asked: answers.length }
       onChecked?.(record, this.status())
     }
-    if (holders.length === 0) return this.#retry.next()
+    if (holders === 0) return this.#retry.next()
     this.#retry.reset()
     if (isRenewal) this.#renewedAtMs = Date.now()
     return CHECK_INTERVAL_MS

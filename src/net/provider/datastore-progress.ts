@@ -1,10 +1,4 @@
-import type {
-  ContentHash,
-  Cursor,
-  ProgressStore,
-  ProgressUpdate,
-  SavedDueTime,
-} from '@softstate/core'
+import type { ContentHash, Cursor, ProgressStore } from '@softstate/core'
 import { withDefaults } from '@softstate/core/internal'
 import type { Batch, Datastore } from 'interface-datastore'
 import { Key } from 'interface-datastore/key'
@@ -51,85 +45,73 @@ export function datastoreProgress(
   if (typeof scope !== 'string' || scope === '') {
     throw new TypeError('scope must be a string that names the network and the addresses')
   }
-  return new DatastoreProgress(datastore, scope, prefix)
-}
+  const headKey = new Key(`${prefix}/head`)
+  const markKeys = new HashKeys(`${prefix}/accepted`)
 
-class DatastoreProgress implements ProgressStore {
-  readonly #datastore: Datastore
-  readonly #scope: string
-  readonly #headKey: Key
-  readonly #marks: HashKeys
-
-  constructor(datastore: Datastore, scope: string, prefix: string) {
-    this.#datastore = datastore
-    this.#scope = scope
-    this.#headKey = new Key(`${prefix}/head`)
-    this.#marks = new HashKeys(`${prefix}/accepted`)
-  }
-
-  async cursor(): Promise<Cursor | undefined> {
-    return (await this.#head())?.cursor
-  }
-
-  async *accepted(): AsyncGenerator<ContentHash> {
-    const marks = this.#marksOf('sweep')
-    async function* keys(): AsyncGenerator<Key> {
-      for await (const { key } of marks) yield key
-    }
-    yield* this.#marks.hashesOf(keys())
-  }
-
-  async *dueTimes(): AsyncGenerator<SavedDueTime> {
-    for await (const { key, dueAtMs } of this.#marksOf('jitter')) {
-      for await (const hash of this.#marks.hashesOf([key])) yield { hash, dueAtMs }
-    }
-  }
-
-  async save({ cursor, accepted, dueAtMs, forgotten }: ProgressUpdate): Promise<void> {
-    const head = await this.#head()
-    // A node that starts before it has all its addresses must not lose its progress to that moment.
-    if (head === undefined && accepted.length === 0) return
-    const epoch = head?.epoch ?? crypto.getRandomValues(new Uint32Array(2)).join('-')
-    const text = new TextEncoder()
-    const plainMark = text.encode(epoch)
-    await this.#write(forgotten, (batch, key) => batch.delete(key))
-    await this.#write(accepted, (batch, key, index) =>
-      batch.put(key, dueAtMs ? text.encode(`${epoch} ${Math.floor(dueAtMs[index])}`) : plainMark),
-    )
-    const { position, atMs } = cursor
-    const next = { scope: this.#scope, epoch, cursor: { position, atMs } }
-    await HEAD.put(this.#datastore, this.#headKey, next)
-  }
-
-  async #head(): Promise<Head | undefined> {
-    const head = await HEAD.get(this.#datastore, this.#headKey)
-    return head?.scope === this.#scope ? head : undefined
+  async function readHead(): Promise<Head | undefined> {
+    const head = await HEAD.get(datastore, headKey)
+    return head?.scope === scope ? head : undefined
   }
 
   /** Lists the marks that count, and deletes those that another epoch or timing left behind. */
-  async *#marksOf(timing: 'sweep' | 'jitter'): AsyncGenerator<{ key: Key; dueAtMs: number }> {
-    const head = await this.#head()
+  async function* marksOf(
+    timing: 'sweep' | 'jitter',
+  ): AsyncGenerator<{ key: Key; dueAtMs: number }> {
+    const head = await readHead()
     if (head === undefined) return
     const text = new TextDecoder()
-    for await (const { key, value } of this.#datastore.query({ prefix: this.#marks.prefix })) {
+    for await (const { key, value } of datastore.query({ prefix: markKeys.prefix })) {
       const [, epoch, dueAtMs] = MARK.exec(text.decode(value)) ?? []
       const writtenBy = dueAtMs === undefined ? 'sweep' : 'jitter'
       if (epoch === head.epoch && writtenBy === timing) yield { key, dueAtMs: Number(dueAtMs) }
-      else if (epoch !== undefined) await this.#datastore.delete(key)
+      else if (epoch !== undefined) await datastore.delete(key)
     }
   }
 
-  async #write(
+  async function write(
     hashes: readonly ContentHash[],
     change: (batch: Batch, key: Key, index: number) => void,
   ): Promise<void> {
     for (let start = 0; start < hashes.length; start += WRITES_PER_BATCH) {
-      const batch = this.#datastore.batch()
+      const batch = datastore.batch()
       const end = Math.min(hashes.length, start + WRITES_PER_BATCH)
       for (let index = start; index < end; index++)
-        change(batch, this.#marks.keyOf(hashes[index]), index)
+        change(batch, markKeys.keyOf(hashes[index]), index)
       await batch.commit()
     }
+  }
+
+  return {
+    async cursor() {
+      return (await readHead())?.cursor
+    },
+    async *accepted() {
+      const marks = marksOf('sweep')
+      async function* keys(): AsyncGenerator<Key> {
+        for await (const { key } of marks) yield key
+      }
+      yield* markKeys.hashesOf(keys())
+    },
+    async *dueTimes() {
+      for await (const { key, dueAtMs } of marksOf('jitter')) {
+        for await (const hash of markKeys.hashesOf([key])) yield { hash, dueAtMs }
+      }
+    },
+    async save({ cursor, accepted, dueAtMs, forgotten }) {
+      const head = await readHead()
+      // A node that starts before it has all its addresses must not lose its progress to that moment.
+      if (head === undefined && accepted.length === 0) return
+      const epoch = head?.epoch ?? crypto.getRandomValues(new Uint32Array(2)).join('-')
+      const text = new TextEncoder()
+      const plainMark = text.encode(epoch)
+      await write(forgotten, (batch, key) => batch.delete(key))
+      await write(accepted, (batch, key, index) =>
+        batch.put(key, dueAtMs ? text.encode(`${epoch} ${Math.floor(dueAtMs[index])}`) : plainMark),
+      )
+      const { position, atMs } = cursor
+      const next = { scope, epoch, cursor: { position, atMs } }
+      await HEAD.put(datastore, headKey, next)
+    },
   }
 }
 

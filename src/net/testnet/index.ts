@@ -18,9 +18,9 @@ import { requireCount, requireInRange, withDeadline, withDefaults } from '@softs
 import { ipnsSelector } from 'ipns/selector'
 import { ipnsValidator } from 'ipns/validator'
 import { createLibp2p, type Libp2pOptions, type ServiceFactoryMap } from 'libp2p'
+import { LAN_PROTOCOL } from '../node/network.js'
 import { ServerDatastore } from './server-datastore.js'
 
-const PROTOCOL = '/ipfs/lan/kad/1.0.0'
 const BUCKET_SIZE = 20
 /** Every server connects to every other, so the start-up cost grows with the square of this. */
 const MOST_SERVERS = 100
@@ -96,9 +96,9 @@ export async function createTestnet(options: TestnetOptions = {}): Promise<Testn
 }
 
 class LoopbackNetwork implements Testnet {
-  readonly protocol = PROTOCOL
+  readonly protocol = LAN_PROTOCOL
   readonly dhtInit: KadDHTInit = {
-    protocol: PROTOCOL,
+    protocol: LAN_PROTOCOL,
     peerInfoMapper: passthroughMapper,
     clientMode: true,
     validators: { ipns: ipnsValidator },
@@ -191,7 +191,7 @@ function loopbackOptions(): Libp2pOptions {
 /** Polls, because the routing table's size is all that kad-dht makes public about it. */
 async function untilItKnows(node: Libp2p<{ dht: KadDHT }>, peers: number): Promise<void> {
   const { routingTable } = node.services.dht as SingleKadDHT
-  const what = `Finding DHT servers for ${node.peerId}, which must speak ${PROTOCOL},`
+  const what = `Finding DHT servers for ${node.peerId}, which must speak ${LAN_PROTOCOL},`
   await withDeadline({ timeoutMs: JOIN_TIMEOUT_MS, what }, async (signal) => {
     while (node.status === 'started' && routingTable.size < Math.min(peers, BUCKET_SIZE)) {
       await delay(5, undefined, { signal })

@@ -8,15 +8,18 @@ import {
   WatchedBlockstore,
 } from '../blockstore/announcing-blockstore.js'
 
-type RuntimeFigures = Pick<
-  RepublisherOptions,
-  | 'batchSize'
-  | 'maxConcurrentSends'
-  | 'maxInFlight'
-  | 'sendTimeoutMs'
-  | 'rescanIntervalMs'
-  | 'auditIntervalMs'
->
+const RUNTIME_FIGURES = [
+  'batchSize',
+  'maxConcurrentSends',
+  'maxInFlight',
+  'sendTimeoutMs',
+  'rescanIntervalMs',
+  'auditIntervalMs',
+] as const
+const NETWORK_FIGURES = ['addressSettleMs', 'regionTtlMs', 'replyTimeoutMs', 'queryTimeoutMs']
+const PROVIDER_FIGURES = new Set([...RUNTIME_FIGURES, ...NETWORK_FIGURES])
+
+type RuntimeFigures = Pick<RepublisherOptions, (typeof RUNTIME_FIGURES)[number]>
 
 /** The figures of `sweepTiming`, `Republisher` and `kademliaNetwork`, and three of its own. */
 export interface SweepInit extends TimingOptions, RuntimeFigures, NetworkFigures {
@@ -43,19 +46,6 @@ export interface Settings {
   provider: RuntimeFigures & NetworkFigures & Pick<SweepInit, 'addressSettleMs'>
   timing: TimingOptions
 }
-
-const PROVIDER_FIGURES: ReadonlySet<string> = new Set<keyof Settings['provider']>([
-  'addressSettleMs',
-  'regionTtlMs',
-  'replyTimeoutMs',
-  'queryTimeoutMs',
-  'batchSize',
-  'maxConcurrentSends',
-  'maxInFlight',
-  'sendTimeoutMs',
-  'rescanIntervalMs',
-  'auditIntervalMs',
-])
 
 /** Deals the settings out to the parts that they belong to, each of which checks its own. */
 export function settingsFrom({ blockstore, sweep = {} }: SweepingDHTInit): Settings {

@@ -4,20 +4,10 @@ import type { HashStatus, RepublisherEvent, RepublisherStatus } from '@softstate
 import type { CID } from 'multiformats/cid'
 import type { ReachabilityStatus } from '../../nat/status.js'
 
-type Reported<Type extends RepublisherEvent['type']> = CustomEvent<
-  RepublisherEvent & { type: Type }
->
+type RepublisherEvents = { [Event in RepublisherEvent as Event['type']]: CustomEvent<Event> }
 
 /** The `Republisher`'s events, each as the `detail` of an event of its name, and one more. */
-export interface SweepEvents {
-  seeded: Reported<'seeded'>
-  sent: Reported<'sent'>
-  fault: Reported<'fault'>
-  offline: Reported<'offline'>
-  online: Reported<'online'>
-  overloaded: Reported<'overloaded'>
-  audited: Reported<'audited'>
-  repair: Reported<'repair'>
+export interface SweepEvents extends RepublisherEvents {
   /** Records carry these addresses from now on: after the start, and after each change. */
   addresses: CustomEvent<Multiaddr[]>
 }
