@@ -15,7 +15,7 @@ afterAll(() => server?.stop())
 const writeA = ({ transaction }) => write(transaction, 'a')
 
 /** Relays to the server, and cuts the connection at the first commit of a message. */
-async function poolThatLoses(what) {
+async function poolThatLoses(what, options = {}) {
   let hasWritten = false
   let isArmed = true
   const relay = createServer((client) => {
@@ -26,7 +26,7 @@ async function poolThatLoses(what) {
     upstream.pipe(client)
     client.on('data', (bytes) => {
       hasWritten ||= bytes.includes('INSERT INTO ledger')
-      if (isArmed && hasWritten && bytes.includes('COMMIT\0')) {
+      if (isArmed && hasWritten && bytes.includes('COMMIT')) {
         isArmed = false
         if (what === 'request') return client.destroy()
         upstream
@@ -38,7 +38,7 @@ async function poolThatLoses(what) {
     })
   }).listen(0, '127.0.0.1')
   await once(relay, 'listening')
-  const pool = poolFor(server.url.replace(`:${server.port}/`, `:${relay.address().port}/`))
+  const pool = poolFor(server.url.replace(`:${server.port}/`, `:${relay.address().port}/`), options)
   onTestFinished(() => pool.end().then(() => void relay.close()))
   return pool
 }
@@ -54,6 +54,39 @@ test.each([
   )
   expect(await inbox.receive('a', writeA, { waitMs: 20_000 })).toBe(outcome)
   expect(await rows()).toEqual(['a'])
+})
+
+test('a lost commit does not fail the call whose claim went with it', async () => {
+  const { open, rows } = await ledgerAt(server.url)
+  const inbox = await open({ on: await poolThatLoses('reply', { max: 1 }) })
+  const [first, second] = await Promise.allSettled(
+    ['a', 'b'].map((id) => inbox.receive(id, ({ transaction }) => write(transaction, id))),
+  )
+  expect(first.reason).toMatchObject(named('StoreFailedError', /did not confirm/))
+  expect([second.value, await rows()]).toEqual(['handled', ['a', 'b']])
+})
+
+test('a handler whose server falls silent is given up, and close() returns', async () => {
+  const { open, rows } = await ledgerAt(server.url)
+  const inbox = await open({ handlerTimeoutMs: 300, timeoutMs: 500 })
+  onTestFinished(() => server.signal('SIGCONT'))
+  const call = inbox.receive('a', ({ transaction }) => {
+    server.signal('SIGSTOP')
+    return write(transaction, 'a')
+  })
+  await expect(call).rejects.toMatchObject(named('TimeoutError'))
+  await inbox.close()
+  server.signal('SIGCONT')
+  expect(await rows()).toEqual([])
+})
+
+test('with pg’s pipeline mode, the id is free at the deadline', async () => {
+  const inbox = await (await ledgerAt(server.url, { pipeline: true })).open()
+  const sleep = ({ transaction }) => transaction.query('SELECT pg_sleep(600)')
+  await expect(inbox.receive('a', sleep, { timeoutMs: 300 })).rejects.toMatchObject(
+    named('TimeoutError'),
+  )
+  expect(await inbox.receive('a', writeA, { waitMs: 20_000 })).toBe('handled')
 })
 
 test('a killed server fires the signal, fails calls at once, and keeps what was handled', async () => {

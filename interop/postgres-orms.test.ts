@@ -1,7 +1,9 @@
+import { PrismaPg } from '@prisma/adapter-pg'
 import { drizzle } from 'drizzle-orm/node-postgres'
 import { pgTable, text } from 'drizzle-orm/pg-core'
 import knex from 'knex'
 import { CompiledQuery, Kysely, PostgresDialect } from 'kysely'
+import postgres from 'postgres'
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest'
 import {
   type PgBouncer,
@@ -10,6 +12,7 @@ import {
   startPostgres,
 } from './support/postgres.js'
 import { ledgerAt, write } from './support/postgres-ledger.js'
+import { prismaClientClass, removePrismaClient } from './support/postgres-prisma.js'
 import { named, nothing, refuse } from './support/sql.js'
 
 let server: PostgresServer
@@ -21,6 +24,7 @@ beforeAll(async () => {
   url = bouncer.through(server.url)
 })
 afterAll(async () => {
+  await removePrismaClient()
   await bouncer?.stop()
   await server?.stop()
 })
@@ -51,12 +55,34 @@ const ORMS = {
         work({ query: (sql) => trx.raw(sql), add: (entry) => trx('ledger').insert({ entry }) }),
       )
   },
+  async Prisma(pool) {
+    const PrismaClient = await prismaClientClass()
+    const prisma = new PrismaClient({ adapter: new PrismaPg(pool) })
+    return (work) =>
+      prisma.$transaction((tx) =>
+        work({
+          query: async (sql) => ({ rows: await tx.$queryRawUnsafe(sql) }),
+          add: (entry) => tx.$executeRaw`INSERT INTO ledger VALUES (${entry})`,
+        }),
+      )
+  },
+  'postgres.js'() {
+    const db = postgres(url, { prepare: false })
+    onTestFinished(() => db.end())
+    return (work) =>
+      db.begin((tx) =>
+        work({
+          query: async (sql) => ({ rows: await tx.unsafe(sql) }),
+          add: (entry) => tx`INSERT INTO ledger VALUES (${entry})`,
+        }),
+      )
+  },
 }
 
 describe.each(Object.keys(ORMS))('within a transaction of %s', (name) => {
   async function setUp() {
     const { pool, open, rows } = await ledgerAt(url)
-    return { inbox: await open(), rows, transact: ORMS[name](pool) }
+    return { inbox: await open(), rows, transact: await ORMS[name](pool) }
   }
 
   test('the id commits or rolls back with the caller’s transaction', async () => {
@@ -83,10 +109,6 @@ describe.each(Object.keys(ORMS))('within a transaction of %s', (name) => {
       })
       const throws = () => trx.add('thrown').then(refuse)
       await expect(inbox.receiveWithin(trx, 'b', throws)).rejects.toThrow('refused')
-      const swallows = () => trx.query('SELECT 1/0').then(nothing, nothing)
-      await expect(inbox.receiveWithin(trx, 'c', swallows)).rejects.toMatchObject(
-        named('TransactionEndedError'),
-      )
       await inbox.receiveWithin(trx, 'd', () => trx.add('d'))
     })
     expect(await rows()).toEqual(['a', 'd', 'other'])
@@ -96,6 +118,19 @@ describe.each(Object.keys(ORMS))('within a transaction of %s', (name) => {
       'handled',
       'duplicate',
     ])
+  })
+
+  test('a handler that swallows a SQL error is undone', async () => {
+    const { inbox, rows, transact } = await setUp()
+    let failure: unknown
+    const ending = await transact(async (trx) => {
+      const swallows = () => trx.add('a').then(() => trx.query('SELECT 1/0').then(nothing, nothing))
+      failure = await inbox.receiveWithin(trx, 'a', swallows).catch((error) => error)
+      await trx.add('after')
+    }).catch((error) => error.code)
+    expect([failure, await inbox.has('a')]).toMatchObject([named('TransactionEndedError'), false])
+    // postgres.js itself gives up a transaction in which any query failed.
+    expect([ending, await rows()]).toEqual(name === 'postgres.js' ? ['22012', []] : [undefined, ['after']])
   })
 
   test('two messages at once are both refused', async () => {
@@ -134,4 +169,28 @@ test('Drizzle also runs on a handler’s own transaction', async () => {
     drizzle(transaction).insert(ledger).values({ entry: 'a' }),
   )
   expect(await rows()).toEqual(['a'])
+})
+
+test('Kysely also runs on a handler’s own transaction', async () => {
+  const { open, rows } = await ledgerAt(url)
+  const inbox = await open()
+  await inbox.receive('a', ({ transaction }) => {
+    const client = { query: transaction.query, release() {} }
+    const pool = { connect: async () => client, end: async () => {} }
+    const db = new Kysely({ dialect: new PostgresDialect({ pool }) })
+    return db.insertInto('ledger').values({ entry: 'a' }).execute()
+  })
+  expect(await rows()).toEqual(['a'])
+})
+
+test('a transaction of Drizzle’s is refused in a handler’s own, and nests under receiveWithin', async () => {
+  const { pool, open, rows } = await ledgerAt(url)
+  const inbox = await open()
+  const add = (db) => db.transaction((tx) => tx.insert(ledger).values({ entry: 'a' }))
+  await expect(inbox.receive('a', ({ transaction }) => add(drizzle(transaction)))).rejects.toThrow()
+  expect(await rows()).toEqual([])
+  await drizzle(pool).transaction((tx) =>
+    inbox.receiveWithin({ query: (sql) => tx.execute(sql) }, 'a', () => add(tx)),
+  )
+  expect([await inbox.has('a'), await rows()]).toEqual([true, ['a']])
 })

@@ -1,8 +1,5 @@
-import { readFileSync } from 'node:fs'
-import { join } from 'node:path'
 import pg from 'pg'
 import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from 'vitest'
-import { SCHEMA } from '../packages/core/src/stores/postgres/schema.js'
 import { storeContract } from '../src/stores/contract.js'
 import { postgresStore } from '../src/stores/postgres.js'
 import {
@@ -11,34 +8,18 @@ import {
   startPgBouncer,
   startPostgres,
 } from './support/postgres.js'
-import {
-  age,
-  column,
-  emptied,
-  hold,
-  ledgerAt,
-  poolFor,
-  rowsOf,
-  write,
-} from './support/postgres-ledger.js'
-import { ROOT } from './support/project.js'
-import {
-  DAY_MS,
-  expectFixture,
-  fixtureSql,
-  LONGEST_IDS,
-  named,
-  nothing,
-  numbered,
-  refuse,
-  SQL_TRAITS,
-} from './support/sql.js'
+import { age, column, emptied, hold, ledgerAt, rowsOf, write } from './support/postgres-ledger.js'
+import { DAY_MS, LONGEST_IDS, named, nothing, numbered, refuse, SQL_TRAITS } from './support/sql.js'
 
 const PATIENT = { timeout: 20_000 }
 let server: PostgresServer
 let bouncer: PgBouncer
 beforeAll(async () => {
-  server = await startPostgres('fsync=off')
+  server = await startPostgres(
+    'fsync=off',
+    'shared_preload_libraries=pg_stat_statements',
+    'autovacuum=off',
+  )
   bouncer = await startPgBouncer(server)
 })
 afterAll(async () => {
@@ -189,13 +170,37 @@ describe('a handler', () => {
     expect(await inbox.once('a', refuse)).toBe(5)
   })
 
+  test('may take a role with no right to the tables, which its commit still has', async () => {
+    const { pool, open, rows } = await ledgerAt(server.url)
+    await pool.query(`CREATE ROLE tenant; GRANT USAGE ON SCHEMA public TO tenant;
+      CREATE TABLE orders (); GRANT INSERT ON orders, ledger TO tenant;
+      CREATE FUNCTION note_role() RETURNS trigger LANGUAGE plpgsql
+        AS 'BEGIN INSERT INTO ledger VALUES (current_user); RETURN NULL; END';
+      CREATE CONSTRAINT TRIGGER noted AFTER INSERT ON orders INITIALLY DEFERRED
+        FOR EACH ROW EXECUTE FUNCTION note_role()`)
+    const inbox = await open()
+    await inbox.once('a', async ({ transaction }) => {
+      await transaction.query('SET LOCAL ROLE tenant; INSERT INTO orders DEFAULT VALUES')
+      return 5
+    })
+    expect([await inbox.once('a', refuse), await rows()]).toEqual([5, ['tenant']])
+  })
+
+  test('under SERIALIZABLE is not failed by the store’s own statements', async () => {
+    const options = '-c default_transaction_isolation=serializable'
+    const inbox = await (await ledgerAt(server.url, { options })).open()
+    const ids = numbered(300)
+    const asked = [...ids, ...ids]
+    expect(await Promise.all(asked.map((id) => inbox.once(id, () => id)))).toEqual(asked)
+  })
+
   test('whose deferred constraint fails is not handled', async () => {
     const { pool, open } = await ledgerAt(server.url)
     await pool.query('ALTER TABLE ledger ADD UNIQUE (entry) DEFERRABLE INITIALLY DEFERRED')
     const inbox = await open()
     const twice = ({ transaction }) => transaction.query("INSERT INTO ledger VALUES ('a'), ('a')")
     await expect(inbox.receive('a', twice)).rejects.toMatchObject({
-      ...named('StoreFailedError', /refused the commit/),
+      ...named('CommitRefusedError', /refused the commit/),
       cause: { code: '23505' },
     })
     expect(await inbox.has('a')).toBe(false)
@@ -231,6 +236,84 @@ describe('a handler', () => {
       write(transaction, (await column(transaction, 'SHOW transaction_isolation'))[0])
     await Promise.all(numbered(30).map(() => inbox.receive('a', handler)))
     expect(await rows()).toEqual(['repeatable read'])
+  })
+})
+
+describe('the server', () => {
+  test('counts all claims as a few queries in pg_stat_statements', async () => {
+    const { pool, open } = await ledgerAt(server.url)
+    const inbox = await open()
+    await pool.query('CREATE EXTENSION pg_stat_statements; SELECT pg_stat_statements_reset()')
+    for (const id of numbered(100)) {
+      await inbox.once(id, () => id)
+      await inbox.receiveBatch([id, `${id}+`], nothing)
+      await inbox.has(id)
+    }
+    expect((await pool.query('SELECT FROM pg_stat_statements')).rowCount).toBeLessThan(15)
+  })
+
+  test('spends one transaction id on a message, and a few on a batch with a busy id', async () => {
+    const { pool, open } = await ledgerAt(server.url)
+    const inbox = await open()
+    const next = async () => Number((await column(pool, 'SELECT txid_current()'))[0])
+    async function spentOn(work) {
+      const before = await next()
+      await work()
+      return (await next()) - before - 1
+    }
+    expect(await spentOn(() => inbox.once('a', () => 1))).toBe(1)
+    const holder = await hold(inbox, ['m250'])
+    let outcomes = []
+    const spent = await spentOn(async () => {
+      outcomes = await inbox.receiveBatch(numbered(500), nothing)
+    })
+    holder.end()
+    expect(outcomes).toEqual(numbered(500).map((id) => (id === 'm250' ? 'busy' : 'handled')))
+    expect(spent).toBeLessThan(8)
+  })
+})
+
+describe('a raised retention', () => {
+  const HOUR_MS = DAY_MS / 24
+
+  test('keeps the live ids, and those of consumers that still run, but revives none', async () => {
+    const { pool, open } = await ledgerAt(server.url)
+    const running = await open({ retentionMs: HOUR_MS })
+    await running.receive('expired', nothing)
+    await age(pool, 0.6 * HOUR_MS)
+    await running.once('before', () => 1)
+    await age(pool, 0.6 * HOUR_MS)
+    const during = await hold(running, ['during'])
+    await open({ retentionMs: DAY_MS })
+    during.end()
+    await during.outcome
+    await running.receive('after', nothing)
+    const live = () =>
+      Promise.all(['before', 'during', 'after', 'expired'].map((id) => running.has(id)))
+
+    await age(pool, 23 * HOUR_MS)
+    expect(await live()).toEqual([true, true, true, false])
+    expect(await running.once('before', refuse)).toBe(1)
+    expect(await running.receiveBatch(['during', 'after'], refuse)).toEqual([
+      'duplicate',
+      'duplicate',
+    ])
+    // Opening removes what has expired, and the old setting shortens no life.
+    await open({ retentionMs: HOUR_MS })
+    expect(await live()).toEqual([true, true, true, false])
+    await running.receive('lowered', nothing)
+    await age(pool, 1.1 * HOUR_MS)
+    expect([...(await live()), await running.has('lowered')]).toEqual(Array(5).fill(false))
+  })
+
+  test('may be for good, and come from reconfigure', async () => {
+    const { pool, open } = await ledgerAt(server.url)
+    const inbox = await open()
+    await inbox.receive('a', nothing)
+    await inbox.reconfigure({ retentionMs: null })
+    await inbox.reconfigure({ retentionMs: HOUR_MS })
+    await age(pool, 1000 * DAY_MS)
+    expect(await (await open()).receive('a', refuse)).toBe('duplicate')
   })
 })
 
@@ -275,57 +358,6 @@ describe('ids', () => {
   })
 })
 
-describe('the tables', () => {
-  const page = readFileSync(join(ROOT, 'docs/messages/postgres.md'), 'utf8')
-  const sqlBlocks = [...page.matchAll(/```sql\n([\s\S]*?)```/g)].map(([, sql]) => sql)
-
-  test('can be made by the migration in the docs, for a role without DDL', async () => {
-    const [grants, migration] = sqlBlocks.slice(-2)
-    expect(migration.trim()).toBe(SCHEMA.trim())
-    const { pool, open } = await ledgerAt(server.url)
-    await pool.query('CREATE ROLE consumer LOGIN; GRANT USAGE ON SCHEMA public TO consumer')
-    const on = poolFor(server.url.replace('postgres@', 'consumer@'))
-    onTestFinished(() => on.end())
-    await expect(open({ on })).rejects.toMatchObject(named('StoreFailedError', /migration/))
-    await pool.query(migration)
-    await expect(open({ on })).rejects.toMatchObject(named('StoreFailedError', /permission/))
-    await pool.query(grants)
-    const inbox = await open({ on, expiry: 'last-seen' })
-    expect([await inbox.once('a', () => 1), await inbox.once('a', refuse)]).toEqual([1, 1])
-    expect(await inbox.forget('a')).toBe(true)
-  })
-
-  test('go in the first schema of the search path', async () => {
-    const { pool, open } = await ledgerAt(server.url, { options: '-c search_path="A\\ b",public' })
-    await pool.query('CREATE SCHEMA "A b"')
-    await (await open()).receive('a', nothing)
-    expect(await (await open()).receive('a', refuse)).toBe('duplicate')
-    expect(await column(pool, 'SELECT count(*)::int FROM "A b".softstate_ids')).toEqual([1])
-  })
-
-  test('of format 1 open whole', async () => {
-    const { pool, open } = await ledgerAt(server.url)
-    await pool.query(fixtureSql('postgres-v1'))
-    await expectFixture(await open({ namespace: 'billing.eu' }))
-  })
-
-  test.each([
-    ['UPDATE softstate_format SET version = 2', 'StoreVersionError'],
-    ['DELETE FROM softstate_format', 'StoreDamagedError'],
-    ['DROP TABLE softstate_format', 'StoreDamagedError'],
-    ['DROP TABLE softstate_ids', 'StoreDamagedError'],
-    [`UPDATE softstate_namespaces SET settings = '{"retentionMs":-1}'`, 'StoreDamagedError'],
-  ])('are refused, and left alone, after %s', async (damage, name) => {
-    const { pool, open } = await ledgerAt(server.url)
-    await open()
-    await pool.query(damage)
-    const settings = () => column(pool, 'SELECT settings FROM softstate_namespaces')
-    const before = await settings()
-    await expect(open({ retentionMs: 5 })).rejects.toMatchObject({ name })
-    expect(await settings()).toEqual(before)
-  })
-})
-
 test('bad arguments are refused by name', () => {
   const pool = new pg.Pool({ connectionString: server.url })
   const client = new pg.Client(server.url)
@@ -333,4 +365,6 @@ test('bad arguments are refused by name', () => {
   expect(() => postgresStore(pool)).toThrow(/namespace/)
   expect(() => postgresStore(pool, { namespace: 'a', timeoutMs: 0 })).toThrow(/timeoutMs/)
   expect(() => postgresStore(pool, { namespace: 'a', table: 'b' })).toThrow(/table/)
+  expect(() => postgresStore(pool, { namespace: 'a', schema: 'é'.repeat(32) })).toThrow(/schema/)
+  expect(() => postgresStore(pool, { namespace: 'a', migrate: 'no' })).toThrow(/migrate/)
 })

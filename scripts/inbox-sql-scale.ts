@@ -19,6 +19,7 @@ const CONSUMERS = 4
 const MOST_SLOWDOWN = 1.3
 const MOST_GROWTH_BYTES = 2e6
 const namespace = 'scale'
+const NAMESPACE_NUMBER = '(SELECT number FROM softstate_namespaces)'
 
 interface Table {
   inbox: Inbox
@@ -42,20 +43,20 @@ async function onPostgres(size: number, defer: Defer): Promise<Table> {
   await pool.query(`SET LOCAL maintenance_work_mem = '1GB';
     ALTER TABLE softstate_ids DROP CONSTRAINT softstate_ids_pkey;
     DROP INDEX softstate_ids_expiry;
-    INSERT INTO softstate_ids SELECT now() + interval '1 day' + n * interval '1 ms', 1,
+    INSERT INTO softstate_ids SELECT now() + interval '1 day' + n * interval '1 ms', ${NAMESPACE_NUMBER},
       ('s' || lpad(to_hex(${SCATTER}), 8, '0') || '-0000-4000-8000-000000000000')::bytea
     FROM generate_series(1, ${size}::bigint) n;
     ALTER TABLE softstate_ids ADD PRIMARY KEY (namespace, id);
-    CREATE INDEX softstate_ids_expiry ON softstate_ids (expires_at)`)
+    CREATE INDEX softstate_ids_expiry ON softstate_ids (kept_until)`)
   await pool.query('VACUUM ANALYZE softstate_ids')
   await pool.query('CHECKPOINT')
   return {
     inbox,
     expire: (count) =>
-      pool.query(`UPDATE softstate_ids SET expires_at = now() WHERE ctid = ANY (ARRAY(
-        SELECT ctid FROM softstate_ids WHERE expires_at > now() ORDER BY expires_at LIMIT ${count}))`),
+      pool.query(`UPDATE softstate_ids SET kept_until = now() WHERE ctid = ANY (ARRAY(
+        SELECT ctid FROM softstate_ids WHERE kept_until > now() ORDER BY kept_until LIMIT ${count}))`),
     countExpired: async () =>
-      (await pool.query('SELECT FROM softstate_ids WHERE expires_at <= now()')).rowCount,
+      (await pool.query('SELECT FROM softstate_ids WHERE kept_until <= now()')).rowCount,
   }
 }
 
@@ -72,11 +73,11 @@ async function onSqlite(size: number, defer: Defer): Promise<Table> {
   // rows just ahead of it have expired, as they have here.
   database.exec(`
     WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < ${size})
-    INSERT INTO softstate_ids (namespace, id, expires_at)
-    SELECT 1, CAST(printf('s%08x-0000-4000-8000-000000000000', ${SCATTER}) AS BLOB),
-      ${nowMs - size / 8} + n FROM numbers ORDER BY ${SCATTER};
+    INSERT INTO softstate_seen (namespace, id, seen_at, kept_until)
+    SELECT ${NAMESPACE_NUMBER}, CAST(printf('s%08x-0000-4000-8000-000000000000', ${SCATTER}) AS BLOB),
+      ${nowMs - size}, ${nowMs - size / 8} + n FROM numbers ORDER BY ${SCATTER};
     PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL`)
-  const expired = database.prepare('SELECT count(*) AS n FROM softstate_ids WHERE expires_at <= ?')
+  const expired = database.prepare('SELECT count(*) AS n FROM softstate_seen WHERE kept_until <= ?')
   return {
     inbox,
     expire: (count) => {

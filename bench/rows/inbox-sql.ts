@@ -4,10 +4,13 @@ import { join } from 'node:path'
 import type { Inbox } from '../../src/index.js'
 import { advantage, type Figure, type Measurement, type Row, reading } from '../row.js'
 import { built } from '../support/built.js'
+import { distantPort } from '../support/distant-port.js'
 import { idsOf, range } from '../support/ids.js'
 import { type Client, openPool, openSqlite, type Pool } from '../support/sql-drivers.js'
 
 const CONSUMERS = 4
+/** More than the pool's ten connections, so that calls queue. */
+const MANY_CONSUMERS = 64
 const BATCH = 100
 const WARM_UP_MESSAGES = 3000
 /** By the size of a batch: enough for a second or two. */
@@ -24,6 +27,7 @@ async function measure(
   size: Size,
   consume: Consume,
   countEntries: () => unknown,
+  consumers = CONSUMERS,
 ): Promise<Measurement> {
   const timed = TIMED_MESSAGES[size]
   const numbers = range(0, WARM_UP_MESSAGES + timed).map((at) =>
@@ -39,7 +43,7 @@ async function measure(
       }
     }
     const startMs = performance.now()
-    await Promise.all(Array.from({ length: CONSUMERS }, work))
+    await Promise.all(Array.from({ length: consumers }, work))
     return performance.now() - startMs
   }
   await run(0, WARM_UP_MESSAGES)
@@ -55,11 +59,20 @@ async function measure(
 const TABLES = 'CREATE TABLE entries (message text); CREATE TABLE seen (id text PRIMARY KEY)'
 const COUNT = 'SELECT count(*) AS entries, count(DISTINCT message) AS messages FROM entries'
 
-function onPostgres(size: Size, prepare: (pool: Pool) => Consume | Promise<Consume>) {
+function onPostgres(
+  size: Size,
+  prepare: (pool: Pool) => Consume | Promise<Consume>,
+  consumers?: number,
+) {
   return async (url: string): Promise<Measurement> => {
     const pool = openPool(url)
     await pool.query(`DROP SCHEMA public CASCADE; CREATE SCHEMA public; ${TABLES}`)
-    return measure(size, await prepare(pool), async () => (await pool.query(COUNT)).rows[0])
+    return measure(
+      size,
+      await prepare(pool),
+      async () => (await pool.query(COUNT)).rows[0],
+      consumers,
+    )
   }
 }
 
@@ -73,18 +86,38 @@ async function postgresInbox(pool: Pool): Promise<Inbox<Client>> {
 const addEntry = (client: Client, id: string) =>
   client.query('INSERT INTO entries VALUES ($1)', [id])
 
+async function throughInbox(pool: Pool): Promise<Consume> {
+  const inbox = await postgresInbox(pool)
+  return ([id]) => inbox.receive(id, ({ transaction }) => addEntry(transaction, id))
+}
+
+function byHand(pool: Pool): Consume {
+  return async ([id]) => {
+    const client = await pool.connect()
+    await client.query('BEGIN')
+    const seen = await client.query('INSERT INTO seen VALUES ($1) ON CONFLICT DO NOTHING', [id])
+    if (seen.rowCount > 0) await addEntry(client, id)
+    await client.query('COMMIT')
+    client.release()
+  }
+}
+
+async function startServer(roundTripMs = 0) {
+  const { startPostgres } = await import('../../interop/support/postgres.js')
+  const server = await startPostgres()
+  if (roundTripMs === 0) return { context: server.url, tearDown: server.stop }
+  const { port, close } = await distantPort(server.port, roundTripMs)
+  return {
+    context: server.url.replace(`:${server.port}/`, `:${port}/`),
+    tearDown: () => server.stop().finally(close),
+  }
+}
+
 export const inboxPostgresRow: Row<string> = {
   name: 'inbox-postgres',
-  async setUp() {
-    const { startPostgres } = await import('../../interop/support/postgres.js')
-    const server = await startPostgres()
-    return { context: server.url, tearDown: server.stop }
-  },
+  setUp: () => startServer(),
   contenders: {
-    softstate: onPostgres(1, async (pool) => {
-      const inbox = await postgresInbox(pool)
-      return ([id]) => inbox.receive(id, ({ transaction }) => addEntry(transaction, id))
-    }),
+    softstate: onPostgres(1, throughInbox),
     batches: onPostgres(BATCH, async (pool) => {
       const inbox = await postgresInbox(pool)
       return (ids) =>
@@ -92,17 +125,32 @@ export const inboxPostgresRow: Row<string> = {
           transaction.query('INSERT INTO entries SELECT unnest($1::text[])', [fresh]),
         )
     }),
-    'hand-written': onPostgres(1, (pool) => async ([id]) => {
-      const client = await pool.connect()
-      await client.query('BEGIN')
-      const seen = await client.query('INSERT INTO seen VALUES ($1) ON CONFLICT DO NOTHING', [id])
-      if (seen.rowCount > 0) await addEntry(client, id)
-      await client.query('COMMIT')
-      client.release()
-    }),
+    'hand-written': onPostgres(1, byHand),
   },
   figures: figures('PostgreSQL'),
 }
+
+function queuedRow(name: string, where: string, roundTripMs: number, atLeast: number): Row<string> {
+  return {
+    name,
+    setUp: () => startServer(roundTripMs),
+    contenders: {
+      softstate: onPostgres(1, throughInbox, MANY_CONSUMERS),
+      'hand-written': onPostgres(1, byHand, MANY_CONSUMERS),
+    },
+    figures: [
+      advantage(
+        `Inbox on PostgreSQL, 64 in flight on a pool of ten, ${where}: speed against INSERT ON CONFLICT`,
+        { metric: 'microsPerMessage', peer: 'hand-written', atLeast },
+      ),
+    ],
+  }
+}
+
+export const inboxPostgresQueuedRows = [
+  queuedRow('inbox-postgres-queued', 'on loopback', 0, 1.2),
+  queuedRow('inbox-postgres-distant', 'a round trip of 2 ms', 2, 1.7),
+]
 
 type Database = ReturnType<typeof openSqlite>
 

@@ -7,7 +7,7 @@ import { dedupeKeyRow, dedupeLogsRow, dedupeRow, dedupeStateRow } from './dedupe
 import { exactRows } from './exact.js'
 import { getRows } from './get.js'
 import { inboxLevelRow, inboxRedisRow } from './inbox.js'
-import { inboxPostgresRow, inboxSqliteRow } from './inbox-sql.js'
+import { inboxPostgresQueuedRows, inboxPostgresRow, inboxSqliteRow } from './inbox-sql.js'
 import { republisherStall } from './republisher.js'
 import { schedulerRows } from './scheduler.js'
 import { importRow, serveRow } from './share.js'
@@ -21,6 +21,7 @@ export const rows: Row<unknown>[] = [
   inboxLevelRow,
   inboxRedisRow,
   inboxPostgresRow,
+  ...inboxPostgresQueuedRows,
   inboxSqliteRow,
   dedupeRow,
   dedupeLogsRow,

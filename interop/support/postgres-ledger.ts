@@ -16,8 +16,15 @@ export async function column(pool, text) {
 
 export const rowsOf = (pool) => column(pool, 'SELECT entry FROM ledger ORDER BY 1')
 
+/** Moves every stored time back, as if that much had passed. */
 export function age(pool, ms) {
-  return pool.query("UPDATE softstate_ids SET expires_at = expires_at - $1 * interval '1 ms'", [ms])
+  return pool.query(`
+    UPDATE softstate_ids SET kept_until = kept_until - interval '${ms} ms',
+      seen_at = seen_at - interval '${ms} ms';
+    UPDATE softstate_namespaces SET retentions = (
+      SELECT jsonb_agg(jsonb_build_object('since', since - ${ms}, 'until', until - ${ms}, 'ms', ms))
+      FROM jsonb_to_recordset(retentions) AS period (since numeric, until numeric, ms numeric))
+    WHERE retentions <> '[]'`)
 }
 
 /** Leaves the database with nothing but an empty table `ledger`. */
@@ -33,8 +40,15 @@ export async function emptied(url, options = {}) {
 export async function ledgerAt(url, poolOptions = {}) {
   const pool = await emptied(url, poolOptions)
   onTestFinished(() => pool.end())
-  async function open({ on = pool, namespace = 'app', timeoutMs, ...config } = {}) {
-    const store = postgresStore(on, { namespace, timeoutMs })
+  async function open({
+    on = pool,
+    namespace = 'app',
+    timeoutMs,
+    schema,
+    migrate,
+    ...config
+  } = {}) {
+    const store = postgresStore(on, { namespace, timeoutMs, schema, migrate })
     const inbox = await Inbox.open({ ...config, store })
     onTestFinished(() => inbox.close())
     return inbox

@@ -1,123 +1,251 @@
 import { StoreFailedError } from '../../inbox/store-errors.js'
+import { Connection, type PostgresClient, type Reply, sqlState } from './connection.js'
+import { Waiters } from './waiters.js'
 import { Watchdog } from './watchdog.js'
-
-/** What the store calls on a client of `pg`. */
-export interface PostgresClient {
-  query(text: string, values?: unknown[]): Promise<unknown>
-  release(destroy?: boolean): void
-  on(event: 'error', listener: (error: Error) => void): unknown
-  off(event: 'error', listener: (error: Error) => void): unknown
-  getTransactionStatus?(): string | null
-}
 
 /** What the store needs of a `Pool` of `pg`. */
 export interface PostgresPool<Client extends PostgresClient = PostgresClient> {
   readonly totalCount: number
+  readonly waitingCount?: number
+  readonly options?: { max?: number }
   connect(): Promise<Client>
   /** Never called. TypeScript pairs overloads from the last, and infers `Client` only with it. */
   connect(callback: never): void
 }
 
-export interface Reply<Row> {
-  rows: Row[]
-  rowCount: number
-  command: string
+export interface Turn<Client extends PostgresClient> {
+  connection: Connection<Client>
+  /** The last reply to the opening, if that has been sent. */
+  opened?: Reply
 }
 
-/** The SQLSTATE of an error that the server sent, looking through those that wrap it. */
-export function sqlState(error: unknown): string | undefined {
-  if (!(error instanceof Error)) return undefined
-  return 'severity' in error && 'code' in error ? `${error.code}` : sqlState(error.cause)
+interface Waiter<Client extends PostgresClient> {
+  opening: string | undefined
+  signal: AbortSignal | undefined
+  /** The counts of turns and of checks when it came. */
+  afterTurn: number
+  afterCheck: number
+  resolve(turn: Turn<Client>): void
+  reject(error: unknown): void
 }
 
-/** Borrows from the user's pool, and waits only so long for a server that does not answer. */
+const MOST_WAITERS = 1_000_000
+/** Behind a pooler others wait unseen, so a connection is handed on for only so long. */
+const LONGEST_CHAIN_MS = 100
+/** When every handler has kept its connection idle this long, they may all await a second one. */
+const STALL_MS = 30_000
+const NESTING = 'A handler that calls the Inbox or the pool needs a second connection'
+
+/**
+ * Borrows from the user's pool, for calls that queue here. It asks for no more than the pool can
+ * give, so that the pool's other users never queue behind a backlog of messages.
+ */
 export class Connections<Client extends PostgresClient = PostgresClient> {
   readonly timeoutMs: number
   readonly #pool: PostgresPool<Client>
   readonly #watchdog: Watchdog
-  #borrowed = 0
-  #returnedAtMs = 0
-  readonly #onEnd = (isReusable: boolean): void => {
-    if (isReusable) this.#returnedAtMs = performance.now()
-    this.#borrowed--
-  }
-  /** Queueing behind this store's own handlers is no sign of a server that is down. */
-  readonly #isQueueing = (): boolean =>
-    this.#borrowed > 0 || performance.now() - this.#returnedAtMs < this.timeoutMs
+  readonly #waiters = new Waiters<Waiter<Client>>()
+  /** With the number of each one's present turn. */
+  readonly #held = new Map<Connection<Client>, number>()
+  #asked = 0
+  #turns = 0
+  /** Time is counted in checks, so that a process which stalled does not blame the server. */
+  readonly #checkMs: number
+  #checks = 0
+  #progressAtCheck = 0
+  #queryAtCheck = 0
+  #timer: ReturnType<typeof setInterval> | undefined
 
   constructor(pool: PostgresPool<Client>, timeoutMs: number) {
     this.#pool = pool
     this.timeoutMs = timeoutMs
     this.#watchdog = new Watchdog(timeoutMs)
+    this.#checkMs = Math.min(timeoutMs / 10, 1000)
   }
 
-  async borrow(): Promise<Connection<Client>> {
-    const connecting = this.#pool.connect()
-    try {
-      const client = await this.#watchdog.watch(connecting, this.#isQueueing)
-      this.#borrowed++
-      return new Connection(client, this.#watchdog, this.#onEnd)
-    } catch (error) {
-      connecting.then(
-        (late) => late.release(),
-        () => {},
-      )
-      throw new StoreFailedError('PostgreSQL gave no connection', error)
-    }
+  /**
+   * `opening` begins a transaction, and may be sent with the end of the one before. So it must be
+   * brief, wait for no lock, and be harmless to roll back.
+   */
+  borrow(signal?: AbortSignal, opening?: string): Promise<Turn<Client>> {
+    return new Promise((resolve, reject) => {
+      signal?.throwIfAborted()
+      if (this.#waiters.size >= MOST_WAITERS)
+        throw noConnection(`${MOST_WAITERS} calls are waiting`)
+      const waiter: Waiter<Client> = {
+        opening,
+        signal,
+        afterTurn: this.#turns,
+        afterCheck: this.#checks,
+        resolve,
+        reject,
+      }
+      // The signal is one call's, and ends with it.
+      signal?.addEventListener('abort', () => this.#refuse(waiter, signal.reason), { once: true })
+      this.#waiters.addLast(waiter)
+      this.#ask()
+    })
   }
 
-  /** If `work` fails its connection is closed, which rolls back what it began. */
+  /** If `work` fails, what it began is rolled back. */
   async use<Result>(work: (connection: Connection<Client>) => Promise<Result>): Promise<Result> {
-    const connection = await this.borrow()
+    const { connection } = await this.borrow()
     try {
       const result = await work(connection)
       connection.giveBack()
       return result
     } catch (error) {
-      connection.destroy()
+      await connection.abandon(error)
       throw error
+    }
+  }
+
+  /**
+   * Sends `ending`, whose last statement is `COMMIT`, and gives up the connection. Says whether it
+   * committed. Only with the transaction's id can the next opening go in the same round trip.
+   */
+  async commit(connection: Connection<Client>, ending: string, xid?: string): Promise<boolean> {
+    const next = xid === undefined ? undefined : this.#takeNext(connection)
+    try {
+      const replies = await this.#end(connection, ending, next)
+      // The COMMIT of a failed transaction gives no error, and says ROLLBACK.
+      return replies.some(({ command }) => command === 'COMMIT')
+    } catch (error) {
+      if (!next || sqlState(error) === undefined) {
+        await connection.abandon(error)
+        throw error
+      }
+      // The error may be the opening's. Only the server knows.
+      const { rows } = await connection
+        .run<{ status: string }>(`ROLLBACK; SELECT txid_status(${xid}) AS status`)
+        .catch((unknown: Error) => {
+          connection.destroy()
+          throw new StoreFailedError('PostgreSQL failed', unknown.message)
+        })
+      connection.giveBack()
+      if (rows[0].status === 'committed') return true
+      throw error
+    }
+  }
+
+  /** Gives up the connection, and never fails. */
+  async rollBack(connection: Connection<Client>): Promise<void> {
+    try {
+      await this.#end(connection, 'ROLLBACK', this.#takeNext(connection))
+    } catch (error) {
+      await connection.abandon(error)
+    }
+  }
+
+  /** If it fails, the connection is still the caller's, and `next` waits again. */
+  async #end(
+    connection: Connection<Client>,
+    ending: string,
+    next: Waiter<Client> | undefined,
+  ): Promise<Reply[]> {
+    try {
+      const replies = await connection.runAll(next ? `${ending}; ${next.opening}` : ending)
+      if (next) {
+        this.#progressAtCheck = this.#checks
+        connection.lost = new AbortController()
+        this.#grant(next, { connection, opened: replies.at(-1) })
+      } else connection.giveBack()
+      return replies
+    } catch (error) {
+      if (next?.signal?.aborted) next.reject(next.signal.reason)
+      else if (next) {
+        next.opening = undefined
+        this.#waiters.addFirst(next)
+        this.#ask()
+      }
+      throw error
+    }
+  }
+
+  #takeNext(connection: Connection<Client>): Waiter<Client> | undefined {
+    const next = this.#waiters.first
+    if (next?.opening === undefined) return undefined
+    const othersWait = (this.#pool.waitingCount ?? Infinity) > this.#asked
+    if (othersWait || performance.now() - connection.borrowedAtMs > LONGEST_CHAIN_MS)
+      return undefined
+    this.#waiters.delete(next)
+    return next
+  }
+
+  #ask(): void {
+    if (this.#waiters.size === 0) return
+    this.#timer ??= setInterval(() => this.#check(), this.#checkMs).unref()
+    const room = (this.#pool.options?.max ?? Infinity) - this.#held.size
+    while (this.#asked < Math.min(this.#waiters.size, room)) {
+      this.#asked++
+      this.#pool.connect().then(
+        (client) => this.#onClient(client),
+        (error) => this.#onNoClient(error),
+      )
+    }
+  }
+
+  #onClient(client: Client): void {
+    this.#asked--
+    const waiter = this.#waiters.first
+    if (!waiter) {
+      client.release()
+      return
+    }
+    const connection = new Connection(client, this.#watchdog, (isReusable) => {
+      if (isReusable) this.#progressAtCheck = this.#checks
+      this.#held.delete(connection)
+      this.#ask()
+    })
+    this.#waiters.delete(waiter)
+    this.#grant(waiter, { connection })
+  }
+
+  #onNoClient(error: unknown): void {
+    this.#asked--
+    const waiter = this.#waiters.first
+    if (waiter) this.#refuse(waiter, noConnection(error))
+    this.#ask()
+  }
+
+  #grant(waiter: Waiter<Client>, turn: Turn<Client>): void {
+    this.#held.set(turn.connection, ++this.#turns)
+    waiter.resolve(turn)
+  }
+
+  #refuse(waiter: Waiter<Client>, error: unknown): void {
+    if (this.#waiters.delete(waiter)) waiter.reject(error)
+  }
+
+  /** Queueing behind this store's own handlers is no sign of a server that is down. */
+  #check(): void {
+    this.#checks++
+    const msSince = (check: number): number => (this.#checks - check - 1) * this.#checkMs
+    if (this.#waiters.size === 0) {
+      clearInterval(this.#timer)
+      this.#timer = undefined
+    } else if ([...this.#held.keys()].some(({ runningQueries }) => runningQueries > 0)) {
+      this.#queryAtCheck = this.#checks
+    } else if (this.#held.size === 0 && msSince(this.#progressAtCheck) >= this.timeoutMs) {
+      const reason = `no answer within ${this.timeoutMs} ms. The server is down or the pool is full`
+      this.#refuseAll(({ afterCheck }) => msSince(afterCheck) >= this.timeoutMs, reason)
+    } else if (msSince(Math.max(this.#progressAtCheck, this.#queryAtCheck)) >= STALL_MS) {
+      // A call that came before every holder's turn is not from one of their handlers.
+      const oldestTurn = Math.min(...this.#held.values())
+      this.#refuseAll(
+        ({ afterTurn, afterCheck }) => afterTurn >= oldestTurn && msSince(afterCheck) >= STALL_MS,
+        `handlers have kept the whole pool idle for ${STALL_MS} ms`,
+      )
+    }
+  }
+
+  #refuseAll(isOverdue: (waiter: Waiter<Client>) => boolean, reason: string): void {
+    for (const waiter of this.#waiters.all()) {
+      if (isOverdue(waiter)) this.#refuse(waiter, noConnection(`${reason}. ${NESTING}`))
     }
   }
 }
 
-export class Connection<Client extends PostgresClient = PostgresClient> {
-  readonly client: Client
-  readonly #watchdog: Watchdog
-  readonly #onEnd: (isReusable: boolean) => void
-  /** It makes its signal only when asked. */
-  readonly lost = new AbortController()
-  readonly #onError = (error: Error): void =>
-    this.lost.abort(new StoreFailedError('The connection to PostgreSQL was lost', error))
-
-  constructor(client: Client, watchdog: Watchdog, onEnd: (isReusable: boolean) => void) {
-    this.client = client
-    this.#watchdog = watchdog
-    this.#onEnd = onEnd
-    // The pool does not listen to a borrowed client, whose error would end the process.
-    client.on('error', this.#onError)
-  }
-
-  /** Several statements go in one round trip, take no `values`, and give the last one's reply. */
-  async run<Row>(text: string, values?: unknown[]): Promise<Reply<Row>> {
-    try {
-      const reply = await this.#watchdog.watch(this.client.query(text, values))
-      return Array.isArray(reply) ? reply.at(-1) : (reply as Reply<Row>)
-    } catch (error) {
-      throw new StoreFailedError('PostgreSQL failed', error)
-    }
-  }
-
-  giveBack(): void {
-    this.#end(true)
-  }
-
-  destroy(): void {
-    this.#end(false)
-  }
-
-  #end(isReusable: boolean): void {
-    this.client.off('error', this.#onError)
-    this.#onEnd(isReusable)
-    this.client.release(!isReusable)
-  }
+function noConnection(cause: unknown): Error {
+  return new StoreFailedError('PostgreSQL gave no connection', cause)
 }

@@ -1,5 +1,6 @@
 import { EXPIRY_PAUSE_MS, EXPIRY_STEP } from '../sql/layout.js'
-import type { Connection, Connections } from './connections.js'
+import type { Connection } from './connection.js'
+import type { Connections } from './connections.js'
 
 /**
  * Removes expired ids beside the messages, each step in a transaction of its own. Messages set it

@@ -2,7 +2,10 @@ import { requireDelay, withDefaults } from '../../common/options.js'
 import { encodeNamespace } from '../../inbox/namespace.js'
 import type { SeenStore } from '../../inbox/seen-store.js'
 import { SQL_DEFAULTS } from '../sql/layout.js'
-import { Connections, type PostgresClient, type PostgresPool } from './connections.js'
+import type { PostgresClient } from './connection.js'
+import { Connections, type PostgresPool } from './connections.js'
+import { INBOX_FORMAT } from './inbox-format.js'
+import { checkSchemaName, migrationSql } from './migrations.js'
 import { OpenPostgresStore } from './open-store.js'
 
 export type { PostgresClient, PostgresPool }
@@ -12,9 +15,18 @@ export interface PostgresStoreOptions {
   namespace: string
   /** How long to wait for a server that does not answer. Default: 10 seconds. */
   timeoutMs?: number
+  /** The schema of the tables, unquoted. Default: the search path decides. */
+  schema?: string
+  /** With `false`, `open` sends no DDL, and rejects until `postgresMigration()` has been run. */
+  migrate?: boolean
 }
 
-const DEFAULTS = { namespace: undefined as string | undefined, timeoutMs: 10_000 }
+const DEFAULTS = {
+  namespace: undefined as string | undefined,
+  timeoutMs: 10_000,
+  schema: undefined as string | undefined,
+  migrate: true,
+}
 
 /**
  * Keeps an Inbox's ids in PostgreSQL, for seven days by default. Each id commits together with what
@@ -34,12 +46,24 @@ export function postgresStore<Client extends PostgresClient>(
   if (typeof pool?.connect !== 'function' || !('totalCount' in pool)) {
     throw new TypeError('pool must be a Pool of pg: each message needs a connection of its own')
   }
-  const { namespace, timeoutMs } = withDefaults(DEFAULTS, { ...options })
+  const { namespace, timeoutMs, schema, migrate } = withDefaults(DEFAULTS, { ...options })
   const name = encodeNamespace(namespace)
   requireDelay('timeoutMs', timeoutMs)
+  checkSchemaName(schema)
+  if (typeof migrate !== 'boolean') throw new TypeError('migrate must be true or false')
   const connections = new Connections(pool, timeoutMs)
   return {
     defaults: SQL_DEFAULTS,
-    open: (context) => OpenPostgresStore.open(connections, name, context),
+    open: (context) => OpenPostgresStore.open(connections, name, { schema, migrate }, context),
   }
+}
+
+/**
+ * The SQL that makes the store's tables, or brings them up to date, for your own migration tool. It
+ * is one statement, and may be run again, or after `open` has done the same.
+ */
+export function postgresMigration(options: Pick<PostgresStoreOptions, 'schema'> = {}): string {
+  const { schema } = withDefaults({ schema: DEFAULTS.schema }, options)
+  checkSchemaName(schema)
+  return migrationSql(INBOX_FORMAT, schema)
 }

@@ -1,6 +1,6 @@
 import type { CallerTransaction, Claim } from '../../inbox/seen-store.js'
 import { StoreFailedError } from '../../inbox/store-errors.js'
-import { sqlState } from './connections.js'
+import { sqlState } from './connection.js'
 import { handlerFault } from './own-claim.js'
 import { type ClaimRow, readAnswer } from './statements.js'
 

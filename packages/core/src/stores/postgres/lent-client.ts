@@ -1,10 +1,7 @@
+import { TransactionEndedError } from '../../inbox/store-errors.js'
 import { endsTransaction } from '../sql/ends-transaction.js'
-import {
-  ENDED_BY_HANDLER,
-  TransactionEndedError,
-  USED_TOO_LATE,
-} from '../sql/transaction-errors.js'
-import type { PostgresClient } from './connections.js'
+import { ENDED_BY_HANDLER, USED_TOO_LATE } from '../sql/transaction-errors.js'
+import type { Connection, PostgresClient } from './connection.js'
 
 /** One statement that cannot end a transaction. Most handlers send no other, and need no guard. */
 const PLAIN_STATEMENT = /^\s*(select|insert|update|delete|merge|with)\b[^;]*(;\s*)?$/i
@@ -16,12 +13,16 @@ export class LentClient<Client extends PostgresClient> {
   misuse: Error | undefined
   /** Whether `openGuard` was sent. */
   isGuarded = false
+  /** Whether a query failed, so that the transaction may have too. */
+  hasFailed = false
+  readonly #connection: Connection<Client>
   readonly #client: Client
   readonly #openGuard: string
-  #running = 0
   #isOver = false
 
-  constructor(client: Client, openGuard: string) {
+  constructor(connection: Connection<Client>, openGuard: string) {
+    const { client } = connection
+    this.#connection = connection
     this.#openGuard = openGuard
     this.#client = client
     const query = (...args: unknown[]): unknown => this.#query(args)
@@ -38,7 +39,7 @@ export class LentClient<Client extends PostgresClient> {
 
   /** Also true after a query with a callback or a cursor, whose end cannot be seen. */
   get mayBeRunning(): boolean {
-    return this.#running > 0
+    return this.#connection.runningQueries > 0
   }
 
   /** The connection will serve other messages, which a late query must not reach. */
@@ -60,10 +61,13 @@ export class LentClient<Client extends PostgresClient> {
       this.#client.query(this.#openGuard).catch(() => {})
     }
     const reply = Reflect.apply(this.#client.query, this.#client, args)
-    this.#running++
+    this.#connection.runningQueries++
     if (givesPromise) {
-      const ended = (): number => this.#running--
-      reply.then(ended, ended)
+      const ended = (): number => this.#connection.runningQueries--
+      reply.then(ended, () => {
+        this.hasFailed = true
+        ended()
+      })
     }
     return reply
   }

@@ -7,78 +7,101 @@ import type {
   StoreSettings,
 } from '../../inbox/seen-store.js'
 import { StoreFailedError } from '../../inbox/store-errors.js'
-import type { Connections, PostgresClient, Reply } from './connections.js'
+import { type PostgresClient, type Reply, sqlState } from './connection.js'
+import type { Connections } from './connections.js'
 import { Expiry } from './expiry.js'
 import { joinedClaim } from './joined-claim.js'
+import type { Placement } from './migrations.js'
+import { Namespace } from './namespace.js'
 import { OwnClaim } from './own-claim.js'
-import { type Namespace, setUp } from './set-up.js'
 import { type ClaimRow, readAnswer, type Statements } from './statements.js'
+
+/** How long a copy waits for the outcome of the first before it is busy. */
+const COPY_WAIT_MS = 100
+/** A single copy spends that time in these pauses, without a connection. */
+const COPY_PAUSES_MS = [5, 20, 75]
+
+/** A lock's timeout, which may also read as a cancel, or a row that is newer than the snapshot. */
+const MET_ANOTHER_CLAIM = ['55P03', '57014', '40001']
+
+type ClaimOptions = Parameters<OpenStore['claim']>[1]
 
 /**
  * An id is claimed by inserting its row in the handler's transaction, so the database's own locks
- * are the only reservation. That adds two round trips to the handler's, and nothing to the session.
+ * are the only reservation. That adds two round trips to the handler's, or one while calls queue,
+ * and nothing to the session.
  */
 export class OpenPostgresStore<Client extends PostgresClient> implements OpenStore<Client> {
   readonly keepsResults = true
   settings: StoreSettings
   readonly #connections: Connections<Client>
   readonly #statements: Statements
-  readonly #begin: string
+  readonly #namespace: Namespace
   readonly #expiry: Expiry
 
   private constructor(
     connections: Connections<Client>,
-    { statements, stored, begin }: Namespace,
-    defaults: StoreSettings,
+    namespace: Namespace,
+    settings: StoreSettings,
   ) {
-    this.settings = { ...defaults, ...stored }
+    this.settings = settings
     this.#connections = connections
-    this.#statements = statements
-    this.#begin = begin
-    this.#expiry = new Expiry(connections, statements.removeExpired)
+    this.#namespace = namespace
+    this.#statements = namespace.statements
+    this.#expiry = new Expiry(connections, namespace.statements.removeExpired)
   }
 
-  static async open<Client extends PostgresClient>(
+  static open<Client extends PostgresClient>(
     connections: Connections<Client>,
     name: string,
-    { defaults, given }: StoreContext,
+    placement: Placement,
+    context: StoreContext,
   ): Promise<OpenPostgresStore<Client>> {
-    const namespace = await connections.use((connection) => setUp(connection, name))
-    const store = new OpenPostgresStore(connections, namespace, defaults)
-    // Later steps fail unheard, so a role that may not delete learns it here.
-    await connections.use((connection) => store.#expiry.step(connection))
-    await store.reconfigure(given)
-    return store
+    return connections.use(async (connection) => {
+      const { namespace, settings } = await Namespace.open(connection, name, placement, context)
+      const store = new OpenPostgresStore(connections, namespace, settings)
+      // Later steps fail unheard, so a role that may not delete learns it here.
+      await store.#expiry.step(connection)
+      return store
+    })
   }
 
-  async claim(ids: MessageId[], { ordered }: { ordered: boolean }): Promise<Claim<Client>> {
-    const statement = this.#statements.claim(ids, this.settings, ordered)
-    const connection = await this.#connections.borrow()
-    const { rows } = await connection
-      .run<ClaimRow>(`${this.#begin}; ${statement}`)
-      .catch((error) => {
-        connection.destroy()
-        throw error
-      })
+  async claim(ids: MessageId[], options: ClaimOptions): Promise<Claim<Client>> {
+    const { ordered, signal, wasBusy } = options
     this.#expiry.noteIds(ids.length)
-    const claim = new OwnClaim(connection, this.#statements, ids[0], readAnswer(rows[0]))
-    if (!claim.verdicts.includes('claimed')) {
-      await (this.settings.expiry === 'last-seen' ? claim.commit() : claim.release())
+    if (ids.length === 1) {
+      const statement = this.#statements.claimOne(ids[0], this.settings)
+      try {
+        for (let tries = 0; ; tries++) {
+          const claim = await this.#begin(ids[0], statement, signal, true)
+          const pauseMs = COPY_PAUSES_MS[tries]
+          if (claim.verdicts[0] !== 'busy' || wasBusy || pauseMs === undefined) return claim
+          await new Promise((resolve) => setTimeout(resolve, pauseMs))
+        }
+      } catch (error) {
+        if (!MET_ANOTHER_CLAIM.includes(sqlState(error) ?? '')) throw error
+      }
     }
-    return claim
+    const waitMs = wasBusy ? 1 : COPY_WAIT_MS
+    const statement = this.#statements.claimMany(ids, this.settings, ordered, waitMs)
+    return this.#begin(ids[0], statement, signal, false)
   }
 
   join(transaction: CallerTransaction, ids: MessageId[]): Promise<Claim<undefined>> {
     this.#expiry.noteIds(ids.length)
-    return joinedClaim(transaction, this.#statements.claim(ids, this.settings))
+    return joinedClaim(
+      transaction,
+      this.#statements.claimMany(ids, this.settings, false, COPY_WAIT_MS),
+    )
   }
 
   /** The row of an id that is being handled cannot be written, so this waits for that handler. */
   async record(id: MessageId): Promise<void> {
     const { timeoutMs } = this.#connections
+    const statement = this.#statements.claimMany([id], this.settings, false, COPY_WAIT_MS)
     const startMs = performance.now()
     do {
-      const { rows } = await this.#run<ClaimRow>(this.#statements.claim([id], this.settings))
+      const { rows } = await this.#run<ClaimRow>(statement)
       this.#expiry.noteIds(1)
       if (readAnswer(rows[0]).verdicts[0] !== 'busy') return
     } while (performance.now() - startMs < timeoutMs)
@@ -95,17 +118,39 @@ export class OpenPostgresStore<Client extends PostgresClient> implements OpenSto
 
   async reconfigure(changes: Partial<StoreSettings>): Promise<void> {
     if (Object.keys(changes).length === 0) return
-    await this.#connections.use(async (connection) => {
-      // At a stricter level, consumers that start together would fail each other.
-      await connection.run('BEGIN ISOLATION LEVEL READ COMMITTED')
-      await connection.run(this.#statements.saveSettings, [JSON.stringify(changes)])
-      await connection.run('COMMIT')
-    })
+    await this.#connections.use((connection) =>
+      this.#namespace.change(connection, changes, this.settings),
+    )
     this.settings = { ...this.settings, ...changes }
   }
 
   close(): Promise<void> {
     return this.#expiry.stop()
+  }
+
+  async #begin(
+    firstId: MessageId,
+    claimStatement: string,
+    signal: AbortSignal | undefined,
+    isBrief: boolean,
+  ): Promise<Claim<Client>> {
+    const connections = this.#connections
+    const opening = `${this.#statements.begin}; ${claimStatement}`
+    const { connection, opened } = await connections.borrow(signal, isBrief ? opening : undefined)
+    const { rows } =
+      opened ??
+      (await connection.run(opening).catch(async (error) => {
+        await connection.abandon(error)
+        throw error
+      }))
+    const answer = readAnswer(rows[0] as ClaimRow)
+    const claim = new OwnClaim(connections, connection, this.#statements, firstId, answer)
+    if (!answer.verdicts.includes('claimed')) {
+      const hasRenewed =
+        this.settings.expiry === 'last-seen' && answer.verdicts.includes('duplicate')
+      await (hasRenewed ? claim.commit() : claim.release())
+    }
+    return claim
   }
 
   #run<Row>(text: string): Promise<Reply<Row>> {

@@ -1,8 +1,13 @@
 import type { MessageId } from '../../dedup/config.js'
 import type { Claim, KeptResult } from '../../inbox/seen-store.js'
-import { StoreFailedError } from '../../inbox/store-errors.js'
-import { ENDED_BY_HANDLER, TransactionEndedError } from '../sql/transaction-errors.js'
-import { type Connection, type PostgresClient, sqlState } from './connections.js'
+import {
+  CommitRefusedError,
+  StoreFailedError,
+  TransactionEndedError,
+} from '../../inbox/store-errors.js'
+import { ENDED_BY_HANDLER } from '../sql/transaction-errors.js'
+import { type Connection, type PostgresClient, sqlState } from './connection.js'
+import type { Connections } from './connections.js'
 import { LentClient } from './lent-client.js'
 import type { Answer, Statements } from './statements.js'
 
@@ -12,18 +17,24 @@ const IN_FAILED_TRANSACTION = '25P02'
 const NO_SUCH_CURSOR = '34000'
 /** A lost connection or a server that is stopping, which may say so after it has committed. */
 const MAY_FOLLOW_COMMIT = /^(08|57P|58|XX)/
+/** A conflict, a shortage, a lock, a timeout or a standby. Any other refusal is of the writes. */
+const MAY_PASS = /^(25|40|53|55|57)/
 
 /** A claim in a transaction that the store began, on a connection that it borrowed. */
 export class OwnClaim<Client extends PostgresClient> implements Claim<Client> {
   readonly verdicts: Answer['verdicts']
   readonly results: Answer['results']
   readonly transaction: Client
+  readonly #connections: Connections<Client>
   readonly #connection: Connection<Client>
+  readonly #lost: AbortController
+  readonly #xid: string | undefined
   readonly #statements: Statements
   readonly #firstId: MessageId
   readonly #lent: LentClient<Client>
 
   constructor(
+    connections: Connections<Client>,
     connection: Connection<Client>,
     statements: Statements,
     firstId: MessageId,
@@ -31,15 +42,18 @@ export class OwnClaim<Client extends PostgresClient> implements Claim<Client> {
   ) {
     this.verdicts = answer.verdicts
     this.results = answer.results
+    this.#xid = answer.xid
+    this.#connections = connections
     this.#connection = connection
+    this.#lost = connection.lost
     this.#statements = statements
     this.#firstId = firstId
-    this.#lent = new LentClient(connection.client, statements.openGuard)
+    this.#lent = new LentClient(connection, statements.openGuard)
     this.transaction = this.#lent.view
   }
 
   get signal(): AbortSignal {
-    return this.#connection.lost.signal
+    return this.#lost.signal
   }
 
   async commit(result?: KeptResult): Promise<void> {
@@ -51,24 +65,21 @@ export class OwnClaim<Client extends PostgresClient> implements Claim<Client> {
     }
     const close = this.#lent.isGuarded ? `${this.#statements.closeGuard};` : ''
     const keep = result ? `${this.#statements.keep(this.#firstId, result)};` : ''
-    const { command } = await this.#connection.run(`${close}${keep}COMMIT`).catch(async (error) => {
-      if (sqlState(error)) await this.release()
-      else this.#connection.destroy()
-      throw commitFailure(error)
-    })
-    this.#connection.giveBack()
-    // The COMMIT of a failed transaction gives no error, and says ROLLBACK.
-    if (command !== 'COMMIT') throw new TransactionEndedError(SWALLOWED_ERROR)
+    // Otherwise COMMIT may roll back without an error, and the next claim's would seem the reason.
+    const isSound = !this.#lent.hasFailed && !this.#lent.mayBeRunning
+    const isCommitted = await this.#connections
+      .commit(this.#connection, `${close}${keep}COMMIT`, isSound ? this.#xid : undefined)
+      .catch((error) => {
+        throw commitFailure(error)
+      })
+    if (!isCommitted) throw new TransactionEndedError(SWALLOWED_ERROR)
   }
 
   async release(): Promise<void> {
     this.#lent.takeBack()
     // A ROLLBACK would queue behind the query that hangs.
     if (this.#lent.mayBeRunning) return this.#connection.destroy()
-    await this.#connection.run('ROLLBACK').then(
-      () => this.#connection.giveBack(),
-      () => this.#connection.destroy(),
-    )
+    await this.#connections.rollBack(this.#connection)
   }
 }
 
@@ -81,9 +92,16 @@ export function handlerFault(error: unknown): Error | undefined {
 
 function commitFailure(error: Error): Error {
   const state = sqlState(error)
-  const what =
-    state === undefined || MAY_FOLLOW_COMMIT.test(state)
-      ? 'PostgreSQL did not confirm the commit, and a redelivery will show whether it happened'
-      : 'PostgreSQL refused the commit'
-  return handlerFault(error) ?? new StoreFailedError(what, error.cause)
+  if (state === undefined || MAY_FOLLOW_COMMIT.test(state)) {
+    return new StoreFailedError(
+      'PostgreSQL did not confirm the commit, and a redelivery will show whether it happened',
+      error.cause,
+    )
+  }
+  return (
+    handlerFault(error) ??
+    (MAY_PASS.test(state)
+      ? new StoreFailedError('PostgreSQL refused the commit', error.cause)
+      : new CommitRefusedError(error.cause))
+  )
 }

@@ -3,6 +3,7 @@
 import type { MessageId } from '../../dedup/config.js'
 import type { Claim, KeptResult, StoreSettings, Verdict } from '../../inbox/seen-store.js'
 import { EXPIRY_STEP, encodeId, keptResult } from '../sql/layout.js'
+import { namespaceNumber } from '../sql/namespace-number.js'
 
 /** About 3,000 years. Not much more would overflow a timestamp. */
 const LONGEST_LIFE_MS = 1e14
@@ -12,56 +13,94 @@ export interface ClaimRow {
   answer: string
 }
 
-export type Answer = Pick<Claim, 'verdicts' | 'results'>
+export interface Answer extends Pick<Claim, 'verdicts' | 'results'> {
+  /** The transaction's id, where the claim tells it. */
+  xid?: string
+}
 
 export function readAnswer({ answer }: ClaimRow): Answer {
-  const [letters, ...kept] = answer.split(',')
+  const [letters, ...rest] = answer.split(',')
   const verdicts = letters.split('').map((letter) => VERDICTS[letter])
-  if (kept.length === 0) return { verdicts }
-  const [json, fingerprint] = kept.map((hex) =>
+  if (letters !== 'd') return { verdicts, xid: rest[0] }
+  const [json, fingerprint] = rest.map((hex) =>
     hex === '-' ? null : Buffer.from(hex, 'hex').toString(),
   )
   return { verdicts, results: [keptResult(json, fingerprint)] }
 }
 
+export function boundedLife(retentionMs: number): number {
+  return retentionMs > LONGEST_LIFE_MS ? Infinity : retentionMs
+}
+
+interface Place {
+  /** Quoted. */
+  schema: string
+  namespace: number
+  begin: string
+  /** The setting `role` of the pool's sessions. */
+  role: string
+}
+
 /** The SQL for one namespace. It names the schema, since a handler may change the search path. */
 export class Statements {
+  /** Begins a message's transaction. */
+  readonly begin: string
   /**
    * A cursor `WITH HOLD` is run by `COMMIT`, so while this one is open no commit can succeed. And
    * closing it fails if the transaction has failed, or is no longer the one that opened it.
    */
   readonly openGuard: string
   readonly closeGuard = 'CLOSE softstate_guard'
-  /** For every namespace, so that one which is no longer used is emptied too. */
+  /**
+   * Gives a row for each that was due. One that a raised retention keeps gets its new time. It is for
+   * every namespace, so that one which is no longer used is emptied too.
+   */
   readonly removeExpired: string
   readonly #schema: string
   readonly #namespace: number
+  readonly #lockSeed: number
+  readonly #takeOwnRole: string
 
-  constructor(quotedSchema: string, namespace: number) {
-    this.#schema = quotedSchema
+  constructor({ schema, namespace, begin, role }: Place) {
+    this.begin = begin
+    this.#schema = schema
     this.#namespace = namespace
+    // Advisory locks belong to the whole database, and another schema may have the same namespace.
+    this.#lockSeed = namespaceNumber(`${schema}.${namespace}`)
+    this.#takeOwnRole = `SELECT set_config('softstate.role', current_setting('role'), true),
+      set_config('role', convert_from(decode(${hexOf(role)}, 'hex'), 'UTF8'), true)`
     this.openGuard = `DECLARE softstate_guard NO SCROLL CURSOR WITH HOLD FOR
-      SELECT ${quotedSchema}.softstate_refuse_commit()`
+      SELECT ${schema}.softstate_refuse_commit()`
     // At a stricter level it would fail, and fail handlers, over rows that it only passes by.
     this.removeExpired = `SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
-      DELETE FROM ${quotedSchema}.softstate_ids WHERE ctid = ANY (ARRAY(
-      SELECT ctid FROM ${quotedSchema}.softstate_ids WHERE expires_at <= now()
-      ORDER BY expires_at LIMIT ${EXPIRY_STEP} FOR UPDATE SKIP LOCKED))`
+      WITH due AS (
+        SELECT ctid AS place, ${schema}.softstate_expiry(namespace, seen_at, kept_until) AS expiry
+        FROM ${schema}.softstate_ids WHERE kept_until <= now()
+        ORDER BY kept_until LIMIT ${EXPIRY_STEP} FOR UPDATE SKIP LOCKED
+      ), removed AS (
+        DELETE FROM ${schema}.softstate_ids
+        WHERE ctid = ANY (ARRAY(SELECT place FROM due WHERE expiry <= now()))
+      ), kept AS (
+        UPDATE ${schema}.softstate_ids
+        SET kept_until = ${schema}.softstate_expiry(namespace, seen_at, kept_until)
+        WHERE ctid = ANY (ARRAY(SELECT place FROM due WHERE expiry > now()))
+      ) SELECT FROM due`
   }
 
-  claim(ids: MessageId[], { retentionMs, expiry }: StoreSettings, ordered = false): string {
-    const hexIds = ids.map((id) => encodeId(id).toString('hex'))
-    const lifeMs = retentionMs > LONGEST_LIFE_MS ? 'NULL' : retentionMs
-    return `CALL ${this.#schema}.softstate_claim(
-      ${this.#namespace}, '{${hexIds}}', ${lifeMs}, ${expiry === 'last-seen'}, ${!!ordered}, NULL)`
+  /** It waits for no lock, and may fail where `claimMany` would answer. */
+  claimOne(id: MessageId, settings: StoreSettings): string {
+    return `SELECT ${this.#schema}.softstate_claim_one(${this.#namespace}, '${hexId(id)}', ${lifeOf(settings)}, ${this.#lockSeed}) AS answer`
   }
 
-  keep(id: MessageId, kept: KeptResult): string {
-    const [result, fingerprint] = [kept.json, kept.fingerprint].map((text) =>
-      text === undefined ? 'NULL' : literal(Buffer.from(text)),
-    )
-    return `UPDATE ${this.#schema}.softstate_ids
-      SET result = ${result}, fingerprint = ${fingerprint} WHERE ${this.#is(id)}`
+  claimMany(ids: MessageId[], settings: StoreSettings, ordered: boolean, waitMs: number): string {
+    return `SELECT ${this.#schema}.softstate_claim_many(
+      ${this.#namespace}, '{${ids.map(hexId)}}', ${lifeOf(settings)}, ${!!ordered}, ${waitMs}) AS answer`
+  }
+
+  /** The handler may have taken a role with no right to these tables. Its commit still has it. */
+  keep(id: MessageId, { json, fingerprint }: KeptResult): string {
+    return `${this.#takeOwnRole}; SELECT ${this.#schema}.softstate_keep(${this.#namespace},
+      '${hexId(id)}', ${hexOf(json)}, ${hexOf(fingerprint)}, NULL, current_setting('softstate.role'))`
   }
 
   has(id: MessageId): string {
@@ -72,21 +111,22 @@ export class Statements {
     return `DELETE ${this.#fromLive(id)}`
   }
 
-  /** Takes the changes as its parameter. It merges, so consumers undo none of each other's. */
-  get saveSettings(): string {
-    return `UPDATE ${this.#schema}.softstate_namespaces SET settings = settings || $1::jsonb
-      WHERE number = ${this.#namespace}`
-  }
-
   #fromLive(id: MessageId): string {
-    return `FROM ${this.#schema}.softstate_ids WHERE ${this.#is(id)} AND expires_at > now()`
-  }
-
-  #is(id: MessageId): string {
-    return `namespace = ${this.#namespace} AND id = ${literal(encodeId(id))}`
+    return `FROM ${this.#schema}.softstate_ids
+      WHERE namespace = ${this.#namespace} AND id = decode('${hexId(id)}', 'hex')
+      AND ${this.#schema}.softstate_expiry(namespace, seen_at, kept_until) > now()`
   }
 }
 
-function literal(bytes: Buffer): string {
-  return `decode('${bytes.toString('hex')}', 'hex')`
+/** The arguments `life_ms` and `renews`. */
+function lifeOf({ retentionMs, expiry }: StoreSettings): string {
+  return `${boundedLife(retentionMs) === Infinity ? 'NULL' : retentionMs}, ${expiry === 'last-seen'}`
+}
+
+function hexId(id: MessageId): string {
+  return encodeId(id).toString('hex')
+}
+
+function hexOf(text: string | undefined): string {
+  return text === undefined ? 'NULL' : `'${Buffer.from(text).toString('hex')}'`
 }

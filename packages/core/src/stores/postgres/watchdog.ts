@@ -4,7 +4,6 @@ const TICKS = 10
 interface Wait {
   ticksLeft: number
   reject(error: Error): void
-  isExcused: (() => boolean) | undefined
 }
 
 /** Gives up waits that last too long. One timer serves them all, which costs less than one each. */
@@ -17,11 +16,10 @@ export class Watchdog {
     this.#timeoutMs = timeoutMs
   }
 
-  /** An overdue wait goes on for as long as `isExcused` says so. */
-  watch<Value>(pending: Promise<Value>, isExcused?: () => boolean): Promise<Value> {
+  watch<Value>(pending: Promise<Value>): Promise<Value> {
     this.#timer ??= setInterval(() => this.#tick(), this.#timeoutMs / TICKS).unref()
     return new Promise((resolve, reject) => {
-      const wait = { ticksLeft: TICKS, reject, isExcused }
+      const wait = { ticksLeft: TICKS, reject }
       this.#waits.add(wait)
       pending.then(
         (value) => {
@@ -36,7 +34,7 @@ export class Watchdog {
   /** It counts ticks and not time, so that a process which stalled does not blame the server. */
   #tick(): void {
     for (const wait of this.#waits) {
-      if (wait.ticksLeft-- > 0 || wait.isExcused?.()) continue
+      if (wait.ticksLeft-- > 0) continue
       this.#fail(wait, new Error(`no answer within ${this.#timeoutMs} ms`))
     }
     if (this.#waits.size > 0) return
