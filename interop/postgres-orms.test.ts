@@ -130,7 +130,9 @@ describe.each(Object.keys(ORMS))('within a transaction of %s', (name) => {
     }).catch((error) => error.code)
     expect([failure, await inbox.has('a')]).toMatchObject([named('TransactionEndedError'), false])
     // postgres.js itself gives up a transaction in which any query failed.
-    expect([ending, await rows()]).toEqual(name === 'postgres.js' ? ['22012', []] : [undefined, ['after']])
+    expect([ending, await rows()]).toEqual(
+      name === 'postgres.js' ? ['22012', []] : [undefined, ['after']],
+    )
   })
 
   test('two messages at once are both refused', async () => {

@@ -1,3 +1,4 @@
+import { watchSignal } from '../../common/abort-signals.js'
 import { StoreFailedError } from '../../inbox/store-errors.js'
 import { Connection, type PostgresClient, type Reply, sqlState } from './connection.js'
 import { Waiters } from './waiters.js'
@@ -27,6 +28,7 @@ interface Waiter<Client extends PostgresClient> {
   afterCheck: number
   resolve(turn: Turn<Client>): void
   reject(error: unknown): void
+  unwatch: (() => void) | undefined
 }
 
 const MOST_WAITERS = 1_000_000
@@ -79,9 +81,8 @@ export class Connections<Client extends PostgresClient = PostgresClient> {
         afterCheck: this.#checks,
         resolve,
         reject,
+        unwatch: signal && watchSignal(signal, () => this.#refuse(waiter, signal.reason)),
       }
-      // The signal is one call's, and ends with it.
-      signal?.addEventListener('abort', () => this.#refuse(waiter, signal.reason), { once: true })
       this.#waiters.addLast(waiter)
       this.#ask()
     })
@@ -152,10 +153,10 @@ export class Connections<Client extends PostgresClient = PostgresClient> {
       } else connection.giveBack()
       return replies
     } catch (error) {
-      if (next?.signal?.aborted) next.reject(next.signal.reason)
-      else if (next) {
+      if (next) {
         next.opening = undefined
         this.#waiters.addFirst(next)
+        if (next.signal?.aborted) this.#refuse(next, next.signal.reason)
         this.#ask()
       }
       throw error
@@ -210,11 +211,14 @@ export class Connections<Client extends PostgresClient = PostgresClient> {
 
   #grant(waiter: Waiter<Client>, turn: Turn<Client>): void {
     this.#held.set(turn.connection, ++this.#turns)
+    waiter.unwatch?.()
     waiter.resolve(turn)
   }
 
   #refuse(waiter: Waiter<Client>, error: unknown): void {
-    if (this.#waiters.delete(waiter)) waiter.reject(error)
+    if (!this.#waiters.delete(waiter)) return
+    waiter.unwatch?.()
+    waiter.reject(error)
   }
 
   /** Queueing behind this store's own handlers is no sign of a server that is down. */

@@ -2,10 +2,7 @@
 import type { MessageId } from '../../dedup/config.js'
 import type { KeptResult, StoreSettings } from '../../inbox/seen-store.js'
 import { readStoreSettings } from '../../inbox/settings.js'
-import { StoreDamagedError, StoreVersionError } from '../../inbox/store-errors.js'
-
-export const FORMAT = 1
-export const TABLES = ['softstate_format', 'softstate_namespaces', 'softstate_ids']
+import { StoreDamagedError } from '../../inbox/store-errors.js'
 
 /** Rows cost no memory, and a week covers a broker's retries and a long weekend's outage. */
 export const SQL_DEFAULTS = { retentionMs: 7 * 86_400_000 }
@@ -34,27 +31,12 @@ export function keptResult(
   return { json: json ?? undefined, fingerprint: fingerprint ?? undefined }
 }
 
-/** `versions` are the rows of `softstate_format`, and `tables` those of `TABLES` that exist. */
-export function checkFormat(tables: string[], versions: unknown[]): void {
-  const version = versions.length === 1 ? Number(versions[0]) : Number.NaN
-  if (version > FORMAT) {
-    throw new StoreVersionError(
-      `softstate_format says version ${version}, and this softstate reads ${FORMAT}: upgrade it`,
-    )
-  }
-  const missing = TABLES.find((table) => !tables.includes(table))
-  if (missing) throw damaged(`The table ${missing} is missing`)
-  if (version !== FORMAT) throw damaged('softstate_format does not hold one known version')
-}
-
 export function decodeSettings(json: string): Partial<StoreSettings> {
   try {
     return readStoreSettings(JSON.parse(json))
   } catch {
-    throw damaged("This namespace's settings in softstate_namespaces are not valid")
+    throw new StoreDamagedError(
+      "This namespace's settings in softstate_namespaces are not valid. Nothing was changed",
+    )
   }
-}
-
-function damaged(what: string): Error {
-  return new StoreDamagedError(`${what}. Nothing was changed`)
 }
