@@ -1,6 +1,7 @@
 import * as fs from 'node:fs'
 import { join } from 'node:path'
 import { afterEach, expect, test, vi } from 'vitest'
+import { outlastingShortages } from '../../src/apps/holder/holder.js'
 import { writeFiles } from '../support/files.js'
 import { temporaryFolder } from '../support/temporary-folder.js'
 import { contentsOf, eventually, followed, idOf, importFolder } from './support.js'
@@ -104,7 +105,7 @@ test('a lasting I/O error never drops what an earlier root may have had', async 
 test('a block that is asked for in a shortage is read after it', async () => {
   const { folder } = await followed({ file: 'text' })
   fail('EMFILE')
-  const reading = folder.read(idOf('text'))
+  const reading = outlastingShortages(folder, new AbortController().signal).read(idOf('text'))
   await eventually(() => disk.failures).toBeGreaterThan(4)
   heal()
   expect(String(await reading)).toBe('text')

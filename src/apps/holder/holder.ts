@@ -3,10 +3,10 @@ import type { Libp2p, PrivateKey } from '@libp2p/interface'
 import { multiaddr } from '@multiformats/multiaddr'
 import type { Republisher } from '@softstate/core'
 import type { Datastore } from 'interface-datastore'
-import type { BlockSource } from '../../content/bitswap/answers.js'
+import type { BlockSource } from '../../content/bitswap/requester.js'
 import { serveBitswap } from '../../content/bitswap/responder.js'
 import type { Fetcher } from '../../content/fetch/fetcher.js'
-import { isShortage } from '../../files/io/faults.js'
+import { isPassing, isShortage } from '../../files/io/faults.js'
 import { farthestReachingFirst } from '../../net/addresses.js'
 import { requireWithResolvers } from '../../net/node/base-options.js'
 import { type DhtNode, isConfined, startNode } from '../../net/node/node.js'
@@ -23,6 +23,7 @@ import { tidyVisitors } from './visitors.js'
 const EMBEDDED_SERVERS = 3
 const ALL_INTERFACES = multiaddr('/ip4/0.0.0.0/tcp/0')
 const READ_AGAIN_MS = 100
+const READ_ATTEMPTS = 3
 /** Findability rests on many parts, and on time passing, so it is read and not listened for. */
 const FINDABILITY_CHECK_MS = 1_000
 
@@ -182,16 +183,20 @@ function connectedServers(node: Libp2p, protocol: string): ReadonlySet<string> {
   return servers
 }
 
-/** A want is answered once descriptors or memory are back, since a reader such as Kubo does not ask again. */
-function outlastingShortages(source: BlockSource, signal: AbortSignal): BlockSource {
+/**
+ * A reader such as Kubo does not ask again. So a want is answered once descriptors or memory are
+ * back, and a read that meets another passing fault is tried a few times.
+ */
+export function outlastingShortages(source: BlockSource, signal: AbortSignal): BlockSource {
   return {
     has: (id, peer) => source.has(id, peer),
     async read(id, peer) {
-      for (;;) {
+      for (let attempt = 1; ; attempt++) {
         try {
           return await source.read(id, peer)
         } catch (error) {
-          if (!isShortage(error)) throw error
+          if (!isPassing(error)) throw error
+          if (!isShortage(error) && attempt >= READ_ATTEMPTS) return undefined
           await sleep(READ_AGAIN_MS, undefined, { signal })
         }
       }

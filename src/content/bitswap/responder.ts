@@ -1,8 +1,7 @@
-import type { Connection, Libp2p } from '@libp2p/interface'
+import type { Connection, Libp2p, Stream } from '@libp2p/interface'
 import { Queue } from '@libp2p/utils'
-import type { BlockSource } from './answers.js'
 import { BITSWAP_PROTOCOL } from './messages.js'
-import { Requester } from './requester.js'
+import { type BlockSource, Requester } from './requester.js'
 
 /** Helia opens a stream for each message. This is its own limit. */
 const MOST_STREAMS_PER_CONNECTION = 1_024
@@ -23,63 +22,49 @@ export async function serveBitswap(
   source: BlockSource,
   limits: Partial<typeof LIMITS> = {},
 ): Promise<BitswapServer> {
-  const responder = new Responder(source, { ...LIMITS, ...limits })
-  await node.handle(
-    BITSWAP_PROTOCOL,
-    (stream, connection) => responder.requesterAt(connection)?.listen(stream),
-    { maxInboundStreams: MOST_STREAMS_PER_CONNECTION },
-  )
-  return { status: () => responder.tally.status(), isIdle: responder.isIdle }
-}
+  const { mostRequestBytes, idleAfterMs } = { ...LIMITS, ...limits }
+  const tally = new Tally()
+  const requesters = new Map<Connection, Requester>()
+  // The peers share the turns to be answered, and the memory for their requests.
+  const turns = new Queue<void>({ concurrency: MOST_RESPONSES_AT_ONCE })
+  let requestBytes = 0
 
-/** Shares out among the peers the turns to be answered, and the memory for their requests. */
-class Responder {
-  readonly tally = new Tally()
-  readonly #source: BlockSource
-  readonly #limits: typeof LIMITS
-  readonly #requesters = new Map<Connection, Requester>()
-  readonly #turns = new Queue<void>({ concurrency: MOST_RESPONSES_AT_ONCE })
-  #bytes = 0
-
-  constructor(source: BlockSource, limits: typeof LIMITS) {
-    this.#source = source
-    this.#limits = limits
-  }
-
-  /** Undefined once the connection has closed. */
-  requesterAt(connection: Connection): Requester | undefined {
-    if (connection.status !== 'open') return undefined
-    const known = this.#requesters.get(connection)
-    if (known) return known
+  function admit(connection: Connection): Requester {
     const requester = new Requester(connection, {
-      source: this.#source,
-      onSent: (peer, bytes) => this.tally.add(peer, bytes),
-      idleAfterMs: this.#limits.idleAfterMs,
-      inTurn: (work) => this.#turns.add(work),
+      source,
+      idleAfterMs,
+      onSent: (peer, bytes) => tally.add(peer, bytes),
+      inTurn: (work) => turns.add(work),
       onResize: (byBytes) => {
-        if (this.#requesters.has(connection)) this.#bytes += byBytes
-        if (this.#bytes > this.#limits.mostRequestBytes) this.#disconnectLargest()
+        if (requesters.has(connection)) requestBytes += byBytes
+        if (requestBytes > mostRequestBytes) disconnectLargest()
       },
     })
-    this.#requesters.set(connection, requester)
-    connection.addEventListener('close', () => this.#forget(connection))
+    requesters.set(connection, requester)
+    connection.addEventListener('close', () => forget(connection))
     return requester
   }
 
-  readonly isIdle = (connection: Connection): boolean =>
-    connection.streams.every((stream) => this.#requesters.get(connection)?.idleStreams.has(stream))
-
-  #disconnectLargest(): void {
-    const [connection, requester] = [...this.#requesters].reduce((largest, each) =>
-      each[1].bytes > largest[1].bytes ? each : largest,
-    )
-    this.#forget(connection)
-    requester.disconnect(new Error('Too many Bitswap requests are waiting'))
+  function disconnectLargest(): void {
+    const [[connection, largest]] = [...requesters].sort(([, a], [, b]) => b.bytes - a.bytes)
+    forget(connection)
+    largest.disconnect(new Error('Too many Bitswap requests are waiting'))
   }
 
-  #forget(connection: Connection): void {
-    this.#bytes -= this.#requesters.get(connection)?.bytes ?? 0
-    this.#requesters.delete(connection)
+  function forget(connection: Connection): void {
+    requestBytes -= requesters.get(connection)?.bytes ?? 0
+    requesters.delete(connection)
+  }
+
+  const listen = async (stream: Stream, connection: Connection): Promise<void> => {
+    if (connection.status !== 'open') return
+    await (requesters.get(connection) ?? admit(connection)).listen(stream)
+  }
+  await node.handle(BITSWAP_PROTOCOL, listen, { maxInboundStreams: MOST_STREAMS_PER_CONNECTION })
+  return {
+    status: () => tally.status(),
+    isIdle: (connection) =>
+      connection.streams.every((stream) => requesters.get(connection)?.idleStreams.has(stream)),
   }
 }
 

@@ -24,8 +24,8 @@ export interface BlockSupply {
 interface Line {
   connection: Connection
   sender: Sender
+  /** The first is being sent. */
   unsent: WantEntry[][]
-  isSending: boolean
   unreadBytes: number
 }
 
@@ -91,7 +91,7 @@ export class Fetcher implements BlockSupply {
     if (!this.wouldAdd(peer) || connection.status !== 'open') return
     if (this.holders === MOST_HOLDERS) this.#remove(this.#dispatcher.idlest(0) as string)
     const sender = new Sender(connection)
-    this.#lines.set(peer, { connection, sender, unsent: [], isSending: false, unreadBytes: 0 })
+    this.#lines.set(peer, { connection, sender, unsent: [], unreadBytes: 0 })
     this.#dispatcher.addHolder(peer)
     this.#dispatchSoon()
   }
@@ -169,17 +169,15 @@ export class Fetcher implements BlockSupply {
     const line = this.#lines.get(peer)
     if (line === undefined) return
     if (line.unsent.push(entries) > MOST_UNSENT_MESSAGES) return this.#remove(peer)
-    if (line.isSending) return
-    line.isSending = true
+    if (line.unsent.length > 1) return
     try {
-      for (let next = line.unsent.shift(); next; next = line.unsent.shift()) {
-        await line.sender.send(encodeWants(next))
+      for (; line.unsent.length > 0; line.unsent.shift()) {
+        await line.sender.send(encodeWants(line.unsent[0]))
       }
     } catch {
       // It is gone, or speaks no Bitswap. If it is a provider, the next search finds it again.
       if (this.#lines.get(peer) === line) this.#remove(peer)
     }
-    line.isSending = false
   }
 
   #shun(peer: string, reason: string): void {

@@ -42,8 +42,12 @@ export function idUnder(code: number, digestBytes: number, bytes: Uint8Array): B
 }
 
 export function canVerify(id: BlockId): boolean {
-  const { code, size } = functionOf(id)
-  return code === INLINE || hasherOf(code, size) !== undefined
+  try {
+    const { code, size } = functionOf(id)
+    return code === INLINE || hasherOf(code, size) !== undefined
+  } catch {
+    return false
+  }
 }
 
 export function isBlock(id: BlockId, bytes: Uint8Array): boolean {

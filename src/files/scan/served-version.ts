@@ -1,9 +1,8 @@
 import { join } from 'node:path'
-import { setTimeout as sleep } from 'node:timers/promises'
 import type { CID } from 'multiformats/cid'
-import { type Block, type BlockId, cidOf, type FileBlock } from '../../content/unixfs/block.js'
+import { type Block, type BlockId, cidOf } from '../../content/unixfs/block.js'
 import { CHUNK_BYTES } from '../../content/unixfs/file-layout.js'
-import { isPassing, isShortage } from '../io/faults.js'
+import { codeOf, isPassing, isShortage } from '../io/faults.js'
 import { readBlock } from '../io/reading.js'
 import { BlockTable } from './block-table.js'
 import { PastVersions } from './past-versions.js'
@@ -12,8 +11,6 @@ import { blocksOf, type DirectoryNode, nodeAt, type TreeDifference, type TreeNod
 
 const MOST_SOURCES_TRIED = 8
 const MOST_LEFT_OUT_LISTED = 100
-const READ_ATTEMPTS = 3
-const READ_AGAIN_MS = 100
 
 interface LeftOut {
   count: number
@@ -36,7 +33,6 @@ export abstract class ServedVersion {
   files = 0
   bytes = 0
   readonly blocks = new BlockTable()
-  protected readonly stopper = new AbortController()
   /** Where the tree was scanned. After a deploy, it is served from there until the next is whole. */
   #folder = ''
   readonly #leftOut = new Map<string, string>()
@@ -117,42 +113,30 @@ export abstract class ServedVersion {
     return this.blocks.has(id) || this.#past.blockFor(id, peer) !== undefined
   }
 
-  /** A block's bytes, checked against its hash. Undefined if they are not there any more. */
+  /**
+   * A block's bytes, checked against its hash. Undefined if they are not there any more.
+   *
+   * @throws A passing fault of the system, if no other file has the block.
+   */
   async read(id: BlockId, peer: string): Promise<Uint8Array | undefined> {
-    if (!this.blocks.has(id)) return this.#readPast(id, peer)
     if (id === this.top?.link.id) this.#past.admit(peer)
+    const past = this.blocks.has(id) ? undefined : this.#past.blockFor(id, peer)
     let tried = 0
-    for (const source of this.blocks.sourcesOf(id)) {
+    let fault: unknown
+    for (const source of past ? [past] : this.blocks.sourcesOf(id)) {
       if ('bytes' in source) return source.bytes
       try {
-        const bytes = await this.#readWithRetries(source)
+        const bytes = await readBlock(join(this.#folder, source.path), source)
         if (bytes) return bytes
-        this.onMiss(source.path, true)
-      } catch {
-        this.onMiss(source.path, false)
+        if (!past) this.onMiss(source.path, true)
+      } catch (error) {
+        if (codeOf(error) && isPassing(error)) fault = error
+        if (!past && !isShortage(error)) this.onMiss(source.path, false)
       }
       if (++tried === MOST_SOURCES_TRIED) break
     }
+    if (fault) throw fault
+    if (past) this.#past.forget(id)
     return undefined
-  }
-
-  async #readPast(id: BlockId, peer: string): Promise<Uint8Array | undefined> {
-    const block = this.#past.blockFor(id, peer)
-    if (block === undefined || 'bytes' in block) return block?.bytes
-    const bytes = await this.#readWithRetries(block).catch(() => undefined)
-    if (bytes === undefined) this.#past.forget(id)
-    return bytes
-  }
-
-  /** A peer that is told that a block is missing may never ask again. */
-  async #readWithRetries(block: FileBlock): Promise<Uint8Array | undefined> {
-    for (let attempt = 1; ; attempt++) {
-      try {
-        return await readBlock(join(this.#folder, block.path), block)
-      } catch (error) {
-        if (!isShortage(error) && !(isPassing(error) && attempt < READ_ATTEMPTS)) throw error
-        await sleep(READ_AGAIN_MS, undefined, { signal: this.stopper.signal })
-      }
-    }
   }
 }

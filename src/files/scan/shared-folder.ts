@@ -51,6 +51,7 @@ export class SharedFolder extends ServedVersion {
   readonly #queue: ChangeQueue
   readonly #watchers: Watchers
   readonly #scanner: VersionScanner
+  readonly #stopper = new AbortController()
   readonly #index: FileIndex
   #running: Promise<unknown> = Promise.resolve()
 
@@ -65,7 +66,7 @@ export class SharedFolder extends ServedVersion {
       selection: options.selection,
       index: this.#index,
       queue: this.#queue,
-      signal: this.stopper.signal,
+      signal: this.#stopper.signal,
       onDirectory: (path) => this.#watchers.watch(path),
       onDelay: (reason) => options.onFault('delay', reason),
     })
@@ -73,7 +74,7 @@ export class SharedFolder extends ServedVersion {
       onEvent: (path) => this.#queue.add(path),
       onFault: (error) => options.onFault('watcher', describeFault(error)),
     })
-    setMaxListeners(0, this.stopper.signal)
+    setMaxListeners(0, this.#stopper.signal)
   }
 
   get progress(): ScanProgress {
@@ -97,7 +98,7 @@ export class SharedFolder extends ServedVersion {
     const polling = pollForChanges({
       selection: this.#options.selection,
       intervalMs: this.#options.pollIntervalMs ?? POLL_INTERVAL_MS,
-      signal: this.stopper.signal,
+      signal: this.#stopper.signal,
       served: this,
       onDifference: (path) => this.#suspect(path),
     })
@@ -107,7 +108,7 @@ export class SharedFolder extends ServedVersion {
   }
 
   async stop(): Promise<void> {
-    this.stopper.abort()
+    this.#stopper.abort()
     await this.#running
     this.#watchers.close()
     await this.#index.save()
@@ -132,7 +133,7 @@ export class SharedFolder extends ServedVersion {
   }
 
   async #follow(): Promise<void> {
-    const { signal } = this.stopper
+    const { signal } = this.#stopper
     for (let restMs = 0; ; ) {
       const work = await this.#queue.take(restMs, signal)
       if (!work) return

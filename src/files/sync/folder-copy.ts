@@ -6,14 +6,14 @@ import { at, linkTo } from '../../content/unixfs/read-node.js'
 import { Backoff } from '../../runtime/loop.js'
 import { restAfterWalk } from '../io/walk.js'
 import { type Change, Comparison } from './comparison.js'
-import { Filling, type WantedFile } from './filling.js'
+import { Filling } from './filling.js'
 import { type BlockIndex, Holdings } from './holdings.js'
 import { type Job, NotOnDiskError, withController } from './job.js'
 import { Listing } from './listing.js'
 import { indexFile, indexFolder } from './pieces.js'
 import { Records } from './records.js'
-import { lackOfRoom } from './room.js'
-import { Staging } from './staging.js'
+import { makeRoom } from './room.js'
+import { type Part, Staging } from './staging.js'
 import { type Foreign, Swap, type SwapInit } from './swap.js'
 import { type Entry, measure, type Totals } from './tree.js'
 
@@ -21,8 +21,6 @@ import { type Entry, measure, type Totals } from './tree.js'
 const FIRST_PARTIAL_PLAN_MS = 1_000
 const LAST_PARTIAL_PLAN_MS = 30_000
 const SHORTEST_REST_MS = 2_000
-/** Room for two earlier states of each wanted file, of which the later may be hardly begun. */
-const LEFTOVERS_PER_WANTED_BYTE = 2
 
 /** So that a folder is checked for the user's changes during only a small part of the time. */
 export const restAfterCheck = (tookMs: number, files = 0): number =>
@@ -249,27 +247,11 @@ export class FolderCopy {
     const foreign = changes.find(({ type }) => type === 'foreign')
     if (foreign && !this.#into.isExclusive) this.#refuse(foreign)
     const puts = changes.filter((change) => change.type === 'put')
-    this.#requireRoom(attempt, puts)
+    // Work from the disk alone is on an earlier version, and the parts are those of the next.
+    const isSpare = (part: Part) => !!attempt.job.supply && !attempt.filling.isAskedFor(part)
+    makeRoom(this.#into, puts, isSpare, attempt.listing.queue.isDone)
     attempt.filling.add(puts.filter(({ entry }) => entry.type === 'file'))
     return changes
-  }
-
-  /** What abandoned versions left in the staging folder may save fetching, but must not pile up. */
-  #requireRoom({ filling, listing, job }: Attempt, puts: readonly WantedFile[]): void {
-    const { folder, staging } = this.#into
-    const trim = (mostBytes: number): void => {
-      // Work from the disk alone is on an earlier version, and the parts are those of the next.
-      if (job.supply) staging.trim(puts, (part) => filling.isAskedFor(part), mostBytes)
-    }
-    const lack = (): Error | undefined => lackOfRoom(folder, staging, puts)
-    if (listing.queue.isDone && !staging.isEmpty) {
-      const bytes = puts.reduce((sum, { entry }) => sum + (entry.size ?? entry.totalBytes), 0)
-      trim(LEFTOVERS_PER_WANTED_BYTE * bytes)
-    }
-    if (lack() === undefined) return
-    trim(0)
-    const error = lack()
-    if (error) throw error
   }
 
   async #swap(

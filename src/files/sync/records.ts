@@ -1,3 +1,4 @@
+import { GroupedWrites } from '@softstate/core/internal'
 import type { LevelDatastore } from 'datastore-level'
 import { type Datastore, Key } from 'interface-datastore'
 import type { BlockId, Link } from '../../content/unixfs/block.js'
@@ -47,9 +48,9 @@ export const linkOfForm = (form: Form): Link | undefined =>
 export class Records {
   readonly #db: LevelDatastore['db']
   /** Undefined deletes. */
-  #unwritten = new Map<string, Uint8Array | undefined>()
-  #beingWritten = new Map<string, Uint8Array | undefined>()
-  #writing: Promise<void> | undefined
+  readonly #unwritten = new Map<string, Uint8Array | undefined>()
+  readonly #writes = new GroupedWrites<void>(() => this.#write())
+  #nextWrite: Promise<void> | undefined
 
   constructor(store: Datastore) {
     this.#db = (store as LevelDatastore).db
@@ -92,46 +93,30 @@ export class Records {
   }
 
   /** Resolves when all that was set is stored. A write that failed is tried again, and may throw. */
-  async flush(): Promise<void> {
-    await this.#writing?.catch(() => {})
-    if (this.#unwritten.size > 0) await this.#write()
+  flush(): Promise<void> {
+    this.#nextWrite ??= this.#writes.add()
+    return this.#nextWrite
   }
 
   #get(key: string): Buffer | undefined {
-    const pending = [this.#unwritten, this.#beingWritten].find((writes) => writes.has(key))
-    const value = pending ? pending.get(key) : this.#db.getSync(key)
+    const value = this.#unwritten.has(key) ? this.#unwritten.get(key) : this.#db.getSync(key)
     return value && Buffer.from(value.buffer, value.byteOffset, value.length)
   }
 
   #set(key: string, value: Uint8Array | undefined): void {
     this.#unwritten.set(key, value)
-    if (this.#writing === undefined) this.#write().catch(() => {})
+    if (this.#nextWrite === undefined) this.flush().catch(() => {})
   }
 
-  #write(): Promise<void> {
-    this.#writing ??= this.#writeAll()
-    return this.#writing
-  }
-
-  async #writeAll(): Promise<void> {
-    try {
-      // What is set in the same turn shares a batch.
-      await undefined
-      while (this.#unwritten.size > 0) {
-        this.#beingWritten = this.#unwritten
-        this.#unwritten = new Map()
-        const batch = this.#db.batch()
-        for (const [key, value] of this.#beingWritten)
-          value ? batch.put(key, value) : batch.del(key)
-        await batch.write()
-      }
-    } catch (error) {
-      this.#unwritten = new Map([...this.#beingWritten, ...this.#unwritten])
-      throw error
-    } finally {
-      this.#beingWritten = new Map()
-      this.#writing = undefined
-    }
+  async #write(): Promise<void> {
+    this.#nextWrite = undefined
+    const writes = [...this.#unwritten]
+    if (writes.length === 0) return
+    const batch = this.#db.batch()
+    for (const [key, value] of writes) value ? batch.put(key, value) : batch.del(key)
+    await batch.write()
+    for (const [key, value] of writes)
+      if (this.#unwritten.get(key) === value) this.#unwritten.delete(key)
   }
 }
 

@@ -1,18 +1,35 @@
 import { statfsSync } from 'node:fs'
 import type { BlockId } from '../../content/unixfs/block.js'
 import { count, size } from '../../runtime/words.js'
-import type { Staging } from './staging.js'
-import type { Entry } from './tree.js'
+import type { Destination } from './comparison.js'
+import type { WantedFile } from './filling.js'
+import type { Part } from './staging.js'
 
 /** Some disks state a far larger block than a small file takes. */
 const LARGEST_BLOCK_BYTES = 4_096
+/** Room for two earlier states of each wanted file, of which the later may be hardly begun. */
+const LEFTOVERS_PER_WANTED_BYTE = 2
 
-/** An error if the disk of `folder` cannot take what is still lacking of these entries. */
-export function lackOfRoom(
-  folder: string,
-  staging: Staging,
-  puts: ReadonlyArray<{ entry: Entry }>,
-): Error | undefined {
+/**
+ * What abandoned versions left in the staging folder may save fetching, but must not pile up.
+ *
+ * @throws If the disk cannot take what is still lacking of `puts`, even without the spare parts.
+ */
+export function makeRoom(
+  into: Destination,
+  puts: readonly WantedFile[],
+  isSpare: (part: Part) => boolean,
+  areAllPuts: boolean,
+): void {
+  const bytes = puts.reduce((sum, { entry }) => sum + (entry.size ?? entry.totalBytes), 0)
+  if (areAllPuts) into.staging.trim(puts, isSpare, LEFTOVERS_PER_WANTED_BYTE * bytes)
+  if (lackOfRoom(into, puts) === undefined) return
+  into.staging.trim(puts, isSpare, 0)
+  const error = lackOfRoom(into, puts)
+  if (error) throw error
+}
+
+function lackOfRoom({ folder, staging }: Destination, puts: readonly WantedFile[]) {
   const { blocks, bavail, bsize, files, ffree } = statfsSync(folder)
   const blockBytes = Math.min(bsize, LARGEST_BLOCK_BYTES)
   const staged = new Set<BlockId>()

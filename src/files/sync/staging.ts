@@ -73,7 +73,7 @@ export class Staging {
       const path = join(this.path, name)
       const [link, stats] = [linkOfKey(name), statOf(path)]
       // With a second name it is in the folder already, where the user may have changed it.
-      if (link === undefined || !isUsable(link) || !stats?.isFile() || stats.nlink > 1n) {
+      if (link === undefined || !canVerify(link.id) || !stats?.isFile() || stats.nlink > 1n) {
         fs.rmSync(path, { recursive: true, force: true })
         continue
       }
@@ -135,15 +135,15 @@ export class Staging {
     fs.chmodSync(part.path, mode | ((mode & 0o444) >> 2))
   }
 
-  /** Deletes the parts that are neither wanted nor in use, oldest first, down to `mostBytes`. */
+  /** Deletes the parts that are spare and not wanted, oldest first, down to `mostBytes`. */
   trim(
     wanted: ReadonlyArray<{ entry: Link }>,
-    isInUse: (part: Part) => boolean,
+    isSpare: (part: Part) => boolean,
     mostBytes: number,
   ): void {
     const leftovers = new Map<string, Part>()
     for (const [key, part] of this.#parts)
-      if (part.exists && !isInUse(part)) leftovers.set(key, part)
+      if (part.exists && isSpare(part)) leftovers.set(key, part)
     if (leftovers.size === 0) return
     for (const { entry } of wanted) leftovers.delete(keyOf(entry))
     const deleted = new Set<HeldFile>()
@@ -175,18 +175,9 @@ export class Staging {
 }
 
 function syncSoon(part: Part): void {
-  if (part.syncing !== undefined) return
-  part.syncing = syncFile(part.path).then(() => {
+  part.syncing ??= syncFile(part.path).then(() => {
     part.syncing = undefined
   })
   // The system reports a failed write once, so the swap must hear of it from here.
   part.syncing.catch(() => {})
-}
-
-function isUsable({ id }: Link): boolean {
-  try {
-    return canVerify(id)
-  } catch {
-    return false
-  }
 }
