@@ -1,4 +1,3 @@
-import { Pause } from '../../runtime/loop.js'
 import type { Version } from './folder-copy.js'
 import { withController } from './job.js'
 
@@ -13,7 +12,6 @@ export const isSameVersion = (a: Version | undefined, b: Version | undefined): b
 export class LatestVersion {
   latest: Version | undefined
   readonly #isStuck: () => boolean
-  readonly #pause = new Pause()
 
   /** @param isStuck Whether the version that is being fetched lacks blocks that nobody sends. */
   constructor(isStuck: () => boolean) {
@@ -21,19 +19,7 @@ export class LatestVersion {
   }
 
   offer(version: Version): void {
-    if (isSameVersion(version, this.latest)) return
-    this.latest = version
-    this.#pause.wake()
-  }
-
-  /** Resolves when there is a newer version than `version`, or after `mostMs`. */
-  async newerThan(
-    version: Version | undefined,
-    mostMs: number,
-    signal: AbortSignal,
-  ): Promise<void> {
-    if (this.latest === version) await this.#pause.wait(mostMs, { signal })
-    signal.throwIfAborted()
+    if (!isSameVersion(version, this.latest)) this.latest = version
   }
 
   /** Runs `work` on the latest version, and again whenever it is aborted for a newer one. */
