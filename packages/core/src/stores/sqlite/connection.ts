@@ -29,6 +29,7 @@ export class Connection {
   /** The user's `busy_timeout`, as it was last read. */
   #timeoutMs = 0
   #isWal = false
+  #quickBegin: SqliteStatement[] | undefined
   /** `whenUnlocked` has begun a transaction, which the next `tryBegin` takes over. */
   #isBegunAhead = false
 
@@ -93,6 +94,12 @@ export class Connection {
     }
   }
 
+  /** Names a table of the store's own, with which most transactions can begin in half the time. */
+  lockThrough(table: string): void {
+    const steps = ['BEGIN', `SELECT 1 FROM ${table} WHERE 0`, `DELETE FROM ${table} WHERE 0`]
+    this.#quickBegin = steps.map((sql) => this.#database.prepare(sql))
+  }
+
   /** False if another connection has the lock. */
   tryBegin(): boolean {
     if (this.#isBegunAhead) {
@@ -103,7 +110,7 @@ export class Connection {
       if (isInTransaction(this.#database)) {
         throw new Error('the connection is inside a transaction that other code began')
       }
-      this.#withTimeout(0, this.#takeLock)
+      if (!this.#tryQuickBegin()) this.#withTimeout(0, this.#takeLock)
       return true
     } catch (error) {
       if (hasCode(error, 'SQLITE_BUSY')) return false
@@ -136,6 +143,22 @@ export class Connection {
 
   get #patienceMs(): number {
     return this.#timeoutMs || DEFAULT_PATIENCE_MS
+  }
+
+  /**
+   * In WAL mode no writer holds up a read, and SQLite never waits to let a transaction that has read go
+   * on to write. So these steps do not block, whatever the `busy_timeout` is.
+   */
+  #tryQuickBegin(): boolean {
+    // Behind a lock they would only fail a second time.
+    if (!this.#isWal || !this.#quickBegin || !this.#queue.isEmpty) return false
+    try {
+      for (const step of this.#quickBegin) step.run()
+      return true
+    } catch {
+      this.rollBack()
+      return false
+    }
   }
 
   readonly #takeLock = (): void => {

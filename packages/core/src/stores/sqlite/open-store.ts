@@ -54,6 +54,7 @@ export class OpenSqliteStore<Database extends SqliteDatabase> implements OpenSto
   private constructor(database: Database, name: string, { defaults, given, now }: StoreContext) {
     this.#database = database
     this.#connection = Connection.of(database)
+    this.#connection.lockThrough(INBOX_FORMAT.versionTable)
     this.#now = now
     this.#namespace = new Namespace(database, name)
     this.#ids = new IdTable(database, this.#namespace)
