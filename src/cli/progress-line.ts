@@ -1,6 +1,8 @@
 import { printNote } from './output.js'
 
 const TERMINAL_PERIOD_MS = 200
+/** While there is nothing to show, so that an idle command seldom wakes. */
+const BLANK_PERIOD_MS = 1_000
 const LOG_PERIOD_MS = 10_000
 
 /** One line on stderr that is redrawn on a terminal, and printed now and then into a log. */
@@ -14,6 +16,8 @@ export class ProgressLine {
     let logged: string | undefined
     const draw = (): void => {
       const text = describe()
+      const periodMs = text === undefined ? BLANK_PERIOD_MS : TERMINAL_PERIOD_MS
+      this.#timer = setTimeout(draw, isTTY ? periodMs : LOG_PERIOD_MS)
       this.clear()
       if (text === undefined) return
       if (isTTY) process.stderr.write(text.slice(0, (process.stderr.columns || 80) - 1))
@@ -21,7 +25,7 @@ export class ProgressLine {
       this.#isDrawn = isTTY
       logged = text
     }
-    this.#timer = setInterval(draw, isTTY ? TERMINAL_PERIOD_MS : LOG_PERIOD_MS)
+    this.#timer = setTimeout(draw, isTTY ? TERMINAL_PERIOD_MS : LOG_PERIOD_MS)
   }
 
   /** Call this before anything else is printed. */
@@ -33,7 +37,7 @@ export class ProgressLine {
   }
 
   stop(): void {
-    clearInterval(this.#timer)
+    clearTimeout(this.#timer)
     this.clear()
   }
 }
