@@ -59,6 +59,17 @@ async function measure(name: string, cli: Cli, page: string): Promise<void> {
   console.log(`${name}: ${percent.toFixed(2)}% of a core, ${wakes.toFixed(1)} wakes a second`)
 }
 
+/** A share reads freshly written files once more, at its first rescan. That is no idling, so it is got over with. */
+async function readTwice(origin: string, peer: string[]): Promise<void> {
+  const share = start('share', origin, '--rescan', '1s', ...peer)
+  const { status } = await share.waitForEvent('ready')
+  for (let isDone = false; !isDone; await sleep(100)) {
+    const { scan } = await (await fetch(`${status}status.json`)).json()
+    isDone = scan?.files > 0 && scan.hashedFiles === 0
+  }
+  await share.stop()
+}
+
 try {
   const origin = join(scratch, 'origin')
   for (let file = 0; file < parseCount(flags.files); file++) {
@@ -67,6 +78,7 @@ try {
     writeFileSync(join(folder, `${file}.txt`), `file ${file}\n`)
   }
   const peer = ['--peer', (await start('hub').waitForEvent('ready')).addresses[0]]
+  await readTwice(origin, peer)
   const share = start('share', origin, ...peer)
   const { name, status: sharePage } = await share.waitForEvent('ready')
   await share.waitForEvent('announced')
