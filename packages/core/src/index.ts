@@ -1,4 +1,5 @@
 export type { JsonForm } from './common/json.js'
+export { type Backoff, PermanentError } from './common/retries.js'
 export type { DeduplicatorConfig, MessageId, SeenId } from './dedup/config.js'
 export {
   Deduplicator,
@@ -42,6 +43,21 @@ export {
   StoreVersionError,
   TransactionEndedError,
 } from './inbox/store-errors.js'
+export type { OutboxStats, OutboxStore } from './outbox/outbox-store.js'
+export type {
+  AddOptions,
+  DeliverOptions,
+  ListOptions,
+  OutboxMessage,
+  OutboxOptions,
+  OutboxPage,
+  OutgoingMessage,
+  Send,
+  SendContext,
+  Sender,
+  SendReport,
+  SynchronousAddOptions,
+} from './outbox/outbox-types.js'
 export type { RepublisherOptions } from './republish/options.js'
 export type {
   Clock,

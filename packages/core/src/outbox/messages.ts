@@ -1,0 +1,105 @@
+// Messages as users give and get them, and as a store keeps them.
+import { strictJson } from '../common/json.js'
+import { requireInRange, requireObject } from '../common/options.js'
+import { MAX_KEY_LENGTH } from '../keys/shape.js'
+import type { NewMessage, StoredMessage } from './outbox-store.js'
+import type { OutboxMessage, OutgoingMessage } from './outbox-types.js'
+
+const MOST_BODY_BYTES = 2 ** 20
+const MOST_MESSAGES_AT_ONCE = 100_000
+const MOST_BYTES_AT_ONCE = 128 * 2 ** 20
+/** A hundred years. */
+const LONGEST_DELAY_MS = 36_525 * 86_400_000
+const MOST_ERROR_LENGTH = 2000
+const MEMBERS = ['id', 'key', 'to', 'body', 'delayMs']
+
+const encoder = new TextEncoder()
+
+export function newMessages(given: readonly OutgoingMessage[]): NewMessage[] {
+  if (given.length > MOST_MESSAGES_AT_ONCE) {
+    throw new RangeError(`add takes at most ${MOST_MESSAGES_AT_ONCE} messages; got ${given.length}`)
+  }
+  let bytes = 0
+  return Array.from(given, (each, index) => {
+    const message = newMessage(each, `messages[${index}]`)
+    bytes += sizeOf(message)
+    if (bytes > MOST_BYTES_AT_ONCE) throw new RangeError('add takes at most 128 MiB at once')
+    return message
+  })
+}
+
+export function newMessage(given: OutgoingMessage, name: string): NewMessage {
+  requireObject(name, given)
+  const unknown = Object.keys(given).find((member) => !MEMBERS.includes(member))
+  if (unknown !== undefined) {
+    throw new TypeError(`${name}.${unknown} is unknown: a message has ${MEMBERS.join(', ')}`)
+  }
+  const { id = crypto.randomUUID(), key, to, delayMs = 0 } = given
+  requireName(`${name}.id`, id)
+  if (key !== undefined) requireName(`${name}.key`, key)
+  if (to !== undefined) requireName(`${name}.to`, to)
+  if (delayMs !== 0) requireInRange(`${name}.delayMs`, delayMs, 0, LONGEST_DELAY_MS)
+  const body = storedBody(given.body, `${name}.body`)
+  return { id, key, to, body, delayMs, attempts: 0, lastError: undefined, isDead: false }
+}
+
+/** For an id, a key or a recipient. */
+export function requireName(name: string, value: unknown): void {
+  if (typeof value !== 'string') throw new TypeError(`${name} must be a string`)
+  if (value === '' || value.length > MAX_KEY_LENGTH) {
+    throw new RangeError(`${name} must have 1 to ${MAX_KEY_LENGTH} characters; got ${value.length}`)
+  }
+}
+
+/** About how many bytes it has. */
+export function sizeOf({ id, key = '', to = '', body }: NewMessage | StoredMessage): number {
+  return id.length + key.length + to.length + body.length
+}
+
+/** Each call gives a body of its own, so that no try sees what another did to it. */
+export function userMessage<Body>(stored: StoredMessage): OutboxMessage<Body> {
+  const { id, key, to, attempts, lastError } = stored
+  const body =
+    typeof stored.body === 'string' ? JSON.parse(stored.body) : new Uint8Array(stored.body)
+  return { id, key, to, body, attempts, lastError }
+}
+
+/** Text that any store can keep. It has the causes, since `fetch` gives its reason only there. */
+export function errorText(error: unknown): string {
+  const parts = [describe(error)]
+  for (let at = error; at instanceof Error && at.cause && parts.length < 4; at = at.cause) {
+    const reason = describe(at.cause)
+    if (!parts.at(-1)?.endsWith(reason)) parts.push(reason)
+  }
+  return parts
+    .join(': ')
+    .slice(0, MOST_ERROR_LENGTH)
+    .replace(/[\0\p{Cs}]/gu, '\ufffd')
+}
+
+function describe(error: unknown): string {
+  try {
+    if (error instanceof Error) return `${error.message || Object(error).code || error.name}`
+    return typeof error === 'object' ? `${JSON.stringify(error)}` : String(error)
+  } catch {
+    return 'An error that cannot be written as text'
+  }
+}
+
+function storedBody(body: unknown, name: string): string | Uint8Array {
+  const stored = isBytes(body) ? body : strictJson(body, name)
+  if (stored === undefined) throw new TypeError(`${name} is missing. For no body, give null`)
+  const isText = typeof stored === 'string'
+  // A UTF-16 unit takes one to three bytes, so most texts need no counting.
+  const mayBeOver =
+    isText && stored.length <= MOST_BODY_BYTES && 3 * stored.length > MOST_BODY_BYTES
+  if ((mayBeOver ? encoder.encode(stored) : stored).length > MOST_BODY_BYTES) {
+    throw new RangeError(`${name} must be at most 1 MiB (${MOST_BODY_BYTES} bytes)`)
+  }
+  return isText ? stored : new Uint8Array(stored)
+}
+
+/** Of any realm, since a test runner may have its own. */
+function isBytes(value: unknown): value is Uint8Array {
+  return ArrayBuffer.isView(value) && Object(value)[Symbol.toStringTag] === 'Uint8Array'
+}
