@@ -6,6 +6,7 @@ import { Cli } from '../test/support/cli.js'
 import { writeFiles } from '../test/support/files.js'
 import { temporaryFolder } from '../test/support/temporary-folder.js'
 import { Internet } from './support/internet.js'
+import { startUser } from './support/public-kubo.js'
 
 /** Runs commands on a host, which has a state folder of its own. */
 function on({ within }) {
@@ -52,4 +53,15 @@ test('two machines behind different NATs share a folder with one hub, and no fla
   await share.waitForEvent('announced', { root: changed.root })
   await share.waitForEvent('named', { root: changed.root })
   await expectFetched()
+})
+
+test("Kubo learns from a hub's dial that it is public", async () => {
+  const internet = await Internet.create()
+  onTestFinished(() => internet.destroy())
+  const hub = on(await internet.addPublicHost())('hub', '--listen', '/ip4/0.0.0.0/tcp/4001')
+  const [address] = (await hub.waitForEvent('ready')).addresses
+  const kubo = await startUser(await internet.addPublicHost(), [address])
+  onTestFinished(() => kubo.stop())
+  const verdict = () => kubo.ipfs('swarm', 'addrs', 'autonat')
+  await expect.poll(verdict, { timeout: 45_000, interval: 1_000 }).toMatch(/Reachability: +Public/)
 })
