@@ -80,7 +80,8 @@ export class Monitor {
         options.onPass()
       }
       if (options.dialOnly || scope === undefined) return Infinity
-      return this.status().reachable ? intervals.next() : PASS_INTERVAL_MS
+      const intervalMs = this.status().reachable ? intervals.next() : PASS_INTERVAL_MS
+      return Math.min(intervalMs, this.#port.dueInMs)
     })
     const wake = (): void => {
       intervals.reset()
@@ -158,7 +159,7 @@ export class Monitor {
       .filter((each) => isHub(each) && each.seenAt && scopeOf(each.seenAt) === 'lan')
     const host = hubs[0]?.seenAt && hostOf(hubs[0].seenAt)
     const own = this.#listeners().filter((each) => isPlainTcp(each) && hostOf(each) === host)
-    await this.#port.askPeers(own, hubs.slice(0, 1))
+    await this.#port.askPeers(own, () => hubs.slice(0, 1))
   }
 
   /** A server dials only the host that asks: at a listener's port, which may be forwarded. */
@@ -171,10 +172,8 @@ export class Monitor {
     const candidates = this.#isDeclared()
       ? this.#port.declared.filter(isThere)
       : [...new Set(ports)].map((port) => withPort(outside, port))
-    const servers = this.#context.contacts.observers(AUTONAT_PROTOCOL)
-    return this.#port.askPeers(
-      candidates,
-      servers.filter(({ seenAt }) => isThere(seenAt)),
+    return this.#port.askPeers(candidates, () =>
+      this.#context.contacts.observers(AUTONAT_PROTOCOL).filter(({ seenAt }) => isThere(seenAt)),
     )
   }
 

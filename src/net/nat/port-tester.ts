@@ -28,6 +28,8 @@ export type Proof = 'checking' | 'visitor' | 'own-dial' | 'none'
 interface Test {
   subject: string
   dueAtMs: number
+  /** While peers are being asked. It may begin with one bootstrap peer, and those met meanwhile join. */
+  askMore?(): void
 }
 
 /**
@@ -56,6 +58,7 @@ export class PortTester {
     const { components, signal } = context
     this.#context = context
     this.#onChange = onChange
+    context.contacts.onChange(() => this.#byPeers.askMore?.())
     const onAccepted = (message: unknown): void => {
       const { localPort } = (message as { socket: Socket }).socket
       if (!this.#listeners().some((own) => isPlainTcp(own) && portOf(own) === localPort)) return
@@ -72,6 +75,12 @@ export class PortTester {
     components.events.addEventListener('connection:open', onConnection, { signal })
   }
 
+  /** Until a test is next repeated. */
+  get dueInMs(): number {
+    const waits = [this.#byPeers, this.#byOwnDial].map(({ dueAtMs }) => dueAtMs - performance.now())
+    return Math.ceil(Math.min(...waits.filter((waitMs) => waitMs > 0))) + 1
+  }
+
   get proof(): Proof {
     return this.#hasVisitor ? 'visitor' : this.#ownDial
   }
@@ -80,7 +89,7 @@ export class PortTester {
    * Asks up to three of `servers` to dial one of `candidates` (AutoNAT). If that was due, it gives
    * a promise that resolves at the first yes, or when all have answered.
    */
-  askPeers(candidates: Multiaddr[], servers: Contact[]): Promise<void> | undefined {
+  askPeers(candidates: Multiaddr[], servers: () => Contact[]): Promise<void> | undefined {
     if (`${candidates}` !== this.#byPeers.subject) {
       this.#byPeers = { subject: `${candidates}`, dueAtMs: 0 }
       this.state = 'checking'
@@ -89,10 +98,11 @@ export class PortTester {
     }
     const test = this.#byPeers
     if (performance.now() < test.dueAtMs) return undefined
-    if (candidates.length === 0 || servers.length === 0)
+    if (candidates.length === 0 || servers().length === 0)
       return void this.#conclude('unanswered', candidates)
     test.dueAtMs = Infinity
     return this.#inquire(candidates, servers).then((answer) => {
+      test.askMore = undefined
       if (test !== this.#byPeers || this.#context.signal.aborted) return
       this.#conclude(answer, candidates)
       const retryMs = scopeOf(candidates[0]) === 'internet' ? this.#retry.next() : RETRY_MS
@@ -120,21 +130,31 @@ export class PortTester {
   }
 
   /** Those go first that were asked longest ago, so that one broken server does not decide for ever. */
-  #inquire(candidates: Multiaddr[], servers: Contact[]): Promise<DialBackAnswer> {
+  #inquire(candidates: Multiaddr[], servers: () => Contact[]): Promise<DialBackAnswer> {
     const { components, signal } = this.#context
-    const arrivalsBefore = this.#arrivals
     const askedAt = ({ connection }: Contact): number => this.#askedAtMs.get(connection) ?? 0
-    const chosen = servers.toSorted((a, b) => askedAt(a) - askedAt(b)).slice(0, SERVERS_ASKED)
-    const asking = chosen.map(async ({ connection }) => {
-      this.#askedAtMs.set(connection, performance.now())
-      const answer = await askToDialBack(connection, components.peerId, candidates, signal)
-      // A server's word alone would let one liar cut the node off from its relays.
-      const isProven = typeof answer !== 'string' && this.#arrivals > arrivalsBefore
-      return isProven ? answer : Promise.reject(answer)
+    const asked = new Set<string>()
+    const answers: DialBackAnswer[] = []
+    return new Promise((resolve) => {
+      const ask = async ({ connection }: Contact): Promise<void> => {
+        const arrivalsBefore = this.#arrivals
+        asked.add(`${connection.remotePeer}`)
+        this.#askedAtMs.set(connection, performance.now())
+        const answer = await askToDialBack(connection, components.peerId, candidates, signal)
+        // A server's word alone would let one liar cut the node off from its relays.
+        if (typeof answer !== 'string' && this.#arrivals > arrivalsBefore) resolve(answer)
+        if (answers.push(answer) === asked.size)
+          resolve(answers.includes('closed') ? 'closed' : 'unanswered')
+      }
+      this.#byPeers.askMore = () => {
+        const unasked = servers().filter(({ connection }) => !asked.has(`${connection.remotePeer}`))
+        unasked
+          .sort((a, b) => askedAt(a) - askedAt(b))
+          .slice(0, SERVERS_ASKED - asked.size)
+          .forEach(ask)
+      }
+      this.#byPeers.askMore()
     })
-    return Promise.any(asking).catch(({ errors }) =>
-      errors.includes('closed') ? 'closed' : 'unanswered',
-    )
   }
 
   #conclude(answer: DialBackAnswer, candidates: Multiaddr[]): void {
