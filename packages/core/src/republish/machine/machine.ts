@@ -1,7 +1,7 @@
 import { timeoutError } from '../../common/deadline.js'
-import { Audits } from '../audit/audits.js'
 import type { ContentHash } from '../ports.js'
 import type { FaultSource } from '../reports.js'
+import { Audits } from './audit/audits.js'
 import { Backlog } from './backlog.js'
 import { Connectivity } from './connectivity.js'
 import type { Context } from './context.js'

@@ -1,7 +1,7 @@
-import { checkHash } from '../../schedule/schedule.js'
-import { keyOf } from '../machine/flight.js'
-import type { ContentHash } from '../ports.js'
-import type { RepairScope } from '../reports.js'
+import { checkHash } from '../../../schedule/schedule.js'
+import type { ContentHash } from '../../ports.js'
+import type { RepairScope } from '../../reports.js'
+import { keyOf } from '../flight.js'
 import type { Finding } from './findings.js'
 
 /** Hashes drawn for the first audit, and after a wide repair. A routine audit draws one. */

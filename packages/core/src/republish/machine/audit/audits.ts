@@ -1,10 +1,10 @@
-import type { Connectivity } from '../machine/connectivity.js'
-import type { Context } from '../machine/context.js'
-import type { Lifecycle } from '../machine/lifecycle.js'
-import type { Probe } from '../machine/protocol.js'
-import type { Snapshots } from '../machine/snapshots.js'
-import type { ContentHash } from '../ports.js'
-import type { AuditStatus } from '../reports.js'
+import type { ContentHash } from '../../ports.js'
+import type { AuditStatus } from '../../reports.js'
+import type { Connectivity } from '../connectivity.js'
+import type { Context } from '../context.js'
+import type { Lifecycle } from '../lifecycle.js'
+import type { Probe } from '../protocol.js'
+import type { Snapshots } from '../snapshots.js'
 import { Agenda, FIRST_DRAWS } from './agenda.js'
 import {
   type Finding,

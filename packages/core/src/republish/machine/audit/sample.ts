@@ -1,4 +1,4 @@
-import type { ContentHash } from '../ports.js'
+import type { ContentHash } from '../../ports.js'
 import { type Finding, isShort } from './findings.js'
 import type { WideScope } from './repairs.js'
 

@@ -1,5 +1,5 @@
-import { around, isWithin, type Span } from '../../schedule/places.js'
-import type { Probe } from '../machine/protocol.js'
+import { around, isWithin, type Span } from '../../../schedule/places.js'
+import type { Probe } from '../protocol.js'
 import type { Sampler } from './sampler.js'
 
 /** About a quarter of the keyspace that 20 servers share on a network of 10,000. */

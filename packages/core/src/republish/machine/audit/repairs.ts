@@ -1,7 +1,7 @@
-import type { Span } from '../../schedule/places.js'
-import type { Context } from '../machine/context.js'
-import type { Lifecycle } from '../machine/lifecycle.js'
-import type { RepairScope } from '../reports.js'
+import type { Span } from '../../../schedule/places.js'
+import type { RepairScope } from '../../reports.js'
+import type { Context } from '../context.js'
+import type { Lifecycle } from '../lifecycle.js'
 import type { Finding } from './findings.js'
 
 export type WideScope = Exclude<RepairScope, 'hash'>

@@ -1,9 +1,9 @@
-import { around } from '../../schedule/places.js'
-import type { Context } from '../machine/context.js'
-import { keyOf } from '../machine/flight.js'
-import type { Lifecycle } from '../machine/lifecycle.js'
-import type { Probe } from '../machine/protocol.js'
-import type { ContentHash } from '../ports.js'
+import { around } from '../../../schedule/places.js'
+import type { ContentHash } from '../../ports.js'
+import type { Context } from '../context.js'
+import { keyOf } from '../flight.js'
+import type { Lifecycle } from '../lifecycle.js'
+import type { Probe } from '../protocol.js'
 
 /** Steps of this size spread any number of draws evenly, so no large span waits long for one. */
 const GOLDEN_STEP = (Math.sqrt(5) - 1) / 2
