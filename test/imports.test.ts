@@ -3,127 +3,121 @@ import { posix } from 'node:path'
 import { describe, expect, test } from 'vitest'
 
 const ROOT = new URL('../', import.meta.url)
-
-/** What each folder of a package may import, besides itself and `common`. */
-const MAY_IMPORT = {
-  'packages/core': {
-    common: [],
-    keys: [],
-    dedup: ['keys'],
-    inbox: ['keys', 'dedup'],
-    outbox: ['keys', 'schedule'],
-    stores: ['keys', 'dedup', 'inbox', 'outbox'],
-    schedule: ['keys'],
-    republish: ['keys', 'schedule'],
-    keyspace: [],
-    'index.ts': ['dedup', 'inbox', 'outbox', 'schedule', 'republish', 'keyspace'],
-    'internal.ts': ['keys', 'dedup', 'inbox', 'schedule', 'republish', 'keyspace'],
-  },
-  '.': {
-    'index.ts': [],
-    common: [],
-    stores: [],
-    libp2p: [],
-    content: [],
-    folder: ['stores', 'libp2p', 'content'],
-    hub: ['libp2p', 'folder'],
-    lines: ['stores'],
-    status: ['libp2p', 'hub', 'folder'],
-    cli: ['stores', 'libp2p', 'content', 'folder', 'hub', 'lines', 'status'],
-  },
-}
-
 const SPECIFIER = /(?:\bfrom |^import |\bimport\()'([^']+)'/gm
-const folderOf = (file) => file.split('/')[0]
-
 const ARCHITECTURE = readFileSync(new URL('docs/reference/architecture.md', ROOT), 'utf8')
 
-/** The boxes and arrows that the architecture page draws for a source folder. */
-function diagramOf(source) {
-  const [, body] = ARCHITECTURE.match(new RegExp(`subgraph "${source}"\n([^]*?)\n *end\n`))
-  const chains = body.split('\n').map((line) => line.trim().split(' --> '))
-  const arrows = chains.flatMap((chain) => chain.slice(1).map((to, at) => [chain[at], to]))
-  const reachedFrom = (box) => [
-    box,
-    ...arrows.flatMap(([from, to]) => (from === box ? reachedFrom(to) : [])),
-  ]
-  return { boxes: new Set(chains.flat()), arrows, reachedFrom }
+const pathsMatching = (pattern) =>
+  [...ARCHITECTURE.matchAll(pattern)].map(([, path]) =>
+    path.replace(/^core\//, 'packages/core/src/'),
+  )
+
+/** The rows of the page's tables of the layout, in their order. */
+const ROWS = pathsMatching(/^\| `((?:core|src)\/[\w/]+\/)` \|/gm)
+
+const codeOf = (file) =>
+  readFileSync(new URL(file, ROOT), 'utf8').replace(/^\s*(\/\*[\s\S]*?\*\/|\/\/.*)/gm, '')
+
+function sourceIn(folder) {
+  const files = readdirSync(new URL(folder, ROOT), { recursive: true })
+    .filter((file) => file.endsWith('.ts'))
+    .map((file) => folder + file)
+  const all = files.flatMap((file) =>
+    [...codeOf(file).matchAll(SPECIFIER)].map(([, specifier]) => ({ file, specifier })),
+  )
+  const imports = all
+    .filter(({ specifier }) => specifier.startsWith('.'))
+    .map(({ file, specifier }) => [
+      file,
+      posix.join(posix.dirname(file), specifier).replace(/\.js$/, '.ts'),
+    ])
+  return { files, imports, packages: all.filter(({ specifier }) => !specifier.startsWith('.')) }
+}
+
+/** A file is in the deepest row that holds it. An entry point comes after all that lies beneath it. */
+function rowOf(file) {
+  const isEntryPoint = /\/(index|internal)\.ts$/.test(file)
+  const beneath = ROWS.findLastIndex((row) => row.startsWith(`${posix.dirname(file)}/`))
+  if (isEntryPoint && beneath !== -1) return beneath
+  const holding = ROWS.filter((row) => file.startsWith(row))
+  return ROWS.indexOf(holding.sort((a, b) => b.length - a.length)[0])
+}
+
+function circlesIn(arrows) {
+  const circles = []
+  const done = new Set()
+  function visit(node, path) {
+    if (path.includes(node)) circles.push([...path.slice(path.indexOf(node)), node].join(' > '))
+    if (path.includes(node) || done.has(node)) return
+    for (const [from, to] of arrows) if (from === node) visit(to, [...path, node])
+    done.add(node)
+  }
+  for (const [from] of arrows) visit(from, [])
+  return circles
+}
+
+/** The two sibling folders in which an import's ends lie, if they do. */
+function siblingFolders(ends) {
+  const [from, to] = ends.map((file) => posix.dirname(file).split('/'))
+  const fork = from.findIndex((name, depth) => name !== to[depth])
+  if (fork === -1 || fork === to.length) return []
+  return [[from, to].map((names) => `${names.slice(0, fork + 1).join('/')}/`)]
 }
 
 test('the architecture page names only paths that exist', () => {
-  const paths = [...ARCHITECTURE.matchAll(/`([\w.-]+\/[\w./-]*)`/g)].map(([, path]) =>
-    path.replace(/^core\//, 'packages/core/src/'),
-  )
+  const paths = pathsMatching(/`([\w.-]+\/[\w./-]*)`/g)
   expect(paths.length).toBeGreaterThan(0)
   expect(paths.filter((path) => !existsSync(new URL(path, ROOT)))).toEqual([])
 })
 
-describe.each(Object.entries(MAY_IMPORT))('the package in %s', (path, mayImport) => {
-  const source = new URL(`${path}/src/`, ROOT)
-  const files = readdirSync(source, { recursive: true }).filter((file) => file.endsWith('.ts'))
-  const codeOf = (file) =>
-    readFileSync(new URL(file, source), 'utf8').replace(/^\s*(\/\*[\s\S]*?\*\/|\/\/.*)/gm, '')
-  const imports = files.flatMap((file) => {
-    return [...codeOf(file).matchAll(SPECIFIER)].map(([, specifier]) => ({
-      file,
-      specifier,
-      target: specifier.startsWith('.')
-        ? posix.join(posix.dirname(file), specifier).replace(/\.js$/, '.ts')
-        : undefined,
-    }))
-  })
-
-  test('has a place in the order for every folder', () => {
-    expect(Object.keys(mayImport)).toEqual(expect.arrayContaining(files.map(folderOf)))
+test.each(['packages/core/src/', 'src/', 'sim/'])(
+  '%s has no import circle among files or subfolders, be it of types alone',
+  (folder) => {
+    const { files, imports } = sourceIn(folder)
     expect(imports.length).toBeGreaterThan(files.length)
+    expect(circlesIn(imports)).toEqual([])
+    expect(circlesIn(imports.flatMap(siblingFolders))).toEqual([])
+  },
+)
+
+test("no command's folder imports another's", () => {
+  const isCommand = (folder) => /^src\/apps\/\w+\/$/.test(folder) && !ROWS.includes(folder)
+  const arrows = sourceIn('src/').imports.flatMap(siblingFolders)
+  expect(arrows.some(([from]) => isCommand(from))).toBe(true)
+  expect(arrows.filter((ends) => ends.every(isCommand))).toEqual([])
+})
+
+describe.each(['packages/core/src/', 'src/'])('the package in %s', (folder) => {
+  const { files, imports, packages } = sourceIn(folder)
+
+  test('has a row in the architecture page for every file', () => {
+    expect(files.filter((file) => rowOf(file) === -1)).toEqual([])
   })
 
-  test('has imports that point one way', () => {
-    const isAllowed = ({ file, target }) =>
-      [folderOf(file), 'common', ...mayImport[folderOf(file)]].includes(folderOf(target))
-    expect(imports.filter((each) => each.target !== undefined && !isAllowed(each))).toEqual([])
-  })
-
-  test('is as the architecture page draws it', () => {
-    const { boxes, arrows, reachedFrom } = diagramOf(posix.join(path, 'src'))
-    const isDrawn = (folder) => folder !== 'common' && !folder.endsWith('.ts')
-    const real = imports
-      .filter(({ target }) => target !== undefined)
-      .map(({ file, target }) => [folderOf(file), folderOf(target)])
-      .filter((pair) => pair.every(isDrawn))
-    expect(boxes).toEqual(new Set(files.map(folderOf).filter(isDrawn)))
-    expect(real).toEqual(expect.arrayContaining(arrows))
-    expect(real.filter(([from, to]) => !reachedFrom(from).includes(to))).toEqual([])
-  })
-
-  test('has no import circle, be it of types alone', () => {
-    const circles = []
-    const done = new Set()
-    function visit(file, path) {
-      if (path.includes(file)) circles.push([...path.slice(path.indexOf(file)), file].join(' > '))
-      if (path.includes(file) || done.has(file)) return
-      for (const each of imports) {
-        if (each.file === file && each.target !== undefined) visit(each.target, [...path, file])
-      }
-      done.add(file)
-    }
-    for (const file of files) visit(file, [])
-    expect(circles).toEqual([])
+  test('has imports that point only up those rows', () => {
+    expect(imports.filter(([from, to]) => rowOf(to) > rowOf(from))).toEqual([])
   })
 
   test('leaves flags, printing and exiting to the command', () => {
     const outside = /'commander'|\bconsole\.|\bprocess\.(stdout|stderr|exit|argv|on)\b/
-    const library = files.filter((file) => folderOf(file) !== 'cli')
+    const library = files.filter((file) => !file.startsWith('src/cli/'))
     expect(library.filter((file) => outside.test(codeOf(file)))).toEqual([])
   })
 
   test('imports no package but its dependencies, and the core nothing from node:', () => {
-    const manifest = JSON.parse(readFileSync(new URL('../package.json', source), 'utf8'))
+    const manifest = JSON.parse(readFileSync(new URL(`${folder}../package.json`, ROOT), 'utf8'))
     const isAllowed = (specifier) =>
       specifier.startsWith('node:')
         ? manifest.name === 'softstate'
         : specifier.match(/^(@[^/]+\/)?[^/]+/)[0] in (manifest.dependencies ?? {})
-    const outside = imports.filter(({ target }) => target === undefined)
-    expect(outside.filter(({ specifier }) => !isAllowed(specifier))).toEqual([])
+    expect(packages.filter(({ specifier }) => !isAllowed(specifier))).toEqual([])
   })
+})
+
+test('the engines for messages and those for republishing know nothing of each other', () => {
+  const isForMessages = (folder) => /\/(dedup|inbox|outbox|stores)\/$/.test(folder)
+  const isForRepublishing = (folder) => /\/(schedule|republish|keyspace)\/$/.test(folder)
+  const arrows = sourceIn('packages/core/src/').imports.flatMap(siblingFolders)
+  expect(arrows.filter((ends) => ends.some(isForMessages) && ends.some(isForRepublishing))).toEqual(
+    [],
+  )
 })
