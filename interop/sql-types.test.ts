@@ -4,12 +4,13 @@ import { expect, onTestFinished, test } from 'vitest'
 import { ROOT, typeErrors } from './support/project.js'
 
 const PROGRAM = `
+import { PGlite } from '@electric-sql/pglite'
 import Database from 'better-sqlite3'
 import type { NodePgDatabase } from 'drizzle-orm/node-postgres'
 import type { Knex } from 'knex'
 import pg from 'pg'
 import { Inbox } from '../../dist/index.js'
-import { postgresStore } from '../../dist/stores/postgres.js'
+import { type PgliteClient, postgresStore } from '../../dist/stores/postgres.js'
 import { sqliteStore } from '../../dist/stores/sqlite.js'
 
 type Same<A, B> = (<T>() => T extends A ? 1 : 2) extends <T>() => T extends B ? 1 : 2 ? true : false
@@ -17,6 +18,9 @@ type Same<A, B> = (<T>() => T extends A ? 1 : 2) extends <T>() => T extends B ? 
 const options = { namespace: 'a' }
 const onPostgres = await Inbox.open({ store: postgresStore(new pg.Pool(), options) })
 onPostgres.receive('a', ({ transaction }) => true satisfies Same<typeof transaction, pg.PoolClient>)
+const onPglite = await Inbox.open({ store: postgresStore(new PGlite(), options) })
+onPglite.receive('a', ({ transaction }) => true satisfies Same<typeof transaction, PgliteClient>)
+const asPg: Inbox<pg.PoolClient> = await Inbox.open({ store: postgresStore<pg.PoolClient>(new PGlite(), options) })
 const onSqlite = await Inbox.open({ store: sqliteStore(new Database(), options) })
 onSqlite.receive('a', ({ transaction }) => true satisfies Same<typeof transaction, Database.Database>)
 

@@ -3,6 +3,8 @@ import { onTestFinished } from 'vitest'
 import { Inbox } from '../../src/index.js'
 import { postgresStore } from '../../src/stores/postgres.js'
 
+export { age } from '../../test/support/postgres-times.js'
+
 export function poolFor(connectionString, options = {}) {
   return new pg.Pool({ connectionString, ...options }).on('error', () => {})
 }
@@ -15,17 +17,6 @@ export async function column(pool, text) {
 }
 
 export const rowsOf = (pool) => column(pool, 'SELECT entry FROM ledger ORDER BY 1')
-
-/** Moves every stored time back, as if that much had passed. */
-export function age(pool, ms) {
-  return pool.query(`
-    UPDATE softstate_ids SET kept_until = kept_until - interval '${ms} ms',
-      seen_at = seen_at - interval '${ms} ms';
-    UPDATE softstate_namespaces SET retentions = (
-      SELECT jsonb_agg(jsonb_build_object('since', since - ${ms}, 'until', until - ${ms}, 'ms', ms))
-      FROM jsonb_to_recordset(retentions) AS period (since numeric, until numeric, ms numeric))
-    WHERE retentions <> '[]'`)
-}
 
 /** Leaves the database with nothing but an empty table `ledger`. */
 export async function emptied(url, options = {}) {

@@ -164,12 +164,15 @@ function recordedMeanwhile(mayWait: boolean | undefined): Cases {
 const COPIES_WAIT: Cases = {
   async 'a copy waits, and is handled only if the first fails'(trial) {
     const inbox = await trial.open()
-    const [failing, finishing] = [await trial.hold(inbox, 'a'), await trial.hold(inbox, 'b')]
-    const copies = Promise.all([inbox.receive('a', nothing), inbox.receive('b', refuse)])
-    await Promise.all([
+    // One id at a time, since the store may have a single connection.
+    const failing = await trial.hold(inbox, 'a')
+    const [retried] = await Promise.all([
+      inbox.receive('a', nothing),
       refused(failing.end(new Error('refused'))),
-      finishing.end(),
-      copies.then((outcomes) => same(outcomes, ['handled', 'duplicate'])),
     ])
+    same(retried, 'handled')
+    const finishing = await trial.hold(inbox, 'b')
+    const [repeated] = await Promise.all([inbox.receive('b', refuse), finishing.end()])
+    same(repeated, 'duplicate')
   },
 }

@@ -7,8 +7,9 @@ import { Connections, type PostgresPool } from './connections.js'
 import { INBOX_FORMAT } from './inbox-format.js'
 import { checkSchemaName, migrationSql } from './migrations.js'
 import { OpenPostgresStore } from './open-store.js'
+import { isPglite, type Pglite, type PgliteClient, pglitePool } from './pglite.js'
 
-export type { PostgresClient, PostgresPool }
+export type { Pglite, PgliteClient, PostgresClient, PostgresPool }
 
 export interface PostgresStoreOptions {
   /** Consumers that share a namespace share one seen set. */
@@ -30,7 +31,8 @@ const DEFAULTS = {
 
 /**
  * Keeps an Inbox's ids in PostgreSQL, for seven days by default. Each id commits together with what
- * its handler writes through `transaction`. `pool` is a `Pool` of `pg`, and stays yours to end.
+ * its handler writes through `transaction`. `database` is a `Pool` of `pg`, or a `PGlite` for
+ * tests, and stays yours to end.
  *
  * @example
  * const inbox = await Inbox.open({ store: postgresStore(pool, { namespace: 'billing' }) })
@@ -38,13 +40,16 @@ const DEFAULTS = {
  *
  * @throws {TypeError | RangeError} For a bad argument.
  */
-export function postgresStore<Client extends PostgresClient>(
-  pool: PostgresPool<Client>,
+export function postgresStore<Client extends PostgresClient = PgliteClient>(
+  database: PostgresPool<Client> | Pglite,
   options: PostgresStoreOptions,
 ): SeenStore<Client> {
+  const pool = (isPglite(database) ? pglitePool(database) : database) as PostgresPool<Client>
   // A single client has a `connect` too.
   if (typeof pool?.connect !== 'function' || !('totalCount' in pool)) {
-    throw new TypeError('pool must be a Pool of pg: each message needs a connection of its own')
+    throw new TypeError(
+      'pool must be a Pool of pg, or a PGlite: each message needs a connection of its own',
+    )
   }
   const { namespace, timeoutMs, schema, migrate } = withDefaults(DEFAULTS, { ...options })
   const name = encodeNamespace(namespace)
