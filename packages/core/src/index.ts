@@ -43,6 +43,8 @@ export {
   StoreVersionError,
   TransactionEndedError,
 } from './inbox/store-errors.js'
+export { OutboxFullError } from './outbox/memory-store.js'
+export { Outbox, OutboxClosedError } from './outbox/outbox.js'
 export type { OutboxStats, OutboxStore } from './outbox/outbox-store.js'
 export type {
   AddOptions,

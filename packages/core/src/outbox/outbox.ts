@@ -1,0 +1,246 @@
+import { GroupedWrites } from '../common/grouped-writes.js'
+import {
+  requireChoice,
+  requireCount,
+  requireFunction,
+  requireObject,
+  withDefaults,
+} from '../common/options.js'
+import { MemoryOutboxStore } from './memory-store.js'
+import { errorText, newMessage, newMessages, requireName, userMessage } from './messages.js'
+import {
+  MOST_READ_BYTES,
+  type NewMessage,
+  type OpenOutboxStore,
+  type OutboxStats,
+} from './outbox-store.js'
+import type {
+  AddOptions,
+  DeliverOptions,
+  ListOptions,
+  OutboxOptions,
+  OutboxPage,
+  OutgoingMessage,
+  Send,
+  Sender,
+  SendReport,
+  SynchronousAddOptions,
+} from './outbox-types.js'
+import { RunningSender } from './sender.js'
+
+const MOST_LISTED = 10_000
+
+/** The Outbox was used after `close`. */
+export class OutboxClosedError extends Error {
+  override name = 'OutboxClosedError'
+}
+
+/**
+ * Keeps messages that commit together with your own writes, and sends each until it is done.
+ *
+ * @example
+ * const outbox = await Outbox.open({ store: postgresStore(pool, { namespace: 'orders' }) })
+ * await outbox.add({ key: order.id, body: { paid: order.id } }, { transaction })
+ * const sender = outbox.deliver(({ id, body }, { signal }) => publish(id, body, signal))
+ */
+export class Outbox<Body = unknown> {
+  readonly #store: OpenOutboxStore
+  readonly #senders = new Set<RunningSender<Body>>()
+  readonly #observers = new Set<(report: SendReport) => void>()
+  readonly #calls = new Set<Promise<unknown>>()
+  readonly #removals = new GroupedWrites<{ id: string; wasStored: boolean }>(async (removals) => {
+    const stored = new Set(await this.#store.remove(removals.map(({ id }) => id)))
+    for (const removal of removals) removal.wasStored = stored.delete(removal.id)
+  })
+  #closing: Promise<void> | undefined
+  #isClosed = false
+
+  private constructor(store: OpenOutboxStore) {
+    this.#store = store
+  }
+
+  /**
+   * @throws {TypeError} For a store that is not PostgreSQL or SQLite.
+   * @throws An error named `StoreVersionError`, `StoreDamagedError` or `StoreFailedError`.
+   */
+  static async open<Body = unknown>(options: OutboxOptions = {}): Promise<Outbox<Body>> {
+    const { store } = withDefaults<OutboxOptions>({ store: undefined }, options)
+    if (store === undefined) return new Outbox(new MemoryOutboxStore())
+    if (typeof store?.openOutbox !== 'function') {
+      const name = Object(store).name ?? 'this store'
+      throw new TypeError(
+        `An Outbox cannot be kept in ${name}. Give postgresStore(), sqliteStore(), or no store for memory`,
+      )
+    }
+    return new Outbox(await store.openOutbox())
+  }
+
+  /**
+   * Stores messages, all or none, and gives their ids. With a transaction they are sent only once it
+   * has committed. In one of SQLite it returns and throws synchronously. A message whose id is still
+   * pending or dead is left out.
+   *
+   * @throws {TypeError | RangeError} For a bad message, or a transaction that the store cannot join.
+   */
+  add(message: OutgoingMessage<Body>, options?: AddOptions): Promise<string>
+  add(messages: readonly OutgoingMessage<Body>[], options?: AddOptions): Promise<string[]>
+  add(message: OutgoingMessage<Body>, options: SynchronousAddOptions): string
+  add(messages: readonly OutgoingMessage<Body>[], options: SynchronousAddOptions): string[]
+  add(
+    given: OutgoingMessage<Body> | readonly OutgoingMessage<Body>[],
+    options: { transaction?: object } = {},
+  ): string | string[] | Promise<string | string[]> {
+    const write = (): string | string[] | Promise<string | string[]> => {
+      const { transaction } = withDefaults<typeof options>({ transaction: undefined }, options)
+      if (transaction !== undefined) requireObject('transaction', transaction)
+      const messages = isList(given) ? newMessages(given) : [newMessage(given, 'message')]
+      const ids = isList(given) ? messages.map(({ id }) => id) : messages[0].id
+      const written = this.#store.add(withoutRepeats(messages), transaction)
+      return written ? written.then(() => ids) : ids
+    }
+    // Nobody awaits it in a synchronous transaction, which a rejection would therefore not undo.
+    if (typeof Object(options?.transaction).prepare !== 'function') return this.#change(write)
+    this.#requireOpen()
+    const ids = write()
+    this.#notify()
+    return ids
+  }
+
+  /** Stores a message as dead from the start, as `inbox.consume` does with its dead letters. */
+  addDead(
+    message: Omit<OutgoingMessage<Body>, 'delayMs'>,
+    { attempts, error }: { attempts: number; error: unknown },
+  ): Promise<void> {
+    return this.#whileOpen(() => {
+      requireCount('attempts', attempts)
+      const dead = { attempts, lastError: errorText(error), isDead: true }
+      return this.#store.add([{ ...newMessage(message, 'message'), ...dead }], undefined)
+    })
+  }
+
+  /**
+   * Calls `send` for each message that is due, until it is stopped. A message is done when `send`
+   * resolves. It may be sent again after a crash, with the same id.
+   *
+   * @throws {TypeError | RangeError} For a bad option.
+   */
+  deliver(send: Send<Body>, options: DeliverOptions<Body> = {}): Sender {
+    this.#requireOpen(this.#closing !== undefined)
+    const sender = new RunningSender(this.#store, send, options, this.#observers)
+    this.#senders.add(sender)
+    void sender.stopped.then(() => this.#senders.delete(sender))
+    return { stop: () => sender.stop() }
+  }
+
+  /** For a sender with `ackTimeoutMs`: the message is done. False for a repeated or unknown id. */
+  acknowledge(id: string): Promise<boolean> {
+    return this.discard(id)
+  }
+
+  /** Removes a pending or dead message, so that its key moves on. A send under way is not recalled. */
+  discard(id: string): Promise<boolean> {
+    return this.#change(async () => {
+      requireName('id', id)
+      const removal = { id, wasStored: false }
+      await this.#removals.add(removal)
+      return removal.wasStored
+    })
+  }
+
+  /** Makes a message due now, and a dead one pending with no attempts. False for an unknown id. */
+  retry(id: string): Promise<boolean> {
+    return this.#change(() => {
+      requireName('id', id)
+      return this.#store.retry(id)
+    })
+  }
+
+  /** Makes all of a recipient's pending messages due now, and counts those that were not. */
+  sendNow(to: string): Promise<number> {
+    return this.#change(() => {
+      requireName('to', to)
+      return this.#store.sendNow(to)
+    })
+  }
+
+  /** A page of messages, oldest first. For the page after it, give its `next` as `after`. */
+  list(options: ListOptions): Promise<OutboxPage<Body>> {
+    return this.#whileOpen(async () => {
+      const defaults = { state: undefined as never, limit: 100, after: '0' }
+      const { state, limit, after } = withDefaults<Required<ListOptions>>(defaults, options)
+      requireChoice('state', state, ['pending', 'dead'])
+      requireCount('limit', limit, MOST_LISTED)
+      if (!/^\d{1,15}$/.test(after)) throw new TypeError("after must be a page's next")
+      const stored = await this.#store.list({ state, limit, afterSeq: Number(after) })
+      // A store may count the bytes of UTF-8, of which a character has up to three.
+      const bytes = stored.reduce((sum, { body }) => sum + 3 * body.length, 0)
+      const isFull = stored.length === limit || bytes >= MOST_READ_BYTES
+      const next = isFull ? `${stored.at(-1)?.seq}` : undefined
+      return Object.defineProperty(stored.map(userMessage<Body>), 'next', { value: next })
+    })
+  }
+
+  stats(): Promise<OutboxStats> {
+    return this.#whileOpen(() => this.#store.stats())
+  }
+
+  /** Reports each send of this Outbox's own senders. Returns a function that stops it. */
+  observe(observer: (report: SendReport) => void): () => void {
+    requireFunction('observer', observer)
+    this.#observers.add(observer)
+    return () => void this.#observers.delete(observer)
+  }
+
+  /**
+   * Stops the senders, and waits for the sends and calls in flight, so `send` must not await it. Later
+   * calls reject with an `OutboxClosedError`. The pool or database stays open.
+   */
+  close(): Promise<void> {
+    this.#closing ??= this.#close()
+    return this.#closing
+  }
+
+  /** The sends in flight may still add and acknowledge. */
+  async #close(): Promise<void> {
+    if (this.#senders.size > 0) await Promise.all([...this.#senders].map((each) => each.stop()))
+    this.#isClosed = true
+    await Promise.allSettled(this.#calls)
+  }
+
+  /** For a call that may make a message due. */
+  #change<Result>(work: () => Result | Promise<Result>): Promise<Result> {
+    return this.#whileOpen(async () => {
+      const result = await work()
+      this.#notify()
+      return result
+    })
+  }
+
+  async #whileOpen<Result>(work: () => Result | Promise<Result>): Promise<Result> {
+    this.#requireOpen()
+    const call = Promise.resolve(work())
+    this.#calls.add(call)
+    try {
+      return await call
+    } finally {
+      this.#calls.delete(call)
+    }
+  }
+
+  #notify(): void {
+    for (const sender of this.#senders) sender.notify()
+  }
+
+  #requireOpen(isClosed = this.#isClosed): void {
+    if (isClosed) throw new OutboxClosedError('The Outbox is closed')
+  }
+}
+
+function isList<Item>(value: Item | readonly Item[]): value is readonly Item[] {
+  return Array.isArray(value)
+}
+
+function withoutRepeats(messages: NewMessage[]): NewMessage[] {
+  const ids = new Set<string>()
+  return messages.filter(({ id }) => !ids.has(id) && ids.add(id))
+}
