@@ -28,6 +28,7 @@ export function datastoreStore(
   const { namespace } = withDefaults({ namespace: 'default' }, options)
   const encodedNamespace = encodeNamespace(namespace)
   return {
+    name: 'a datastore (datastoreStore)',
     open: (context) =>
       OpenDatastoreStore.open(new SegmentStore(datastore, encodedNamespace), context),
   }

@@ -8,6 +8,8 @@ import type { DeduplicatorStats } from '../dedup/deduplicator.js'
  * `storeContract`, from `softstate/store-contract`, tests one.
  */
 export interface SeenStore<Transaction = unknown> {
+  /** For errors, such as an Outbox's refusal of it. */
+  readonly name?: string
   /** Its own defaults, which the user's `defaults` override. */
   readonly defaults?: Partial<StoreSettings>
   /** Resolves once the store answers for every stored id. */

@@ -48,6 +48,7 @@ export function redisStore(
   requireCount('timeoutMs', timeoutMs, LONGEST_TIMER_MS)
   const pipeline = new Pipeline(linkTo(client, timeoutMs), timeoutMs)
   return {
+    name: 'Redis (redisStore)',
     async open(context) {
       await requireScripts(pipeline, encodedNamespace)
       if (!acceptEviction) await requireNoEviction(pipeline)
