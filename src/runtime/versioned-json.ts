@@ -31,27 +31,23 @@ export class VersionedJson<Value extends object> {
   /** @param where Names the record in an error. */
   decode(bytes: Uint8Array, where: string): Value {
     const { versionField, version: latest, parse } = this.#format
-    const damaged = (cause?: unknown): Error =>
-      new StoreDamagedError(`${where} is damaged, and is left as it is`, { cause })
-    const orDamaged = <Result>(read: () => Result): Result => {
-      try {
-        return read()
-      } catch (cause) {
-        throw damaged(cause)
+    let cause: unknown
+    try {
+      const fields = bytes.length <= MAX_RECORD_BYTES && JSON.parse(new TextDecoder().decode(bytes))
+      const version = fields?.[versionField]
+      const isVersion = Number.isInteger(version) && version >= 1
+      if (isVersion && version > latest) {
+        throw new StoreVersionError(
+          `${where} has version ${version}, from a newer softstate; this one reads ${latest}. Upgrade it.`,
+        )
       }
+      const value = isVersion ? parse(fields, version) : undefined
+      if (value !== undefined) return value
+    } catch (error) {
+      if (error instanceof StoreVersionError) throw error
+      cause = error
     }
-    if (bytes.length > MAX_RECORD_BYTES) throw damaged()
-    const fields = orDamaged(() => JSON.parse(new TextDecoder().decode(bytes)))
-    const version = fields?.[versionField]
-    if (!Number.isInteger(version) || version < 1) throw damaged()
-    if (version > latest) {
-      throw new StoreVersionError(
-        `${where} has version ${version}, from a newer softstate; this one reads ${latest}. Upgrade it.`,
-      )
-    }
-    const value = orDamaged(() => parse(fields, version))
-    if (value === undefined) throw damaged()
-    return value
+    throw new StoreDamagedError(`${where} is damaged, and is left as it is`, { cause })
   }
 
   /** Undefined if the key is absent. */

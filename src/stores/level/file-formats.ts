@@ -1,5 +1,6 @@
 // Readers for LevelDB's own files, as its doc/log_format.md and doc/table_format.md describe them.
 // Each throws a RangeError at the first byte that is wrong.
+import { decode, encodingLength } from 'uint8-varint'
 import { crc32c } from '../crc32c.js'
 
 const LOG_BLOCK_BYTES = 32_768
@@ -16,12 +17,9 @@ class Cursor {
   constructor(readonly bytes: Buffer) {}
 
   number(): number {
-    let value = 0
-    for (let scale = 1; ; scale *= 128) {
-      const byte = this.bytes.readUInt8(this.at++)
-      value += (byte & 127) * scale
-      if (byte < 128) return value
-    }
+    const value = decode(this.bytes, this.at)
+    this.at += encodingLength(value)
+    return value
   }
 
   skip(count: number = this.number()): void {

@@ -20,6 +20,7 @@ export class GuardedLevelDatastore extends LevelDatastore {
 
   constructor(folder: string, sync: boolean) {
     super(folder, { compression: false })
+    this.db.once('open', () => (this.#isLost = watchLock(folder)))
     if (!sync) return
     // `LevelDatastore` passes no options to its writes, so they are added beneath it.
     const { db } = this
@@ -30,11 +31,6 @@ export class GuardedLevelDatastore extends LevelDatastore {
       batch: (operations?: [], options = {}) =>
         operations ? batch(operations, { ...options, sync }) : batch(),
     })
-  }
-
-  /** Call it once the database is open. */
-  watchFolder(): void {
-    this.#isLost = watchLock(this.db.location)
   }
 
   override put(key: Key, value: Uint8Array, options?: WriteOptions): Promise<Key> {

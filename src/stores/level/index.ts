@@ -88,7 +88,6 @@ async function checkAndOpen(
   const datastore = new GuardedLevelDatastore(folder, sync)
   const failure = await tryToOpen(datastore)
   if (failure) throw failure.code === 'LEVEL_LOCKED' ? inUse(folder) : cannotOpen(folder, failure)
-  datastore.watchFolder()
   return datastore
 }
 
@@ -107,11 +106,6 @@ async function isLocked(folder: string): Promise<boolean> {
 }
 
 /** Returns the cause of a failure, which `datastore.open()` would drop. */
-async function tryToOpen(datastore: LevelDatastore): Promise<NodeJS.ErrnoException | undefined> {
-  try {
-    await datastore.db.open()
-    return undefined
-  } catch (error) {
-    return ((error as Error).cause ?? error) as Error
-  }
+function tryToOpen(datastore: LevelDatastore): Promise<NodeJS.ErrnoException | undefined> {
+  return datastore.db.open().catch((error) => error.cause ?? error)
 }
