@@ -1,6 +1,7 @@
 import * as fs from 'node:fs'
 import { join } from 'node:path'
 import { expect, onTestFinished, test, vi } from 'vitest'
+import { ChangeQueue } from '../../src/files/scan/change-queue.js'
 import { Watchers } from '../../src/files/scan/watchers.js'
 import { writeFiles } from '../support/files.js'
 import { temporaryFolder } from '../support/temporary-folder.js'
@@ -120,4 +121,14 @@ test('a file that names the last root, and changes with the rest, is shared', as
     await eventually(() => changes).toHaveLength(version)
   }
   expect(folder.files).toBe(2)
+})
+
+test('a rescan counts as a poll, so the folder is not walked for both', async () => {
+  const take = vi.spyOn(ChangeQueue.prototype, 'take')
+  onTestFinished(() => take.mockRestore())
+  const { folder } = await followed({ a: '' }, { rescanIntervalMs: 50, pollIntervalMs: 200 })
+  await afterRescans(folder, 8)
+  const taken = take.mock.settledResults.filter(({ type }) => type === 'fulfilled')
+  expect(taken.length).toBeGreaterThanOrEqual(8)
+  expect(taken.filter(({ value }) => !value.isRescan)).toEqual([])
 })

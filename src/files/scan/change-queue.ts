@@ -18,11 +18,13 @@ export interface Work {
   changes: Changes
   /** The periodic look at everything, which also reads provisional files again. */
   isRescan: boolean
+  /** Only a look for what no watcher is told of: a write through a hard link, or by another machine. */
+  isPoll?: boolean
 }
 
 /**
  * Gathers changed paths, and hands them over once the folder has been quiet for `settleMs` or a
- * rescan is due. So a burst of writes makes one version, and not one of each state on the way.
+ * poll or a rescan is due. So a burst of writes makes one version, and not one of each state on the way.
  */
 export class ChangeQueue {
   readonly #settleMs: number
@@ -38,6 +40,7 @@ export class ChangeQueue {
   /** What was last handed over, until the next `take`. */
   #taken: (Work & { overdueAtMs: number }) | undefined
   #rescanAtMs: number
+  #pollAtMs = Infinity
   #retry: { atMs: number; paths: string[] } | undefined
 
   constructor(rescanIntervalMs: number, settleMs: number) {
@@ -73,6 +76,10 @@ export class ChangeQueue {
       this.#retry = { paths, atMs: this.#retry?.atMs ?? performance.now() + this.#retries.next() }
   }
 
+  pollIn(delayMs: number): void {
+    this.#pollAtMs = performance.now() + delayMs
+  }
+
   /** Waits at least `restMs`. Resolves with undefined on abort. */
   async take(restMs: number, signal: AbortSignal): Promise<Work | undefined> {
     this.#taken = undefined
@@ -80,7 +87,7 @@ export class ChangeQueue {
     const dueAtMs = (): number =>
       this.#changes
         ? Math.min(this.#quietAtMs, this.#overdueAtMs)
-        : Math.min(this.#retry?.atMs ?? Infinity, this.#rescanAtMs)
+        : Math.min(this.#retry?.atMs ?? Infinity, this.#rescanAtMs, this.#pollAtMs)
     await this.#waitUntil(() => Math.max(dueAtMs(), restedAtMs), signal)
     if (signal.aborted) return undefined
 
@@ -90,12 +97,12 @@ export class ChangeQueue {
       this.#retry = undefined
     }
     const isRescan = nowMs >= this.#rescanAtMs
-    if (isRescan) {
-      this.#rescanAtMs = nowMs + this.#rescanIntervalMs
-      this.#note('')
-    }
-    this.#taken = { changes: new Map(), isRescan, overdueAtMs: this.#overdueAtMs }
-    this.join(this.#taken)
+    if (isRescan) this.#rescanAtMs = nowMs + this.#rescanIntervalMs
+    const isPoll = !isRescan && !this.#changes
+    if (isRescan || nowMs >= this.#pollAtMs) this.#note('')
+    const work = { changes: new Map(), isRescan, overdueAtMs: this.#overdueAtMs }
+    this.join(work)
+    this.#taken = { ...work, isPoll }
     return this.#taken
   }
 
@@ -114,6 +121,7 @@ export class ChangeQueue {
   /** Adds to `work` what has changed since it was taken, without waiting. */
   join(work: Work): void {
     if (this.#changes) work.changes = merged(work.changes, this.#changes)
+    work.isPoll = false
     this.#changes = undefined
     this.#events = 0
   }

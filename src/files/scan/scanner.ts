@@ -28,6 +28,7 @@ export interface ScanProgress {
   /** Of those, the ones that had to be read. */
   hashedFiles: number
   hashedBytes: number
+  /** A poll counts only once it reads a file. */
   isScanning: boolean
 }
 
@@ -51,7 +52,7 @@ export interface Scan {
 
 /** One pass over the changed parts of a folder. */
 export class Scanner {
-  readonly progress: ScanProgress = { files: 0, hashedFiles: 0, hashedBytes: 0, isScanning: true }
+  readonly progress: ScanProgress
   readonly #options: ScannerOptions
   readonly #work: Work
   readonly #width: number
@@ -65,6 +66,7 @@ export class Scanner {
   constructor(options: ScannerOptions, work: Work, isFrugal: boolean) {
     this.#options = options
     this.#work = work
+    this.progress = { files: 0, hashedFiles: 0, hashedBytes: 0, isScanning: !work.isPoll }
     this.#width = isFrugal ? 1 : FILES_AT_ONCE
   }
 
@@ -96,7 +98,7 @@ export class Scanner {
   ): Promise<DirectoryNode> {
     const { selection, signal, onDirectory } = this.#options
     const named = previous && changes !== 'all' ? changes : undefined
-    if (!named) onDirectory(path)
+    if (!previous || !(named || this.#work.isPoll)) onDirectory(path)
     const known = (named ?? previous?.children)?.keys()
     const options = { signal, width: this.#width, known, onlyKnown: named !== undefined }
     let changed: Map<string, TreeNode> | undefined
@@ -161,6 +163,7 @@ export class Scanner {
     let chunks = index.get(stamp)
     const flush = this.#work.isRescan && index.isProvisional(stamp)
     if (flush || chunks?.length !== chunkCount(Number(stats.size))) {
+      this.progress.isScanning = true
       const onBytes = (count: number) => (this.progress.hashedBytes += count)
       const options = { signal, calls, flush, inMemory: this.#inMemory, onBytes }
       const hashed = await hashFile(selection.absolute(path), options)

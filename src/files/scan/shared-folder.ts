@@ -1,9 +1,10 @@
 import { setMaxListeners } from 'node:events'
 import type { Datastore } from 'interface-datastore'
+import { Loop } from '../../runtime/loop.js'
 import { describeFault } from '../io/faults.js'
+import { restAfterWalk } from '../io/walk.js'
 import { ChangeQueue } from './change-queue.js'
 import { FileIndex } from './file-index.js'
-import { pollForChanges } from './polling.js'
 import type { ScanProgress } from './scanner.js'
 import type { Selection } from './selection.js'
 import { type FolderChange, ServedVersion } from './served-version.js'
@@ -30,7 +31,7 @@ interface SharedFolderOptions {
   rescanIntervalMs: number
   /** How long the folder must be quiet before a change is published. */
   settleMs: number
-  /** The shortest rest of `pollForChanges`. Default: a second. */
+  /** The shortest rest between two polls. Default: a second. */
   pollIntervalMs?: number
   onChange(change: FolderChange): void
   /** Once for each thing that cannot be shared, until its state changes. */
@@ -95,15 +96,17 @@ export class SharedFolder extends ServedVersion {
 
   /** Reports each change since the import began, until `stop`. */
   async follow(): Promise<void> {
-    const polling = pollForChanges({
-      selection: this.#options.selection,
-      intervalMs: this.#options.pollIntervalMs ?? POLL_INTERVAL_MS,
-      signal: this.#stopper.signal,
-      served: this,
-      onDifference: (path) => this.#suspect(path),
-    })
-    const following = this.#follow()
-    this.#running = Promise.allSettled([following, polling])
+    const { selection, pollIntervalMs = POLL_INTERVAL_MS } = this.#options
+    // No watcher tells of a swapped parent, or of a link that leads elsewhere.
+    const moves = new Loop(
+      { signal: this.#stopper.signal, firstDelayMs: pollIntervalMs },
+      async () => {
+        if (!this.tree || (await selection.hasMoved())) this.#suspect('')
+        return pollIntervalMs
+      },
+    )
+    const following = this.#follow(pollIntervalMs)
+    this.#running = Promise.allSettled([following, moves.done])
     await following
   }
 
@@ -132,9 +135,12 @@ export class SharedFolder extends ServedVersion {
     await this.#index.save()
   }
 
-  async #follow(): Promise<void> {
+  async #follow(pollIntervalMs: number): Promise<void> {
     const { signal } = this.#stopper
-    for (let restMs = 0; ; ) {
+    for (let restMs = 0, sawAll = true; ; ) {
+      // Any look at everything counts as a poll, so a large folder is walked by its rescans alone.
+      const walkMs = this.progress.hashedFiles === 0 ? this.#scanner.lastScanMs : 0
+      if (sawAll) this.#queue.pollIn(Math.max(pollIntervalMs, restAfterWalk(walkMs, this.files)))
       const work = await this.#queue.take(restMs, signal)
       if (!work) return
       const before = this.tree
@@ -146,6 +152,7 @@ export class SharedFolder extends ServedVersion {
       })
       if (signal.aborted) return
       if (after) this.goneBecause = undefined
+      sawAll = work.changes === 'all'
       const oldRoot = this.top?.link.id
       const change = this.#adopt(after, work.isRescan || !before)
       if (this.top?.link.id !== oldRoot) this.#options.onChange(change)

@@ -99,16 +99,17 @@ export class VersionScanner {
   ): Promise<Scan | undefined> {
     const { selection, queue, signal } = this.#options
     const startMs = performance.now()
-    if (await selection.locate()) work.changes = 'all'
+    if (await selection.locate()) Object.assign(work, { changes: 'all', isPoll: false })
     const scanner = new Scanner({ ...this.#options, logs: this.#logs }, work, isFrugal)
     this.progress = scanner.progress
     const scan = await scanner.scan(before)
     this.lastScanMs = performance.now() - startMs
-    // No watcher tells of writes in a directory that is new.
-    queue.wasWrittenAt(scan.lastWriteMs)
+    const differs = scan.tree.link.id !== before?.link.id
+    // No watcher tells of writes in a directory that is new, nor of those that a poll finds.
+    queue.wasWrittenAt(differs && work.isPoll ? Date.now() : scan.lastWriteMs)
     if (await selection.hasMoved()) return undefined
-    const differs = scan.tree.link.id !== before?.link.id || scan.faults.size > 0
-    return differs && (await queue.settleAgain(signal, startMs)) ? undefined : scan
+    const mayBeHalf = differs || scan.faults.size > 0
+    return mayBeHalf && (await queue.settleAgain(signal, startMs)) ? undefined : scan
   }
 
   #faultToWaitFor(
