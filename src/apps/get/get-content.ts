@@ -6,8 +6,7 @@ import {
   requireInRange,
   withDeadline,
 } from '@softstate/core/internal'
-import { BITSWAP_PROTOCOL } from '../../content/bitswap/messages.js'
-import { Fetcher } from '../../content/fetch/fetcher.js'
+import { BITSWAP_PROTOCOL, MOST_STREAMS_PER_CONNECTION } from '../../content/bitswap/messages.js'
 import { BadContentError } from '../../content/unixfs/read-node.js'
 import { FolderCopy, type Synced } from '../../files/sync/folder-copy.js'
 import { HolderSearch } from '../../files/sync/holder-search.js'
@@ -27,8 +26,6 @@ import { type Outcome, openWorkFolder } from './work-folder.js'
 
 const PROGRESS_MS = 200
 const NAME_RETRY_MS = 1_000
-/** Helia opens a stream for each message. */
-const MOST_STREAMS_PER_CONNECTION = 1_024
 
 /** No holder sent a wanted block within the timeout. */
 export class MissingBlocksError extends Error {
@@ -64,16 +61,11 @@ export async function getContent(target: string, options: GetOptions = {}): Prom
   const result = await life.run(async () => {
     let outcome: Outcome = 'unfinished'
     const work = await openWorkFolder(dir ?? '.', source.id, life, () => outcome)
-    const fetcher = new Fetcher((peerId, reason) =>
-      life.emit({ type: 'holder-dropped', peerId, reason }),
-    )
-    life.defer(() => fetcher.stop())
-    const copy = new FolderCopy({ ...work, supply: fetcher })
-    life.defer(() => copy.records.flush())
+    const copy = new FolderCopy({ ...work, life })
     await copy.recover(life.signal)
     try {
       const settings = { ...options, timeoutMs, folder: work.folder }
-      const got = await download(source, settings, copy, fetcher, life)
+      const got = await download(source, settings, copy, life)
       outcome = 'whole'
       return got
     } catch (error) {
@@ -94,12 +86,12 @@ async function download(
   source: Source,
   options: GetOptions & { timeoutMs: number; folder: string },
   copy: FolderCopy,
-  fetcher: Fetcher,
   life: Lifetime<GetEvent>,
 ): Promise<GetResult> {
   const { target, network, origin } = source
   const { dir, folder, timeoutMs } = options
   const { signal, emit } = life
+  const { fetcher } = copy
   const { node, membership } = await startNode(network, life, { origin })
   await node.handle(
     BITSWAP_PROTOCOL,

@@ -1,5 +1,5 @@
+import type { HolderDroppedEvent } from '../../files/sync/folder-copy.js'
 import type { FetchProgress } from '../../files/sync/progress.js'
-import type { HolderDroppedEvent } from '../../files/sync/source.js'
 import type { PeerEvent } from '../../net/node/membership.js'
 import type { NetworkOptions } from '../../net/node/network.js'
 import type { FailedEvent } from '../../runtime/lifetime.js'

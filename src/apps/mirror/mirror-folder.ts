@@ -1,7 +1,6 @@
 import { join, relative } from 'node:path'
 import type { Multiaddr } from '@multiformats/multiaddr'
 import type { CID } from 'multiformats/cid'
-import { Fetcher } from '../../content/fetch/fetcher.js'
 import { idOfMultihash } from '../../content/unixfs/block.js'
 import { FolderCopy } from '../../files/sync/folder-copy.js'
 import { HolderSearch } from '../../files/sync/holder-search.js'
@@ -66,14 +65,12 @@ async function openMirror(plan: MirrorPlan, life: Lifetime<MirrorEvent>): Promis
   const { emit, signal } = life
   const store = await holdStateFolder(stateDir, life)
   await claimCopyFormat(store, stateDir)
-  const fetcher = new Fetcher((peerId, reason) => emit({ type: 'holder-dropped', peerId, reason }))
-  life.defer(() => fetcher.stop())
   let setAsideCount = 0
   const copy = new FolderCopy({
     folder,
     stagingPath: join(folder, STAGING_NAME),
     store,
-    supply: fetcher,
+    life,
     setAside(foreign) {
       const to = setAside(folder, foreign)
       if (to === undefined) return
@@ -81,8 +78,7 @@ async function openMirror(plan: MirrorPlan, life: Lifetime<MirrorEvent>): Promis
       emit({ type: 'set-aside', path: foreign.path, to })
     },
   })
-  life.defer(() => copy.records.flush())
-  const { holdings } = copy
+  const { holdings, fetcher } = copy
   const claim = (): Promise<void> => claimFolder(folder, store, copy.records)
   await claim()
 
@@ -100,11 +96,11 @@ async function openMirror(plan: MirrorPlan, life: Lifetime<MirrorEvent>): Promis
       },
     },
   })
-  holdings.listener = { onChange: (added, evicted) => holder.update({ added, evicted }) }
+  holdings.onChange = (added, evicted) => holder.update({ added, evicted })
   const { node, republisher } = holder
   const owner = target.kind === 'name' ? target.name : undefined
   const search = new HolderSearch({ node, fetcher, named, owner, signal })
-  const updater = new Updater({ copy, fetcher, search, store, allowEmpty, signal, claim, emit })
+  const updater = new Updater({ copy, search, store, allowEmpty, signal, claim, emit })
   const onVersion = (pointer: Pointer): void => updater.offer(versionOf(plan, pointer))
   const name =
     target.kind === 'name' ? keptName({ node, target, store, life, onVersion }) : undefined

@@ -1,6 +1,6 @@
 import type { CID } from 'multiformats/cid'
+import type { HolderDroppedEvent } from '../../files/sync/folder-copy.js'
 import type { FetchProgress, Missing } from '../../files/sync/progress.js'
-import type { HolderDroppedEvent } from '../../files/sync/source.js'
 import type { RunOptions } from '../../runtime/lifetime.js'
 import type {
   BlockStatus,

@@ -1,6 +1,5 @@
 import { type Datastore, Key } from 'interface-datastore'
 import { CID } from 'multiformats/cid'
-import type { Fetcher } from '../../content/fetch/fetcher.js'
 import { BadContentError } from '../../content/unixfs/read-node.js'
 import { type FolderCopy, restAfterCheck, type Version } from '../../files/sync/folder-copy.js'
 import type { HolderSearch } from '../../files/sync/holder-search.js'
@@ -26,7 +25,6 @@ const IN_PLACE = new VersionedJson<{ root: string; path: readonly string[]; name
 
 interface UpdaterInit {
   copy: FolderCopy
-  fetcher: Fetcher
   search: HolderSearch
   store: Datastore
   allowEmpty: boolean
@@ -55,7 +53,7 @@ export class Updater {
   constructor(init: UpdaterInit) {
     this.#init = init
     this.#chase = new LatestVersion(() => init.search.isStuck)
-    this.#meter = new ProgressMeter(init.copy, init.fetcher)
+    this.#meter = new ProgressMeter(init.copy, init.copy.fetcher)
   }
 
   offer(version: Version): void {

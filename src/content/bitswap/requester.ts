@@ -209,7 +209,8 @@ async function takeAnswers(
     const data = want.wantsBytes ? await source.read(want.id, peer) : undefined
     const isHeld = want.wantsBytes ? data !== undefined : source.has(want.id, peer)
     if (data) answers.set(want, { prefix: prefixOf(want.cid), data })
-    else if (isHeld || want.sendDontHave) answers.set(want, { cid: want.cid.bytes, isHeld })
+    else if (isHeld || want.sendDontHave)
+      answers.set(want, { cid: want.cid.bytes, isLacking: !isHeld })
     if (!isHeld) wantlist.keepUnmet(want)
     bytes += (data ?? want.cid.bytes).length
   }

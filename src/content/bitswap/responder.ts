@@ -1,10 +1,9 @@
 import type { Connection, Libp2p, Stream } from '@libp2p/interface'
 import { Queue } from '@libp2p/utils'
-import { BITSWAP_PROTOCOL } from './messages.js'
+import QuickLRU from 'quick-lru'
+import { BITSWAP_PROTOCOL, MOST_STREAMS_PER_CONNECTION } from './messages.js'
 import { type BlockSource, Requester } from './requester.js'
 
-/** Helia opens a stream for each message. This is its own limit. */
-const MOST_STREAMS_PER_CONNECTION = 1_024
 export const MOST_RESPONSES_AT_ONCE = 64
 const LIMITS = { mostRequestBytes: 128 * 1024 * 1024, idleAfterMs: 120_000 }
 const READER_FOR_MS = 60_000
@@ -23,7 +22,8 @@ export async function serveBitswap(
   limits: Partial<typeof LIMITS> = {},
 ): Promise<BitswapServer> {
   const { mostRequestBytes, idleAfterMs } = { ...LIMITS, ...limits }
-  const tally = new Tally()
+  const readers = new QuickLRU<string, true>({ maxSize: MOST_READERS, maxAge: READER_FOR_MS })
+  const totals = { visits: 0, blocks: 0, bytes: 0 }
   const requesters = new Map<Connection, Requester>()
   // The peers share the turns to be answered, and the memory for their requests.
   const turns = new Queue<void>({ concurrency: MOST_RESPONSES_AT_ONCE })
@@ -33,7 +33,12 @@ export async function serveBitswap(
     const requester = new Requester(connection, {
       source,
       idleAfterMs,
-      onSent: (peer, bytes) => tally.add(peer, bytes),
+      onSent(peer, bytes) {
+        if (!readers.has(peer)) totals.visits++
+        readers.set(peer, true)
+        totals.blocks++
+        totals.bytes += bytes
+      },
       inTurn: (work) => turns.add(work),
       onResize: (byBytes) => {
         if (requesters.has(connection)) requestBytes += byBytes
@@ -62,7 +67,7 @@ export async function serveBitswap(
   }
   await node.handle(BITSWAP_PROTOCOL, listen, { maxInboundStreams: MOST_STREAMS_PER_CONNECTION })
   return {
-    status: () => tally.status(),
+    status: () => ({ readers: [...readers.keys()].length, ...totals }),
     isIdle: (connection) =>
       connection.streams.every((stream) => requesters.get(connection)?.idleStreams.has(stream)),
   }
@@ -76,32 +81,4 @@ export interface ServingStatus {
   visits: number
   blocks: number
   bytes: number
-}
-
-/** Counts what has been sent, and to how many. */
-class Tally {
-  /** Each reader's last block, the oldest first. */
-  readonly #readAtMs = new Map<string, number>()
-  readonly #totals = { visits: 0, blocks: 0, bytes: 0 }
-
-  add(peer: string, bytes: number): void {
-    this.#expire()
-    if (!this.#readAtMs.delete(peer)) this.#totals.visits++
-    this.#readAtMs.set(peer, performance.now())
-    this.#totals.blocks++
-    this.#totals.bytes += bytes
-  }
-
-  status(): ServingStatus {
-    this.#expire()
-    return { readers: this.#readAtMs.size, ...this.#totals }
-  }
-
-  #expire(): void {
-    const sinceMs = performance.now() - READER_FOR_MS
-    for (const [peer, atMs] of this.#readAtMs) {
-      if (atMs > sinceMs && this.#readAtMs.size <= MOST_READERS) return
-      this.#readAtMs.delete(peer)
-    }
-  }
 }

@@ -49,11 +49,11 @@ export class Wantlist {
       this.#unmet.clear()
       for (const key of this.#waiting.keys()) this.#forget(key)
     }
-    for (const entry of entries) {
-      if (entry.cid.length > LONGEST_CID_BYTES) throw new RangeError('Too long a CID')
-      const key = keyOf(CID.decode(entry.cid).bytes)
-      if (entry.cancel) this.#forget(key)
-      else this.#add(key, flagsOf(entry))
+    for (const { cid, cancel, asksIfHeld, sendDontHave } of entries) {
+      if (cid.length > LONGEST_CID_BYTES) throw new RangeError('Too long a CID')
+      const key = keyOf(CID.decode(cid).bytes)
+      if (cancel) this.#forget(key)
+      else this.#add(key, flagsOf({ wantsBytes: !asksIfHeld, sendDontHave }))
     }
   }
 

@@ -1,3 +1,4 @@
+import QuickLRU from 'quick-lru'
 import { Backoff } from '../../runtime/loop.js'
 import type { BlockId, Link } from '../unixfs/block.js'
 import type { WantEntry } from './wire.js'
@@ -62,7 +63,7 @@ export class Dispatcher {
   readonly #wants = new Map<BlockId, Want>()
   readonly #queued = new Set<Want>()
   readonly #missing = new Set<Want>()
-  #recent = [new Set<BlockId>(), new Set<BlockId>()]
+  readonly #recent = new QuickLRU<BlockId, true>({ maxSize: RECENT_WANTS })
   #requests = 0
   #missingRequests = 0
   #turn = 0
@@ -147,7 +148,7 @@ export class Dispatcher {
   /** Hands a block to those that asked for it. One that nobody asked for is `false`. */
   delivered(peer: string, id: BlockId, block: Uint8Array): 'wanted' | 'late' | 'false' {
     const want = this.#wants.get(id)
-    if (want === undefined) return this.#recent.some((ids) => ids.has(id)) ? 'late' : 'false'
+    if (want === undefined) return this.#recent.has(id) ? 'late' : 'false'
     const holder = this.#holders.get(peer)
     if (holder) {
       holder.recentBytes += block.length
@@ -183,14 +184,17 @@ export class Dispatcher {
     this.#requeueMissing()
   }
 
-  /** Shares out the queued wants, and returns what to send to whom. */
-  dispatch(): Array<[peer: string, entries: WantEntry[]]> {
+  /** Shares out the queued wants, and returns what to send to each holder that is not busy. */
+  dispatch(
+    isBusy?: (peer: string) => boolean | undefined,
+  ): Array<[peer: string, entries: WantEntry[]]> {
     const holders = [...this.#holders.values()]
     this.#shareOut(holders)
     for (const holder of holders) if (holder.owed.size === 0) this.#overtake(holder, holders)
     const messages: Array<[string, WantEntry[]]> = []
     for (const [peer, { unsent }] of this.#holders) {
-      if (unsent.size > 0) messages.push([peer, [...unsent.values()]])
+      if (unsent.size === 0 || isBusy?.(peer)) continue
+      messages.push([peer, [...unsent.values()]])
       unsent.clear()
     }
     return messages
@@ -276,8 +280,7 @@ export class Dispatcher {
       this.#retryAtMs = 0
     }
     this.#requests -= want.requests.length
-    if (this.#recent[0].size === RECENT_WANTS) this.#recent = [new Set(), this.#recent[0]]
-    this.#recent[0].add(want.link.id)
+    this.#recent.set(want.link.id, true)
   }
 }
 

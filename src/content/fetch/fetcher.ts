@@ -1,4 +1,5 @@
 import type { Connection, Stream, StreamMessageEvent } from '@libp2p/interface'
+import QuickLRU from 'quick-lru'
 import { describeError } from '../../runtime/errors.js'
 import { Sender } from '../bitswap/sender.js'
 import { type BlockRequest, Dispatcher } from './dispatcher.js'
@@ -8,36 +9,25 @@ const TICK_MS = 100
 const MOST_HOLDERS = 16
 /** With no place left, a holder that has sent nothing for this long makes way for a new one. */
 const REPLACE_AFTER_MS = 5_000
-const SHUN_MS = 600_000
+const SHUNNED = { maxAge: 600_000, maxSize: 10_000 }
 const MOST_UNREAD_BYTES = 64 * 1024 * 1024
-const MOST_UNSENT_MESSAGES = 1_024
-
-/** Where a download gets its blocks. */
-export interface BlockSupply {
-  /** How many more requests to make before the next `whenRoom()`. */
-  readonly room: number
-  whenRoom(): Promise<void>
-  request(request: BlockRequest): void
-  cancelAll(): void
-}
 
 interface Line {
   connection: Connection
   sender: Sender
-  /** The first is being sent. */
-  unsent: WantEntry[][]
+  isSending: boolean
   unreadBytes: number
 }
 
 /** Asks the holders that it is given for blocks over Bitswap, and checks each against its hash. */
-export class Fetcher implements BlockSupply {
+export class Fetcher {
   /** Of the verified blocks that were wanted. */
   readonly fetched = { blocks: 0, bytes: 0, lastAtMs: Number.NEGATIVE_INFINITY }
   /** Called when a block is wanted, and none was. */
   onFirstWant: (() => void) | undefined
   readonly #dispatcher = new Dispatcher(() => performance.now())
   readonly #lines = new Map<string, Line>()
-  readonly #shunnedUntilMs = new Map<string, number>()
+  readonly #shunned = new QuickLRU<string, true>(SHUNNED)
   readonly #onShunned: (peer: string, reason: string) => void
   /** Set only while blocks are wanted, so that an idle holder does not wake. */
   #ticker: NodeJS.Timeout | undefined
@@ -53,6 +43,7 @@ export class Fetcher implements BlockSupply {
     return this.#lines.size
   }
 
+  /** How many more requests to make before the next `whenRoom()`. */
   get room(): number {
     return this.#dispatcher.room
   }
@@ -80,8 +71,7 @@ export class Fetcher implements BlockSupply {
 
   /** Whether it is worth connecting to that peer. */
   wouldAdd(peer: string): boolean {
-    if (this.#lines.has(peer) || (this.#shunnedUntilMs.get(peer) ?? 0) > performance.now())
-      return false
+    if (this.#lines.has(peer) || this.#shunned.has(peer)) return false
     return this.holders < MOST_HOLDERS || this.#dispatcher.idlest(REPLACE_AFTER_MS) !== undefined
   }
 
@@ -91,7 +81,7 @@ export class Fetcher implements BlockSupply {
     if (!this.wouldAdd(peer) || connection.status !== 'open') return
     if (this.holders === MOST_HOLDERS) this.#remove(this.#dispatcher.idlest(0) as string)
     const sender = new Sender(connection)
-    this.#lines.set(peer, { connection, sender, unsent: [], unreadBytes: 0 })
+    this.#lines.set(peer, { connection, sender, isSending: false, unreadBytes: 0 })
     this.#dispatcher.addHolder(peer)
     this.#dispatchSoon()
   }
@@ -153,7 +143,8 @@ export class Fetcher implements BlockSupply {
       for (const [peer, { connection }] of this.#lines) {
         if (connection.status !== 'open') this.#remove(peer)
       }
-      for (const [peer, entries] of this.#dispatcher.dispatch()) void this.#send(peer, entries)
+      const messages = this.#dispatcher.dispatch((peer) => this.#lines.get(peer)?.isSending)
+      for (const [peer, entries] of messages) void this.#send(peer, entries)
       for (const wake of this.#waiting.splice(0, this.room)) wake()
       if (this.#dispatcher.wanted === 0) return
       this.#ticker ??= setTimeout(() => {
@@ -166,14 +157,12 @@ export class Fetcher implements BlockSupply {
 
   /** Never rejects. */
   async #send(peer: string, entries: WantEntry[]): Promise<void> {
-    const line = this.#lines.get(peer)
-    if (line === undefined) return
-    if (line.unsent.push(entries) > MOST_UNSENT_MESSAGES) return this.#remove(peer)
-    if (line.unsent.length > 1) return
+    const line = this.#lines.get(peer) as Line
+    line.isSending = true
     try {
-      for (; line.unsent.length > 0; line.unsent.shift()) {
-        await line.sender.send(encodeWants(line.unsent[0]))
-      }
+      await line.sender.send(encodeWants(entries))
+      line.isSending = false
+      this.#dispatchSoon()
     } catch {
       // It is gone, or speaks no Bitswap. If it is a provider, the next search finds it again.
       if (this.#lines.get(peer) === line) this.#remove(peer)
@@ -182,11 +171,7 @@ export class Fetcher implements BlockSupply {
 
   #shun(peer: string, reason: string): void {
     if (!this.#lines.has(peer)) return
-    const nowMs = performance.now()
-    for (const [other, untilMs] of this.#shunnedUntilMs) {
-      if (untilMs < nowMs) this.#shunnedUntilMs.delete(other)
-    }
-    this.#shunnedUntilMs.set(peer, nowMs + SHUN_MS)
+    this.#shunned.set(peer, true)
     this.#remove(peer)
     this.#onShunned(peer, reason)
   }

@@ -1,14 +1,15 @@
 import { CID } from 'multiformats/cid'
-import { reader, writer } from 'protons-runtime'
+import { reader } from 'protons-runtime'
 import * as varint from 'uint8-varint'
-import { bytesTag, LARGEST_MESSAGE_BYTES, readFields, varintTag } from '../bitswap/messages.js'
+import { Request, Response } from '../bitswap/generated/bitswap.js'
+import { LARGEST_MESSAGE_BYTES } from '../bitswap/messages.js'
 import { type BlockId, idOfMultihash, type Link } from '../unixfs/block.js'
 import { idUnder } from '../unixfs/hashes.js'
 
-// The asking half of the messages that ../bitswap/messages.ts lays out.
-
 const LONGEST_LENGTH_BYTES = 4
 const HIGHEST_PRIORITY = 0x7fff_ffff
+/** Far more than a holder is asked for. Millions of empty answers must not be in memory at once. */
+const RESPONSE_LIMITS = { payloads: 65_536, presences: 65_536 }
 
 export interface WantEntry {
   link: Link
@@ -22,54 +23,31 @@ export interface ResponseListener {
   onLacking(id: BlockId): void
 }
 
-export function encodeWants(entries: readonly WantEntry[]): Uint8Array {
-  const output = writer().uint32(bytesTag(1)).fork()
-  for (const { link, turn } of entries) {
+export function encodeWants(wants: readonly WantEntry[]): Uint8Array {
+  const entries = wants.map(({ link, turn }) => ({
     // Always a CIDv1, since peers keep blocks by their hash. Both codecs fit in one byte.
-    const cid = Buffer.from(`01${link.codec.toString(16)}${link.id}`, 'hex')
-    output.uint32(bytesTag(1)).fork().uint32(bytesTag(1)).bytes(cid)
-    if (turn === undefined) {
-      output.uint32(varintTag(3)).bool(true)
-    } else {
-      output.uint32(varintTag(2)).int32(HIGHEST_PRIORITY - (turn % HIGHEST_PRIORITY))
-      output.uint32(varintTag(5)).bool(true)
-    }
-    output.ldelim()
-  }
-  return output.ldelim().finish()
+    cid: Buffer.from(`01${link.codec.toString(16)}${link.id}`, 'hex'),
+    priority: turn === undefined ? 0 : HIGHEST_PRIORITY - (turn % HIGHEST_PRIORITY),
+    cancel: turn === undefined,
+    asksIfHeld: false,
+    sendDontHave: turn !== undefined,
+  }))
+  return Request.encode({ wantlist: { entries, full: false } })
 }
 
 /** @throws For malformed bytes. */
 export function readResponse(message: Uint8Array, listener: ResponseListener): void {
-  readFields(message, {
-    [bytesTag(3)]: (input) => readPayload(input.bytes(), listener),
-    [bytesTag(4)]: (input) => readPresence(input.bytes(), listener),
-  })
-}
-
-function readPayload(bytes: Uint8Array, listener: ResponseListener): void {
-  let prefix = new Uint8Array()
-  let data = prefix
-  readFields(bytes, {
-    [bytesTag(1)]: (input) => (prefix = input.bytes()),
-    [bytesTag(2)]: (input) => (data = input.bytes()),
-  })
-  // The version and the codec come first.
-  const fields = reader(prefix)
-  fields.skip()
-  fields.skip()
-  listener.onBlock(idUnder(fields.uint32(), fields.uint32(), data), data)
-}
-
-function readPresence(bytes: Uint8Array, listener: ResponseListener): void {
-  let cid = new Uint8Array()
-  let isLacking = false
-  readFields(bytes, {
-    [bytesTag(1)]: (input) => (cid = input.bytes()),
-    [varintTag(2)]: (input) => (isLacking = input.bool()),
-  })
-  const { size, multihashSize } = CID.inspectBytes(cid)
-  if (isLacking) listener.onLacking(idOfMultihash(cid.subarray(size - multihashSize)))
+  const { payloads, presences } = Response.decode(message, { limits: RESPONSE_LIMITS })
+  for (const { prefix, data } of payloads) {
+    // The version and the codec come first.
+    const fields = reader(prefix)
+    fields.skip()
+    fields.skip()
+    listener.onBlock(idUnder(fields.uint32(), fields.uint32(), data), data)
+  }
+  for (const { cid, isLacking } of presences) {
+    if (isLacking) listener.onLacking(idOfMultihash(CID.decode(cid).multihash.bytes))
+  }
 }
 
 /** Cuts a stream into its messages, each of which follows its length. Each byte is copied once. */

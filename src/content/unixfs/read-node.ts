@@ -3,7 +3,7 @@ import { CID } from 'multiformats/cid'
 import * as raw from 'multiformats/codecs/raw'
 import { reader } from 'protons-runtime'
 import { describeError } from '../../runtime/errors.js'
-import { bytesTag, readFields, varintTag } from '../bitswap/messages.js'
+import { bytesTag, readFields, varintTag } from '../protobuf.js'
 import { idOfMultihash, type Link, type NamedLink } from './block.js'
 import { canVerify } from './hashes.js'
 

@@ -1,8 +1,9 @@
 import type { Datastore } from 'interface-datastore'
 import type { CID } from 'multiformats/cid'
-import type { BlockSupply } from '../../content/fetch/fetcher.js'
+import { Fetcher } from '../../content/fetch/fetcher.js'
 import type { BlockId } from '../../content/unixfs/block.js'
 import { at, linkTo } from '../../content/unixfs/read-node.js'
+import type { Lifetime } from '../../runtime/lifetime.js'
 import { Backoff } from '../../runtime/loop.js'
 import { restAfterWalk } from '../io/walk.js'
 import { type Change, Comparison } from './comparison.js'
@@ -26,13 +27,20 @@ const SHORTEST_REST_MS = 2_000
 export const restAfterCheck = (tookMs: number, files = 0): number =>
   Math.max(SHORTEST_REST_MS, restAfterWalk(tookMs, files))
 
+/** A holder sent a false block or broke the protocol, and is not asked for ten minutes. */
+export interface HolderDroppedEvent {
+  type: 'holder-dropped'
+  peerId: string
+  reason: string
+}
+
 export interface FolderCopyInit {
   /** It exists. */
   folder: string
   /** On the same disk. It is made when needed. */
   stagingPath: string
   store: Datastore
-  supply: BlockSupply
+  life: Pick<Lifetime<HolderDroppedEvent>, 'emit' | 'defer'>
   /**
    * Given, the folder is to hold the content alone, and this moves what is the user's out of the
    * way. Otherwise that stays, and is an error if it is in the way.
@@ -76,16 +84,16 @@ interface Attempt {
  * in the staging folder, and swaps that in. Each step starts from what is on disk, so it resumes.
  */
 export class FolderCopy {
+  readonly fetcher: Fetcher
   readonly holdings: Holdings
   readonly records: Records
   readonly staging: Staging
   readonly #into: SwapInit
-  readonly #supply: BlockSupply
   /** The `top` is missing until its block is read. */
   #attempt: Partial<Attempt> | undefined
   #inPlace: { top: Entry; nodeIds: Set<BlockId> } | undefined
 
-  constructor({ folder, stagingPath, store, supply, setAside }: FolderCopyInit) {
+  constructor({ folder, stagingPath, store, life, setAside }: FolderCopyInit) {
     const records = new Records(store)
     this.records = records
     this.holdings = new Holdings(records)
@@ -93,7 +101,11 @@ export class FolderCopy {
     this.staging = staging
     const onForeign = setAside ?? this.#refuse
     this.#into = { folder, records, staging, onForeign, isExclusive: setAside !== undefined }
-    this.#supply = supply
+    this.fetcher = new Fetcher((peerId, reason) =>
+      life.emit({ type: 'holder-dropped', peerId, reason }),
+    )
+    life.defer(() => this.fetcher.stop())
+    life.defer(() => records.flush())
   }
 
   /** Of the last `sync`. Until it `isListed`, more may turn up. */
@@ -133,7 +145,7 @@ export class FolderCopy {
    * @throws A `BadContentError`; an error about the disk; the signal's reason. It waits for missing blocks.
    */
   sync(version: Version, options: SyncOptions): Promise<Synced | undefined> {
-    return this.#asJob(options.signal, this.#supply, (job) => this.#sync(job, version, options))
+    return this.#asJob(options.signal, this.fetcher, (job) => this.#sync(job, version, options))
   }
 
   /** The same, if every block that it takes is on disk. Otherwise undefined. */
@@ -150,13 +162,13 @@ export class FolderCopy {
       const changes = await new Comparison(job, this.#into).changes(top)
       if (changes.some((change) => change.type !== 'put' || change.stamp !== undefined)) return
       const ready = changes.filter((change) => isReady(change, filling))
-      await this.#swap(job, ready)
+      await new Swap(this.#into).run(ready, job.signal)
     })
   }
 
   /** Whether the folder still holds what the last whole `sync` left there, and nothing else. */
   isIntact(signal: AbortSignal): Promise<boolean> {
-    return this.#asJob(signal, this.#supply, async (job) => {
+    return this.#asJob(signal, this.fetcher, async (job) => {
       const top = this.#inPlace?.top
       return top !== undefined && (await new Comparison(job, this.#into).changes(top)).length === 0
     })
@@ -192,7 +204,7 @@ export class FolderCopy {
     const waits = new Backoff(FIRST_PARTIAL_PLAN_MS, LAST_PARTIAL_PLAN_MS)
     while (!(await listing.queue.done(waits.next()))) await this.#plan(attempt)
     if (approve?.(measure(top)) === false) return undefined
-    await this.#swap(job, await this.#awaitFiles(attempt), beforeSwap)
+    await new Swap(this.#into).run(await this.#awaitFiles(attempt), job.signal, beforeSwap)
     this.#inPlace = { top, nodeIds: listing.nodeIds }
     return { ...measure(top), isWrapped: listing.isWrapped }
   }
@@ -209,7 +221,7 @@ export class FolderCopy {
 
   #asJob<Result>(
     stopped: AbortSignal,
-    supply: BlockSupply | undefined,
+    supply: Fetcher | undefined,
     work: (job: Job) => Promise<Result>,
   ): Promise<Result> {
     return withController(stopped, (ending) => {
@@ -252,18 +264,6 @@ export class FolderCopy {
     makeRoom(this.#into, puts, isSpare, attempt.listing.queue.isDone)
     attempt.filling.add(puts.filter(({ entry }) => entry.type === 'file'))
     return changes
-  }
-
-  async #swap(
-    { signal }: Job,
-    changes: readonly Change[],
-    beforeSwap?: () => Promise<void>,
-  ): Promise<void> {
-    const swap = new Swap(this.#into)
-    await swap.prepare(changes, signal)
-    signal.throwIfAborted()
-    await beforeSwap?.()
-    await swap.make(changes)
   }
 
   readonly #refuse = ({ path }: Foreign): never => {

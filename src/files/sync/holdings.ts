@@ -25,13 +25,9 @@ export interface Place {
 /** A block that is whole in the records has no place. */
 export type BlockIndex = Map<BlockId, Place | null>
 
-export interface HoldingsListener {
-  onChange(added: readonly BlockId[], evicted: readonly BlockId[]): void
-}
-
 /** The blocks of a copy. File data is read from the files themselves, and checked each time. */
 export class Holdings {
-  listener: HoldingsListener | undefined
+  onChange: ((added: readonly BlockId[], evicted: readonly BlockId[]) => void) | undefined
   readonly #records: Records
   #index: BlockIndex = new Map()
   #scratch = Buffer.alloc(0)
@@ -94,14 +90,14 @@ export class Holdings {
     if (isInline(id)) return
     const isNew = !this.#index.has(id)
     this.#index.set(id, place)
-    if (isNew) this.listener?.onChange([id], [])
+    if (isNew) this.onChange?.([id], [])
   }
 
   evictFrom(files: ReadonlySet<HeldFile>): void {
     const evicted: BlockId[] = []
     for (const [id, place] of this.#index) if (place && files.has(place.file)) evicted.push(id)
     for (const id of evicted) this.#index.delete(id)
-    this.listener?.onChange([], evicted)
+    this.onChange?.([], evicted)
   }
 
   replaceIndex(index: BlockIndex): void {
@@ -110,7 +106,7 @@ export class Holdings {
     this.#index = index
     const onlyIn = (one: BlockIndex, other: BlockIndex) =>
       [...one.keys()].filter((id) => !other.has(id))
-    this.listener?.onChange(onlyIn(index, before), onlyIn(before, index))
+    this.onChange?.(onlyIn(index, before), onlyIn(before, index))
   }
 
   #read(id: BlockId, allocate: (bytes: number) => Buffer): Uint8Array | undefined {
@@ -119,7 +115,7 @@ export class Holdings {
     const block = this.#readFrom(id, place, allocate)
     if (block !== undefined) return block
     this.#index.delete(id)
-    this.listener?.onChange([], [id])
+    this.onChange?.([], [id])
     return undefined
   }
 

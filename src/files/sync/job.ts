@@ -1,5 +1,5 @@
 import { setMaxListeners } from 'node:events'
-import type { BlockSupply } from '../../content/fetch/fetcher.js'
+import type { Fetcher } from '../../content/fetch/fetcher.js'
 import type { Link } from '../../content/unixfs/block.js'
 import { isBlock } from '../../content/unixfs/hashes.js'
 import { at, isRaw, readNode, type UnixFsNode } from '../../content/unixfs/read-node.js'
@@ -14,7 +14,7 @@ const NO_BYTES = new Uint8Array()
 /** One attempt at one version. Its first failure aborts `signal`. */
 export interface Job {
   /** Without one, a block that is not on disk fails the job with a `NotOnDiskError`. */
-  supply: BlockSupply | undefined
+  supply: Fetcher | undefined
   holdings: Holdings
   signal: AbortSignal
   fail(error: unknown): void

@@ -17,13 +17,6 @@ export interface Source {
   label: string
 }
 
-/** A holder sent a false block or broke the protocol, and is not asked for ten minutes. */
-export interface HolderDroppedEvent {
-  type: 'holder-dropped'
-  peerId: string
-  reason: string
-}
-
 /** @throws {InvalidOptionsError} */
 export function planSource(text: string, options: NetworkOptions): Source {
   if (typeof text !== 'string') throw new TypeError('The target must be a string')

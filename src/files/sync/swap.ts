@@ -33,8 +33,15 @@ export class Swap {
     this.#init = init
   }
 
+  async run(changes: Change[], signal: AbortSignal, before?: () => Promise<void>): Promise<void> {
+    await this.#prepare(changes, signal)
+    signal.throwIfAborted()
+    await before?.()
+    await this.make(changes)
+  }
+
   /** All that takes long or needs room, so that the swap itself is only renames. */
-  async prepare(changes: readonly Change[], signal: AbortSignal): Promise<void> {
+  async #prepare(changes: readonly Change[], signal: AbortSignal): Promise<void> {
     const { staging, records } = this.#init
     const used = new Set<HeldFile>()
     await inParallel(changes, FILES_AT_ONCE, async (change) => {
