@@ -164,7 +164,7 @@ test('junk among the stored keys hides no good key, and is not deleted', async (
 
     const found = []
     const error = await errorOf(async () => {
-      for await (const hash of keys.provided(signal)) found.push(hash)
+      for await (const hash of keys.list('provided', signal)) found.push(hash)
     })
     expect([undefined, 'StoreDamagedError']).toContain(error)
     expect(found).toContainEqual(key)

@@ -1,7 +1,8 @@
 import { farthestReachingFirst, scopeOf } from '../../net/addresses.js'
 import { requireWithResolvers } from '../../net/node/base-options.js'
 import { loadIdentity } from '../../runtime/identity.js'
-import { Lifetime } from '../../runtime/lifetime.js'
+import { launch, type Opened } from '../../runtime/launch.js'
+import type { Lifetime } from '../../runtime/lifetime.js'
 import { Loop } from '../../runtime/loop.js'
 import { Ports } from '../../runtime/ports.js'
 import { holdStateFolder } from '../../runtime/state-folder.js'
@@ -29,16 +30,13 @@ const REPEAT_REFUSAL_AFTER_MS = 600_000
  * port cannot be used.
  */
 export async function startHub(options: HubOptions = {}): Promise<Hub> {
-  const { onEvent, signal, start = true, ...settings } = options
+  const { onEvent, signal, start, ...settings } = options
   const plan = planHub(settings)
   requireWithResolvers()
-  const life = new Lifetime<HubEvent>({ signal, onEvent })
-  const hub = await life.run(() => openHub(plan, life))
-  if (start) await hub.start()
-  return hub
+  return launch<Hub, HubEvent>(options, (life) => openHub(plan, life))
 }
 
-async function openHub(plan: HubPlan, life: Lifetime<HubEvent>): Promise<Hub> {
+async function openHub(plan: HubPlan, life: Lifetime<HubEvent>): Promise<Opened<Hub>> {
   const { stateDir, limits, protocol, announce } = plan
   const { signal, emit } = life
   const datastore = await holdStateFolder(stateDir, life)
@@ -99,12 +97,5 @@ async function openHub(plan: HubPlan, life: Lifetime<HubEvent>): Promise<Hub> {
     }
   }
 
-  let started: Promise<void> | undefined
-  return {
-    stateDir,
-    closed: life.closed,
-    start: () => (started ??= life.run(start)),
-    stop: life.stop,
-    status,
-  }
+  return { stateDir, start, status }
 }

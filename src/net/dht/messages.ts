@@ -5,6 +5,7 @@ import { encode as lengthPrefixed } from 'it-length-prefixed'
 import { equals } from 'multiformats/bytes'
 import { decode as decodeDigest } from 'multiformats/hashes/digest'
 import * as varint from 'uint8-varint'
+import { concat } from 'uint8arrays'
 import { parseAddresses } from '../addresses.js'
 import { type Peer, PeersReply, ProvidersReply, Request } from './generated/dht.js'
 import type { Lead } from './lookup.js'
@@ -41,36 +42,21 @@ export class RecordEncoder {
   }
 
   get maxRecordBytes(): number {
-    return this.#framedLength(MAX_KEY_BYTES)
+    return this.#recordOf(new Uint8Array(MAX_KEY_BYTES)).reduce(
+      (sum, { length }) => sum + length,
+      0,
+    )
   }
 
   /** One buffer: a record for each key, then the question whether `probe` was stored. */
   window(keys: readonly Uint8Array[], probe: Uint8Array): Uint8Array {
-    const shared = this.#shared
-    const question = encodeRequest(GET_PROVIDERS, probe)
-    let length = question.length
-    for (const key of keys) length += this.#framedLength(key.length)
-
-    const bytes = new Uint8Array(length)
-    let at = 0
-    for (const key of keys) {
-      const messageLength = shared.length + 2 + key.length
-      varint.encodeUint8Array(messageLength, bytes, at)
-      at += varint.encodingLength(messageLength)
-      bytes.set(shared, at)
-      at += shared.length
-      bytes[at++] = KEY_FIELD_TAG
-      bytes[at++] = key.length
-      bytes.set(key, at)
-      at += key.length
-    }
-    bytes.set(question, at)
-    return bytes
+    return concat([...keys.flatMap(this.#recordOf), encodeRequest(GET_PROVIDERS, probe)])
   }
 
-  #framedLength(keyLength: number): number {
-    const messageLength = this.#shared.length + 2 + keyLength
-    return varint.encodingLength(messageLength) + messageLength
+  readonly #recordOf = (key: Uint8Array): Uint8Array[] => {
+    const keyHeader = Uint8Array.of(KEY_FIELD_TAG, key.length)
+    const length = this.#shared.length + keyHeader.length + key.length
+    return [varint.encode(length), this.#shared, keyHeader, key]
   }
 }
 

@@ -63,18 +63,10 @@ export async function dialAny(
   options: DirectDialOptions,
   dial = dialDirect,
 ): Promise<Connection> {
-  const { signal } = options
-  signal.throwIfAborted()
+  options.signal.throwIfAborted()
   const race = new AbortController()
-  const giveUp = (): void => race.abort(signal.reason)
-  setMaxListeners(Infinity, race.signal)
-  signal.addEventListener('abort', giveUp)
-  try {
-    return await Promise.any(
-      addresses.map((address) => dial(components, address, { ...options, signal: race.signal })),
-    )
-  } finally {
-    signal.removeEventListener('abort', giveUp)
-    race.abort()
-  }
+  const signal = AbortSignal.any([options.signal, race.signal])
+  setMaxListeners(Infinity, signal)
+  const dials = addresses.map((address) => dial(components, address, { ...options, signal }))
+  return Promise.any(dials).finally(() => race.abort())
 }

@@ -156,8 +156,9 @@ export class HolePuncher {
     )
     const options = { signal, localPort, answers, connectTimeoutMs: PUNCH_TIMEOUT_MS }
     const connection = await dialAny(this.#context.components, targets, options, dialPastRefusals)
-    // Only as the answering end is it sure that the other side's dial met this one.
-    if (answers) this.#mapper.proven(mapping)
+    // A punched hole settles what a single peer could not. Only as the answering end is it sure
+    // that the other side's dial met this one.
+    if (answers) Object.assign(mapping, { stability: 'stable', isCertain: true })
     return connection
   }
 }

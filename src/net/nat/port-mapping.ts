@@ -63,12 +63,6 @@ export class PortMapper {
     return this.#mapping
   }
 
-  /** A hole was punched from this mapping, which settles what a single peer could not. */
-  proven(mapping: PortMapping): void {
-    mapping.stability = 'stable'
-    mapping.isCertain = true
-  }
-
   async #learn(): Promise<void> {
     if (this.#anchor?.status !== 'open') this.#mapping = await this.#anchorAnew()
     const [mapping, anchor] = [this.#mapping, this.#anchor]

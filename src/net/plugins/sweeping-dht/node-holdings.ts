@@ -25,7 +25,7 @@ export class NodeHoldings implements Holdings {
       await this.#migration.run(signal)
     } finally {
       // A migration that fails, on a full disk say, must not silence the keys that are already here.
-      yield* this.#keys.provided(signal)
+      yield* this.#keys.list('provided', signal)
     }
   }
 
@@ -36,7 +36,7 @@ export class NodeHoldings implements Holdings {
       if (hash.length <= MAX_KEY_BYTES && !(await this.#keys.isCancelled(hash))) yield hash
     }
     // A cancel has no job without its block, which may have gone while the node was stopped.
-    for await (const hash of this.#keys.cancelled(signal)) {
+    for await (const hash of this.#keys.list('cancelled', signal)) {
       if (!(await this.#blocks.has(rawCid(hash)))) await this.#keys.clearCancel(hash)
     }
   }

@@ -73,15 +73,8 @@ export class ProvidedKeys {
     return this.#datastore.has(this.#cancelled.keyOf(hash))
   }
 
-  provided(signal: AbortSignal): AsyncGenerator<Uint8Array> {
-    return this.#list(this.#provided, signal)
-  }
-
-  cancelled(signal: AbortSignal): AsyncGenerator<Uint8Array> {
-    return this.#list(this.#cancelled, signal)
-  }
-
-  #list(set: HashKeys, signal: AbortSignal): AsyncGenerator<Uint8Array> {
+  list(which: 'provided' | 'cancelled', signal: AbortSignal): AsyncGenerator<Uint8Array> {
+    const set = which === 'provided' ? this.#provided : this.#cancelled
     return set.hashesOf(this.#datastore.queryKeys({ prefix: set.prefix }, { signal }))
   }
 

@@ -5,6 +5,8 @@ import type { RepublisherEvent } from '@softstate/core'
 import { REACHABILITY_KINDS } from '../../nat/status.js'
 import type { SweepEvents, SweepStatus } from './sweep-api.js'
 
+const BAD_NEWS: ReadonlyArray<RepublisherEvent['type']> = ['repair', 'overloaded']
+
 /** Turns what the Republisher reports into libp2p's log lines, metrics and events. */
 export class Telemetry {
   readonly #log: Logger
@@ -80,37 +82,15 @@ export class Telemetry {
   }
 
   report(event: RepublisherEvent): void {
-    switch (event.type) {
-      case 'seeded':
-        this.#log('%s snapshot added %d keys', event.reason, event.added)
-        break
-      case 'sent':
-        if (event.accepted > 0) this.#records?.increment({ accepted: event.accepted })
-        if (event.failed > 0) this.#records?.increment({ failed: event.failed })
-        if (event.error) this.#log.error('could not send to %s - %e', event.receiver, event.error)
-        else this.#log.trace('%s took %d, refused %d', event.receiver, event.accepted, event.failed)
-        break
-      case 'fault':
-        this.#faults?.increment({ [event.source]: 1 })
-        this.#log.error('%s failed - %e', event.source, event.error)
-        break
-      case 'audited':
-        this.#log('audit found %d of %d keys, %d thin', event.found, event.sampled, event.thin)
-        break
-      case 'repair':
-        this.#repairs?.increment({ [event.scope]: 1 })
-        this.#log.error('too few records: sending %d keys again (%s)', event.hashes, event.scope)
-        break
-      case 'overloaded':
-        this.#log.error(
-          '%d keys a second needed, %d allowed',
-          event.demandPerSecond,
-          event.allowedPerSecond,
-        )
-        break
-      default:
-        this.#log(event.type)
+    if (event.type === 'sent') {
+      if (event.accepted > 0) this.#records?.increment({ accepted: event.accepted })
+      if (event.failed > 0) this.#records?.increment({ failed: event.failed })
     }
+    if (event.type === 'fault') this.#faults?.increment({ [event.source]: 1 })
+    if (event.type === 'repair') this.#repairs?.increment({ [event.scope]: 1 })
+    const isBad = 'error' in event ? event.error !== undefined : BAD_NEWS.includes(event.type)
+    const log = isBad ? this.#log.error : event.type === 'sent' ? this.#log.trace : this.#log
+    log('%o', event)
     this.#events.safeDispatchEvent(event.type, { detail: event })
   }
 
