@@ -5,6 +5,7 @@ import { DAY_MS, named, nothing, numbered, refuse, SQL_TRAITS } from './sql.js'
 import { column, onDriver, open, rowsOf, swallow, write } from './sqlite.js'
 import { formatCases } from './sqlite-format-cases.js'
 import { lockCases } from './sqlite-lock-cases.js'
+import { outboxCases } from './sqlite-outbox-cases.js'
 
 /** The same tests for either driver. */
 export function sqliteCases(Database, importLine) {
@@ -12,6 +13,7 @@ export function sqliteCases(Database, importLine) {
   const { newLedger, inChild } = driver
 
   describe('locks', () => lockCases(driver))
+  describe('the Outbox', () => outboxCases(driver))
   describe('formats', () => formatCases(driver))
 
   describe('the contract', () => {

@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest'
 import { sqliteMigration } from '../../src/stores/sqlite.js'
 import { DAY_MS, expectFixture, fixtureSql, named, nothing, refuse } from './sql.js'
-import { column, open } from './sqlite.js'
+import { column, open, openOutbox } from './sqlite.js'
 
 const BILLING = { namespace: 'billing.eu' }
 
@@ -30,7 +30,10 @@ export function formatCases({ newLedger, inChild }) {
   }
 
   const WAYS = [
-    ['open', (database) => open(database, { namespace: 'another' })],
+    [
+      'open',
+      (database) => Promise.all([open(database, { namespace: 'another' }), openOutbox(database)]),
+    ],
     ['the SQL', (database) => database.exec(sqliteMigration())],
     ['the SQL in a transaction', (database) => database.exec(`BEGIN; ${sqliteMigration()} COMMIT`)],
   ]
@@ -48,7 +51,9 @@ export function formatCases({ newLedger, inChild }) {
   test.each(WAYS)(
     '%s makes the same tables from any version, and may be followed by the SQL',
     async (_, migrate) => {
-      const expected = shapeOf(ledgerOf('sqlite-v2').database)
+      const latest = ledgerOf('sqlite-v2').database
+      latest.exec(fixtureSql('sqlite-outbox-v1'))
+      const expected = shapeOf(latest)
       for (const fixture of [undefined, 'sqlite-v1', 'sqlite-v2']) {
         const { database } = ledgerOf(fixture)
         await migrate(database)

@@ -1,6 +1,6 @@
 import { join } from 'node:path'
 import { onTestFinished } from 'vitest'
-import { Inbox } from '../../src/index.js'
+import { Inbox, Outbox } from '../../src/index.js'
 import { sqliteStore } from '../../src/stores/sqlite.js'
 import { temporaryFolder } from '../../test/support/temporary-folder.js'
 import { ROOT, run } from './project.js'
@@ -14,6 +14,12 @@ export const column = (database, sql) =>
 export const rowsOf = (database) => column(database, 'SELECT entry FROM ledger ORDER BY 1')
 export const open = (database, { namespace = 'app', migrate = true, ...config } = {}) =>
   Inbox.open({ ...config, store: sqliteStore(database, { namespace, migrate }) })
+
+export async function openOutbox(database, { namespace = 'app', migrate = true } = {}) {
+  const outbox = await Outbox.open({ store: sqliteStore(database, { namespace, migrate }) })
+  onTestFinished(() => outbox.close())
+  return outbox
+}
 
 export function swallow(work) {
   try {
@@ -38,7 +44,7 @@ export function onDriver(Database, importLine) {
 
   function inChild(file, code, before = '') {
     const program = `${importLine}
-      import { Inbox } from '../dist/index.js'
+      import { Inbox, Outbox } from '../dist/index.js'
       import { sqliteStore } from '../dist/stores/sqlite.js'
       const database = new Database(${JSON.stringify(file)})
       ${before}

@@ -22,6 +22,12 @@ export function encodeId(id: MessageId): Buffer {
   return Buffer.concat([Buffer.from('u'), Buffer.from(id, 'utf16le')])
 }
 
+/** For an id that was text. */
+export function decodeId(stored: Uint8Array): string {
+  const bytes = Buffer.from(stored.buffer, stored.byteOffset, stored.length)
+  return bytes.toString(bytes[0] === 'u'.charCodeAt(0) ? 'utf16le' : 'utf8', 1)
+}
+
 /** From the columns `result` and `fingerprint`. */
 export function keptResult(
   json: string | null,

@@ -12,6 +12,8 @@ import { LockQueue } from './lock-queue.js'
 
 /** For a connection with no `busy_timeout`, as is the default of `node:sqlite`. */
 const DEFAULT_PATIENCE_MS = 5000
+const INSIDE_TRANSACTION =
+  'the connection is inside a handler, which cannot call an Inbox, or inside a transaction that other code began'
 
 const connections = new WeakMap<SqliteDatabase, Connection>()
 
@@ -23,6 +25,8 @@ const connections = new WeakMap<SqliteDatabase, Connection>()
 export class Connection {
   readonly #database: SqliteDatabase
   readonly #queue = new LockQueue()
+  /** Of the calls that wait for a transaction on this very connection. */
+  readonly #behindTransaction = new LockQueue()
   readonly #begin: SqliteStatement
   readonly #commit: SqliteStatement
   readonly #readTimeout: SqliteStatement
@@ -67,6 +71,21 @@ export class Connection {
     })
   }
 
+  /**
+   * Calls `work` when no transaction is open on the connection, such as a handler's or an ORM's, whose
+   * writes it must neither see nor share the fate of.
+   */
+  betweenTransactions<Value>(work: () => Value | Promise<Value>): Value | Promise<Value> {
+    const isReady = (): boolean => !isInTransaction(this.#database)
+    if (this.#behindTransaction.isEmpty && isReady()) return work()
+    const run = (): Value | Promise<Value> => {
+      if (!isReady()) throw failure(new Error(INSIDE_TRANSACTION))
+      return work()
+    }
+    const waiter = { isReady, run, patienceMs: this.#patienceMs }
+    return this.#behindTransaction.wait(waiter) as Promise<Value>
+  }
+
   /** Runs `work` in a transaction of its own, once the lock is free. */
   write<Value>(work: () => Value, patienceMs?: number): Value | Promise<Value> {
     return this.whenUnlocked(() => this.transact(work), undefined, patienceMs)
@@ -107,9 +126,7 @@ export class Connection {
       return true
     }
     try {
-      if (isInTransaction(this.#database)) {
-        throw new Error('the connection is inside a transaction that other code began')
-      }
+      if (isInTransaction(this.#database)) throw new Error(INSIDE_TRANSACTION)
       if (!this.#tryQuickBegin()) this.#withTimeout(0, this.#takeLock)
       return true
     } catch (error) {

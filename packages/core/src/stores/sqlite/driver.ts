@@ -5,6 +5,7 @@ export interface SqliteStatement {
   run(...values: unknown[]): { changes: number | bigint; lastInsertRowid: number | bigint }
   get(...values: unknown[]): unknown
   all(...values: unknown[]): unknown[]
+  iterate(...values: unknown[]): Iterable<unknown>
 }
 
 /** What the store calls on a `Database` of `better-sqlite3` or a `DatabaseSync` of `node:sqlite`. */
@@ -16,7 +17,12 @@ export type SqliteDatabase = {
 const RESULT_CODES = { SQLITE_BUSY: 5, SQLITE_CONSTRAINT: 19 }
 
 export function isInTransaction(database: SqliteDatabase): boolean {
-  return 'inTransaction' in database ? database.inTransaction : database.isTransaction
+  try {
+    return 'inTransaction' in database ? database.inTransaction : database.isTransaction
+  } catch {
+    // `node:sqlite` throws once it is closed, and so will the statement that follows.
+    return false
+  }
 }
 
 /** A row's values, whether the connection gives rows as objects or as arrays. Empty for no row. */
@@ -27,6 +33,14 @@ export function columns<Values extends unknown[]>(row: unknown): Values | [] {
 export function firstColumn(database: SqliteDatabase, sql: string): unknown[] {
   const rows = database.prepare(sql).all()
   return rows.map((row) => columns(row)[0])
+}
+
+export function prepareAll<Use extends string>(
+  database: SqliteDatabase,
+  texts: Record<Use, string>,
+): Record<Use, SqliteStatement> {
+  const entries = Object.entries<string>(texts).map(([use, sql]) => [use, database.prepare(sql)])
+  return Object.fromEntries(entries)
 }
 
 export function hasCode(error: unknown, name: keyof typeof RESULT_CODES): boolean {

@@ -3,6 +3,13 @@ import { endsTransaction } from '../sql/ends-transaction.js'
 import { ENDED_BY_HANDLER, USED_TOO_LATE } from '../sql/transaction-errors.js'
 import { isInTransaction, type SqliteDatabase } from './driver.js'
 
+const BEHIND = Symbol('the database behind a view')
+
+/** The database itself, for a handler's view that is still good. Anything else comes back as it is. */
+export function databaseBehind(transaction: object): object {
+  return Object(transaction)[BEHIND]?.()[0] ?? transaction
+}
+
 /** The database as a handler sees it: its methods work only inside the message's transaction. */
 export class LentDatabase<Database extends SqliteDatabase> {
   readonly view: Database
@@ -46,7 +53,8 @@ function intercept<Target extends object>(
 ): Target {
   return new Proxy(target, {
     get(_, name, view) {
-      const member = Reflect.get(target, name)
+      // In a list, since the bare target would be given as the view.
+      const member: unknown = name === BEHIND ? () => [target] : Reflect.get(target, name)
       if (typeof member !== 'function' || name === 'constructor') return member
       return (...args: unknown[]) => {
         // Native methods refuse a proxy for `this`.
