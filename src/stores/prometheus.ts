@@ -1,5 +1,5 @@
-import type { Inbox, InboxStats } from '@softstate/core'
-import { requireMethods, withDefaults } from '@softstate/core/internal'
+import type { Inbox, InboxStats, Outbox, OutboxStats } from '@softstate/core'
+import { requireMethods, withDeadline, withDefaults } from '@softstate/core/internal'
 import { Counter, Gauge, Histogram, type Registry } from 'prom-client'
 
 export interface InboxMetricsOptions {
@@ -7,6 +7,12 @@ export interface InboxMetricsOptions {
   name?: string
 }
 
+export interface OutboxMetricsOptions {
+  /** The `outbox` label, which tells the Outboxes of one registry apart. Default: `'default'`. */
+  name?: string
+}
+
+type WatchedOutbox = Pick<Outbox, 'observe' | 'stats'>
 type Watched = Pick<Inbox, 'observe' | 'stats'>
 /** A registry of any copy of `prom-client`. */
 type AnyRegistry = { registerMetric(metric: never): void; getSingleMetric(name: string): unknown }
@@ -17,6 +23,16 @@ interface Metrics {
   handlers: Histogram
 }
 
+interface OutboxMetrics {
+  outboxes: Map<string, WatchedOutbox>
+  sends: Counter
+  durations: Histogram
+}
+
+const SENDS = 'softstate_outbox_sends_total'
+const SEND_OUTCOMES = ['sent', 'failed', 'dead']
+/** Well within a scrape's default of 10 seconds. */
+const STATS_TIMEOUT_MS = 3000
 const CALLS = 'softstate_inbox_call_seconds'
 const BUCKETS = [1e-4, 2.5e-4, 0.001, 0.0025, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 120]
 const OUTCOMES = {
@@ -26,8 +42,9 @@ const OUTCOMES = {
   failed: 'failed',
 } as const
 
-/** By the histogram that stands for them in a registry, which may be cleared. */
+/** By the metric that stands for them in a registry, which may be cleared. */
 const known = new WeakMap<object, Metrics>()
+const knownOutboxes = new WeakMap<object, OutboxMetrics>()
 
 /**
  * Shows an Inbox's counts and latencies in a `prom-client` registry. Returns a function that takes
@@ -111,4 +128,109 @@ function addMetrics(registry: Registry): Metrics {
   }
   known.set(metrics.calls, metrics)
   return metrics
+}
+
+/**
+ * Shows an Outbox's backlog, which all its processes share, and this process's sends in a `prom-client`
+ * registry. Each scrape asks the store once. Returns a function that takes them out again.
+ *
+ * @example
+ * import { register } from 'prom-client'
+ * registerOutboxMetrics(outbox, register, { name: 'orders' })
+ */
+export function registerOutboxMetrics(
+  outbox: WatchedOutbox,
+  registry: AnyRegistry,
+  options: OutboxMetricsOptions = {},
+): () => void {
+  requireMethods('outbox', outbox, ['observe', 'stats', 'deliver'])
+  requireMethods('registry', registry, ['registerMetric', 'getSingleMetric'])
+  const { name } = withDefaults({ name: 'default' }, options)
+  const { outboxes, sends, durations } =
+    knownOutboxes.get(registry.getSingleMetric(SENDS) as object) ??
+    addOutboxMetrics(registry as Registry)
+  if (outboxes.has(name)) throw new RangeError(`The registry has an Outbox named '${name}' already`)
+  outboxes.set(name, outbox)
+  const labels = { outbox: name }
+  durations.zero(labels)
+  for (const outcome of SEND_OUTCOMES) sends.inc({ ...labels, outcome }, 0)
+  const stop = outbox.observe(({ outcome, durationMs }) => {
+    sends.inc({ ...labels, outcome })
+    durations.observe(labels, durationMs / 1000)
+  })
+  return () => {
+    stop()
+    if (outboxes.get(name) !== outbox) return
+    outboxes.delete(name)
+    durations.remove(labels)
+    for (const outcome of SEND_OUTCOMES) sends.remove({ ...labels, outcome })
+  }
+}
+
+function addOutboxMetrics(registry: Registry): OutboxMetrics {
+  const outboxes = new Map<string, WatchedOutbox>()
+  const registers = [registry]
+  const statsOf = sharedStats()
+  function gauge(
+    name: string,
+    help: string,
+    read: (stats: OutboxStats | undefined) => [value: number | undefined, labels?: object][],
+    moreLabels: string[] = [],
+  ): void {
+    async function collect(this: Gauge): Promise<void> {
+      const all = await Promise.all(
+        [...outboxes].map(async ([outbox, watched]) => ({ outbox, stats: await statsOf(watched) })),
+      )
+      this.reset()
+      for (const { outbox, stats } of all) {
+        for (const [value, labels] of read(stats)) {
+          if (value !== undefined) this.set({ outbox, ...labels }, value)
+        }
+      }
+    }
+    const labelNames = ['outbox', ...moreLabels]
+    new Gauge({ registers, name: `softstate_outbox_${name}`, help, labelNames, collect })
+  }
+  gauge(
+    'messages',
+    'Stored messages, by state',
+    (stats) => (['pending', 'dead'] as const).map((state) => [stats?.[state], { state }]),
+    ['state'],
+  )
+  gauge('oldest_age_seconds', 'Age of the oldest pending message', (stats) => [
+    [stats && stats.oldestAgeMs / 1000],
+  ])
+  gauge('store_up', 'Whether the store answered this scrape', (stats) => [[stats ? 1 : 0]])
+  const metrics = {
+    outboxes,
+    sends: new Counter({
+      registers,
+      name: SENDS,
+      help: 'Sends of this process, by outcome',
+      labelNames: ['outbox', 'outcome'],
+    }),
+    durations: new Histogram({
+      registers,
+      name: 'softstate_outbox_send_seconds',
+      help: 'Time in a send',
+      labelNames: ['outbox'],
+      buckets: BUCKETS,
+    }),
+  }
+  knownOutboxes.set(metrics.sends, metrics)
+  return metrics
+}
+
+/**
+ * Those who ask while an Outbox is answering share that answer. A store that fails or is slow gives
+ * undefined, since an error here would cost the scrape every other metric too.
+ */
+function sharedStats(): (outbox: WatchedOutbox) => Promise<OutboxStats | undefined> {
+  const asking = new Map<WatchedOutbox, Promise<OutboxStats>>()
+  const deadline = { timeoutMs: STATS_TIMEOUT_MS, what: 'stats' }
+  return (outbox) => {
+    const answer = asking.get(outbox) ?? outbox.stats().finally(() => asking.delete(outbox))
+    asking.set(outbox, answer)
+    return withDeadline(deadline, () => answer).catch(() => undefined)
+  }
 }

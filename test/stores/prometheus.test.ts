@@ -1,7 +1,7 @@
 import { Registry } from 'prom-client'
 import { expect, onTestFinished, test, vi } from 'vitest'
-import { Inbox } from '../../packages/core/src/index.js'
-import { registerInboxMetrics } from '../../src/stores/prometheus.js'
+import { Inbox, Outbox, PermanentError } from '../../packages/core/src/index.js'
+import { registerInboxMetrics, registerOutboxMetrics } from '../../src/stores/prometheus.js'
 import { nothing, refuse } from '../inbox/contract.js'
 
 test('counts and latencies of several Inboxes share a registry', async () => {
@@ -32,4 +32,53 @@ test('counts and latencies of several Inboxes share a registry', async () => {
   )
   unregister()
   expect(await registry.metrics()).not.toContain('default')
+})
+
+test('an Outbox’s backlog and sends stand beside an Inbox’s', async () => {
+  const [outbox, registry] = [await Outbox.open(), new Registry()]
+  onTestFinished(() => outbox.close())
+  const inbox = await Inbox.open()
+  registerInboxMetrics(inbox, registry)
+  expect(() => registerOutboxMetrics(inbox, registry)).toThrow('outbox must')
+  const unregister = registerOutboxMetrics(outbox, registry, { name: 'orders' })
+  expect(() => registerOutboxMetrics(outbox, registry, { name: 'orders' })).toThrow('already')
+  await outbox.add([{ body: 'good' }, { body: 'bad' }, { body: 'later', delayMs: 3_600_000 }])
+  outbox.deliver(({ body }) => {
+    if (body === 'bad') throw new PermanentError('refused')
+  })
+  await vi.waitFor(async () => expect(await outbox.stats()).toMatchObject({ pending: 1, dead: 1 }))
+  const stats = vi.spyOn(outbox, 'stats')
+  expect((await registry.metrics()).split('\n')).toEqual(
+    expect.arrayContaining([
+      'softstate_outbox_messages{outbox="orders",state="pending"} 1',
+      'softstate_outbox_messages{outbox="orders",state="dead"} 1',
+      expect.stringMatching(/^softstate_outbox_oldest_age_seconds{outbox="orders"} [\d.]+$/),
+      'softstate_outbox_store_up{outbox="orders"} 1',
+      'softstate_outbox_sends_total{outbox="orders",outcome="sent"} 1',
+      'softstate_outbox_sends_total{outbox="orders",outcome="failed"} 0',
+      'softstate_outbox_sends_total{outbox="orders",outcome="dead"} 1',
+      'softstate_outbox_send_seconds_count{outbox="orders"} 2',
+      'softstate_inbox_in_flight{inbox="default"} 0',
+    ]),
+  )
+  expect(stats).toHaveBeenCalledOnce()
+  unregister()
+  expect(await registry.metrics()).not.toContain('orders')
+})
+
+test.each([
+  ['fails', refuse],
+  ['hangs', () => new Promise(nothing)],
+])('a store that %s costs a scrape only its own backlog', async (_, stats) => {
+  vi.useFakeTimers()
+  onTestFinished(() => void vi.useRealTimers())
+  const [broken, registry] = [await Outbox.open(), new Registry()]
+  registerOutboxMetrics(broken, registry, { name: 'broken' })
+  registerOutboxMetrics(await Outbox.open(), registry)
+  await registry.metrics()
+  vi.spyOn(broken, 'stats').mockImplementation(stats)
+  const [text] = await Promise.all([registry.metrics(), vi.advanceTimersByTimeAsync(5000)])
+  expect(text).toContain('softstate_outbox_store_up{outbox="broken"} 0')
+  expect(text).toContain('softstate_outbox_messages{outbox="default",state="pending"} 0')
+  expect(text).not.toContain('softstate_outbox_messages{outbox="broken"')
 })
