@@ -36,6 +36,8 @@ const MOST_WAITERS = 1_000_000
 const LONGEST_CHAIN_MS = 100
 /** When every handler has kept its connection idle this long, they may all await a second one. */
 const STALL_MS = 30_000
+/** The same, for the handlers that took over from ones that had stalled. */
+const SECOND_STALL_MS = 2000
 const NESTING = 'A handler that calls the Inbox or the pool needs a second connection'
 
 /**
@@ -56,6 +58,8 @@ export class Connections<Client extends PostgresClient = PostgresClient> {
   #checks = 0
   #progressAtCheck = 0
   #queryAtCheck = 0
+  /** The counts of turns and of checks when calls were last refused for a stall. */
+  #stall: { turn: number; check: number } | undefined
   #timer: ReturnType<typeof setInterval> | undefined
 
   constructor(pool: PostgresPool<Client>, timeoutMs: number) {
@@ -228,18 +232,34 @@ export class Connections<Client extends PostgresClient = PostgresClient> {
     if (this.#waiters.size === 0) {
       clearInterval(this.#timer)
       this.#timer = undefined
+      this.#stall = undefined
     } else if ([...this.#held.keys()].some(({ runningQueries }) => runningQueries > 0)) {
       this.#queryAtCheck = this.#checks
     } else if (this.#held.size === 0 && msSince(this.#progressAtCheck) >= this.timeoutMs) {
       const reason = `no answer within ${this.timeoutMs} ms. The server is down or the pool is full`
       this.#refuseAll(({ afterCheck }) => msSince(afterCheck) >= this.timeoutMs, reason)
-    } else if (msSince(Math.max(this.#progressAtCheck, this.#queryAtCheck)) >= STALL_MS) {
-      // A call that came before every holder's turn is not from one of their handlers.
-      const oldestTurn = Math.min(...this.#held.values())
-      this.#refuseAll(
-        ({ afterTurn, afterCheck }) => afterTurn >= oldestTurn && msSince(afterCheck) >= STALL_MS,
-        `handlers have kept the whole pool idle for ${STALL_MS} ms`,
-      )
+    } else if (this.#held.size > 0) this.#endStall(msSince)
+  }
+
+  /**
+   * It refuses only the calls that the holders' handlers may be awaiting. If that ends all of those
+   * handlers and the next ones stall too, so would the whole backlog, a poolful at a time.
+   */
+  #endStall(msSince: (check: number) => number): void {
+    const idleMs = msSince(Math.max(this.#progressAtCheck, this.#queryAtCheck))
+    const oldestTurn = Math.min(...this.#held.values())
+    // A call that came before every holder's turn is not from one of their handlers.
+    const mayBeNested = (forMs: number) => (waiter: Waiter<Client>) =>
+      waiter.afterTurn >= oldestTurn && msSince(waiter.afterCheck) >= forMs
+    const hasStalled = (forMs: number): boolean =>
+      idleMs >= forMs && [...this.#waiters.all()].some(mayBeNested(forMs))
+    const reason = `handlers have kept the whole pool idle for ${STALL_MS} ms`
+    const stall = this.#stall
+    const followsStall = stall && oldestTurn > stall.turn && msSince(stall.check) < STALL_MS
+    if (followsStall && hasStalled(SECOND_STALL_MS)) this.#refuseAll(() => true, reason)
+    else if (hasStalled(STALL_MS)) {
+      this.#stall = { turn: this.#turns, check: this.#checks }
+      this.#refuseAll(mayBeNested(SECOND_STALL_MS), reason)
     }
   }
 
