@@ -66,6 +66,30 @@ test('a lost commit does not fail the call whose claim went with it', async () =
   expect([second.value, await rows()]).toEqual(['handled', ['a', 'b']])
 })
 
+test.each([
+  ['during', (transaction) => transaction.query('SELECT pg_terminate_backend(pg_backend_pid())')],
+  [
+    'before',
+    async (transaction, pool) => {
+      await pool.query('SELECT pg_terminate_backend($1, 20000)', [transaction.processID])
+      await transaction.query('SELECT 1')
+    },
+  ],
+])('a connection that is lost %s a handler’s query is the store’s failure', async (_, lose) => {
+  const { open, pool } = await ledgerAt(server.url)
+  const inbox = await open()
+  const seen = {}
+  const handler = ({ transaction, signal }) =>
+    lose(transaction, pool).catch((error) => {
+      Object.assign(seen, { error, signal })
+      throw error
+    })
+  const failure = await inbox.receive('a', handler).catch((error) => error)
+  expect(failure).toMatchObject(named('StoreFailedError', /was lost/))
+  expect([failure.cause === seen.error, seen.signal.aborted]).toEqual([true, true])
+  expect(await inbox.receive('a', writeA, { waitMs: 20_000 })).toBe('handled')
+})
+
 test('a handler whose server falls silent is given up, and close() returns', async () => {
   const { open, rows } = await ledgerAt(server.url)
   const inbox = await open({ handlerTimeoutMs: 300, timeoutMs: 500 })

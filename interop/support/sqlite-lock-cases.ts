@@ -54,6 +54,33 @@ export function lockCases({ newLedger }) {
     })
   })
 
+  test('behind a writer, in WAL mode, what was handled is answered without waiting', async () => {
+    const { database, connect } = newLedger()
+    database.exec('PRAGMA journal_mode = WAL')
+    const [inbox, other] = [await open(database), connect()]
+    const renewing = await open(database, { namespace: 'renewing', expiry: 'last-seen' })
+    for (const each of [inbox, renewing]) await each.once('old', () => 7)
+    database.exec('PRAGMA busy_timeout = 1')
+    other.exec('BEGIN IMMEDIATE')
+    expect(await inbox.receiveBatch(['old', 'new'], refuse)).toEqual(['duplicate', 'busy'])
+    expect(await renewing.receive('old', refuse)).toBe('busy')
+    database.exec('PRAGMA busy_timeout = 600000')
+    const waiting = inbox.receive('new', nothing)
+    expect(await inbox.receive('old', refuse)).toBe('duplicate')
+    expect(await inbox.once('old', refuse)).toBe(7)
+    other.exec('COMMIT')
+    expect(await waiting).toBe('handled')
+  })
+
+  test('a call from inside a handler is refused, and told why', async () => {
+    const inbox = await open(newLedger().database)
+    let inner: unknown
+    await inbox.receive('outer', () => {
+      inner = inbox.receive('inner', nothing).catch((error) => error)
+    })
+    expect(await inner).toMatchObject(named('StoreFailedError', /inside a handler/))
+  })
+
   test('a call that gives up while it waits is never run', async () => {
     const { database, connect } = newLedger()
     const [inbox, other] = [await open(database), connect()]

@@ -157,7 +157,10 @@ export class CallPath<Transaction> {
     const store = this.#store
     const work = () => this.#useClaim(passage, this.#claim(passage) as Claim<Transaction>)
     if (!store.whenUnlocked) return work()
-    return store.whenUnlocked(work, passage.call.waitSignal) as Eventually<Finding | undefined>
+    const { call, delivery } = passage
+    return store.whenUnlocked(work, call.waitSignal, delivery.ids) as Eventually<
+      Finding | undefined
+    >
   }
 
   /** The call gives up in time whether or not the store heeds its signal. */
@@ -204,7 +207,7 @@ export class CallPath<Transaction> {
     if (!isThenable(value)) return this.#commit(delivery, claim, verdicts, value)
     return value.then(
       (value) => this.#commit(delivery, claim, verdicts, value),
-      (error) => releaseAndThrow(claim, error),
+      (error) => releaseAndThrow(claim, claim.failureBehind?.(error) ?? error),
     )
   }
 

@@ -56,9 +56,14 @@ export interface OpenStore<Transaction = unknown> {
   claim(ids: MessageId[], options: ClaimOptions): Claim<Transaction> | Promise<Claim<Transaction>>
   /**
    * For a synchronous store that another process can lock. `work` claims, handles and commits. The
-   * store calls it once, when `claim` would not block, or rejects without calling it.
+   * store calls it once, when `claim` would not block, or rejects without calling it. `ids` are
+   * those to be claimed, for which it may need no lock.
    */
-  whenUnlocked?<Value>(work: () => Value, signal?: AbortSignal): Value | Promise<Value>
+  whenUnlocked?<Value>(
+    work: () => Value,
+    signal: AbortSignal | undefined,
+    ids: MessageId[],
+  ): Value | Promise<Value>
   /**
    * As `claim`, inside a transaction that the caller began and will end. The claim's `commit` only
    * adds the ids to that transaction, and its `release` undoes all since the claim.
@@ -126,6 +131,8 @@ export interface Claim<Transaction = unknown> {
    * deadline the handler is still running, so the transaction must refuse all further use.
    */
   release(): void | Promise<void>
+  /** Called before `release`, with a handler's error. It gives the store's, if the store was at fault. */
+  failureBehind?(error: unknown): Error | undefined
 }
 
 /** What a handler returned. It lives as long as its id. Neither text has a NUL or a lone surrogate. */

@@ -16,12 +16,19 @@ export interface Reply<Row = unknown> {
   command: string
 }
 
+/** By an operator, a shutdown, a crash or a timeout. The severity would say so too, but is translated. */
+const SESSION_ENDED = /^(57P0|25P0[34])/
+
 /** The SQLSTATE of an error that the server sent, looking through those that wrap it. */
 export function sqlState(error: unknown): string | undefined {
   if (!(error instanceof Error)) return undefined
   if ('severity' in error && 'code' in error) return `${error.code}`
   // Prisma has it here.
   return Object(error).meta?.driverAdapterError?.cause?.originalCode ?? sqlState(error.cause)
+}
+
+export function connectionLost(cause: unknown): Error {
+  return new StoreFailedError('The connection to PostgreSQL was lost', cause)
 }
 
 /** A client, from when the pool gives it until it goes back. */
@@ -34,8 +41,7 @@ export class Connection<Client extends PostgresClient = PostgresClient> {
   runningQueries = 0
   readonly #watchdog: Watchdog
   readonly #onEnd: (isReusable: boolean) => void
-  readonly #onError = (error: Error): void =>
-    this.lost.abort(new StoreFailedError('The connection to PostgreSQL was lost', error))
+  readonly #onError = (error: Error): void => this.lost.abort(connectionLost(error))
 
   constructor(client: Client, watchdog: Watchdog, onEnd: (isReusable: boolean) => void) {
     this.client = client
@@ -58,6 +64,11 @@ export class Connection<Client extends PostgresClient = PostgresClient> {
     } catch (error) {
       throw new StoreFailedError('PostgreSQL failed', error)
     }
+  }
+
+  /** For a query's error. A server that ends the session says so before the socket closes. */
+  noteFailure(error: Error): void {
+    if (SESSION_ENDED.test(sqlState(error) ?? '')) this.#onError(error)
   }
 
   giveBack(): void {

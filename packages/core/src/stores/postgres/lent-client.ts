@@ -64,7 +64,8 @@ export class LentClient<Client extends PostgresClient> {
     this.#connection.runningQueries++
     if (givesPromise) {
       const ended = (): number => this.#connection.runningQueries--
-      reply.then(ended, () => {
+      reply.then(ended, (error: Error) => {
+        this.#connection.noteFailure(error)
         this.hasFailed = true
         ended()
       })

@@ -6,7 +6,7 @@ import {
   TransactionEndedError,
 } from '../../inbox/store-errors.js'
 import { ENDED_BY_HANDLER } from '../sql/transaction-errors.js'
-import { type Connection, type PostgresClient, sqlState } from './connection.js'
+import { type Connection, connectionLost, type PostgresClient, sqlState } from './connection.js'
 import type { Connections } from './connections.js'
 import { LentClient } from './lent-client.js'
 import type { Answer, Statements } from './statements.js'
@@ -73,6 +73,11 @@ export class OwnClaim<Client extends PostgresClient> implements Claim<Client> {
         throw commitFailure(error)
       })
     if (!isCommitted) throw new TransactionEndedError(SWALLOWED_ERROR)
+  }
+
+  failureBehind(error: unknown): Error | undefined {
+    const { aborted, reason } = this.#lost.signal
+    return aborted && error !== reason ? connectionLost(error) : undefined
   }
 
   async release(): Promise<void> {

@@ -15,6 +15,12 @@ const DEFAULT_PATIENCE_MS = 5000
 const INSIDE_TRANSACTION =
   'the connection is inside a handler, which cannot call an Inbox, or inside a transaction that other code began'
 
+interface Waiting {
+  signal?: AbortSignal
+  patienceMs?: number
+  needsNoLock?(): boolean
+}
+
 const connections = new WeakMap<SqliteDatabase, Connection>()
 
 /**
@@ -28,6 +34,7 @@ export class Connection {
   /** Of the calls that wait for a transaction on this very connection. */
   readonly #behindTransaction = new LockQueue()
   readonly #begin: SqliteStatement
+  readonly #beginRead: SqliteStatement
   readonly #commit: SqliteStatement
   readonly #readTimeout: SqliteStatement
   /** The user's `busy_timeout`, as it was last read. */
@@ -47,6 +54,7 @@ export class Connection {
     this.#database = database
     // It takes the write lock at once: a transaction that read first could be refused it for good.
     this.#begin = database.prepare('BEGIN IMMEDIATE')
+    this.#beginRead = database.prepare('BEGIN')
     this.#commit = database.prepare('COMMIT')
     this.#readTimeout = database.prepare('PRAGMA busy_timeout')
     // Its first run gives the value from when it was prepared, and later ones the present value.
@@ -55,14 +63,15 @@ export class Connection {
 
   /**
    * Calls `work` once: when its `tryBegin` will succeed, or when the wait is over, which by default
-   * lasts the connection's `busy_timeout`. Rejects instead if `signal` fires first.
+   * lasts the connection's `busy_timeout`. Rejects instead if `signal` fires first. It does not wait
+   * at all if `needsNoLock` says so, which is asked only when the lock is taken.
    */
   whenUnlocked<Value>(
     work: () => Value,
-    signal?: AbortSignal,
-    patienceMs?: number,
+    { signal, patienceMs, needsNoLock }: Waiting = {},
   ): Value | Promise<Value> {
     if (this.#queue.isEmpty && this.#beginAhead()) return this.#runAhead(work)
+    if (needsNoLock?.()) return work()
     return this.#queue.wait({
       isReady: () => this.#beginAhead(),
       run: () => this.#runAhead(work),
@@ -88,7 +97,7 @@ export class Connection {
 
   /** Runs `work` in a transaction of its own, once the lock is free. */
   write<Value>(work: () => Value, patienceMs?: number): Value | Promise<Value> {
-    return this.whenUnlocked(() => this.transact(work), undefined, patienceMs)
+    return this.whenUnlocked(() => this.transact(work), { patienceMs })
   }
 
   /** As `write`, but it fails where that would wait. */
@@ -105,10 +114,16 @@ export class Connection {
 
   /** Runs `work`, which only reads. In WAL mode a writer does not hold it up. */
   read<Value>(work: () => Value): Value | Promise<Value> {
+    const read = this.tryRead(work)
+    return read ? read.value : this.write(work)
+  }
+
+  /** All that `work` reads is of one moment. Undefined if a writer holds it up. */
+  tryRead<Value>(work: () => Value): { value: Value } | undefined {
     try {
-      return this.#withTimeout(0, work)
+      return { value: this.#withTimeout(0, () => this.#inSnapshot(work)) }
     } catch (error) {
-      if (hasCode(error, 'SQLITE_BUSY')) return this.write(work)
+      if (hasCode(error, 'SQLITE_BUSY')) return undefined
       throw failure(error)
     }
   }
@@ -184,6 +199,16 @@ export class Connection {
     // a handler that reads through a second connection.
     if (!this.#isWal) this.#database.exec('BEGIN EXCLUSIVE; ROLLBACK')
     this.#begin.run()
+  }
+
+  #inSnapshot<Value>(work: () => Value): Value {
+    if (isInTransaction(this.#database)) return work()
+    this.#beginRead.run()
+    try {
+      return work()
+    } finally {
+      this.rollBack()
+    }
   }
 
   #withTimeout<Value>(timeoutMs: number, work: () => Value): Value {

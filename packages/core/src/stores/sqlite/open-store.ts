@@ -64,15 +64,19 @@ export class OpenSqliteStore<Database extends SqliteDatabase> implements OpenSto
     this.#namespace.startRetention(this.settings.retentionMs, earlier.retentionMs, now())
   }
 
-  whenUnlocked<Value>(work: () => Value, signal?: AbortSignal): Value | Promise<Value> {
-    return this.#connection.whenUnlocked(work, signal)
+  whenUnlocked<Value>(
+    work: () => Value,
+    signal: AbortSignal | undefined,
+    ids: MessageId[],
+  ): Value | Promise<Value> {
+    const needsNoLock = (): boolean => !this.#answerUnlocked(ids).verdicts.includes('busy')
+    return this.#connection.whenUnlocked(work, { signal, needsNoLock })
   }
 
   claim(ids: MessageId[]): Claim<Database> {
     const connection = this.#connection
     const nowMs = this.#now()
-    // The holder of the lock may be handling any of these.
-    if (!connection.tryBegin()) return { verdicts: ids.map(() => 'busy'), ...HOLDS_NOTHING }
+    if (!connection.tryBegin()) return this.#answerUnlocked(ids)
     if (this.#clockStepMs > 0) {
       // Committed apart, since the handler may roll back.
       connection.orRollBack(() => {
@@ -137,6 +141,19 @@ export class OpenSqliteStore<Database extends SqliteDatabase> implements OpenSto
     } catch {
       // The database may be closed already.
     }
+  }
+
+  /** The holder of the lock may be handling any id that is not stored. A renewal needs the lock too. */
+  #answerUnlocked(ids: MessageId[]): Claim<Database> {
+    const read = (): Pick<Claim, 'verdicts' | 'results'> => {
+      const nowMs = this.#now()
+      const keys = ids.map(encodeId)
+      const results = keys.length === 1 ? [this.#ids.findResult(keys[0])] : undefined
+      const isLive = (key: Uint8Array): boolean => this.#ids.liveUntil(key, nowMs) !== undefined
+      return { verdicts: keys.map((key) => (isLive(key) ? 'duplicate' : 'busy')), results }
+    }
+    const found = this.settings.expiry === 'first-seen' ? this.#connection.tryRead(read) : undefined
+    return { verdicts: ids.map(() => 'busy'), ...found?.value, ...HOLDS_NOTHING }
   }
 
   /** Runs `work` in a transaction of its own, which also stores a step of the clock. */
