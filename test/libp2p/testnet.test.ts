@@ -1,6 +1,6 @@
 import { multiaddr } from '@multiformats/multiaddr'
 import { Key } from 'interface-datastore'
-import { expect, test } from 'vitest'
+import { expect, test, vi } from 'vitest'
 import { createTestnet } from '../../src/net/testnet/index.js'
 import { ServerDatastore } from '../../src/net/testnet/server-datastore.js'
 import { cidOf, finds } from '../support/cids.js'
@@ -54,4 +54,24 @@ test("a server's datastore lists one CID's records, and forgets deleted ones", a
   await store.delete(new Key('/dht/provider/a/1'))
   expect(await list('/dht/provider/a')).toEqual(['/dht/provider/a/2'])
   expect(await list('/dht/provider')).toEqual(['/dht/provider/a/2', '/dht/provider/b/1'])
+})
+
+test('a join dials again after a dial that fails, and after an identify that is lost', async () => {
+  const testnet = await startTestnet(1)
+  const node = await testnet.createNode({ start: false })
+  await node.start()
+  const dial = vi.spyOn(node, 'dial')
+  dial.mockRejectedValueOnce(new DOMException('The dial timed out', 'TimeoutError'))
+  dial.mockResolvedValueOnce(undefined as never)
+  await testnet.join(node)
+  expect(dial).toHaveBeenCalledTimes(3)
+  expect(node.getPeers()).toEqual([testnet.servers[0].peerId])
+})
+
+test('a server that stores a thousand records lets other work in between', async () => {
+  const store = new ServerDatastore()
+  let stored = 0
+  const storedAtNextTurn = new Promise((resolve) => setImmediate(() => resolve(stored)))
+  for (; stored < 1000; stored++) await store.put(new Key(`/${stored}`), Uint8Array.of(1))
+  expect(await storedAtNextTurn).toBeLessThan(50)
 })

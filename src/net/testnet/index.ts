@@ -25,6 +25,9 @@ const BUCKET_SIZE = 20
 /** Every server connects to every other, so the start-up cost grows with the square of this. */
 const MOST_SERVERS = 100
 const JOIN_TIMEOUT_MS = 60_000
+const REDIAL_MS = 2_000
+/** The node itself cannot or may not dial, so another try would end the same. */
+const LASTING_FAULTS = /^(NotStarted|DialDenied|NoValidAddresses)Error$/
 
 export type TestnetServices = { identify: Identify; ping: Ping; dht: KadDHT }
 
@@ -159,8 +162,17 @@ class LoopbackNetwork implements Testnet {
 
   async join(node: Libp2p<{ dht: KadDHT }>): Promise<void> {
     const { servers } = this
-    await Promise.all(servers.map((server) => node.dial(server.getMultiaddrs())))
-    await untilItKnows(node, servers.length)
+    let dialledAtMs = -Infinity
+    // A busy process can miss the deadline of a dial, or of the identify that follows it only once.
+    await untilItKnows(node, servers.length, async (signal) => {
+      if (performance.now() - dialledAtMs < REDIAL_MS) return
+      const options = { signal, force: dialledAtMs > -Infinity }
+      const dials = servers.map((server) => node.dial(server.getMultiaddrs(), options))
+      await Promise.all(dials).catch((error) => {
+        if (LASTING_FAULTS.test(error.name)) throw error
+      })
+      dialledAtMs = performance.now()
+    })
   }
 
   async stop(): Promise<void> {
@@ -189,12 +201,18 @@ function loopbackOptions(): Libp2pOptions {
 }
 
 /** Polls, because the routing table's size is all that kad-dht makes public about it. */
-async function untilItKnows(node: Libp2p<{ dht: KadDHT }>, peers: number): Promise<void> {
+async function untilItKnows(
+  node: Libp2p<{ dht: KadDHT }>,
+  peers: number,
+  dial?: (signal: AbortSignal) => Promise<void>,
+): Promise<void> {
   const { routingTable } = node.services.dht as SingleKadDHT
   const what = `Finding DHT servers for ${node.peerId}, which must speak ${LAN_PROTOCOL},`
   await withDeadline({ timeoutMs: JOIN_TIMEOUT_MS, what }, async (signal) => {
+    await dial?.(signal)
     while (node.status === 'started' && routingTable.size < Math.min(peers, BUCKET_SIZE)) {
       await delay(5, undefined, { signal })
+      await dial?.(signal)
     }
   })
 }

@@ -1,7 +1,10 @@
+import { setImmediate as nextTurn } from 'node:timers/promises'
 import { MemoryDatastore } from 'datastore-core/memory'
 import { Key, type Pair, type Query } from 'interface-datastore'
 
 const PROVIDER_FOLDER = /^\/dht\/provider\/[^/]+/
+/** kad-dht works through all the records that have arrived, and only its store can make it pause. */
+const PUTS_PER_TURN = 20
 
 /**
  * Memory for a DHT server. `MemoryDatastore` answers each GET_PROVIDERS by walking every record
@@ -9,12 +12,15 @@ const PROVIDER_FOLDER = /^\/dht\/provider\/[^/]+/
  */
 export class ServerDatastore extends MemoryDatastore {
   readonly #keysByFolder = new Map<string, string[]>()
+  #puts = 0
 
-  override put(key: Key, value: Uint8Array): Key | Promise<Key> {
+  override async put(key: Key, value: Uint8Array): Promise<Key> {
     const name = key.toString()
     this.#changeFolderOf(name, (names) => (names.includes(name) ? names : names.concat(name)))
     // A copy, since a few bytes cut from Node's buffer pool would keep its whole slab alive.
-    return super.put(key, Uint8Array.from(value))
+    await super.put(key, Uint8Array.from(value))
+    if (++this.#puts % PUTS_PER_TURN === 0) await nextTurn()
+    return key
   }
 
   override delete(key: Key): void | Promise<void> {
