@@ -5,7 +5,8 @@ const DURATION_UNITS = [
 ] as const
 
 export function count(value: number): string {
-  return value.toLocaleString('en-US', { maximumFractionDigits: value < 1 ? 3 : 1 })
+  // Given options, `toLocaleString` would build a new formatter at each call.
+  return (value < 1 ? value : Math.round(value * 10) / 10).toLocaleString('en-US')
 }
 
 /** `1 peer`, `2 peers`, `3 hashes`. */

@@ -1,7 +1,7 @@
 import type { HistoryReport, Totals } from './types.js'
 
 export const HISTORY_SLICES = 60
-export const FIRST_SLICE_MS = 1000
+const FIRST_SLICE_MS = 1000
 /** Sixty of these are 34 hours, which holds a whole default cycle. */
 const LONGEST_SLICE_MS = 2048 * FIRST_SLICE_MS
 
@@ -12,12 +12,14 @@ export class History {
   /** The totals when the first slice began, and at the end of each slice. */
   #edges: Totals[] = [{ succeeded: 0, failed: 0 }]
 
-  record(elapsedMs: number, totals: Totals): void {
+  /** Returns the width of a slice, which is how soon the next record is of use. */
+  record(elapsedMs: number, totals: Totals): number {
     while (elapsedMs >= this.#startMs + (this.#edges.length - 1) * this.#sliceMs) {
       if (this.#edges.length > HISTORY_SLICES) this.#makeRoom()
       this.#edges.push(this.#edges[this.#edges.length - 1])
     }
     this.#edges[this.#edges.length - 1] = totals
+    return this.#sliceMs
   }
 
   report(): HistoryReport {

@@ -4,7 +4,8 @@ import type { AddressInfo } from 'node:net'
 import { withCleanups } from '../runtime/cleanups.js'
 import { describeSystemError } from '../runtime/errors.js'
 import type { Running } from '../runtime/lifetime.js'
-import { FIRST_SLICE_MS, History } from './history.js'
+import { Loop } from '../runtime/loop.js'
+import { History } from './history.js'
 import { readInstance, registerInstance, statusUrl } from './instances.js'
 import { statusRoutes } from './routes.js'
 import type { CommonStatus, Report, StatusSource } from './types.js'
@@ -41,7 +42,7 @@ export async function serveStatus(
 ): Promise<{ url: string; close(): Promise<void> }> {
   const { stateDir, warn } = init
   const history = new History()
-  const sample = (): void => history.record(performance.now(), source.totals())
+  const sample = (): number => history.record(performance.now(), source.totals())
   const report = (): Report => {
     sample()
     const status = source.status()
@@ -63,12 +64,13 @@ export async function serveStatus(
   const port = await listenOnKeptPort(server, init)
   const url = statusUrl(port)
   const unregister = await registerInstance({ pid: process.pid, port, stateDir }, warn)
-  const sampler = setInterval(sample, FIRST_SLICE_MS)
+  const closing = new AbortController()
+  new Loop({ signal: closing.signal }, sample)
 
   return {
     url,
     async close() {
-      clearInterval(sampler)
+      closing.abort()
       server.close().closeAllConnections()
       await unregister()
     },

@@ -71,7 +71,7 @@ export interface StatusSource<Status extends CommonStatus = CommonStatus> {
   verdict(status: Status): Verdict
   view(report: Report<Status>): ViewBody
   metrics(report: Report<Status>): Metric[]
-  /** Running totals, which are sampled each second for `report.history`. */
+  /** Running totals, which are sampled for `report.history`. */
   totals(): Totals
   /** Without it, the page has no box to look a CID up. */
   inspect?(target: Target): CidReport

@@ -40,6 +40,8 @@ interface BlockAnnouncementsInit {
   store: Datastore
   plan: Pick<HolderPlan, 'network' | 'timing'>
   emit(event: Extract<HolderEvent, { type: 'overloaded' | 'fault' }>): void
+  /** An audit has ended, or something else has happened that is rarer than a send. */
+  onChange(): void
   /** Every block of `root`, the present root, has been accepted by a peer. */
   onAnnounced(root: CID): void
 }
@@ -131,6 +133,7 @@ export class BlockAnnouncements {
 
   #onEvent(event: RepublisherEvent): void {
     const { emit, announced } = this.#init
+    if (event.type !== 'sent') this.#init.onChange()
     if (event.type === 'overloaded') emit(event)
     if (event.type === 'fault')
       emit({ type: 'fault', source: event.source, reason: describeError(event.error) })

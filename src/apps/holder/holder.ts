@@ -24,8 +24,8 @@ const EMBEDDED_SERVERS = 3
 const ALL_INTERFACES = multiaddr('/ip4/0.0.0.0/tcp/0')
 const READ_AGAIN_MS = 100
 const READ_ATTEMPTS = 3
-/** Findability rests on many parts, and on time passing, so it is read and not listened for. */
-const FINDABILITY_CHECK_MS = 1_000
+/** Findability rests on time passing too, so it is read now and then besides at each change. */
+const CHECK_MS = { findable: 10_000, otherwise: 1_000 }
 
 type Life = Pick<Lifetime<HolderEvent>, 'signal' | 'emit' | 'defer'>
 
@@ -89,6 +89,7 @@ export async function openHolder(init: HolderInit): Promise<Holder> {
     store,
     plan,
     emit,
+    onChange: () => checking?.wake(),
     onAnnounced(root) {
       emit({ type: 'announced', root: `${root}`, blocks: announced.blocks.size })
       reportFindability()
@@ -97,6 +98,7 @@ export async function openHolder(init: HolderInit): Promise<Holder> {
   life.defer(() => announcements.stop())
   const { republisher } = announcements
   const reported: { findability?: string; reachability?: string } = {}
+  let checking: Loop | undefined
   let isReady = false
 
   async function start(onReady: () => void): Promise<void> {
@@ -109,9 +111,9 @@ export async function openHolder(init: HolderInit): Promise<Holder> {
     onReady()
     reportReachability()
     reachability.addEventListener('change', reportReachability, { signal })
-    new Loop({ signal, unref: true }, () => {
+    checking = new Loop({ signal, unref: true }, () => {
       reportFindability()
-      return FINDABILITY_CHECK_MS
+      return reported.findability === `${announced.root}` ? CHECK_MS.findable : CHECK_MS.otherwise
     })
   }
 
@@ -120,6 +122,7 @@ export async function openHolder(init: HolderInit): Promise<Holder> {
     const news = `${now.kind} ${now.problem?.cause} ${now.addresses}`
     if (news !== reported.reachability) emit({ type: 'reachability', ...now })
     reported.reachability = news
+    checking?.wake()
   }
 
   /** Says when a root becomes findable, and when audits begin to fail. */
