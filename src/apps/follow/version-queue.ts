@@ -5,9 +5,6 @@ import type { SkipReason, VersionState, VersionsStatus } from './types.js'
 
 const MAX_WAITING_VERSIONS = 64
 
-/** Tells a handler's failure, which the next repeat may get past, from one of the store. */
-class HandlerError extends Error {}
-
 interface VersionQueueInit {
   inbox: Inbox
   /** The highest version that an earlier run heard. */
@@ -125,27 +122,27 @@ export class VersionQueue {
     const latest = this.#latest as FolderVersion
     if (latest !== this.#savedLatest) await saveLatest(latest)
     this.#savedLatest = latest
+    // The next repeat may get past a failure of the handler, but not one of the store.
+    let isInHandler = false
     try {
       const outcome = await inbox.receive(String(next.version), async () => {
-        try {
-          signal.throwIfAborted()
-          await handle(next, signal)
-        } catch (cause) {
-          throw new HandlerError(describeError(cause), { cause })
-        }
+        isInHandler = true
+        signal.throwIfAborted()
+        await handle(next, signal)
+        isInHandler = false
       })
       this.#counts[outcome === 'handled' ? 'handled' : 'duplicates']++
       return 'handled'
     } catch (error) {
-      if (!(error instanceof HandlerError)) throw error
+      if (!isInHandler) throw error
       if (signal.aborted) {
         if (!this.#isStopped)
           this.#skip([next, ...this.#waiting.splice(0, this.#waiting.length - 1)], 'stale')
         return 'unknown'
       }
       this.#counts.failedRuns++
-      this.#lastFailure = error.message
-      onRunFailed(next, error.cause, next === this.#latest)
+      this.#lastFailure = describeError(error)
+      onRunFailed(next, error, next === this.#latest)
       return 'failed'
     }
   }

@@ -1,9 +1,7 @@
 import type { DedupeEvent } from '../../dedupe/dedupe-lines.js'
 import { count, counted } from '../../runtime/words.js'
 import { printNote, printWarning } from '../output.js'
-
-const PROGRESS_INTERVAL_MS = 250
-const CLEAR_LINE = '\r\x1b[K'
+import { ProgressLine } from '../progress-line.js'
 
 /** The counts of a run, shown on stderr when that is a terminal. */
 export class Report {
@@ -11,17 +9,12 @@ export class Report {
   #passed = 0
   #invalid = 0
   #firstInvalid = ''
-  #isShown = false
   readonly #startedMs = performance.now()
-  readonly #timer: NodeJS.Timeout | undefined
+  readonly progress = new ProgressLine()
 
   constructor() {
     // Among records on the same screen, a line that redraws itself would garble them.
-    if (!process.stderr.isTTY || process.stdout.isTTY) return
-    this.#timer = setInterval(() => {
-      this.#isShown = true
-      process.stderr.write(CLEAR_LINE + this.#counts().slice(0, (process.stderr.columns || 80) - 1))
-    }, PROGRESS_INTERVAL_MS).unref()
+    if (process.stderr.isTTY && !process.stdout.isTTY) this.progress.start(() => this.#counts())
   }
 
   take(event: DedupeEvent): void {
@@ -40,29 +33,19 @@ export class Report {
   }
 
   warn(line: string): void {
-    this.#clearProgress()
+    this.progress.clear()
     printWarning(line)
   }
 
   /** `invalidFate` says what became of the lines without an id. */
   finish(invalidFate: string): void {
-    this.stop()
+    this.progress.stop()
     if (this.#invalid > 0) {
       const lines = counted(this.#invalid, 'line')
       printWarning(`${invalidFate} ${lines} without an id, first at ${this.#firstInvalid}`)
     }
     const seconds = (performance.now() - this.#startedMs) / 1000
     if (process.stderr.isTTY) printNote(`${this.#counts()} in ${seconds.toFixed(1)} s`)
-  }
-
-  stop(): void {
-    clearInterval(this.#timer)
-    this.#clearProgress()
-  }
-
-  #clearProgress(): void {
-    if (this.#isShown) process.stderr.write(CLEAR_LINE)
-    this.#isShown = false
   }
 
   #counts(): string {

@@ -29,7 +29,7 @@ export async function runDedupe(files: string[], flags: DedupeFlags): Promise<vo
   } catch (error) {
     throw error instanceof Error ? withRemedy(error, flags) : error
   } finally {
-    report.stop()
+    report.progress.stop()
   }
 }
 
