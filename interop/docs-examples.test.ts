@@ -1,7 +1,8 @@
 import { mkdtempSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
+import { transformSync } from 'esbuild'
 import { expect, onTestFinished, test } from 'vitest'
-import { CORE_ENTRY_POINTS, ENTRY_POINTS, ROOT, typeErrors } from './support/project.js'
+import { CORE_ENTRY_POINTS, ENTRY_POINTS, ROOT, run, typeErrors } from './support/project.js'
 
 const TS_BLOCK = /^ *```(?:ts|typescript)\n([\s\S]*?)^ *```/gm
 
@@ -45,4 +46,11 @@ test('every TypeScript block of the README and docs/ type-checks against the bui
 test('the check catches a wrong call', async () => {
   const code = "import { Deduplicator } from 'softstate'\nnew Deduplicator().markSeen(1)"
   expect(await check([{ name: 'wrong.ts', code }])).toEqual([expect.stringContaining('TS2345')])
+})
+
+test('the guide’s unit test of a handler passes as it stands', async () => {
+  const block = blocksOf('docs/messages/postgres.md').find(({ code }) => code.includes('node:test'))
+  const { code } = transformSync(block.code, { loader: 'ts' })
+  const flags = ['--test-reporter=tap', '--input-type=module', '--eval']
+  expect(await run(ROOT, process.execPath, ...flags, code)).toMatch(/# pass 1\n# fail 0/)
 })

@@ -1,11 +1,12 @@
 import { describe, expect, onTestFinished, test, vi } from 'vitest'
 import { storeContract } from '../../src/stores/contract.js'
 import { sqliteStore } from '../../src/stores/sqlite.js'
+import { outboxCases } from '../../test/outbox/cases.js'
 import { DAY_MS, named, nothing, numbered, refuse, SQL_TRAITS } from './sql.js'
 import { column, onDriver, open, rowsOf, swallow, write } from './sqlite.js'
 import { formatCases } from './sqlite-format-cases.js'
 import { lockCases } from './sqlite-lock-cases.js'
-import { outboxCases } from './sqlite-outbox-cases.js'
+import { sqliteOutboxCases } from './sqlite-outbox-cases.js'
 
 /** The same tests for either driver. */
 export function sqliteCases(Database, importLine) {
@@ -13,7 +14,36 @@ export function sqliteCases(Database, importLine) {
   const { newLedger, inChild } = driver
 
   describe('locks', () => lockCases(driver))
-  describe('the Outbox', () => outboxCases(driver))
+  describe('the Outbox', () => sqliteOutboxCases(driver))
+
+  describe('the Outbox’s contract', () => {
+    let ledger: ReturnType<typeof newLedger> | undefined
+    function current() {
+      if (ledger) return ledger
+      ledger = newLedger()
+      ledger.database.exec('PRAGMA journal_mode = WAL')
+      onTestFinished(() => {
+        ledger = undefined
+      })
+      return ledger
+    }
+    outboxCases({
+      store: (namespace) => sqliteStore(current().connect(), { namespace }),
+      isSynchronous: true,
+      transact(work) {
+        const { database } = current()
+        database.exec('BEGIN IMMEDIATE')
+        try {
+          work(database)
+          database.exec('COMMIT')
+        } catch (error) {
+          database.exec('ROLLBACK')
+          throw error
+        }
+      },
+    })
+  })
+
   describe('formats', () => formatCases(driver))
 
   describe('the contract', () => {

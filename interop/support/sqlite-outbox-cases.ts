@@ -16,7 +16,7 @@ async function drain(outbox) {
 }
 
 /** What is particular to an Outbox on SQLite. */
-export function outboxCases({ newLedger, inChild }) {
+export function sqliteOutboxCases({ newLedger, inChild }) {
   test('add writes and throws synchronously in a handler, and shares its fate', async () => {
     const { database } = newLedger()
     const [inbox, outbox] = [await open(database), await openOutbox(database)]

@@ -4,6 +4,7 @@ import { Inbox } from '../../packages/core/src/index.js'
 import { storeContract } from '../../packages/core/src/stores/contract/index.js'
 import { postgresStore } from '../../packages/core/src/stores/postgres/index.js'
 import { heldHandler, nothing } from '../inbox/contract.js'
+import { outboxCases } from '../outbox/cases.js'
 import { age } from '../support/postgres-times.js'
 
 // One for all tests, since it takes seconds to start.
@@ -34,6 +35,10 @@ describe('the Inbox’s contract', () => {
   }
   const traits = { hasTransactions: true, keepsResults: true, forgets: true, waitsForCopies: true }
   for (const { name, run } of storeContract(setUp, traits)) test(name, run)
+})
+
+describe('the Outbox’s contract', () => {
+  outboxCases({ store, transact: (work) => database.transaction(async (each) => work(each)) })
 })
 
 test('other code’s query waits for a handler, and is not rolled back with it', async () => {

@@ -8,7 +8,7 @@ function statementsOf(namespace: string) {
   return {
     list: `SELECT number, sender, renewed_at, lease_ms FROM ${table} WHERE namespace = ${namespace}`,
     add: `INSERT INTO ${table} (namespace, sender, renewed_at, lease_ms) VALUES (${namespace}, ?, ?, ?)`,
-    renew: `UPDATE ${table} SET renewed_at = ? WHERE number = ?`,
+    renew: `UPDATE ${table} SET renewed_at = ?, lease_ms = coalesce(?, lease_ms) WHERE number = ?`,
     end: `DELETE FROM ${table} WHERE number = ?`,
   }
 }
@@ -51,7 +51,7 @@ export class OutboxLeases {
     const held = this.#settle(messages.heldBy(number), request, nowMs)
     const lost = keep.filter((seq) => !held.has(seq))
     const taken = messages.take(number, limit, nowMs)
-    if (held.size + taken.length > 0) renew.run(nowMs, number)
+    if (held.size + taken.length > 0) renew.run(nowMs, leaseMs, number)
     else end.run(number)
     return { taken, lost, hasMore: messages.hasDue(nowMs) }
   }
@@ -74,7 +74,7 @@ export class OutboxLeases {
 
   /** Another sender's lease. One that lies ahead starts again, since its sender may be alive. */
   #review({ number, hasRunOut, isAhead }: Lease, nowMs: number): void {
-    if (isAhead) this.#statements.renew.run(nowMs, number)
+    if (isAhead) this.#statements.renew.run(nowMs, null, number)
     if (!hasRunOut) return
     for (const [seq, message] of this.#messages.heldBy(number)) this.#messages.letGo(seq, message)
     this.#statements.end.run(number)
