@@ -23,31 +23,35 @@ type Size = keyof typeof TIMED_MESSAGES
 /** In one transaction, adds a row to `entries` for each id that is new. */
 type Consume = (ids: string[]) => unknown
 
-async function measure(
-  size: Size,
-  consume: Consume,
-  countEntries: () => unknown,
-  consumers = CONSUMERS,
-): Promise<Measurement> {
-  const timed = TIMED_MESSAGES[size]
-  const numbers = range(0, WARM_UP_MESSAGES + timed).map((at) =>
-    at % 10 === 0 && at > REPEAT_DISTANCE ? at - REPEAT_DISTANCE : at,
-  )
-  const ids = idsOf('strings', numbers) as string[]
-  async function run(first: number, end: number): Promise<number> {
-    let next = first
+/** Handles all of the ids. */
+type Drain = (ids: string[]) => Promise<unknown>
+
+function inLoops(size: Size, consume: Consume, consumers = CONSUMERS): Drain {
+  return (ids) => {
+    let next = 0
     async function work(): Promise<void> {
-      while (next < end) {
+      while (next < ids.length) {
         next += size
         await consume(ids.slice(next - size, next))
       }
     }
-    const startMs = performance.now()
-    await Promise.all(Array.from({ length: consumers }, work))
-    return performance.now() - startMs
+    return Promise.all(Array.from({ length: consumers }, work))
   }
-  await run(0, WARM_UP_MESSAGES)
-  const ms = await run(WARM_UP_MESSAGES, ids.length)
+}
+
+async function measure(
+  timed: number,
+  drain: Drain,
+  countEntries: () => unknown,
+): Promise<Measurement> {
+  const numbers = range(0, WARM_UP_MESSAGES + timed).map((at) =>
+    at % 10 === 0 && at > REPEAT_DISTANCE ? at - REPEAT_DISTANCE : at,
+  )
+  const ids = idsOf('strings', numbers) as string[]
+  await drain(ids.slice(0, WARM_UP_MESSAGES))
+  const startMs = performance.now()
+  await drain(ids.slice(WARM_UP_MESSAGES))
+  const ms = performance.now() - startMs
   const { entries, messages } = Object(await countEntries())
   const expected = new Set(numbers).size
   if (Number(entries) !== expected || Number(messages) !== expected) {
@@ -64,15 +68,16 @@ function onPostgres(
   prepare: (pool: Pool) => Consume | Promise<Consume>,
   consumers?: number,
 ) {
+  return drainOnPostgres(TIMED_MESSAGES[size], async (pool) =>
+    inLoops(size, await prepare(pool), consumers),
+  )
+}
+
+function drainOnPostgres(timed: number, prepare: (pool: Pool) => Promise<Drain>) {
   return async (url: string): Promise<Measurement> => {
     const pool = openPool(url)
     await pool.query(`DROP SCHEMA public CASCADE; CREATE SCHEMA public; ${TABLES}`)
-    return measure(
-      size,
-      await prepare(pool),
-      async () => (await pool.query(COUNT)).rows[0],
-      consumers,
-    )
+    return measure(timed, await prepare(pool), async () => (await pool.query(COUNT)).rows[0])
   }
 }
 
@@ -152,6 +157,38 @@ export const inboxPostgresQueuedRows = [
   queuedRow('inbox-postgres-distant', 'a round trip of 2 ms', 2, 1.7),
 ]
 
+/** The default of `consume`, which the hand-written loop gets too. */
+const CONSUME_CONCURRENCY = 8
+const CONSUMED_MESSAGES = 10_000
+
+async function inGroups(pool: Pool): Promise<Drain> {
+  const inbox = await postgresInbox(pool)
+  async function* messagesOf(ids: string[]) {
+    for (const id of ids) yield { id, body: id, ack() {} }
+  }
+  return (ids) =>
+    inbox.consume(messagesOf(ids), ({ body }, { transaction }) => addEntry(transaction, body), {
+      groupSize: 32,
+    })
+}
+
+export const consumeRow: Row<string> = {
+  name: 'consume-groups',
+  setUp: () => startServer(),
+  contenders: {
+    softstate: drainOnPostgres(CONSUMED_MESSAGES, inGroups),
+    'hand-written': drainOnPostgres(CONSUMED_MESSAGES, async (pool) =>
+      inLoops(1, byHand(pool), CONSUME_CONCURRENCY),
+    ),
+  },
+  figures: [
+    advantage(
+      'consume on PostgreSQL with groupSize 32: speed against a hand-written transaction a message',
+      { metric: 'microsPerMessage', peer: 'hand-written', atLeast: 2.5 },
+    ),
+  ],
+}
+
 type Database = ReturnType<typeof openSqlite>
 
 function onSqlite(
@@ -165,7 +202,9 @@ function onSqlite(
       database.exec(`PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; ${TABLES}`)
       const insert = database.prepare('INSERT INTO entries VALUES (?)')
       const consume = await prepare(database, (id) => void insert.run(id))
-      return await measure(size, consume, () => database.prepare(COUNT).get())
+      return await measure(TIMED_MESSAGES[size], inLoops(size, consume), () =>
+        database.prepare(COUNT).get(),
+      )
     } finally {
       database.close()
       await rm(folder, { recursive: true })

@@ -7,7 +7,12 @@ import { dedupeKeyRow, dedupeLogsRow, dedupeRow, dedupeStateRow } from './dedupe
 import { exactRows } from './exact.js'
 import { getRows } from './get.js'
 import { inboxLevelRow, inboxRedisRow } from './inbox.js'
-import { inboxPostgresQueuedRows, inboxPostgresRow, inboxSqliteRow } from './inbox-sql.js'
+import {
+  consumeRow,
+  inboxPostgresQueuedRows,
+  inboxPostgresRow,
+  inboxSqliteRow,
+} from './inbox-sql.js'
 import { republisherStall } from './republisher.js'
 import { schedulerRows } from './scheduler.js'
 import { importRow, serveRow } from './share.js'
@@ -22,6 +27,7 @@ export const rows: Row<unknown>[] = [
   inboxRedisRow,
   inboxPostgresRow,
   ...inboxPostgresQueuedRows,
+  consumeRow,
   inboxSqliteRow,
   dedupeRow,
   dedupeLogsRow,

@@ -6,6 +6,7 @@ export {
   type DeduplicatorOptions,
   type DeduplicatorStats,
 } from './dedup/deduplicator.js'
+export type { ConsumeOptions, SourceMessage } from './inbox/consume/options.js'
 export { Inbox } from './inbox/inbox.js'
 export type {
   CallReport,

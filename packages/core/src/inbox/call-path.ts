@@ -10,6 +10,9 @@ import { type Finding, type Place, SharedWaits } from './shared-waits.js'
 import { Shedding } from './shedding.js'
 import { InboxClosedError } from './store-errors.js'
 
+/** How long `close` waits for calls in their callers' transactions, once no other is left. */
+const JOINED_PATIENCE_MS = 10_000
+
 const MUST_BE_SYNCHRONOUS =
   'handler must be synchronous on this store: other code would run inside its transaction'
 
@@ -20,11 +23,16 @@ export interface Delivery<Transaction, Answer> {
   /** For a batch, which may repeat ids: where each of its messages stands in `ids`. */
   positions?: number[]
   ordered?: boolean
+  isGroup?: boolean
   limits?: ReceiveOptions
   /** Takes the claim in a transaction that is not the store's own. */
   claim?(ids: MessageId[]): Promise<Claim<Transaction>>
   /** Runs the user's handler. It is called if any verdict is `'claimed'`. */
-  handle(context: HandlerContext<Transaction>, verdicts: Verdict[]): unknown
+  handle(
+    context: HandlerContext<Transaction>,
+    verdicts: Verdict[],
+    claim: Claim<Transaction>,
+  ): unknown
   /** What to store of the handler's value. If this throws, the claim is released. */
   keep?(value: unknown, claim: Claim): KeptResult
   /** What the call resolves with. `stored` is the result that the store had for the first id. */
@@ -63,8 +71,10 @@ export class CallPath<Transaction> {
   /** The claims of calls that gave up before the store answered, until they are released. */
   readonly #abandoned = new Set<Promise<unknown>>()
   #pendingClaims = 0
+  /** Those of the calls in flight that are in their callers' transactions. */
+  #joined = 0
   #closed: Promise<void> | undefined
-  #onIdle: (() => void) | undefined
+  #onLeave: (() => void) | undefined
 
   constructor(store: OpenStore<Transaction>, sent: SentMarks, handlerTimeoutMs: number) {
     this.#store = store
@@ -85,6 +95,7 @@ export class CallPath<Transaction> {
     this.#requireOpen()
     const call = new Call(delivery.limits, this.observers.size > 0)
     this.counts.inFlight++
+    if (delivery.claim) this.#joined++
     let place: Place | undefined
     let finding: Finding | undefined
     try {
@@ -112,6 +123,7 @@ export class CallPath<Transaction> {
       throw error
     } finally {
       place?.leave(finding)
+      if (delivery.claim) this.#joined--
       this.#end(call)
     }
   }
@@ -128,13 +140,26 @@ export class CallPath<Transaction> {
   }
 
   close(): Promise<void> {
-    this.#closed ??= new Promise<void>((resolve) => {
-      this.#onIdle = resolve
-      if (this.counts.inFlight === 0) resolve()
-    })
+    this.#closed ??= this.#untilIdle()
       .then(() => Promise.all(this.#abandoned))
       .then(() => this.#store.close())
     return this.#closed
+  }
+
+  /**
+   * A call in its caller's transaction cannot be cut off, since its handler could go on writing there
+   * without the id. It needs nothing that closes, so it is left to end by itself, and answers truly.
+   */
+  #untilIdle(): Promise<void> {
+    let timer: ReturnType<typeof setTimeout> | undefined
+    return new Promise<void>((resolve) => {
+      this.#onLeave = () => {
+        if (this.counts.inFlight === 0) resolve()
+        else if (this.counts.inFlight === this.#joined)
+          timer ??= setTimeout(resolve, Math.min(JOINED_PATIENCE_MS, this.#handlerTimeoutMs))
+      }
+      this.#onLeave()
+    }).finally(() => clearTimeout(timer))
   }
 
   #claim({
@@ -149,8 +174,8 @@ export class CallPath<Transaction> {
     call.throwIfStopped()
     place?.noteAsking()
     if (delivery.claim) return delivery.claim(ids)
-    const { ordered = false } = delivery
-    return this.#store.claim(ids, { ordered, signal: call.waitSignal, wasBusy })
+    const { ordered = false, isGroup } = delivery
+    return this.#store.claim(ids, { ordered, signal: call.waitSignal, wasBusy, isGroup })
   }
 
   #claimAndUseInOneGo(passage: Passage<Transaction>): Eventually<Finding | undefined> {
@@ -222,7 +247,7 @@ export class CallPath<Transaction> {
     // A transaction is what other calls queue for, so only then does shedding this one help them.
     if (canUndo && this.#pendingClaims > 0) this.#shedding.requireTimeLeft(call)
     const context = new ClaimContext(claim, call)
-    const handler = () => delivery.handle(context, verdicts)
+    const handler = () => delivery.handle(context, verdicts, claim)
     const value = call.runHandler(handler, canUndo ? this.#handlerTimeoutMs : Infinity)
     if (!isThenable(value)) {
       if (canUndo) call.throwIfOverdue()
@@ -275,7 +300,8 @@ export class CallPath<Transaction> {
   }
 
   #leave(): void {
-    if (--this.counts.inFlight === 0) this.#onIdle?.()
+    this.counts.inFlight--
+    this.#onLeave?.()
   }
 }
 

@@ -5,6 +5,8 @@ import type { MessageId } from '../dedup/config.js'
 import { distinctIds, ownCopy } from './batch.js'
 import { requireTimeout } from './call.js'
 import { CallPath } from './call-path.js'
+import { Consumer } from './consume/consumer.js'
+import { type ConsumeOptions, readOptions, type SourceMessage } from './consume/options.js'
 import type {
   CallReport,
   HandlerContext,
@@ -46,6 +48,7 @@ export class Inbox<Transaction = unknown> {
   readonly #store: OpenStore<Transaction>
   readonly #sent: SentMarks
   readonly #path: CallPath<Transaction>
+  readonly #closing = new AbortController()
   #own: OwnSettings
   #settings: InboxSettings
   /** The store's settings that `#settings` was made from. */
@@ -244,6 +247,30 @@ export class Inbox<Transaction = unknown> {
     })
   }
 
+  /**
+   * Handles a source's messages, each once and in its key's order, and acknowledges each after its
+   * commit. A failure is tried again. Resolves when the source has ended and all its messages are
+   * finished, or when the signal or `close` has stopped it.
+   *
+   * @example
+   * await inbox.consume(source, ({ body }, { transaction }) => save(transaction, body), { signal })
+   *
+   * @throws What the source threw, once the running messages are finished.
+   */
+  async consume<Message extends SourceMessage>(
+    source: AsyncIterable<Message>,
+    handler: (message: Message, context: HandlerContext<Transaction>) => unknown,
+    options: ConsumeOptions<Message> = {},
+  ): Promise<void> {
+    if (typeof source?.[Symbol.asyncIterator] !== 'function') {
+      throw new TypeError('source must be an async iterable')
+    }
+    this.#path.checkHandler(handler)
+    this.#requireExact('consume')
+    const consumer = new Consumer(this.#path, this.#store, handler, readOptions(options))
+    return this.#path.whileOpen(() => consumer.run(source, this.#closing.signal))
+  }
+
   /** Whether a copy of the id would be a `'duplicate'` now. It renews nothing. */
   async has(id: MessageId): Promise<boolean> {
     const copy = ownCopy(id)
@@ -320,10 +347,12 @@ export class Inbox<Transaction = unknown> {
   }
 
   /**
-   * Waits for the calls in flight, so a handler must not await it. Later calls reject with an error
-   * named `InboxClosedError`. The datastore or Redis client stays open.
+   * Stops each `consume`, and waits for the calls in flight, so a handler must not await it. Those of
+   * `receiveWithin` get 10 s, and then go on without it. Later calls reject with an error named
+   * `InboxClosedError`. The datastore or Redis client stays open.
    */
   close(): Promise<void> {
+    this.#closing.abort()
     return this.#path.close()
   }
 

@@ -47,6 +47,8 @@ export interface OpenStore<Transaction = unknown> {
   readonly isSynchronous?: boolean
   /** Promises that a result given to `commit` comes back in later claims' `results`. */
   readonly keepsResults?: boolean
+  /** Promises that a claim which is made with `isGroup` has `handOn`. */
+  readonly sharesTransactions?: boolean
   /**
    * Reserves each id that is neither handled nor reserved, atomically for each id, and renews the
    * handled ones under `'last-seen'`. For an id that another claim holds, it answers `'busy'` or
@@ -86,7 +88,7 @@ export interface OpenStore<Transaction = unknown> {
   stats?(): DeduplicatorStats
   /** As in `stats()`, in constant time. */
   readonly evictedLive?: number
-  /** Called once, when no other call is in flight. It leaves the user's client open. */
+  /** Called once, when no call is in flight, unless one of `join`. It leaves the user's client open. */
   close(): void | Promise<void>
 }
 
@@ -96,6 +98,8 @@ export interface ClaimOptions {
   signal?: AbortSignal
   /** The Inbox is asking again and does the waiting, so the store need not wait for a busy id. */
   wasBusy?: boolean
+  /** Each id has a handler of its own, and they run in turn. */
+  isGroup?: boolean
 }
 
 /** A SQL transaction that the caller began. */
@@ -121,6 +125,12 @@ export interface Claim<Transaction = unknown> {
   readonly transaction?: Transaction
   /** Fires if the reservation is lost. Read only when the handler asks, so it may be a getter. */
   readonly signal?: AbortSignal
+  /**
+   * Called after each handler of a group. It ends that handler's use of the transaction, and gives
+   * the next one's. It gives nothing if the claim is over, or if the handler may have left what
+   * another must not meet, such as a role, a setting or a failed query. `release` then follows.
+   */
+  handOn?(): Transaction | undefined
   /**
    * Stores the claimed ids as handled, together with the transaction's writes and, for a claim of
    * one id, the result. It ends only once they are stored. If it fails, they are no longer reserved.

@@ -2,6 +2,7 @@ import { TransactionEndedError } from '../../inbox/store-errors.js'
 import { endsTransaction } from '../sql/ends-transaction.js'
 import { ENDED_BY_HANDLER, USED_TOO_LATE } from '../sql/transaction-errors.js'
 import type { Connection, PostgresClient } from './connection.js'
+import type { MaySet } from './setters.js'
 
 /** One statement that cannot end a transaction. Most handlers send no other, and need no guard. */
 const PLAIN_STATEMENT = /^\s*(select|insert|update|delete|merge|with)\b[^;]*(;\s*)?$/i
@@ -18,12 +19,15 @@ export class LentClient<Client extends PostgresClient> {
   readonly #connection: Connection<Client>
   readonly #client: Client
   readonly #openGuard: string
+  readonly #maySet: MaySet | undefined
+  #mayHaveSet = false
   #isOver = false
 
-  constructor(connection: Connection<Client>, openGuard: string) {
+  constructor(connection: Connection<Client>, openGuard: string, maySet?: MaySet) {
     const { client } = connection
     this.#connection = connection
     this.#openGuard = openGuard
+    this.#maySet = maySet
     this.#client = client
     const query = (...args: unknown[]): unknown => this.#query(args)
     const end = (): never => {
@@ -40,6 +44,12 @@ export class LentClient<Client extends PostgresClient> {
   /** Also true after a query with a callback or a cursor, whose end cannot be seen. */
   get mayBeRunning(): boolean {
     return this.#connection.runningQueries > 0
+  }
+
+  /** Whether it is in use, and has left the transaction as it found it, but for rows and locks. */
+  get canHandOn(): boolean {
+    const isSound = !this.misuse && !this.hasFailed && !this.mayBeRunning
+    return isSound && !this.#isOver && !this.isGuarded && !this.#mayHaveSet
   }
 
   /** The connection will serve other messages, which a late query must not reach. */
@@ -60,6 +70,7 @@ export class LentClient<Client extends PostgresClient> {
       // The client sends queries in order. If this one fails, so does closing the guard.
       this.#client.query(this.#openGuard).catch(() => {})
     }
+    if (this.#maySet?.(text)) this.#mayHaveSet = true
     const reply = Reflect.apply(this.#client.query, this.#client, args)
     this.#connection.runningQueries++
     if (givesPromise) {

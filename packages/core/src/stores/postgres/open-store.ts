@@ -14,6 +14,7 @@ import { joinedClaim } from './joined-claim.js'
 import type { Placement } from './migrations.js'
 import { Namespace } from './namespace.js'
 import { OwnClaim } from './own-claim.js'
+import { type MaySet, Setters } from './setters.js'
 import { type ClaimRow, readAnswer, type Statements } from './statements.js'
 
 /** How long a copy waits for the outcome of the first before it is busy. */
@@ -33,11 +34,13 @@ type ClaimOptions = Parameters<OpenStore['claim']>[1]
  */
 export class OpenPostgresStore<Client extends PostgresClient> implements OpenStore<Client> {
   readonly keepsResults = true
+  readonly sharesTransactions = true
   settings: StoreSettings
   readonly #connections: Connections<Client>
   readonly #statements: Statements
   readonly #namespace: Namespace
   readonly #expiry: Expiry
+  readonly #setters: Setters
 
   private constructor(
     connections: Connections<Client>,
@@ -46,6 +49,7 @@ export class OpenPostgresStore<Client extends PostgresClient> implements OpenSto
   ) {
     this.settings = settings
     this.#connections = connections
+    this.#setters = new Setters(connections)
     this.#namespace = namespace
     this.#statements = namespace.statements
     this.#expiry = new Expiry(connections, namespace.statements.removeExpired)
@@ -69,11 +73,12 @@ export class OpenPostgresStore<Client extends PostgresClient> implements OpenSto
   async claim(ids: MessageId[], options: ClaimOptions): Promise<Claim<Client>> {
     const { ordered, signal, wasBusy } = options
     this.#expiry.noteIds(ids.length)
+    const maySet = options.isGroup ? await this.#setters.read() : undefined
     if (ids.length === 1) {
       const statement = this.#statements.claimOne(ids[0], this.settings)
       try {
         for (let tries = 0; ; tries++) {
-          const claim = await this.#begin(ids[0], statement, signal, true)
+          const claim = await this.#begin(ids[0], statement, signal, true, maySet)
           const pauseMs = COPY_PAUSES_MS[tries]
           if (claim.verdicts[0] !== 'busy' || wasBusy || pauseMs === undefined) return claim
           await new Promise((resolve) => setTimeout(resolve, pauseMs))
@@ -84,7 +89,7 @@ export class OpenPostgresStore<Client extends PostgresClient> implements OpenSto
     }
     const waitMs = wasBusy ? 1 : COPY_WAIT_MS
     const statement = this.#statements.claimMany(ids, this.settings, ordered, waitMs)
-    return this.#begin(ids[0], statement, signal, false)
+    return this.#begin(ids[0], statement, signal, false, maySet)
   }
 
   join(transaction: CallerTransaction, ids: MessageId[]): Promise<Claim<undefined>> {
@@ -133,6 +138,7 @@ export class OpenPostgresStore<Client extends PostgresClient> implements OpenSto
     claimStatement: string,
     signal: AbortSignal | undefined,
     isBrief: boolean,
+    maySet: MaySet | undefined,
   ): Promise<Claim<Client>> {
     const connections = this.#connections
     const opening = `${this.#statements.begin}; ${claimStatement}`
@@ -144,7 +150,7 @@ export class OpenPostgresStore<Client extends PostgresClient> implements OpenSto
         throw error
       }))
     const answer = readAnswer(rows[0] as ClaimRow)
-    const claim = new OwnClaim(connections, connection, this.#statements, firstId, answer)
+    const claim = new OwnClaim(connections, connection, this.#statements, firstId, answer, maySet)
     if (!answer.verdicts.includes('claimed')) {
       const hasRenewed =
         this.settings.expiry === 'last-seen' && answer.verdicts.includes('duplicate')

@@ -9,6 +9,7 @@ import { ENDED_BY_HANDLER } from '../sql/transaction-errors.js'
 import { type Connection, connectionLost, type PostgresClient, sqlState } from './connection.js'
 import type { Connections } from './connections.js'
 import { LentClient } from './lent-client.js'
+import type { MaySet } from './setters.js'
 import type { Answer, Statements } from './statements.js'
 
 const SWALLOWED_ERROR =
@@ -31,7 +32,8 @@ export class OwnClaim<Client extends PostgresClient> implements Claim<Client> {
   readonly #xid: string | undefined
   readonly #statements: Statements
   readonly #firstId: MessageId
-  readonly #lent: LentClient<Client>
+  readonly #maySet: MaySet | undefined
+  #lent: LentClient<Client>
 
   constructor(
     connections: Connections<Client>,
@@ -39,6 +41,7 @@ export class OwnClaim<Client extends PostgresClient> implements Claim<Client> {
     statements: Statements,
     firstId: MessageId,
     answer: Answer,
+    maySet?: MaySet,
   ) {
     this.verdicts = answer.verdicts
     this.results = answer.results
@@ -48,12 +51,20 @@ export class OwnClaim<Client extends PostgresClient> implements Claim<Client> {
     this.#lost = connection.lost
     this.#statements = statements
     this.#firstId = firstId
-    this.#lent = new LentClient(connection, statements.openGuard)
+    this.#maySet = maySet
+    this.#lent = new LentClient(connection, statements.openGuard, maySet)
     this.transaction = this.#lent.view
   }
 
   get signal(): AbortSignal {
     return this.#lost.signal
+  }
+
+  handOn(): Client | undefined {
+    if (!this.#lent.canHandOn) return undefined
+    this.#lent.takeBack()
+    this.#lent = new LentClient(this.#connection, this.#statements.openGuard, this.#maySet)
+    return this.#lent.view
   }
 
   async commit(result?: KeptResult): Promise<void> {

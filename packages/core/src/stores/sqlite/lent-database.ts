@@ -1,7 +1,7 @@
 import { TransactionEndedError } from '../../inbox/store-errors.js'
 import { endsTransaction } from '../sql/ends-transaction.js'
 import { ENDED_BY_HANDLER, USED_TOO_LATE } from '../sql/transaction-errors.js'
-import { isInTransaction, type SqliteDatabase } from './driver.js'
+import { firstColumn, isInTransaction, type SqliteDatabase } from './driver.js'
 
 const BEHIND = Symbol('the database behind a view')
 
@@ -28,14 +28,23 @@ export class LentDatabase<Database extends SqliteDatabase> {
     })
   }
 
+  /** Whether it is in use, and has left the transaction as it found it, but for rows. */
+  get canHandOn(): boolean {
+    if (this.#isOver || !this.#isIntact) return false
+    // The one setting that ends with a transaction. The others outlive a lone message too.
+    return !firstColumn(this.#database, 'PRAGMA defer_foreign_keys').some(Number)
+  }
+
   requireIntact(): void {
-    if (this.#triedToEnd || !isInTransaction(this.#database)) {
-      throw new TransactionEndedError(ENDED_BY_HANDLER)
-    }
+    if (!this.#isIntact) throw new TransactionEndedError(ENDED_BY_HANDLER)
   }
 
   takeBack(): void {
     this.#isOver = true
+  }
+
+  get #isIntact(): boolean {
+    return !this.#triedToEnd && isInTransaction(this.#database)
   }
 
   /** It outlives the message as a plain statement, since handlers keep theirs for the next. */

@@ -28,6 +28,7 @@ const HOLDS_NOTHING = { commit(): void {}, release(): void {} }
 export class OpenSqliteStore<Database extends SqliteDatabase> implements OpenStore<Database> {
   readonly isSynchronous = true
   readonly keepsResults = true
+  readonly sharesTransactions = true
   settings: StoreSettings
   readonly #database: Database
   readonly #connection: Connection
@@ -197,7 +198,13 @@ export class OpenSqliteStore<Database extends SqliteDatabase> implements OpenSto
 
   #hold(unfinishedKey: Uint8Array, verdicts: Verdict[]): Claim<Database> {
     const connection = this.#connection
-    const lent = new LentDatabase(this.#database)
+    let lent = new LentDatabase(this.#database)
+    const handOn = (): Database | undefined => {
+      if (!lent.canHandOn) return undefined
+      lent.takeBack()
+      lent = new LentDatabase(this.#database)
+      return lent.view
+    }
     const commit = (result?: KeptResult): void => {
       lent.takeBack()
       connection.orRollBack(() => {
@@ -215,6 +222,6 @@ export class OpenSqliteStore<Database extends SqliteDatabase> implements OpenSto
       lent.takeBack()
       connection.rollBack()
     }
-    return { verdicts, transaction: lent.view, commit, release }
+    return { verdicts, transaction: lent.view, handOn, commit, release }
   }
 }
