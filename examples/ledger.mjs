@@ -1,29 +1,26 @@
-// What the three consumers share: payments, and a ledger that applies each one once.
-import { Inbox } from 'softstate'
+// The billing service's database: PostgreSQL or SQLite.
+import { Inbox, Outbox } from 'softstate'
 
-// Nothing here is unique but the account: the Inbox alone keeps a payment from counting twice.
-const TABLES = `
-  CREATE TABLE IF NOT EXISTS entries (payment text NOT NULL, amount bigint NOT NULL);
+// No order is unique here: the Inbox alone keeps one from counting twice.
+const tables = (serial) => `
+  CREATE TABLE IF NOT EXISTS charges (number ${serial} PRIMARY KEY, order_id text NOT NULL);
   CREATE TABLE IF NOT EXISTS balances (account text PRIMARY KEY, balance bigint NOT NULL);`
-const ADD_ENTRY = 'INSERT INTO entries VALUES ($1, $2)'
+const ADD_CHARGE = 'INSERT INTO charges (order_id) VALUES ($1)'
 const ADD_TO_BALANCE = `INSERT INTO balances VALUES ($1, $2)
   ON CONFLICT (account) DO UPDATE SET balance = balances.balance + excluded.balance`
 
-/** Returns undefined for a body that no retry can mend. The id is the producer's, not the broker's. */
-export function parsePayment(body) {
-  const isName = (text) => typeof text === 'string' && /^[\w.:-]{1,200}$/.test(text)
-  try {
-    const { id, account, amount } = JSON.parse(body)
-    const isValid = isName(id) && isName(account) && Number.isSafeInteger(amount)
-    return isValid ? { id, account, amount } : undefined
-  } catch {
-    return undefined
-  }
-}
-
 /** `database` is a PostgreSQL URL, or the path of a SQLite file. */
-export function openLedger(database = 'ledger.db') {
-  return /^postgres(ql)?:/.test(database) ? onPostgres(database) : onSqlite(database)
+export async function openLedger(database = 'ledger.db') {
+  const on = /^postgres(ql)?:/.test(database) ? onPostgres : onSqlite
+  const { storeOf, charge, end } = await on(database)
+  const inbox = await Inbox.open({ store: storeOf('billing') })
+  const deadLetters = await Outbox.open({ store: storeOf('billing-dead') })
+  async function close() {
+    await inbox.close()
+    await deadLetters.close()
+    await end()
+  }
+  return { inbox, deadLetters, charge, close }
 }
 
 async function onPostgres(connectionString) {
@@ -32,16 +29,15 @@ async function onPostgres(connectionString) {
   const pool = new pg.Pool({ connectionString })
   // Without a listener, an idle connection that breaks would end the process.
   pool.on('error', (error) => console.error(error.message))
-  // The lock lets several consumers start at once.
-  await pool.query(`SELECT pg_advisory_xact_lock(1); ${TABLES}`)
-  const inbox = await Inbox.open({ store: postgresStore(pool, { namespace: 'payments' }) })
+  // The lock lets several copies start at once.
+  await pool.query(`SELECT pg_advisory_xact_lock(1); ${tables('bigserial')}`)
   return {
-    inbox,
-    async apply(transaction, { id, account, amount }) {
-      await transaction.query(ADD_ENTRY, [id, amount])
+    storeOf: (namespace) => postgresStore(pool, { namespace }),
+    async charge(transaction, { order, account, amount }) {
+      await transaction.query(ADD_CHARGE, [order])
       await transaction.query(ADD_TO_BALANCE, [account, amount])
     },
-    close: () => inbox.close().then(() => pool.end()),
+    end: () => pool.end(),
   }
 }
 
@@ -50,16 +46,15 @@ async function onSqlite(path) {
   const { sqliteStore } = await import('softstate/sqlite')
   const database = new Database(path)
   database.pragma('journal_mode = WAL')
-  // An acknowledged payment must survive a power cut too.
+  // An acknowledged order must survive a power cut too.
   database.pragma('synchronous = FULL')
-  database.exec(TABLES)
-  const inbox = await Inbox.open({ store: sqliteStore(database, { namespace: 'payments' }) })
+  database.exec(tables('integer'))
   return {
-    inbox,
-    apply(transaction, { id, account, amount }) {
-      transaction.prepare(ADD_ENTRY).run({ 1: id, 2: amount })
+    storeOf: (namespace) => sqliteStore(database, { namespace }),
+    charge(transaction, { order, account, amount }) {
+      transaction.prepare(ADD_CHARGE).run({ 1: order })
       transaction.prepare(ADD_TO_BALANCE).run({ 1: account, 2: amount })
     },
-    close: () => inbox.close().then(() => database.close()),
+    end: () => database.close(),
   }
 }

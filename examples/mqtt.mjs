@@ -1,54 +1,30 @@
-// Applies each payment of an MQTT topic once. Publish with QoS 1, and run one copy.
-// Usage: node mqtt.mjs mqtt://127.0.0.1:1883 [PostgreSQL URL or SQLite file]
-import { setTimeout as sleep } from 'node:timers/promises'
+// MQTT. A session that is not clean keeps one client's messages, in order, while it is away.
+import { Readable } from 'node:stream'
 import mqtt from 'mqtt'
-import { openLedger, parsePayment } from './ledger.mjs'
+import { decode, encode } from './broker.mjs'
 
-const [url, database] = process.argv.slice(2)
-const { inbox, apply, close } = await openLedger(database)
-
-const stopping = new AbortController()
-const stopped = new Promise((resolve) => stopping.signal.addEventListener('abort', resolve))
-for (const name of ['SIGINT', 'SIGTERM']) process.once(name, () => stopping.abort())
-
-// With a fixed id and a session that is not clean, the broker keeps messages while this is away.
-const client = mqtt.connect(url, { clientId: 'ledger', clean: false, reconnectPeriod: 0 })
-client.on('error', fail)
-client.on('close', () => stopping.signal.aborted || fail(new Error('The connection closed')))
-
-// Not the 'message' event, which does not hold the acknowledgement back. Here the client sends it
-// when `done` is called without an error, and reads the next message only then.
-let inFlight
-client.handleMessage = (packet, done) => {
-  inFlight = handle(packet.payload).then(() => done(), done)
-}
-await client.subscribeAsync('payments', { qos: 1 })
-console.log('ready')
-
-await stopped
-await inFlight
-await client.endAsync()
-await close()
-
-async function handle(body) {
-  stopping.signal.throwIfAborted()
-  const payment = parsePayment(body)
-  // MQTT cannot refuse a message, so this one is acknowledged.
-  if (payment === undefined) return console.error('A message is no payment, and is dropped')
-  const limits = { waitMs: 2000, timeoutMs: 8000, signal: stopping.signal }
-  // Retried here, since the broker sends a message again only on a new connection.
-  for (;;) {
-    const outcome = await inbox
-      .receive(payment.id, ({ transaction }) => apply(transaction, payment), limits)
-      .catch((error) => `failed: ${error.message}`)
-    console.log(payment.id, outcome)
-    if (outcome === 'handled' || outcome === 'duplicate') return
-    await sleep(1000, undefined, { signal: stopping.signal })
+export async function connect(url, { consumer, onLost, atEnd }) {
+  const session = { clientId: consumer, clean: !consumer }
+  const client = mqtt.connect(url, { ...session, keepalive: 5, reconnectPeriod: 0 })
+  const messages = new Readable({ objectMode: true, read() {} })
+  // Until `done` the client reads nothing, not even the answer to a ping, and would hang up.
+  const extend = () => {
+    client.sendPing()
+    client.reschedulePing(true)
   }
-}
-
-/** On a new connection, a late acknowledgement could name another message. Have this restarted. */
-function fail(error) {
-  console.error(error.message)
-  process.exit(1)
+  // Not the 'message' event, which does not hold the acknowledgement back.
+  client.handleMessage = ({ payload }, done) =>
+    messages.push({ ...decode(payload), ack: () => done(), extend })
+  // Forced, it fails the publishes in flight, and the Outbox tries them again.
+  const close = () => client.endAsync(true)
+  atEnd(close)
+  await new Promise((resolve, reject) => {
+    client.on('connect', resolve).on('error', reject)
+    client.once('close', () => reject(new Error('The broker hung up')))
+  })
+  client.once('close', () => close().finally(onLost))
+  // Not awaited: a kept session's messages come ahead of the answer.
+  if (consumer) client.subscribe('orders', { qos: 1 }, (error) => error && onLost())
+  const publish = (message) => client.publishAsync('orders', encode(message), { qos: 1 })
+  return { messages, publish }
 }

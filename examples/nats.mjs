@@ -1,49 +1,35 @@
-// Applies each payment of a NATS JetStream stream once. Run as many copies as you like.
-// Usage: node nats.mjs nats://127.0.0.1:4222 [PostgreSQL URL or SQLite file]
-import { AckPolicy, jetstream, jetstreamManager } from '@nats-io/jetstream'
-import { connect, nanos } from '@nats-io/transport-node'
-import { openLedger, parsePayment } from './ledger.mjs'
+// NATS JetStream. A key stays in one partition, and a partition has one unacknowledged message.
+import { Readable } from 'node:stream'
+import { crc32 } from 'node:zlib'
+import { jetstreamManager } from '@nats-io/jetstream'
+import { connect as connectNats, nanos } from '@nats-io/transport-node'
+import { decode, encode } from './broker.mjs'
 
-const [servers, database] = process.argv.slice(2)
-const { inbox, apply, close } = await openLedger(database)
+/** Change it only while the stream has nothing unacknowledged. */
+const PARTITIONS = 16
+const IN_ORDER = { ack_policy: 'explicit', max_ack_pending: 1, ack_wait: nanos(5000) }
 
-const connection = await connect({ servers, maxReconnectAttempts: -1 })
-const manager = await jetstreamManager(connection)
-await manager.streams.add({ name: 'payments', subjects: ['payments'] })
-await manager.consumers.add('payments', {
-  durable_name: 'ledger',
-  ack_policy: AckPolicy.Explicit,
-  // Longer than the deadline below. There is no `max_deliver`, past which a payment would be lost.
-  ack_wait: nanos(10_000),
-})
-const consumer = await jetstream(connection).consumers.get('payments', 'ledger')
-const messages = await consumer.consume({ max_messages: 8 })
+export async function connect(servers, { consumer, onLost, atEnd }) {
+  const connection = await connectNats({ servers, reconnect: false })
+  connection.closed().then(onLost)
+  atEnd(() => connection.drain().catch(() => connection.close()))
+  const manager = await jetstreamManager(connection)
+  const { streams, consumers } = manager
+  const client = manager.jetstream()
+  // What exists keeps its own settings, such as a `max_age`.
+  await streams.info('orders').catch(() => streams.add({ name: 'orders', subjects: ['orders.*'] }))
 
-const stopping = new AbortController()
-stopping.signal.addEventListener('abort', () => messages.stop())
-for (const name of ['SIGINT', 'SIGTERM']) process.once(name, () => stopping.abort())
-console.log('ready')
-
-for await (const message of messages) {
-  // What was fetched ahead goes back, for another consumer to take at once.
-  if (stopping.signal.aborted) message.nak()
-  else await handle(message)
-}
-// Sends the last acknowledgements. If they are lost, the next consumer finds duplicates.
-await connection.drain().catch(() => connection.close())
-await close()
-
-async function handle(message) {
-  const payment = parsePayment(message.string())
-  if (payment === undefined) {
-    console.error(`Message ${message.seq} is no payment`)
-    return message.term()
+  const messages = new Readable({ objectMode: true, read() {} })
+  const callback = (got) => {
+    const [ack, extend, handBack] = [() => got.ack(), () => got.working(), () => got.nak()]
+    messages.push({ ...decode(got.data), ack, extend, handBack })
   }
-  const limits = { waitMs: 2000, timeoutMs: 8000, signal: stopping.signal }
-  const outcome = await inbox
-    .receive(payment.id, ({ transaction }) => apply(transaction, payment), limits)
-    .catch((error) => `failed: ${error.message}`)
-  console.log(payment.id, outcome)
-  if (outcome === 'handled' || outcome === 'duplicate') message.ack()
-  else message.nak(1000)
+  for (let part = 0; consumer && part < PARTITIONS; part++) {
+    const name = `${consumer}-${part}`
+    const config = { ...IN_ORDER, durable_name: name, filter_subject: `orders.${part}` }
+    await consumers.info('orders', name).catch(() => consumers.add('orders', config))
+    await (await client.consumers.get('orders', name)).consume({ callback })
+  }
+  const subjectOf = ({ id, key = id }) => `orders.${crc32(key) % PARTITIONS}`
+  return { messages, publish: (message) => client.publish(subjectOf(message), encode(message)) }
 }

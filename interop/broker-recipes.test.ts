@@ -1,134 +1,187 @@
 import { join } from 'node:path'
 import { jetstreamManager } from '@nats-io/jetstream'
-import { connect as connectNats } from '@nats-io/transport-node'
+import { connect as connectNats, nanos } from '@nats-io/transport-node'
 import { connect as connectAmqp } from 'amqplib'
 import mqtt from 'mqtt'
 import { afterAll, beforeAll, expect, onTestFinished, test, vi } from 'vitest'
+import { Outbox } from '../src/index.js'
+import { postgresStore } from '../src/stores/postgres.js'
 import { Cli } from '../test/support/cli.js'
 import { temporaryFolder } from '../test/support/temporary-folder.js'
 import { startMosquitto, startNats, startRabbitMq } from './support/brokers.js'
-import { ask, audit, bundleExample, paymentOf } from './support/ledger.js'
+import {
+  ask,
+  audit,
+  bundleExample,
+  orderLine,
+  SERVICE,
+  startOrders,
+  WHOLE,
+} from './support/ledger.js'
 import { runLedgerKills } from './support/ledger-kills.js'
 import { startPostgres } from './support/postgres.js'
+import { poolFor } from './support/postgres-ledger.js'
 
-const WHOLE = { appliedTwice: 0, lost: 0, wrongBalances: 0 }
-const PATIENTLY = { timeout: 60_000, interval: 200 }
+const PATIENTLY = { timeout: 90_000, interval: 300 }
 
-async function natsProducer(servers) {
+async function sendOnNats(servers, bytes) {
   const connection = await connectNats({ servers })
-  const manager = await jetstreamManager(connection)
-  return {
-    send: (body) => manager.jetstream().publish('payments', body),
-    close: () => connection.close(),
-  }
+  await (await jetstreamManager(connection)).jetstream().publish('orders.0', bytes)
+  await connection.close()
 }
 
-async function rabbitProducer(url) {
+async function sendOnRabbitMq(url, bytes) {
   const connection = await connectAmqp(url)
   const channel = await connection.createConfirmChannel()
-  return {
-    send(body) {
-      channel.sendToQueue('payments', Buffer.from(body), { persistent: true })
-      return channel.waitForConfirms()
-    },
-    refused: async () => (await channel.checkQueue('payments.refused')).messageCount,
-    close: () => connection.close(),
-  }
+  channel.sendToQueue('orders', bytes)
+  await channel.waitForConfirms()
+  await connection.close()
 }
 
-async function mqttProducer(url) {
+async function sendOnMqtt(url, bytes) {
   const client = await mqtt.connectAsync(url)
-  return {
-    send: (body) => client.publishAsync('payments', body, { qos: 1 }),
-    close: () => client.endAsync(),
-  }
+  await client.publishAsync('orders', bytes, { qos: 1 })
+  await client.endAsync()
 }
 
-let postgres = null
+let [postgres, orders, billing] = [null, null, null]
 beforeAll(async () => {
   postgres = await startPostgres()
+  orders = await bundleExample('orders')
+  billing = await bundleExample('billing')
 })
-afterAll(() => postgres?.stop())
+afterAll(() => Promise.all([postgres?.stop(), orders?.remove(), billing?.remove()]))
 
-const onPostgres = () => postgres.createDatabase()
-const onSqlite = () => join(temporaryFolder(), 'ledger.db')
+/** The two services, with a database each. */
+async function servicesOn(broker, { ledger } = {}) {
+  onTestFinished(broker.stop)
+  const database = await postgres.createDatabase()
+  ledger ??= await postgres.createDatabase()
+  let nextOrder = 0
+  async function connected(service) {
+    onTestFinished(() => service.stop('SIGKILL'))
+    await service.waitForStdout('connected')
+    return service
+  }
+  return {
+    ledger,
+    startBilling: () =>
+      connected(new Cli([broker.url, ledger], { ...SERVICE, script: billing.script })),
+    /** Resolves once all that were committed are with the broker. */
+    async order(count) {
+      const lines = Array.from({ length: count }, () => orderLine(nextOrder++))
+      const service = await connected(startOrders(orders.script, [broker.url, database], lines))
+      const ended = () => service.stdout.filter((line) => / sent$|not placed/.test(line))
+      await vi.waitFor(() => expect(ended()).toHaveLength(count), PATIENTLY)
+      expect(await service.stop('SIGTERM')).toMatchObject({ code: 0, stderr: [] })
+    },
+    expectBilled: (count) =>
+      vi.waitFor(
+        async () => expect(await audit(database, ledger)).toEqual({ ...WHOLE, orders: count }),
+        PATIENTLY,
+      ),
+    breakLedger: () => ask(ledger, 'ALTER TABLE balances RENAME TO away'),
+    mendLedger: () => ask(ledger, 'ALTER TABLE away RENAME TO balances'),
+  }
+}
+
+async function deadLettersIn(ledger) {
+  const pool = poolFor(ledger)
+  const outbox = await Outbox.open({ store: postgresStore(pool, { namespace: 'billing-dead' }) })
+  return outbox.list({ state: 'dead' }).finally(() => pool.end())
+}
 
 test.each([
-  ['nats', startNats, natsProducer, onSqlite],
-  ['rabbitmq', startRabbitMq, rabbitProducer, onPostgres],
-  ['mqtt', startMosquitto, mqttProducer, onPostgres],
-])(
-  'examples/%s.mjs acknowledges, retries and stops',
-  async (name, startBroker, connect, makeDatabase) => {
-    const [broker, database] = [await startBroker(), await makeDatabase()]
-    onTestFinished(broker.stop)
-    const { script, remove } = await bundleExample(name)
-    onTestFinished(remove)
-    async function start() {
-      const consumer = new Cli([broker.url, database], { script })
-      onTestFinished(() => consumer.stop('SIGKILL'))
-      await consumer.waitForStdout('ready')
-      return consumer
-    }
-    const first = await start()
-    const producer = await connect(broker.url)
-    onTestFinished(producer.close)
-    const pay = (number) => producer.send(JSON.stringify(paymentOf(number)))
-    const payAll = (from, count) =>
-      Promise.all(Array.from({ length: count }, (_, at) => pay(from + at)))
-    const breakLedger = () => ask(database, 'ALTER TABLE balances RENAME TO away')
-    const mendLedger = () => ask(database, 'ALTER TABLE away RENAME TO balances')
+  ['NATS', startNats, sendOnNats, 2],
+  ['RabbitMQ', startRabbitMq, sendOnRabbitMq, 2],
+  ['MQTT', startMosquitto, sendOnMqtt, 1],
+])('over %s each order is billed once, in order', async (name, startBroker, send, copies) => {
+  const broker = await startBroker()
+  const { ledger, startBilling, order, expectBilled, breakLedger, mendLedger } =
+    await servicesOn(broker)
 
-    // A repeat, and a message that no retry can mend.
-    await pay(0)
-    await first.waitForStdout('payment-0 handled')
-    await producer.send('{"id":')
-    await pay(0)
-    await first.waitForStdout('payment-0 duplicate')
+  // Bytes that are no message, a body that is no order, and an order that is rolled back.
+  const first = await startBilling()
+  await send(broker.url, Buffer.from([0xff, 0, 0x7b]))
+  await send(broker.url, Buffer.from('{"id":"odd","key":"k","body":5}'))
+  await order(10)
+  await expectBilled(9)
+  await vi.waitFor(async () => expect(await deadLettersIn(ledger)).toHaveLength(2), PATIENTLY)
+  expect((await deadLettersIn(ledger)).map(({ body }) => body)).toEqual(
+    expect.arrayContaining([new Uint8Array([0xff, 0, 0x7b]), 5]),
+  )
 
-    // A handler that fails after its first write.
-    await breakLedger()
-    await pay(1)
-    await first.waitForStdout('payment-1 failed')
-    await mendLedger()
-    await first.waitForStdout('payment-1 handled')
+  // A handler that fails after its first write. A stop then leaves its message with the broker.
+  await breakLedger()
+  await order(90)
+  await first.waitForStderr('"balances" does not exist')
+  expect(await first.stop('SIGTERM')).toMatchObject({ code: 0 })
 
-    // A stop while a message is failing leaves it with the broker.
-    await breakLedger()
-    await pay(2)
-    await first.waitForStdout('payment-2 failed')
-    expect(await first.stop('SIGTERM')).toMatchObject({
-      code: 0,
-      stderr: [expect.stringContaining('no payment')],
-    })
-    await mendLedger()
+  // A kill while messages are held, with others of their keys behind them, and a second consumer.
+  const second = await startBilling()
+  await second.waitForStderr('"balances" does not exist')
+  if (copies > 1) await startBilling()
+  await second.stop('SIGKILL')
+  await mendLedger()
+  const third = await startBilling()
+  await order(100)
+  await expectBilled(180)
 
-    // A stop at work acknowledges all that was handled, so none of that comes again.
-    await payAll(3, 300)
-    const second = await start()
-    await second.waitForStdout('handled')
-    expect(await second.stop('SIGTERM')).toMatchObject({ code: 0, stderr: [] })
-    const third = await start()
-    await vi.waitFor(async () => expect(await audit(database, 303)).toEqual(WHOLE), PATIENTLY)
-    expect([...second.stdout, ...third.stdout].filter((line) => /duplicate/.test(line))).toEqual([])
+  // Mosquitto, as it is set up here, forgets its sessions.
+  if (name !== 'MQTT') {
+    await broker.killAndRestart()
+    await order(10)
+    await expectBilled(189)
+  }
+  expect(await third.stop('SIGINT')).toMatchObject({ code: 0 })
+  expect(await deadLettersIn(ledger)).toHaveLength(2)
+})
 
-    // A kill at work.
-    const sent = payAll(303, 300)
-    await third.waitForStdout(/payment-[345][1-9]\d handled/)
-    await third.stop('SIGKILL')
-    await sent
-    const fourth = await start()
-    await vi.waitFor(async () => expect(await audit(database, 603)).toEqual(WHOLE), PATIENTLY)
-    expect(await fourth.stop('SIGINT')).toMatchObject({ code: 0, stderr: [] })
-    if (producer.refused) expect(await producer.refused()).toBe(1)
-  },
-)
+test('NATS: the services start on a stream that has a max_age, and leave it so', async () => {
+  const broker = await startNats()
+  const connection = await connectNats({ servers: broker.url })
+  const { streams } = await jetstreamManager(connection)
+  await streams.add({ name: 'orders', subjects: ['orders.*'], max_age: nanos(3_600_000) })
+  const services = await servicesOn(broker, { ledger: join(temporaryFolder(), 'ledger.db') })
+  await services.startBilling()
+  await services.order(5)
+  await services.expectBilled(5)
+  expect((await streams.info('orders')).config.max_age).toBe(nanos(3_600_000))
+  await connection.close()
+})
+
+test('RabbitMQ: a message that fails past the deadline to acknowledge comes again', async () => {
+  const broker = await startRabbitMq(['{consumer_timeout, 500}', '{channel_tick_interval, 200}'])
+  const services = await servicesOn(broker)
+  const consumer = await services.startBilling()
+  await services.breakLedger()
+  await services.order(9)
+  for (let times = 0; times < 2; times++) await consumer.waitForStdout('connected')
+  await services.mendLedger()
+  await services.expectBilled(9)
+  expect(await deadLettersIn(services.ledger)).toEqual([])
+})
+
+test('MQTT: the consumer stays connected while a message fails past the keep-alive', async () => {
+  const services = await servicesOn(await startMosquitto())
+  const consumer = await services.startBilling()
+  await services.breakLedger()
+  await services.order(2)
+  // Seven pauses take over 12 s, and the client would give up on a ping after 7.5 s.
+  for (let tries = 0; tries < 8; tries++) await consumer.waitForStderr('does not exist')
+  const { stdout } = await consumer.stop('SIGTERM')
+  expect(stdout.filter((line) => line === 'connected')).toHaveLength(1)
+  await services.mendLedger()
+  await services.startBilling()
+  await services.expectBilled(2)
+})
 
 test.each(['postgres', 'sqlite'])(
-  'four consumers on %s apply each payment once, through kills',
+  'with billing on %s, kills of both services and both servers lose and repeat nothing',
   async (store) => {
-    const result = await runLedgerKills({ store, kills: 16, databaseKills: 1, seed: 1 })
-    expect(result).toMatchObject({ ...WHOLE, kills: 16, databaseKills: 1 })
-    expect(result.duplicates).toBeGreaterThan(0)
+    const result = await runLedgerKills({ store, kills: 8, serverKills: 1, seed: 1 })
+    expect(result).toMatchObject({ ...WHOLE, databaseKills: 1, brokerKills: 1 })
+    expect(Math.min(result.orderKills, result.billingKills)).toBeGreaterThanOrEqual(8)
+    expect(Math.min(result.orders, result.refused)).toBeGreaterThan(0)
   },
 )

@@ -1,6 +1,7 @@
 // Usage: npm run build && npm ci --prefix interop
-//        npx tsx scripts/ledger-kills.ts postgres|sqlite [kills] [seed]
-// Needs nats-server, and PostgreSQL for the first.
+//        npx tsx scripts/ledger-kills.ts postgres|sqlite [kills of each service] [seed]
+// Needs nats-server and PostgreSQL. The store is the billing service's.
+import { WHOLE } from '../interop/support/ledger.js'
 import { runLedgerKills } from '../interop/support/ledger-kills.js'
 
 const [store, ...numbers] = process.argv.slice(2)
@@ -13,9 +14,9 @@ for (const name of ['SIGINT', 'SIGTERM']) process.once(name, () => process.exit(
 const result = await runLedgerKills({
   store,
   kills,
-  databaseKills: Math.ceil(kills / 50),
+  serverKills: Math.ceil(kills / 50),
   seed,
-  onKill: (count) => count % 50 === 0 && console.error(`${count} kills`),
+  onKill: (count) => count % 25 === 0 && console.error(`${count} kills of each service`),
 })
 console.log(JSON.stringify({ store, ...result }))
-if (result.appliedTwice + result.lost + result.wrongBalances > 0) process.exitCode = 1
+if (Object.entries(result).some(([name, count]) => name in WHOLE && count > 0)) process.exitCode = 1

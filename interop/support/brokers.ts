@@ -12,6 +12,8 @@ const RABBITMQ = '/usr/lib/rabbitmq/bin/rabbitmq-server'
 
 export interface Broker {
   url: string
+  /** SIGKILL, and a new start on the same files and ports. */
+  killAndRestart(): Promise<void>
   stop(): Promise<void>
 }
 
@@ -40,13 +42,16 @@ async function startBroker(
     for (const pid of running.keys()) process.kill(-pid, 'SIGKILL')
   }
   process.once('exit', kill)
-  const stop = async (): Promise<void> => {
-    process.off('exit', kill)
+  const killAndWait = async (): Promise<void> => {
     kill()
     await Promise.all(running.values())
+  }
+  const stop = async (): Promise<void> => {
+    process.off('exit', kill)
+    await killAndWait()
     await rm(cwd, { recursive: true, maxRetries: 5 })
   }
-  for (const { file, args = [], env, ready } of programs) {
+  async function launch({ file, args = [], env, ready }: Program): Promise<void> {
     const inFolder = Object.entries(env ?? {}).map(([name, text]) => [
       name,
       text.replace(/^\.\//, `${cwd}/`),
@@ -73,7 +78,11 @@ async function startBroker(
       }
     }).catch((error) => stop().then(() => Promise.reject(error)))
   }
-  return { url, stop }
+  const start = async (): Promise<void> => {
+    for (const program of programs) await launch(program)
+  }
+  await start()
+  return { url, killAndRestart: () => killAndWait().then(start), stop }
 }
 
 export async function startNats(): Promise<Broker> {
@@ -93,14 +102,15 @@ export async function startMosquitto(): Promise<Broker> {
   )
 }
 
-/** With a port mapper of its own, since Erlang would start one on every address, and leave it. */
-export async function startRabbitMq(): Promise<Broker> {
+/** With a port mapper of its own, since Erlang would start one on every address, and leave it. A setting reads `'{heartbeat, 5}'`. */
+export async function startRabbitMq(settings: string[] = []): Promise<Broker> {
   const [port, mapperPort, distributionPort] = [
     await freePort(),
     await freePort(),
     await freePort(),
   ]
   const mapper = { ERL_EPMD_ADDRESS: HOST, ERL_EPMD_PORT: `${mapperPort}` }
+  const listeners = `{tcp_listeners, [{"${HOST}", ${port}}]}`
   const env = {
     ...mapper,
     HOME: './',
@@ -121,6 +131,6 @@ export async function startRabbitMq(): Promise<Broker> {
       { file: 'epmd', args: ['-d'], env: mapper, ready: 'epmd running' },
       { file: RABBITMQ, env, ready: 'Server startup complete' },
     ],
-    { plugins: '[].', 'rabbitmq.config': `[{rabbit, [{tcp_listeners, [{"${HOST}", ${port}}]}]}].` },
+    { plugins: '[].', 'rabbitmq.config': `[{rabbit, [${[listeners, ...settings]}]}].` },
   )
 }

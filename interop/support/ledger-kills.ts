@@ -2,58 +2,70 @@ import { mkdtemp, rm } from 'node:fs/promises'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
+import { Outbox } from '../../src/index.js'
 import { withCleanups } from '../../src/runtime/cleanups.js'
+import { postgresStore } from '../../src/stores/postgres.js'
 import { Cli } from '../../test/support/cli.js'
 import { seededRandom } from '../../test/support/random.js'
 import { startNats } from './brokers.js'
-import { type Audit, audit, bundleExample, paymentOf, requireHere } from './ledger.js'
+import {
+  type Audit,
+  audit,
+  bundleExample,
+  orderLine,
+  requireHere,
+  SERVICE,
+  startOrders,
+} from './ledger.js'
 import { startPostgres } from './postgres.js'
 
-const CONSUMERS = 4
-/** The producer keeps this many messages waiting, so that a kill finds its consumer at work. */
-const BACKLOG = 300
-const MAX_WORK_MS = 30
-const RESENT_SHARE = 0.1
+const COPIES = 2
+const ORDERS_A_START = 50
+const MAX_WORK_MS = 40
 const PATIENCE_MS = 180_000
+/** In place of the recipe's 5 s. It also hands a slow consumer's message to a second one. */
+const ACK_WAIT_NS = 300_000_000
 
 export interface LedgerKillsOptions {
+  /** The billing service's. The order service is on PostgreSQL. */
   store: 'postgres' | 'sqlite'
+  /** Of each service, at least. */
   kills: number
-  /** SQLite has no server, so there it is every process that has the file open, all at once. */
-  databaseKills: number
+  /** Of PostgreSQL, and as many of the broker. */
+  serverKills: number
   seed: number
   onKill?(kills: number): void
 }
 
 export interface LedgerKillsResult extends Audit {
-  kills: number
+  orderKills: number
+  billingKills: number
   databaseKills: number
-  payments: number
-  /** Sent twice by the producer. */
-  resent: number
-  /** Deliveries of a payment that had been applied. Those past `resent` are the kills' doing. */
-  duplicates: number
+  brokerKills: number
+  /** Orders that were rolled back with an error, after their message was added. */
+  refused: number
+  /** Messages in the stream, past one for each order. */
+  sentAgain: number
+  /** Runs of the billing handler that did not commit. */
+  interrupted: number
 }
 
-/** Runs examples/nats.mjs four times over, and kills each copy soon after its first message. */
+/** Runs the two example services over NATS, and kills each copy soon after it has begun to work. */
 export function runLedgerKills(options: LedgerKillsOptions): Promise<LedgerKillsResult> {
   return withCleanups(async (cleanups) => {
     const random = seededRandom(options.seed)
-    const counts = { kills: 0, databaseKills: 0, payments: 0, resent: 0, duplicates: 0 }
-    const { script, remove } = await bundleExample('nats')
-    cleanups.defer(remove)
+    const kills = { orderKills: 0, billingKills: 0, databaseKills: 0, brokerKills: 0 }
+    const lines = { refused: 0, billing: 0 }
+    const [orders, billing] = [await bundleExample('orders'), await bundleExample('billing')]
+    for (const { remove } of [orders, billing]) cleanups.defer(remove)
     const broker = await startNats()
     cleanups.defer(broker.stop)
-    const postgres = options.store === 'postgres' ? await startPostgres() : undefined
-    cleanups.defer(() => postgres?.stop())
+    const postgres = await startPostgres()
+    cleanups.defer(postgres.stop)
     const folder = await mkdtemp(join(tmpdir(), 'softstate-ledger-'))
     cleanups.defer(() => rm(folder, { recursive: true }))
-    const database = postgres?.url ?? join(folder, 'ledger.db')
-    const connection = await requireHere('@nats-io/transport-node').connect({ servers: broker.url })
-    cleanups.defer(() => connection.close())
-    const manager = await requireHere('@nats-io/jetstream').jetstreamManager(connection, {
-      timeout: PATIENCE_MS,
-    })
+    const ledger =
+      options.store === 'postgres' ? await postgres.createDatabase() : join(folder, 'ledger.db')
 
     const running = new Set<Cli>()
     let isOver = false
@@ -63,81 +75,119 @@ export function runLedgerKills(options: LedgerKillsOptions): Promise<LedgerKills
       isOver = true
       return stopAll('SIGKILL')
     })
-    // Reading certificates would be a third of each start.
-    const env = { NODE_EXTRA_CA_CERTS: undefined }
-    function start(): Cli {
-      const consumer = new Cli([broker.url, database], { script, env, timeoutMs: PATIENCE_MS })
-      running.add(consumer)
-      void consumer.exited.then(({ stdout }) => {
-        running.delete(consumer)
-        counts.duplicates += stdout.filter((line) => line.endsWith(' duplicate')).length
+    function watched(service: Cli): Cli {
+      running.add(service)
+      void service.exited.then(({ stdout }) => {
+        running.delete(service)
+        lines.refused += stdout.filter((line) => line.includes('check constraint')).length
+        lines.billing += stdout.filter((line) => line.endsWith(' billing')).length
       })
-      return consumer
+      return service
     }
-
-    let databaseBack: Promise<unknown> = Promise.resolve()
-    async function killDatabase(): Promise<void> {
-      counts.databaseKills++
-      if (postgres === undefined) await stopAll('SIGKILL')
-      await postgres?.kill()
-      await postgres?.restart()
+    let nextOrder = 0
+    function runOrders(count = ORDERS_A_START): Cli {
+      const input = Array.from({ length: count }, () => orderLine(nextOrder++))
+      return watched(startOrders(orders.script, [broker.url, postgres.url], input))
     }
+    const runBilling = (): Cli =>
+      watched(new Cli([broker.url, ledger], { ...SERVICE, script: billing.script }))
 
-    async function killInTurn(): Promise<void> {
-      for (let failedStarts = 0; counts.kills < options.kills && !isOver; ) {
-        await databaseBack
-        const consumer = start()
+    const progress = (): number => Math.min(kills.orderKills, kills.billingKills)
+    const goesOn = (): boolean => progress() < options.kills && !isOver
+    let serversBack: Promise<unknown> = Promise.resolve()
+
+    async function killInTurn(end: 'orderKills' | 'billingKills'): Promise<void> {
+      // Billing needs orders to work on, so the order service goes on for as long as either must.
+      const isNeeded = () => goesOn() && (end === 'orderKills' || kills[end] < options.kills)
+      for (let failedStarts = 0; isNeeded(); ) {
+        await serversBack
+        const service = end === 'orderKills' ? runOrders() : runBilling()
+        const atWork = end === 'billingKills' ? / billing$/ : random() < 0.3 ? / placed$/ : / sent$/
         try {
-          await consumer.waitForStdout(/ (handled|duplicate)$/)
+          await service.waitForStdout(atWork)
           failedStarts = 0
         } catch (error) {
           // It may have met the database's death.
-          if (++failedStarts === 5) throw error
+          if (isNeeded() && ++failedStarts === 5) throw error
+          await service.stop('SIGKILL')
+          continue
         }
         await sleep(random() * MAX_WORK_MS)
-        const wasAtWork = failedStarts === 0 && running.has(consumer)
-        const { code } = await consumer.stop('SIGKILL')
-        if (!wasAtWork || code !== null || counts.kills === options.kills) continue
-        options.onKill?.(counts.kills + 1)
-        const period = Math.floor(options.kills / options.databaseKills)
-        if (++counts.kills % period === period >> 1) databaseBack = databaseBack.then(killDatabase)
+        const before = progress()
+        if ((await service.stop('SIGKILL')).code === null) kills[end]++
+        if (progress() > before) options.onKill?.(progress())
+        if (!goesOn()) await stopAll('SIGKILL')
       }
     }
 
-    async function produce(): Promise<void> {
-      for (; counts.kills < options.kills && !isOver; await sleep(100)) {
-        const { num_pending: waiting } = await manager.consumers.info('payments', 'ledger')
-        const numbers: number[] = []
-        while (waiting + numbers.length < BACKLOG) {
-          const isResent = counts.payments > 0 && random() < RESENT_SHARE
-          if (isResent) counts.resent++
-          // A recent one, so that two consumers often have it at the same time.
-          numbers.push(
-            isResent
-              ? Math.max(0, counts.payments - 1 - Math.floor(random() * 16))
-              : counts.payments++,
-          )
-        }
-        const stream = manager.jetstream()
-        await Promise.all(
-          numbers.map((number) => stream.publish('payments', JSON.stringify(paymentOf(number)))),
+    async function killServers(): Promise<void> {
+      const period = options.kills / (2 * options.serverKills + 1)
+      for (let turn = 1; turn <= 2 * options.serverKills && !isOver; turn++) {
+        while (progress() < turn * period && !isOver) await sleep(20)
+        // While a service is at work, and not only starting.
+        await Promise.any([...running].map((each) => each.waitForStdout(/ (sent|billing)$/))).catch(
+          () => {},
         )
+        kills[turn % 2 ? 'databaseKills' : 'brokerKills']++
+        serversBack = turn % 2 ? postgres.kill().then(postgres.restart) : broker.killAndRestart()
+        await serversBack
       }
     }
 
-    // The first start makes the stream and the tables.
-    await start().waitForStdout('ready')
+    // The first starts make the stream, its consumers and the tables.
+    await runBilling().waitForStdout('connected')
+    await runOrders(0).waitForStdout('connected')
     await stopAll('SIGTERM')
-    await Promise.all([produce(), ...Array.from({ length: CONSUMERS }, killInTurn)])
-    await databaseBack
+    await withManager(broker.url, async ({ consumers }) => {
+      for await (const { name } of consumers.list('orders')) {
+        await consumers.update('orders', name, { ack_wait: ACK_WAIT_NS })
+      }
+    })
+    const ends = Array.from({ length: COPIES }, () => ['orderKills', 'billingKills'] as const)
+    await Promise.all([killServers(), ...ends.flat().map(killInTurn)])
 
-    await Promise.all(Array.from({ length: CONSUMERS }, () => start().waitForStdout('ready')))
-    for (const giveUpMs = Date.now() + PATIENCE_MS; ; await sleep(200)) {
-      const { num_pending, num_ack_pending } = await manager.consumers.info('payments', 'ledger')
-      if (num_pending + num_ack_pending === 0) break
-      if (Date.now() > giveUpMs) throw new Error('The consumers did not empty the stream')
+    await Promise.all([runOrders(0), runBilling()].map((each) => each.waitForStdout('connected')))
+    // What is still missing then is counted as lost.
+    for (const giveUpMs = Date.now() + PATIENCE_MS; Date.now() < giveUpMs; await sleep(500)) {
+      if (await isDrained(postgres.url, broker.url)) break
     }
     await stopAll('SIGTERM')
-    return { ...counts, ...(await audit(database, counts.payments)) }
+    const result = await audit(postgres.url, ledger)
+    const { state } = await withManager(broker.url, ({ streams }) => streams.info('orders'))
+    return {
+      ...kills,
+      ...result,
+      refused: lines.refused,
+      sentAgain: state.messages - result.orders,
+      interrupted: lines.billing - result.orders,
+    }
   })
+}
+
+/** Whether the Outbox has sent all, and the broker has had all of it acknowledged. */
+async function isDrained(database: string, servers: string): Promise<boolean> {
+  const pool = new (requireHere('pg').Pool)({ connectionString: database })
+  const outbox = await Outbox.open({ store: postgresStore(pool, { namespace: 'orders' }) })
+  const { pending } = await outbox.stats()
+  await outbox.close()
+  await pool.end()
+  if (pending > 0) return false
+  return withManager(servers, async ({ consumers }) => {
+    for await (const { num_pending, num_ack_pending } of consumers.list('orders')) {
+      if (num_pending + num_ack_pending > 0) return false
+    }
+    return true
+  })
+}
+
+type Manager = ReturnType<typeof requireHere>
+
+async function withManager<Result>(servers: string, work: (manager: Manager) => Result) {
+  const connection = await requireHere('@nats-io/transport-node').connect({ servers })
+  try {
+    const { jetstreamManager } = requireHere('@nats-io/jetstream')
+    return await work(await jetstreamManager(connection, { timeout: PATIENCE_MS }))
+  } finally {
+    await connection.close()
+  }
 }
