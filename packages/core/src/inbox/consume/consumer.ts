@@ -159,13 +159,15 @@ export class Consumer<Transaction, Message extends SourceMessage> {
   async #runAndSettle(turn: Entry<Held<Message>>[]): Promise<void> {
     const { results, error } = await (turn[0].isDead ? this.#bury(turn[0]) : this.#handle(turn))
     this.#schedule.settle(turn, results, performance.now())
-    turn.forEach(({ item }, at) => {
-      if (results[at] === 'done') return this.#acknowledge(item)
+    for (const [at, { item }] of turn.entries()) {
+      const result = results[at]
+      const hasFailed = result === 'failed' || result === 'failed-for-good'
+      if (result === 'done') this.#acknowledge(item)
+      if (hasFailed) item.lastError = error
       // An outage that failed a whole group is reported once.
-      if (results[at] === 'failed' || results[at] === 'failed-for-good') item.lastError = error
-      else if (results[at] !== 'outage' || (at > 0 && results[0] === 'outage')) return
-      this.#report(error, item.message)
-    })
+      if (hasFailed || (result === 'outage' && (at === 0 || results[0] !== result)))
+        this.#report(error, item.message)
+    }
     this.#onChange?.()
   }
 
@@ -235,7 +237,8 @@ export class Consumer<Transaction, Message extends SourceMessage> {
 
   #report(error: unknown, message: Message): void {
     const report = async (): Promise<void> => this.#settings.onError(error, message)
-    report().catch((failure) => console.error('onError of consume failed:', failure))
+    // A fault in the reporting must not stop the messages.
+    report().catch(() => {})
   }
 
   #fail(error: unknown): void {

@@ -46,7 +46,7 @@ export interface ConsumeOptions<Message = SourceMessage> {
   backoff?: Partial<Backoff>
   /** Default: 2 seconds. */
   extendEveryMs?: number
-  /** Told of each failure that `consume` goes on after. Default: `console.error`. */
+  /** Told of each failure that `consume` goes on after. */
   onError?(error: unknown, message: Message): void
   /** Stops it: the running messages are finished, and the others handed back. */
   signal?: AbortSignal
@@ -62,7 +62,7 @@ export function readOptions<Message>(options: ConsumeOptions<Message>) {
     deadLetters: undefined,
     backoff: {},
     extendEveryMs: 2000,
-    onError: (error: unknown) => console.error('A message failed in consume:', error),
+    onError: () => {},
     signal: undefined,
   }
   const settings = withDefaults(defaults, options)
