@@ -80,8 +80,9 @@ async function servicesOn(broker, { ledger } = {}) {
         async () => expect(await audit(database, ledger)).toEqual({ ...WHOLE, orders: count }),
         PATIENTLY,
       ),
-    breakLedger: () => ask(ledger, 'ALTER TABLE balances RENAME TO away'),
-    mendLedger: () => ask(ledger, 'ALTER TABLE away RENAME TO balances'),
+    breakLedger: () =>
+      ask(ledger, 'ALTER TABLE balances ADD CONSTRAINT broken CHECK (false) NOT VALID'),
+    mendLedger: () => ask(ledger, 'ALTER TABLE balances DROP CONSTRAINT broken'),
   }
 }
 
@@ -114,12 +115,12 @@ test.each([
   // A handler that fails after its first write. A stop then leaves its message with the broker.
   await breakLedger()
   await order(90)
-  await first.waitForStderr('"balances" does not exist')
+  await first.waitForStderr('"broken"')
   expect(await first.stop('SIGTERM')).toMatchObject({ code: 0 })
 
   // A kill while messages are held, with others of their keys behind them, and a second consumer.
   const second = await startBilling()
-  await second.waitForStderr('"balances" does not exist')
+  await second.waitForStderr('"broken"')
   if (copies > 1) await startBilling()
   await second.stop('SIGKILL')
   await mendLedger()
@@ -168,7 +169,7 @@ test('MQTT: the consumer stays connected while a message fails past the keep-ali
   await services.breakLedger()
   await services.order(2)
   // Seven pauses take over 12 s, and the client would give up on a ping after 7.5 s.
-  for (let tries = 0; tries < 8; tries++) await consumer.waitForStderr('does not exist')
+  for (let tries = 0; tries < 8; tries++) await consumer.waitForStderr('"broken"')
   const { stdout } = await consumer.stop('SIGTERM')
   expect(stdout.filter((line) => line === 'connected')).toHaveLength(1)
   await services.mendLedger()

@@ -20,7 +20,9 @@ import {
 import { startPostgres } from './postgres.js'
 
 const COPIES = 2
-const ORDERS_A_START = 50
+const ORDERS_A_START = 100
+/** An order service is killed after up to so many orders were placed or sent. */
+const MAX_ORDER_STEPS = 60
 const MAX_WORK_MS = 40
 const PATIENCE_MS = 180_000
 /** In place of the recipe's 5 s. It also hands a slow consumer's message to a second one. */
@@ -102,9 +104,10 @@ export function runLedgerKills(options: LedgerKillsOptions): Promise<LedgerKills
       for (let failedStarts = 0; isNeeded(); ) {
         await serversBack
         const service = end === 'orderKills' ? runOrders() : runBilling()
-        const atWork = end === 'billingKills' ? / billing$/ : random() < 0.3 ? / placed$/ : / sent$/
+        const atWork = end === 'billingKills' ? / billing$/ : / (placed|sent)$/
         try {
-          await service.waitForStdout(atWork)
+          const steps = end === 'orderKills' ? random() * MAX_ORDER_STEPS : 0
+          for (let step = 0; step <= steps; step++) await service.waitForStdout(atWork)
           failedStarts = 0
         } catch (error) {
           // It may have met the database's death.
