@@ -180,6 +180,19 @@ describe('on PostgreSQL', () => {
     ])
   })
 
+  test('a message that the store keeps failing on is left to itself', async () => {
+    const [{ inbox, send, rows }, stop] = [await onPostgres(), new AbortController()]
+    const OUT_OF_MEMORY = "DO $$ BEGIN RAISE SQLSTATE '53200'; END $$"
+    const { source, log } = messagesOf(numbered(3))
+    const handler = ({ id }, { transaction }) =>
+      send(transaction, id === '1' ? OUT_OF_MEMORY : insert(id))
+    const consuming = inbox.consume(source(), handler, { ...GROUPS, signal: stop.signal })
+    await vi.waitFor(() => expect(log.acked).toHaveLength(2), 30_000)
+    stop.abort()
+    await consuming
+    expect([(await rows()).sort(), log.handedBack]).toEqual([['0', '2'], ['1']])
+  })
+
   test('groups that deadlock cost no attempts', async () => {
     const [{ inbox, rows }, onError, locked] = [await onPostgres(), vi.fn(), new Set()]
     async function handler({ id }, { transaction }) {

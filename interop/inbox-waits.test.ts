@@ -50,7 +50,8 @@ test('nested calls settle within a minute, and name the cause', { timeout: 60_00
   expect(withRoom).toMatchObject(Array(10).fill(named('IdBusyError', /its own id/)))
 })
 
-test('a handler whose packets are dropped is given up, and close ends', async () => {
+/** A pool on a link that can start to drop every packet, and then be cut. */
+async function lossyLink() {
   let isDropping = false
   const sockets = []
   const relay = createServer((client) => {
@@ -69,16 +70,46 @@ test('a handler whose packets are dropped is given up, and close ends', async ()
     relay.close()
     return on.end()
   })
+  const drop = () => {
+    isDropping = true
+  }
+  return { on, drop, cut }
+}
+
+test('a handler whose packets are dropped is given up, and close ends', async () => {
+  const { on, drop, cut } = await lossyLink()
   const { open, rows } = await ledgerAt(server.url)
   const inbox = await open({ on, handlerTimeoutMs: 300, timeoutMs: 2000 })
   const call = inbox.receive('a', async ({ transaction }) => {
     await write(transaction, 'undone')
-    isDropping = true
+    drop()
     await write(transaction, 'dropped')
   })
   await expect(call).rejects.toMatchObject(named('TimeoutError', /handlerTimeoutMs/))
   await inbox.close()
   cut()
+  expect(await (await open()).receive('a', nothing, { waitMs: 10_000 })).toBe('handled')
+  expect(await rows()).toEqual([])
+})
+
+test('close ends although a receiveWithin’s packets are dropped, and nothing of it is applied', async () => {
+  const { on, drop, cut } = await lossyLink()
+  const { open, rows } = await ledgerAt(server.url)
+  const inbox = await open({ handlerTimeoutMs: 300 })
+  const client = (await on.connect()).on('error', nothing)
+  await client.query('BEGIN')
+  const hanging = Promise.withResolvers()
+  const call = inbox.receiveWithin(client, 'a', async () => {
+    await write(client, 'undone')
+    drop()
+    hanging.resolve()
+    await write(client, 'dropped')
+  })
+  await hanging.promise
+  await inbox.close()
+  cut()
+  await expect(call).rejects.toThrow(/terminated|ECONNRESET/)
+  client.release(true)
   expect(await (await open()).receive('a', nothing, { waitMs: 10_000 })).toBe('handled')
   expect(await rows()).toEqual([])
 })

@@ -4,6 +4,7 @@ import { Inbox } from '../../packages/core/src/index.js'
 import { storeContract } from '../../packages/core/src/stores/contract/index.js'
 import { postgresStore } from '../../packages/core/src/stores/postgres/index.js'
 import { heldHandler, nothing } from '../inbox/contract.js'
+import { messagesOf, numbered } from '../inbox/sources.js'
 import { outboxCases } from '../outbox/cases.js'
 import { age } from '../support/postgres-times.js'
 
@@ -91,6 +92,14 @@ test('a handler’s queries are answered as by pg', async () => {
     expect(() => transaction.query('SELECT 1', nothing)).toThrow('no callback')
   })
   expect(await rows()).toEqual(['a'])
+})
+
+test('consume shares a transaction of PGlite between waiting messages', async () => {
+  const inbox = await emptyInbox()
+  const handler = ({ id }, { transaction }) => write(transaction, id)
+  await inbox.consume(messagesOf(numbered(9)).source(), handler, { groupSize: 32 })
+  expect(await rows()).toEqual(numbered(9))
+  expect((await database.query('SELECT DISTINCT xmin::text FROM ledger')).rows).toHaveLength(1)
 })
 
 test('receiveWithin joins a transaction of PGlite', async () => {

@@ -127,8 +127,9 @@ export class Schedule<Item> {
   #apply(entry: Entry<Item>, result: Result, wasInGroup: boolean): number {
     if (result === 'done') entry.lane.entries.splice(entry.lane.entries.indexOf(entry), 1)
     if (result === 'done' || result === 'skipped') return 0
-    if (result === 'outage') return this.#options.backoffMs(++entry.failures)
+    // After an outage too, which one message or the group's size may have brought on.
     entry.isAlone = true
+    if (result === 'outage') return this.#options.backoffMs(++entry.failures)
     if (result === 'undone') return 0
     if (result === 'busy') {
       const [shortestMs, longestMs] = BUSY_PAUSE_MS

@@ -7,7 +7,7 @@ import type { Claim } from '../seen-store.js'
 import type { Result } from './schedule.js'
 
 /** What a handler's own query fails with when the database is going away, full or read-only. */
-const OUTAGE_CODE = /^((08|53|58)\w{3}|57P0\d|25006|SQLITE_(FULL|IOERR\w*))$/
+const OUTAGE_CODE = /^((08|53|58)\d{3}|57P0\d|25006|SQLITE_(FULL|IOERR\w*))$/
 /** A deadlock, a conflict or a lock's timeout, which a group's longer-held locks may have caused. */
 const CONTENTION_CODE = /^(40001|40P01|55P03)$/
 const CANNOT_SHARE = new Error('The transaction cannot go on to another message')
@@ -84,7 +84,9 @@ export async function runTurn<Transaction>(
       return { results: messageIds.map(() => 'outage'), error }
     }
     if (!isGroup) return { results: ['failed'], error }
-    const failedAt = hasCode(error, CONTENTION_CODE) ? undefined : threwAt
+    // The deadline is the whole group's, so it is no one handler's fault either.
+    const isShared = context.signal.aborted || hasCode(error, CONTENTION_CODE)
+    const failedAt = isShared ? undefined : threwAt
     const results = messageIds.map((_, index): Result => {
       if (index === failedAt) return 'failed'
       return started.includes(index) ? 'undone' : 'skipped'

@@ -1,6 +1,7 @@
 // A role or a setting lasts to the end of its transaction, whatever savepoints are released, and the
 // server cannot list an application's own settings, to put them back. So a message that may change
 // one must not share a transaction, and this tells which statements may.
+import type { Connection } from './connection.js'
 import type { Connections } from './connections.js'
 
 /** The catalog is read again after this long, since a migration may add a function. */
@@ -34,6 +35,8 @@ const FIND = String.raw`
 /** Whether a single query, insert, update or delete may change a setting. It errs toward yes. */
 export type MaySet = (statement: string) => boolean
 
+const ALWAYS: MaySet = () => true
+
 export class Setters {
   readonly #connections: Pick<Connections, 'use'>
   #reading: Promise<MaySet> | undefined
@@ -43,17 +46,21 @@ export class Setters {
     this.#connections = connections
   }
 
+  /** If the catalog cannot be read, any statement may. */
   read(): Promise<MaySet> {
     if (this.#reading && performance.now() - this.#readAtMs < FRESH_MS) return this.#reading
     this.#readAtMs = performance.now()
-    this.#reading = this.#connections.use(async (connection) => {
-      const { rows } = await connection.run<{ names: string[]; is_hidden: boolean }>(FIND)
-      const names = ['set_config', 'pg_settings', ...rows[0].names]
-      return (statement) => {
-        const text = statement.toLowerCase()
-        return rows[0].is_hidden || names.some((name) => text.includes(name))
-      }
-    })
+    this.#reading = this.#connections.use(readCatalog).catch(() => ALWAYS)
     return this.#reading
+  }
+}
+
+async function readCatalog(connection: Connection): Promise<MaySet> {
+  const { rows } = await connection.run<{ names: string[]; is_hidden: boolean }>(FIND)
+  if (rows[0].is_hidden) return ALWAYS
+  const names = ['set_config', 'pg_settings', ...rows[0].names]
+  return (statement) => {
+    const text = statement.toLowerCase()
+    return names.some((name) => text.includes(name))
   }
 }
