@@ -1,7 +1,8 @@
 import { readFileSync } from 'node:fs'
 import { join } from 'node:path'
-import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest'
-import { postgresMigration } from '../src/stores/postgres.js'
+import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from 'vitest'
+import { Outbox } from '../src/index.js'
+import { postgresMigration, postgresStore } from '../src/stores/postgres.js'
 import { type PostgresServer, startPostgres } from './support/postgres.js'
 import { age, column, hold, ledgerAt, poolFor } from './support/postgres-ledger.js'
 import { ROOT } from './support/project.js'
@@ -28,17 +29,28 @@ async function expectWorking(inbox) {
 describe('the exported migration', () => {
   test('and the grants in the docs serve a role without DDL', async () => {
     const page = readFileSync(join(ROOT, 'docs/messages/postgres.md'), 'utf8')
-    const [, grants] = page.match(/```sql\n(GRANT[\s\S]*?)```/)
+    const [, grants] = page.match(/```sql\n(SET search_path[\s\S]*?)```/)
     const { pool, open } = await ledgerAt(server.url)
-    await pool.query('CREATE ROLE consumer LOGIN; GRANT USAGE ON SCHEMA public TO consumer')
+    await pool.query('CREATE ROLE consumer LOGIN')
+    const schema = 'messaging'
     const on = poolAs('consumer')
-    await expect(open({ on })).rejects.toMatchObject(named('StoreFailedError', /postgresMigration/))
-    await pool.query(postgresMigration())
-    await expect(open({ on })).rejects.toMatchObject(named('StoreFailedError', /permission/))
+    await expect(open({ on, schema })).rejects.toMatchObject(
+      named('StoreFailedError', /postgresMigration/),
+    )
+    await pool.query(postgresMigration({ schema }))
+    await expect(open({ on, schema })).rejects.toMatchObject(
+      named('StoreFailedError', /permission/),
+    )
     await pool.query(grants)
-    const inbox = await open({ on, expiry: 'last-seen' })
+    const inbox = await open({ on, schema, expiry: 'last-seen' })
     await expectWorking(inbox)
     expect(await inbox.forget('new')).toBe(true)
+    const outbox = await Outbox.open({ store: postgresStore(on, { namespace: 'app', schema }) })
+    onTestFinished(() => outbox.close())
+    await outbox.add(['a', 'b', 'c'].map((id) => ({ id, key: 'k', body: null })))
+    expect(await outbox.discard('a')).toBe(true)
+    outbox.deliver(() => {})
+    await vi.waitFor(async () => expect((await outbox.stats()).pending).toBe(0), 20_000)
   })
 
   test.each([
