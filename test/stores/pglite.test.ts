@@ -1,3 +1,4 @@
+import { Readable } from 'node:stream'
 import { PGlite } from '@electric-sql/pglite'
 import { afterAll, describe, expect, onTestFinished, test } from 'vitest'
 import { Inbox } from '../../packages/core/src/index.js'
@@ -6,6 +7,7 @@ import { postgresStore } from '../../packages/core/src/stores/postgres/index.js'
 import { heldHandler, nothing } from '../inbox/contract.js'
 import { messagesOf, numbered } from '../inbox/sources.js'
 import { outboxCases } from '../outbox/cases.js'
+import { openOutbox, withIds } from '../outbox/trial.js'
 import { age } from '../support/postgres-times.js'
 
 // One for all tests, since it takes seconds to start.
@@ -110,4 +112,17 @@ test('receiveWithin joins a transaction of PGlite', async () => {
   expect(await database.transaction(receive)).toBe('staged')
   expect(await database.transaction(receive)).toBe('duplicate')
   expect(await rows()).toEqual(['a'])
+})
+
+test('consume handles groups, whose handlers add to an Outbox', async () => {
+  const inbox = await emptyInbox()
+  const outbox = await openOutbox(store('app'))
+  const messages = withIds(['a', 'b', 'a', 'c'], { ack: nothing })
+  await inbox.consume(
+    Readable.from(messages),
+    ({ id }, { transaction }) => outbox.add({ body: id }, { transaction }),
+    { groupSize: 8 },
+  )
+  const added = await outbox.list({ state: 'pending' })
+  expect(added.map(({ body }) => body).sort()).toEqual(['a', 'b', 'c'])
 })
