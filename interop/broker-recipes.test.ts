@@ -122,10 +122,11 @@ test.each([
   const second = await startBilling()
   await second.waitForStderr('"broken"')
   if (copies > 1) await startBilling()
+  await order(30)
   await second.stop('SIGKILL')
   await mendLedger()
   const third = await startBilling()
-  await order(100)
+  await order(70)
   await expectBilled(180)
 
   // Mosquitto, as it is set up here, forgets its sessions.
