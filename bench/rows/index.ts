@@ -9,10 +9,11 @@ import { getRows } from './get.js'
 import { inboxLevelRow, inboxRedisRow } from './inbox.js'
 import {
   consumeRow,
-  inboxPostgresQueuedRows,
-  inboxPostgresRow,
-  inboxSqliteRow,
+  inboxPostgresQueuedRows,inboxPostgresQueuedRows, 
+  inboxPostgresRow,inboxPostgresRow, 
+  inboxSqliteRow,inboxSqliteRow 
 } from './inbox-sql.js'
+import { outboxRows } from './outbox.js'
 import { republisherStall } from './republisher.js'
 import { schedulerRows } from './scheduler.js'
 import { importRow, serveRow } from './share.js'
@@ -29,6 +30,7 @@ export const rows: Row<unknown>[] = [
   ...inboxPostgresQueuedRows,
   consumeRow,
   inboxSqliteRow,
+  ...outboxRows,
   dedupeRow,
   dedupeLogsRow,
   dedupeKeyRow,
