@@ -91,15 +91,15 @@ export class Outbox<Body = unknown> {
     options: { transaction?: object } = {},
   ): string | string[] | Promise<string | string[]> {
     const write = (): string | string[] | Promise<string | string[]> => {
-      const { transaction } = withDefaults<typeof options>({ transaction: undefined }, options)
-      if (transaction !== undefined) requireObject('transaction', transaction)
+      const transaction = transactionOf(options)
       const messages = isList(given) ? newMessages(given) : [newMessage(given, 'message')]
       const ids = isList(given) ? messages.map(({ id }) => id) : messages[0].id
       const written = this.#store.add(withoutRepeats(messages), transaction)
       return written ? written.then(() => ids) : ids
     }
     // Nobody awaits it in a synchronous transaction, which a rejection would therefore not undo.
-    if (typeof Object(options?.transaction).prepare !== 'function') return this.#change(write)
+    if (typeof Object(options?.transaction ?? options).prepare !== 'function')
+      return this.#change(write)
     this.#requireOpen()
     const ids = write()
     this.#notify()
@@ -234,6 +234,16 @@ export class Outbox<Body = unknown> {
   #requireOpen(isClosed = this.#isClosed): void {
     if (isClosed) throw new OutboxClosedError('The Outbox is closed')
   }
+}
+
+function transactionOf(options: { transaction?: object }): object | undefined {
+  // One with no members of its own would pass for no options, and the messages would commit alone.
+  if ('query' in Object(options) || 'prepare' in Object(options)) {
+    throw new TypeError('Give the transaction as { transaction }')
+  }
+  const { transaction } = withDefaults<typeof options>({ transaction: undefined }, options)
+  if (transaction !== undefined) requireObject('transaction', transaction)
+  return transaction
 }
 
 function isList<Item>(value: Item | readonly Item[]): value is readonly Item[] {

@@ -61,10 +61,11 @@ const TABLE_STEPS = `
       expires_at timestamptz NOT NULL,
       request bigint NOT NULL,
       namespace integer NOT NULL,
-      kept integer NOT NULL,
-      held bigint[] NOT NULL
+      held bigint[] NOT NULL,
+      taken_from tid[]
     );
-    ALTER TABLE softstate_outbox_leases ALTER held SET STORAGE EXTERNAL;
+    ALTER TABLE softstate_outbox_leases
+      ALTER held SET STORAGE EXTERNAL, ALTER taken_from SET STORAGE EXTERNAL;
   END IF;
 `
 
@@ -132,8 +133,9 @@ DECLARE
   my_expiry timestamptz;
   others bigint[] := '{}';
   let_go bigint[] := '{}';
-  lost bigint[];
+  lost bigint[] := '{}';
   taken bigint[];
+  places tid[];
   keys bytea[];
   arrived integer;
   last_arrival bigint;
@@ -154,7 +156,11 @@ BEGIN
     END IF;
   END LOOP;
 
-  lost := ARRAY(SELECT seq FROM unnest(keep || done || failed) AS seq WHERE seq NOT IN (SELECT unnest(mine)));
+  -- Sends that end in the order they began need no search.
+  IF failed || done || keep <> mine THEN
+    lost := ARRAY(
+      SELECT seq FROM unnest(failed || done || keep) AS seq WHERE seq NOT IN (SELECT unnest(mine)));
+  END IF;
   IF cardinality(lost) > 0 THEN
     done := ARRAY(SELECT seq FROM unnest(done) AS seq WHERE seq NOT IN (SELECT unnest(lost)));
     keep := ARRAY(SELECT seq FROM unnest(keep) AS seq WHERE seq NOT IN (SELECT unnest(lost)));
@@ -188,10 +194,11 @@ BEGIN
   IF keys IS NOT NULL THEN PERFORM @schema.softstate_outbox_pass_turns(space, keys); END IF;
 
   moment := clock_timestamp();
-  SELECT coalesce(array_agg(seq), '{}'), max(due_at), count(*) = most OR max(bytes) >= most_bytes
-  INTO taken, last_due, has_more FROM (
-    SELECT seq, due_at, size, sum(size) OVER (ROWS UNBOUNDED PRECEDING) AS bytes FROM (
-      SELECT seq, due_at, octet_length(body) AS size FROM @schema.softstate_outbox
+  SELECT coalesce(array_agg(seq), '{}'), array_agg(ctid), max(due_at),
+    count(*) = most OR max(bytes) >= most_bytes
+  INTO taken, places, last_due, has_more FROM (
+    SELECT *, sum(size) OVER (ROWS UNBOUNDED PRECEDING) AS bytes FROM (
+      SELECT ctid, seq, due_at, octet_length(body) AS size FROM @schema.softstate_outbox
       WHERE namespace = space AND has_turn AND NOT is_dead AND due_at <= moment
         AND (due_at, seq) > (after_due, after_seq) AND seq NOT IN (SELECT unnest(others || keep))
       ORDER BY due_at, seq LIMIT most
@@ -204,10 +211,10 @@ BEGIN
     -- A slow send would otherwise cost a commit at every poll.
     OR my_expiry < expiry - lease_ms / 20 * interval '1 millisecond'
   THEN
-    INSERT INTO @schema.softstate_outbox_leases (sender, expires_at, request, namespace, kept, held)
-    VALUES (me, expiry, this_request, space, cardinality(keep), keep || taken)
+    INSERT INTO @schema.softstate_outbox_leases (sender, expires_at, request, namespace, held, taken_from)
+    VALUES (me, expiry, this_request, space, keep || taken, places)
     ON CONFLICT (sender) DO UPDATE
-    SET expires_at = expiry, request = this_request, kept = excluded.kept, held = excluded.held;
+    SET expires_at = expiry, request = this_request, held = excluded.held, taken_from = places;
   END IF;
   RETURN json_build_object('lost', lost, 'hasMore', has_more IS TRUE OR arrived = ${ARRIVALS_STEP},
     'arrival', last_arrival, 'due', last_due, 'seq', taken[cardinality(taken)]);
@@ -217,17 +224,21 @@ END $body$`
 export const PACKED_MESSAGE =
   'record_send(ROW(seq::float8, attempts, is_bytes, id, key, recipient, last_error, body))'
 
-/** What a request took. It is read after the commit, since a client may be slow to take so much. */
+/**
+ * What a request took. It is read after the commit, since a client may be slow to take so much. A row
+ * that has moved meanwhile is left out, and the sender's next request lets go of it.
+ */
 const TAKEN = `(me uuid, this_request bigint) RETURNS text LANGUAGE plpgsql ${BY_INDEX} AS $body$
 DECLARE
-  taken bigint[] := (
-    SELECT held[kept + 1 :] FROM @schema.softstate_outbox_leases
-    WHERE sender = me AND request = this_request
-  );
+  mine bigint[];
+  places tid[];
 BEGIN
+  SELECT held[cardinality(held) - cardinality(taken_from) + 1 :], taken_from INTO mine, places
+  FROM @schema.softstate_outbox_leases WHERE sender = me AND request = this_request;
   RETURN (
-    SELECT encode(string_agg(${PACKED_MESSAGE}, '') FILTER (WHERE id IS NOT NULL), 'hex')
-    FROM @schema.softstate_outbox WHERE seq = ANY (taken)
+    SELECT encode(string_agg(${PACKED_MESSAGE}, '')
+      FILTER (WHERE id IS NOT NULL AND seq IN (SELECT unnest(mine))), 'hex')
+    FROM @schema.softstate_outbox WHERE ctid = ANY (places)
   );
 END $body$`
 

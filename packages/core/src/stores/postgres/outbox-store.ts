@@ -106,7 +106,7 @@ export class PostgresOutboxStore<Client extends PostgresClient> implements OpenO
       this.#sweepAtMs = startMs + Math.min(mostMs, Math.max(leastMs, pauseMs))
     }
     const kept = new Set(lost.length > 0 ? keep : [])
-    const taken = readMessages(textOf(replies.at(-2)))
+    const taken = readMessages(textOf(replies.at(-2))).sort((a, b) => a.seq - b.seq)
     return { taken, lost: lost.filter((each) => kept.has(each)), hasMore }
   }
 
