@@ -8,6 +8,7 @@ import {
   startPgBouncer,
   startPostgres,
 } from './support/postgres.js'
+import { transact } from './support/postgres-transact.js'
 
 let server: PostgresServer
 let bouncer: PgBouncer
@@ -21,20 +22,6 @@ afterAll(async () => {
   await bouncer.stop()
   await server.stop()
 })
-
-async function transact(pool, work) {
-  const client = await pool.connect()
-  try {
-    await client.query('BEGIN')
-    await work(client)
-    await client.query('COMMIT')
-  } catch (error) {
-    await client.query('ROLLBACK')
-    throw error
-  } finally {
-    client.release()
-  }
-}
 
 describe.each([
   ['directly, and SERIALIZABLE by default', false],

@@ -5,6 +5,8 @@ import knex from 'knex'
 import { CompiledQuery, Kysely, PostgresDialect } from 'kysely'
 import postgres from 'postgres'
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest'
+import { postgresStore } from '../src/stores/postgres.js'
+import { openOutbox } from '../test/outbox/trial.js'
 import {
   type PgBouncer,
   type PostgresServer,
@@ -82,7 +84,7 @@ const ORMS = {
 describe.each(Object.keys(ORMS))('within a transaction of %s', (name) => {
   async function setUp() {
     const { pool, open, rows } = await ledgerAt(url)
-    return { inbox: await open(), rows, transact: await ORMS[name](pool) }
+    return { pool, inbox: await open(), rows, transact: await ORMS[name](pool) }
   }
 
   test('the id commits or rolls back with the caller’s transaction', async () => {
@@ -97,6 +99,15 @@ describe.each(Object.keys(ORMS))('within a transaction of %s', (name) => {
     expect([await transact(stage), await transact(stage)]).toEqual(['staged', 'duplicate'])
     expect(await inbox.receive('a?$1', refuse)).toBe('duplicate')
     expect(await rows()).toEqual(['a'])
+  })
+
+  test('an Outbox’s messages commit or roll back with it', async () => {
+    const { pool, transact } = await setUp()
+    const outbox = await openOutbox(postgresStore(pool, { namespace: 'app' }))
+    const add = (id, transaction) => outbox.add({ id, key: '?', body: '$1 ?' }, { transaction })
+    await expect(transact((trx) => add('undone', trx).then(refuse))).rejects.toThrow('refused')
+    await transact((trx) => add('a?$1', trx))
+    expect(await outbox.list({ state: 'pending' })).toMatchObject([{ id: 'a?$1', body: '$1 ?' }])
   })
 
   test('a busy id or a failed handler leaves the rest of the transaction whole', async () => {

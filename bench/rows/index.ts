@@ -9,9 +9,9 @@ import { getRows } from './get.js'
 import { inboxLevelRow, inboxRedisRow } from './inbox.js'
 import {
   consumeRow,
-  inboxPostgresQueuedRows,inboxPostgresQueuedRows, 
-  inboxPostgresRow,inboxPostgresRow, 
-  inboxSqliteRow,inboxSqliteRow 
+  inboxPostgresQueuedRows,
+  inboxPostgresRow,
+  inboxSqliteRow,
 } from './inbox-sql.js'
 import { outboxRows } from './outbox.js'
 import { republisherStall } from './republisher.js'
