@@ -1,4 +1,4 @@
-import { TimeHeap } from '../schedule/time-heap.js'
+import { TimeHeap } from '../keys/time-heap.js'
 import { sizeOf } from './messages.js'
 import {
   type ExchangeReply,

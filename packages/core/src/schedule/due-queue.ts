@@ -1,6 +1,6 @@
 import { grown } from '../keys/columns.js'
+import { TimeHeap } from '../keys/time-heap.js'
 import { DueCounts } from './due-counts.js'
-import { TimeHeap } from './time-heap.js'
 
 const UNSCHEDULED = Infinity
 /** One in this many slots goes into the heap at a time. */

@@ -1,4 +1,4 @@
-import { grown } from '../keys/columns.js'
+import { grown } from './columns.js'
 
 const ARITY = 4
 
