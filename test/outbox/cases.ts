@@ -207,6 +207,14 @@ function deliveringCases(backend: Backend): void {
     expect(new Set(idsOf(sent)).size).toBe(sent.length)
   })
 
+  test('sends what has waited longest first', async () => {
+    const { outbox, deliver, sent, counted } = await startTrial(backend)
+    const ids = await outbox.add(range(50).map((body) => ({ body })))
+    deliver(undefined, { concurrency: 1 })
+    await counted({ pending: 0 })
+    expect(idsOf(sent)).toEqual(ids)
+  })
+
   test.each(['stop', 'close'])('%s lets the sends in flight end, and starts none', async (how) => {
     const { outbox, open, deliver, sent } = await startTrial(backend)
     await outbox.add(range(5).map((body) => ({ body })))

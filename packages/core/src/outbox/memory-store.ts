@@ -62,12 +62,14 @@ export class MemoryOutboxStore implements OpenOutboxStore {
     if (bytes > MOST_BYTES) throw new OutboxFullError('An Outbox in memory holds at most 512 MiB')
     this.#bytes = bytes
     const nowMs = this.#now()
-    for (const { id, key, to, body, attempts, lastError, delayMs, isDead } of fresh) {
+    for (const [index, message] of fresh.entries()) {
+      const { id, key, to, body, attempts, lastError, delayMs, isDead } = message
       const before = key === undefined ? undefined : this.#lastOfKey.get(key)
       const row: Row = {
         message: { seq: ++this.#lastSeq, id, key, to, body, attempts, lastError },
         addedAtMs: nowMs,
-        dueAtMs: nowMs + delayMs,
+        // A nanosecond apart, since the heap would shuffle equal times.
+        dueAtMs: nowMs + delayMs - (fresh.length - index) * 1e-6,
         isDead,
         isRemoved: false,
         isHeld: false,
