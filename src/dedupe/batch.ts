@@ -63,10 +63,12 @@ export class Batch {
     else this.#addHashed(start, end, this.bytes.subarray(idStart, idEnd))
   }
 
-  /** `id` holds no newline and no lone surrogate. */
-  addWithText(start: number, end: number, id: string): void {
+  /** `id` starts with no newline, and holds no lone surrogate. */
+  addWithText(start: number, end: number, id: string | Buffer): void {
     if (Buffer.byteLength(id) > this.#maxPlainIdBytes) this.#addHashed(start, end, id)
-    else this.#addWritten(start, end, this.bytes.write(id, this.#idsEnd))
+    else if (typeof id === 'string')
+      this.#addWritten(start, end, this.bytes.write(id, this.#idsEnd))
+    else this.#addWritten(start, end, id.copy(this.bytes, this.#idsEnd))
   }
 
   id(index: number): Uint8Array {
@@ -103,7 +105,7 @@ export class Batch {
     return { bytes: bytes.subarray(starts[from], end), count }
   }
 
-  /** No other id holds a newline, so a short id can never pass for a digest. */
+  /** No other id starts with a newline, so a short id can never pass for a digest. */
   #addHashed(start: number, end: number, id: string | Buffer): void {
     this.bytes[this.#idsEnd] = NEWLINE
     this.bytes.write(hash('sha256', id, 'binary'), this.#idsEnd + 1, DIGEST_BYTES, 'latin1')

@@ -5,7 +5,7 @@ import { Batch } from './batch.js'
 import { InvalidLineError } from './errors.js'
 import type { Emit, Filter, Limits } from './filter.js'
 import { lastingFilter } from './fingerprint-set.js'
-import { checkInput } from './input.js'
+import { checkInput, type Format } from './input.js'
 import { JsonKey } from './json-key.js'
 import { type Output, writeBehind } from './output.js'
 import { type InvalidLine, RecordReader } from './records.js'
@@ -31,6 +31,8 @@ export interface DedupeOptions extends Partial<Limits> {
   output: Output
   /** The JSON fields that together are a record's id. Default: the whole line is. */
   keys?: string[]
+  /** Default: CSV for a file so named, if there are no keys, and otherwise lines. */
+  format?: Format
   /** What becomes of a line without an id. Default: `'stop'`. */
   invalid?: 'stop' | 'skip' | 'pass'
   memory?: Memory
@@ -109,7 +111,7 @@ async function passRecords(
 
   reportForgetting()
   for (const file of files) {
-    for await (const item of new RecordReader(file, batch, key).read(signal)) {
+    for await (const item of new RecordReader(file, batch, key, options.format).read(signal)) {
       signal.throwIfAborted()
       await (item instanceof Batch ? filter.pass(item, emit, signal) : passInvalid(item))
       reportForgetting()

@@ -7,12 +7,17 @@ import { promisify } from 'node:util'
 import { raceSignal } from 'race-signal'
 import { describeSystemError } from '../runtime/errors.js'
 import { InvalidOptionsError } from '../runtime/invalid-options.js'
+import { CsvRows } from './csv-rows.js'
 import { HEAD_BYTES, packingOf, unpacked } from './packing.js'
+import { splitJson } from './split-json.js'
 
 export const NEWLINE = 0x0a
 export const RETURN = 0x0d
 export const MAX_LINE_BYTES = 64 * 1024 * 1024
 const READ_BYTES = 1024 * 1024
+
+/** What a record is: a line, a CSV row, or a JSON value or array element in any layout. */
+export type Format = 'lines' | 'csv' | 'split-json'
 
 export class LineTooLongError extends Error {}
 
@@ -41,14 +46,23 @@ async function checkReadable(file: string): Promise<BigIntStats> {
   return stats
 }
 
-/** Whole lines, as soon as they arrive. Each block is a list of pieces, and ends with a newline. */
-export async function* readBlocks(file: string, signal: AbortSignal): AsyncGenerator<Buffer[]> {
+/** Whole records, as soon as they arrive. Each block is a list of pieces, and ends with a newline. */
+export async function* readBlocks(
+  file: string,
+  format: Format | undefined,
+  signal: AbortSignal,
+): AsyncGenerator<Buffer[]> {
+  const rows = format === 'csv' ? new CsvRows() : undefined
   let unfinished: Buffer[] = []
   let unfinishedBytes = 0
   let hasNewline = false
-  for await (const chunk of readChunks(file, signal)) {
-    const end = chunk.lastIndexOf(NEWLINE) + 1
-    const lineBytes = unfinishedBytes + (end > 0 ? chunk.indexOf(NEWLINE) : chunk.length)
+  for await (const chunk of readChunks(file, format, signal)) {
+    const [first, last] = rows?.endsIn(chunk) ?? [
+      chunk.indexOf(NEWLINE),
+      chunk.lastIndexOf(NEWLINE),
+    ]
+    const end = last + 1
+    const lineBytes = unfinishedBytes + (end > 0 ? first : chunk.length)
     if (lineBytes > MAX_LINE_BYTES) throw new LineTooLongError()
     if (end > 0) {
       hasNewline = true
@@ -63,21 +77,26 @@ export async function* readBlocks(file: string, signal: AbortSignal): AsyncGener
   yield [...(hasNewline ? unfinished : unfinished.map(returnsToNewlines)), Buffer.of(NEWLINE)]
 }
 
-/** For a file with no newline at all, as some Mac programs save. Elsewhere a lone CR is text. */
+/** For a file with no newline outside a CSV field, as some Mac programs save. Elsewhere a lone CR is text. */
 function returnsToNewlines(piece: Buffer): Buffer {
   for (let at = piece.indexOf(RETURN); at !== -1; at = piece.indexOf(RETURN, at))
     piece[at] = NEWLINE
   return piece
 }
 
-async function* readChunks(file: string, signal: AbortSignal): AsyncGenerator<Buffer> {
+async function* readChunks(
+  file: string,
+  format: Format | undefined,
+  signal: AbortSignal,
+): AsyncGenerator<Buffer> {
   let stream: Readable | undefined
   try {
     // Named twice, it has nothing more the second time.
     if (file === '-' && process.stdin.destroyed) return
     // Opening a named pipe waits for its writer.
     stream = file === '-' ? process.stdin : await raceSignal(openFile(file), signal)
-    yield* unpacked(addAbortSignal(signal, stream), file)
+    const text = unpacked(addAbortSignal(signal, stream), file)
+    yield* format === 'split-json' ? splitJson(text) : text
   } catch (error) {
     throw signal.aborted ? signal.reason : cannotRead(file, error)
   } finally {

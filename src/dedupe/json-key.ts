@@ -6,7 +6,9 @@ const [QUOTE, MINUS, ZERO, NINE, OPEN_ARRAY, OPEN_OBJECT] = Buffer.from('"-09[{'
 const NUMBER_PARTS = /^(-?)(\d+)\.?(\d*)e?(.*)$/i
 const MAX_EXPONENT_LENGTH = 15
 const MAX_WRITTEN_ZEROS = 20
-const LAYOUT_BYTES = 256
+export const LAYOUT_BYTES = 256
+/** Not jq, which before version 1.7 rounds long numbers, and so makes different ids the same. */
+export const SPLIT_ADVICE = '--split-json reads it, and writes one record a line'
 
 /**
  * Finds a record's id: the JSON text of its key, which is the same for two values only if they are
@@ -89,12 +91,8 @@ function describeKind(bytes: Buffer, start: number, end: number): string {
 
 /** The commonest mistake is a `.json` file, of which the position of a wrong byte would say nothing. */
 function describeLayout(line: string): string | undefined {
-  if (/^\s*\[\s*(\{|$)/.test(line)) {
-    return "it starts a JSON array (jq -c '.[]' gives one record a line)"
-  }
-  if (line.trim() === '{') {
-    return 'it starts a record of several lines (jq -c . gives one record a line)'
-  }
+  if (/^\s*\[\s*(\{|$)/.test(line)) return `it starts a JSON array (${SPLIT_ADVICE})`
+  if (line.trim() === '{') return `it starts a record of several lines (${SPLIT_ADVICE})`
   return undefined
 }
 

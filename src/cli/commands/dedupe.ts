@@ -5,7 +5,7 @@ import { checkFlags, type DedupeFlags } from '../dedupe/flags.js'
 export function addDedupe(program: Command): void {
   program
     .command('dedupe')
-    .description('Pass on only the lines or JSON records not seen before')
+    .description('Pass on only the lines, CSV rows or JSON records not seen before')
     .argument(
       '[file...]',
       'files to read in order, plain or gzip; none, or -, reads standard input',
@@ -15,6 +15,19 @@ export function addDedupe(program: Command): void {
       'input is JSON Lines, and this field is the id (id, event.id); repeat it for an id of several fields',
       (text: string, earlier: string[] = []) => [...earlier, parseText(text)],
     )
+    .addOption(
+      new Option(
+        '--csv',
+        'a record is a CSV row, whose quoted fields may hold line breaks (default for .csv files)',
+      ).conflicts(['key', 'splitJson', 'lines']),
+    )
+    .addOption(
+      new Option(
+        '--split-json',
+        'input is a JSON array, or records over several lines; write one record a line',
+      ).conflicts('lines'),
+    )
+    .option('--lines', 'a record is a line, even in a .csv or .json file')
     .addOption(
       new Option(
         '--invalid <action>',

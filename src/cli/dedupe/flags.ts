@@ -2,6 +2,9 @@ import { UsageError } from '../output.js'
 
 export interface DedupeFlags {
   key?: string[]
+  csv?: boolean
+  splitJson?: boolean
+  lines?: boolean
   invalid?: 'stop' | 'skip' | 'pass'
   /** `Infinity` for `none`, as is the retention. */
   max?: number

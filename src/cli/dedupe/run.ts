@@ -1,4 +1,5 @@
 import { dedupeLines, type Memory } from '../../dedupe/dedupe-lines.js'
+import type { Format } from '../../dedupe/input.js'
 import { outputTo } from '../../dedupe/output.js'
 import { isClosedPipe, stopSignal, writeOutput } from '../stop-signal.js'
 import type { DedupeFlags } from './flags.js'
@@ -18,6 +19,7 @@ export async function runDedupe(files: string[], flags: DedupeFlags): Promise<vo
       files,
       output: outputTo(STDOUT, writeUntilClosed),
       keys,
+      format: formatOf(flags),
       invalid,
       max,
       retentionMs,
@@ -31,6 +33,12 @@ export async function runDedupe(files: string[], flags: DedupeFlags): Promise<vo
   } finally {
     report.progress.stop()
   }
+}
+
+function formatOf({ csv, splitJson, lines }: DedupeFlags): Format | undefined {
+  if (csv) return 'csv'
+  if (splitJson) return 'split-json'
+  return lines ? 'lines' : undefined
 }
 
 function memoryOf({ state, redis, namespace, acceptEviction, bloom }: DedupeFlags): Memory {
