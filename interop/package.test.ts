@@ -30,7 +30,7 @@ afterAll(() => rmSync(scratch, { recursive: true }))
 
 describe.each([
   ['softstate', ENTRY_POINTS, /^(dist|docs|examples|node_modules\/@softstate\/core)\//],
-  ['core', CORE_ENTRY_POINTS, /^(dist|docs)\//],
+  ['core', CORE_ENTRY_POINTS, /^(dist|docs|examples)\//],
 ])('the tarball of %s', (which, entryPoints, folders) => {
   const filesOf = async () =>
     (await run(scratch, 'tar', '-tzf', tarballs[which])).match(/(?<=^package\/).+/gm)
@@ -46,7 +46,8 @@ describe.each([
     const manual = readdirSync(join(ROOT, 'docs'), { recursive: true })
       .filter((page) => page.includes('.'))
       .map((page) => `docs/${page}`)
-    expect(files).toEqual(expect.arrayContaining(manual))
+    const examples = readdirSync(join(ROOT, 'examples')).map((name) => `examples/${name}`)
+    expect(files).toEqual(expect.arrayContaining([...manual, ...examples]))
   })
 
   test('passes publint', async () => {
@@ -75,6 +76,8 @@ describe('the core', () => {
     writeFileSync(join(app, 'consumer.mts'), lines.join('\n'))
     expect(await typeErrors(app, { skipLibCheck: false })).toEqual([])
     await run(app, process.execPath, '--input-type=module', '--eval', lines.join('\n'))
+    const example = readFileSync(join(modules, '@softstate/core/examples/orders.mjs'), 'utf8')
+    expect(example).toContain("from '@softstate/core/postgres'")
   })
 
   test("and softstate each run the other's stores, as two copies", async () => {

@@ -1,10 +1,20 @@
 // npm packs only what lies in a package's folder, so the core borrows these while it is packed.
-import { cpSync, rmSync } from 'node:fs'
+import { cpSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs'
 
-for (const name of ['CHANGELOG.md', 'docs']) {
-  const borrowed = new URL(`../packages/core/${name}`, import.meta.url)
-  rmSync(borrowed, { recursive: true, force: true })
-  if (process.argv[2] === 'lend') {
-    cpSync(new URL(`../${name}`, import.meta.url), borrowed, { recursive: true })
+const inCore = (name) => new URL(`../packages/core/${name}`, import.meta.url)
+const BORROWED = ['CHANGELOG.md', 'docs', 'examples']
+
+for (const name of BORROWED) rmSync(inCore(name), { recursive: true, force: true })
+if (process.argv[2] === 'lend') {
+  for (const name of BORROWED) {
+    cpSync(new URL(`../${name}`, import.meta.url), inCore(name), { recursive: true })
+  }
+  // The examples are to run where only the core is installed.
+  for (const name of readdirSync(inCore('examples'))) {
+    const file = inCore(`examples/${name}`)
+    writeFileSync(
+      file,
+      readFileSync(file, 'utf8').replace(/'softstate(?=['/])/g, "'@softstate/core"),
+    )
   }
 }
