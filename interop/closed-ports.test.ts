@@ -20,7 +20,7 @@ function start({ within }, ...args) {
 }
 
 async function shareThroughHub(hubHost, host, ...flags) {
-  const [hub] = (await start(hubHost, 'hub', ...LISTEN).waitForEvent('ready')).addresses
+  const [hub] = (await start(hubHost, 'hub', ...LISTEN, '--open').waitForEvent('ready')).addresses
   const folder = writeFiles(temporaryFolder(), { a: 'a' })
   return start(host, 'share', folder, '--peer', hub, ...flags)
 }

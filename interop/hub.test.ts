@@ -58,7 +58,12 @@ test('two machines behind different NATs share a folder with one hub, and no fla
 test("Kubo learns from a hub's dial that it is public", async () => {
   const internet = await Internet.create()
   onTestFinished(() => internet.destroy())
-  const hub = on(await internet.addPublicHost())('hub', '--listen', '/ip4/0.0.0.0/tcp/4001')
+  const hub = on(await internet.addPublicHost())(
+    'hub',
+    '--open',
+    '--listen',
+    '/ip4/0.0.0.0/tcp/4001',
+  )
   const [address] = (await hub.waitForEvent('ready')).addresses
   const kubo = await startUser(await internet.addPublicHost(), [address])
   onTestFinished(() => kubo.stop())

@@ -254,7 +254,7 @@ describe.concurrent('while waiting for timers', () => {
 describe('with one peer', () => {
   async function startHub({ start }, place = undefined) {
     const host = place ?? (await internet.addPublicHost())
-    const hub = start(host, ['hub', '--json', '--listen', '/ip4/0.0.0.0/tcp/4001'])
+    const hub = start(host, ['hub', '--json', '--open', '--listen', '/ip4/0.0.0.0/tcp/4001'])
     const { addresses } = await hub.waitForEvent('ready')
     return ['--peer', addresses.find((address) => address.includes(host.ip))]
   }

@@ -2,7 +2,7 @@ import { execFileSync } from 'node:child_process'
 import { join } from 'node:path'
 import { freePort } from '../../interop/support/free-port.js'
 import { type Cleanups, withCleanups } from '../../src/runtime/cleanups.js'
-import { runCli } from '../../test/support/cli.js'
+import { Cli, runCli } from '../../test/support/cli.js'
 import { advantage, type Measurement, type Row, reading } from '../row.js'
 import {
   largeFile,
@@ -108,9 +108,37 @@ function fromLimited(holders: number): (folder: string) => Promise<Measurement> 
     })
 }
 
+/** The same commands through a hub on loopback, which is closed or open. */
+function throughHub(access: '--closed' | '--open'): (folder: string) => Promise<Measurement> {
+  return (folder) =>
+    withCleanups(async (cleanups) => {
+      const state = await temporaryFolder()
+      cleanups.defer(state.tearDown)
+      const hub = new Cli(['hub', '--json', access], { env: { XDG_STATE_HOME: state.context } })
+      cleanups.defer(() => hub.stop())
+      const [address] = (await hub.waitForEvent('ready')).addresses
+      const share = await startShare(cleanups, folder, { address })
+      const { root } = await share.waitForEvent('announced')
+      return measure(cleanups, folder, root, (into) => get(root, into, address))
+    })
+}
+
 export const getRows: Row<string>[] = [
   againstKubo('get-large', 'one file of 600 MB', () => largeFile(LARGE_BYTES)),
   againstKubo('get-small', '5,000 small files', smallFiles),
+  {
+    name: 'get-closed',
+    setUp: () => largeFile(LARGE_BYTES),
+    contenders: { closed: throughHub('--closed'), open: throughHub('--open') },
+    figures: [
+      {
+        label: 'Time of a `get` of 600 MB in a closed group, over that in an open one',
+        unit: '×',
+        atMost: 1.1,
+        value: ({ closed, open }) => closed.seconds / open.seconds,
+      },
+    ],
+  },
   {
     name: 'get-holders',
     setUp: () => largeFile(LIMITED_BYTES),

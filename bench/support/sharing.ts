@@ -31,7 +31,7 @@ export async function startOneKubo(cleanups: Cleanups, config = {}): Promise<Kub
 export async function startShare(
   cleanups: Cleanups,
   path: string,
-  peer: Kubo,
+  peer: { address: string },
   flags: string[] = [],
 ): Promise<Cli> {
   const home = await temporaryFolder()

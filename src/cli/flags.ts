@@ -1,9 +1,12 @@
 import { type Command, InvalidArgumentError, Option } from 'commander'
 import type { NetworkOptions } from '../net/node/network.js'
+import type { AccessOptions } from '../runtime/group-key.js'
 import { InvalidOptionsError } from '../runtime/invalid-options.js'
 import { parseDuration } from './arguments.js'
 import { UsageError } from './output.js'
 import { type Job, stopOrClosedOutput } from './stop-signal.js'
+
+export const SECRET_VARIABLE = 'SOFTSTATE_SECRET'
 
 /** The library's options whose flags are not simply their names. */
 const FLAG_OF: Record<string, string> = {
@@ -14,12 +17,14 @@ const FLAG_OF: Record<string, string> = {
   settleMs: 'settle',
   nameLifetimeMs: 'name-lifetime',
   limits: 'limit',
+  newSecret: 'new-secret',
 }
 
 export interface NetworkFlags {
   peer?: string[]
   public?: true
   protocol?: string
+  secret?: string
 }
 
 /** Of a command that runs until it is stopped. */
@@ -29,7 +34,7 @@ export interface RunFlags {
   json?: true
 }
 
-export interface HolderFlags extends NetworkFlags, RunFlags {
+export interface HolderFlags extends NetworkFlags, RunFlags, AccessOptions {
   listen?: string[]
   announce?: string[]
 }
@@ -44,10 +49,21 @@ export function addNetworkFlags(command: Command): Command {
     .option('--peer <multiaddr>', "join this peer's DHT (repeatable)", collect)
     .option('--public', 'join the public IPFS DHT; --peer then replaces its bootstrap list')
     .option('--protocol <id>', 'the DHT of --peer (default: /ipfs/lan/kad/1.0.0)')
+    .addOption(secretOption("a closed group's secret, for addresses that are given without it"))
+}
+
+export function secretOption(about: string): Option {
+  return new Option('--secret <secret>', about).env(SECRET_VARIABLE)
 }
 
 export function networkOptions(flags: NetworkFlags): NetworkOptions {
-  return { peers: flags.peer, public: flags.public, protocol: flags.protocol }
+  const { peer: peers, protocol } = flags
+  // A variable that is set to nothing counts as not set.
+  return { peers, public: flags.public, protocol, secret: flags.secret || undefined }
+}
+
+export function accessOptions({ open, closed, newSecret }: AccessOptions): AccessOptions {
+  return { open, closed, newSecret }
 }
 
 /** @param kept What the command keeps in its state folder. */
@@ -69,6 +85,9 @@ export function addListenFlags(command: Command, byDefault: string): Command {
       collect,
     )
     .option('--announce <multiaddr>', 'tell peers this address instead (repeatable)', collect)
+    .option('--open', 'make no secret, and admit whoever can connect')
+    .option('--closed', 'make a secret on loopback too, as for a tunnel')
+    .option('--new-secret', 'replace the secret, which shuts out all who have the old one')
 }
 
 export function addHolderFlags(command: Command): Command {

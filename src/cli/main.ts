@@ -3,6 +3,7 @@ import './polyfill.js'
 import { createRequire } from 'node:module'
 import { Command, CommanderError } from 'commander'
 import { describeError } from '../runtime/errors.js'
+import { withoutSecrets } from '../runtime/secret.js'
 import { refuseConflictingRepeats } from './arguments.js'
 import { addDedupe } from './commands/dedupe.js'
 import { addFind } from './commands/find.js'
@@ -25,6 +26,8 @@ process.stderr.on('error', () => {})
 
 // Commands load their heavy parts in their actions, so `--help` and `dedupe` start without libp2p.
 const program = new Command('softstate').description(description).version(version).exitOverride()
+// The parser quotes what it does not understand.
+program.configureOutput({ outputError: (text, write) => write(withoutSecrets(text)) })
 for (const add of [addShare, addGet, addMirror, addFind, addFollow, addHub, addDedupe, addStatus])
   add(program)
 refuseConflictingRepeats(program)

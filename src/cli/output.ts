@@ -1,3 +1,5 @@
+import { withoutSecrets } from '../runtime/secret.js'
+
 /** Wrong usage, which exits with status 2. Any other error exits with 1. */
 export class UsageError extends Error {
   override name = 'UsageError'
@@ -27,9 +29,9 @@ export function printNote(line: string): void {
 }
 
 export function printWarning(line: string): void {
-  printNote(`warning: ${line}`)
+  printNote(`warning: ${withoutSecrets(line)}`)
 }
 
 export function printError(line: string): void {
-  printNote(`error: ${line}`)
+  printNote(`error: ${withoutSecrets(line)}`)
 }

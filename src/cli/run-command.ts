@@ -1,6 +1,8 @@
 import { type ChildProcess, spawn } from 'node:child_process'
 import { once } from 'node:events'
 import { describeError } from '../runtime/errors.js'
+import { withoutSecrets } from '../runtime/secret.js'
+import { SECRET_VARIABLE } from './flags.js'
 
 const KILL_AFTER_MS = 5000
 const START_FAULTS: Record<string, string> = {
@@ -41,7 +43,8 @@ export async function runCommand([program, ...args]: string[], signal: AbortSign
 /** `spawn` throws some failures and emits others. */
 async function start(program: string, args: string[]): Promise<ChildProcess> {
   try {
-    const child = spawn(program, args, { stdio: ['ignore', process.stderr, process.stderr] })
+    const env = childEnvironment()
+    const child = spawn(program, args, { env, stdio: ['ignore', process.stderr, process.stderr] })
     await once(child, 'spawn')
     return child
   } catch (error) {
@@ -49,4 +52,10 @@ async function start(program: string, args: string[]): Promise<ChildProcess> {
     const cause = START_FAULTS[code] ?? describeError(error)
     throw new Error(`${program} could not be started: ${cause}`)
   }
+}
+
+/** A group's secret may also stand in an address, in a variable of the user's or of npm's. */
+function childEnvironment(): NodeJS.ProcessEnv {
+  const kept = Object.entries(process.env).filter(([name]) => name !== SECRET_VARIABLE)
+  return Object.fromEntries(kept.map(([name, value = '']) => [name, withoutSecrets(value)]))
 }

@@ -10,6 +10,8 @@ export function warnOf(event: Event): void {
   const warning = describeWarning(event)
   if (warning !== undefined) printWarning(warning)
   if (event.type === 'peer-reached') printNote(`Reached ${event.address}`)
+  if (event.type === 'peer-relayed')
+    printNote(`No direct path to ${event.peerId}: relayed by the hub`)
 }
 
 function describeWarning(event: Event): string | undefined {
@@ -38,6 +40,8 @@ function describeWarning(event: Event): string | undefined {
       return `readers will get a dangling link: ${event.path} -> ${event.target}, which is not shared`
     case 'unused-exclude':
       return `--exclude ${event.glob} matches nothing. A path starts at the shared folder.`
+    case 'group-closed':
+      return 'this node is now closed, and refuses whoever has its earlier address. Give members the new one, which ends in a secret, or pass --open to admit everyone.'
     case 'port-lost':
       return `cannot keep port ${event.port} (${event.reason}), so this node's address changes`
     case 'overloaded':

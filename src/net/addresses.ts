@@ -4,6 +4,7 @@ import { getNetConfig, isLoopback, isPrivate } from '@libp2p/utils'
 import { CODE_P2P, type Multiaddr, multiaddr } from '@multiformats/multiaddr'
 import { Circuit, IP, TCP } from '@multiformats/multiaddr-matcher'
 import { InvalidOptionsError } from '../runtime/invalid-options.js'
+import { isSecret, SECRET_SEPARATOR } from '../runtime/secret.js'
 
 const PEER_SHAPE = /^((ip[46]|dns[46]?) tcp|dnsaddr) p2p$/
 const HOLDER_SHAPE = /^((ip[46]|dns[46]?) tcp|dnsaddr) p2p( p2p-circuit p2p)?$/
@@ -24,12 +25,35 @@ function parseShaped(text: string, shape: RegExp, purpose: string, example: stri
   throw new InvalidOptionsError(`"${text}" is not ${purpose}. Give one like ${example}`)
 }
 
-export const parsePeerAddress = (text: string): Multiaddr =>
-  parseShaped(text, PEER_SHAPE, "a peer's TCP address", PEER_EXAMPLE)
+/** A peer as the user named it: in a closed group, its address is followed by the secret. */
+export interface NamedPeer {
+  address: Multiaddr
+  secret?: string
+}
+
+function parseNamedPeer(text: string, shape: RegExp): NamedPeer {
+  const [plain, ...rest] = text.split(SECRET_SEPARATOR)
+  const address = parseShaped(plain, shape, "a peer's TCP address", PEER_EXAMPLE)
+  return rest.length === 0 ? { address } : { address, secret: parseSecret(rest.join(' ')) }
+}
+
+export const parsePeerAddress = (text: string): NamedPeer => parseNamedPeer(text, PEER_SHAPE)
 
 /** Of a peer that may be behind NAT, whose address then leads through a relay. */
-export const parseHolderAddress = (text: string): Multiaddr =>
-  parseShaped(text, HOLDER_SHAPE, "a peer's TCP address", PEER_EXAMPLE)
+export const parseHolderAddress = (text: string): NamedPeer => parseNamedPeer(text, HOLDER_SHAPE)
+
+/**
+ * Takes a secret, or an address that ends in one.
+ *
+ * @throws {InvalidOptionsError} Which does not quote it.
+ */
+export function parseSecret(text: unknown): string {
+  const secret = typeof text === 'string' ? text.trim().split(SECRET_SEPARATOR).at(-1) : text
+  if (isSecret(secret)) return secret
+  throw new InvalidOptionsError(
+    `The group's secret is cut short or mistyped. It is the 36 characters after the ${SECRET_SEPARATOR} in the address that the hub or the share printed.`,
+  )
+}
 
 export const parseListenAddress = (text: string): Multiaddr =>
   parseShaped(text, LISTEN_SHAPE, 'a TCP address to listen on', '/ip4/0.0.0.0/tcp/4001')
@@ -51,6 +75,12 @@ export function farthestReachingFirst(addresses: Multiaddr[]): Multiaddr[] {
 /** Of an address that ends in one. */
 export function peerIdOf(address: Multiaddr): string {
   return peerIdFromString(address.getComponents().at(-1)?.value as string).toString()
+}
+
+/** A relay's comes before that of the peer behind it. */
+export function peerIdsIn(address: Multiaddr): string[] {
+  const ids = address.getComponents().filter(({ code }) => code === CODE_P2P)
+  return ids.map(({ value }) => `${peerIdFromString(value as string)}`)
 }
 
 /** How far an address is good, the farthest first. */

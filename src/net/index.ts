@@ -4,6 +4,7 @@ export {
   type KademliaNetworkOptions,
   kademliaNetwork,
 } from './dht/network.js'
+export { closedGroup, type Group, type GroupEvents, NotAMemberError } from './group.js'
 export { type ConnectTarget, NoDirectPathError } from './nat/connect.js'
 export { type HubLimits, type HubRelay, hubRelay, isHub } from './nat/hub-relay.js'
 export {

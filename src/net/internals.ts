@@ -2,11 +2,12 @@
 // named here, and libp2p itself, to exact versions: check this file before raising one.
 import { randomBytes } from 'node:crypto'
 import type { Socket } from 'node:net'
-import type { CircuitRelayTransportComponents } from '@libp2p/circuit-relay-v2'
+import type { CircuitRelayService, CircuitRelayTransportComponents } from '@libp2p/circuit-relay-v2'
 import type { IdentifyPushComponents } from '@libp2p/identify'
 import {
   type AbortOptions,
   type Connection,
+  type ConnectionEncrypter,
   type MessageStream,
   type PeerId,
   type PeerInfo,
@@ -16,6 +17,7 @@ import {
   serviceCapabilities,
   type Transport,
   type TypedEventTarget,
+  type Upgrader,
 } from '@libp2p/interface'
 import type { KadDHT, KadDHTComponents, MessageType } from '@libp2p/kad-dht'
 import type { Datastore } from 'interface-datastore'
@@ -84,6 +86,36 @@ export interface RelayTransport extends Transport {
     addRelay(relay: PeerId, type: 'configured'): Promise<Reserved>
     hasReservation(relay: PeerId): boolean
   }
+}
+
+/** The class of @libp2p/circuit-relay-v2's server. */
+interface RelayServer {
+  handleConnect(hop: { stream: { unwrap(): Stream } }, options: AbortOptions): Promise<void>
+  stopHop(stop: object, options: AbortOptions): Promise<Stream | undefined>
+}
+
+/** Tells of the two streams that the relay has joined for each relayed connection. */
+export function onCircuit(
+  service: CircuitRelayService,
+  listener: (dialler: Stream, dialled: Stream) => void,
+): void {
+  const relay = service as unknown as RelayServer
+  const { handleConnect } = relay
+  relay.handleConnect = async (hop, options) => {
+    let dialled: Stream | undefined
+    const stopHop: RelayServer['stopHop'] = async (...args) =>
+      (dialled = await relay.stopHop(...args))
+    await handleConnect.call(Object.create(relay, { stopHop: { value: stopHop } }), hop, options)
+    if (dialled !== undefined) listener(hop.stream.unwrap(), dialled)
+  }
+}
+
+/** libp2p's upgrader, as it would be with these encrypters. */
+export function withEncrypters(
+  upgrader: Upgrader,
+  encrypters: Map<string, ConnectionEncrypter>,
+): Upgrader {
+  return Object.create(upgrader, { connectionEncrypters: { value: encrypters } })
 }
 
 /** The class of @libp2p/dcutr, which publishes no interface. */

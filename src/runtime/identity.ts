@@ -8,7 +8,7 @@ import { replaceFile } from './record-file.js'
 /** `share` leaves out every file whose name starts so: the key, its backups, a half-written one. */
 export const IDENTITY_FILE = 'softstate-identity.key'
 
-const OWNER_ONLY = 0o600
+export const OWNER_ONLY = 0o600
 
 /**
  * Reads the node's key, or creates it on the first run. Hold the state folder's lock first.

@@ -1,3 +1,5 @@
+import { withoutSecrets } from './secret.js'
+
 type Wording = (nameOf: (option: string) => string) => string
 
 /** An option is wrong. The command words the same error with its flags for the options' names. */
@@ -6,7 +8,9 @@ export class InvalidOptionsError extends Error {
   readonly reword: Wording
 
   constructor(wording: Wording | string, options?: ErrorOptions) {
-    const reword = typeof wording === 'string' ? () => wording : wording
+    // It may quote an address as it was given.
+    const reword: Wording = (nameOf) =>
+      withoutSecrets(typeof wording === 'string' ? wording : wording(nameOf))
     super(
       reword((option) => option),
       options,

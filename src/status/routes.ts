@@ -4,6 +4,7 @@ import { unescape as percentDecode } from 'node:querystring'
 import { nameOf, parseTarget } from '../net/names/target.js'
 import { describeError } from '../runtime/errors.js'
 import { InvalidOptionsError } from '../runtime/invalid-options.js'
+import { withoutSecrets } from '../runtime/secret.js'
 import { METRICS_CONTENT_TYPE, toMetrics } from './metrics.js'
 import type { Report, StatusSource, Target } from './types.js'
 import { toView } from './view.js'
@@ -76,8 +77,9 @@ async function route(
   return { status: 200, type: `${type}; charset=utf-8`, body }
 }
 
+/** Every user of the machine can read the routes, so a group's secret is in none. */
 function json(value: object, status = 200): Reply {
-  return { status, type: 'application/json', body: `${JSON.stringify(value)}\n` }
+  return { status, type: 'application/json', body: `${withoutSecrets(JSON.stringify(value))}\n` }
 }
 
 function refusal(status: number, error: string): Reply {

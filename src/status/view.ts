@@ -42,3 +42,9 @@ export function historyPlot(title: string, success: string, history: HistoryRepo
     ],
   }
 }
+
+export function describeGroup(isClosed: boolean): string {
+  return isClosed
+    ? 'Closed. The addresses here lack its secret, which the command printed at its start'
+    : 'Open to whoever can connect'
+}

@@ -29,10 +29,10 @@ interface FindOptions extends NetworkOptions {
  * @throws If nobody does, or no server is reached in time. After an abort, the signal's reason.
  */
 export async function findProviders(target: Target, options: FindOptions): Promise<void> {
-  const network = requireNetwork(options)
+  const network = requireNetwork(options, target)
   const life = new Lifetime<FindEvent>(options)
   await life.run(async () => {
-    const { node, membership } = await startNode(network, life)
+    const { node, membership } = await startNode(network, life, { onShutOut: life.fail })
     membership.join()
     // Not `withDeadline`: the providers that still lack addresses are reported after the abort.
     const deadline = new AbortController()

@@ -34,14 +34,14 @@ const NOT_A_SHARE = 'publishes no name, so it is no share'
  */
 export async function followFolder(share: string, options: FollowOptions): Promise<Follower> {
   const { onVersion, onEvent, signal, stateDir: given, ...settings } = options
-  const { peers, public: isPublic, protocol, ...rest } = settings
+  const { peers, public: isPublic, protocol, secret, ...rest } = settings
   const { staleAfterMs } = withDefaults({ staleAfterMs: 60_000, start: true }, rest)
   requireFunction('onVersion', onVersion)
   requireDelay('staleAfterMs', staleAfterMs)
   if (given === '') throw new InvalidOptionsError((name) => `${name('stateDir')} needs a folder`)
   requireShapes({ peers }, { public: isPublic })
   const target = parseFollowed(share)
-  const network = target.address ? chooseNetwork(options) : requireNetwork(options)
+  const network = target.address ? chooseNetwork(options, target) : requireNetwork(options)
   const following = `${target.name}`
   const stateDir = resolve(given ?? followStateFolder(following))
 

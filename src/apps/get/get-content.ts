@@ -50,7 +50,7 @@ export class MissingBlocksError extends Error {
  */
 export async function getContent(target: string, options: GetOptions = {}): Promise<GetResult> {
   const { dir, timeoutMs = 60_000, signal, onEvent, ...network } = options
-  const { peers, public: isPublic, protocol, ...unknown } = network
+  const { peers, public: isPublic, protocol, secret, ...unknown } = network
   refuseUnknown(unknown)
   requireShapes({ peers }, { public: isPublic })
   requireInRange('timeoutMs', timeoutMs, 1, Number.POSITIVE_INFINITY)
@@ -92,7 +92,7 @@ async function download(
   const { dir, folder, timeoutMs } = options
   const { signal, emit } = life
   const { fetcher } = copy
-  const { node, membership } = await startNode(network, life, { origin })
+  const { node, membership } = await startNode(network, life, { origin, onShutOut: life.fail })
   await node.handle(
     BITSWAP_PROTOCOL,
     (stream, connection) => {

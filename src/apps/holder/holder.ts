@@ -7,14 +7,16 @@ import type { BlockSource } from '../../content/bitswap/requester.js'
 import { serveBitswap } from '../../content/bitswap/responder.js'
 import type { Fetcher } from '../../content/fetch/fetcher.js'
 import { isPassing, isShortage } from '../../files/io/faults.js'
-import { farthestReachingFirst } from '../../net/addresses.js'
+import { farthestReachingFirst, isOnThisMachine } from '../../net/addresses.js'
 import { requireWithResolvers } from '../../net/node/base-options.js'
 import { type DhtNode, isConfined, startNode } from '../../net/node/node.js'
 import { createTestnet } from '../../net/testnet/index.js'
+import { loadSecret } from '../../runtime/group-key.js'
 import { loadIdentity } from '../../runtime/identity.js'
 import type { Lifetime } from '../../runtime/lifetime.js'
 import { Loop } from '../../runtime/loop.js'
 import { Ports } from '../../runtime/ports.js'
+import { withSecret } from '../../runtime/secret.js'
 import { type Announced, BlockAnnouncements, type BlockChange } from './announcing.js'
 import type { HolderPlan } from './plan.js'
 import type { HolderEvent, HolderStatus } from './types.js'
@@ -57,13 +59,21 @@ export async function openHolder(init: HolderInit): Promise<Holder> {
   const { plan, store, life, announced, fetcher } = init
   const { emit, signal } = life
   requireWithResolvers()
+  // With no network and no group to join, the holder leads a group of its own, as a hub does.
+  const isAlone = plan.network.kind === 'embedded' && plan.network.secret === undefined
+  const isExposed = ![...plan.listen, ...plan.announce].every(isOnThisMachine)
+  const secret = isAlone
+    ? await loadSecret(plan.stateDir, { ...plan.access, isExposed }, emit)
+    : plan.network.secret
   const privateKey = await loadIdentity(plan.stateDir)
   const ports = new Ports(plan.stateDir, life)
   const listen = await ports.choose(plan.listen)
   const embedded =
-    plan.network.kind === 'embedded' ? await createTestnet({ size: EMBEDDED_SERVERS }) : undefined
+    plan.network.kind === 'embedded'
+      ? await createTestnet({ size: EMBEDDED_SERVERS, secret })
+      : undefined
   life.defer(() => embedded?.stop())
-  const network = { ...plan.network, peers: embedded?.addresses ?? plan.network.peers }
+  const network = { ...plan.network, secret, peers: embedded?.addresses ?? plan.network.peers }
   const confined = isConfined(network, listen)
   const { node, membership } = await startNode(network, life, {
     privateKey,
@@ -72,6 +82,7 @@ export async function openHolder(init: HolderInit): Promise<Holder> {
     trustsListeners: plan.isListenChosen,
     announce: plan.announce,
     origin: plan.origin,
+    isOriginOpen: isAlone,
     // The embedded servers are new in each run, and not worth saving.
     datastore: embedded ? undefined : store,
     listenForHub: async () =>
@@ -155,12 +166,13 @@ export async function openHolder(init: HolderInit): Promise<Holder> {
       announcing: announcements.isBusy,
       network: network.kind,
       protocol: network.protocol,
-      entryPeers: network.peers.map(String),
+      closedGroup: secret !== undefined,
+      entryPeers: network.peers.map((peer) => withSecret(peer, secret)),
       confined,
       cutOff,
       ...membership.status(),
       peerId: `${node.peerId}`,
-      addresses: farthestReachingFirst(node.getMultiaddrs()).map(String),
+      addresses: farthestReachingFirst(node.getMultiaddrs()).map((own) => withSecret(own, secret)),
       peers: node.getPeers().length,
       republisher: sending,
       serving: serving.status(),

@@ -1,4 +1,6 @@
 import type { PeerProblem } from '../../net/node/membership.js'
+import { ADVICE_ON_REFUSAL } from '../../runtime/secret.js'
+import { bad, type Verdict } from '../../runtime/verdict.js'
 
 /** The system and libp2p tell these faults apart only in their messages. */
 const DIAL_FAULTS: Array<[sign: RegExp, cause: string, next: string]> = [
@@ -31,6 +33,9 @@ export function explainPeer(problem: PeerProblem): { cause: string; next: string
     const [, served] = problem.reason.match(/It serves (\/[^\s,]*[^\s,.])/) ?? []
     return { cause: `${problem.peerId} ${problem.reason}`, next: adviceOn(problem.reason, served) }
   }
+  if (problem.isRefusal) {
+    return { cause: `cannot join ${problem.address} (${problem.reason})`, next: ADVICE_ON_REFUSAL }
+  }
   const [, cause = problem.reason, next = 'Check that a libp2p node runs at that address.'] =
     DIAL_FAULTS.find(([sign]) => sign.test(problem.reason)) ?? []
   return { cause: `cannot reach ${problem.address} (${cause})`, next }
@@ -49,4 +54,10 @@ export function peerVerdictWords(problem: PeerProblem): [detail: string, next: s
   const { cause, next } = explainPeer(problem)
   const detail = cause.replace(/^cannot/, 'Cannot').replace(/\.?$/, '.')
   return [detail, problem.type === 'peer-unreachable' ? `${next} Dialling goes on.` : next]
+}
+
+/** Bad even while other peers serve, since the node's secret is not that of the whole group. */
+export function refusalVerdict(problems: PeerProblem[]): Verdict | undefined {
+  const refusal = problems.find((each) => each.type === 'peer-unreachable' && each.isRefusal)
+  return refusal && bad('Refused: the secret does not fit', ...peerVerdictWords(refusal))
 }

@@ -6,6 +6,7 @@ import { refuseUnknown, requireChoice } from '@softstate/core/internal'
 import { parseAnnounceAddress, parseListenAddress } from '../../net/addresses.js'
 import { kademliaPosition } from '../../net/dht/keyspace.js'
 import { chooseNetwork, type NetworkChoice } from '../../net/node/network.js'
+import { type AccessOptions, checkAccess } from '../../runtime/group-key.js'
 import { InvalidOptionsError, requireShapes } from '../../runtime/invalid-options.js'
 import type { HolderSettings } from './types.js'
 
@@ -21,6 +22,7 @@ const KADEMLIA_TIMING = {
 export interface HolderPlan {
   stateDir: string
   network: NetworkChoice
+  access: AccessOptions
   listen: Multiaddr[]
   /** Whether `listen` is the user's, and not a default. */
   isListenChosen: boolean
@@ -35,14 +37,30 @@ export function planHolder(
   settings: HolderSettings,
   timing = chooseTiming('sweep', undefined),
 ): Omit<HolderPlan, 'stateDir'> {
-  const { peers, public: isPublic, protocol, stateDir, ...others } = settings
+  const { peers, public: isPublic, protocol, secret, stateDir, ...others } = settings
   const host = isPublic ? '0.0.0.0' : '127.0.0.1'
-  const { listen = [`/ip4/${host}/tcp/0`], announce = [], ...unknown } = others
+  const {
+    listen = [`/ip4/${host}/tcp/0`],
+    announce = [],
+    open,
+    closed,
+    newSecret,
+    ...unknown
+  } = others
   refuseUnknown(unknown)
   requireShapes({ peers, listen, announce }, { public: isPublic })
   if (stateDir === '') throw new InvalidOptionsError((name) => `${name('stateDir')} needs a folder`)
+  const network = chooseNetwork(settings)
+  const access = checkAccess(settings, network.secret)
+  if ((closed || newSecret) && network.kind !== 'embedded' && network.secret === undefined) {
+    throw new InvalidOptionsError(
+      (name) =>
+        `${name(closed ? 'closed' : 'newSecret')} cannot go with an open network. Join a closed hub, or give no network.`,
+    )
+  }
   return {
-    network: chooseNetwork(settings),
+    network,
+    access,
     listen: [...new Set(listen)].map(parseListenAddress),
     isListenChosen: settings.listen !== undefined,
     announce: announce.map(parseAnnounceAddress),

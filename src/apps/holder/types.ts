@@ -3,10 +3,11 @@ import type { ServingStatus } from '../../content/bitswap/responder.js'
 import type { ReachabilityStatus } from '../../net/nat/status.js'
 import type { MembershipStatus, PeerEvent } from '../../net/node/membership.js'
 import type { NetworkOptions } from '../../net/node/network.js'
+import type { AccessOptions, GroupClosedEvent } from '../../runtime/group-key.js'
 import type { FailedEvent, Running } from '../../runtime/lifetime.js'
 import type { PortLostEvent } from '../../runtime/ports.js'
 
-export interface HolderSettings extends NetworkOptions {
+export interface HolderSettings extends NetworkOptions, AccessOptions {
   /** TCP multiaddrs. Port 0 is the last run's. Default: loopback, and all interfaces with `public` or a hub. */
   listen?: readonly string[]
   /** TCP multiaddrs that peers are told instead. */
@@ -38,6 +39,7 @@ export type HolderEvent =
   /** After `ready`, and whenever the verdict or the addresses change. */
   | ({ type: 'reachability' } & ReachabilityStatus)
   | Extract<RepublisherEvent, { type: 'overloaded' }>
+  | GroupClosedEvent
   | PortLostEvent
   | PeerEvent
   | FailedEvent
@@ -52,6 +54,8 @@ export interface HolderStatus extends MembershipStatus {
   announcing: boolean
   network: 'embedded' | 'private' | 'public'
   protocol: string
+  /** Whether it talks only to its group. `entryPeers` and `addresses` then end in the secret. */
+  closedGroup: boolean
   /** The servers through which others can join the same DHT. */
   entryPeers: string[]
   /** Nothing beyond this machine was named, so nothing beyond it is dialled. */

@@ -1,7 +1,7 @@
 import type { AuditStatus } from '@softstate/core'
 import { bad, type Verdict, waiting } from '../../runtime/verdict.js'
 import { count, counted, dueIn } from '../../runtime/words.js'
-import { peerVerdictWords } from './peer-problems.js'
+import { peerVerdictWords, refusalVerdict } from './peer-problems.js'
 import type { HolderStatus } from './types.js'
 
 const WAIT = 'Wait a few seconds.'
@@ -17,6 +17,7 @@ export const REACHED_FROM: Record<HolderStatus['reachability']['kind'], string> 
   lan: 'from the local network',
   public: 'from the internet',
   punched: 'from the internet, through a punched hole',
+  relayed: 'by its group, relayed by the hub',
   'relay-only': 'most readers get no direct path',
   unreachable: 'nobody can connect',
   unknown: 'no peer has told',
@@ -24,6 +25,7 @@ export const REACHED_FROM: Record<HolderStatus['reachability']['kind'], string> 
 
 /** What can keep strangers from finding and fetching what any holder holds. The first that applies is told. */
 const CAUSES: Array<(status: HolderStatus) => Verdict | undefined> = [
+  ({ peerProblems }) => refusalVerdict(peerProblems),
   serversProblem,
   reachabilityProblem,
   ({ republisher }) => auditProblem(republisher.audit),

@@ -1,24 +1,35 @@
 import { identifyPush } from '@libp2p/identify'
 import type { Libp2p } from '@libp2p/interface'
 import type { KadDHT } from '@libp2p/kad-dht'
+import { yamux } from '@libp2p/yamux'
 import { hostsAtLimit, isOnThisMachine } from '../../net/addresses.js'
+import type { Group } from '../../net/group.js'
 import { internalsOf, knownServers } from '../../net/internals.js'
 import { type HubRelay, hubRelay, DEFAULT_LIMITS as RELAY_LIMITS } from '../../net/nat/hub-relay.js'
 import { createNode, type Endpoint } from '../../net/node/node.js'
 import { quotaHostOf } from './limits.js'
 import type { HubLimits } from './types.js'
 
-export type HubNode = Libp2p<{ dht: KadDHT; hub: HubRelay }>
+/** yamux's own bounds. */
+const [LEAST_WINDOW_BYTES, MOST_WINDOW_BYTES] = [256 << 10, 16 << 20]
+/** A relayed connection can fill the limit over a round trip of this long. */
+const WINDOW_SECONDS = 0.2
+
+export type HubNode = Libp2p<{ dht: KadDHT; hub: HubRelay; group: Group }>
 
 /** A DHT server, relay and AutoNAT server that has not started yet. */
 export async function createHubNode(
-  init: Required<Endpoint> & { protocol: string; limits: HubLimits },
+  init: Required<Endpoint> & { protocol: string; limits: HubLimits; secret: string | undefined },
 ): Promise<HubNode> {
   const { listen, announce, protocol, limits } = init
   const relayLimits = Object.entries(limits).filter(([name]) => name in RELAY_LIMITS)
+  // The relay passes on a stream's whole window at once, so that is the size of its bursts.
+  const window = Math.ceil(limits.relayBytesPerSecond * WINDOW_SECONDS)
+  const maxStreamWindowSize = Math.min(Math.max(window, LEAST_WINDOW_BYTES), MOST_WINDOW_BYTES)
   const node: HubNode = await createNode({
     ...init,
     isConfined: [...listen, ...announce].every(isOnThisMachine),
+    streamMuxers: [yamux({ streamOptions: { maxStreamWindowSize } })],
     maxConnections: limits.connections,
     connectionGater: {
       // After the handshake, or all that dial at the same moment would count as the first.

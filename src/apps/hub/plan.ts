@@ -1,22 +1,27 @@
 import { join, resolve } from 'node:path'
 import type { Multiaddr } from '@multiformats/multiaddr'
 import { refuseUnknown } from '@softstate/core/internal'
-import { parseAnnounceAddress, parseListenAddress } from '../../net/addresses.js'
+import { parseAnnounceAddress, parseListenAddress, parseSecret } from '../../net/addresses.js'
 import { DEFAULT_LIMITS as RELAY_LIMITS } from '../../net/nat/hub-relay.js'
 import { connectionLimits } from '../../net/node/base-options.js'
 import { LAN_PROTOCOL, PUBLIC_PROTOCOL, requireProtocolId } from '../../net/node/network.js'
+import { type AccessOptions, checkAccess } from '../../runtime/group-key.js'
 import { InvalidOptionsError, requireShapes } from '../../runtime/invalid-options.js'
 import { userStateFolder } from '../../runtime/locations.js'
 import { STORAGE_LIMITS } from './limits.js'
 import type { HubLimits, HubOptions } from './types.js'
 
 const CONNECTIONS_PER_HOST = 64
+const CLOSED_CIRCUITS_PER_RESERVATION = 256
 
 export interface HubPlan {
   listen: Multiaddr[]
   announce: Multiaddr[]
   protocol: string
   limits: HubLimits
+  /** A closed hub's, where a relayed connection lasts for as long as it is used. */
+  closedLimits: HubLimits
+  access: AccessOptions & { given?: string }
   stateDir: string
 }
 
@@ -28,6 +33,10 @@ export function planHub(settings: Omit<HubOptions, 'onEvent' | 'signal' | 'start
     protocol = LAN_PROTOCOL,
     limits = {},
     stateDir = join(userStateFolder(), 'hub'),
+    open,
+    closed,
+    newSecret,
+    secret,
     ...unknown
   } = settings
   refuseUnknown(unknown)
@@ -37,6 +46,7 @@ export function planHub(settings: Omit<HubOptions, 'onEvent' | 'signal' | 'start
   if (protocol === PUBLIC_PROTOCOL)
     refuse('protocol', 'is the public DHT, and a hub serves a group')
   requireProtocolId(protocol)
+  const given = secret === undefined ? undefined : parseSecret(secret)
   const defaults: HubLimits = {
     ...STORAGE_LIMITS,
     ...RELAY_LIMITS,
@@ -56,6 +66,12 @@ export function planHub(settings: Omit<HubOptions, 'onEvent' | 'signal' | 'start
     announce: announce.map(parseAnnounceAddress),
     protocol,
     limits: { ...defaults, ...limits },
+    closedLimits: {
+      ...defaults,
+      circuitsPerReservation: CLOSED_CIRCUITS_PER_RESERVATION,
+      ...limits,
+    },
+    access: { ...checkAccess(settings, given), given },
     stateDir: resolve(stateDir),
   }
 }

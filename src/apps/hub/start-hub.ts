@@ -1,14 +1,16 @@
-import { farthestReachingFirst, scopeOf } from '../../net/addresses.js'
+import { farthestReachingFirst, isOnThisMachine, scopeOf } from '../../net/addresses.js'
 import { requireWithResolvers } from '../../net/node/base-options.js'
+import { loadSecret } from '../../runtime/group-key.js'
 import { loadIdentity } from '../../runtime/identity.js'
 import { launch, type Opened } from '../../runtime/launch.js'
 import type { Lifetime } from '../../runtime/lifetime.js'
 import { Loop } from '../../runtime/loop.js'
 import { Ports } from '../../runtime/ports.js'
+import { withSecret } from '../../runtime/secret.js'
 import { holdStateFolder } from '../../runtime/state-folder.js'
 import { answerFrom } from './dht-server.js'
 import { createHubNode, forgetVisitors, fullHostsOf } from './hub-node.js'
-import type { OnRefused } from './limits.js'
+import { type OnRefused, quotaHostOf } from './limits.js'
 import { NameRecords } from './name-records.js'
 import { type HubPlan, planHub } from './plan.js'
 import { ProviderRecords } from './provider-records.js'
@@ -20,7 +22,8 @@ const REPEAT_REFUSAL_AFTER_MS = 600_000
 
 /**
  * Gives a group a network of its own: a DHT server whose records outlast a restart, a relay, and
- * AutoNAT. It resolves once it listens.
+ * AutoNAT. Beyond loopback it is closed: its addresses end in a secret that members must have. It
+ * resolves once it listens.
  *
  * @example
  * const hub = await startHub({ listen: ['/ip4/0.0.0.0/tcp/4001'] })
@@ -37,9 +40,12 @@ export async function startHub(options: HubOptions = {}): Promise<Hub> {
 }
 
 async function openHub(plan: HubPlan, life: Lifetime<HubEvent>): Promise<Opened<Hub>> {
-  const { stateDir, limits, protocol, announce } = plan
+  const { stateDir, protocol, announce } = plan
   const { signal, emit } = life
   const datastore = await holdStateFolder(stateDir, life)
+  const isExposed = ![...plan.listen, ...announce].every(isOnThisMachine)
+  const secret = await loadSecret(stateDir, { ...plan.access, isExposed }, emit)
+  const limits = secret === undefined ? plan.limits : plan.closedLimits
   const privateKey = await loadIdentity(stateDir)
   const ports = new Ports(stateDir, life)
   const listen = await ports.choose(plan.listen)
@@ -58,10 +64,16 @@ async function openHub(plan: HubPlan, life: Lifetime<HubEvent>): Promise<Opened<
   const [providers, names] = [await ProviderRecords.open(init), await NameRecords.open(init)]
   life.defer(() => Promise.all([providers.settled(), names.settled()]))
 
-  const beforeListen = ports.release
-  const node = await createHubNode({ privateKey, listen, beforeListen, announce, protocol, limits })
+  const endpoint = { privateKey, listen, beforeListen: ports.release, announce }
+  const node = await createHubNode({ ...endpoint, protocol, limits, secret })
   life.defer(() => node.stop())
   answerFrom(node, { providers, names, onFailure: life.fail })
+  let peersRefused = 0
+  let lastRefusedHost: string | undefined
+  node.services.group.addEventListener('stranger', ({ detail }) => {
+    peersRefused++
+    lastRefusedHost = quotaHostOf(detail)
+  })
 
   function repeat(intervalMs: number, work: () => Promise<unknown>): void {
     life.spawn(() => new Loop({ signal }, () => work().then(() => intervalMs)).done)
@@ -81,9 +93,12 @@ async function openHub(plan: HubPlan, life: Lifetime<HubEvent>): Promise<Opened<
     return {
       ready: isReady,
       peerId: `${node.peerId}`,
-      addresses: addresses.map(String),
+      addresses: addresses.map((address) => withSecret(address, secret)),
       scope: addresses.length === 0 ? 'loopback' : scopeOf(addresses[0]),
       protocol,
+      closedGroup: secret !== undefined,
+      peersRefused,
+      lastRefusedHost,
       peers: node.getPeers().length,
       connections: node.getConnections().length,
       fullHosts: fullHostsOf(node, limits),

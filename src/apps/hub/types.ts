@@ -1,4 +1,5 @@
 import type { HubRelay, HubLimits as RelayLimits } from '../../net/nat/hub-relay.js'
+import type { AccessOptions, GroupClosedEvent } from '../../runtime/group-key.js'
 import type { FailedEvent, Running, RunOptions } from '../../runtime/lifetime.js'
 import type { PortLostEvent } from '../../runtime/ports.js'
 import type { StorageLimits } from './limits.js'
@@ -11,7 +12,9 @@ export interface HubLimits extends StorageLimits, RelayLimits {
   connectionsPerHost: number
 }
 
-export interface HubOptions extends RunOptions<HubEvent> {
+export interface HubOptions extends AccessOptions, RunOptions<HubEvent> {
+  /** Another hub's secret, or its address with it, to serve the same group. It is stored. */
+  secret?: string
   /** TCP multiaddrs. Port 0 is the last run's. Default: loopback. */
   listen?: readonly string[]
   /** TCP multiaddrs that peers are told instead. */
@@ -38,6 +41,7 @@ export type HubEvent =
   | { type: 'ready'; addresses: string[] }
   /** A record was not stored. At most once in ten minutes for each limit. */
   | ({ type: 'refused' } & Refusal)
+  | GroupClosedEvent
   | PortLostEvent
   | FailedEvent
 
@@ -45,11 +49,17 @@ export interface HubStatus {
   /** From the `ready` event on. */
   ready: boolean
   peerId: string
-  /** Those that are good from farthest away come first. */
+  /** Those that are good from farthest away come first. A closed hub's end in the secret. */
   addresses: string[]
   /** How far the first of them is good. */
   scope: 'internet' | 'lan' | 'loopback'
   protocol: string
+  /** Whether only those who have the secret are admitted. */
+  closedGroup: boolean
+  /** Connections that were refused for want of it, since the start. */
+  peersRefused: number
+  /** The IP address, or IPv6 network, that the last of them came from. */
+  lastRefusedHost: string | undefined
   /** Connected peers. */
   peers: number
   /** A peer behind NAT has two. */

@@ -43,10 +43,11 @@ export async function mirrorFolder(
   options: MirrorOptions = {},
 ): Promise<Mirror> {
   const { onEvent, signal, start, allowEmpty = false, ...settings } = options
-  const holder = planHolder(settings)
   requireShapes({}, { allowEmpty })
   if (dir === '') throw new InvalidOptionsError('The folder to mirror into needs a name')
+  requireShapes({ peers: settings.peers }, { public: settings.public })
   const source = planSource(target, settings)
+  const holder = planHolder({ ...settings, secret: source.network.secret })
   const folder = await realPathOnceMade(dir)
   const stateDir = await realPathOnceMade(settings.stateDir ?? mirrorStateFolder(folder))
   if (isWithin(stateDir, folder) || isWithin(folder, stateDir)) {

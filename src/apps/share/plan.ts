@@ -6,6 +6,7 @@ import { SPECIAL_FILE } from '../../files/io/faults.js'
 import { ownOutputFiles } from '../../files/scan/own-output.js'
 import { Selection } from '../../files/scan/selection.js'
 import { describeSystemError } from '../../runtime/errors.js'
+import { GROUP_KEY_FILE } from '../../runtime/group-key.js'
 import { IDENTITY_FILE } from '../../runtime/identity.js'
 import { InvalidOptionsError, requireShapes } from '../../runtime/invalid-options.js'
 import { shareStateFolder, userStateFolder } from '../../runtime/locations.js'
@@ -79,7 +80,7 @@ export async function planShare(directory: string, settings: ShareSettings): Pro
     hidden,
     exclude,
     privatePaths: [stateDir, userState, ...(await ownOutputFiles())],
-    privatePrefixes: [IDENTITY_FILE],
+    privatePrefixes: [IDENTITY_FILE, GROUP_KEY_FILE],
   })
   if (selection.onlyFile !== undefined) {
     if (isWithin(realPath, stateDir) || !selection.includes(selection.onlyFile)) {

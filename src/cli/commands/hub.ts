@@ -1,14 +1,23 @@
 import { type Command, InvalidArgumentError } from 'commander'
 import type { HubEvent, HubStatus } from '../../apps/hub/index.js'
+import type { AccessOptions } from '../../runtime/group-key.js'
 import { count, counted } from '../../runtime/words.js'
 import { parseCount } from '../arguments.js'
-import { addListenFlags, addRunFlags, asCommand, type RunFlags } from '../flags.js'
+import {
+  accessOptions,
+  addListenFlags,
+  addRunFlags,
+  asCommand,
+  type RunFlags,
+  secretOption,
+} from '../flags.js'
 import { printJson, printLine, printWarning } from '../output.js'
 import { warnOf } from '../warnings.js'
 
 type Limit = [name: string, value: number]
 
-interface HubFlags extends RunFlags {
+interface HubFlags extends RunFlags, AccessOptions {
+  secret?: string
   listen?: string[]
   announce?: string[]
   protocol?: string
@@ -20,6 +29,7 @@ export function addHub(program: Command): void {
     .command('hub')
     .description('Give a group a network of its own: a DHT server, a relay and AutoNAT')
   addListenFlags(command, 'loopback')
+    .addOption(secretOption("another hub's secret or address, to serve the same group"))
     .option('--protocol <id>', 'the DHT to serve (default: /ipfs/lan/kad/1.0.0)')
     .option('--limit <name=number>', 'change a limit, such as names=10000 (repeatable)', addLimit)
   addRunFlags(command, 'identity and records').action((flags: HubFlags) =>
@@ -33,11 +43,14 @@ async function serve(flags: HubFlags, signal: AbortSignal): Promise<void> {
   const { runWithStatus } = await import('../../status/server.js')
   let statusUrl = ''
 
-  function welcome({ addresses, scope, records, names }: HubStatus): string[] {
+  function welcome({ addresses, scope, records, names, closedGroup }: HubStatus): string[] {
     const protocol = flags.protocol === undefined ? '' : ` --protocol ${flags.protocol}`
     return [
       `Hub, with ${counted(records, 'provider record')} and ${counted(names, 'name')}`,
       SCOPE_WORDS[scope].join(' '),
+      closedGroup
+        ? 'It is closed: its address ends in a secret, so give that only to members.'
+        : 'It is open: whoever can connect can use it.',
       `Status page: ${statusUrl}`,
       '',
       'Give this to share, get, mirror, follow and find:',
@@ -57,6 +70,8 @@ async function serve(flags: HubFlags, signal: AbortSignal): Promise<void> {
   }
 
   const hub = await startHub({
+    ...accessOptions(flags),
+    secret: flags.secret || undefined,
     listen: flags.listen,
     announce: flags.announce,
     protocol: flags.protocol,

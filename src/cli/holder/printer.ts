@@ -5,7 +5,7 @@ import type { Running } from '../../runtime/lifetime.js'
 import { counted, dueIn, duration } from '../../runtime/words.js'
 import { runWithStatus } from '../../status/server.js'
 import type { StatusSource } from '../../status/types.js'
-import { type HolderFlags, networkOptions } from '../flags.js'
+import { accessOptions, type HolderFlags, networkOptions } from '../flags.js'
 import { keepHeapRoom } from '../heap-room.js'
 import { printJson, printWarning } from '../output.js'
 import { ProgressLine } from '../progress-line.js'
@@ -18,7 +18,7 @@ type NamedStatus = HolderStatus & { name: string | undefined }
 
 export function holderSettings(flags: HolderFlags): HolderSettings {
   const { listen, announce, state: stateDir } = flags
-  return { ...networkOptions(flags), listen, announce, stateDir }
+  return { ...networkOptions(flags), ...accessOptions(flags), listen, announce, stateDir }
 }
 
 /** Prints what every holder has to say, as text or JSON, and keeps a line of progress out of its way. */

@@ -95,7 +95,7 @@ function settingsOf(flags: ShareFlags): ShareOptions {
 }
 
 function welcome(status: ShareStatus, flags: ShareFlags, statusUrl: string): string[] {
-  const { folder, addresses, confined } = status
+  const { folder, addresses, confined, closedGroup } = status
   // Started through npm, the bin is usually not on the user's PATH.
   const softstate = process.env.npm_execpath ? 'npx softstate' : 'softstate'
   const address = addresses[0]
@@ -104,13 +104,15 @@ function welcome(status: ShareStatus, flags: ShareFlags, statusUrl: string): str
     `Root: ${folder.root}`,
     `Name: /ipns/${status.name}`,
     `Network: ${describeNetwork(status)}.${confined ? ' Nothing leaves this machine.' : ''}`,
+    ...(closedGroup
+      ? ['Closed: only those who have the secret in these addresses can fetch.']
+      : []),
     `Status page: ${statusUrl}`,
     '',
     'Find it, fetch it, or follow its changes:',
     `  ${softstate} find ${folder.root} ${flagsToJoin(status, flags).join(' ')}`,
     `  ${softstate} get ${address}`,
-    `  ipfs swarm connect ${address}`,
-    `  ipfs get ${folder.root}`,
+    ...(closedGroup ? [] : [`  ipfs swarm connect ${address}`, `  ipfs get ${folder.root}`]),
     `  ${softstate} follow ${address}`,
     '',
   ]

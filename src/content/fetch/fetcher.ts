@@ -75,7 +75,7 @@ export class Fetcher {
     return this.holders < MOST_HOLDERS || this.#dispatcher.idlest(REPLACE_AFTER_MS) !== undefined
   }
 
-  /** @param connection A direct one: a relay carries no files. */
+  /** @param connection A direct one, or one through a hub that carries files. */
   add(connection: Connection): void {
     const peer = `${connection.remotePeer}`
     if (!this.wouldAdd(peer) || connection.status !== 'open') return

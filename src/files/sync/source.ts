@@ -21,7 +21,7 @@ export interface Source {
 export function planSource(text: string, options: NetworkOptions): Source {
   if (typeof text !== 'string') throw new TypeError('The target must be a string')
   const target = parseTarget(text)
-  const network = chooseNetwork(options)
+  const network = chooseNetwork(options, target)
   const origin = target.kind === 'name' ? target.address : undefined
   if (network.kind === 'embedded' && origin === undefined) {
     throw new InvalidOptionsError(

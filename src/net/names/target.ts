@@ -26,6 +26,8 @@ export interface NameTarget {
   name: PeerId
   /** Where that peer can be asked, if the user gave an address. */
   address?: Multiaddr
+  /** Of the owner's group, if that address had it. */
+  secret?: string
   path: string[]
 }
 
@@ -48,9 +50,9 @@ export function parseTarget(typed: string): Target {
   if (text.length > MAX_TARGET_LENGTH) refuse(`${text.slice(0, 40)}…`, 'is too long')
   if (ADDRESS_START.test(text)) {
     const [, start = text, rest = ''] = text.match(ADDRESS_AND_PATH) ?? []
-    const address = parseHolderAddress(start)
+    const owner = parseHolderAddress(start)
     const path = checkedPath(rest.split('/'), text)
-    return { kind: 'name', name: peerIdFromString(peerIdOf(address)), address, path }
+    return { kind: 'name', name: peerIdFromString(peerIdOf(owner.address)), ...owner, path }
   }
   const parts = (/^(https?|ip[fn]s):\/\//i.test(text) ? partsOfUrl(text) : text.split('/')).filter(
     (part) => part !== '',

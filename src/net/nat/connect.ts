@@ -13,6 +13,8 @@ const DIAL_TIMEOUT_MS = 30_000
 const LAN_TIMEOUT_MS = 2_000
 /** The holder calls back once, and then punches three times, for five seconds each. */
 const UPGRADE_TIMEOUT_MS = 18_000
+/** Where the hub carries files, only the call back and the first punch are waited for. */
+const FIRST_PUNCH_MS = 6_000
 /** A server that has just been dialled enters the routing table within this time. */
 const SERVER_WAIT_MS = 2_000
 const MOST_LAN_ADDRESSES = 8
@@ -24,6 +26,12 @@ export class NoDirectPathError extends Error {
   override readonly name = 'NoDirectPathError'
 }
 
+/** Whether it leads through a hub that carries files on it. */
+export function isCarried({ isMember }: Context, connection: Connection): boolean {
+  const { direct, limits, status } = connection
+  return isMember && !direct && limits === undefined && status === 'open'
+}
+
 /** Dials the peer. If that leads through a relay, waits for the direct connection that follows. */
 export async function connect(
   context: Context,
@@ -33,25 +41,34 @@ export async function connect(
 ): Promise<Connection> {
   const { components, contacts } = context
   const peer = peerInfoOf(target)
+  const existing = (): Connection[] => components.connectionManager.getConnections(peer.id)
   const direct = (): Connection | undefined =>
-    components.connectionManager
-      .getConnections(peer.id)
-      .find((connection) => connection.direct && connection.status === 'open')
-  const first = direct() ?? (await dial(context, peer, signal))
+    existing().find((connection) => connection.direct && connection.status === 'open')
+  const first =
+    direct() ??
+    existing().findLast((connection) => isCarried(context, connection)) ??
+    (await dial(context, peer, signal))
   if (first.direct) return first
-  const what = 'Punching a hole'
+  const timeoutMs = isCarried(context, first)
+    ? Math.min(first.timeline.open + FIRST_PUNCH_MS - Date.now(), FIRST_PUNCH_MS)
+    : UPGRADE_TIMEOUT_MS
+  if (timeoutMs <= 0) return first
   const nearby = new AbortController()
+  let found: Connection | undefined
   try {
-    return await withDeadline({ signal, timeoutMs: UPGRADE_TIMEOUT_MS, what }, (waiting) => {
+    found = await withDeadline({ signal, timeoutMs, what: 'Punching a hole' }, (waiting) => {
       dialOnLan(context, peer, first, nearby.signal).catch(() => {})
       return contacts.until(direct, waiting)
     })
+    return found
   } catch {
     signal?.throwIfAborted()
+    if (isCarried(context, first)) return first
     throw new NoDirectPathError(explain(peer.id, mapper))
   } finally {
     nearby.abort()
-    first.close().catch((error) => first.abort(error))
+    // Another caller may be waiting for one that is carried.
+    if (found || !isCarried(context, first)) first.close().catch((error) => first.abort(error))
   }
 }
 

@@ -11,6 +11,8 @@ export interface Context {
   components: NodeComponents
   contacts: Contacts
   log: Logger
+  /** In a closed group, where a hub carries files for members that no direct path joins. */
+  isMember: boolean
   /** Aborts when the node stops. Every timer, listener and dial ends with it. */
   signal: AbortSignal
 }

@@ -10,8 +10,10 @@ import {
 import { RateLimiter } from '@libp2p/utils'
 import { requireCount, withDefaults } from '@softstate/core/internal'
 import { hostOf, hostsAtLimit } from '../addresses.js'
-import { type NodeComponents, withOverrides } from '../internals.js'
+import { isInClosedGroup } from '../group.js'
+import { type NodeComponents, onCircuit, withOverrides } from '../internals.js'
 import { AUTONAT_PROTOCOL, dialBack } from './autonat.js'
+import { RelayMeter } from './relay-meter.js'
 
 /** Nothing is said on it. A peer that lists it relays, and tests addresses, for its group. */
 const HUB_PROTOCOL = '/softstate/hub/1.0.0'
@@ -22,12 +24,14 @@ export interface HubLimits {
   reservations: number
   /** How many of them at one IP address. Default: 16. */
   reservationsPerHost: number
-  /** How many relayed connections one node can have at once. Default: 32. */
+  /** How many relayed connections one node can have at once. Default: 32, or 256 at a closed `startHub`. */
   circuitsPerReservation: number
-  /** What a relayed connection may carry: enough to arrange a punch. Default: 128 KiB. */
+  /** What a relayed connection may carry at an open hub: enough to arrange a punch. Default: 128 KiB. */
   circuitBytes: number
-  /** How long it may last. Default: 120. */
+  /** How long it may last there. Default: 120. */
   circuitSeconds: number
+  /** What the hub carries in a second, over all relayed connections. Default: 10,000,000. */
+  relayBytesPerSecond: number
   /** How many AutoNAT requests it takes in a minute. Default: 240. */
   dialBacksPerMinute: number
   /** How many of them from one IP address. Default: 30. */
@@ -43,6 +47,9 @@ export interface HubRelay {
     fullHosts: string[]
     refusedReservations: number
     dialBacks: number
+    /** Relayed connections that are open. */
+    circuits: number
+    relayedBytes: number
   }
 }
 
@@ -52,6 +59,7 @@ export const DEFAULT_LIMITS: HubLimits = {
   circuitsPerReservation: 32,
   circuitBytes: 128 << 10,
   circuitSeconds: 120,
+  relayBytesPerSecond: 10_000_000,
   dialBacksPerMinute: 240,
   dialBacksPerHostPerMinute: 30,
 }
@@ -63,7 +71,7 @@ export function isHub({ protocols }: { protocols: readonly string[] }): boolean 
 
 /**
  * The serving half of `reachability`, for a node that others can dial: a relay and an AutoNAT server.
- * The node announces every address that it listens on.
+ * The node announces every address that it listens on. Beside `closedGroup`, it carries files too.
  *
  * @example
  * const node = await createLibp2p({ ...options, services: { hub: hubRelay(), identify: identify() } })
@@ -80,7 +88,8 @@ class HubService implements HubRelay {
   readonly [serviceDependencies] = ['@libp2p/identify']
   readonly limits: HubLimits
   readonly #components: NodeComponents
-  readonly #relay: CircuitRelayService
+  #madeRelay: CircuitRelayService | undefined
+  readonly #meter: RelayMeter
   readonly #dialBacks: RateLimiter
   readonly #dialBacksByHost: RateLimiter
   readonly #counts = { refusedReservations: 0, dialBacks: 0 }
@@ -93,11 +102,24 @@ class HubService implements HubRelay {
       points: limits.dialBacksPerHostPerMinute,
       duration: 60,
     })
+    this.#meter = new RelayMeter(limits.relayBytesPerSecond)
+    trustedListeners(components)
+    components.events.addEventListener('peer:disconnect', ({ detail }) => this.#release(detail))
+  }
+
+  /** Made at its first use, since `closedGroup` may come later among the services. */
+  get #relay(): CircuitRelayService {
+    this.#madeRelay ??= this.#makeRelay(this.#components, this.limits)
+    return this.#madeRelay
+  }
+
+  #makeRelay(components: NodeComponents, limits: HubLimits): CircuitRelayService {
     const gater = components.connectionGater
-    this.#relay = circuitRelayServer({
+    const relay = circuitRelayServer({
       maxOutboundStopStreams: limits.circuitsPerReservation,
       reservations: {
         maxReservations: limits.reservations,
+        applyDefaultLimit: !isInClosedGroup(components),
         defaultDataLimit: BigInt(limits.circuitBytes),
         defaultDurationLimit: limits.circuitSeconds * 1000,
       },
@@ -118,14 +140,14 @@ class HubService implements HubRelay {
         },
       }),
     )
-    trustedListeners(components)
-    components.events.addEventListener('peer:disconnect', ({ detail }) => this.#release(detail))
+    onCircuit(relay, (dialler, dialled) => this.#meter.add(dialler, dialled))
+    return relay
   }
 
   status(): ReturnType<HubRelay['status']> {
     const hosts = [...this.#relay.reservations.values()].map(({ addr }) => hostOf(addr))
     const fullHosts = hostsAtLimit(hosts, this.limits.reservationsPerHost)
-    return { reservations: hosts.length, fullHosts, ...this.#counts }
+    return { reservations: hosts.length, fullHosts, ...this.#counts, ...this.#meter.counts }
   }
 
   async start(): Promise<void> {

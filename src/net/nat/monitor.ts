@@ -1,6 +1,6 @@
 import { randomBytes } from 'node:crypto'
 import { setTimeout as sleep } from 'node:timers/promises'
-import type { PeerId } from '@libp2p/interface'
+import type { Connection, PeerId } from '@libp2p/interface'
 import { isNetworkAddress } from '@libp2p/utils'
 import { type Multiaddr, multiaddr } from '@multiformats/multiaddr'
 import { Circuit } from '@multiformats/multiaddr-matcher'
@@ -18,6 +18,7 @@ import {
 import { clientOf } from '../dht/client.js'
 import type { KadInternals, RelayTransport } from '../internals.js'
 import { AUTONAT_PROTOCOL } from './autonat.js'
+import { isCarried } from './connect.js'
 import { type Contact, distanceTo } from './contacts.js'
 import { type Context, inBackground, protect } from './context.js'
 import type { PunchCounts } from './hole-puncher.js'
@@ -104,7 +105,7 @@ export class Monitor {
   }
 
   status(): ReachabilityStatus {
-    const { components, contacts } = this.#context
+    const { components, contacts, isMember } = this.#context
     const { mapping } = this.#options.mapper
     const outsideHost = mapping && hostOf(mapping.outside)
     const peers = contacts.scope()
@@ -121,35 +122,58 @@ export class Monitor {
         isOwnHost: listeners.some((address) => hostOf(address) === outsideHost),
       },
       relays: this.relays.length,
-      isPreparing: peers !== 'loopback' && peers !== this.#preparedFor,
+      isMember,
+      isPreparing: (isMember || peers !== 'loopback') && peers !== this.#preparedFor,
       isFull: this.#isFull(),
       punches,
     })
     const addresses = components.addressManager.getAddresses().map(String)
-    return { ...verdict, addresses, ...(mapping && { outsideHost }), relays: this.relays, punches }
+    return {
+      ...verdict,
+      addresses,
+      ...(mapping && { outsideHost }),
+      relays: this.relays,
+      punches,
+      ...(isMember && { relayedPeers: this.#relayedPeers() }),
+    }
+  }
+
+  #relayedPeers(): number {
+    const byPeer = this.#context.components.connectionManager.getConnectionsMap()
+    const isRelayed = (each: Connection): boolean => isCarried(this.#context, each)
+    return [...byPeer.values()].filter((all) => all.length > 0 && all.every(isRelayed)).length
   }
 
   async #pass(): Promise<void> {
-    const { contacts, signal } = this.#context
+    const { contacts, signal, isMember } = this.#context
     if (this.#options.dialOnly) return
     await this.#listenIfHubMet()
     if (this.#isDeclared() && contacts.scope() !== undefined) await this.#port.dialDeclared()
     if (contacts.scope() === 'lan') await this.#testOnLan()
-    if (!this.#mayRelay() && this.#listeners().every((own) => scopeOf(own) === 'loopback')) return
-    const mapping = await this.#options.mapper.current()
-    if (mapping === undefined) return
+    const isShut =
+      !this.#mayRelay() && this.#listeners().every((own) => scopeOf(own) === 'loopback')
+    const mapping = isShut ? undefined : await this.#options.mapper.current()
+    // A member may be behind a firewall on its hub's own network, or at the far end of a tunnel.
+    if (mapping === undefined) return isMember ? this.#relayIfNeeded() : undefined
     const testing = this.#testAt(mapping.outside)
     if (testing !== undefined && this.#port.state === 'checking') {
       this.#options.onPass()
       await Promise.race([testing, sleep(AUTONAT_HEAD_START_MS, undefined, { signal })])
     }
-    if (this.#port.state === 'open' || this.#isDeclared()) {
-      return this.#relays.withdrawAll()
-    }
-    await this.#relays.fill()
+    await this.#relayIfNeeded()
+    if (!this.#needsRelays()) return
     // Peers that were met meanwhile can give a second opinion before the verdict is out.
     await this.#options.mapper.current()
     this.#searchForRelays()
+  }
+
+  #needsRelays(): boolean {
+    return this.#port.state !== 'open' && !this.#isDeclared()
+  }
+
+  async #relayIfNeeded(): Promise<void> {
+    if (this.#needsRelays()) await this.#relays.fill()
+    else this.#relays.withdrawAll()
   }
 
   /** Only a hub will dial a private address. */

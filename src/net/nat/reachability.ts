@@ -14,6 +14,7 @@ import {
 import { withDefaults } from '@softstate/core/internal'
 import type { Datastore } from 'interface-datastore'
 import { Cleanups } from '../../runtime/cleanups.js'
+import { isInClosedGroup } from '../group.js'
 import { kadDhtOf, type NodeComponents, type RelayTransport, sibling } from '../internals.js'
 import { type ConnectTarget, connect } from './connect.js'
 import { type Contact, Contacts } from './contacts.js'
@@ -48,6 +49,8 @@ export interface ReachabilityInit {
 export interface ReachabilityEvents {
   /** Anything in the status has changed. */
   change: CustomEvent<ReachabilityStatus>
+  /** `connect` has settled for a relayed connection to this peer. Once for each such connection. */
+  relayed: CustomEvent<PeerId>
 }
 
 export interface Reachability extends TypedEventTarget<ReachabilityEvents> {
@@ -55,10 +58,11 @@ export interface Reachability extends TypedEventTarget<ReachabilityEvents> {
   status(): ReachabilityStatus
   /**
    * Gives a direct connection, through a punched hole if the peer is behind NAT. Where the given
-   * addresses fail, or there are none, the peer is looked up by its id.
+   * addresses fail, or there are none, the peer is looked up by its id. In a closed group, it gives
+   * one through the hub if there is no other. That one closes if a hole is punched after all.
    *
    * @throws {NotStartedError} While the node is stopped.
-   * @throws {NoDirectPathError} If the peer can be reached only through a relay.
+   * @throws {NoDirectPathError} If the peer can be reached only through a relay that carries no files.
    */
   connect(peer: ConnectTarget, options?: AbortOptions): Promise<Connection>
 }
@@ -102,6 +106,7 @@ class ReachabilityService extends TypedEventEmitter<ReachabilityEvents> implemen
   readonly #cleanups = new Cleanups()
   #run: { context: Context; mapper: PortMapper; monitor: Monitor } | undefined
   #reported = ''
+  readonly #toldOf = new WeakSet<Connection>()
 
   constructor(components: NodeComponents, settings: Settings) {
     super()
@@ -119,7 +124,12 @@ class ReachabilityService extends TypedEventEmitter<ReachabilityEvents> implemen
   async connect(peer: ConnectTarget, { signal }: AbortOptions = {}): Promise<Connection> {
     if (this.#run === undefined) throw new NotStartedError('The node is not started')
     const { context, mapper } = this.#run
-    return connect(context, mapper, peer, signal)
+    const connection = await connect(context, mapper, peer, signal)
+    if (!connection.direct && !this.#toldOf.has(connection)) {
+      this.#toldOf.add(connection)
+      this.safeDispatchEvent('relayed', { detail: connection.remotePeer })
+    }
+    return connection
   }
 
   async start(): Promise<void> {
@@ -140,7 +150,8 @@ class ReachabilityService extends TypedEventEmitter<ReachabilityEvents> implemen
     this.#cleanups.defer(() => stopping.abort())
     this.#pushUpdates(signal)
     const log = components.logger.forComponent('softstate:reachability')
-    const context = { components, signal, log, contacts: new Contacts(components, signal) }
+    const contacts = new Contacts(components, signal)
+    const context = { components, signal, log, contacts, isMember: isInClosedGroup(components) }
     const dht = kadDhtOf(components)
     const mapper = new PortMapper(context)
     const puncher = new HolePuncher(context, mapper, this.#report)

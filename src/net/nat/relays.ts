@@ -75,8 +75,9 @@ export class Relays {
     const { mayRelay, wasRelay } = this.#options
     const rank = ({ connection }: Contact): number =>
       this.#refusedAtMs.get(connection) ?? (wasRelay(connection.remotePeer) ? 0 : 1)
-    return this.#context.contacts
-      .observers(RELAY_V2_HOP_CODEC)
+    const { contacts, isMember } = this.#context
+    // An open relay serves only for a punch, which needs it to be on the internet.
+    return contacts[isMember ? 'dialled' : 'observers'](RELAY_V2_HOP_CODEC)
       .filter((contact) => mayRelay(contact) && !this.#held.has(`${contact.connection.remotePeer}`))
       .filter((contact) => Date.now() - rank(contact) >= ASK_AGAIN_MS)
       .sort((a, b) => rank(a) - rank(b))
@@ -95,8 +96,9 @@ export class Relays {
     )
     if (!this.#store.hasReservation(relay)) throw new Error('The relay has gone again')
     const offered = details.reservation.addrs.map((bytes) => multiaddr(bytes))
-    const addresses = oneOfEachFamily([connection.remoteAddr, ...offered]).map((address) =>
-      withPeerId(address, relay).encapsulate('/p2p-circuit'),
+    const onInternet = oneOfEachFamily([connection.remoteAddr, ...offered])
+    const addresses = (onInternet.length > 0 ? onInternet : [connection.remoteAddr]).map(
+      (address) => withPeerId(address, relay).encapsulate('/p2p-circuit'),
     )
     this.#held.set(`${relay}`, addresses)
     for (const address of addresses) {

@@ -6,12 +6,13 @@ import type { PortState, Proof } from './port-tester.js'
 /** With this many readers lost and none served, the router is not what it seemed. */
 const FAILURES_THAT_TELL = 5
 
-/** The first four mean that the node's own network can fetch from it. */
+/** The first five mean that the node's own network can fetch from it. */
 export const REACHABILITY_KINDS = [
   'loopback',
   'lan',
   'public',
   'punched',
+  'relayed',
   'relay-only',
   'unreachable',
   'unknown',
@@ -31,7 +32,7 @@ export interface ReachabilityProblem {
 /** Plain data, which survives JSON. */
 export interface ReachabilityStatus {
   kind: ReachabilityKind
-  /** Whether a stranger on the node's own network can get a direct connection. */
+  /** Whether a stranger on the node's own network can get a direct connection, or a member one that carries files. */
   reachable: boolean
   /** Present exactly when `reachable` is false. */
   problem?: ReachabilityProblem
@@ -42,6 +43,8 @@ export interface ReachabilityStatus {
   /** The peer ids of the relays whose addresses it announces. */
   relays: string[]
   punches: PunchCounts
+  /** In a closed group: how many peers are connected only through a hub. */
+  relayedPeers?: number
 }
 
 /** All that the verdict depends on. */
@@ -59,6 +62,8 @@ export interface Findings {
   /** Undefined until a peer on the internet has told. */
   mapping: { stability: Stability; isOwnHost: boolean } | undefined
   relays: number
+  /** Its relays carry files, as a closed group's hub does. */
+  isMember?: boolean
   /** It has yet to do what it can: open a listener for a hub, learn its mapping, or ask relays. */
   isPreparing: boolean
   /** Peers that dialled in have brought it to the limit at which libp2p refuses the next. */
@@ -68,6 +73,7 @@ export interface Findings {
 
 const FORWARD =
   'Forward a TCP port to this node on the router and listen on it, or use a public host.'
+const JOIN_CLOSED_HUB = 'Or join a closed hub, which carries the files.'
 
 const PROBLEMS = {
   'no-peers': [
@@ -128,14 +134,24 @@ const PROBLEMS = {
   'ports-randomised': [
     'relay-only',
     'The router gives each connection another port, so no hole can be punched: only readers that listen on a public address can fetch.',
-    FORWARD,
+    `${FORWARD} ${JOIN_CLOSED_HUB}`,
   ],
   'punches-fail': [
     'relay-only',
     'Readers arrive through the relays, but no hole could be punched for any of them.',
-    FORWARD,
+    `${FORWARD} ${JOIN_CLOSED_HUB}`,
   ],
 } satisfies Record<string, [ReachabilityKind, message: string, cure: string]>
+
+/** These keep out only a direct connection. */
+const MENDED_BY_CARRYING: ReadonlyArray<ReachabilityKind | ReachabilityCause> = [
+  'outside-unknown',
+  'punch-untested',
+  'not-listening',
+  'port-closed',
+  'ports-randomised',
+  'punches-fail',
+]
 
 /** Whether the node has peers and has heard from them, so that its addresses are what they will be. */
 export function isDecided({ problem }: ReachabilityStatus): boolean {
@@ -146,6 +162,9 @@ type Verdict = Pick<ReachabilityStatus, 'kind' | 'reachable' | 'problem'>
 
 export function verdictOn(findings: Findings): Verdict {
   const outcome = outcomeOf(findings)
+  if (findings.isMember && findings.relays > 0 && MENDED_BY_CARRYING.includes(outcome)) {
+    return { kind: 'relayed', reachable: true }
+  }
   if (!(outcome in PROBLEMS)) return { kind: outcome as ReachabilityKind, reachable: true }
   return notReachable(outcome as ReachabilityCause)
 }

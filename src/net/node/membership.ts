@@ -4,7 +4,9 @@ import { Circuit } from '@multiformats/multiaddr-matcher'
 import { describeError } from '../../runtime/errors.js'
 import type { Lifetime } from '../../runtime/lifetime.js'
 import { Pause } from '../../runtime/loop.js'
-import { peerIdOf } from '../addresses.js'
+import { ADVICE_ON_REFUSAL } from '../../runtime/secret.js'
+import { peerIdOf, peerIdsIn } from '../addresses.js'
+import { type Group, NotAMemberError } from '../group.js'
 import type { Reachability } from '../nat/reachability.js'
 import { isDecided } from '../nat/status.js'
 import { keepDialling } from '../redial.js'
@@ -12,17 +14,22 @@ import type { NetworkChoice } from './network.js'
 
 const VERDICT_WAIT_MS = 10_000
 
-export type ReachingNode = Libp2p<{ reachability: Reachability }>
+export type ReachingNode = Libp2p<{ reachability: Reachability; group: Group }>
 
 export type PeerEvent =
-  /** Once for each outage. It is dialled again and again. */
-  | { type: 'peer-unreachable'; address: string; reason: string }
+  /**
+   * Once for each outage, and again if it becomes a refusal or ceases to be one: the peer answers,
+   * and is not in this node's group. It is dialled again and again.
+   */
+  | { type: 'peer-unreachable'; address: string; reason: string; isRefusal?: true }
+  /** No direct connection came about, so a hub carries the data. */
+  | { type: 'peer-relayed'; peerId: string }
   /** After an outage. */
   | { type: 'peer-reached'; address: string }
   /** It answers, and does not speak the protocol that it was named for. */
   | { type: 'peer-unsuitable'; peerId: string; reason: string }
 
-export type PeerProblem = Exclude<PeerEvent, { type: 'peer-reached' }>
+export type PeerProblem = Exclude<PeerEvent, { type: 'peer-reached' | 'peer-relayed' }>
 
 export interface MembershipStatus {
   /** A server of the DHT has been met in this run. */
@@ -33,12 +40,24 @@ export interface MembershipStatus {
 
 type Run = Pick<Lifetime<PeerEvent>, 'signal' | 'emit'>
 
+interface MembershipOptions {
+  onJoin?(): void
+  /** An address that the user named besides the network's. Others dial it, and its refusals count. */
+  origin?: Multiaddr
+  /** The origin refuses the node, or a peer of the network does and no other is of use. */
+  onShutOut?(error: Error): void
+}
+
+function isRefusal(problem: PeerProblem | undefined): boolean {
+  return problem?.type === 'peer-unreachable' && problem.isRefusal === true
+}
+
 /** A node's place in a DHT: it dials the network's peers, and knows what keeps it out. */
 export class Membership {
   readonly #node: ReachingNode
   readonly #network: NetworkChoice
   readonly #life: Run
-  readonly #onJoin: () => void
+  readonly #options: MembershipOptions
   /** By address, or by peer id for a peer that is unsuitable. */
   readonly #problems = new Map<string, PeerProblem>()
   /** The network's peers that have yet to say which protocols they speak. */
@@ -46,35 +65,40 @@ export class Membership {
   readonly #verdictWait = new Pause()
   #hasJoined = false
 
-  constructor(node: ReachingNode, network: NetworkChoice, life: Run, onJoin = (): void => {}) {
+  constructor(
+    node: ReachingNode,
+    network: NetworkChoice,
+    life: Run,
+    options: MembershipOptions = {},
+  ) {
     this.#node = node
     this.#network = network
     this.#life = life
-    this.#onJoin = onJoin
+    this.#options = options
     this.#unidentified = new Set(network.peers.map(peerIdOf))
     node.addEventListener('peer:identify', ({ detail }) => this.#identified(detail))
     node.services.reachability.addEventListener('change', this.#verdictWait.wake)
+    node.services.reachability.addEventListener('relayed', ({ detail }) =>
+      life.emit({ type: 'peer-relayed', peerId: `${detail}` }),
+    )
+    if (options.origin) this.#watchRefusalsBy(options.origin)
   }
 
   /** Keeps the node connected to the network's peers until the abort. */
   join(): void {
-    this.#onJoin()
+    this.#options.onJoin?.()
     for (const address of this.#network.peers) this.stayConnected(address)
   }
 
   /** The same for one more address, which ends in a peer id and may lead through a relay. */
   stayConnected(target: Multiaddr): void {
-    const { signal, emit } = this.#life
-    const address = `${target}`
-    const onFailure = (error: unknown, failures: number): void => {
-      if (failures > 1) return
-      this.#report(address, { type: 'peer-unreachable', address, reason: describeError(error) })
-    }
+    const { signal } = this.#life
+    const onFailure = (error: unknown): void => this.#failed(target, error)
     keepDialling({ signal, onFailure }, async () => {
       const connection = await (Circuit.matches(target)
         ? this.#node.services.reachability.connect(target, { signal })
         : this.#node.dial(target))
-      if (this.#problems.delete(address)) emit({ type: 'peer-reached', address })
+      this.#reached(target)
       return connection
     })
   }
@@ -97,6 +121,50 @@ export class Membership {
 
   status(): MembershipStatus {
     return { joined: this.#hasJoined, peerProblems: [...this.#problems.values()] }
+  }
+
+  #watchRefusalsBy(origin: Multiaddr): void {
+    this.#node.services.group.addEventListener('refused', ({ detail: { address, error } }) => {
+      const dialled = peerIdsIn(address).at(-1) as string
+      if (peerIdsIn(origin).includes(dialled)) this.#failed(origin, error)
+    })
+    this.#node.addEventListener('peer:connect', ({ detail }) => {
+      if (`${detail}` === peerIdOf(origin)) this.#reached(origin)
+    })
+  }
+
+  #reached(target: Multiaddr): void {
+    const address = `${target}`
+    if (this.#problems.delete(address)) this.#life.emit({ type: 'peer-reached', address })
+  }
+
+  /** The status has the latest reason, since the fault may change while an outage lasts. */
+  #failed(target: Multiaddr, error: unknown): void {
+    const address = `${target}`
+    // A name may stand for several addresses, which fail together.
+    const causes = error instanceof AggregateError ? error.errors : [error]
+    const refusal = causes.find((cause) => cause instanceof NotAMemberError)
+    const problem: PeerProblem = {
+      type: 'peer-unreachable',
+      address,
+      reason: describeError(refusal ?? error),
+      ...(refusal && { isRefusal: true }),
+    }
+    const earlier = this.#problems.get(address)
+    this.#problems.set(address, problem)
+    if (earlier && isRefusal(earlier) === isRefusal(problem)) return
+    const shutOutBy = this.#options.onShutOut && this.#shutOutBy()
+    if (shutOutBy?.type !== 'peer-unreachable') this.#report(address, problem)
+    else {
+      const message = `Cannot join ${shutOutBy.address}: ${shutOutBy.reason}. ${ADVICE_ON_REFUSAL}`
+      this.#options.onShutOut?.(new NotAMemberError(message))
+    }
+  }
+
+  #shutOutBy(): PeerProblem | undefined {
+    const ofOrigin = this.#problems.get(`${this.#options.origin}`)
+    const ofPeers = this.#network.peers.map((peer) => this.#problems.get(`${peer}`))
+    return [ofOrigin, ...(ofPeers.includes(undefined) ? [] : ofPeers)].find(isRefusal)
   }
 
   #identified({ peerId: id, protocols }: IdentifyResult): void {

@@ -13,7 +13,8 @@ import { isPrivate } from '@libp2p/utils'
 import type { Multiaddr } from '@multiformats/multiaddr'
 import { createLibp2p, type Libp2pOptions, type ServiceFactoryMap } from 'libp2p'
 import type { Lifetime } from '../../runtime/lifetime.js'
-import { isOnThisMachine, peerIdOf } from '../addresses.js'
+import { isOnThisMachine, peerIdOf, peerIdsIn } from '../addresses.js'
+import { type Group, groupGate } from '../group.js'
 import { trustedListeners } from '../nat/hub-relay.js'
 import { type Reachability, type ReachabilityInit, reachability } from '../nat/reachability.js'
 import { type BeforeListen, baseNodeOptions, requireWithResolvers } from './base-options.js'
@@ -21,7 +22,7 @@ import { Membership, type PeerEvent } from './membership.js'
 import type { NetworkChoice } from './network.js'
 
 export type DhtNode<Extra extends ServiceMap = ServiceMap> = Libp2p<
-  { dht: KadDHT; reachability: Reachability } & Extra
+  { dht: KadDHT; reachability: Reachability; group: Group } & Extra
 >
 
 /** Who a node is, and where it is found. */
@@ -34,7 +35,13 @@ export interface Endpoint {
   announce?: readonly Multiaddr[]
 }
 
-interface NodeInit extends Endpoint, Pick<Libp2pOptions, 'connectionGater' | 'peerStore'> {
+interface NodeInit
+  extends Endpoint,
+    Pick<Libp2pOptions, 'connectionGater' | 'peerStore' | 'streamMuxers'> {
+  /** With one, only peers that prove that they have it are connected. */
+  secret: string | undefined
+  /** The ids of those that are dialled all the same. */
+  openPeers?: string[]
   /** It dials nothing beyond this machine. */
   isConfined: boolean
   maxConnections?: number
@@ -52,6 +59,7 @@ export async function createNode<Node extends Libp2p>(init: NodeInit): Promise<N
     start: false,
     privateKey,
     peerStore,
+    streamMuxers: init.streamMuxers ?? base.streamMuxers,
     addresses: { listen: listen.map(String), announce: announce.map(String) },
     // A peer on loopback may name peers elsewhere, and even looking up a name would leave.
     connectionGater: {
@@ -64,6 +72,7 @@ export async function createNode<Node extends Libp2p>(init: NodeInit): Promise<N
       ...(isConfined && { resolvers: {} }),
     },
     services: {
+      group: groupGate(init.secret, init.openPeers),
       identify: identify(),
       ping: ping(),
       dht: kadDHT({ peerInfoMapper: passthroughMapper, ...init.dht }),
@@ -80,6 +89,10 @@ export interface NodeOptions<Extra extends ServiceMap = ServiceMap>
   trustsListeners?: boolean
   /** An address that the user named besides the network's. */
   origin?: Multiaddr
+  /** The secret is the node's own, so its origin is dialled with no proof. */
+  isOriginOpen?: boolean
+  /** For a command that ends. It is told when the named peers are not in its group. */
+  onShutOut?(error: Error): void
   services?: ServiceFactoryMap<Extra>
 }
 
@@ -97,6 +110,8 @@ export async function startNode<Extra extends ServiceMap>(
   let onJoin = (): void => {}
   const node = await createNode<DhtNode<Extra>>({
     ...options,
+    secret: network.secret,
+    openPeers: origin && options.isOriginOpen ? peerIdsIn(origin) : [],
     isConfined: isConfined(network, origin ? [...listen, origin] : listen),
     dht: {
       protocol: network.protocol,
@@ -123,7 +138,9 @@ export async function startNode<Extra extends ServiceMap>(
   })
   await node.start()
   life.defer(() => node.stop())
-  return { node, membership: new Membership(node, network, life, onJoin) }
+  const { onShutOut } = options
+  const membership = new Membership(node, network, life, { onJoin, origin, onShutOut })
+  return { node, membership }
 }
 
 /** Whether the user named nothing beyond this machine. */

@@ -18,6 +18,7 @@ import { requireCount, requireInRange, withDeadline, withDefaults } from '@softs
 import { ipnsSelector } from 'ipns/selector'
 import { ipnsValidator } from 'ipns/validator'
 import { createLibp2p, type Libp2pOptions, type ServiceFactoryMap } from 'libp2p'
+import { closedGroup } from '../group.js'
 import { LAN_PROTOCOL } from '../node/network.js'
 import { ServerDatastore } from './server-datastore.js'
 
@@ -47,6 +48,8 @@ export interface TestnetNodeOptions<Extra extends ServiceMap = ServiceMap>
 export interface TestnetOptions {
   /** How many DHT servers to start, from 0 to 100. Default: 3. */
   size?: number
+  /** Puts every node in the closed group that has this secret. */
+  secret?: string
 }
 
 export interface Testnet {
@@ -84,11 +87,14 @@ export interface Testnet {
  * @throws {RangeError} For a size out of range.
  */
 export async function createTestnet(options: TestnetOptions = {}): Promise<Testnet> {
-  const { size } = withDefaults({ size: 3 }, options)
+  const { size, secret } = withDefaults(
+    { size: 3, secret: undefined as string | undefined },
+    options,
+  )
   requireInRange('size', size, 0, MOST_SERVERS)
   if (size > 0) requireCount('size', size)
 
-  const testnet = new LoopbackNetwork()
+  const testnet = new LoopbackNetwork(secret)
   try {
     for (let started = 0; started < size; started++) await testnet.addServer()
   } catch (error) {
@@ -111,7 +117,12 @@ class LoopbackNetwork implements Testnet {
   }
   readonly #nodes: Libp2p[] = []
   readonly #servers: TestnetNode[] = []
+  readonly #secret: string | undefined
   #stopped = false
+
+  constructor(secret: string | undefined) {
+    this.#secret = secret
+  }
 
   get servers(): TestnetNode[] {
     return this.#servers.filter((server) => server.status === 'started')
@@ -128,6 +139,7 @@ class LoopbackNetwork implements Testnet {
       ...loopbackOptions(),
       ...(options as Libp2pOptions),
       services: {
+        ...(this.#secret !== undefined && { group: closedGroup(this.#secret) }),
         identify: identify(),
         ping: ping(),
         dht: kadDHT(this.dhtInit),

@@ -1,6 +1,6 @@
 import { CID } from 'multiformats/cid'
 import type { VersionState } from '../../apps/follow/types.js'
-import { peerVerdictWords } from '../../apps/holder/peer-problems.js'
+import { peerVerdictWords, refusalVerdict } from '../../apps/holder/peer-problems.js'
 import type { Follower, FollowStatus } from '../../apps/index.js'
 import { bad, good, type Verdict, waiting } from '../../runtime/verdict.js'
 import { count, counted, duration } from '../../runtime/words.js'
@@ -27,7 +27,8 @@ export function followSource(follower: Follower): StatusSource<FollowStatus> {
   return {
     command: 'follow',
     status: () => follower.status(),
-    verdict: (status) => linkProblem(status) ?? versionsVerdict(status),
+    verdict: (status) =>
+      refusalVerdict(status.peerProblems) ?? linkProblem(status) ?? versionsVerdict(status),
     view,
     metrics,
     totals() {

@@ -10,7 +10,7 @@ import { REACHED_FROM } from '../../apps/holder/verdict.js'
 import type { KeeperStatus } from '../../net/names/keeper.js'
 import { count, counted, dueIn, duration, size } from '../../runtime/words.js'
 import type { Figure, Line, Metric, Report, StatusSource, ViewBody } from '../types.js'
-import { figure, historyPlot } from '../view.js'
+import { describeGroup, figure, historyPlot } from '../view.js'
 
 const FORECAST_SLICES = 60
 
@@ -19,6 +19,7 @@ const REACHABLE: Record<HolderStatus['reachability']['kind'], string> = {
   lan: 'LAN',
   public: 'Public',
   punched: 'Punched',
+  relayed: 'Relayed',
   'relay-only': 'Relay only',
   unreachable: 'No',
   unknown: 'Unknown',
@@ -69,7 +70,7 @@ export function summariseBlock(block: Partial<BlockStatus>): string {
 function view(report: Report<WithForecast<Held>>, figures: Figure[], details: Line[]): ViewBody {
   const { folder, naming, republisher, reachability, serving } = report
   const { held, announced, inFlight, overdue, failing, intervalMs } = republisher
-  const { kind, relays } = reachability
+  const { kind, relays, relayedPeers = 0 } = reachability
   const via = relays.length > 0 ? `; ${counted(relays.length, 'relay')}` : ''
   const due = (atMs: number): string => dueIn(atMs - report.nowMs)
   const expiry = naming?.expiresAtMs === undefined ? '' : `; expires ${due(naming.expiresAtMs)}`
@@ -119,6 +120,8 @@ function view(report: Report<WithForecast<Held>>, figures: Figure[], details: Li
       ...report.peerProblems.map((each): Line => ['Peer fault', explainPeer(each).cause]),
       ['Name record', naming && `at ${counted(naming.servers, 'DHT server')}${expiry}`],
       ['Network', report.network],
+      ['Group', describeGroup(report.closedGroup)],
+      ['Relayed', relayedPeers > 0 ? `${counted(relayedPeers, 'peer')}, by the hub` : undefined],
       ...report.addresses.map((address): Line => ['Address', address]),
     ],
   }
@@ -154,7 +157,7 @@ function timingFigure({ intervalMs, sweepPosition: fraction }: RepublisherStatus
 
 function metrics(report: Held): Metric[] {
   const { findable, folder, naming, serving, republisher: status } = report
-  const { kind, reachable, relays, punches } = report.reachability
+  const { kind, reachable, relays, punches, relayedPeers } = report.reachability
   const { audit } = status
   const punched = 'Readers that came through a relay, by whether a hole was punched'
   const reached = '1 for the way in which the node is reachable'
@@ -187,6 +190,7 @@ function metrics(report: Held): Metric[] {
       (each): Metric => ['softstate_reachability', each === kind, reached, { kind: each }],
     ),
     ['softstate_relays', relays.length, 'Relays whose addresses the node announces'],
+    ['softstate_relayed_peers', relayedPeers, 'Peers that are connected only through a hub'],
     ['softstate_punches_total', punches.succeeded, punched, { outcome: 'succeeded' }],
     ['softstate_punches_total', punches.failed, punched, { outcome: 'failed' }],
     ['softstate_readers', serving.readers, 'Peers that were sent a block in the last minute'],

@@ -1,8 +1,8 @@
 import type { Hub, HubStatus } from '../../apps/hub/index.js'
 import { bad, good, type Verdict, waiting } from '../../runtime/verdict.js'
-import { count, counted, duration } from '../../runtime/words.js'
+import { count, counted, duration, size } from '../../runtime/words.js'
 import type { Figure, Line, Metric, Report, StatusSource, ViewBody } from '../types.js'
-import { figure, historyPlot } from '../view.js'
+import { describeGroup, figure, historyPlot } from '../view.js'
 
 /** A refused sender tries again within this time. */
 const REFUSAL_MATTERS_MS = 15 * 60_000
@@ -80,9 +80,11 @@ function view(report: Report<HubStatus>): ViewBody {
         report.recordsRefused,
         `and ${counted(relay.refusedReservations, 'place')} at the relay`,
       ),
+      ...(report.closedGroup ? groupFigures(report) : []),
     ],
     plots: [historyPlot('Records received', 'stored', report.history)],
     details: [
+      ['Group', describeGroup(report.closedGroup)],
       ['Protocol', report.protocol],
       ['Addresses tested', count(relay.dialBacks)],
       ...addresses.slice(1).map((address): Line => ['Address', address]),
@@ -90,8 +92,21 @@ function view(report: Report<HubStatus>): ViewBody {
   }
 }
 
+function groupFigures({ peersRefused, lastRefusedHost, relay, limits }: HubStatus): Figure[] {
+  const last = lastRefusedHost === undefined ? '' : `; the last from ${lastRefusedHost}`
+  const open = counted(relay.circuits, 'connection')
+  return [
+    figure('Peers refused', peersRefused, `tries without the secret${last}`),
+    {
+      label: 'Relayed',
+      value: size(relay.relayedBytes),
+      note: `${open} now, within ${size(limits.relayBytesPerSecond)}/s`,
+    },
+  ]
+}
+
 function metrics(report: Report<HubStatus>): Metric[] {
-  const { reservations, refusedReservations, dialBacks } = report.relay
+  const { reservations, refusedReservations, dialBacks, circuits, relayedBytes } = report.relay
   return [
     ['softstate_hub_connections', report.connections, 'Open connections'],
     ['softstate_hub_records', report.records, 'Provider records held'],
@@ -102,5 +117,8 @@ function metrics(report: Report<HubStatus>): Metric[] {
     ['softstate_hub_reservations', reservations, 'Nodes that are relayed for'],
     ['softstate_hub_reservations_refused_total', refusedReservations, 'Requests past a limit'],
     ['softstate_hub_dial_backs_total', dialBacks, 'AutoNAT requests'],
+    ['softstate_hub_peers_refused_total', report.peersRefused, 'Connections without the secret'],
+    ['softstate_hub_circuits', circuits, 'Relayed connections'],
+    ['softstate_hub_relayed_bytes_total', relayedBytes, 'Bytes that they carried'],
   ]
 }
