@@ -85,7 +85,22 @@ export interface RelayTransport extends Transport {
   reservationStore: TypedEventTarget<{ 'relay:removed': CustomEvent<Reserved> }> & {
     addRelay(relay: PeerId, type: 'configured'): Promise<Reserved>
     hasReservation(relay: PeerId): boolean
+    readonly reserveQueue: { clear(): void }
   }
+}
+
+/**
+ * Until the abort. After each success the store empties its queue, to end a search for relays, and so
+ * drops a renewal that waits there. A search's leftovers refuse themselves when their turn comes.
+ */
+export function keepQueuedRenewals(
+  { reservationStore }: RelayTransport,
+  signal: AbortSignal,
+): void {
+  const queue = reservationStore.reserveQueue
+  const { clear } = queue
+  queue.clear = () => {}
+  signal.addEventListener('abort', () => Object.assign(queue, { clear }))
 }
 
 /** The class of @libp2p/circuit-relay-v2's server. */

@@ -1,6 +1,7 @@
 import { once } from 'node:events'
 import { connect, createServer } from 'node:net'
 import { prometheusMetrics } from '@libp2p/prometheus-metrics'
+import { multiaddr } from '@multiformats/multiaddr'
 import { Registry } from 'prom-client'
 import { expect, onTestFinished, test } from 'vitest'
 import { reachability, sweepingDHT } from '../../src/net/index.js'
@@ -64,6 +65,21 @@ test('an address that the node may not dial is not tried, and its first visitor 
   await (await testnet.createNode()).dial(node.getMultiaddrs())
   await eventually(() => status().kind).toBe('loopback')
   expect(status().problem).toBeUndefined()
+})
+
+test.each([
+  ['a closed port of this machine', async () => at(await freePort())],
+  ['a private address', () => '/ip4/192.168.7.7/tcp/4001'],
+  ['a public address', () => '/ip4/44.0.0.1/tcp/4001'],
+  ['a name', () => '/dns4/files.example/tcp/4001'],
+])('a local visitor at the real port does not prove %s', async (_, choose) => {
+  // The testnet's nodes dial, and look up, nothing beyond loopback.
+  const port = await freePort()
+  const { testnet, node, status } = await start(port, await choose())
+  await eventually(status).toMatchObject(UNPROVEN)
+  const visitor = await testnet.createNode()
+  await visitor.services.ping.ping(multiaddr(`${at(port)}/p2p/${node.peerId}`))
+  expect(status()).toMatchObject(UNPROVEN)
 })
 
 test('sweepingDHT does not call findable what it announced at such an address', async () => {

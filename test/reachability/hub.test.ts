@@ -1,7 +1,9 @@
 import { circuitRelayTransport } from '@libp2p/circuit-relay-v2'
 import { tcp } from '@libp2p/tcp'
+import { multiaddr } from '@multiformats/multiaddr'
 import { expect, test } from 'vitest'
 import { hubRelay, isHub, reachability } from '../../src/net/index.js'
+import { holdPort } from '../cli/share-support.js'
 import { eventually, startTestnet } from '../support/dht.js'
 
 async function startHub(limits) {
@@ -76,6 +78,28 @@ test('a hub on this machine opens no other listener', async () => {
   await eventually(() => node.services.reach.status().kind).toBe('loopback')
   await node.services.ping.ping(hub.peerId)
   expect(node.getMultiaddrs()).toHaveLength(1)
+})
+
+test('a listener for a hub that cannot be opened is tried again, and the others are not', async () => {
+  const { testnet, hub } = await startHub()
+  const { port, release } = await holdPort()
+  const taken = `/ip4/127.0.0.1/tcp/${port}`
+  const listenForHub = () => ['/ip4/127.0.0.2/tcp/0', taken]
+  const node = await testnet.createNode({
+    services: { reach: reachability({ hubs: [hub.peerId], listenForHub }) },
+  })
+  await eventually(() => node.services.reach.status().kind).toBe('loopback')
+  // As a hub on another machine would see the node.
+  const observedAddr = multiaddr('/ip4/192.168.7.7/tcp/1')
+  const [connection] = node.getConnections(hub.peerId)
+  const detail = { peerId: hub.peerId, connection, protocols: hub.getProtocols(), observedAddr }
+  node.components.events.safeDispatchEvent('peer:identify', { detail })
+  await eventually(() => node.services.reach.status().problem?.cause).toBe('not-listening')
+  expect(node.getMultiaddrs()).toHaveLength(2)
+
+  await release()
+  await eventually(() => `${node.getMultiaddrs()}`).toContain(taken)
+  expect(node.getMultiaddrs()).toHaveLength(3)
 })
 
 test('refuses a limit that is unknown or out of range', () => {

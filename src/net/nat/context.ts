@@ -6,6 +6,9 @@ import type { Contacts } from './contacts.js'
 const RETRY_AFTER_FAULT_MS = 5_000
 const PROTECTION = { value: 50, ttl: 30 * 60_000 }
 
+/** For `confirmObservedAddr`. Stock AutoNAT retests an address once its time is up, and drops it unless a direct dial arrives. */
+export const UNTIL_WITHDRAWN = { ttl: Infinity }
+
 /** What the parts of one run of the service share. */
 export interface Context {
   components: NodeComponents

@@ -62,6 +62,8 @@ export class Monitor {
   readonly #port: PortTester
   readonly #relays: Relays
   #hasMetHub = false
+  /** The listeners opened for a hub so far, until all are. */
+  #openedForHub: Set<string> | 'all' = new Set()
   /** The peers' scope when the last whole pass began. */
   #preparedFor: Scope | undefined
   #searchAtMs = 0
@@ -145,9 +147,10 @@ export class Monitor {
   }
 
   async #pass(): Promise<void> {
-    const { contacts, signal, isMember } = this.#context
+    const { contacts, signal, log, isMember } = this.#context
     if (this.#options.dialOnly) return
-    await this.#listenIfHubMet()
+    // Relays need no listener, so the pass goes on, and the next one tries again.
+    await this.#listenIfHubMet().catch((error) => log.error('cannot listen for a hub - %e', error))
     if (this.#isDeclared() && contacts.scope() !== undefined) await this.#port.dialDeclared()
     if (contacts.scope() === 'lan') await this.#testOnLan()
     const isShut =
@@ -222,12 +225,16 @@ export class Monitor {
   async #listenIfHubMet(): Promise<void> {
     const { components, contacts } = this.#context
     const { isNamedHub, listenForHub } = this.#options
-    if (this.#hasMetHub || isNamedHub === undefined) return
+    const opened = this.#openedForHub
+    if (opened === 'all' || isNamedHub === undefined) return
     const hubs = contacts.dialled().filter(isNamedHub)
     if (hubs.every((hub) => distanceTo(hub) === 'loopback')) return
     this.#hasMetHub = true
-    const addresses = await listenForHub()
-    await components.transportManager.listen(addresses.map((address) => multiaddr(address)))
+    for (const address of await listenForHub()) {
+      if (!opened.has(address)) await components.transportManager.listen([multiaddr(address)])
+      opened.add(address)
+    }
+    this.#openedForHub = 'all'
   }
 
   /** Meets servers at random, less and less often, since a small network may have no more relays. */

@@ -2,14 +2,15 @@ import { subscribe, unsubscribe } from 'node:diagnostics_channel'
 import { lookup } from 'node:dns/promises'
 import { connect, type Socket } from 'node:net'
 import type { Connection } from '@libp2p/interface'
+import { isNetworkAddress } from '@libp2p/utils'
 import { type Multiaddr, multiaddr } from '@multiformats/multiaddr'
 import { TCP } from '@multiformats/multiaddr-matcher'
 import { withDeadline } from '@softstate/core/internal'
 import { Backoff, Pause } from '../../runtime/loop.js'
-import { familyOf, hostOf, isPlainTcp, portOf, scopeOf } from '../addresses.js'
+import { familyOf, hostOf, isPlainTcp, portOf, type Scope, scopeOf } from '../addresses.js'
 import { askToDialBack, type DialBackAnswer } from './autonat.js'
 import type { Contact } from './contacts.js'
-import type { Context } from './context.js'
+import { type Context, UNTIL_WITHDRAWN } from './context.js'
 
 const SERVERS_ASKED = 3
 const RETRY_MS = 15_000
@@ -45,7 +46,10 @@ export class PortTester {
   #byPeers: Test = { subject: '', dueAtMs: 0 }
   #byOwnDial: Test = { subject: '', dueAtMs: 0 }
   #ownDial: Exclude<Proof, 'visitor'> = 'checking'
-  #hasVisitor = false
+  /** Where the peers that dialled in were. */
+  readonly #visitedFrom = new Set<Scope>()
+  /** Of the declared addresses that may work for others, though the node's own dial does not arrive. */
+  #untestedScopes: Scope[] = []
   #announced: Multiaddr | undefined
   /** How many connections have come in at the node's listeners. */
   #arrivals = 0
@@ -68,8 +72,11 @@ export class PortTester {
     subscribe(ACCEPTED_SOCKETS, onAccepted)
     signal.addEventListener('abort', () => unsubscribe(ACCEPTED_SOCKETS, onAccepted))
     const onConnection = ({ detail }: CustomEvent<Connection>): void => {
-      if (!detail.direct || detail.direction !== 'inbound' || this.#hasVisitor) return
-      this.#hasVisitor = true
+      const { direct, direction, remoteAddr } = detail
+      if (!direct || direction !== 'inbound' || !isNetworkAddress(remoteAddr)) return
+      const scope = this.#isOnThisHost(remoteAddr) ? 'loopback' : scopeOf(remoteAddr)
+      if (this.#visitedFrom.has(scope)) return
+      this.#visitedFrom.add(scope)
       onChange()
     }
     components.events.addEventListener('connection:open', onConnection, { signal })
@@ -81,8 +88,10 @@ export class PortTester {
     return Math.ceil(Math.min(...waits.filter((waitMs) => waitMs > 0))) + 1
   }
 
+  /** A visitor does not tell which address it dialled, so it proves only one that is of its own scope. */
   get proof(): Proof {
-    return this.#hasVisitor ? 'visitor' : this.#ownDial
+    const isVisited = this.#untestedScopes.some((scope) => this.#visitedFrom.has(scope))
+    return isVisited || this.state === 'open' ? 'visitor' : this.#ownDial
   }
 
   /**
@@ -118,13 +127,19 @@ export class PortTester {
    */
   async dialDeclared(): Promise<void> {
     const { addressManager } = this.#context.components
-    const declared = addressManager.getAnnounceAddrs().filter((each) => TCP.exactMatch(each))
+    const declared = addressManager.getAnnounceAddrs().filter(isNetworkAddress)
     const subject = `${declared} ${this.#listeners()}`
     if (subject === this.#byOwnDial.subject && performance.now() < this.#byOwnDial.dueAtMs) return
-    this.declared = (await Promise.all(declared.map((each) => this.#resolve(each)))).flat()
+    const resolved = await Promise.all(declared.map((each) => this.#resolve(each)))
+    this.declared = resolved.flat()
     const hasArrived = this.declared.length > 0 && (await this.#dial(this.declared))
     // Many routers loop no packet back, so a failure counts against a visitor only after a success.
-    if (this.#ownDial === 'own-dial' && !hasArrived) this.#hasVisitor = false
+    if (this.#ownDial === 'own-dial' && !hasArrived) this.#visitedFrom.clear()
+    // No router stands before an address of this host, so there the node's own dial is the last word.
+    const untested = resolved.flatMap((dialled, at) =>
+      dialled.length === 0 ? [declared[at]] : dialled.filter((each) => !this.#isOnThisHost(each)),
+    )
+    this.#untestedScopes = untested.map(scopeOf)
     this.#ownDial = hasArrived ? 'own-dial' : 'none'
     this.#byOwnDial = { subject, dueAtMs: performance.now() + (hasArrived ? RECHECK_MS : RETRY_MS) }
   }
@@ -174,12 +189,13 @@ export class PortTester {
     this.#announced = address && scopeOf(address) === 'internet' ? address : undefined
     if (this.#announced === undefined) return
     const type = this.#isOwn(this.#announced) ? 'transport' : 'observed'
-    addressManager.confirmObservedAddr(this.#announced, { type })
+    addressManager.confirmObservedAddr(this.#announced, { type, ...UNTIL_WITHDRAWN })
   }
 
   /** The gater comes first, since even the lookup of a name leaves the machine. */
   async #resolve(address: Multiaddr): Promise<Multiaddr[]> {
     const { components, signal } = this.#context
+    if (!TCP.exactMatch(address)) return []
     if (await components.connectionGater.denyDialMultiaddr?.(address)) return []
     if (isPlainTcp(address)) return [address]
     const deadline = { signal, timeoutMs: OWN_DIAL_TIMEOUT_MS, what: 'The lookup' }
@@ -208,6 +224,11 @@ export class PortTester {
 
   #listeners(): Multiaddr[] {
     return this.#context.components.transportManager.getAddrs()
+  }
+
+  #isOnThisHost(address: Multiaddr): boolean {
+    const isThere = (own: Multiaddr): boolean => isPlainTcp(own) && hostOf(own) === hostOf(address)
+    return scopeOf(address) === 'loopback' || this.#listeners().some(isThere)
   }
 
   #isOwn(address: Multiaddr): boolean {

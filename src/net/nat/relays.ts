@@ -5,6 +5,7 @@ import { TCP } from '@multiformats/multiaddr-matcher'
 import { withDeadline } from '@softstate/core/internal'
 import { familyOf, scopeOf, withPeerId } from '../addresses.js'
 import {
+  keepQueuedRenewals,
   type NodeComponents,
   type RelayTransport,
   type Reserved,
@@ -12,7 +13,7 @@ import {
   withOverrides,
 } from '../internals.js'
 import type { Contact } from './contacts.js'
-import type { Context } from './context.js'
+import { type Context, UNTIL_WITHDRAWN } from './context.js'
 
 const RELAYS_WANTED = 2
 const RESERVE_TIMEOUT_MS = 6_000
@@ -37,6 +38,7 @@ export class Relays {
     this.#context = context
     this.#store = transport.reservationStore
     this.#options = options
+    keepQueuedRenewals(transport, context.signal)
     const onRemoved = ({ detail }: CustomEvent<Reserved>): void => {
       this.#withdraw(`${detail.relay}`)
       options.onChange()
@@ -55,6 +57,8 @@ export class Relays {
 
   /** Asks connected relays in turn, until there are enough or none is left to ask. */
   async fill(): Promise<void> {
+    // Any service of the node can remove an address.
+    for (const addresses of this.#held.values()) this.#announce(addresses)
     while (!this.isFull && !this.#context.signal.aborted) {
       const [candidate] = this.#candidates()
       if (candidate === undefined) return
@@ -84,7 +88,7 @@ export class Relays {
   }
 
   async #reserve(connection: Connection): Promise<void> {
-    const { components, signal } = this.#context
+    const { signal } = this.#context
     const relay = connection.remotePeer
     const ask = (): Promise<Reserved> => this.#store.addRelay(relay, 'configured')
     const deadline = { signal, timeoutMs: RESERVE_TIMEOUT_MS, what: 'The reservation' }
@@ -101,10 +105,15 @@ export class Relays {
       (address) => withPeerId(address, relay).encapsulate('/p2p-circuit'),
     )
     this.#held.set(`${relay}`, addresses)
+    this.#announce(addresses)
+  }
+
+  #announce(addresses: Multiaddr[]): void {
+    const { addressManager } = this.#context.components
     for (const address of addresses) {
       // Readers report this address too, and the first report would reset it to unconfirmed.
-      components.addressManager.addObservedAddr(address)
-      components.addressManager.confirmObservedAddr(address, { type: 'observed' })
+      addressManager.addObservedAddr(address)
+      addressManager.confirmObservedAddr(address, { type: 'observed', ...UNTIL_WITHDRAWN })
     }
   }
 

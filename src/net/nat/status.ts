@@ -114,7 +114,7 @@ const PROBLEMS = {
   'announced-address-unproven': [
     'unknown',
     'Nothing has come in at the address that this node was told to announce, not even a dial of its own.',
-    'Check that the address leads to the port that this node listens on. The first reader that connects settles it.',
+    'Check that the address leads to the port that this node listens on. The first reader that comes by it settles it.',
   ],
   'port-closed': [
     'unreachable',
