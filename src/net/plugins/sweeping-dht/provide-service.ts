@@ -19,6 +19,7 @@ import { datastoreProgress } from '../../provider/datastore-progress.js'
 import { DhtProvider } from '../../provider/dht-provider.js'
 import type { BlockChange, BlockListener } from '../blockstore/announcing-blockstore.js'
 import { Migration } from './migration.js'
+import { MismatchWatch } from './mismatch.js'
 import { NodeHoldings } from './node-holdings.js'
 import { BulkWrite, ProvidedKeys } from './provided-keys.js'
 import type { Settings } from './settings.js'
@@ -40,6 +41,7 @@ export class ProvideService extends TypedEventEmitter<SweepEvents> implements Sw
   readonly #migration: Migration
   readonly #holdings: NodeHoldings
   readonly #telemetry: Telemetry
+  readonly #mismatch: MismatchWatch
   readonly #bulkWrites = new Set<BulkWrite>()
   readonly #blockListener: BlockListener = {
     onBlock: (hash, change) => this.#onBlock(hash, change),
@@ -53,6 +55,7 @@ export class ProvideService extends TypedEventEmitter<SweepEvents> implements Sw
     const { datastorePrefix = '/dht' } = init
     this.#dht = dht
     this.#settings = settings
+    this.#mismatch = new MismatchWatch(dht)
     this.#prefix = `/softstate${new Key(datastorePrefix)}`
     const keepsCancels = settings.blocks !== undefined
     this.#keys = new ProvidedKeys(datastore, { prefix: this.#prefix, keepsCancels })
@@ -79,7 +82,9 @@ export class ProvideService extends TypedEventEmitter<SweepEvents> implements Sw
     if (signal === undefined) {
       const timeoutMs = this.#settings.provideTimeoutMs
       const what = 'Waiting for a peer to accept the CID, which stays queued,'
-      return withDeadline({ timeoutMs, what }, (signal) => this.provide(cid, { signal }))
+      return this.#mismatch.during((signal) =>
+        withDeadline({ timeoutMs, what, signal }, (signal) => this.provide(cid, { signal })),
+      )
     }
     const hash = keyOf(cid)
     const { provider, stopping } = this.#running()
@@ -106,7 +111,9 @@ export class ProvideService extends TypedEventEmitter<SweepEvents> implements Sw
     try {
       const stored = raceSignal(raceSignal(bulk.run(cids, keyOf), stopping.signal), signal)
       await stored.finally(() => this.#bulkWrites.delete(bulk))
-      await provider.republisher.announceAll(bulk.hashes, { signal })
+      const announce = (signal: AbortSignal): Promise<void> =>
+        provider.republisher.announceAll(bulk.hashes, { signal })
+      await (signal ? announce(signal) : this.#mismatch.during(announce))
     } catch (error) {
       bulk.abandon()
       // What was stored stays queued. Keys whose write failed are not held, and drop out.
