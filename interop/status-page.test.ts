@@ -1,4 +1,5 @@
-import { mkdirSync, writeFileSync } from 'node:fs'
+import { randomBytes } from 'node:crypto'
+import { mkdirSync, truncateSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import type { Browser } from 'playwright-core'
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest'
@@ -43,7 +44,8 @@ async function open(url, options = {}) {
   await page.goto(url)
   const headline = (name) => page.getByRole('heading', { level: 1, name, exact: true }).waitFor()
   const figure = (label) => page.locator('.figure', { hasText: label }).locator('.value')
-  return { page, requests, problems, headline, figure }
+  const rows = (title) => page.locator('section', { hasText: title }).locator('tbody tr')
+  return { page, requests, problems, headline, figure, rows }
 }
 
 test('the page of a share answers first, keeps itself current, and says when it ends', async () => {
@@ -142,4 +144,91 @@ test('the page of a follower shows duplicates, and fits a phone in light and dar
   await figure('Duplicates dropped')
     .getByText(/^[1-9]/)
     .waitFor()
+})
+
+test('the focus stays on Copy through a copy, and through a change of what it copies', async () => {
+  const { cli, folder, status } = await startShare()
+  const { page, headline, problems } = await open(status)
+  await headline('Findable, and keeping up')
+  await page.context().grantPermissions(['clipboard-read', 'clipboard-write'])
+  await page.keyboard.press('Tab')
+  await page.keyboard.press('Tab')
+  writeFileSync(join(folder, 'new.txt'), 'new')
+  const { root } = await cli.waitForEvent('changed')
+  const shown = page.locator('#names').getByText(root)
+  // So that a refresh comes while the button says "Copied".
+  await page.route(
+    '**/view.json',
+    (route) => page.keyboard.press('Enter').then(() => route.continue()),
+    { times: 1 },
+  )
+  await page.waitForResponse('**/view.json')
+  await page.waitForResponse('**/view.json')
+  await shown.waitFor()
+  expect(await page.evaluate('document.activeElement.ariaLabel')).toBe('Copy the root')
+  await page.keyboard.press('Enter')
+  await expect.poll(() => page.evaluate('navigator.clipboard.readText()')).toBe(root)
+  expect(problems).toEqual([])
+})
+
+test.each(['at the start', 'later'])('hashing a 6 GB file %s shows as a bar', async (when) => {
+  const folder = temporaryFolder()
+  writeFileSync(join(folder, 'small'), 'small')
+  const addLarge = () => {
+    writeFileSync(join(folder, 'large'), '')
+    truncateSync(join(folder, 'large'), 6e9)
+  }
+  if (when !== 'later') addLarge()
+  const cli = start('share', folder, '--json', '--settle', '0')
+  const [url] = (await cli.waitForStderr('Importing')).match(/http:\S+/)
+  const { page } = await open(url)
+  if (when === 'later') await cli.waitForEvent('ready').then(addLarge)
+  await page.getByRole('meter', { name: 'Hashing' }).waitFor()
+  await page.getByText(/^[\d.]+ [MG]B of 6 GB/).waitFor()
+  expect(cli.stdout.join()).not.toContain(when === 'later' ? 'changed' : 'ready')
+})
+
+test('the page of a mirror shows its update, an origin that is away, and finds a path', async () => {
+  const share = await startShare()
+  const mirror = start('mirror', share.addresses[0], temporaryFolder(), '--json')
+  const { status } = await mirror.waitForEvent('ready')
+  const { page } = await open(status)
+  await page.locator('#details div', { hasText: 'Origin' }).getByText('Connected').waitFor()
+  await mirror.waitForEvent('mirrored')
+  await page.getByLabel('Look up a CID').fill('plain.txt')
+  await page.keyboard.press('Enter')
+  await page
+    .locator('output')
+    .getByText(`${cidOf('plain')}`)
+    .waitFor()
+
+  // The mirror hears of the version only once the origin is frozen, so its update lasts.
+  process.kill(mirror.pid, 'SIGSTOP')
+  writeFileSync(join(share.folder, 'new.bin'), randomBytes(3e6))
+  const { root } = await share.cli.waitForEvent('changed')
+  await share.cli.waitForEvent('named', { root })
+  process.kill(share.cli.pid, 'SIGSTOP')
+  process.kill(mirror.pid, 'SIGCONT')
+  await page.getByRole('meter', { name: 'Updating' }).waitFor()
+  process.kill(share.cli.pid, 'SIGCONT')
+  await mirror.waitForEvent('mirrored', { root })
+  await page.getByRole('meter', { name: 'Updating' }).waitFor({ state: 'detached' })
+
+  await share.cli.stop()
+  await page.locator('#details').getByText('Away, or out of reach').waitFor()
+})
+
+test('the page of a hub shows who is connected, and how near each host is to its limits', async () => {
+  const hub = start('hub', '--json', '--limit', 'recordsPerHost=4')
+  const { status, addresses } = await hub.waitForEvent('ready')
+  const folder = temporaryFolder()
+  writeFileSync(join(folder, 'a'), 'a')
+  const share = await start('share', folder, '--json', '--peer', addresses[0]).waitForEvent('ready')
+  const { page, rows, problems } = await open(status, { viewport: { width: 320, height: 640 } })
+  await rows('Hosts').getByText('2 of 4').waitFor()
+  const meter = rows('Hosts').getByRole('meter', { name: 'Records' })
+  expect(await meter.getAttribute('aria-valuenow')).toBe('50')
+  expect(await rows('Connected peers').innerText()).toContain(share.addresses[0].split('/').at(-1))
+  expect(await page.evaluate('document.documentElement.scrollWidth')).toBe(320)
+  expect(problems).toEqual([])
 })

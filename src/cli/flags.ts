@@ -122,6 +122,10 @@ export async function asCommand(
     await call(stopped)
   } catch (cause) {
     if (stopped.aborted && cause === stopped.reason) return
+    if (job === 'endless' && ((cause as Error)?.cause as Error)?.name === 'StoreInUseError') {
+      const advice = 'Stop that one, or give this one a --state of its own.'
+      throw new Error(`${(cause as Error).message}. ${advice}`, { cause })
+    }
     if (!(cause instanceof InvalidOptionsError)) throw cause
     const message = cause.reword((option) => `--${FLAG_OF[option] ?? option}`)
     throw new UsageError(message, { cause })

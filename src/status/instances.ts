@@ -4,6 +4,7 @@ import { get } from 'node:http'
 import { join } from 'node:path'
 import { json } from 'node:stream/consumers'
 import { describeError } from '../runtime/errors.js'
+import { InvalidOptionsError } from '../runtime/invalid-options.js'
 import { userStateFolder } from '../runtime/locations.js'
 import { readRecordFile, writeRecordFile } from '../runtime/record-file.js'
 import { VersionedJson } from '../runtime/versioned-json.js'
@@ -127,8 +128,9 @@ export async function getJson<Body>(url: string): Promise<Body> {
   try {
     const [response] = await once(get(url, { signal, agent: false }), 'response')
     const body = await json(response)
-    if (response.statusCode !== 200) throw new Error((body as { error: string }).error)
-    return body as Body
+    if (response.statusCode === 200) return body as Body
+    const Refusal = response.statusCode === 400 ? InvalidOptionsError : Error
+    throw new Refusal((body as { error: string }).error)
   } catch (error) {
     throw signal.aborted ? new Error(`timed out after ${duration(ANSWER_TIMEOUT_MS)}`) : error
   }

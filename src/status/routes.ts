@@ -1,12 +1,12 @@
 import { readFile } from 'node:fs/promises'
 import type { IncomingMessage, RequestListener } from 'node:http'
 import { unescape as percentDecode } from 'node:querystring'
-import { nameOf, parseTarget } from '../net/names/target.js'
 import { describeError } from '../runtime/errors.js'
 import { InvalidOptionsError } from '../runtime/invalid-options.js'
 import { withoutSecrets } from '../runtime/secret.js'
+import { lookUp } from './look-up.js'
 import { METRICS_CONTENT_TYPE, toMetrics } from './metrics.js'
-import type { Report, StatusSource, Target } from './types.js'
+import type { Report, StatusSource } from './types.js'
 import { toView } from './view.js'
 
 interface Reply {
@@ -68,8 +68,7 @@ async function route(
     return { status: 200, type: METRICS_CONTENT_TYPE, body }
   }
   if (path.startsWith('/cid/')) {
-    const target = parseLookUp(percentDecode(path.slice('/cid/'.length)))
-    return json(source.inspect?.(target) ?? { held: false, summary: 'It holds no content.' })
+    return json(lookUp(percentDecode(path.slice('/cid/'.length)), source))
   }
   const [name, type] = PAGE_FILES.get(path) ?? []
   if (name === undefined) return refusal(404, 'There is no such page.')
@@ -84,23 +83,4 @@ function json(value: object, status = 200): Reply {
 
 function refusal(status: number, error: string): Reply {
   return json({ error }, status)
-}
-
-/**
- * Takes all that `get` takes, or a path in the folder.
- *
- * @throws {InvalidOptionsError}
- */
-export function parseLookUp(typed: string): Target {
-  try {
-    const target = parseTarget(typed)
-    const path = target.path.join('/')
-    return target.kind === 'cid' ? { cid: target.cid, path } : { name: nameOf(target.name), path }
-  } catch (error) {
-    const text = typed.trim()
-    // A bare word is far more often a mistyped CID than a file.
-    if (!/[./]/.test(text) || /^(\w+:\/\/|\/ip[fn]s\/)/.test(text)) throw error
-    const names = text.split('/').filter((name) => name !== '' && name !== '.')
-    return { path: names.join('/') }
-  }
 }

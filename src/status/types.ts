@@ -38,7 +38,7 @@ export interface HistoryReport {
   failed: number[]
 }
 
-/** What `/cid/<cid>` holds. */
+/** What `/cid/<cid>` holds. `file` is also that of an entry that is left out. */
 export interface CidReport extends Partial<BlockStatus> {
   /** Absent for a path that leads to nothing. */
   cid?: string
@@ -82,6 +82,7 @@ export interface View extends ViewBody {
   command: string
   verdict: Verdict
   canLookUp: boolean
+  tables: Table[]
 }
 
 export interface ViewBody {
@@ -91,6 +92,8 @@ export interface ViewBody {
   names: Line[]
   figures: Figure[]
   plots: Plot[]
+  /** One with no rows is left out. */
+  tables?: Table[]
   details: Line[]
 }
 
@@ -103,6 +106,14 @@ export interface Figure {
   note: string
   /** From 0 to 1, where the figure is a part of a whole. */
   fraction?: number | undefined
+}
+
+export interface Table {
+  title: string
+  columns: string[]
+  rows: Array<Array<Pick<Figure, 'value' | 'fraction'>>>
+  /** Under the rows, such as how many more there are. */
+  note?: string | undefined
 }
 
 export interface Plot {

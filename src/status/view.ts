@@ -14,6 +14,7 @@ export function toView(report: Report, source: StatusSource): View {
     canLookUp: source.inspect !== undefined,
     ...body,
     names: body.names.filter(hasValue),
+    tables: body.tables?.filter(({ rows }) => rows.length > 0) ?? [],
     details: [
       ...body.details.filter(hasValue),
       ['Process', `${pid}, up ${duration(uptimeMs)}, ${resources}`],
@@ -24,6 +25,12 @@ export function toView(report: Report, source: StatusSource): View {
 /** @param whole What `value` is a part of, if anything. */
 export function figure(label: string, value: number, note: string, whole?: number): Figure {
   return { label, value: count(value), note, fraction: whole && Math.min(value / whole, 1) }
+}
+
+/** Work that is under way, with a bar. */
+export function progressFigure(label: string, done: number, whole: number, note: string): Figure {
+  const fraction = Math.min(done / Math.max(whole, 1), 1)
+  return { label, value: `${Math.floor(fraction * 100)}%`, note, fraction }
 }
 
 export function historyPlot(title: string, success: string, history: HistoryReport): Plot {

@@ -60,7 +60,9 @@ describe('one clear line and a non-zero exit', () => {
   test('for a state folder in use', async () => {
     const { folder, run, share } = setUp()
     await share('--json').waitForEvent('ready')
-    expect(await run('share', `${folder}/sub/..`)).toEqual(oneLine(1, 'in use by another process'))
+    expect(await run('share', `${folder}/sub/..`)).toEqual(
+      oneLine(1, 'in use by another process. Stop that one, or give this one a --state'),
+    )
   })
 })
 

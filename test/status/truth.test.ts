@@ -37,7 +37,7 @@ test('a share is red while its only server is down, and refills it when it is ba
   await eventually(async () => (await getJson(`${status}view.json`)).verdict).toMatchObject({
     level: 'bad',
     headline: 'Not findable: offline',
-    detail: expect.stringContaining(address),
+    detail: expect.stringMatching(`${address}.*own address still works`),
   })
   expect(await getText(`${status}metrics`)).toContain('softstate_findable 0\n')
   expect((await run('status')).stdout[0]).toMatch(/^Not findable: offline/)

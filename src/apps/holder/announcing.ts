@@ -87,6 +87,10 @@ export class BlockAnnouncements {
     return this.#state !== 'off' && this.#state !== 'announced'
   }
 
+  get refusedBy(): string | undefined {
+    return this.#provider.refusedBy
+  }
+
   start(): void {
     this.#provider.start()
     this.#queue([...this.#init.announced.blocks.ids()])

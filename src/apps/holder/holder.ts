@@ -108,7 +108,7 @@ export async function openHolder(init: HolderInit): Promise<Holder> {
   })
   life.defer(() => announcements.stop())
   const { republisher } = announcements
-  const reported: { findability?: string; reachability?: string } = {}
+  const reported: { findability?: string; reachability?: string; refusedBy?: string } = {}
   let checking: Loop | undefined
   let isReady = false
 
@@ -136,10 +136,14 @@ export async function openHolder(init: HolderInit): Promise<Holder> {
     checking?.wake()
   }
 
-  /** Says when a root becomes findable, and when audits begin to fail. */
+  /** Says when a root becomes findable, and when audits begin to fail or records to be refused. */
   function reportFindability(): void {
     const root = announced.root?.toString()
     const now = status()
+    const { refusedBy } = now
+    if (refusedBy && refusedBy !== reported.refusedBy)
+      emit({ type: 'records-refused', peerId: refusedBy })
+    if (refusedBy || now.findable) reported.refusedBy = refusedBy
     const { audit } = now.republisher
     if (audit === undefined || root === undefined || signal.aborted) return
     const isFailing = audit.verdict === 'missing' || audit.verdict === 'unanswered'
@@ -159,6 +163,8 @@ export async function openHolder(init: HolderInit): Promise<Holder> {
     const isAudited = !announcements.isBusy && sending.audit?.verdict === 'found'
     // With no root nothing may be held, which the republisher counts as all findable.
     const isHeld = announced.root !== undefined
+    const { refusedBy = '' } = announcements
+    const isRefused = (sending.offline || sending.failing > 0) && servers.has(refusedBy)
     return {
       findable: isHeld && sending.findable && isAudited && reach.reachable && !cutOff,
       reachability: reach,
@@ -170,6 +176,7 @@ export async function openHolder(init: HolderInit): Promise<Holder> {
       entryPeers: network.peers.map((peer) => withSecret(peer, secret)),
       confined,
       cutOff,
+      refusedBy: isRefused ? refusedBy : undefined,
       ...membership.status(),
       peerId: `${node.peerId}`,
       addresses: farthestReachingFirst(node.getMultiaddrs()).map((own) => withSecret(own, secret)),

@@ -30,6 +30,8 @@ export type HolderEvent =
   | { type: 'findable'; root: string; sampled: number; found: number }
   /** DHT servers lack sampled hashes, or do not answer. It is repaired, as far as it can be. */
   | ({ type: 'audit-failed' } & AuditStatus)
+  /** A DHT server answers, and does not keep the records. They are sent again. */
+  | { type: 'records-refused'; peerId: string }
   /** Serving goes on, and the work is tried again. */
   | {
       type: 'fault'
@@ -62,6 +64,8 @@ export interface HolderStatus extends MembershipStatus {
   confined: boolean
   /** A named peer is of no use, and no other DHT server is connected. */
   cutOff: boolean
+  /** While records wait: the peer id of a connected DHT server that does not keep them. */
+  refusedBy: string | undefined
   peerId: string
   /** Those that are good from farthest away come first. */
   addresses: string[]

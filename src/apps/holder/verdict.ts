@@ -26,6 +26,7 @@ export const REACHED_FROM: Record<HolderStatus['reachability']['kind'], string> 
 /** What can keep strangers from finding and fetching what any holder holds. The first that applies is told. */
 const CAUSES: Array<(status: HolderStatus) => Verdict | undefined> = [
   ({ peerProblems }) => refusalVerdict(peerProblems),
+  ({ refusedBy }) => (refusedBy === undefined ? undefined : recordsRefused(refusedBy)),
   serversProblem,
   reachabilityProblem,
   ({ republisher }) => auditProblem(republisher.audit),
@@ -49,6 +50,14 @@ export function describeSample({ found, sampled }: Pick<AuditStatus, 'found' | '
   return `${count(found)} of ${counted(sampled, 'sampled hash was', 'sampled hashes were')} found`
 }
 
+export function recordsRefused(peerId: string): Verdict {
+  return bad(
+    'Not all findable: records are refused',
+    `The DHT server ${peerId} answers, and does not keep the records, as a hub does at a limit.`,
+    "Raise the limit that the hub's status names, or announce fewer blocks with --provide. They are sent again.",
+  )
+}
+
 function serversProblem(status: HolderStatus): Verdict | undefined {
   const { findable, joined, cutOff, republisher, reachability, peerProblems } = status
   if (!joined && peerProblems.length === 0) {
@@ -57,9 +66,15 @@ function serversProblem(status: HolderStatus): Verdict | undefined {
   const hasPeers = reachability.problem?.cause !== 'no-peers'
   if (joined && hasPeers && !cutOff && !republisher.offline) return undefined
   const headline = findable ? 'Findable for now, but offline' : 'Not findable: offline'
-  if (peerProblems.length > 0) return bad(headline, ...peerVerdictWords(peerProblems[0]))
-  const next = "Check this machine's network. Announcing resumes as soon as one does."
-  return bad(headline, 'No DHT server answers.', next)
+  const [detail, next] =
+    peerProblems.length > 0
+      ? peerVerdictWords(peerProblems[0])
+      : [
+          'No DHT server answers.',
+          "Check this machine's network. Announcing resumes as soon as one does.",
+        ]
+  const direct = " This node's own address still works, for readers that can connect to it."
+  return bad(headline, republisher.held > 0 ? detail + direct : detail, next)
 }
 
 function reachabilityProblem({ reachability }: HolderStatus): Verdict | undefined {

@@ -55,7 +55,11 @@ export function answerFrom(node: Libp2p<{ dht: KadDHT }>, stores: Stores): void 
 
   /** The asker comes first, since that is how it learns that its record was stored. */
   async function listProviders(asker: PeerId, hash: Uint8Array): Promise<KadContact[]> {
-    const ids = await providers.providersOf(hash)
+    const listed = await providers.providersOf(hash)
+    // A sender asks about one record of many, and a yes would vouch for those that were refused.
+    const ids = providers.takeRefusal(`${asker}`)
+      ? listed.filter((id) => id !== `${asker}`)
+      : listed
     const connected = new Set(ids.length > 1 ? node.getPeers().map(String) : [])
     const rank = (id: string): number => (id === `${asker}` ? 0 : connected.has(id) ? 1 : 2)
     return ids

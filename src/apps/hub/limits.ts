@@ -34,10 +34,10 @@ export type OnRefused = (limit: keyof StorageLimits, host: string) => void
 /** Counts one kind of thing, in all and for each host. */
 export class Quota {
   total = 0
+  readonly byHost = new Map<string, number>()
   readonly #kind: 'records' | 'providers' | 'names'
   readonly #limits: StorageLimits
   readonly #onRefused: OnRefused
-  readonly #byHost = new Map<string, number>()
 
   constructor(
     kind: 'records' | 'providers' | 'names',
@@ -51,16 +51,16 @@ export class Quota {
   /** Whether there is room for one more. It reports a refusal. */
   admits(host: string): boolean {
     const perHost = `${this.#kind}PerHost` as const
-    const isHostFull = (this.#byHost.get(host) ?? 0) >= this.#limits[perHost]
+    const isHostFull = (this.byHost.get(host) ?? 0) >= this.#limits[perHost]
     if (!isHostFull && this.total < this.#limits[this.#kind]) return true
     this.#onRefused(isHostFull ? perHost : this.#kind, host)
     return false
   }
 
   count(host: string, change: number): void {
-    const held = (this.#byHost.get(host) ?? 0) + change
-    if (held === 0) this.#byHost.delete(host)
-    else this.#byHost.set(host, held)
+    const held = (this.byHost.get(host) ?? 0) + change
+    if (held === 0) this.byHost.delete(host)
+    else this.byHost.set(host, held)
     this.total += change
   }
 }

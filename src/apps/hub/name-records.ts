@@ -54,6 +54,10 @@ export class NameRecords {
     return this.#held.size
   }
 
+  get byHost(): ReadonlyMap<string, number> {
+    return this.#quota.byHost
+  }
+
   get(routingKey: Uint8Array): SignedRecord | undefined {
     const held = this.#held.get(keyOf(routingKey))
     return held !== undefined && this.#isLive(held) ? held.record : undefined

@@ -2,6 +2,7 @@ import { isNetworkAddress } from '@libp2p/utils'
 import { type Multiaddr, multiaddr } from '@multiformats/multiaddr'
 import { GroupedWrites } from '@softstate/core/internal'
 import { type Batch, type Datastore, Key } from 'interface-datastore'
+import QuickLRU from 'quick-lru'
 import { farthestReachingFirst, parseAddresses, withoutPeerId } from '../../net/addresses.js'
 import { VersionedJson } from '../../runtime/versioned-json.js'
 import { type OnRefused, Quota, RECORD_LIFETIME_MS, type StorageLimits } from './limits.js'
@@ -13,6 +14,7 @@ const MOST_ADDRESSES_READ = 128
 const MAX_ADDRESS_BYTES = 256
 /** Past this, a sender waits for the disk. */
 const MOST_UNWRITTEN = 1_000
+const MOST_REFUSED_IDS = 1_000
 
 /** A peer that has records. Its addresses are kept once, until the last of those is gone. */
 interface Provider {
@@ -53,6 +55,7 @@ export class ProviderRecords {
   readonly #recordQuota: Quota
   readonly #providerQuota: Quota
   readonly #writes = new GroupedWrites<Offer>((offers) => this.#write(offers))
+  readonly #refusedIds = new QuickLRU<string, true>({ maxSize: MOST_REFUSED_IDS })
   #unwritten = 0
 
   static async open(init: StoreInit): Promise<ProviderRecords> {
@@ -76,6 +79,10 @@ export class ProviderRecords {
     return { records: this.#recordQuota.total, providers: this.#providerQuota.total }
   }
 
+  get byHost(): Record<'records' | 'providers', ReadonlyMap<string, number>> {
+    return { records: this.#recordQuota.byHost, providers: this.#providerQuota.byHost }
+  }
+
   get isBehind(): boolean {
     return this.#unwritten >= MOST_UNWRITTEN
   }
@@ -94,6 +101,11 @@ export class ProviderRecords {
       if (this.#isLive(value)) live.push({ id: key.baseNamespace(), atMs: timeOf(value) })
     }
     return live.sort((a, b) => b.atMs - a.atMs).map(({ id }) => id)
+  }
+
+  /** Whether a record of this peer was refused since the last call. */
+  takeRefusal(id: string): boolean {
+    return this.#refusedIds.delete(id)
   }
 
   /** Empty for a peer that has no records. */
@@ -141,7 +153,10 @@ export class ProviderRecords {
       const addresses = addressesById.get(id) as string[]
       if (addresses.length === 0) continue
       const provider = isRenewal[at] ? this.#providers.get(id) : this.#admit(id, host)
-      if (provider === undefined) continue
+      if (provider === undefined) {
+        this.#refusedIds.set(id, true)
+        continue
+      }
       provider.addresses = addresses
       batch.put(keys[at], time)
       changed.add(id)

@@ -9,6 +9,7 @@ import { Ports } from '../../runtime/ports.js'
 import { withSecret } from '../../runtime/secret.js'
 import { holdStateFolder } from '../../runtime/state-folder.js'
 import { answerFrom } from './dht-server.js'
+import { listHosts } from './hosts.js'
 import { createHubNode, forgetVisitors, fullHostsOf } from './hub-node.js'
 import { type OnRefused, quotaHostOf } from './limits.js'
 import { NameRecords } from './name-records.js'
@@ -102,6 +103,7 @@ async function openHub(plan: HubPlan, life: Lifetime<HubEvent>): Promise<Opened<
       peers: node.getPeers().length,
       connections: node.getConnections().length,
       fullHosts: fullHostsOf(node, limits),
+      hosts: listHosts(node, { ...providers.byHost, names: names.byHost }, limits),
       ...providers.counts,
       names: names.size,
       recordsAccepted: providers.accepted,

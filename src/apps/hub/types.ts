@@ -45,6 +45,18 @@ export type HubEvent =
   | PortLostEvent
   | FailedEvent
 
+/** What one IP address, or IPv6 network, has of all that is limited for each. */
+export interface HostUse {
+  host: string
+  /** The ids of those that are connected. */
+  peers: string[]
+  connections: number
+  records: number
+  providers: number
+  names: number
+  reservations: number
+}
+
 export interface HubStatus {
   /** From the `ready` event on. */
   ready: boolean
@@ -66,6 +78,8 @@ export interface HubStatus {
   connections: number
   /** The IP addresses, or IPv6 networks, that have `connectionsPerHost` of them. */
   fullHosts: string[]
+  /** The hundred that are nearest to a limit, the nearest first. */
+  hosts: HostUse[]
   /** Provider records held. Expired ones count until the hourly sweep. */
   records: number
   providers: number

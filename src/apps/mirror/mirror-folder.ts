@@ -138,6 +138,7 @@ async function openMirror(plan: MirrorPlan, life: Lifetime<MirrorEvent>): Promis
     start,
     status,
     forecast: (slices) => republisher.forecast(slices),
+    cidAt: (path) => copy.cidAt(path),
     inspect({ multihash: { bytes } }) {
       const id = idOfMultihash(bytes)
       const path = holdings.placeOf(id)?.file.path

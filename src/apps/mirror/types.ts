@@ -23,6 +23,8 @@ export interface MirrorOptions extends MirrorSettings, RunOptions<MirrorEvent> {
 export interface Mirror extends RunningHolder<MirrorStatus> {
   /** Undefined if the block is not held. `file` is known only for a file's data. */
   inspect(cid: CID): Partial<BlockStatus> | undefined
+  /** The CID of what the version in place has at this path in the folder. `''` is all that is mirrored. */
+  cidAt(path: string): CID | undefined
 }
 
 export type MirrorEvent =

@@ -15,7 +15,8 @@ export function mirrorVerdict(status: MirrorStatus): Verdict {
       'Start the share again, which signs a new record.',
     )
   }
-  const detail = `The folder holds the newest version that is known. ${describeReach(status)}`
+  const away = naming && naming.link !== 'direct' ? ' The origin is away, or out of reach.' : ''
+  const detail = `The folder holds the newest version that is known.${away} ${describeReach(status)}`
   return good('In step, and findable', detail)
 }
 
@@ -40,7 +41,7 @@ function updateProblem(status: MirrorStatus): Verdict | undefined {
   }
   if (state === 'in-step') return undefined
   const isOffline = !status.joined || status.cutOff
-  if (isOffline && (state === 'resolving' || missing)) return holderProblem(status)
+  if (isOffline && (state === 'resolving' || missing || status.cutOff)) return holderProblem(status)
   if (state === 'resolving') {
     return naming?.problem
       ? bad('Not in step: the name is not found', naming.problem, 'It is looked up again.')

@@ -7,7 +7,7 @@ import type { DhtNode } from '../../net/node/node.js'
 import type { Lifetime } from '../../runtime/lifetime.js'
 import { Loop } from '../../runtime/loop.js'
 import { VersionedJson } from '../../runtime/versioned-json.js'
-import { nameFollower } from './name-follower.js'
+import { type NameLink, nameFollower } from './name-follower.js'
 
 export type Pointer = Pick<NameRecord, 'root' | 'path'>
 
@@ -26,8 +26,8 @@ const SAVED = new VersionedJson({
 /** The name cannot be looked up for now. Once for each outage. */
 export type KeptNameEvent = { type: 'name-not-found'; reason: string }
 
-/** How the name's record is kept. `problem` says why the name cannot be looked up now. */
-export type KeptNameStatus = KeeperStatus & { problem: string | undefined }
+/** How the name's record is kept, and how the next would be heard. */
+export type KeptNameStatus = KeeperStatus & NameLink
 
 interface KeptNameInit {
   node: DhtNode
@@ -89,6 +89,6 @@ export function keptName({ node, target, store, life, onVersion }: KeptNameInit)
       if (newest) keeper.keep(newest)
     },
     follow: follower.run,
-    status: () => ({ ...keeper.status(), problem: follower.status().problem }),
+    status: () => ({ ...keeper.status(), ...follower.status() }),
   }
 }

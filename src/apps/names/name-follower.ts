@@ -48,7 +48,8 @@ export function nameFollower(init: NameFollowerInit): { run(): Promise<void>; st
 
   function link(): NameLink['link'] {
     if (heard === undefined) return 'none'
-    const isDirect = node.getConnections(target.name).some(({ direct }) => direct)
+    // A relayed connection without limits carries the records as well as a direct one.
+    const isDirect = node.getConnections(target.name).some(({ limits }) => limits === undefined)
     if (heard.wasOwner && isDirect) return 'direct'
     const isFresh = problem === undefined && performance.now() < heard.freshUntilMs
     return isFresh && node.getPeers().length > 0 ? 'dht' : 'none'

@@ -29,7 +29,13 @@ export interface OwnNameStatus {
   /** `/ipns/<name>` leads to the newest root. */
   name: string
   /** `sequence` is the root's version, or a later number after a restart. */
-  naming: KeeperStatus & { sequence: number | undefined }
+  naming: KeeperStatus & {
+    sequence: number | undefined
+    /** The present root's record is not signed yet, or no server has been offered it. */
+    pending: boolean
+    /** Why it cannot be saved or signed, while it cannot. */
+    problem: string | undefined
+  }
   /** `followers` are the connected peers that are told of each record. */
   feed: { version: number | undefined; followers: number }
 }
@@ -63,7 +69,8 @@ export async function openOwnName(init: OwnNameInit): Promise<OwnName> {
   /** The highest number that an earlier run is known to have used. */
   let spentSequence = savedSequence()
   let wanted: string | undefined
-  let signed: { sequence: number; atMs: number } | undefined
+  let signed: { root: string; sequence: number; atMs: number } | undefined
+  let problem: string | undefined
   let namedSequence: bigint | undefined
 
   const tellReaders = await serveOwnName(node)
@@ -102,15 +109,18 @@ export async function openOwnName(init: OwnNameInit): Promise<OwnName> {
     const [sequence, nowMs] = [await sequenceFor(root), Date.now()]
     if (signed?.sequence !== sequence || Math.abs(nowMs - signed.atMs) >= intervalMs) {
       const record = await signNameRecord(privateKey, { root, sequence, lifetimeMs })
-      signed = { sequence, atMs: nowMs }
+      signed = { root, sequence, atMs: nowMs }
       tellReaders(record)
       keeper.keep(record)
     }
+    problem = undefined
     return Math.min(signed.atMs + intervalMs - nowMs, CLOCK_CHECK_MS)
   }
 
-  const onFailure = (error: unknown): void =>
-    emit({ type: 'fault', source: 'feed', reason: describeError(error) })
+  const onFailure = (error: unknown): void => {
+    problem = describeError(error)
+    emit({ type: 'fault', source: 'feed', reason: problem })
+  }
   const signing = new Loop({ signal, retry: new Backoff(1_000, 60_000), onFailure }, signIfDue)
   life.defer(() => signing.done)
 
@@ -119,11 +129,18 @@ export async function openOwnName(init: OwnNameInit): Promise<OwnName> {
       wanted = `${root}`
       signing.wake()
     },
-    status: () => ({
-      name,
-      naming: { sequence: signed?.sequence, ...keeper.status() },
-      feed: { version: saved?.version, followers: node.getConnections().filter(isFollower).length },
-    }),
+    status() {
+      const kept = keeper.status()
+      const pending = signed?.root !== wanted || kept.asked === undefined
+      return {
+        name,
+        naming: { sequence: signed?.sequence, ...kept, pending, problem },
+        feed: {
+          version: saved?.version,
+          followers: node.getConnections().filter(isFollower).length,
+        },
+      }
+    },
   }
 }
 

@@ -74,5 +74,5 @@ export interface ShareStatus extends HolderStatus, OwnNameStatus {
   /** Why the folder cannot be read, while it cannot. */
   goneBecause: string | undefined
   /** The reading that is under way, if any. */
-  scan: { files: number; hashedFiles: number; hashedBytes: number } | undefined
+  scan: { files: number; hashedFiles: number; hashedBytes: number; begunBytes: number } | undefined
 }

@@ -16,6 +16,13 @@ export function shareVerdict(status: ShareStatus): Verdict {
       'Put it back, or make it readable. Sharing then resumes by itself.',
     )
   }
+  if (naming.problem !== undefined) {
+    return bad(
+      'Behind: the name leads to an older version',
+      `The new version cannot be saved: ${naming.problem}.`,
+      "Make room on the state folder's disk, or mend that fault. It is tried again.",
+    )
+  }
   const problem = holderProblem(status)
   if (problem) return problem
   if (naming.servers === 0 && naming.asked) {
@@ -30,6 +37,13 @@ export function shareVerdict(status: ShareStatus): Verdict {
       'Findable, but behind the disk',
       `Cannot read ${delayedBy}. Nothing is dropped.`,
       'It is tried again. If this lasts, mend that fault or --exclude the entry.',
+    )
+  }
+  if (naming.pending) {
+    return waiting(
+      'Findable, but not by its name yet',
+      "The name's new record is on its way to the DHT servers.",
+      'Wait a few seconds.',
     )
   }
   const { audit } = status.republisher

@@ -77,7 +77,9 @@ async function follow(
 
 function print(event: FollowEvent): void {
   if (event.type === 'run-failed') {
-    const next = event.isLatest ? 'the next repeat tries again' : 'going on with a newer version'
+    const next = event.isLatest
+      ? 'within about a minute, the next repeat tries again'
+      : 'going on with a newer version'
     printWarning(`${describeError(event.error)} for ${event.root}; ${next}`)
   } else if (event.type === 'skipped') {
     const cause =

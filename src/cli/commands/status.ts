@@ -1,4 +1,5 @@
 import type { Command } from 'commander'
+import { InvalidOptionsError } from '../../runtime/invalid-options.js'
 import { toCidLines, toLines } from '../../status/terminal.js'
 import type { CidReport, Report, View } from '../../status/types.js'
 import { printLine, printWarning, UsageError } from '../output.js'
@@ -15,7 +16,7 @@ export function addStatus(program: Command): void {
     .command('status')
     .description('Show how the commands that you have running are doing')
     .option('--state <dir>', 'show only the one with this state folder (default: all of yours)')
-    .option('--cid <cid>', 'show the state of one CID, IPFS path or gateway URL')
+    .option('--cid <cid>', 'show the state of one CID, path or gateway URL')
     .option('--json', 'print one JSON object a line')
     .action(status)
 }
@@ -23,13 +24,10 @@ export function addStatus(program: Command): void {
 async function status({ state, cid, json }: StatusFlags): Promise<void> {
   const { fetchReports, getJson } = await import('../../status/instances.js')
   if (state === '') throw new UsageError('--state needs a folder')
-  // What cannot be looked up is wrong usage, even with nothing running.
-  if (cid !== undefined) {
-    const { parseLookUp } = await import('../../status/routes.js')
-    parseLookUp(cid)
-  }
   const reports = await fetchReports(state, printWarning)
   if (reports.length === 0) {
+    // What cannot be looked up is wrong usage, even with nothing running.
+    if (cid !== undefined) (await import('../../status/look-up.js')).lookUp(cid, {})
     throw new Error(
       state === undefined
         ? 'found nothing running; name one that another user started with --state <dir>'
@@ -46,7 +44,12 @@ async function status({ state, cid, json }: StatusFlags): Promise<void> {
       ? [JSON.stringify({ ...answer, stateDir: report.stateDir })]
       : toCidLines(await view(), answer)
   }
-  const sections = await Promise.all(reports.map(describe))
+  const outcomes = await Promise.allSettled(reports.map(describe))
+  const sections = outcomes.flatMap((each) => (each.status === 'fulfilled' ? [each.value] : []))
+  for (const { reason } of outcomes.filter((each) => each.status === 'rejected')) {
+    // A bare word is refused by all but the instances that have such a file.
+    if (sections.length === 0 || !(reason instanceof InvalidOptionsError)) throw reason
+  }
   // The verdict is the first line, so `status | head -1` is ordinary use.
   stopOrClosedOutput('finite')
   for (const [index, lines] of sections.entries()) {

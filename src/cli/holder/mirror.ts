@@ -47,6 +47,7 @@ export async function runMirror(
   const settings = { ...holderSettings(flags), allowEmpty: flags.allowEmpty }
   const mirror = await mirrorFolder(target, dir, { ...settings, start: false, signal, onEvent })
   await printer.run(mirror, mirrorSource(mirror), () => {
+    printNote(`Checking ${mirror.status().folder.path}; progress at ${printer.statusUrl}`)
     if (flags.json) return
     printer.progress.start(() => {
       const { progress } = mirror.status().update

@@ -1,5 +1,10 @@
 import type { HolderSettings, HolderStatus } from '../../apps/holder/types.js'
-import { auditProblem, describeSample, REACHED_FROM } from '../../apps/holder/verdict.js'
+import {
+  auditProblem,
+  describeSample,
+  REACHED_FROM,
+  recordsRefused,
+} from '../../apps/holder/verdict.js'
 import type { MirrorEvent, ShareEvent } from '../../apps/index.js'
 import type { Running } from '../../runtime/lifetime.js'
 import { counted, dueIn, duration } from '../../runtime/words.js'
@@ -70,8 +75,9 @@ export class HolderPrinter {
     } else if (event.type === 'findable') {
       const reach = `this node can be reached ${REACHED_FROM[this.#status().reachability.kind]}`
       this.report(event, [`Confirmed findable: ${describeSample(event)}, and ${reach}.`])
-    } else if (event.type === 'audit-failed') {
-      const verdict = auditProblem(event)
+    } else if (event.type === 'audit-failed' || event.type === 'records-refused') {
+      const verdict =
+        event.type === 'audit-failed' ? auditProblem(event) : recordsRefused(event.peerId)
       if (verdict) printWarning(`${verdict.headline}. ${verdict.detail} ${verdict.next}`)
     } else if (event.type === 'reachability') this.#printReachability(event)
     else if (!this.#isRecentRepeat(event)) warnOf(event)

@@ -56,7 +56,7 @@ export async function runShare(
   const options = { ...settingsOf(flags), start: false, signal, onEvent, beforeJoining }
   const share = await shareFolder(path, options)
   await printer.run(share, shareSource(share), () => {
-    printNote(`Importing ${share.status().folder.path}`)
+    printNote(`Importing ${share.status().folder.path}; progress at ${printer.statusUrl}`)
     printer.progress.start(() => describeProgress(share.status()))
   })
 }
@@ -144,5 +144,6 @@ function describeProgress(status: ShareStatus): string | undefined {
   if (!announcing) return undefined
   const blocks = provide === 'all' ? folder.blocks : republisher.held
   const text = `Announcing: ${count(republisher.announced)} of ${counted(blocks, 'block')}`
+  if (status.refusedBy) return `${text}; the rest are refused`
   return republisher.offline ? `${text}; waiting for a DHT server` : text
 }

@@ -28,6 +28,8 @@ export interface ScanProgress {
   /** Of those, the ones that had to be read. */
   hashedFiles: number
   hashedBytes: number
+  /** The size of the files whose hashing has begun. */
+  begunBytes: number
   /** A poll counts only once it reads a file. */
   isScanning: boolean
 }
@@ -66,7 +68,13 @@ export class Scanner {
   constructor(options: ScannerOptions, work: Work, isFrugal: boolean) {
     this.#options = options
     this.#work = work
-    this.progress = { files: 0, hashedFiles: 0, hashedBytes: 0, isScanning: !work.isPoll }
+    this.progress = {
+      files: 0,
+      hashedFiles: 0,
+      hashedBytes: 0,
+      begunBytes: 0,
+      isScanning: !work.isPoll,
+    }
     this.#width = isFrugal ? 1 : FILES_AT_ONCE
   }
 
@@ -164,6 +172,7 @@ export class Scanner {
     const flush = this.#work.isRescan && index.isProvisional(stamp)
     if (flush || chunks?.length !== chunkCount(Number(stats.size))) {
       this.progress.isScanning = true
+      this.progress.begunBytes += Number(stats.size)
       const onBytes = (count: number) => (this.progress.hashedBytes += count)
       const options = { signal, calls, flush, inMemory: this.#inMemory, onBytes }
       const hashed = await hashFile(selection.absolute(path), options)

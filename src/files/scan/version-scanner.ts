@@ -39,7 +39,13 @@ interface VersionScannerOptions extends Omit<ScannerOptions, 'logs'> {
 /** Scans until it has a tree that may be published. A passing fault never removes anything from it. */
 export class VersionScanner {
   /** Of the scan that is under way, or else of the last one. */
-  progress: ScanProgress = { files: 0, hashedFiles: 0, hashedBytes: 0, isScanning: false }
+  progress: ScanProgress = {
+    files: 0,
+    hashedFiles: 0,
+    hashedBytes: 0,
+    begunBytes: 0,
+    isScanning: false,
+  }
   lastScanMs = 0
   readonly #options: VersionScannerOptions
   readonly #logs = new Set<string>()

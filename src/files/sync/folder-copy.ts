@@ -1,7 +1,7 @@
 import type { Datastore } from 'interface-datastore'
 import type { CID } from 'multiformats/cid'
 import { Fetcher } from '../../content/fetch/fetcher.js'
-import type { BlockId } from '../../content/unixfs/block.js'
+import { type BlockId, cidOf } from '../../content/unixfs/block.js'
 import { at, linkTo } from '../../content/unixfs/read-node.js'
 import type { Lifetime } from '../../runtime/lifetime.js'
 import { Backoff } from '../../runtime/loop.js'
@@ -118,6 +118,13 @@ export class FolderCopy {
   /** No `sync` has begun since the last `prune`. */
   get isPruned(): boolean {
     return this.#attempt === undefined
+  }
+
+  /** In the version of the last whole `sync`. */
+  cidAt(path: string): CID | undefined {
+    let entry = this.#inPlace?.top
+    for (const name of path === '' ? [] : path.split('/')) entry = entry?.children?.get(name)
+    return entry && cidOf(entry)
   }
 
   /** Whether the copy has put any file or link into the folder. */

@@ -15,7 +15,7 @@ export interface Receiver {
   responds(): Promise<boolean>
 }
 
-class RecordsRefusedError extends Error {
+export class RecordsRefusedError extends Error {
   override name = 'RecordsRefusedError'
 }
 

@@ -7,6 +7,7 @@ import { RegionMap, requireDelay, requireInRange, withDefaults } from '@softstat
 import { withoutPeerId } from '../addresses.js'
 import { internalsOf, type KadInternals } from '../internals.js'
 import { DhtClient, QUERY_TIMEOUT_MS } from './client.js'
+import { RecordsRefusedError } from './delivery.js'
 import { KADEMLIA, kademliaPosition } from './keyspace.js'
 import { FIND_NODE } from './messages.js'
 import { RecordSender } from './record-sender.js'
@@ -29,6 +30,8 @@ export interface KademliaNetworkOptions extends NetworkFigures {
 }
 
 export interface KademliaNetwork extends Required<Network> {
+  /** The receiver of the last send that failed, if it answered and did not keep the records. */
+  refusedBy(): string | undefined
   /** Closes the idle streams and stops listening to the node. Stop the Republisher first. */
   close(): void
 }
@@ -87,8 +90,10 @@ export function kademliaNetwork(
     },
     onAlone: onPeer,
   })
+  let refusedBy: string | undefined
 
   return {
+    refusedBy: () => refusedBy,
     hasPeers: () => !servers.isAlone,
     knownReceivers: (hash, count) => regions.known(hash, count),
     async receivers(hash, count, options) {
@@ -101,6 +106,7 @@ export function kademliaNetwork(
       if (own.length === 0) return records.map(() => false)
       const keys = records.map(({ hash }) => hash)
       return sender.send(receiver, keys, { addresses: own, signal }).catch((error) => {
+        refusedBy = error instanceof RecordsRefusedError ? receiver : undefined
         regions.peerFailed(located(peerIdFromString(receiver)))
         throw error
       })

@@ -13,6 +13,7 @@ import { hostOf, hostsAtLimit } from '../addresses.js'
 import { isInClosedGroup } from '../group.js'
 import { type NodeComponents, onCircuit, withOverrides } from '../internals.js'
 import { AUTONAT_PROTOCOL, dialBack } from './autonat.js'
+import { UNTIL_WITHDRAWN } from './context.js'
 import { RelayMeter } from './relay-meter.js'
 
 /** Nothing is said on it. A peer that lists it relays, and tests addresses, for its group. */
@@ -45,6 +46,8 @@ export interface HubRelay {
     reservations: number
     /** The IP addresses that have `reservationsPerHost` of them. */
     fullHosts: string[]
+    /** The IP address of each. */
+    hosts: string[]
     refusedReservations: number
     dialBacks: number
     /** Relayed connections that are open. */
@@ -147,7 +150,7 @@ class HubService implements HubRelay {
   status(): ReturnType<HubRelay['status']> {
     const hosts = [...this.#relay.reservations.values()].map(({ addr }) => hostOf(addr))
     const fullHosts = hostsAtLimit(hosts, this.limits.reservationsPerHost)
-    return { reservations: hosts.length, fullHosts, ...this.#counts, ...this.#meter.counts }
+    return { reservations: hosts.length, fullHosts, hosts, ...this.#counts, ...this.#meter.counts }
   }
 
   async start(): Promise<void> {
@@ -195,7 +198,7 @@ class HubService implements HubRelay {
 export function trustedListeners({ addressManager, events }: NodeComponents): object {
   events.addEventListener('transport:listening', ({ detail: listener }) => {
     for (const address of listener.getAddrs()) {
-      addressManager.confirmObservedAddr(address, { type: 'transport' })
+      addressManager.confirmObservedAddr(address, { type: 'transport', ...UNTIL_WITHDRAWN })
     }
   })
   return {}

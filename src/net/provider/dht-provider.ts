@@ -62,6 +62,10 @@ export class DhtProvider {
     }
   }
 
+  get refusedBy(): string | undefined {
+    return this.#network.refusedBy()
+  }
+
   get hasAddress(): boolean {
     return this.#addresses.settled.length > 0
   }

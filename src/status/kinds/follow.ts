@@ -83,7 +83,7 @@ function versionsVerdict({ versions, link }: FollowStatus): Verdict {
       return bad(
         'Behind: the command failed',
         `${versions.lastFailure}.`,
-        'Read its output and mend it. The next repeat runs it again.',
+        'Read its output and mend it. The next repeat, within about a minute, runs it again.',
       )
     default:
       return waiting(

@@ -1,4 +1,5 @@
 import type { AuditStatus, RepublisherStatus } from '@softstate/core'
+import type { CID } from 'multiformats/cid'
 import { explainPeer } from '../../apps/holder/peer-problems.js'
 import type {
   BlockStatus,
@@ -9,7 +10,7 @@ import type {
 import { REACHED_FROM } from '../../apps/holder/verdict.js'
 import type { KeeperStatus } from '../../net/names/keeper.js'
 import { count, counted, dueIn, duration, size } from '../../runtime/words.js'
-import type { Figure, Line, Metric, Report, StatusSource, ViewBody } from '../types.js'
+import type { Figure, Line, Metric, Report, StatusSource, Table, ViewBody } from '../types.js'
 import { describeGroup, figure, historyPlot } from '../view.js'
 
 const FORECAST_SLICES = 60
@@ -35,7 +36,10 @@ export type WithForecast<Status> = Status & { forecast: number[] }
 /** What one command adds to the status that every holder has. */
 interface OwnParts<Status extends Held>
   extends Pick<StatusSource<Status>, 'command' | 'verdict' | 'inspect'> {
+  /** Work that is under way. It comes first. */
+  progress(status: Status): Figure | undefined
   figures?(status: Status): Figure[]
+  tables?(status: Report<Status>): Table[]
   details(status: Status): Line[]
   metrics(status: Status): Metric[]
 }
@@ -47,13 +51,28 @@ export function holderSource<Status extends Held>(
   return {
     ...own,
     status: () => ({ ...holder.status(), forecast: holder.forecast(FORECAST_SLICES) }),
-    view: (report) => view(report, own.figures?.(report) ?? [], own.details(report)),
+    view(report) {
+      const body = view(report, own.figures?.(report) ?? [], own.details(report))
+      const progress = own.progress(report)
+      const figures = progress ? [progress, ...body.figures] : body.figures
+      return { ...body, figures, tables: own.tables?.(report) }
+    },
     metrics: (report) => [...metrics(report), ...own.metrics(report)],
     totals() {
       const { recordsAccepted, recordsFailed } = holder.status().republisher
       return { succeeded: recordsAccepted, failed: recordsFailed }
     },
   }
+}
+
+/** What is at a path, which may be absolute. The look-up drops its leading slash. */
+export function findInFolder(
+  { cidAt }: { cidAt(path: string): CID | undefined },
+  folderPath: string,
+  path: string,
+): CID | undefined {
+  const isAbsolute = `/${path}/`.startsWith(`${folderPath}/`)
+  return cidAt(path) ?? (isAbsolute ? cidAt(path.slice(folderPath.length)) : undefined)
 }
 
 export function summariseBlock(block: Partial<BlockStatus>): string {

@@ -1,7 +1,8 @@
+import { HOST_USES } from '../../apps/hub/hosts.js'
 import type { Hub, HubStatus } from '../../apps/hub/index.js'
 import { bad, good, type Verdict, waiting } from '../../runtime/verdict.js'
 import { count, counted, duration, size } from '../../runtime/words.js'
-import type { Figure, Line, Metric, Report, StatusSource, ViewBody } from '../types.js'
+import type { Figure, Line, Metric, Report, StatusSource, Table, ViewBody } from '../types.js'
 import { describeGroup, figure, historyPlot } from '../view.js'
 
 /** A refused sender tries again within this time. */
@@ -83,6 +84,7 @@ function view(report: Report<HubStatus>): ViewBody {
       ...(report.closedGroup ? groupFigures(report) : []),
     ],
     plots: [historyPlot('Records received', 'stored', report.history)],
+    tables: [hostsTable(report), peersTable(report)],
     details: [
       ['Group', describeGroup(report.closedGroup)],
       ['Protocol', report.protocol],
@@ -103,6 +105,30 @@ function groupFigures({ peersRefused, lastRefusedHost, relay, limits }: HubStatu
       note: `${open} now, within ${size(limits.relayBytesPerSecond)}/s`,
     },
   ]
+}
+
+function hostsTable({ hosts, limits }: HubStatus): Table {
+  return {
+    title: 'Hosts, nearest to a limit first',
+    columns: ['Host', 'Connections', 'Records', 'Providers', 'Names', 'Relayed for'],
+    rows: hosts.map((use) => [
+      { value: use.host },
+      ...HOST_USES.map((kind) => {
+        const limit = limits[`${kind}PerHost`]
+        return {
+          value: `${count(use[kind])} of ${count(limit)}`,
+          fraction: Math.min(use[kind] / limit, 1),
+        }
+      }),
+    ]),
+  }
+}
+
+function peersTable({ hosts }: HubStatus): Table {
+  const rows = hosts.flatMap(({ host, peers }) =>
+    peers.map((id) => [{ value: host }, { value: id }]),
+  )
+  return { title: 'Connected peers', columns: ['Host', 'Peer id'], rows }
 }
 
 function metrics(report: Report<HubStatus>): Metric[] {

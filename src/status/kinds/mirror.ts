@@ -1,19 +1,25 @@
+import { CID } from 'multiformats/cid'
 import type { Mirror, MirrorStatus } from '../../apps/index.js'
 import { mirrorVerdict } from '../../apps/mirror/verdict.js'
+import type { KeptNameStatus } from '../../apps/names/kept-name.js'
+import { describeProgress } from '../../files/sync/progress.js'
 import { counted, size } from '../../runtime/words.js'
-import type { CidReport, StatusSource, Target } from '../types.js'
-import { holderSource, summariseBlock, type WithForecast } from './holder.js'
+import type { CidReport, Figure, StatusSource, Target } from '../types.js'
+import { progressFigure } from '../view.js'
+import { findInFolder, holderSource, summariseBlock, type WithForecast } from './holder.js'
 
 export function mirrorSource(mirror: Mirror): StatusSource<WithForecast<MirrorStatus>> {
   return holderSource(mirror, {
     command: 'mirror',
     verdict: mirrorVerdict,
+    progress: updateFigure,
     figures({ update }) {
       const note = `${counted(update.versionsMirrored, 'version')} put in place`
       return [{ label: 'Fetched', value: size(update.fetchedBytes), note }]
     },
-    details: ({ source, folder, update }) => [
+    details: ({ source, folder, update, naming }) => [
       ['Source', source],
+      ['Origin', naming && describeOrigin(naming)],
       ['Newest root', update.latest === folder.root ? undefined : update.latest],
       ['Set aside', update.setAside === 0 ? undefined : counted(update.setAside, 'local change')],
     ],
@@ -30,10 +36,46 @@ export function mirrorSource(mirror: Mirror): StatusSource<WithForecast<MirrorSt
   })
 }
 
-function inspect(mirror: Mirror, { cid, path }: Target): CidReport {
-  if (cid === undefined || path !== '')
-    return { held: false, summary: 'A mirror looks up CIDs only, with no path.' }
-  const block = mirror.inspect(cid)
-  const summary = block ? summariseBlock(block) : 'Not held by this mirror.'
-  return { cid: `${cid}`, held: block !== undefined, ...block, summary }
+function updateFigure({ update: { progress } }: MirrorStatus): Figure | undefined {
+  if (progress === undefined) return undefined
+  const done = progress.isListed ? progress.writtenBytes : 0
+  return progressFigure('Updating', done, progress.bytes, describeProgress(progress))
+}
+
+function describeOrigin({ link }: KeptNameStatus): string {
+  if (link === 'direct') return 'Connected'
+  return `Away, or out of reach${link === 'dht' ? '; the DHT still has its name' : ''}`
+}
+
+function inspect(mirror: Mirror, target: Target): CidReport {
+  const status = mirror.status()
+  if (target.name !== undefined && target.name !== status.name) {
+    return { held: false, summary: 'Not the name that is mirrored.' }
+  }
+  const isBlock = target.cid !== undefined && target.path === ''
+  const path = isBlock ? undefined : pathInFolder(target, status)
+  const cid = path === undefined ? undefined : findInFolder(mirror, status.folder.path, path)
+  const wanted = isBlock ? target.cid : cid
+  const block = wanted && mirror.inspect(wanted)
+  if (block === undefined) {
+    const isElsewhere = !isBlock && path === undefined
+    const summary = isElsewhere
+      ? 'That path does not lead from the mirrored root into the folder.'
+      : 'Not held by this mirror.'
+    return { cid: wanted?.toString(), held: false, summary }
+  }
+  const file = block.file ?? (path === '' ? './' : path)
+  return { cid: `${wanted}`, held: true, ...block, file, summary: summariseBlock(block) }
+}
+
+/** A path after the name or the root starts above the folder, if only a part is mirrored. */
+function pathInFolder(
+  { cid, name, path }: Target,
+  { source, folder }: MirrorStatus,
+): string | undefined {
+  if (cid === undefined && name === undefined) return path
+  if (cid && !(folder.root && cid.toV1().equals(CID.parse(folder.root).toV1()))) return undefined
+  const part = source.split('/').slice(3).join('/')
+  if (part === '') return path
+  return `${path}/`.startsWith(`${part}/`) ? path.slice(part.length + 1) : undefined
 }

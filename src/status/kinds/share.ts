@@ -2,9 +2,10 @@ import { posix } from 'node:path'
 import type { CID } from 'multiformats/cid'
 import type { Share, ShareStatus } from '../../apps/index.js'
 import { shareVerdict } from '../../apps/share/verdict.js'
-import { count } from '../../runtime/words.js'
-import type { CidReport, Line, Report, StatusSource, Target } from '../types.js'
-import { holderSource, summariseBlock, type WithForecast } from './holder.js'
+import { count, counted, size } from '../../runtime/words.js'
+import type { CidReport, Figure, Line, Report, StatusSource, Target } from '../types.js'
+import { progressFigure } from '../view.js'
+import { findInFolder, holderSource, summariseBlock, type WithForecast } from './holder.js'
 
 const MOST_LEFT_OUT_SHOWN = 5
 
@@ -14,6 +15,7 @@ export function shareSource(share: Share): StatusSource<WithForecast<ShareStatus
   return holderSource(share, {
     command: 'share',
     verdict: shareVerdict,
+    progress: hashingFigure,
     details: ({ leftOut, feed }) => [
       ...leftOutLines(leftOut),
       ['Followers', count(feed.followers)],
@@ -24,6 +26,14 @@ export function shareSource(share: Share): StatusSource<WithForecast<ShareStatus
     ],
     inspect: (target) => inspect(share, target),
   })
+}
+
+/** Files are hashed as they are met, so the whole grows until the last is begun. */
+function hashingFigure({ scan }: ShareStatus): Figure | undefined {
+  if (!scan?.begunBytes) return undefined
+  const { hashedBytes, begunBytes, files } = scan
+  const note = `${size(hashedBytes)} of ${size(begunBytes)}; ${counted(files, 'file')} seen so far`
+  return progressFigure('Hashing', hashedBytes, begunBytes, note)
 }
 
 function leftOutLines({ count: total, entries }: ShareStatus['leftOut']): Line[] {
@@ -43,17 +53,12 @@ function inspect(share: Share, target: Target): CidReport {
   const block = cid && share.inspect(cid)
   if (block) return { cid: `${cid}`, held: true, ...block, summary: summariseBlock(block) }
   const { reason } = leftOut.entries.find(({ path }) => path === target.path) ?? {}
-  const summary = reason ? `Left out: ${reason}.` : 'Not part of the shared folder.'
-  return { cid: cid?.toString(), held: false, summary }
+  if (reason) return { held: false, file: target.path, summary: `Left out: ${reason}.` }
+  return { cid: cid?.toString(), held: false, summary: 'Not part of the shared folder.' }
 }
 
 function resolve(share: Share, { cid, path }: Target, folderPath: string): CID | undefined {
-  if (cid === undefined) {
-    const isAbsolute = `/${path}/`.startsWith(`${folderPath}/`)
-    return (
-      share.cidAt(path) ?? (isAbsolute ? share.cidAt(path.slice(folderPath.length)) : undefined)
-    )
-  }
+  if (cid === undefined) return findInFolder(share, folderPath, path)
   if (path === '') return cid
   const start = share.inspect(cid)?.file
   return start === undefined ? undefined : share.cidAt(posix.join(start, path))

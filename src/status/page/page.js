@@ -16,15 +16,28 @@ function setText(id, text) {
   if (byId(id).textContent !== text) byId(id).textContent = text
 }
 
-/** Leaves equal children alone, so that a selection or a tooltip outlasts a refresh. */
-function setChildren(id, children) {
-  const parent = byId(id)
-  while (parent.children.length > children.length) parent.lastElementChild.remove()
+/** Changes what is there in place, so that the focus, a selection or a scroll outlasts a refresh. */
+function setChildren(parent, children) {
+  while (parent.childNodes.length > children.length) parent.lastChild.remove()
   for (const [index, child] of children.entries()) {
-    const old = parent.children[index]
+    const old = parent.childNodes[index]
     if (old === undefined) parent.append(child)
-    else if (!old.isEqualNode(child)) old.replaceWith(child)
+    else if (old.nodeName !== child.nodeName) old.replaceWith(child)
+    else if (!old.isEqualNode(child)) makeLike(old, child)
   }
+}
+
+function makeLike(old, node) {
+  if (old instanceof Text) return old.replaceData(0, old.length, node.data)
+  for (const name of old.getAttributeNames())
+    if (!node.hasAttribute(name)) old.removeAttribute(name)
+  for (const { name, value } of node.attributes) {
+    // The page's policy forbids setting the style as an attribute.
+    if (name === 'style') old.style.cssText = value
+    else old.setAttribute(name, value)
+  }
+  // A button says for itself when it has copied.
+  if (old.nodeName !== 'BUTTON') setChildren(old, [...node.childNodes])
 }
 
 function drawVerdict({ level, headline, detail, next = '' }) {
@@ -51,12 +64,18 @@ async function copy(text, button) {
   setTimeout(() => button.replaceChildren('Copy'), COPIED_MS)
 }
 
+/** No element, or one. */
+function drawMeter(fraction, ariaLabel) {
+  if (fraction === undefined) return []
+  const meter = element('span', 'meter')
+  meter.style.setProperty('--filled', `${fraction * 100}%`)
+  return [
+    Object.assign(meter, { role: 'meter', ariaLabel, ariaValueNow: Math.floor(fraction * 100) }),
+  ]
+}
+
 function drawFigure({ label, value, note, fraction }) {
-  const reading = element('dd', 'value', value)
-  if (fraction !== undefined) {
-    const meter = reading.appendChild(element('span', 'meter'))
-    meter.style.setProperty('--filled', `${fraction * 100}%`)
-  }
+  const reading = element('dd', 'value', value, ...drawMeter(fraction, label))
   return element('div', 'figure', element('dt', '', label), reading, element('dd', 'note', note))
 }
 
@@ -94,6 +113,21 @@ function drawPlot({ title, from, to, slice, series }) {
   )
 }
 
+function drawTable({ title, columns, rows, note = '' }) {
+  const drawCell = ({ value, fraction }, at) =>
+    element('td', '', value, ...drawMeter(fraction, columns[at]))
+  const head = element('tr', '', ...columns.map((name) => element('th', '', name)))
+  const body = rows.map((cells) => element('tr', '', ...cells.map(drawCell)))
+  const table = element('table', '', element('thead', '', head), element('tbody', '', ...body))
+  return element(
+    'section',
+    'card',
+    element('h2', '', title),
+    element('div', 'scrolling', table),
+    element('p', 'note', note),
+  )
+}
+
 function drawDetail([label, value]) {
   return element('div', '', element('dt', '', label), element('dd', '', value))
 }
@@ -120,10 +154,11 @@ async function refresh() {
   setText('command', view.command)
   setText('subject', view.subject)
   drawVerdict(view.verdict)
-  setChildren('names', view.names.map(drawName))
-  setChildren('figures', view.figures.map(drawFigure))
-  setChildren('plots', view.plots.map(drawPlot))
-  setChildren('details', view.details.map(drawDetail))
+  setChildren(byId('names'), view.names.map(drawName))
+  setChildren(byId('figures'), view.figures.map(drawFigure))
+  setChildren(byId('plots'), view.plots.map(drawPlot))
+  setChildren(byId('tables'), view.tables.map(drawTable))
+  setChildren(byId('details'), view.details.map(drawDetail))
   byId('look-up').hidden = !view.canLookUp
   if (lookedUp !== undefined) await lookUp(lookedUp)
 }
