@@ -1,4 +1,5 @@
 import { type Command, InvalidArgumentError, Option } from 'commander'
+import { MODES } from '../content/unixfs/modes.js'
 import type { NetworkOptions } from '../net/node/network.js'
 import type { AccessOptions } from '../runtime/group-key.js'
 import { InvalidOptionsError } from '../runtime/invalid-options.js'
@@ -93,6 +94,11 @@ export function addListenFlags(command: Command, byDefault: string): Command {
 export function addHolderFlags(command: Command): Command {
   addListenFlags(addNetworkFlags(command), 'loopback, or all interfaces with --public or a hub')
   return addRunFlags(command, 'identity and progress')
+}
+
+export function modesOption(): Option {
+  const about = 'keep the executable bit and owner-only modes, only the first, or neither'
+  return new Option('--modes <which>', about).choices(MODES).default('all')
 }
 
 export function durationOption(

@@ -3,15 +3,23 @@ import type { GetEvent, MirrorEvent, ShareEvent } from '../apps/index.js'
 import { count } from '../runtime/words.js'
 import { printNote, printWarning } from './output.js'
 
+const MOST_HIDDEN_NAMED = 8
+
 type Event = ShareEvent | MirrorEvent | GetEvent
 
 /** Warns of an event, on stderr, in the same words for every command. Most events are no cause. */
 export function warnOf(event: Event): void {
   const warning = describeWarning(event)
   if (warning !== undefined) printWarning(warning)
+  if (event.type === 'hidden') printNote(describeHidden(event.paths))
   if (event.type === 'peer-reached') printNote(`Reached ${event.address}`)
   if (event.type === 'peer-relayed')
     printNote(`No direct path to ${event.peerId}: relayed by the hub`)
+}
+
+function describeHidden(paths: string[]): string {
+  const more = paths.length > MOST_HIDDEN_NAMED ? ' and more' : ''
+  return `Hidden, and so left out: ${paths.slice(0, MOST_HIDDEN_NAMED).join(', ')}${more}. To share one, pass --include <name>.`
 }
 
 function describeWarning(event: Event): string | undefined {
@@ -34,6 +42,14 @@ function describeWarning(event: Event): string | undefined {
       return `cannot mirror ${event.root}: ${event.reason}`
     case 'skipped':
       return `left out ${event.path}: ${event.reason}`
+    case 'unreadable':
+      return `cannot read ${event.path}: ${event.reason}. Mirrors keep their copies. To delete it there, remove it or --exclude it.`
+    case 'busy':
+      return `${event.path} is overwritten before readers can fetch it. They keep its last state, or go without.`
+    case 'owner-only':
+      return 'only their owner may read these files, and so it will be with their copies. For a web server, pass --modes exec. Modes hide nothing from a peer that may fetch.'
+    case 'unused-include':
+      return `--include ${event.glob} matches no hidden name. A path starts at the shared folder.`
     case 'outside-link':
       return `the link ${event.path} -> ${event.target} shows a path outside the folder. It is not followed.`
     case 'dangling-link':
@@ -59,6 +75,8 @@ function describeFault({ source, reason }: Extract<ShareEvent, { type: 'fault' }
       return `cannot read ${reason}. Nothing is dropped; trying again`
     case 'index':
       return `cannot use the file index (${reason}); files will be hashed again`
+    case 'listings':
+      return `cannot save the list of what is shared (${reason}); trying again`
     case 'watcher':
       return `cannot watch every folder (${reason}); some changes are seen later`
     case 'feed':

@@ -14,27 +14,40 @@ export const eventually = (read) => expect.poll(read, { timeout: 30_000, interva
 
 /** Imports a folder and records what it reports. It follows changes only when told to. */
 export async function importFolder(path, options = {}) {
-  const { store, rescanIntervalMs, pollIntervalMs, settleMs = 100, ...selection } = options
+  const {
+    store,
+    rescanIntervalMs,
+    pollIntervalMs,
+    settleMs = 100,
+    allowEmpty,
+    lastRoot,
+    ...selection
+  } = options
   const dangling = []
   const changes = []
   const skipped = []
   const faults = []
+  const unreadable = []
+  const busy = []
   const folder = new SharedFolder({
     selection: new Selection(path, selection),
     store: store ?? new MemoryDatastore(),
     rescanIntervalMs: rescanIntervalMs ?? 3_600_000,
     settleMs,
+    allowEmpty,
     // Off unless asked for, so that it hides no fault of the watchers.
     pollIntervalMs: pollIntervalMs ?? 3_600_000,
     onDanglingLink: (link) => dangling.push(link),
     onChange: (change) => changes.push(change),
     onOutsideLink() {},
     onSkipped: (skippedPath, reason) => skipped.push(`${skippedPath}: ${reason}`),
+    onUnreadable: (path, reason) => unreadable.push(`${path}: ${reason}`),
+    onBusy: (path) => busy.push(path),
     onFault: (source, reason) => faults.push(`${source}: ${reason}`),
   })
   onTestFinished(() => folder.stop())
-  await folder.import()
-  return { folder, changes, skipped, faults, dangling }
+  await folder.import(lastRoot)
+  return { folder, changes, skipped, faults, dangling, unreadable, busy }
 }
 
 export async function followPath(path, options) {

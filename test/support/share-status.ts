@@ -51,6 +51,8 @@ export async function serveMadeUpShare({
     serving: { readers: 2, visits: 5, blocks: 40, bytes: 7_000_000 },
     peerProblems: [],
     leftOut: { count: 0, entries: [] },
+    unreadable: { count: 0, entries: [] },
+    busy: [],
   }
   const block = { file: name, announced: true, inFlight: false, failures: 0 }
   const source = shareSource({

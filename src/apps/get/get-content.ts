@@ -3,10 +3,12 @@ import { setTimeout as sleep } from 'node:timers/promises'
 import {
   LONGEST_TIMER_MS,
   refuseUnknown,
+  requireChoice,
   requireInRange,
   withDeadline,
 } from '@softstate/core/internal'
 import { BITSWAP_PROTOCOL, MOST_STREAMS_PER_CONNECTION } from '../../content/bitswap/messages.js'
+import { MODES } from '../../content/unixfs/modes.js'
 import { BadContentError } from '../../content/unixfs/read-node.js'
 import { FolderCopy, type Synced } from '../../files/sync/folder-copy.js'
 import { HolderSearch } from '../../files/sync/holder-search.js'
@@ -49,10 +51,11 @@ export class MissingBlocksError extends Error {
  * `BadContentError`; another if the folder cannot take the content. After an abort, the signal's reason.
  */
 export async function getContent(target: string, options: GetOptions = {}): Promise<GetResult> {
-  const { dir, timeoutMs = 60_000, signal, onEvent, ...network } = options
+  const { dir, modes = 'all', timeoutMs = 60_000, signal, onEvent, ...network } = options
   const { peers, public: isPublic, protocol, secret, ...unknown } = network
   refuseUnknown(unknown)
   requireShapes({ peers }, { public: isPublic })
+  requireChoice('modes', modes, MODES)
   requireInRange('timeoutMs', timeoutMs, 1, Number.POSITIVE_INFINITY)
   if (dir === '') throw new InvalidOptionsError('The folder to write into needs a name')
   const source = planSource(target, network)
@@ -61,7 +64,7 @@ export async function getContent(target: string, options: GetOptions = {}): Prom
   const result = await life.run(async () => {
     let outcome: Outcome = 'unfinished'
     const work = await openWorkFolder(dir ?? '.', source.id, life, () => outcome)
-    const copy = new FolderCopy({ ...work, life })
+    const copy = new FolderCopy({ ...work, modes, life })
     await copy.recover(life.signal)
     try {
       const settings = { ...options, timeoutMs, folder: work.folder }

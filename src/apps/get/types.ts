@@ -1,3 +1,4 @@
+import type { Modes } from '../../content/unixfs/modes.js'
 import type { HolderDroppedEvent } from '../../files/sync/folder-copy.js'
 import type { FetchProgress } from '../../files/sync/progress.js'
 import type { PeerEvent } from '../../net/node/membership.js'
@@ -11,6 +12,8 @@ export interface GetOptions extends NetworkOptions {
    * into the working directory, under the last name of the path, or else the CID or the name.
    */
   dir?: string
+  /** Apply "executable" and "owner only", only the first, or neither. Default: `'all'`. */
+  modes?: Modes
   /** How long to go on while no wanted block comes. Default: a minute. */
   timeoutMs?: number
   /** Stops it. What is fetched stays, for the next call. */

@@ -1,7 +1,9 @@
 import { join, relative } from 'node:path'
 import type { Multiaddr } from '@multiformats/multiaddr'
+import { requireChoice } from '@softstate/core/internal'
 import type { CID } from 'multiformats/cid'
 import { idOfMultihash } from '../../content/unixfs/block.js'
+import { MODES, type Modes } from '../../content/unixfs/modes.js'
 import { FolderCopy } from '../../files/sync/folder-copy.js'
 import { HolderSearch } from '../../files/sync/holder-search.js'
 import { claimCopyFormat } from '../../files/sync/records.js'
@@ -24,6 +26,7 @@ interface MirrorPlan extends Source, Omit<HolderPlan, 'origin'> {
   folder: string
   named: Multiaddr[]
   allowEmpty: boolean
+  modes: Modes
 }
 
 /**
@@ -42,8 +45,9 @@ export async function mirrorFolder(
   dir: string,
   options: MirrorOptions = {},
 ): Promise<Mirror> {
-  const { onEvent, signal, start, allowEmpty = false, ...settings } = options
+  const { onEvent, signal, start, allowEmpty = false, modes = 'all', ...settings } = options
   requireShapes({}, { allowEmpty })
+  requireChoice('modes', modes, MODES)
   if (dir === '') throw new InvalidOptionsError('The folder to mirror into needs a name')
   requireShapes({ peers: settings.peers }, { public: settings.public })
   const source = planSource(target, settings)
@@ -57,7 +61,7 @@ export async function mirrorFolder(
     )
   }
   const named = namedHolders(source, settings)
-  const plan = { ...holder, ...source, folder, stateDir, named, allowEmpty }
+  const plan = { ...holder, ...source, folder, stateDir, named, allowEmpty, modes }
   return launch<Mirror, MirrorEvent>(options, (life) => openMirror(plan, life))
 }
 
@@ -71,6 +75,7 @@ async function openMirror(plan: MirrorPlan, life: Lifetime<MirrorEvent>): Promis
     folder,
     stagingPath: join(folder, STAGING_NAME),
     store,
+    modes: plan.modes,
     life,
     setAside(foreign) {
       const to = setAside(folder, foreign)

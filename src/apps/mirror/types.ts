@@ -1,4 +1,5 @@
 import type { CID } from 'multiformats/cid'
+import type { Modes } from '../../content/unixfs/modes.js'
 import type { HolderDroppedEvent } from '../../files/sync/folder-copy.js'
 import type { FetchProgress, Missing } from '../../files/sync/progress.js'
 import type { RunOptions } from '../../runtime/lifetime.js'
@@ -16,6 +17,8 @@ import type { KeptNameEvent, KeptNameStatus } from '../names/kept-name.js'
 export interface MirrorSettings extends HolderSettings {
   /** Let a version with no files replace one that has some. */
   allowEmpty?: boolean
+  /** Apply "executable" and "owner only", only the first, or neither. Default: `'all'`. */
+  modes?: Modes
 }
 
 export interface MirrorOptions extends MirrorSettings, RunOptions<MirrorEvent> {}

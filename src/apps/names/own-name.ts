@@ -1,6 +1,6 @@
 import { join } from 'node:path'
 import type { Connection, PrivateKey } from '@libp2p/interface'
-import type { CID } from 'multiformats/cid'
+import { CID } from 'multiformats/cid'
 import { type KeeperStatus, NameKeeper } from '../../net/names/keeper.js'
 import { NAME_PROTOCOL, serveOwnName } from '../../net/names/owner.js'
 import { signNameRecord } from '../../net/names/record.js'
@@ -49,6 +49,8 @@ interface OwnNameInit {
 }
 
 interface OwnName {
+  /** Where an earlier run left the name. */
+  lastRoot: CID | undefined
   publish(root: CID): void
   status(): OwnNameStatus
 }
@@ -125,6 +127,7 @@ export async function openOwnName(init: OwnNameInit): Promise<OwnName> {
   life.defer(() => signing.done)
 
   return {
+    lastRoot: saved && CID.parse(saved.root),
     publish(root) {
       wanted = `${root}`
       signing.wake()

@@ -2,6 +2,7 @@ import { constants } from 'node:fs'
 import { access, realpath, stat } from 'node:fs/promises'
 import { resolve } from 'node:path'
 import { requireChoice } from '@softstate/core/internal'
+import { MODES } from '../../content/unixfs/modes.js'
 import { SPECIAL_FILE } from '../../files/io/faults.js'
 import { ownOutputFiles } from '../../files/scan/own-output.js'
 import { Selection } from '../../files/scan/selection.js'
@@ -30,6 +31,7 @@ export interface SharePlan extends HolderPlan {
   path: string
   realPath: string
   selection: Selection
+  allowEmpty: boolean
   provide: ProvideChoice
   nameLifetimeMs: number
   rescanIntervalMs: number
@@ -39,7 +41,10 @@ export interface SharePlan extends HolderPlan {
 export async function planShare(directory: string, settings: ShareSettings): Promise<SharePlan> {
   const {
     hidden,
+    include,
     exclude,
+    modes = 'all',
+    allowEmpty = false,
     timing = 'sweep',
     intervalMs,
     provide = 'all',
@@ -49,7 +54,8 @@ export async function planShare(directory: string, settings: ShareSettings): Pro
     ...holderSettings
   } = settings
   const holder = planHolder(holderSettings, chooseTiming(timing, intervalMs))
-  requireShapes({ exclude }, { hidden })
+  requireShapes({ include, exclude }, { hidden, allowEmpty })
+  requireChoice('modes', modes, MODES)
   requirePeriod('rescanIntervalMs', rescanIntervalMs)
   if (!(typeof settleMs === 'number' && settleMs >= 0 && settleMs <= LONGEST_SETTLE_MS)) {
     throw new InvalidOptionsError((name) => `${name('settleMs')} must be from 0 to 1h`)
@@ -59,8 +65,9 @@ export async function planShare(directory: string, settings: ShareSettings): Pro
   if (nameLifetimeMs > 3_653 * DAY_MS) {
     throw new InvalidOptionsError((name) => `${name('nameLifetimeMs')} must be at most 10y`)
   }
-  if (exclude?.includes(''))
-    throw new InvalidOptionsError((name) => `${name('exclude')} needs a glob`)
+  for (const [option, globs] of Object.entries({ include, exclude })) {
+    if (globs?.includes('')) throw new InvalidOptionsError((name) => `${name(option)} needs a glob`)
+  }
 
   const realPath = await findFolder(directory)
   const path = await pathAsGiven(directory, realPath)
@@ -78,7 +85,9 @@ export async function planShare(directory: string, settings: ShareSettings): Pro
   // A relative `exclude` is read from the real working directory, so a link in `directory` stays so.
   const selection = new Selection(resolve(directory) === realPath ? path : directory, {
     hidden,
+    include,
     exclude,
+    modes,
     privatePaths: [stateDir, userState, ...(await ownOutputFiles())],
     privatePrefixes: [IDENTITY_FILE, GROUP_KEY_FILE],
   })
@@ -90,7 +99,7 @@ export async function planShare(directory: string, settings: ShareSettings): Pro
     }
   }
   const periods = { settleMs, rescanIntervalMs, nameLifetimeMs: Math.ceil(nameLifetimeMs) }
-  return { ...holder, ...periods, path, realPath, selection, stateDir, provide }
+  return { ...holder, ...periods, path, realPath, selection, stateDir, provide, allowEmpty }
 }
 
 /** A shell that entered a folder through a link keeps the link in `PWD`. The process does not. */

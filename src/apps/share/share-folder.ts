@@ -3,9 +3,12 @@ import { mkdir, rename, writeFile } from 'node:fs/promises'
 import { join } from 'node:path'
 import type { CID } from 'multiformats/cid'
 import { idOfMultihash } from '../../content/unixfs/block.js'
+import { isOwnerOnly } from '../../content/unixfs/modes.js'
+import { describeFault, isUnreadable } from '../../files/io/faults.js'
 import { listShared } from '../../files/scan/listing.js'
+import type { Selection } from '../../files/scan/selection.js'
 import { SharedFolder } from '../../files/scan/shared-folder.js'
-import { pointsOutside } from '../../files/scan/tree.js'
+import { nodesOf, pointsOutside } from '../../files/scan/tree.js'
 import { launch, type Opened } from '../../runtime/launch.js'
 import type { Lifetime } from '../../runtime/lifetime.js'
 import { shareStateFolder } from '../../runtime/locations.js'
@@ -58,14 +61,40 @@ export async function* previewShare(
   settings: ShareSettings = {},
 ): AsyncGenerator<SharedEntry | SelectionEvent> {
   const { selection } = await planShare(directory, settings)
-  for await (const { kind: type, ...entry } of listShared(selection)) {
-    yield { type, ...entry } as SharedEntry | SelectionEvent
-    if (!('target' in entry)) continue
-    if (pointsOutside(entry)) yield { type: 'outside-link', ...entry }
-    else if (await selection.leavesOutTargetOf(entry.path, entry.target))
-      yield { type: 'dangling-link', ...entry }
+  const modes: number[] = []
+  try {
+    for await (const entry of listShared(selection)) {
+      const { kind: type, mode, ...fields } = { mode: undefined, ...entry }
+      yield { type, ...fields } as SharedEntry | SelectionEvent
+      if (mode !== undefined) modes.push(mode)
+      if (entry.kind !== 'symlink') continue
+      const { path, target } = entry
+      if (pointsOutside(entry)) yield { type: 'outside-link', path, target }
+      else if (await selection.leavesOutTargetOf(path, target))
+        yield { type: 'dangling-link', path, target }
+    }
+  } catch (error) {
+    throw explained(error, selection)
   }
-  for (const glob of selection.unusedGlobs()) yield { type: 'unused-exclude', glob }
+  yield* remarksOn(selection, modes)
+}
+
+/** What is said once, when all of the folder has been seen. */
+function* remarksOn(
+  selection: Selection,
+  fileModes: (number | undefined)[],
+): Generator<SelectionEvent> {
+  for (const glob of selection.unusedGlobs('exclude')) yield { type: 'unused-exclude', glob }
+  for (const glob of selection.unusedGlobs('include')) yield { type: 'unused-include', glob }
+  const paths = [...selection.hiddenPaths.values()]
+  if (paths.length > 0) yield { type: 'hidden', paths }
+  const areOwnerOnly = fileModes.length > 0 && fileModes.every(isOwnerOnly)
+  if (areOwnerOnly && selection.modes === 'all') yield { type: 'owner-only' }
+}
+
+function explained(cause: unknown, { path }: Selection): unknown {
+  if (!isUnreadable(cause)) return cause
+  return new Error(`Cannot share "${path}": ${describeFault(cause)}`, { cause })
 }
 
 async function openShare(
@@ -76,18 +105,23 @@ async function openShare(
   const { selection, stateDir } = plan
   const { emit, signal } = life
   const store = await holdStateFolder(stateDir, life)
+  let servedRoot: CID | undefined
   const folder = new SharedFolder({
     selection,
     store,
     rescanIntervalMs: plan.rescanIntervalMs,
     settleMs: plan.settleMs,
+    allowEmpty: plan.allowEmpty,
     onSkipped: (path, reason) => emit({ type: 'skipped', path, reason }),
+    onUnreadable: (path, reason) => emit({ type: 'unreadable', path, reason }),
+    onBusy: (path) => emit({ type: 'busy', path }),
     onOutsideLink: (path, target) => emit({ type: 'outside-link', path, target }),
     onDanglingLink: (path, target) => emit({ type: 'dangling-link', path, target }),
     onFault: (source, reason) => emit({ type: 'fault', source, reason }),
     onChange(change) {
       holder.update(provided.update(change))
-      if (change.root) publish('changed', change.root)
+      if (change.root && !change.root.equals(servedRoot)) publish('changed', change.root)
+      servedRoot = change.root
     },
   })
   life.defer(() => folder.stop())
@@ -104,17 +138,24 @@ async function openShare(
   }
 
   async function start(): Promise<void> {
-    await folder.import()
+    await folder.import(name.lastRoot).catch((error) => Promise.reject(explained(error, selection)))
     provided.update()
-    for (const glob of selection.unusedGlobs()) emit({ type: 'unused-exclude', glob })
+    servedRoot = folder.root
+    const files = [...nodesOf(folder.tree)].filter((node) => node.kind === 'file')
+    if (folder.tree)
+      for (const remark of remarksOn(
+        selection,
+        files.map(({ mode }) => mode),
+      ))
+        emit(remark)
     await beforeJoining?.(status().folder, { signal })
     signal.throwIfAborted()
-    await holder.start(() => publish('ready', folder.root as CID))
+    await holder.start(() => publish('ready', (folder.root ?? name.lastRoot) as CID))
     life.spawn(() => folder.follow())
   }
 
   function status(): ShareStatus {
-    const { root, files, bytes, blocks, leftOut, delayedBy, goneBecause } = folder
+    const { root, files, bytes, blocks, leftOut, unreadable, delayedBy, goneBecause } = folder
     const { isScanning, ...scan } = folder.progress
     return {
       ...holder.status(),
@@ -122,6 +163,8 @@ async function openShare(
       provide: plan.provide,
       folder: { path: plan.path, root: root?.toString(), files, bytes, blocks: blocks.size },
       leftOut,
+      unreadable,
+      busy: folder.busyFiles.paths,
       delayedBy,
       goneBecause,
       scan: isScanning ? scan : undefined,

@@ -1,4 +1,5 @@
 import type { CID } from 'multiformats/cid'
+import type { Modes } from '../../content/unixfs/modes.js'
 import type { RunOptions } from '../../runtime/lifetime.js'
 import type {
   BlockStatus,
@@ -14,8 +15,14 @@ import type { OwnNameEvent, OwnNameStatus } from '../names/own-name.js'
 export interface ShareSettings extends HolderSettings {
   /** Also share names that start with a dot. */
   hidden?: boolean
+  /** Globs of the hidden names to share. */
+  include?: readonly string[]
   /** Globs of what to leave out. */
   exclude?: readonly string[]
+  /** Record which entries are executable or owner-only, only the first, or neither. Default: `'all'`. */
+  modes?: Modes
+  /** Let a folder that is empty at the start replace a version that had files. */
+  allowEmpty?: boolean
   /** Which blocks are announced: all, the roots of files and folders, or the root. Default: `'all'`. */
   provide?: 'all' | 'entities' | 'roots'
   /** How long the name's record stays valid once the share has stopped. Default: 30 days. */
@@ -44,12 +51,16 @@ export interface Share extends RunningHolder<ShareStatus> {
 
 /** A `root` is a CID. */
 export type ShareEvent =
-  /** The folder is served. */
+  /** The folder is served. If it is empty or unmounted instead, `root` is the last run's. */
   | { type: 'ready'; root: string }
   /** A new root is served. */
   | { type: 'changed'; root: string }
   /** Sharing goes on, and the work is tried again. */
-  | { type: 'fault'; source: 'folder' | 'delay' | 'index' | 'watcher'; reason: string }
+  | { type: 'fault'; source: 'folder' | 'delay' | 'index' | 'listings' | 'watcher'; reason: string }
+  /** It was shared, and cannot be read. The root has it as it was, so mirrors keep their copies. */
+  | { type: 'unreadable'; path: string; reason: string }
+  /** The file is overwritten before readers can fetch it. */
+  | { type: 'busy'; path: string }
   | SelectionEvent
   | OwnNameEvent
   | HolderEvent
@@ -62,6 +73,11 @@ export type SelectionEvent =
   /** A link leads to something hidden or excluded, so for a reader it leads nowhere. */
   | { type: 'dangling-link'; path: string; target: string }
   | { type: 'unused-exclude'; glob: string }
+  | { type: 'unused-include'; glob: string }
+  /** What is left out only for its dot: the first path of each name, up to a hundred names. */
+  | { type: 'hidden'; paths: string[] }
+  /** Only its owner may read any of the files, and so it will be with their copies. */
+  | { type: 'owner-only' }
 
 export interface ShareStatus extends HolderStatus, OwnNameStatus {
   provide: NonNullable<ShareSettings['provide']>
@@ -69,6 +85,10 @@ export interface ShareStatus extends HolderStatus, OwnNameStatus {
   folder: FolderStatus
   /** What should be shared and cannot be, with the first hundred of them. */
   leftOut: { count: number; entries: ReadonlyArray<{ path: string; reason: string }> }
+  /** What was shared and cannot be read, likewise. The root has it as it was. */
+  unreadable: ShareStatus['leftOut']
+  /** The files that were overwritten before readers could fetch them, in the last two minutes. */
+  busy: string[]
   /** A path and its fault, while a passing fault keeps the root behind the disk. */
   delayedBy: string | undefined
   /** Why the folder cannot be read, while it cannot. */

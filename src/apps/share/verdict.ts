@@ -1,3 +1,5 @@
+import { UNMOUNTED } from '../../files/io/faults.js'
+import { EMPTY_FOLDER } from '../../files/scan/shared-folder.js'
 import { bad, good, type Verdict, waiting } from '../../runtime/verdict.js'
 import { count } from '../../runtime/words.js'
 import { describeReach, describeSample, holderProblem } from '../holder/verdict.js'
@@ -5,7 +7,7 @@ import type { ShareStatus } from './types.js'
 
 /** Is my content findable, and am I keeping up? */
 export function shareVerdict(status: ShareStatus): Verdict {
-  const { folder, delayedBy, leftOut, naming } = status
+  const { folder, delayedBy, leftOut, unreadable, busy, naming } = status
   if (!status.ready) {
     return waiting('Not findable yet', `${folder.path} is being read.`, 'Wait until it is hashed.')
   }
@@ -13,7 +15,14 @@ export function shareVerdict(status: ShareStatus): Verdict {
     return bad(
       'Not served: the folder is gone',
       `Cannot read ${folder.path}: ${status.goneBecause}.`,
-      'Put it back, or make it readable. Sharing then resumes by itself.',
+      `${cureForAbsence(status)} Sharing then resumes by itself.`,
+    )
+  }
+  if (unreadable.count > 0) {
+    return bad(
+      'Not all served: a part cannot be read',
+      `Cannot read ${nameFirst(unreadable)}. Mirrors keep their copies, and other changes go out.`,
+      'Mount its disk, or make it readable. To delete it from mirrors, remove it or --exclude it.',
     )
   }
   if (naming.problem !== undefined) {
@@ -48,12 +57,27 @@ export function shareVerdict(status: ShareStatus): Verdict {
   }
   const { audit } = status.republisher
   const detail = `Peers have accepted every hash${audit ? `, and ${describeSample(audit)}` : ''}. ${describeReach(status)}`
+  if (busy.length > 0) {
+    return good(
+      'Findable, and keeping up',
+      `${detail} Overwritten before readers can fetch it: ${busy.slice(0, 3).join(', ')}.`,
+      'Readers get the rest. Share a snapshot of a busy file, or --exclude it.',
+    )
+  }
   if (leftOut.count === 0) return good('Findable, and keeping up', detail)
-  const [{ path, reason }] = leftOut.entries
-  const others = leftOut.count > 1 ? `, and ${count(leftOut.count - 1)} more` : ''
   return good(
     'Findable, and keeping up',
-    `${detail} Left out: ${path} (${reason})${others}.`,
+    `${detail} Left out: ${nameFirst(leftOut)}.`,
     'Readers do not get what is left out. Mend it, or --exclude it.',
   )
+}
+
+export function cureForAbsence({ goneBecause }: ShareStatus): string {
+  return goneBecause === EMPTY_FOLDER || goneBecause === UNMOUNTED
+    ? 'The name still leads to the last version. Put the files back, or pass --allow-empty.'
+    : 'Put it back, or make it readable.'
+}
+
+function nameFirst({ count: total, entries: [{ path, reason }] }: ShareStatus['leftOut']): string {
+  return `${path} (${reason})${total > 1 ? `, and ${count(total - 1)} more` : ''}`
 }

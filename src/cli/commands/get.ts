@@ -1,21 +1,22 @@
 import type { Command } from 'commander'
-import type { FetchProgress, GetEvent } from '../../apps/index.js'
+import type { FetchProgress, GetEvent, GetOptions } from '../../apps/index.js'
 import { counted, size } from '../../runtime/words.js'
 import {
   addNetworkFlags,
   asCommand,
   durationOption,
+  modesOption,
   type NetworkFlags,
   networkOptions,
 } from '../flags.js'
 import { keepHeapRoom } from '../heap-room.js'
-import { printJson, printLine, printNote } from '../output.js'
+import { printJson, printLine, printNote, printWarning } from '../output.js'
 import { ProgressLine } from '../progress-line.js'
 import { warnOf } from '../warnings.js'
 
 const JSON_PROGRESS_MS = 1_000
 
-interface GetFlags extends NetworkFlags {
+interface GetFlags extends NetworkFlags, Pick<GetOptions, 'modes'> {
   timeout: number
   json?: true
 }
@@ -27,6 +28,7 @@ export function addGet(program: Command): void {
     .argument('<target>', "a CID, a name or a share's address, with an optional /path")
     .argument('[dir]', 'the folder to write into (default: here, named after the target)')
   addNetworkFlags(command)
+    .addOption(modesOption())
     .addOption(durationOption('--timeout', 'give up after this long without progress', '1m'))
     .option('--json', 'print one JSON object a line')
     .action((target: string, dir: string | undefined, flags: GetFlags) =>
@@ -61,8 +63,16 @@ async function get(
   }
 
   if (!flags.json) line.start(() => progress && describeProgress(progress))
-  const options = { ...networkOptions(flags), dir, timeoutMs: flags.timeout, signal, onEvent }
+  const options = {
+    ...networkOptions(flags),
+    dir,
+    modes: flags.modes,
+    timeoutMs: flags.timeout,
+    signal,
+    onEvent,
+  }
   const result = await getContent(target, options).finally(() => line.stop())
+  if (result.files === 0) printWarning(`${result.root} is empty: it has no files`)
   if (flags.json) return printJson({ event: 'done', ...result })
   const { files, bytes, fetchedBytes } = result
   printNote(

@@ -1,5 +1,5 @@
 import type { Command } from 'commander'
-import { addHolderFlags, asCommand } from '../flags.js'
+import { addHolderFlags, asCommand, modesOption } from '../flags.js'
 import type { MirrorFlags } from '../holder/mirror.js'
 
 export function addMirror(program: Command): void {
@@ -9,6 +9,7 @@ export function addMirror(program: Command): void {
     .argument('<target>', "a name, a share's address or a CID, with an optional /path")
     .argument('<dir>', 'a new or empty folder, or the one from an earlier run')
     .option('--allow-empty', 'let a version with no files replace the files')
+    .addOption(modesOption())
   addHolderFlags(command).action((target: string, dir: string, flags: MirrorFlags) =>
     asCommand('endless', async (signal) => {
       const { runMirror } = await import('../holder/mirror.js')

@@ -1,6 +1,6 @@
 import { type Command, Option } from 'commander'
 import { parseDuration } from '../arguments.js'
-import { addHolderFlags, asCommand, collect, durationOption } from '../flags.js'
+import { addHolderFlags, asCommand, collect, durationOption, modesOption } from '../flags.js'
 import type { ShareFlags } from '../holder/share.js'
 
 const ABOUT_NETWORKS = `
@@ -14,7 +14,10 @@ export function addShare(program: Command): void {
     .argument('<path>', 'the folder or file to share')
     .addHelpText('after', ABOUT_NETWORKS)
     .option('--hidden', 'also share files and folders whose names start with a dot')
+    .option('--include <glob>', 'share the hidden names that match (repeatable)', collect)
     .option('--exclude <glob>', 'leave out what matches (repeatable)', collect)
+    .addOption(modesOption())
+    .option('--allow-empty', 'let a folder that is empty at the start replace the last version')
     .option('--dry-run', 'list what would be shared, and stop')
     .addOption(
       new Option(

@@ -1,4 +1,4 @@
-import type { MirrorEvent } from '../../apps/index.js'
+import type { MirrorEvent, MirrorOptions } from '../../apps/index.js'
 import { mirrorFolder } from '../../apps/mirror/mirror-folder.js'
 import { describeMissing, describeProgress } from '../../files/sync/progress.js'
 import { counted, size } from '../../runtime/words.js'
@@ -10,7 +10,7 @@ import { HolderPrinter, holderSettings } from './printer.js'
 /** These get a warning, and with `--json` an object too. */
 const WARNINGS_IN_JSON = ['set-aside', 'empty-refused', 'stalled', 'update-failed']
 
-export interface MirrorFlags extends HolderFlags {
+export interface MirrorFlags extends HolderFlags, Pick<MirrorOptions, 'modes'> {
   allowEmpty?: true
 }
 
@@ -44,7 +44,7 @@ export async function runMirror(
     if (WARNINGS_IN_JSON.includes(event.type)) printer.report(event, [])
   }
 
-  const settings = { ...holderSettings(flags), allowEmpty: flags.allowEmpty }
+  const settings = { ...holderSettings(flags), allowEmpty: flags.allowEmpty, modes: flags.modes }
   const mirror = await mirrorFolder(target, dir, { ...settings, start: false, signal, onEvent })
   await printer.run(mirror, mirrorSource(mirror), () => {
     printNote(`Checking ${mirror.status().folder.path}; progress at ${printer.statusUrl}`)

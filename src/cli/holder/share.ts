@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises'
 import type { ShareEvent, ShareOptions, ShareStatus } from '../../apps/index.js'
 import { previewShare, shareFolder } from '../../apps/share/share-folder.js'
+import { cureForAbsence } from '../../apps/share/verdict.js'
 import { count, counted, size } from '../../runtime/words.js'
 import { shareSource } from '../../status/kinds/share.js'
 import type { HolderFlags } from '../flags.js'
@@ -10,7 +11,10 @@ import { HolderPrinter, holderSettings } from './printer.js'
 
 const SECONDS_TO_CANCEL = 5
 
-type SameAsOptions = Pick<ShareOptions, 'hidden' | 'exclude' | 'timing' | 'provide'>
+type SameAsOptions = Pick<
+  ShareOptions,
+  'hidden' | 'include' | 'exclude' | 'modes' | 'allowEmpty' | 'timing' | 'provide'
+>
 
 export interface ShareFlags extends HolderFlags, SameAsOptions {
   dryRun?: true
@@ -30,17 +34,18 @@ export async function runShare(
   function onEvent(event: ShareEvent): void {
     printer.progress.clear()
     if (event.type === 'ready')
-      printer.ready(event, welcome(share.status(), flags, printer.statusUrl))
+      printer.ready(event, welcome(share.status(), event.root, flags, printer.statusUrl))
     else if (event.type === 'changed') printer.report(event, [`Changed. Root: ${event.root}`])
     else if (event.type === 'named') {
       const { servers, ...named } = event
       printer.report(named, [])
     } else if (event.type === 'fault' && event.source === 'folder') {
-      const { folder, goneBecause } = share.status()
+      const status = share.status()
       printWarning(
-        `cannot read ${folder.path} (${goneBecause}); nothing is served until it is back. Put it back, or make it readable.`,
+        `cannot read ${status.folder.path} (${status.goneBecause}); nothing is served until it is back. ${cureForAbsence(status)}`,
       )
     } else printer.print(event)
+    if (event.type === 'unreadable' || event.type === 'busy') printer.report(event, [])
   }
 
   const sayItBecomesPublic: ShareOptions['beforeJoining'] = async ({ files, bytes }, stop) => {
@@ -80,11 +85,14 @@ export async function dryRun(path: string, flags: ShareFlags, signal: AbortSigna
 }
 
 function settingsOf(flags: ShareFlags): ShareOptions {
-  const { hidden, exclude, timing, provide } = flags
+  const { hidden, include, exclude, modes, allowEmpty, timing, provide } = flags
   return {
     ...holderSettings(flags),
     hidden,
+    include,
     exclude,
+    modes,
+    allowEmpty,
     timing,
     provide,
     nameLifetimeMs: flags.nameLifetime,
@@ -94,14 +102,19 @@ function settingsOf(flags: ShareFlags): ShareOptions {
   }
 }
 
-function welcome(status: ShareStatus, flags: ShareFlags, statusUrl: string): string[] {
+function welcome(
+  status: ShareStatus,
+  root: string,
+  flags: ShareFlags,
+  statusUrl: string,
+): string[] {
   const { folder, addresses, confined, closedGroup } = status
   // Started through npm, the bin is usually not on the user's PATH.
   const softstate = process.env.npm_execpath ? 'npx softstate' : 'softstate'
   const address = addresses[0]
   return [
     `Sharing ${folder.path}: ${counted(folder.files, 'file')}, ${size(folder.bytes)}`,
-    `Root: ${folder.root}`,
+    `Root: ${root}`,
     `Name: /ipns/${status.name}`,
     `Network: ${describeNetwork(status)}.${confined ? ' Nothing leaves this machine.' : ''}`,
     ...(closedGroup
@@ -110,9 +123,9 @@ function welcome(status: ShareStatus, flags: ShareFlags, statusUrl: string): str
     `Status page: ${statusUrl}`,
     '',
     'Find it, fetch it, or follow its changes:',
-    `  ${softstate} find ${folder.root} ${flagsToJoin(status, flags).join(' ')}`,
+    `  ${softstate} find ${root} ${flagsToJoin(status, flags).join(' ')}`,
     `  ${softstate} get ${address}`,
-    ...(closedGroup ? [] : [`  ipfs swarm connect ${address}`, `  ipfs get ${folder.root}`]),
+    ...(closedGroup ? [] : [`  ipfs swarm connect ${address}`, `  ipfs get ${root}`]),
     `  ${softstate} follow ${address}`,
     '',
   ]

@@ -32,10 +32,11 @@ export async function layOutDirectory(
   path: string,
   entries: readonly DirectoryEntry[],
   previous?: DirectoryLayout,
+  mode?: number,
 ): Promise<DirectoryLayout> {
   const leastBytes = entries.reduce((sum, { name }) => sum + LINK_OVERHEAD_BYTES + name.length, 0)
   if (leastBytes <= LARGEST_FLAT_BYTES) {
-    const flat = encodeNode(path, new UnixFS({ type: 'directory' }), sortByNameBytes(entries))
+    const flat = encodeNode(path, new UnixFS({ type: 'directory', mode }), sortByNameBytes(entries))
     if (flat.block.bytes.length <= LARGEST_FLAT_BYTES) return { ...flat, entries }
   }
   for (const [index, entry] of entries.entries()) {
@@ -43,7 +44,7 @@ export async function layOutDirectory(
     entry.nameHash = Buffer.from(await murmur364.encode(Buffer.from(entry.name))).toString('latin1')
     if (index % 1024 === 0) await nextTurn()
   }
-  return layOutShard(path, entries, 0, previous)
+  return layOutShard(path, entries, 0, previous, mode)
 }
 
 export function directoryBlocks(layout: DirectoryLayout, blocks: NodeBlock[] = []): NodeBlock[] {
@@ -64,6 +65,7 @@ async function layOutShard(
   entries: readonly DirectoryEntry[],
   depth: number,
   previous: DirectoryLayout | undefined,
+  mode?: number,
 ): Promise<DirectoryLayout> {
   if (depth === DEEPEST_SHARD) {
     throw new Error(`the names ${entries[0].name} and ${entries[1].name} have the same hash`)
@@ -99,6 +101,7 @@ async function layOutShard(
     data: bigEndianBytes(occupied),
     fanout: BigInt(FANOUT),
     hashType: BigInt(murmur364.code),
+    mode,
   })
   return { ...encodeNode(path, data, links), entries, shards }
 }

@@ -47,7 +47,7 @@ export interface FileNode {
   data: Uint8Array
   parts: Array<{ link: Link; size: number }>
   size: number
-  isExecutable: boolean
+  mode?: number
 }
 
 /** A sharded directory goes on in `shards`. */
@@ -57,6 +57,7 @@ export interface DirectoryNode {
   shards: Array<{ slot: number; link: Link }>
   /** Only a shard has one. */
   fanout?: number
+  mode?: number
 }
 
 export type UnixFsNode = FileNode | DirectoryNode | { type: 'symlink'; target: string }
@@ -72,8 +73,7 @@ export function isRaw(link: Link): boolean {
 
 /** @throws {BadContentError} */
 export function readNode(link: Link, block: Uint8Array): UnixFsNode {
-  if (isRaw(link))
-    return { type: 'file', data: block, parts: [], size: block.length, isExecutable: false }
+  if (isRaw(link)) return { type: 'file', data: block, parts: [], size: block.length }
   try {
     return readDagPb(block)
   } catch (cause) {
@@ -95,10 +95,10 @@ function readDagPb(block: Uint8Array): UnixFsNode {
     const parts = links.map(({ link }, at) => ({ link, size: sizes[at] }))
     const size = sizes.reduce((sum, each) => sum + each, data.length)
     if (!Number.isSafeInteger(size)) throw new Error('its size is impossible')
-    return { type, data, parts, size, isExecutable: (mode & 0o100) !== 0 }
+    return { type, data, parts, size, mode }
   }
-  if (type === 'directory') return { type, entries: links, shards: [] }
-  if (type === 'shard') return readShard(links, fanout)
+  if (type === 'directory') return { type, entries: links, shards: [], mode }
+  if (type === 'shard') return { ...readShard(links, fanout), mode }
   if (type === 'symlink') return { type, target: text(data) }
   throw new Error('it is no file, folder or link')
 }
@@ -109,7 +109,7 @@ function readBody(bytes: Uint8Array) {
     data: NO_BYTES as Uint8Array,
     sizes: [] as number[],
     fanout: 0,
-    mode: 0,
+    mode: undefined as number | undefined,
   }
   readFields(bytes, {
     [varintTag(1)]: (input) => (body.type = TYPES[input.uint32()]),
@@ -120,7 +120,7 @@ function readBody(bytes: Uint8Array) {
       while (packed.pos < packed.len) body.sizes.push(packed.uint64Number())
     },
     [varintTag(6)]: (input) => (body.fanout = input.uint64Number()),
-    [varintTag(7)]: (input) => (body.mode = input.uint32()),
+    [varintTag(7)]: (input) => (body.mode = input.uint32() || undefined),
   })
   return body
 }

@@ -14,6 +14,8 @@ export interface Folder {
   absolute(path: string): string
   list(directory: string): Awaitable<Listed[]>
   includes(path: string): boolean
+  /** Asked after `includes`, for rules that tell a directory from a file. */
+  includesAs?(path: string, isDirectory: boolean): boolean
 }
 
 export interface Listed {
@@ -64,6 +66,11 @@ export async function walk(
       found.stats = folder.includes(path) ? await calls.lstat(folder.absolute(path)) : undefined
     } catch (error) {
       found.error = error
+    }
+    if (found.stats || found.error) {
+      // What cannot be looked at is most often a stale mount.
+      const isDirectory = found.stats?.isDirectory() ?? true
+      if (folder.includesAs?.(path, isDirectory) === false) found.stats = found.error = undefined
     }
     if (found.stats?.isDirectory()) directories.push(found)
     else await visit(found)

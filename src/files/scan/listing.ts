@@ -5,7 +5,7 @@ import { type Found, walk } from '../io/walk.js'
 import type { Selection } from './selection.js'
 
 type Shared =
-  | { kind: 'file'; path: string; bytes: number }
+  | { kind: 'file'; path: string; bytes: number; mode: number }
   | { kind: 'directory'; path: string }
   | { kind: 'symlink'; path: string; target: string }
   | { kind: 'skipped'; path: string; reason: string }
@@ -25,7 +25,7 @@ export async function* listShared(selection: Selection, directory = ''): AsyncGe
         yield { kind: 'symlink', path, target: await readlink(absolutePath) }
       } else if (stats?.isFile()) {
         await access(absolutePath, constants.R_OK)
-        yield { kind: 'file', path, bytes: Number(stats.size) }
+        yield { kind: 'file', path, bytes: Number(stats.size), mode: Number(stats.mode) }
       } else if (stats) {
         yield { kind: 'skipped', path, reason: SPECIAL_FILE }
       }

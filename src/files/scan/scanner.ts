@@ -2,11 +2,13 @@ import type { BigIntStats } from 'node:fs'
 import { readlink } from 'node:fs/promises'
 import { layOutDirectory } from '../../content/unixfs/directory-layout.js'
 import { chunkCount, layOutFile, layOutSymlink } from '../../content/unixfs/file-layout.js'
+import { keptMode } from '../../content/unixfs/modes.js'
 import {
   codeOf,
   describeFault,
   isPassing,
   isShortage,
+  isUnreadable,
   SPECIAL_FILE,
   UnshareableError,
 } from '../io/faults.js'
@@ -15,6 +17,7 @@ import { isSameState, namedStampOf } from '../io/stamps.js'
 import { type Found, walk } from '../io/walk.js'
 import { type Changes, type Work, withChange } from './change-queue.js'
 import type { FileIndex } from './file-index.js'
+import type { LastVersion } from './last-version.js'
 import type { Selection } from './selection.js'
 import { type DirectoryNode, type FileNode, nodesOf, type TreeNode } from './tree.js'
 
@@ -37,6 +40,9 @@ export interface ScanProgress {
 export interface ScannerOptions {
   selection: Selection
   index: FileIndex
+  last: LastVersion
+  /** The folder is shared even if it is a bare mount point. */
+  allowEmpty?: boolean
   signal: AbortSignal
   /** The files that are left out because the roots are written to them. */
   logs: ReadonlySet<string>
@@ -100,12 +106,19 @@ export class Scanner {
   }
 
   async #directory(
-    { name, path }: typeof TOP,
+    { name, path, stats }: Pick<Found, 'name' | 'path' | 'stats'>,
     previous: DirectoryNode | undefined,
     changes: Changes,
   ): Promise<DirectoryNode> {
-    const { selection, signal, onDirectory } = this.#options
+    const { selection, last, allowEmpty, signal, onDirectory } = this.#options
     const named = previous && changes !== 'all' ? changes : undefined
+    if (!named) {
+      await last.checkMount(
+        selection.absolute(path),
+        selection.isMountPoint(path),
+        allowEmpty && path === '',
+      )
+    }
     if (!previous || !(named || this.#work.isPoll)) onDirectory(path)
     const known = (named ?? previous?.children)?.keys()
     const options = { signal, width: this.#width, known, onlyKnown: named !== undefined }
@@ -120,11 +133,13 @@ export class Scanner {
       if (after) changed.set(found.name, after)
       else changed.delete(found.name)
     })
-    if (previous && !changed) return previous
-    const children = changed ?? new Map<string, TreeNode>()
+    // The folder itself has no stats here, and so no mode.
+    const mode = stats && keptMode(Number(stats.mode), true, selection.modes)
+    if (previous && !changed && previous.mode === mode) return previous
+    const children = changed ?? previous?.children ?? new Map<string, TreeNode>()
     const entries = [...children.values()].filter((child) => child.kind !== 'skipped')
-    const layout = await layOutDirectory(path, entries, previous?.layout)
-    return { kind: 'directory', name, path, link: layout.link, children, layout }
+    const layout = await layOutDirectory(path, entries, previous?.layout, mode)
+    return { kind: 'directory', name, path, link: layout.link, children, mode, layout }
   }
 
   async #entry(
@@ -151,7 +166,11 @@ export class Scanner {
     return { kind: 'symlink', name, path, target, isDangling, ...layout }
   }
 
-  #afterFault(found: Found, before: TreeNode | undefined, error: unknown): TreeNode | undefined {
+  async #afterFault(
+    found: Found,
+    before: TreeNode | undefined,
+    error: unknown,
+  ): Promise<TreeNode | undefined> {
     const { name, path, isListed } = found
     this.#options.signal.throwIfAborted()
     if (isShortage(error)) throw error
@@ -159,8 +178,13 @@ export class Scanner {
     // What a watcher names may simply have been deleted. What was just listed has vanished.
     if (codeOf(error) === 'ENOENT' && !isListed) return undefined
     const reason = describeFault(error, name)
-    const stays = isPassing(error) || (before?.kind === 'skipped' && before.reason === reason)
-    return stays && before ? before : { kind: 'skipped', name, path, reason }
+    if (before && (isPassing(error) || ('reason' in before && before.reason === reason)))
+      return before
+    const wasShared = (isPassing(error) || isUnreadable(error)) && before?.kind !== 'skipped'
+    const link = wasShared && (before?.link ?? (await this.#options.last.linkAt(path)))
+    return link
+      ? { kind: 'unreadable', name, path, reason, link }
+      : { kind: 'skipped', name, path, reason }
   }
 
   async #file(found: Found, stats: BigIntStats, before: TreeNode | undefined): Promise<FileNode> {
@@ -183,12 +207,25 @@ export class Scanner {
       if (hashed.isOfItsStats) await index.set(stamp, chunks, hashed.isProvisional)
     }
     if (before?.kind === 'file' && before.stamp === stamp) {
-      if (chunks.every((id, chunk) => id === before.blocks[chunk]?.id)) return before
+      if (stats.size === 0n || chunks.every((id, chunk) => id === before.blocks[chunk]?.id))
+        return before
     }
     const inode = Number(stats.ino)
     if (stats.nlink > 1n) this.#linkedInodes.add(inode)
     const sizeBytes = Number(stats.size)
-    const { link, blocks } = layOutFile(path, sizeBytes, chunks)
-    return { kind: 'file', name, path, stamp, inode, sizeBytes, link, blocks, nameHash: undefined }
+    const mode = keptMode(Number(stats.mode), false, selection.modes)
+    const { link, blocks } = layOutFile(path, sizeBytes, chunks, mode)
+    return {
+      kind: 'file',
+      name,
+      path,
+      stamp,
+      inode,
+      sizeBytes,
+      mode,
+      link,
+      blocks,
+      nameHash: undefined,
+    }
   }
 }

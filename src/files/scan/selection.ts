@@ -1,38 +1,29 @@
 import { realpathSync, statSync } from 'node:fs'
 import { realpath, stat } from 'node:fs/promises'
 import { basename, dirname, isAbsolute, posix, relative, resolve, sep } from 'node:path'
-import picomatch from 'picomatch'
+import type { Modes } from '../../content/unixfs/modes.js'
 import { POOLED } from '../io/disk.js'
 import { isPassing, UnshareableError } from '../io/faults.js'
+import { isMountPoint, isWithin, mountsWithin } from '../io/mounts.js'
 import { listDirectory } from '../io/reading.js'
-import type { Folder, Listed } from '../io/walk.js'
+import { type Folder, joinPath, type Listed } from '../io/walk.js'
+import { Glob, parentsIn } from './globs.js'
+import { IGNORE_FILE, IgnoreFiles } from './ignore-files.js'
 
-/** `posix` makes `[!a]` a negation, and the `s` flag lets a wildcard match a line break. */
-const GLOB_RULES = {
-  dot: true,
-  nonegate: true,
-  noextglob: true,
-  keepQuotes: true,
-  fastpaths: false,
-  posix: true,
-  flags: 's',
-}
+const MOST_HIDDEN_NAMES = 100
 
 interface SelectionOptions {
   /** Also share what starts with a dot. */
   hidden?: boolean
-  /** Globs. One with no `/` before its end matches a name at any depth; others match the path. */
+  /** Globs of the hidden names that are shared. */
+  include?: readonly string[]
+  /** Globs of what is left out, whatever lets it in. */
   exclude?: readonly string[]
+  modes?: Modes
   /** Real, absolute paths that are never shared. */
   privatePaths?: readonly string[]
   /** A name that starts with one of these is never shared, wherever it is. */
   privatePrefixes?: readonly string[]
-}
-
-interface Exclusion {
-  glob: string
-  matches(path: string): boolean
-  wasUsed: boolean
 }
 
 /**
@@ -46,15 +37,21 @@ export class Selection implements Folder {
   folder: string
   /** If the path leads to a file, its name in `folder`. It never turns into a whole folder. */
   onlyFile: string | undefined
+  readonly modes: Modes
+  /** The first path of each name that was left out only for its dot, up to a hundred names. */
+  readonly hiddenPaths = new Map<string, string>()
   /** Not normalized: to the system, `link/..` is the parent of the link's target. */
   readonly #typedPath: string
   readonly #hidden: boolean
-  readonly #exclusions: Exclusion[]
+  readonly #inclusions: Glob[]
+  readonly #exclusions: Glob[]
+  readonly #ignoreFiles = new IgnoreFiles()
   readonly #privatePaths: Set<string>
   /** Where the path must not come to lead. A user may choose to keep state above the folder. */
   readonly #forbidden: string[]
   readonly #privatePrefixes: readonly string[]
   #identity: string | undefined
+  #mounts: Map<string, string> | undefined
 
   /** @throws If `path` leads nowhere. */
   constructor(path: string, options: SelectionOptions = {}) {
@@ -66,23 +63,26 @@ export class Selection implements Folder {
     this.onlyFile = isFile ? basename(real) : undefined
     this.#hidden = isFile || (options.hidden ?? false)
     const folderPaths = [this.folder, this.path]
-    this.#exclusions = (options.exclude ?? []).map((glob) => exclusionOf(glob, folderPaths))
+    this.#inclusions = (options.include ?? []).map((glob) => new Glob(glob, folderPaths))
+    this.#exclusions = (options.exclude ?? []).map((glob) => new Glob(glob, folderPaths))
+    this.modes = options.modes ?? 'all'
     this.#privatePaths = new Set(options.privatePaths)
     this.#forbidden = [...this.#privatePaths].filter((path) => !isWithin(this.folder, path))
     this.#privatePrefixes = options.privatePrefixes ?? []
   }
 
   /**
-   * Follows the path anew, and says whether it leads to another directory than before.
+   * Follows the path anew, and says whether it leads to another directory, or other mounts, than before.
    *
    * @throws If it leads to none that may be shared.
    */
   async locate(): Promise<boolean> {
-    const { folder, onlyFile, identity } = await this.#find()
+    const { folder, onlyFile, identity, mounts } = await this.#find()
     const hasMoved = identity !== this.#identity
     this.folder = folder
     this.onlyFile = onlyFile
     this.#identity = identity
+    this.#mounts = mounts
     return hasMoved
   }
 
@@ -94,15 +94,19 @@ export class Selection implements Folder {
     )
   }
 
-  /** `path` is relative to the folder, with `/` between names. */
+  /** As of the last `locate`. */
+  isMountPoint(directory: string): boolean {
+    return isMountPoint(this.absolute(directory), this.#mounts)
+  }
+
+  /** Whether it is shared as a file or as a directory. `path` is relative, with `/` between names. */
   includes(path: string): boolean {
-    if (this.onlyFile !== undefined && path !== this.onlyFile) return false
-    const name = posix.basename(path)
-    const exclusions = this.#exclusions.filter(({ matches }) => matches(path.normalize()))
-    for (const exclusion of exclusions) exclusion.wasUsed = true
-    if (exclusions.length > 0 || (name.startsWith('.') && !this.#hidden)) return false
-    if (this.#privatePrefixes.some((prefix) => name.startsWith(prefix))) return false
-    return !this.#privatePaths.has(this.absolute(path))
+    return !this.#isExcluded(path) && (this.includesAs(path, false) || this.includesAs(path, true))
+  }
+
+  includesAs(path: string, isDirectory: boolean): boolean {
+    if (this.#isHidden(path, isDirectory)) return false
+    return this.#ignoreFiles.isEmpty || !this.#ignoreFiles.ignores(path, isDirectory)
   }
 
   /** Whether a link leads to, or through, something in the folder that is left out on purpose. */
@@ -119,7 +123,12 @@ export class Selection implements Folder {
   /** The names in a directory. That of a single file need not be readable, and may be large. */
   async list(directory: string): Promise<Listed[]> {
     if (this.onlyFile !== undefined) return [{ name: this.onlyFile, calls: POOLED }]
-    return listDirectory(this.absolute(directory))
+    const listed = await listDirectory(this.absolute(directory))
+    const dotted = listed.map(({ name }) => name).filter((name) => name.startsWith('.'))
+    const rules = dotted.includes(IGNORE_FILE) ? joinPath(directory, IGNORE_FILE) : undefined
+    await this.#ignoreFiles.load(directory, rules && this.absolute(rules))
+    for (const name of dotted) if (name !== IGNORE_FILE) this.#noteIfHidden(name, directory)
+    return listed
   }
 
   absolute(path: string): string {
@@ -129,11 +138,37 @@ export class Selection implements Folder {
   }
 
   /** The globs that have matched nothing so far, and so may be mistyped. */
-  unusedGlobs(): string[] {
-    return this.#exclusions.filter(({ wasUsed }) => !wasUsed).map(({ glob }) => glob)
+  unusedGlobs(of: 'include' | 'exclude' = 'exclude'): string[] {
+    const globs = of === 'exclude' ? this.#exclusions : this.#hidden ? [] : this.#inclusions
+    return globs.filter(({ wasUsed }) => !wasUsed).map(({ text }) => text)
   }
 
-  async #find(): Promise<{ folder: string; onlyFile: string | undefined; identity: string }> {
+  #isExcluded(path: string): boolean {
+    if (this.onlyFile !== undefined && path !== this.onlyFile) return true
+    if (this.#exclusions.filter((glob) => glob.matches(path)).length > 0) return true
+    const name = posix.basename(path)
+    if (this.#privatePrefixes.some((prefix) => name.startsWith(prefix))) return true
+    return this.#privatePaths.has(this.absolute(path))
+  }
+
+  /** A glob lets in the hidden name that it matches, or what it matches inside a hidden directory. */
+  #isHidden(path: string, isDirectory: boolean): boolean {
+    const lastDot = `/${path}`.lastIndexOf('/.')
+    if (this.#hidden || lastDot < 0) return false
+    const paths = [...parentsIn(path), path].filter(({ length }) => length > lastDot)
+    const matching = this.#inclusions.filter((glob) => paths.some((each) => glob.matches(each)))
+    if (matching.length > 0) return false
+    return !isDirectory || !this.#inclusions.some((glob) => glob.leadsThrough(path))
+  }
+
+  #noteIfHidden(name: string, directory: string): void {
+    if (this.hiddenPaths.has(name) || this.hiddenPaths.size >= MOST_HIDDEN_NAMES) return
+    const path = joinPath(directory, name)
+    const isChosen = this.#isExcluded(path) || this.#ignoreFiles.ignores(path, true)
+    if (!isChosen && this.#isHidden(path, true)) this.hiddenPaths.set(name, path)
+  }
+
+  async #find() {
     const real = await realpath(this.#typedPath)
     const onlyFile = this.onlyFile && basename(real)
     if (onlyFile && !(await stat(real)).isFile()) throw new UnshareableError('it is not a file')
@@ -143,32 +178,8 @@ export class Selection implements Folder {
     if (this.#forbidden.some((path) => isWithin(folder, path))) {
       throw new UnshareableError("it holds softstate's own state")
     }
-    return { folder, onlyFile, identity: `${stats.dev} ${stats.ino} ${real}` }
-  }
-}
-
-function isWithin(path: string, directory: string): boolean {
-  return (path + sep).startsWith(directory + sep)
-}
-
-/** A shell completes a path from where the user stands, so it may start with the folder's own. */
-function exclusionOf(glob: string, folderPaths: string[]): Exclusion {
-  const fromTheTop = [...glob.matchAll(/\//g)]
-    .filter(({ index }) => folderPaths.includes(resolve(glob.slice(0, index + 1))))
-    .map(({ index }) => glob.slice(index))
-  const matchers = [glob, ...fromTheTop].map(compileGlob)
-  return { glob, matches: (path) => matchers.some((matches) => matches(path)), wasUsed: false }
-}
-
-function compileGlob(glob: string): (path: string) => boolean {
-  // An accented letter has two spellings, and a keyboard and a file system may not agree.
-  const trimmed = glob.normalize().replace(/\/+$/, '')
-  const pattern = trimmed.replace(/^\.?\//, '') || '**'
-  // To picomatch these are parts of a regular expression. In a name they are only text.
-  const escaped = pattern.replace(/(?<!\\)[()|]/g, '\\$&')
-  const isMatch = picomatch(escaped, GLOB_RULES)
-  return (path) => {
-    const subject = trimmed.includes('/') ? path : posix.basename(path)
-    return subject === pattern || isMatch(subject)
+    const mounts = onlyFile ? new Map<string, string>() : mountsWithin(folder)
+    const identity = `${stats.dev} ${stats.ino} ${real} ${[...(mounts ?? [])]}`
+    return { folder, onlyFile, identity, mounts }
   }
 }

@@ -7,12 +7,19 @@ import { readBlock } from '../io/reading.js'
 import { BlockTable } from './block-table.js'
 import { PastVersions } from './past-versions.js'
 import type { Selection } from './selection.js'
-import { blocksOf, type DirectoryNode, nodeAt, type TreeDifference, type TreeNode } from './tree.js'
+import {
+  blocksOf,
+  type DirectoryNode,
+  nodeAt,
+  type TreeDifference,
+  type TreeNode,
+  type UnreadableNode,
+} from './tree.js'
 
 const MOST_SOURCES_TRIED = 8
-const MOST_LEFT_OUT_LISTED = 100
+const MOST_LISTED = 100
 
-interface LeftOut {
+export interface Entries {
   count: number
   /** The first hundred. A directory is one entry. */
   entries: { path: string; reason: string }[]
@@ -35,7 +42,8 @@ export abstract class ServedVersion {
   readonly blocks = new BlockTable()
   /** Where the tree was scanned. After a deploy, it is served from there until the next is whole. */
   #folder = ''
-  readonly #leftOut = new Map<string, string>()
+  readonly #leftOut = new Map<string, { path: string; reason: string }>()
+  readonly #unreadable = new Map<string, UnreadableNode>()
   readonly #past = new PastVersions({
     has: (id) => this.blocks.has(id),
     // A whole piece that is still there is in the present version. A last one may have been added to.
@@ -53,12 +61,17 @@ export abstract class ServedVersion {
   }
 
   /** What should be shared and cannot be. What is hidden or excluded is not counted. */
-  get leftOut(): LeftOut {
-    const entries: LeftOut['entries'] = []
-    for (const [path, reason] of this.#leftOut) {
-      if (entries.push({ path, reason }) === MOST_LEFT_OUT_LISTED) break
-    }
-    return { count: this.#leftOut.size, entries }
+  get leftOut(): Entries {
+    return firstOf(this.#leftOut)
+  }
+
+  /** What was shared and cannot be read. The root has it as it was. */
+  get unreadable(): Entries {
+    return firstOf(this.#unreadable)
+  }
+
+  get unreadableNodes(): Iterable<UnreadableNode> {
+    return this.#unreadable.values()
   }
 
   /** Where a block belongs, relative to the folder. */
@@ -85,12 +98,14 @@ export abstract class ServedVersion {
     this.#folder = folder
     for (const node of gone) {
       if (node.kind === 'skipped') this.#leftOut.delete(node.path)
+      if (node.kind === 'unreadable') this.#unreadable.delete(node.path)
       if (node.kind !== 'file') continue
       this.files--
       this.bytes -= node.sizeBytes
     }
     for (const node of come) {
-      if (node.kind === 'skipped') this.#leftOut.set(node.path, node.reason)
+      if (node.kind === 'skipped') this.#leftOut.set(node.path, node)
+      if (node.kind === 'unreadable') this.#unreadable.set(node.path, node)
       if (node.kind !== 'file') continue
       this.files++
       this.bytes += node.sizeBytes
@@ -139,4 +154,10 @@ export abstract class ServedVersion {
     if (past) this.#past.forget(id)
     return undefined
   }
+}
+
+function firstOf(nodes: ReadonlyMap<string, { reason: string }>): Entries {
+  const entries: Entries['entries'] = []
+  for (const [path, { reason }] of nodes) if (entries.push({ path, reason }) === MOST_LISTED) break
+  return { count: nodes.size, entries }
 }

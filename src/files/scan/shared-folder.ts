@@ -1,16 +1,22 @@
 import { setMaxListeners } from 'node:events'
 import type { Datastore } from 'interface-datastore'
+import type { CID } from 'multiformats/cid'
+import { cidOf } from '../../content/unixfs/block.js'
 import { Loop } from '../../runtime/loop.js'
-import { describeFault } from '../io/faults.js'
+import { describeFault, UnmountedError, UnreadableError } from '../io/faults.js'
 import { restAfterWalk } from '../io/walk.js'
-import { ChangeQueue } from './change-queue.js'
+import { BusyFiles } from './busy-files.js'
+import { ChangeQueue, type Work } from './change-queue.js'
 import { FileIndex } from './file-index.js'
+import { LastVersion } from './last-version.js'
 import type { ScanProgress } from './scanner.js'
 import type { Selection } from './selection.js'
 import { type FolderChange, ServedVersion } from './served-version.js'
 import {
   compareTrees,
   type DirectoryNode,
+  hasFiles,
+  isUnreadableAt,
   nodeAt,
   nodesOf,
   pointsOutside,
@@ -24,36 +30,53 @@ const POLL_INTERVAL_MS = 1_000
 
 export type { FolderChange }
 
+export const EMPTY_FOLDER = 'it is empty, and its last version was not'
+
+class EmptyError extends UnreadableError {
+  override message = EMPTY_FOLDER
+}
+
 interface SharedFolderOptions {
   selection: Selection
-  /** Keeps the index of hashed files. */
+  /** Keeps the index of hashed files, and the last version's listings. */
   store: Datastore
   rescanIntervalMs: number
   /** How long the folder must be quiet before a change is published. */
   settleMs: number
   /** The shortest rest between two polls. Default: a second. */
   pollIntervalMs?: number
+  /** Serve a folder that is found empty at the start, or on its return. */
+  allowEmpty?: boolean
   onChange(change: FolderChange): void
   /** Once for each thing that cannot be shared, until its state changes. */
   onSkipped(path: string, reason: string): void
+  /** The same, for what was shared and cannot be read. */
+  onUnreadable(path: string, reason: string): void
+  /** Readers keep coming too late for a file's bytes. */
+  onBusy(path: string): void
   /** A link is never followed, but its text shows a path that the user did not choose to share. */
   onOutsideLink(path: string, target: string): void
   /** A link leads to something hidden or excluded, so for a reader it leads nowhere. */
   onDanglingLink(path: string, target: string): void
   /** Sharing goes on after each of these. For a `delay`, the reason is `delayedBy`. */
-  onFault(source: 'index' | 'watcher' | 'folder' | 'delay', reason: string): void
+  onFault(source: 'index' | 'listings' | 'watcher' | 'folder' | 'delay', reason: string): void
 }
 
 /** A folder as IPFS content, kept up to date. File data is never copied. */
 export class SharedFolder extends ServedVersion {
   /** Why the folder itself cannot be read, while it cannot. */
   goneBecause: string | undefined
+  readonly busyFiles = new BusyFiles()
   readonly #options: SharedFolderOptions
   readonly #queue: ChangeQueue
   readonly #watchers: Watchers
   readonly #scanner: VersionScanner
   readonly #stopper = new AbortController()
   readonly #index: FileIndex
+  readonly #last: LastVersion
+  /** The last root that was served, in this run or an earlier one. */
+  #lastRoot: CID | undefined
+  #saveFault: string | undefined
   #running: Promise<unknown> = Promise.resolve()
 
   constructor(options: SharedFolderOptions) {
@@ -62,10 +85,13 @@ export class SharedFolder extends ServedVersion {
     this.#index = new FileIndex(options.store, (error) =>
       options.onFault('index', describeFault(error)),
     )
+    this.#last = new LastVersion(options.store)
     this.#queue = new ChangeQueue(options.rescanIntervalMs, options.settleMs)
     this.#scanner = new VersionScanner({
       selection: options.selection,
       index: this.#index,
+      last: this.#last,
+      allowEmpty: options.allowEmpty,
       queue: this.#queue,
       signal: this.#stopper.signal,
       onDirectory: (path) => this.#watchers.watch(path),
@@ -87,8 +113,12 @@ export class SharedFolder extends ServedVersion {
     return this.#scanner.delayedBy
   }
 
-  /** Imports the folder. Rejects if the folder itself cannot be read, or on `stop`. */
-  import(): Promise<void> {
+  /**
+   * Imports the folder. Rejects if the folder itself cannot be read, or on `stop`. With the
+   * `lastRoot` of an earlier run, a folder that is empty or unmounted is gone, and has no root.
+   */
+  import(lastRoot?: CID): Promise<void> {
+    this.#lastRoot = lastRoot
     const importing = this.#import()
     this.#running = importing.catch(() => {})
     return importing
@@ -119,8 +149,11 @@ export class SharedFolder extends ServedVersion {
 
   protected onMiss(path: string, hasOtherBytes: boolean): void {
     const file = nodeAt(this.tree, path)
-    // The file's stamp may be as it was, so the stamp is forgotten.
-    if (hasOtherBytes && file?.kind === 'file') this.#index.delete(file.stamp)
+    if (hasOtherBytes && file?.kind === 'file') {
+      // The file's stamp may be as it was, so the stamp is forgotten.
+      this.#index.delete(file.stamp)
+      if (this.busyFiles.noteMiss(path, file.stamp)) this.#options.onBusy(path)
+    }
     this.#suspect(path)
   }
 
@@ -131,7 +164,38 @@ export class SharedFolder extends ServedVersion {
 
   async #import(): Promise<void> {
     await this.#index.load()
-    this.#adopt(await this.#scanner.next(undefined, { changes: 'all', isRescan: false }), true)
+    await this.#last.load()
+    const tree = await this.#scan({ changes: 'all', isRescan: false }).catch((error) => {
+      const isAway = error instanceof EmptyError || error instanceof UnmountedError
+      if (!isAway || !this.#lastRoot) throw error
+      this.goneBecause = error.message
+      this.#options.onFault('folder', error.message)
+      return undefined
+    })
+    this.#adopt(tree, true)
+    await this.#save()
+  }
+
+  async #scan(work: Work): Promise<DirectoryNode> {
+    const tree = await this.#scanner.next(this.tree, work)
+    // A folder that was emptied in plain sight is a version. One that is found so is more likely
+    // the wrong disk, or a deploy that failed.
+    const isFoundEmpty = !this.tree && !hasFiles(tree) && this.#last.hasFiles !== false
+    const wouldReplace = isFoundEmpty && this.#lastRoot?.equals(cidOf(tree.link)) === false
+    if (wouldReplace && !this.#options.allowEmpty) throw new EmptyError()
+    return tree
+  }
+
+  async #save(): Promise<void> {
+    const { selection, onFault } = this.#options
+    this.#lastRoot = this.root ?? this.#lastRoot
+    if (this.tree && selection.onlyFile === undefined) {
+      const saving = this.#last.save(this, this.tree, selection.folder)
+      const fault = await saving.catch(describeFault)
+      // Each poll tries again.
+      if (fault && fault !== this.#saveFault) onFault('listings', fault)
+      this.#saveFault = fault || undefined
+    }
     await this.#index.save()
   }
 
@@ -144,7 +208,7 @@ export class SharedFolder extends ServedVersion {
       const work = await this.#queue.take(restMs, signal)
       if (!work) return
       const before = this.tree
-      const after = await this.#scanner.next(before, work).catch((error) => {
+      const after = await this.#scan(work).catch((error) => {
         if (signal.aborted) return before
         this.goneBecause = describeFault(error)
         if (before) this.#options.onFault('folder', this.goneBecause)
@@ -155,28 +219,34 @@ export class SharedFolder extends ServedVersion {
       sawAll = work.changes === 'all'
       const oldRoot = this.top?.link.id
       const change = this.#adopt(after, work.isRescan || !before)
-      if (this.top?.link.id !== oldRoot) this.#options.onChange(change)
-      await this.#index.save()
+      // Under the same root, the blocks of an entry go when it becomes unreadable, and come back.
+      const blocksDiffer = change.added.length + change.evicted.length > 0
+      if (this.top?.link.id !== oldRoot || blocksDiffer) this.#options.onChange(change)
+      await this.#save()
       // A large file that is written without end must not keep a core busy.
       restMs = Math.min(this.#scanner.lastScanMs / 2, LONGEST_REST_MS)
     }
   }
 
   #adopt(tree: DirectoryNode | undefined, isThorough: boolean): FolderChange {
-    const { selection, onSkipped, onOutsideLink, onDanglingLink } = this.#options
+    const { selection, onSkipped, onUnreadable, onOutsideLink, onDanglingLink } = this.#options
     const { gone, come } = compareTrees(this.tree, tree)
     const change = this.replace(tree, selection, { gone, come })
     // This also covers a directory that went between its watch and its listing, and is in no tree.
     this.#watchers.keepOnly((path) => nodeAt(tree, path)?.kind === 'directory')
-    // A folder that is away, such as an unplugged disk, may come back unchanged.
+    // What is away, such as an unplugged disk, may come back unchanged.
     if (tree) {
+      const isAllHere = this.unreadable.count === 0
+      const removed = isAllHere ? gone : gone.filter(({ path }) => !isUnreadableAt(tree, path))
       // The index may also hold files that went unwatched, or were in a version that was held back.
-      const stale = new Set(isThorough ? this.#index.stamps() : stampsOf(gone))
-      for (const stamp of stampsOf(isThorough ? nodesOf(tree) : come)) stale.delete(stamp)
+      const prunesAll = isThorough && isAllHere
+      const stale = new Set(prunesAll ? this.#index.stamps() : stampsOf(removed))
+      for (const stamp of stampsOf(prunesAll ? nodesOf(tree) : come)) stale.delete(stamp)
       for (const stamp of stale) this.#index.delete(stamp)
     }
     for (const node of come) {
       if (node.kind === 'skipped') onSkipped(node.path, node.reason)
+      if (node.kind === 'unreadable') onUnreadable(node.path, node.reason)
       if (node.kind !== 'symlink') continue
       if (pointsOutside(node)) onOutsideLink(node.path, node.target)
       else if (node.isDangling) onDanglingLink(node.path, node.target)

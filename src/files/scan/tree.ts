@@ -5,6 +5,7 @@ import {
   type DirectoryLayout,
   directoryBlocks,
 } from '../../content/unixfs/directory-layout.js'
+import { parentsIn } from './globs.js'
 
 // A scan never changes a node. It makes new ones along the changed paths and keeps the rest, so
 // the old tree is served until the new one is whole, and equal nodes are the same object.
@@ -22,6 +23,8 @@ export interface FileNode extends Located, DirectoryEntry {
   /** Equal for the names of one file. It is rounded, so it may be for others too. */
   readonly inode: number
   readonly sizeBytes: number
+  /** See `keptMode`. */
+  readonly mode: number | undefined
   readonly blocks: readonly Block[]
 }
 
@@ -36,7 +39,14 @@ interface SymlinkNode extends Located, DirectoryEntry {
 export interface DirectoryNode extends Located, DirectoryEntry {
   readonly kind: 'directory'
   readonly children: ReadonlyMap<string, TreeNode>
+  readonly mode: number | undefined
   readonly layout: DirectoryLayout
+}
+
+/** It was shared, and cannot be read. Its parent links to it as before, and none of it is served. */
+export interface UnreadableNode extends Located, DirectoryEntry {
+  readonly kind: 'unreadable'
+  readonly reason: string
 }
 
 /** Something that should be shared and cannot be. It is kept so that it is reported only once. */
@@ -45,7 +55,7 @@ interface SkippedNode extends Located {
   readonly reason: string
 }
 
-export type TreeNode = FileNode | SymlinkNode | DirectoryNode | SkippedNode
+export type TreeNode = FileNode | SymlinkNode | DirectoryNode | UnreadableNode | SkippedNode
 
 export interface TreeDifference {
   gone: TreeNode[]
@@ -65,6 +75,17 @@ export function* nodesOf(node: TreeNode | undefined): Generator<TreeNode> {
   if (node?.kind === 'directory') for (const child of node.children.values()) yield* nodesOf(child)
 }
 
+/** Whether `path` is an unreadable entry, or lies below one. */
+export function isUnreadableAt(tree: DirectoryNode, path: string): boolean {
+  return [...parentsIn(path), path].some((each) => nodeAt(tree, each)?.kind === 'unreadable')
+}
+
+/** Links count as files, as does what cannot be read. */
+export function hasFiles(tree: DirectoryNode): boolean {
+  for (const { kind } of nodesOf(tree)) if (kind !== 'directory' && kind !== 'skipped') return true
+  return false
+}
+
 export function* stampsOf(nodes: Iterable<TreeNode>): Generator<string> {
   for (const node of nodes) if (node.kind === 'file') yield node.stamp
 }
@@ -75,7 +96,7 @@ export function pointsOutside({ path, target }: Pick<SymlinkNode, 'path' | 'targ
 
 /** The blocks of this node alone, without those of a directory's children. */
 export function blocksOf(node: TreeNode): readonly Block[] {
-  if (node.kind === 'skipped') return []
+  if (node.kind === 'skipped' || node.kind === 'unreadable') return []
   return node.kind === 'directory' ? directoryBlocks(node.layout) : node.blocks
 }
 

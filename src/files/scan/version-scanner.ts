@@ -159,5 +159,5 @@ export class VersionScanner {
 function requireOnlyFile(tree: DirectoryNode, onlyFile: string | undefined): void {
   const node = nodeAt(tree, onlyFile ?? '')
   if (node === undefined) throw new UnshareableError('it has vanished')
-  if (node.kind === 'skipped') throw new UnshareableError(node.reason)
+  if ('reason' in node) throw new UnshareableError(node.reason)
 }

@@ -2,6 +2,7 @@ import { type FSWatcher, watch } from 'node:fs'
 import { basename } from 'node:path'
 import { codeOf } from '../io/faults.js'
 import { joinPath } from '../io/walk.js'
+import { IGNORE_FILE } from './ignore-files.js'
 import type { Selection } from './selection.js'
 
 interface WatcherEvents {
@@ -28,7 +29,7 @@ export class Watchers {
       const watcher = watch(this.#selection.absolute(directory), (_type, name) => {
         // No parent reports that the folder itself was replaced. It does so, under its own name.
         const mayBeReplaced = directory === '' && name === basename(this.#selection.folder)
-        if (!name || mayBeReplaced) return onEvent(directory)
+        if (!name || mayBeReplaced || name === IGNORE_FILE) return onEvent(directory)
         const path = joinPath(directory, name)
         onEvent(this.#selection.includes(path) ? path : undefined)
       })

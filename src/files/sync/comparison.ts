@@ -1,4 +1,5 @@
 import { type BigIntStats, readdirSync, readlinkSync } from 'node:fs'
+import { isOwnerOnly } from '../../content/unixfs/modes.js'
 import { badContent } from '../../content/unixfs/read-node.js'
 import { DIRECT } from '../io/disk.js'
 import { codeOf } from '../io/faults.js'
@@ -17,6 +18,8 @@ export const OF_THE_DISK = 'lost+found'
 export type Change =
   | { type: 'put'; path: string; entry: Entry; stamp?: string }
   | { type: 'remove'; path: string; stamp: string }
+  /** The content is there already. A directory has no stamp. */
+  | { type: 'mode'; path: string; mode: number; stamp?: string }
   | { type: 'remove-folder'; path: string }
   /** Something of the user's. `bytes` is its path if that is not UTF-8. */
   | { type: 'foreign'; path: string; bytes?: Buffer }
@@ -100,7 +103,13 @@ export class Comparison {
       if (replaces) this.#changes[from] = { type: 'put', path, entry, stamp: last.stamp }
       else this.#changes.push({ type: 'put', path, entry })
     }
+    const { staging, isExclusive } = this.#into
+    const mode = isThere ? staging.modes.correction(entry, stats, isExclusive) : undefined
+    // A directory is closed before anything comes into it, and opened after all has left.
+    const stamp = mode !== undefined && stats?.isFile() ? stampOf(stats) : undefined
+    if (mode && isOwnerOnly(mode)) this.#changes.push({ type: 'mode', path, mode, stamp })
     if (entry.type === 'directory') await this.#compareFolder(entry, path, isThere)
+    if (mode && !isOwnerOnly(mode)) this.#leftovers.push({ type: 'mode', path, mode, stamp })
   }
 
   async #isEqual(entry: Entry, path: string, stats: BigIntStats): Promise<boolean> {

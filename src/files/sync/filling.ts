@@ -20,7 +20,6 @@ export interface WantedFile {
 interface Fill extends WantedFile {
   part: Part
   writtenBytes: number
-  isExecutable: boolean
 }
 
 /** Puts files together in the staging folder, from blocks that are held or else fetched. */
@@ -65,7 +64,7 @@ export class Filling {
   *#files(files: readonly WantedFile[]): Generator<Step | undefined> {
     for (const { path, entry } of files) {
       const part = this.#staging.partOf(entry)
-      const fill = { path, entry, part, writtenBytes: 0, isExecutable: false }
+      const fill = { path, entry, part, writtenBytes: 0 }
       yield this.#step(fill, { link: entry, offset: 0, size: entry.size ?? Number.NaN })
     }
   }
@@ -100,7 +99,6 @@ export class Filling {
   #accept(fill: Fill, piece: Piece, found: UnixFsNode, hasData: boolean): void {
     const isTop = piece.link === fill.entry
     const node = fitting(found, isTop ? fill.entry.size : piece.size, fill.path)
-    if (isTop) fill.isExecutable = node.isExecutable
     if (hasData) this.#staging.write(fill.part, piece.link, piece.offset, node.data)
     if (node.parts.length > 0) this.queue.add(this.#steps(fill, piecesBelow(node, piece)))
     this.#count(fill, node.data.length)
@@ -114,7 +112,7 @@ export class Filling {
     fill.writtenBytes += bytes
     this.progress.writtenBytes += bytes
     if (fill.writtenBytes !== entry.size || this.#asked.get(part)) return
-    this.#staging.finish(part, entry, entry.size, fill.isExecutable)
+    this.#staging.finish(part, entry, entry.size)
     this.#asked.set(part, true)
     this.progress.wholeFiles++
   }

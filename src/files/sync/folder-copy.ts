@@ -2,6 +2,7 @@ import type { Datastore } from 'interface-datastore'
 import type { CID } from 'multiformats/cid'
 import { Fetcher } from '../../content/fetch/fetcher.js'
 import { type BlockId, cidOf } from '../../content/unixfs/block.js'
+import type { Modes } from '../../content/unixfs/modes.js'
 import { at, linkTo } from '../../content/unixfs/read-node.js'
 import type { Lifetime } from '../../runtime/lifetime.js'
 import { Backoff } from '../../runtime/loop.js'
@@ -40,6 +41,7 @@ export interface FolderCopyInit {
   /** On the same disk. It is made when needed. */
   stagingPath: string
   store: Datastore
+  modes?: Modes
   life: Pick<Lifetime<HolderDroppedEvent>, 'emit' | 'defer'>
   /**
    * Given, the folder is to hold the content alone, and this moves what is the user's out of the
@@ -93,11 +95,11 @@ export class FolderCopy {
   #attempt: Partial<Attempt> | undefined
   #inPlace: { top: Entry; nodeIds: Set<BlockId> } | undefined
 
-  constructor({ folder, stagingPath, store, life, setAside }: FolderCopyInit) {
+  constructor({ folder, stagingPath, store, modes = 'all', life, setAside }: FolderCopyInit) {
     const records = new Records(store)
     this.records = records
     this.holdings = new Holdings(records)
-    const staging = new Staging(stagingPath, this.holdings)
+    const staging = new Staging(stagingPath, this.holdings, modes)
     this.staging = staging
     const onForeign = setAside ?? this.#refuse
     this.#into = { folder, records, staging, onForeign, isExclusive: setAside !== undefined }

@@ -41,6 +41,7 @@ export class Listing {
   readonly #staging: Staging
   readonly #entries = new Map<BlockId, Entry>()
   #links = 0
+  #rootId: BlockId | undefined
 
   readonly #load: LoadNode = (link, path) =>
     new Promise((resolve) => this.queue.add(this.#steps(link, path, resolve)))
@@ -57,6 +58,7 @@ export class Listing {
    * @param name What the content is called in the folder, if it is no folder or `isNested`.
    */
   async start(root: Link, path: readonly string[], name: string, isNested = false): Promise<Entry> {
+    this.#rootId = root.id
     const link = await this.#whenDone(findPath(this.#load, root, path))
     if (link === undefined) throw new BadContentError(`The content has no "${path.join('/')}"`)
     const node = isRaw(link) ? undefined : await this.#whenDone(this.#load(link, path.at(-1) ?? ''))
@@ -127,6 +129,9 @@ export class Listing {
 
   #describe(entry: Entry, node: UnixFsNode, path: string, depth: number): void {
     entry.type = node.type
+    // The top of a whole tree has the mode of the folder that someone happened to publish from.
+    const isTopFolder = node.type === 'directory' && entry.id === this.#rootId
+    if (node.type !== 'symlink' && !isTopFolder) entry.mode = node.mode
     if (node.type === 'file') {
       entry.size = node.size
     } else if (node.type === 'symlink') {

@@ -4,9 +4,11 @@ import { rm } from 'node:fs/promises'
 import { join } from 'node:path'
 import type { Link } from '../../content/unixfs/block.js'
 import { canVerify, isInline } from '../../content/unixfs/hashes.js'
+import type { Modes } from '../../content/unixfs/modes.js'
 import { isRaw } from '../../content/unixfs/read-node.js'
 import { describeSystemError } from '../../runtime/errors.js'
 import { statOf, syncFile } from '../io/disk.js'
+import { CopyModes } from './copy-modes.js'
 import type { HeldFile, Holdings } from './holdings.js'
 import { keyOf, linkOfKey } from './records.js'
 import type { Folding } from './tree.js'
@@ -26,16 +28,19 @@ export interface Part extends HeldFile {
   syncing?: Promise<void>
 }
 
-/** The folder in which files are put together, on the same disk as their destination. */
+/** Where files are put together: on the same disk as their destination, and for the owner's eyes alone. */
 export class Staging {
   readonly path: string
   /** Known once the folder has been opened. */
   fold!: Folding
+  modes!: CopyModes
+  readonly #modes: Modes
   readonly #holdings: Holdings
   readonly #parts = new Map<string, Part>()
   #spares = 0
 
-  constructor(path: string, holdings: Holdings) {
+  constructor(path: string, holdings: Holdings, modes: Modes) {
+    this.#modes = modes
     this.path = path
     this.#holdings = holdings
   }
@@ -48,9 +53,10 @@ export class Staging {
   open(): void {
     if (!statOf(this.path)?.isDirectory()) {
       this.#parts.clear()
-      fs.mkdirSync(this.path)
+      fs.mkdirSync(this.path, 0o700)
     }
     this.fold ??= this.folding()
+    this.modes ??= new CopyModes(this.#modes, this.sparePath())
   }
 
   /** Tries out which names this disk takes for the same. */
@@ -106,6 +112,7 @@ export class Staging {
       const file = fs.openSync(
         part.path,
         O_WRONLY | O_NOFOLLOW | (part.exists ? 0 : O_CREAT | O_EXCL),
+        0o600,
       )
       part.exists = true
       try {
@@ -126,13 +133,9 @@ export class Staging {
   }
 
   /** All its data is written. */
-  finish(part: Part, link: Link, size: number, isExecutable: boolean): void {
+  finish(part: Part, link: Link, size: number): void {
     if (!part.exists) this.write(part, link, 0, new Uint8Array())
     if (part.isFound) fs.truncateSync(part.path, size)
-    if (!isExecutable) return
-    // For those who may read it, which the umask has decided.
-    const { mode } = fs.statSync(part.path)
-    fs.chmodSync(part.path, mode | ((mode & 0o444) >> 2))
   }
 
   /** Deletes the parts that are spare and not wanted, oldest first, down to `mostBytes`. */

@@ -6,6 +6,7 @@ import { codeOf } from '../io/faults.js'
 import { stampOf } from '../io/stamps.js'
 import { inParallel, shareThread } from '../io/walk.js'
 import type { Change, Destination } from './comparison.js'
+import { changeMode } from './copy-modes.js'
 import type { HeldFile } from './holdings.js'
 import { formOf } from './tree.js'
 
@@ -54,6 +55,7 @@ export class Swap {
         this.#copies.set(change, file)
         await copyFile(part.path, file.path, fs.constants.COPYFILE_FICLONE)
       }
+      staging.modes.apply(file.path, change.entry)
       // Or after a power cut the name could be there, and the data not.
       await Promise.all([part.syncing, syncFile(file.path)])
     })
@@ -88,6 +90,8 @@ export class Swap {
     const { onForeign, isExclusive } = this.#init
     if (change.type === 'put') {
       this.#put(change, absolute)
+    } else if (change.type === 'mode') {
+      this.#setMode(change, absolute)
     } else if (change.type === 'foreign') {
       onForeign(change)
     } else {
@@ -95,6 +99,16 @@ export class Swap {
         change.type === 'remove' ? removeFile(absolute, change.stamp) : removeFolder(absolute)
       if (!isGone && isExclusive) onForeign(change)
     }
+  }
+
+  /** What the user has touched since the comparison is left to the next one. */
+  #setMode({ path, mode, stamp }: Extract<Change, { type: 'mode' }>, absolute: string): void {
+    const { records } = this.#init
+    if (!(stamp ? hasStamp(absolute, stamp) : statOf(absolute)?.isDirectory())) return
+    changeMode(absolute, mode)
+    const [placed, stats] = [records.placed(path), statOf(absolute)]
+    if (stamp && stats && placed?.stamp === stamp)
+      records.setPlaced(path, { ...placed, stamp: stampOf(stats) })
   }
 
   #put(change: Put, absolute: string): void {
@@ -105,7 +119,7 @@ export class Swap {
     const create = (at: string): void => {
       if (file !== undefined) moveWithoutReplacing(file.path, at)
       else if (entry.type === 'symlink') fs.symlinkSync(entry.target as string, at)
-      else fs.mkdirSync(at)
+      else fs.mkdirSync(at, staging.modes.of(entry))
     }
     if (stamp !== undefined && hasStamp(absolute, stamp)) {
       const from = file?.path ?? staging.sparePath()

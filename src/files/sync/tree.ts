@@ -17,6 +17,8 @@ export interface Entry extends Link {
   /** Of a file. A file of one raw block has none: only its link's `totalBytes` hints at it. */
   size?: number
   target?: string
+  /** As the content states it. */
+  mode?: number
   children?: Map<string, Entry>
 }
 

@@ -1,0 +1,52 @@
+import { readFile, stat } from 'node:fs/promises'
+import ignore, { type Ignore } from 'ignore'
+import { describeFault, isPassing, UnreadableError } from '../io/faults.js'
+import { parentsIn } from './globs.js'
+
+export const IGNORE_FILE = '.ipfsignore'
+const LARGEST_BYTES = 1024 * 1024
+
+/** The rules of each `.ipfsignore` in a folder, which mean what they do in a `.gitignore`. */
+export class IgnoreFiles {
+  /** By the directory that holds the file. */
+  readonly #rules = new Map<string, Ignore>()
+
+  get isEmpty(): boolean {
+    return this.#rules.size === 0
+  }
+
+  /**
+   * @param path Of the directory's file, if it has one.
+   * @throws If the rules cannot be read. Nothing in the directory may be shared without them.
+   */
+  async load(directory: string, path: string | undefined): Promise<void> {
+    if (path === undefined) return void this.#rules.delete(directory)
+    const text = await readRules(path).catch((error) => {
+      if (isPassing(error)) throw error
+      throw new UnreadableError(`its ${IGNORE_FILE} cannot be used: ${describeFault(error)}`)
+    })
+    this.#rules.set(directory, ignore({ ignorecase: false, allowRelativePaths: true }).add(text))
+  }
+
+  /** The nearest file that has a rule for the path decides. */
+  ignores(path: string, isDirectory: boolean): boolean {
+    for (const directory of ['', ...parentsIn(path)].reverse()) {
+      const inside = path.slice(directory === '' ? 0 : directory.length + 1).normalize()
+      const result = this.#rules.get(directory)?.test(isDirectory ? `${inside}/` : inside)
+      if (result?.ignored || result?.unignored) return result.ignored
+    }
+    return false
+  }
+}
+
+/** It follows a link, since one to `.gitignore` is common. */
+async function readRules(path: string): Promise<string> {
+  const stats = await stat(path)
+  if (!stats.isFile()) throw new UnreadableError('it is not a file')
+  if (stats.size > LARGEST_BYTES) throw new UnreadableError('it is over 1 MiB')
+  const lines = (await readFile(path, 'utf8')).normalize().split(/\r\n?|\n/)
+  // A rule that is misread matches nothing, and what it names would be shared.
+  const misread = lines.findIndex((line) => /^(?!#).*[\0\uFFFD]/.test(line))
+  if (misread >= 0) throw new UnreadableError(`line ${misread + 1} is not UTF-8. Save it as UTF-8`)
+  return lines.join('\n')
+}
