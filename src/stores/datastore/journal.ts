@@ -158,8 +158,9 @@ export class Journal {
           yield { entries: entries.slice(first, at), isLast: false }
           ;[first, length] = [at, 0]
         }
-        entries[at].result = results.get(entries[at].id)
-        length += entries[at].result?.json?.length ?? 0
+        const result = results.get(entries[at].id)
+        entries[at].result = result
+        length += (result?.json?.length ?? 0) + (result?.bytes?.length ?? 0)
       }
       yield { entries: entries.slice(first), isLast }
     }

@@ -23,6 +23,7 @@ interface Write {
 /** Answers from memory, and counts an id as handled only once the journal holds it. */
 export class OpenDatastoreStore implements OpenStore<undefined> {
   readonly keepsResults = true
+  readonly keepsBytes = true
   readonly #memory: MemoryStore
   readonly #segments: SegmentStore
   readonly #journal: Journal

@@ -6,7 +6,12 @@ import {
   type StoreSettings,
   StoreVersionError,
 } from '@softstate/core'
-import { MAX_ID_LENGTH, parseKeptResult, readStoreSettings } from '@softstate/core/internal'
+import {
+  MAX_ID_LENGTH,
+  parseKeptResult,
+  readStoreSettings,
+  stringifyKeptResult,
+} from '@softstate/core/internal'
 // The stored format, which docs/reference/formats.md describes. Numbers are little-endian.
 import { crc32c } from '../crc32c.js'
 
@@ -85,7 +90,7 @@ export function encodeSegment(header: SegmentHeader, entries: Entry[]): Uint8Arr
   for (const { id, result } of entries) {
     room += 10 + id.length * (typeof id === 'string' ? 2 : 1)
     if (result === undefined) continue
-    const text = new TextEncoder().encode(JSON.stringify(result))
+    const text = new TextEncoder().encode(stringifyKeptResult(result))
     results.push(text)
     room += 4 + text.length
   }

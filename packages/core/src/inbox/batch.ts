@@ -2,10 +2,15 @@ import { checkId, type MessageId } from '../dedup/config.js'
 import type { InboxOutcome } from './inbox-types.js'
 import type { Verdict } from './seen-store.js'
 
+/** The ids of HTTP routes' keys start so, and no message's may. */
+export const ROUTE_ID_PREFIX = 'softstate:route:'
+
 /** Bytes are copied, since a caller may reuse its buffer while the handler runs. */
 export function ownCopy(id: MessageId): MessageId {
   checkId(id)
-  return typeof id === 'string' ? id : new Uint8Array(id)
+  if (typeof id !== 'string') return new Uint8Array(id)
+  if (!id.startsWith(ROUTE_ID_PREFIX)) return id
+  throw new RangeError(`id must not start with ${ROUTE_ID_PREFIX}, as the keys of HTTP routes do`)
 }
 
 interface DistinctIds {

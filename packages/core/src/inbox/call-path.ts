@@ -2,7 +2,7 @@ import { eitherSignal } from '../common/abort-signals.js'
 import { requireFunction } from '../common/options.js'
 import type { MessageId } from '../dedup/config.js'
 import { outcomesOf } from './batch.js'
-import { Call, isThenable } from './call.js'
+import { after, Call, type Eventually, isThenable, type SplitLimits } from './call.js'
 import type { CallReport, HandlerContext, InboxOutcome, ReceiveOptions } from './inbox-types.js'
 import type { Claim, KeptResult, OpenStore, Verdict } from './seen-store.js'
 import type { SentMarks } from './sent-marks.js'
@@ -16,15 +16,20 @@ const JOINED_PATIENCE_MS = 10_000
 const MUST_BE_SYNCHRONOUS =
   'handler must be synchronous on this store: other code would run inside its transaction'
 
+const NO_TRANSACTION: Claim<never> = { verdicts: ['claimed'], commit() {}, release() {} }
+
 /** All that sets one kind of call apart from another. */
 export interface Delivery<Transaction, Answer> {
-  /** Distinct, and the Inbox's own copies. */
+  /** Distinct, and the Inbox's own copies. With none and `isBare`, the handler runs all the same. */
   ids: MessageId[]
   /** For a batch, which may repeat ids: where each of its messages stands in `ids`. */
   positions?: number[]
   ordered?: boolean
   isGroup?: boolean
+  /** The handler gets a transaction, if the store has them, and nothing is remembered. */
+  isBare?: boolean
   limits?: ReceiveOptions
+  split?: SplitLimits
   /** Takes the claim in a transaction that is not the store's own. */
   claim?(ids: MessageId[]): Promise<Claim<Transaction>>
   /** Runs the user's handler. It is called if any verdict is `'claimed'`. */
@@ -33,6 +38,8 @@ export interface Delivery<Transaction, Answer> {
     verdicts: Verdict[],
     claim: Claim<Transaction>,
   ): unknown
+  /** Whether the handler's value is stored, without its writes, if one of its queries failed. */
+  outlivesFailedQuery?(): boolean
   /** What to store of the handler's value. If this throws, the claim is released. */
   keep?(value: unknown, claim: Claim): KeptResult
   /** What the call resolves with. `stored` is the result that the store had for the first id. */
@@ -47,6 +54,8 @@ interface Passage<Transaction> {
   echoes: boolean[] | undefined
   place: Place | undefined
   wasBusy: boolean
+  /** The value of a handler whose writes were undone, which the next claim is to store. */
+  undone?: { value: unknown }
 }
 
 /**
@@ -93,7 +102,7 @@ export class CallPath<Transaction> {
   async deliver<Answer>(delivery: Delivery<Transaction, Answer>): Promise<Answer> {
     const { ids, positions } = delivery
     this.#requireOpen()
-    const call = new Call(delivery.limits, this.observers.size > 0)
+    const call = new Call(delivery.limits, this.observers.size > 0, delivery.split)
     this.counts.inFlight++
     if (delivery.claim) this.#joined++
     let place: Place | undefined
@@ -111,7 +120,7 @@ export class CallPath<Transaction> {
         finding = isInOneGo
           ? await this.#claimAndUseInOneGo(passage)
           : await this.#useClaim(passage, await this.#claimInTime(passage))
-        if (finding === undefined) await call.pause()
+        if (finding === undefined && passage.wasBusy) await call.pause()
       }
 
       const outcomes = outcomesOf(finding.verdicts, positions)
@@ -170,10 +179,11 @@ export class CallPath<Transaction> {
     wasBusy,
   }: Passage<Transaction>): Eventually<Claim<Transaction>> {
     const ids = echoes ? delivery.ids.filter((_, at) => !echoes[at]) : delivery.ids
-    if (ids.length === 0) return { verdicts: [], commit() {}, release() {} }
+    if (ids.length === 0 && !delivery.isBare) return { verdicts: [], commit() {}, release() {} }
     call.throwIfStopped()
     place?.noteAsking()
     if (delivery.claim) return delivery.claim(ids)
+    if (delivery.isBare) return this.#store.begin?.(call.waitSignal) ?? NO_TRANSACTION
     const { ordered = false, isGroup } = delivery
     return this.#store.claim(ids, { ordered, signal: call.waitSignal, wasBusy, isGroup })
   }
@@ -222,6 +232,7 @@ export class CallPath<Transaction> {
     }
     const { verdicts } = withEchoes(claim, echoes)
     if (!verdicts.includes('claimed')) return { verdicts, results: claim.results }
+    if (passage.undone) return this.#commit(delivery, claim, verdicts, passage.undone.value)
 
     let value: unknown
     try {
@@ -229,9 +240,9 @@ export class CallPath<Transaction> {
     } catch (error) {
       return releaseAndThrow(claim, error)
     }
-    if (!isThenable(value)) return this.#commit(delivery, claim, verdicts, value)
+    if (!isThenable(value)) return this.#conclude(passage, claim, verdicts, value)
     return value.then(
-      (value) => this.#commit(delivery, claim, verdicts, value),
+      (value) => this.#conclude(passage, claim, verdicts, value),
       (error) => releaseAndThrow(claim, claim.failureBehind?.(error) ?? error),
     )
   }
@@ -248,7 +259,7 @@ export class CallPath<Transaction> {
     if (canUndo && this.#pendingClaims > 0) this.#shedding.requireTimeLeft(call)
     const context = new ClaimContext(claim, call)
     const handler = () => delivery.handle(context, verdicts, claim)
-    const value = call.runHandler(handler, canUndo ? this.#handlerTimeoutMs : Infinity)
+    const value = call.runHandler(handler, canUndo, this.#handlerTimeoutMs)
     if (!isThenable(value)) {
       if (canUndo) call.throwIfOverdue()
       return value
@@ -257,6 +268,26 @@ export class CallPath<Transaction> {
     // The caller hears of the refusal, and nobody waits for this promise.
     value.then(undefined, () => {})
     throw new TypeError(MUST_BE_SYNCHRONOUS)
+  }
+
+  /**
+   * A value that outlives a failed query is stored under a new claim, so no other call pays for a
+   * savepoint. If a copy elsewhere takes the id in between, this call becomes its repeat.
+   */
+  #conclude(
+    passage: Passage<Transaction>,
+    claim: Claim<Transaction>,
+    verdicts: Verdict[],
+    value: unknown,
+  ): Eventually<Finding | undefined> {
+    const { delivery } = passage
+    if (!delivery.outlivesFailedQuery?.()) return this.#commit(delivery, claim, verdicts, value)
+    return after(claim.hasFailed?.(), (hasFailed) => {
+      if (!hasFailed) return this.#commit(delivery, claim, verdicts, value)
+      passage.undone = { value }
+      passage.wasBusy = false
+      return after(claim.release(), () => undefined)
+    })
   }
 
   #commit(
@@ -303,13 +334,6 @@ export class CallPath<Transaction> {
     this.counts.inFlight--
     this.#onLeave?.()
   }
-}
-
-type Eventually<Value> = Value | PromiseLike<Value>
-
-/** Calls `next` once `step` has ended: at once, unless that is a promise. */
-function after<Value>(step: unknown, next: () => Value): Eventually<Value> {
-  return isThenable(step) ? step.then(next) : next()
 }
 
 function releaseIfHeld(claim: Claim): void | Promise<void> {

@@ -14,6 +14,16 @@ const PAUSE_SHARE = 1 / 4
 const SHORTEST_PAUSE_MS = 2
 const LONGEST_PAUSE_MS = 250
 
+/** In the place of `timeoutMs`: a deadline for the wait, and one for the handler. */
+export interface SplitLimits {
+  /** From the call until its handler starts. */
+  startWithinMs: number
+  /** From the handler's start, on any store. */
+  handlerMs: number | undefined
+  /** Without `handlerMs`, for a handler that can be undone. It replaces the Inbox's own. */
+  undoableHandlerMs: number
+}
+
 /** The time and the limits of one call. Whatever the call waits for, it waits through this. */
 export class Call {
   /** `Infinity` turns every deadline off, and undefined leaves the Inbox's own. */
@@ -26,19 +36,22 @@ export class Call {
   /** Undefined when no limit or observer needs it: reading the clock shows in a store in memory. */
   readonly #startMs: number | undefined
   readonly #unwatch: (() => void) | undefined
+  readonly #split: SplitLimits | undefined
   #stop: AbortController | undefined
   #timer: ReturnType<typeof setTimeout> | undefined
   #endWait: ((reason: unknown) => void) | undefined
   #abandonHandler: ((reason: unknown) => void) | undefined
 
-  constructor(options: ReceiveOptions | undefined, isObserved: boolean) {
+  constructor(options: ReceiveOptions | undefined, isObserved: boolean, split?: SplitLimits) {
     if (options !== undefined || isObserved) this.#startMs = performance.now()
     if (options === undefined) return
     const { waitMs = 0, timeoutMs, signal } = checked(options)
     this.#waitMs = waitMs
     this.timeoutMs = timeoutMs
     if (signal) this.#unwatch = watchSignal(signal, () => this.#abort(signal.reason))
-    this.#setDeadline('The message', timeoutMs ?? Infinity)
+    this.#split = split
+    if (split) this.#setDeadline('The wait for the store', split.startWithinMs)
+    else this.#setDeadline('The message', timeoutMs ?? Infinity)
     if (signal || this.#timer !== undefined) this.waitSignal = this.signal
   }
 
@@ -100,11 +113,16 @@ export class Call {
   }
 
   /**
-   * Runs the handler, and gives it up at the call's deadline or, without one, after `defaultMs`. The
-   * caller's signal only asks it to stop: one that finishes all the same has had its effect.
+   * Runs the handler, and gives it up at the call's deadline or, without one, after `defaultMs` if
+   * it can be undone. The caller's signal only asks it to stop: one that finishes all the same has
+   * had its effect.
    */
-  runHandler(handler: () => unknown, defaultMs: number): unknown {
+  runHandler(handler: () => unknown, canUndo: boolean, defaultMs: number): unknown {
     this.throwIfStopped()
+    if (this.#split) {
+      clearTimeout(this.#timer)
+      this.#timer = undefined
+    }
     const startMs = this.elapsedMs
     const stopClock = (): void => {
       if (startMs !== undefined) this.handlerMs = (this.elapsedMs ?? 0) - startMs
@@ -116,7 +134,11 @@ export class Call {
       if (!isThenable(value)) stopClock()
     }
     if (!isThenable(value)) return value
-    if (this.timeoutMs === undefined) {
+    if (this.#split) {
+      const { handlerMs, undoableHandlerMs } = this.#split
+      const limitMs = handlerMs ?? (canUndo ? undoableHandlerMs : Infinity)
+      this.#setDeadline('The handler, limited by timeoutMs,', limitMs)
+    } else if (this.timeoutMs === undefined && canUndo) {
       this.#setDeadline('The handler, limited by handlerTimeoutMs,', defaultMs)
     }
     let ended = Promise.resolve(value)
@@ -158,6 +180,17 @@ export class Call {
 
 export function isThenable(value: unknown): value is PromiseLike<unknown> {
   return typeof (value as PromiseLike<unknown> | undefined)?.then === 'function'
+}
+
+export type Eventually<Value> = Value | PromiseLike<Value>
+
+/** Calls `next` once `step` has ended: at once, unless that is a promise. */
+export function after<Step, Value>(
+  step: Eventually<Step>,
+  next: (step: Step) => Eventually<Value>,
+  onRejected?: (error: unknown) => never,
+): Eventually<Value> {
+  return isThenable(step) ? (step as PromiseLike<Step>).then(next, onRejected) : next(step)
 }
 
 /** `Infinity` stands for no deadline. */

@@ -43,7 +43,9 @@ export interface ReceiveOptions {
   signal?: AbortSignal
 }
 
-export interface OnceOptions extends Omit<ReceiveOptions, 'waitMs'> {
+export interface OnceOptions extends ReceiveOptions {
+  /** How long a repeat waits for the first, before `IdBusyError`. Default: 45 s, or all of `timeoutMs`. */
+  waitMs?: number
   /** Stands for the request, such as a hash of its body. Up to 1,024 characters. */
   fingerprint?: string
 }

@@ -5,6 +5,7 @@ import type { MessageId } from '../dedup/config.js'
 import { distinctIds, ownCopy } from './batch.js'
 import { requireTimeout } from './call.js'
 import { CallPath } from './call-path.js'
+import type { Transact } from './caller-claim.js'
 import { Consumer } from './consume/consumer.js'
 import { type ConsumeOptions, readOptions, type SourceMessage } from './consume/options.js'
 import type {
@@ -19,6 +20,7 @@ import type {
 } from './inbox-types.js'
 import { MemoryStore } from './memory-store.js'
 import { DEFAULT_WAIT_MS, OnceCall } from './once.js'
+import { RouteAccess } from './route-access.js'
 import type { CallerTransaction, Claim, OpenStore, SeenStore, StoreSettings } from './seen-store.js'
 import { SentMarks } from './sent-marks.js'
 import {
@@ -33,6 +35,12 @@ import {
 const DEFAULT_HANDLER_TIMEOUT_MS = 5 * 60_000
 const FIXED_IN_EXACT_MODE = ['mode'] as const
 const FIXED_IN_BLOOM_MODE = ['mode', 'maxTrackedMessages', 'falsePositiveRate'] as const
+
+/** What an HTTP route may ask of an Inbox, beyond its public methods. */
+export let routeAccess: <Transaction>(
+  inbox: Inbox,
+  transact: Transact<Transaction> | undefined,
+) => RouteAccess<Transaction>
 
 /**
  * Runs a handler for each message that was not handled before, and remembers the id once the
@@ -53,6 +61,18 @@ export class Inbox<Transaction = unknown> {
   #settings: InboxSettings
   /** The store's settings that `#settings` was made from. */
   #stored: StoreSettings
+  /** Whether the retention is a default that the user did not choose. */
+  #hasDefaultRetention = false
+  #raising: Promise<void> | undefined
+
+  static {
+    routeAccess = (inbox, transact) => {
+      if (!(#store in Object(inbox))) throw new TypeError('inbox must be an open Inbox')
+      inbox.#requireExact('An idempotent route')
+      const raise = (retentionMs: number) => inbox.#raiseDefaultRetention(retentionMs)
+      return new RouteAccess(inbox.#store, inbox.#path, transact, raise)
+    }
+  }
 
   private constructor(
     store: OpenStore<Transaction>,
@@ -118,6 +138,10 @@ export class Inbox<Transaction = unknown> {
       now,
       handlerTimeoutMs,
     )
+    inbox.#hasDefaultRetention =
+      given.retentionMs === undefined &&
+      defaults.retentionMs === undefined &&
+      opened.settings.retentionMs === context.defaults.retentionMs
     clock.onStep = (untilMs, stepMs) => {
       opened.postpone?.(untilMs, stepMs)
       inbox.#sent.postpone(untilMs, stepMs)
@@ -166,7 +190,7 @@ export class Inbox<Transaction = unknown> {
    *
    * @throws An error named `IdConflictError` if the id was handled with another fingerprint.
    * @throws An error named `ResultNotKeptError` for a result that JSON cannot hold in 64 KiB.
-   * @throws An error named `IdBusyError` after a wait of 45 s, unless `timeoutMs` is given.
+   * @throws An error named `IdBusyError` after a wait of 45 s, unless `waitMs` or `timeoutMs` is given.
    * @throws What `receive` throws. A repeat that was waiting then runs its own handler.
    */
   async once<Result>(
@@ -175,19 +199,20 @@ export class Inbox<Transaction = unknown> {
     options: OnceOptions = {},
   ): Promise<JsonForm<Awaited<Result>>> {
     requireObject('options', options)
-    const { fingerprint, ...limits } = options
-    if ('waitMs' in limits) throw new TypeError('once always waits: limit it with timeoutMs')
+    const defaultWaitMs = options.timeoutMs === undefined ? DEFAULT_WAIT_MS : Infinity
+    const { fingerprint, waitMs = defaultWaitMs, ...limits } = options
     this.#requireExact('once')
     if (!this.#store.keepsResults) throw new TypeError('once needs a store that keeps results')
-    const once = new OnceCall(fingerprint)
+    const once = new OnceCall(fingerprint, waitMs)
     const ids = [ownCopy(id)]
     this.#path.checkHandler(handler)
     return this.#path.deliver({
       ids,
-      limits: { ...limits, waitMs: limits.timeoutMs === undefined ? DEFAULT_WAIT_MS : Infinity },
+      limits: { ...limits, waitMs },
       handle: (context) => handler(context),
-      keep: (value, claim) => once.keep(value, claim),
-      answer: ([outcome], stored) => once.answer(outcome, stored) as JsonForm<Awaited<Result>>,
+      keep: (result, claim) => once.keep({ result }, claim),
+      answer: ([outcome], stored) =>
+        once.answer(outcome, stored).result as JsonForm<Awaited<Result>>,
     })
   }
 
@@ -331,6 +356,7 @@ export class Inbox<Transaction = unknown> {
       this.#own = own
       try {
         await this.#store.reconfigure(given)
+        if (given.retentionMs !== undefined) this.#hasDefaultRetention = false
       } finally {
         this.#adoptSettings()
       }
@@ -354,6 +380,16 @@ export class Inbox<Transaction = unknown> {
   close(): Promise<void> {
     this.#closing.abort()
     return this.#path.close()
+  }
+
+  /** It is stored, so that the next `open` does not forget ids before a route can speak for them. */
+  #raiseDefaultRetention(retentionMs: number): Promise<void> | undefined {
+    if (this.#raising || !this.#hasDefaultRetention) return this.#raising
+    if (this.settings.retentionMs >= retentionMs) return undefined
+    this.#raising = this.reconfigure({ retentionMs }).finally(() => {
+      this.#raising = undefined
+    })
+    return this.#raising
   }
 
   #adoptSettings(): void {

@@ -61,12 +61,23 @@ export class KeptResults {
   }
 }
 
-/** For a store that keeps `JSON.stringify(result)`. Undefined if the text is no such thing. */
+/** For a store that keeps text. Only routes keep bytes, so a browser never comes to `Buffer`. */
+export function stringifyKeptResult({ json, fingerprint, bytes }: KeptResult): string {
+  return JSON.stringify({
+    fingerprint,
+    json,
+    bytes: bytes && Buffer.from(bytes).toString('base64'),
+  })
+}
+
+/** Undefined if the text is not from `stringifyKeptResult`. */
 export function parseKeptResult(text: string): KeptResult | undefined {
   try {
-    const { json, fingerprint } = JSON.parse(text)
+    const { json, fingerprint, bytes } = JSON.parse(text)
     const isText = (member: unknown): boolean => member === undefined || typeof member === 'string'
-    return isText(json) && isText(fingerprint) ? { json, fingerprint } : undefined
+    if (![json, fingerprint, bytes].every(isText)) return undefined
+    if (bytes === undefined) return { json, fingerprint }
+    return { json, fingerprint, bytes: new Uint8Array(Buffer.from(bytes, 'base64')) }
   } catch {
     return undefined
   }
@@ -81,6 +92,7 @@ function idOf(key: string): MessageId {
   return key[0] === 's' ? id : Uint8Array.from(id, (character) => character.charCodeAt(0))
 }
 
-function bytesOf({ key, result: { json = '', fingerprint = '' } }: Entry): number {
-  return ENTRY_BYTES + 2 * (key.length + json.length + fingerprint.length)
+function bytesOf({ key, result: { json = '', fingerprint = '', bytes } }: Entry): number {
+  const ofBytes = bytes ? ENTRY_BYTES + bytes.length : 0
+  return ENTRY_BYTES + ofBytes + 2 * (key.length + json.length + fingerprint.length)
 }

@@ -17,6 +17,7 @@ import { InboxFullError } from './store-errors.js'
 /** The store of an Inbox that was given none, and the part in memory of a datastore's. */
 export class MemoryStore implements OpenStore<undefined> {
   readonly keepsResults = true
+  readonly keepsBytes = true
   readonly seen: SeenSet
   /** It may still hold those of dead ids. */
   readonly results = new KeptResults()

@@ -6,17 +6,26 @@ import { IdBusyError, IdConflictError, ResultNotKeptError } from './store-errors
 /** Without a limit, a handler that calls `once` with its own id would wait for itself for ever. */
 export const DEFAULT_WAIT_MS = 45_000
 const MAX_RESULT_BYTES = 65_536
+export const MAX_KEPT_BYTES = 2 ** 20
 const MAX_FINGERPRINT_LENGTH = 1024
 /** No JSON text is empty, so this can stand for a handler that returned nothing. */
 const NOTHING = ''
 
+/** A handler's result, with bytes that are kept beside its JSON. */
+export interface OnceValue {
+  result: unknown
+  bytes?: Uint8Array
+}
+
 /** One call of `once`: what it keeps of the handler's value, and what it answers. */
 export class OnceCall {
   readonly #fingerprint: string | undefined
+  readonly #waitMs: number
   #kept: KeptResult | undefined
   #refusal: Error | undefined
 
-  constructor(fingerprint: string | undefined) {
+  constructor(fingerprint: string | undefined, waitMs: number) {
+    this.#waitMs = waitMs
     if (fingerprint === undefined) return
     if (typeof fingerprint !== 'string') throw new TypeError('fingerprint must be a string')
     if (fingerprint.length > MAX_FINGERPRINT_LENGTH) {
@@ -29,10 +38,14 @@ export class OnceCall {
   }
 
   /** Without a transaction to undo, the effect stands, so the id is stored even if its result is not. */
-  keep(value: unknown, claim: Claim): KeptResult {
+  keep({ result, bytes }: OnceValue, claim: Claim): KeptResult {
     this.#kept = { fingerprint: this.#fingerprint }
     try {
-      this.#kept.json = toJson(value)
+      if (bytes && bytes.length > MAX_KEPT_BYTES)
+        throw new RangeError(`its body has over ${MAX_KEPT_BYTES} bytes (1 MiB)`)
+      this.#kept.json = toJson(result)
+      // Copied, since a store in memory holds them, and they may be part of a larger buffer.
+      if (bytes?.length) this.#kept.bytes = new Uint8Array(bytes)
     } catch (cause) {
       const canUndo = claim.transaction !== undefined
       const outcome = canUndo ? 'Its transaction was rolled back' : 'The id counts as handled'
@@ -46,10 +59,10 @@ export class OnceCall {
   }
 
   /** Parsed for the first caller too, so that all get the same. */
-  answer(outcome: InboxOutcome, stored: KeptResult | undefined): unknown {
+  answer(outcome: InboxOutcome, stored: KeptResult | undefined): OnceValue {
     if (outcome === 'busy') {
       throw new IdBusyError(
-        `Another call was still handling this id after ${DEFAULT_WAIT_MS} ms. A handler that calls once() with its own id waits for itself. For a slow handler, wait longer with timeoutMs`,
+        `Another call was still handling this id after ${this.#waitMs} ms. A handler that calls once() with its own id waits for itself. For a slow handler, wait longer with waitMs or timeoutMs`,
       )
     }
     const kept = stored ?? this.#kept
@@ -58,7 +71,7 @@ export class OnceCall {
       throw new IdConflictError('This id was handled with another fingerprint')
     }
     if (kept.json === undefined) throw this.#notKept()
-    return kept.json === NOTHING ? undefined : JSON.parse(kept.json)
+    return { result: kept.json === NOTHING ? undefined : JSON.parse(kept.json), bytes: kept.bytes }
   }
 
   #notKept(): Error {

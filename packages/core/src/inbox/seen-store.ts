@@ -47,6 +47,8 @@ export interface OpenStore<Transaction = unknown> {
   readonly isSynchronous?: boolean
   /** Promises that a result given to `commit` comes back in later claims' `results`. */
   readonly keepsResults?: boolean
+  /** Promises the same of a result's `bytes`, as an HTTP route needs. */
+  readonly keepsBytes?: boolean
   /** Promises that a claim which is made with `isGroup` has `handOn`. */
   readonly sharesTransactions?: boolean
   /**
@@ -56,6 +58,11 @@ export interface OpenStore<Transaction = unknown> {
    * A claim that waits should reject when `signal` fires. If it comes later, it is released.
    */
   claim(ids: MessageId[], options: ClaimOptions): Claim<Transaction> | Promise<Claim<Transaction>>
+  /**
+   * For a store with transactions: a claim of no id, for a request without a key. Its one verdict is
+   * `'claimed'`, or `'busy'` if no transaction can begin now.
+   */
+  begin?(signal: AbortSignal | undefined): Claim<Transaction> | Promise<Claim<Transaction>>
   /**
    * For a synchronous store that another process can lock. `work` claims, handles and commits. The
    * store calls it once, when `claim` would not block, or rejects without calling it. `ids` are
@@ -68,9 +75,10 @@ export interface OpenStore<Transaction = unknown> {
   ): Value | Promise<Value>
   /**
    * As `claim`, inside a transaction that the caller began and will end. The claim's `commit` only
-   * adds the ids to that transaction, and its `release` undoes all since the claim.
+   * adds the ids to that transaction, and its `release` undoes all since the claim. With no id, it is
+   * as from `begin`.
    */
-  join?(transaction: CallerTransaction, ids: MessageId[]): Promise<Claim<undefined>>
+  join?(transaction: CallerTransaction, ids: MessageId[]): Promise<JoinedClaim>
   /** Stores an id as handled, whether or not it is reserved. A result that it has stays. */
   record(id: MessageId): void | Promise<void>
   /** Whether the id is handled and live. Changes nothing. */
@@ -143,6 +151,15 @@ export interface Claim<Transaction = unknown> {
   release(): void | Promise<void>
   /** Called before `release`, with a handler's error. It gives the store's, if the store was at fault. */
   failureBehind?(error: unknown): Error | undefined
+  /** Whether a query failed and spoiled the handler's writes, though the handler went on. It never fails. */
+  hasFailed?(): boolean | Promise<boolean>
+}
+
+export interface JoinedClaim extends Claim<undefined> {
+  /** For a handler that is given up: frees the ids, and makes the transaction refuse all further use. */
+  spoil?(): void
+  /** Puts an error of the caller's own commit into the Inbox's terms. */
+  commitFailure?(error: unknown): Error
 }
 
 /** What a handler returned. It lives as long as its id. Neither text has a NUL or a lone surrogate. */
@@ -151,4 +168,6 @@ export interface KeptResult {
   json?: string
   /** Stands for the request, so that another one under the same id can be refused. */
   fingerprint?: string
+  /** Up to 1 MiB, and never empty: the body of an HTTP response. */
+  bytes?: Uint8Array
 }

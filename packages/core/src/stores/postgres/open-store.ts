@@ -2,6 +2,7 @@ import type { MessageId } from '../../dedup/config.js'
 import type {
   CallerTransaction,
   Claim,
+  JoinedClaim,
   OpenStore,
   StoreContext,
   StoreSettings,
@@ -15,7 +16,7 @@ import type { Placement } from './migrations.js'
 import { Namespace } from './namespace.js'
 import { OwnClaim } from './own-claim.js'
 import { type MaySet, Setters } from './setters.js'
-import { type ClaimRow, readAnswer, type Statements } from './statements.js'
+import { CLAIM_NOTHING, type ClaimRow, readAnswer, type Statements } from './statements.js'
 
 /** How long a copy waits for the outcome of the first before it is busy. */
 const COPY_WAIT_MS = 100
@@ -34,6 +35,7 @@ type ClaimOptions = Parameters<OpenStore['claim']>[1]
  */
 export class OpenPostgresStore<Client extends PostgresClient> implements OpenStore<Client> {
   readonly keepsResults = true
+  readonly keepsBytes = true
   readonly sharesTransactions = true
   settings: StoreSettings
   readonly #connections: Connections<Client>
@@ -92,11 +94,19 @@ export class OpenPostgresStore<Client extends PostgresClient> implements OpenSto
     return this.#begin(ids[0], statement, signal, false, maySet)
   }
 
-  join(transaction: CallerTransaction, ids: MessageId[]): Promise<Claim<undefined>> {
+  begin(signal: AbortSignal | undefined): Promise<Claim<Client>> {
+    return this.#begin('', CLAIM_NOTHING, signal, true, undefined)
+  }
+
+  join(transaction: CallerTransaction, ids: MessageId[]): Promise<JoinedClaim> {
     this.#expiry.noteIds(ids.length)
+    const statements = this.#statements
     return joinedClaim(
       transaction,
-      this.#statements.claimMany(ids, this.settings, false, COPY_WAIT_MS),
+      ids.length === 0
+        ? CLAIM_NOTHING
+        : statements.claimMany(ids, this.settings, false, COPY_WAIT_MS),
+      (result) => statements.keep(ids[0], result),
     )
   }
 

@@ -75,15 +75,21 @@ export class OwnClaim<Client extends PostgresClient> implements Claim<Client> {
       throw misuse
     }
     const close = this.#lent.isGuarded ? `${this.#statements.closeGuard};` : ''
-    const keep = result ? `${this.#statements.keep(this.#firstId, result)};` : ''
+    const keep = result ? `${this.#statements.keep(this.#firstId, result).join(';')};` : ''
     // Otherwise COMMIT may roll back without an error, and the next claim's would seem the reason.
     const isSound = !this.#lent.hasFailed && !this.#lent.mayBeRunning
     const isCommitted = await this.#connections
       .commit(this.#connection, `${close}${keep}COMMIT`, isSound ? this.#xid : undefined)
       .catch((error) => {
-        throw commitFailure(error)
+        throw commitFailure(error.cause)
       })
     if (!isCommitted) throw new TransactionEndedError(SWALLOWED_ERROR)
+  }
+
+  /** The server is asked, since the handler may have gone back to a savepoint of its own. */
+  hasFailed(): boolean | Promise<boolean> {
+    if (!this.#lent.hasFailed && !this.#lent.mayBeRunning) return false
+    return refusesQueries((text) => this.#connection.run(text))
   }
 
   failureBehind(error: unknown): Error | undefined {
@@ -99,6 +105,13 @@ export class OwnClaim<Client extends PostgresClient> implements Claim<Client> {
   }
 }
 
+export function refusesQueries(run: (text: string) => Promise<unknown>): Promise<boolean> {
+  return run('SELECT').then(
+    () => false,
+    (error) => sqlState(error) === IN_FAILED_TRANSACTION,
+  )
+}
+
 /** For an error of the statement that follows the handler. */
 export function handlerFault(error: unknown): Error | undefined {
   const state = sqlState(error)
@@ -106,18 +119,19 @@ export function handlerFault(error: unknown): Error | undefined {
   return state === IN_FAILED_TRANSACTION ? new TransactionEndedError(SWALLOWED_ERROR) : undefined
 }
 
-function commitFailure(error: Error): Error {
+/** For the driver's error. */
+export function commitFailure(error: unknown): Error {
   const state = sqlState(error)
   if (state === undefined || MAY_FOLLOW_COMMIT.test(state)) {
     return new StoreFailedError(
       'PostgreSQL did not confirm the commit, and a redelivery will show whether it happened',
-      error.cause,
+      error,
     )
   }
   return (
     handlerFault(error) ??
     (MAY_PASS.test(state)
-      ? new StoreFailedError('PostgreSQL refused the commit', error.cause)
-      : new CommitRefusedError(error.cause))
+      ? new StoreFailedError('PostgreSQL refused the commit', error)
+      : new CommitRefusedError(error))
   )
 }

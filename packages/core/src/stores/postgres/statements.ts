@@ -9,6 +9,9 @@ import { namespaceNumber } from '../sql/namespace-number.js'
 const LONGEST_LIFE_MS = 1e14
 const VERDICTS: Record<string, Verdict> = { c: 'claimed', d: 'duplicate', b: 'busy' }
 
+/** In the place of a claim, for a transaction that is for no id. */
+export const CLAIM_NOTHING = "SELECT 'c' AS answer"
+
 export interface ClaimRow {
   answer: string
 }
@@ -22,10 +25,11 @@ export function readAnswer({ answer }: ClaimRow): Answer {
   const [letters, ...rest] = answer.split(',')
   const verdicts = letters.split('').map((letter) => VERDICTS[letter])
   if (letters !== 'd') return { verdicts, xid: rest[0] }
-  const [json, fingerprint] = rest.map((hex) =>
-    hex === '-' ? null : Buffer.from(hex, 'hex').toString(),
+  const [json, fingerprint, bytes = null] = rest.map((hex) =>
+    hex === '-' ? null : Buffer.from(hex, 'hex'),
   )
-  return { verdicts, results: [keptResult(json, fingerprint)] }
+  const result = keptResult(json?.toString() ?? null, fingerprint?.toString() ?? null, bytes)
+  return { verdicts, results: [result] }
 }
 
 export function boundedLife(retentionMs: number): number {
@@ -98,9 +102,12 @@ export class Statements {
   }
 
   /** The handler may have taken a role with no right to these tables. Its commit still has it. */
-  keep(id: MessageId, { json, fingerprint }: KeptResult): string {
-    return `${this.#takeOwnRole}; SELECT ${this.#schema}.softstate_keep(${this.#namespace},
-      '${hexId(id)}', ${hexOf(json)}, ${hexOf(fingerprint)}, NULL, current_setting('softstate.role'))`
+  keep(id: MessageId, { json, fingerprint, bytes }: KeptResult): string[] {
+    return [
+      this.#takeOwnRole,
+      `SELECT ${this.#schema}.softstate_keep(${this.#namespace},
+      '${hexId(id)}', ${hexOf(json)}, ${hexOf(fingerprint)}, ${hexOf(bytes)}, current_setting('softstate.role'))`,
+    ]
   }
 
   has(id: MessageId): string {
@@ -127,6 +134,6 @@ function hexId(id: MessageId): string {
   return encodeId(id).toString('hex')
 }
 
-function hexOf(text: string | undefined): string {
+function hexOf(text: string | Uint8Array | undefined): string {
   return text === undefined ? 'NULL' : `'${Buffer.from(text).toString('hex')}'`
 }

@@ -1,5 +1,5 @@
 import type { MessageId } from '../../dedup/config.js'
-import { parseKeptResult } from '../../inbox/kept-results.js'
+import { parseKeptResult, stringifyKeptResult } from '../../inbox/kept-results.js'
 import type {
   Claim,
   KeptResult,
@@ -31,6 +31,7 @@ import { FORGET, RAISE_FORMAT, STORE } from './scripts.js'
  */
 export class OpenRedisStore implements OpenStore<undefined> {
   readonly keepsResults = true
+  readonly keepsBytes = true
   readonly #pipeline: Pipeline
   readonly #namespace: string
   readonly #leaseMs: number
@@ -213,7 +214,7 @@ export class OpenRedisStore implements OpenStore<undefined> {
     if (!this.#isFormatRaised)
       await this.#pipeline.evaluate(RAISE_FORMAT, [formatKey(this.#namespace)])
     this.#isFormatRaised = true
-    return this.#store(key, RESULT_PREFIX + JSON.stringify(result))
+    return this.#store(key, RESULT_PREFIX + stringifyKeptResult(result))
   }
 
   /** Returns the result that was there, which stays. */

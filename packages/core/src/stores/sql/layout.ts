@@ -28,13 +28,14 @@ export function decodeId(stored: Uint8Array): string {
   return bytes.toString(bytes[0] === 'u'.charCodeAt(0) ? 'utf16le' : 'utf8', 1)
 }
 
-/** From the columns `result` and `fingerprint`. */
+/** From the columns `result`, `fingerprint` and `bytes`. */
 export function keptResult(
   json: string | null,
   fingerprint: string | null,
+  bytes: Uint8Array | null,
 ): KeptResult | undefined {
   if (json === null && fingerprint === null) return undefined
-  return { json: json ?? undefined, fingerprint: fingerprint ?? undefined }
+  return { json: json ?? undefined, fingerprint: fingerprint ?? undefined, ...(bytes && { bytes }) }
 }
 
 export function decodeSettings(json: string): Partial<StoreSettings> {

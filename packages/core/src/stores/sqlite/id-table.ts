@@ -37,14 +37,14 @@ export class IdTable {
       add: prepare(`INSERT OR IGNORE INTO softstate_seen (namespace, id, seen_at, kept_until, unfinished)
         VALUES (${number}, ?, ?, ?, ?)`),
       find: prepare(`SELECT seen_at, kept_until FROM softstate_seen WHERE ${row}`),
-      findResult: prepare(`SELECT fingerprint, coalesce(result, (
-          SELECT result FROM softstate_results WHERE namespace = seen.namespace AND id = seen.id
-        )) AS json FROM softstate_seen AS seen WHERE ${row}`),
+      findResult: prepare(`SELECT fingerprint, coalesce(seen.result, apart.result) AS json, bytes
+        FROM softstate_seen AS seen LEFT JOIN softstate_results AS apart USING (namespace, id)
+        WHERE ${row}`),
       renew: prepare(`UPDATE softstate_seen SET seen_at = ?, kept_until = ? WHERE ${row}`),
       finish: prepare(`UPDATE softstate_seen SET unfinished = NULL, result = ?, fingerprint = ?
         WHERE ${row} AND unfinished = 0`),
       keepApart: prepare(
-        `INSERT OR REPLACE INTO softstate_results (namespace, id, result) VALUES (${number}, ?, ?)`,
+        `INSERT OR REPLACE INTO softstate_results (namespace, id, result, bytes) VALUES (${number}, ?, ?, ?)`,
       ),
       remove: prepare(`DELETE FROM softstate_seen WHERE ${row}`),
       removeApart: prepare(`DELETE FROM softstate_results WHERE ${row}`),
@@ -77,12 +77,12 @@ export class IdTable {
   }
 
   /** False if the row is gone, because the transaction that added it was rolled back. */
-  finish(key: Uint8Array, { json, fingerprint }: KeptResult = {}): boolean {
+  finish(key: Uint8Array, { json, fingerprint, bytes }: KeptResult = {}): boolean {
     const isApart = json !== undefined && json.length > LONGEST_INLINE_RESULT
     const inline = isApart ? null : (json ?? null)
     if (Number(this.#statements.finish.run(inline, fingerprint ?? null, key).changes) === 0)
       return false
-    if (isApart) this.#statements.keepApart.run(key, json)
+    if (isApart || bytes) this.#statements.keepApart.run(key, isApart ? json : null, bytes ?? null)
     return true
   }
 
@@ -98,10 +98,10 @@ export class IdTable {
   }
 
   findResult(key: Uint8Array): KeptResult | undefined {
-    const [fingerprint = null, json = null] = columns<(string | null)[]>(
-      this.#statements.findResult.get(key),
-    )
-    return keptResult(json, fingerprint)
+    const [fingerprint = null, json = null, bytes = null] = columns<
+      [string | null, string | null, Uint8Array | null]
+    >(this.#statements.findResult.get(key))
+    return keptResult(json, fingerprint, bytes)
   }
 
   renew(key: Uint8Array, nowMs: number, keptUntilMs: number): void {

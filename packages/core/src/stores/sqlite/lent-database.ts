@@ -5,6 +5,9 @@ import { firstColumn, isInTransaction, type SqliteDatabase } from './driver.js'
 
 const BEHIND = Symbol('the database behind a view')
 
+/** Whom each database was lent to last. A statement may come from an earlier handler. */
+const borrowers = new WeakMap<object, { hasFailed: boolean }>()
+
 /** The database itself, for a handler's view that is still good. Anything else comes back as it is. */
 export function databaseBehind(transaction: object): object {
   return Object(transaction)[BEHIND]?.()[0] ?? transaction
@@ -13,18 +16,22 @@ export function databaseBehind(transaction: object): object {
 /** The database as a handler sees it: its methods work only inside the message's transaction. */
 export class LentDatabase<Database extends SqliteDatabase> {
   readonly view: Database
+  /** Whether a statement threw. */
+  hasFailed = false
   readonly #database: Database
   #isOver = false
   #triedToEnd = false
 
   constructor(database: Database) {
     this.#database = database
+    borrowers.set(database, this)
     this.view = intercept(database, (name, args, call) => {
       if (this.#isOver) throw new TransactionEndedError(USED_TOO_LATE)
       // Not sent, since the rest of the text would run outside any transaction.
       if (name === 'exec' && endsTransaction(`${args[0]}`, 'sqlite')) this.#triedToEnd = true
       this.requireIntact()
-      return name === 'prepare' ? this.#lendStatement(call() as object) : call()
+      const value = this.#watch(call)
+      return name === 'prepare' ? this.#lendStatement(value as object) : value
     })
   }
 
@@ -51,8 +58,18 @@ export class LentDatabase<Database extends SqliteDatabase> {
   #lendStatement(statement: object): object {
     return intercept(statement, (_name, _args, call) => {
       if (!this.#isOver) this.requireIntact()
-      return call()
+      return this.#watch(call)
     })
+  }
+
+  #watch(call: () => unknown): unknown {
+    try {
+      return call()
+    } catch (error) {
+      const borrower = borrowers.get(this.#database) ?? this
+      borrower.hasFailed = true
+      throw error
+    }
   }
 }
 

@@ -28,6 +28,7 @@ const HOLDS_NOTHING = { commit(): void {}, release(): void {} }
 export class OpenSqliteStore<Database extends SqliteDatabase> implements OpenStore<Database> {
   readonly isSynchronous = true
   readonly keepsResults = true
+  readonly keepsBytes = true
   readonly sharesTransactions = true
   settings: StoreSettings
   readonly #database: Database
@@ -70,7 +71,8 @@ export class OpenSqliteStore<Database extends SqliteDatabase> implements OpenSto
     signal: AbortSignal | undefined,
     ids: MessageId[],
   ): Value | Promise<Value> {
-    const needsNoLock = (): boolean => !this.#answerUnlocked(ids).verdicts.includes('busy')
+    const needsNoLock = (): boolean =>
+      ids.length > 0 && !this.#answerUnlocked(ids).verdicts.includes('busy')
     return this.#connection.whenUnlocked(work, { signal, needsNoLock })
   }
 
@@ -96,6 +98,11 @@ export class OpenSqliteStore<Database extends SqliteDatabase> implements OpenSto
       connection.commit()
       return { verdicts, results, ...HOLDS_NOTHING }
     })
+  }
+
+  begin(): Claim<Database> {
+    if (!this.#connection.tryBegin()) return { verdicts: ['busy'], ...HOLDS_NOTHING }
+    return this.#hold(undefined, ['claimed'])
   }
 
   async record(id: MessageId): Promise<void> {
@@ -196,7 +203,7 @@ export class OpenSqliteStore<Database extends SqliteDatabase> implements OpenSto
     })
   }
 
-  #hold(unfinishedKey: Uint8Array, verdicts: Verdict[]): Claim<Database> {
+  #hold(unfinishedKey: Uint8Array | undefined, verdicts: Verdict[]): Claim<Database> {
     const connection = this.#connection
     let lent = new LentDatabase(this.#database)
     const handOn = (): Database | undefined => {
@@ -209,7 +216,7 @@ export class OpenSqliteStore<Database extends SqliteDatabase> implements OpenSto
       lent.takeBack()
       connection.orRollBack(() => {
         lent.requireIntact()
-        if (!this.#ids.finish(unfinishedKey, result))
+        if (unfinishedKey && !this.#ids.finish(unfinishedKey, result))
           throw new TransactionEndedError(ENDED_BY_HANDLER)
         try {
           connection.commit()
@@ -222,6 +229,13 @@ export class OpenSqliteStore<Database extends SqliteDatabase> implements OpenSto
       lent.takeBack()
       connection.rollBack()
     }
-    return { verdicts, transaction: lent.view, handOn, commit, release }
+    return {
+      verdicts,
+      transaction: lent.view,
+      handOn,
+      commit,
+      release,
+      hasFailed: () => lent.hasFailed,
+    }
   }
 }
