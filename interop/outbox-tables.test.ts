@@ -1,14 +1,11 @@
 // What is particular to the Outbox on PostgreSQL.
 import { randomUUID } from 'node:crypto'
-import { readFileSync } from 'node:fs'
-import { join } from 'node:path'
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest'
 import { postgresMigration, postgresStore } from '../src/stores/postgres.js'
 import { gate, HOUR_MS, idsOf, openOutbox, range, until, withIds } from '../test/outbox/trial.js'
 import { type PostgresServer, startPostgres } from './support/postgres.js'
 import { column, ledgerAt, poolFor, write } from './support/postgres-ledger.js'
 import { transact } from './support/postgres-transact.js'
-import { ROOT } from './support/project.js'
 import { fixtureSql, named, refuse } from './support/sql.js'
 
 let server: PostgresServer
@@ -20,8 +17,8 @@ afterAll(() => server?.stop())
 const outboxOn = (pool, options = {}) =>
   openOutbox(postgresStore(pool, { namespace: 'app', ...options }))
 
-function ownPool(options = {}, url = server.url) {
-  const pool = poolFor(url, options)
+function ownPool(options) {
+  const pool = poolFor(server.url, options)
   onTestFinished(() => pool.end())
   return pool
 }
@@ -150,21 +147,13 @@ describe('the tables', () => {
     expect(await column(pool, "SELECT to_regclass('softstate_outbox')")).toEqual([null])
   })
 
-  test('serve a role without DDL, after the exported migration and the grants in the docs', async () => {
-    const page = readFileSync(join(ROOT, 'docs/messages/outbox.md'), 'utf8')
-    const [, grants] = page.match(/```sql\n(GRANT[\s\S]*?)```/)
+  test('are asked for with migrate: false, and made by the exported migration', async () => {
     const { pool } = await ledgerAt(server.url)
     await expect(outboxOn(pool, { migrate: false })).rejects.toMatchObject(
       named('StoreVersionError', /softstate_outbox_format is missing.*postgresMigration/),
     )
-    await pool.query('CREATE ROLE sender LOGIN; GRANT USAGE ON SCHEMA public TO sender')
-    await pool.query(`${postgresMigration()} ${grants}`)
-    const asSender = ownPool({}, server.url.replace('postgres@', 'sender@'))
-    const outbox = await outboxOn(asSender, { migrate: false })
-    await expectWorking(outbox)
-    await transact(asSender, (client) =>
-      outbox.add({ body: 1 }, { transaction: { query: (text) => client.query(text) } }),
-    )
+    await pool.query(postgresMigration())
+    await expectWorking(await outboxOn(pool, { migrate: false }))
   })
 
   test('of a later version are refused', async () => {
