@@ -1,6 +1,7 @@
 import { randomBytes } from 'node:crypto'
 import * as fs from 'node:fs'
 import { join } from 'node:path'
+import { CID } from 'multiformats/cid'
 import { afterAll, beforeAll, expect, test } from 'vitest'
 import { getContent } from '../src/apps/index.js'
 import { writeFiles } from '../test/support/files.js'
@@ -63,7 +64,9 @@ test("Kubo fetches a share's modes, and its own chmod gives the same CIDs", asyn
   await kubo.ipfs('files', 'cp', `/ipfs/${added}`, '/site')
   for (const path of ['large', 'closed', 'wide']) {
     await kubo.ipfs('files', 'chmod', `0${modes[path]}`, `/site/${path}`)
-    expect(await kubo.ipfs('files', 'stat', '--hash', `/site/${path}`)).toBe(`${share.cidAt(path)}`)
+    // Kubo's chmod spells the result as a CIDv0.
+    const changed = CID.parse(await kubo.ipfs('files', 'stat', '--hash', `/site/${path}`))
+    expect(`${changed.toV1()}`, path).toBe(`${share.cidAt(path)}`)
   }
 })
 

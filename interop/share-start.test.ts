@@ -1,7 +1,8 @@
 import * as fs from 'node:fs'
 import { join } from 'node:path'
-import { expect, test } from 'vitest'
+import { expect, onTestFinished, test } from 'vitest'
 import { setUp } from '../test/cli/share-support.js'
+import { Cli } from '../test/support/cli.js'
 import { writeFiles } from '../test/support/files.js'
 import { temporaryFolder } from '../test/support/temporary-folder.js'
 
@@ -54,4 +55,28 @@ test('a restart on an empty folder leaves the name as it was, unless that is all
   const got = await run('get', ready.addresses[0], temporaryFolder())
   expect(got.code).toBe(0)
   expect(got.stderr).toContain(`warning: ${ready.root} is empty: it has no files`)
+})
+
+test('a log in the folder stays out after a restart that logs elsewhere, and a link counts as a file', async () => {
+  const { folder, home, run, share } = setUp({ page: 'text' })
+  fs.symlinkSync('page', join(folder, 'link'))
+  const log = join(folder, 'share.log')
+  const within = ['sh', '-c', `exec "$@" > ${log} 2>&1`, 'sh']
+  const first = new Cli(['share', folder], { env: { HOME: home, XDG_STATE_HOME: home }, within })
+  onTestFinished(() => void first.stop('SIGKILL'))
+  await expect.poll(() => fs.readFileSync(log, 'utf8'), { timeout: 30_000 }).toContain(': 2 files')
+  await first.stop()
+
+  const dry = await run('share', folder, '--dry-run')
+  expect([dry.stdout, dry.stderr.at(-1)]).toEqual([
+    ['link -> page', 'page'],
+    'Would share 2 files, 4 B.',
+  ])
+  const second = share()
+  await second.waitForStderr('left out share.log: it was the log of this share')
+  const root = await second.waitForStdout('Root: ')
+  expect(fs.readFileSync(log, 'utf8')).toContain(root)
+  fs.rmSync(log)
+  writeFiles(folder, { 'share.log': 'a file of the user' })
+  await second.waitForStdout('Changed.')
 })

@@ -81,7 +81,7 @@ test('--dry-run warns of a link that shows a path outside the folder', async () 
   expect(await run('share', folder, '--dry-run')).toEqual({
     code: 0,
     stdout: ['inner -> outer', 'outer -> ../clients/acme'],
-    stderr: [expect.stringContaining('outer -> ../clients/acme'), 'Would share 0 files, 0 B.'],
+    stderr: [expect.stringContaining('outer -> ../clients/acme'), 'Would share 2 files, 0 B.'],
   })
 })
 

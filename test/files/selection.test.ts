@@ -1,7 +1,9 @@
 import * as fs from 'node:fs'
 import { join } from 'node:path'
+import { fileURLToPath } from 'node:url'
 import { expect, test } from 'vitest'
 import { previewShare } from '../../src/apps/index.js'
+import { OwnLogs } from '../../src/files/scan/own-logs.js'
 import { writeFiles } from '../support/files.js'
 import { temporaryFolder } from '../support/temporary-folder.js'
 import { contentsOf, eventually, followed, idOf, importFolder } from './support.js'
@@ -131,4 +133,26 @@ test('an edit of .ipfsignore takes effect, before a file that is written with it
   expect(changes.flatMap(({ added }) => added)).not.toContain(idOf('new'))
   fs.rmSync(join(path, '.ipfsignore'))
   await eventually(() => folder.files).toBe(3)
+})
+
+test("an earlier run's log stays out under any name, in a dry run too, until it is replaced", async () => {
+  const [path, stateDir] = [folderOf(['page', 'log']), temporaryFolder()]
+  await new OwnLogs().remember(stateDir, [join(path, 'log'), '/dev/null'])
+  fs.renameSync(join(path, 'log'), join(path, 'log.1'))
+  writeFiles(path, { log: 'a file of the user' })
+  const previewed = []
+  for await (const entry of previewShare(path, { stateDir }))
+    previewed.push(`${entry.type} ${entry.path}`)
+  expect(previewed).toEqual(['file log', 'skipped log.1', 'file page'])
+})
+
+test('the logs of format 1 are read', async () => {
+  const logs = new OwnLogs()
+  await logs.load(fileURLToPath(new URL('../fixtures/own-logs-v1', import.meta.url)))
+  expect([
+    logs.has('any', { ino: 7n, birthtimeNs: 1_700_000_000_000_000_000n }),
+    logs.has('any', { ino: 7n, birthtimeNs: 1n }),
+    logs.has('sub/share.log', { ino: 9n, birthtimeNs: 0n }),
+    logs.has('other', { ino: 9n, birthtimeNs: 0n }),
+  ]).toEqual([true, false, true, false])
 })

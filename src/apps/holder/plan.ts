@@ -1,5 +1,5 @@
 import { realpath } from 'node:fs/promises'
-import { basename, dirname, join, resolve, sep } from 'node:path'
+import { basename, dirname, join, resolve } from 'node:path'
 import type { Multiaddr } from '@multiformats/multiaddr'
 import { jitterTiming, type RepublishTiming, sweepTiming } from '@softstate/core'
 import { refuseUnknown, requireChoice } from '@softstate/core/internal'
@@ -100,8 +100,4 @@ export async function realPathOnceMade(path: string): Promise<string> {
     if (dirname(absolute) === absolute) throw error
     return join(await realPathOnceMade(dirname(absolute)), basename(absolute))
   })
-}
-
-export function isWithin(path: string, folder: string): boolean {
-  return (path + sep).startsWith(folder.endsWith(sep) ? folder : folder + sep)
 }

@@ -4,6 +4,7 @@ import { resolve } from 'node:path'
 import { requireChoice } from '@softstate/core/internal'
 import { MODES } from '../../content/unixfs/modes.js'
 import { SPECIAL_FILE } from '../../files/io/faults.js'
+import { isWithin } from '../../files/io/mounts.js'
 import { ownOutputFiles } from '../../files/scan/own-output.js'
 import { Selection } from '../../files/scan/selection.js'
 import { describeSystemError } from '../../runtime/errors.js'
@@ -14,7 +15,6 @@ import { shareStateFolder, userStateFolder } from '../../runtime/locations.js'
 import {
   chooseTiming,
   type HolderPlan,
-  isWithin,
   planHolder,
   realPathOnceMade,
   requirePeriod,
@@ -31,6 +31,8 @@ export interface SharePlan extends HolderPlan {
   path: string
   realPath: string
   selection: Selection
+  /** The files in the folder that this process's output goes to. */
+  logs: string[]
   allowEmpty: boolean
   provide: ProvideChoice
   nameLifetimeMs: number
@@ -82,13 +84,14 @@ export async function planShare(directory: string, settings: ShareSettings): Pro
   if (isWithin(realPath, userState)) {
     throw new Error(`Cannot share "${directory}": it holds softstate's own state`)
   }
+  const outputs = await ownOutputFiles()
   // A relative `exclude` is read from the real working directory, so a link in `directory` stays so.
   const selection = new Selection(resolve(directory) === realPath ? path : directory, {
     hidden,
     include,
     exclude,
     modes,
-    privatePaths: [stateDir, userState, ...(await ownOutputFiles())],
+    privatePaths: [stateDir, userState, ...outputs],
     privatePrefixes: [IDENTITY_FILE, GROUP_KEY_FILE],
   })
   if (selection.onlyFile !== undefined) {
@@ -98,8 +101,9 @@ export async function planShare(directory: string, settings: ShareSettings): Pro
       )
     }
   }
+  const logs = outputs.filter((output) => isWithin(output, realPath))
   const periods = { settleMs, rescanIntervalMs, nameLifetimeMs: Math.ceil(nameLifetimeMs) }
-  return { ...holder, ...periods, path, realPath, selection, stateDir, provide, allowEmpty }
+  return { ...holder, ...periods, path, realPath, selection, logs, stateDir, provide, allowEmpty }
 }
 
 /** A shell that entered a folder through a link keeps the link in `PWD`. The process does not. */

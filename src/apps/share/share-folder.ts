@@ -55,12 +55,13 @@ type SharedEntry =
   | { type: 'directory'; path: string }
   | { type: 'symlink'; path: string; target: string }
 
-/** Lists what `shareFolder` would share. It reads no file, and touches neither state nor network. */
+/** Lists what `shareFolder` would share. It reads no file, writes no state, and dials nobody. */
 export async function* previewShare(
   directory: string,
   settings: ShareSettings = {},
 ): AsyncGenerator<SharedEntry | SelectionEvent> {
-  const { selection } = await planShare(directory, settings)
+  const { selection, stateDir } = await planShare(directory, settings)
+  await selection.ownLogs.load(stateDir)
   const modes: number[] = []
   try {
     for await (const entry of listShared(selection)) {
@@ -105,6 +106,8 @@ async function openShare(
   const { selection, stateDir } = plan
   const { emit, signal } = life
   const store = await holdStateFolder(stateDir, life)
+  await selection.ownLogs.load(stateDir)
+  await selection.ownLogs.remember(stateDir, plan.logs)
   let servedRoot: CID | undefined
   const folder = new SharedFolder({
     selection,

@@ -77,9 +77,8 @@ export async function dryRun(path: string, flags: ShareFlags, signal: AbortSigna
     } else if (flags.json) printJson({ event: type, ...fields })
     else if (entry.type === 'symlink') printLine(`${entry.path} -> ${entry.target}`)
     else printLine(entry.type === 'directory' ? `${entry.path}/` : entry.path)
-    if (entry.type !== 'file') continue
-    files++
-    bytes += entry.bytes
+    if (entry.type === 'file' || entry.type === 'symlink') files++
+    if (entry.type === 'file') bytes += entry.bytes
   }
   printNote(`Would share ${counted(files, 'file')}, ${size(bytes)}.`)
 }

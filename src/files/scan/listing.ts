@@ -2,6 +2,7 @@ import { constants } from 'node:fs'
 import { access, readlink } from 'node:fs/promises'
 import { describeFault, SPECIAL_FILE } from '../io/faults.js'
 import { type Found, walk } from '../io/walk.js'
+import { OWN_LOG } from './own-logs.js'
 import type { Selection } from './selection.js'
 
 type Shared =
@@ -23,6 +24,8 @@ export async function* listShared(selection: Selection, directory = ''): AsyncGe
         yield* listShared(selection, path)
       } else if (stats?.isSymbolicLink()) {
         yield { kind: 'symlink', path, target: await readlink(absolutePath) }
+      } else if (stats && selection.ownLogs.has(path, stats)) {
+        yield { kind: 'skipped', path, reason: OWN_LOG }
       } else if (stats?.isFile()) {
         await access(absolutePath, constants.R_OK)
         yield { kind: 'file', path, bytes: Number(stats.size), mode: Number(stats.mode) }

@@ -18,6 +18,7 @@ import { type Found, walk } from '../io/walk.js'
 import { type Changes, type Work, withChange } from './change-queue.js'
 import type { FileIndex } from './file-index.js'
 import type { LastVersion } from './last-version.js'
+import { OWN_LOG } from './own-logs.js'
 import type { Selection } from './selection.js'
 import { type DirectoryNode, type FileNode, nodesOf, type TreeNode } from './tree.js'
 
@@ -156,6 +157,7 @@ export class Scanner {
     if (stats.isDirectory())
       return this.#directory(found, before?.kind === 'directory' ? before : undefined, changes)
     if (logs.has(path)) throw new UnshareableError(LOG)
+    if (selection.ownLogs.has(path, stats)) throw new UnshareableError(OWN_LOG)
     if (stats.isFile()) return this.#file(found, stats, before)
     if (!stats.isSymbolicLink()) throw new UnshareableError(SPECIAL_FILE)
     const bytes = await readlink(selection.absolute(path), 'buffer')

@@ -9,6 +9,7 @@ import { listDirectory } from '../io/reading.js'
 import { type Folder, joinPath, type Listed } from '../io/walk.js'
 import { Glob, parentsIn } from './globs.js'
 import { IGNORE_FILE, IgnoreFiles } from './ignore-files.js'
+import { OwnLogs } from './own-logs.js'
 
 const MOST_HIDDEN_NAMES = 100
 
@@ -38,6 +39,7 @@ export class Selection implements Folder {
   /** If the path leads to a file, its name in `folder`. It never turns into a whole folder. */
   onlyFile: string | undefined
   readonly modes: Modes
+  readonly ownLogs = new OwnLogs()
   /** The first path of each name that was left out only for its dot, up to a hundred names. */
   readonly hiddenPaths = new Map<string, string>()
   /** Not normalized: to the system, `link/..` is the parent of the link's target. */

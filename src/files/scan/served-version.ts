@@ -37,6 +37,7 @@ export abstract class ServedVersion {
   tree: DirectoryNode | undefined
   /** What `root` names: the folder, or the single file. */
   top: Exclude<TreeNode, { kind: 'skipped' }> | undefined
+  /** Symbolic links too, as a reader counts them. */
   files = 0
   bytes = 0
   readonly blocks = new BlockTable()
@@ -99,16 +100,14 @@ export abstract class ServedVersion {
     for (const node of gone) {
       if (node.kind === 'skipped') this.#leftOut.delete(node.path)
       if (node.kind === 'unreadable') this.#unreadable.delete(node.path)
-      if (node.kind !== 'file') continue
-      this.files--
-      this.bytes -= node.sizeBytes
+      if (node.kind === 'file' || node.kind === 'symlink') this.files--
+      if (node.kind === 'file') this.bytes -= node.sizeBytes
     }
     for (const node of come) {
       if (node.kind === 'skipped') this.#leftOut.set(node.path, node)
       if (node.kind === 'unreadable') this.#unreadable.set(node.path, node)
-      if (node.kind !== 'file') continue
-      this.files++
-      this.bytes += node.sizeBytes
+      if (node.kind === 'file' || node.kind === 'symlink') this.files++
+      if (node.kind === 'file') this.bytes += node.sizeBytes
     }
     // The directory around a single file is not shared.
     const sharedBlocksOf = (node: TreeNode): readonly Block[] =>
