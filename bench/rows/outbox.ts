@@ -1,11 +1,11 @@
 // The Outbox on PostgreSQL, on its defaults and with commits synced. A send does nothing but count.
+import { fork } from 'node:child_process'
+import { once } from 'node:events'
 import { createRequire } from 'node:module'
 import { setTimeout as sleep } from 'node:timers/promises'
-import type { Outbox } from '../../src/index.js'
 import { advantage, type Measurement, type Row, reading } from '../row.js'
-import { built } from '../support/built.js'
 import { range } from '../support/ids.js'
-import { openPool, type Pool } from '../support/sql-drivers.js'
+import { openOutbox, openPool, type Pool } from '../support/sql-drivers.js'
 
 const ADDED_AT_ONCE = 10_000
 const LATENCY_SAMPLES = 40
@@ -28,19 +28,13 @@ interface Queue {
   table: string
 }
 
-async function openOutbox(pool: Pool): Promise<Outbox<Body>> {
-  const { Outbox } = await built()
-  const { postgresStore } =
-    await built<typeof import('../../src/stores/postgres.js')>('stores/postgres.js')
-  return Outbox.open({ store: postgresStore(pool, { namespace: 'bench' }) })
-}
-
 async function softstate(url: string): Promise<Queue> {
-  const outbox = await openOutbox(openPool(url))
+  const outbox = await openOutbox<Body>(openPool(url))
   return {
     table: 'softstate_outbox',
     add: (messages) => outbox.add(messages),
-    deliver: async (send) => (await openOutbox(openPool(url))).deliver(({ body }) => send(body)),
+    deliver: async (send) =>
+      (await openOutbox<Body>(openPool(url))).deliver(({ body }) => send(body)),
   }
 }
 
@@ -117,12 +111,14 @@ function drain(open: (url: string, hasKeys: boolean) => Promise<Queue>, count: n
   }
 }
 
-/** The writer has a pool and an Outbox of its own, so only the database can tell the sender. */
+/** From asking a writer in another process to add a message, until it is sent here. */
 async function idleLatency(url: string): Promise<Measurement> {
   await emptied(url)
   const queue = await softstate(url)
   let onSend = (): void => {}
   await queue.deliver(() => onSend())
+  const writer = fork(new URL('../support/outbox-writer.ts', import.meta.url), [url])
+  await once(writer, 'message')
   const latencies: number[] = []
   for (const number of range(0, LATENCY_SAMPLES)) {
     await sleep(100 * Math.random())
@@ -130,10 +126,11 @@ async function idleLatency(url: string): Promise<Measurement> {
       onSend = resolve
     })
     const startMs = performance.now()
-    await queue.add([{ key: 'order', body: { number, event: 'order.paid' } }])
+    writer.send({ key: 'order', body: { number, event: 'order.paid' } })
     await sent
     latencies.push(performance.now() - startMs)
   }
+  writer.disconnect()
   return { metrics: { medianMs: latencies.sort((a, b) => a - b)[LATENCY_SAMPLES / 2] } }
 }
 
@@ -207,7 +204,7 @@ const latencyRow: Row<{ direct: string; pooled: string }> = {
     pooled: ({ pooled }) => idleLatency(pooled),
   },
   figures: Object.entries({ direct: 'directly', pooled: 'through PgBouncer' }).map(([of, how]) =>
-    reading(`Outbox, idle: median from another writer's add to send, ${how}`, {
+    reading(`Outbox, idle: median from another process's add to send, ${how}`, {
       metric: 'medianMs',
       of,
       unit: 'ms',
