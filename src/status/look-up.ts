@@ -20,9 +20,11 @@ export function lookUp(typed: string, { inspect }: Pick<StatusSource, 'inspect'>
   const parsed = texts.map(asTarget)
   const targets = parsed.filter((each): each is Target => !(each instanceof Error))
   const answers = [...targets, ...texts.map(asPath)].map(answer)
-  const found = answers.find(({ held, file }) => held || file !== undefined)
+  const found = answers.find(({ held }) => held)
   if (found) return found
-  if (targets.length > 0) return answers[0]
+  // Why it is left out, as a target if it reads as one.
+  const explained = answers.slice(0, targets.length || undefined).find(({ file }) => file)
+  if (explained || targets.length > 0) return explained ?? answers[0]
   const refusal = parsed.at(-1) as Error
   if (/^(\w+:\/\/|\/ip[fn]s\/)/.test(bare)) throw refusal
   if (/[./]/.test(bare || whole)) return answers[0]

@@ -1,3 +1,4 @@
+import { execFileSync } from 'node:child_process'
 import { expect, onTestFinished, test } from 'vitest'
 import { mirrorFolder } from '../../src/apps/index.js'
 import { mirrorSource } from '../../src/status/kinds/mirror.js'
@@ -5,6 +6,7 @@ import { shareSource } from '../../src/status/kinds/share.js'
 import { lookUp } from '../../src/status/look-up.js'
 import { setUp } from '../cli/share-support.js'
 import { cidOf } from '../support/cids.js'
+import { Cli } from '../support/cli.js'
 import { eventually } from '../support/dht.js'
 import { writeFiles } from '../support/files.js'
 import { startShare } from '../support/shares.js'
@@ -51,6 +53,21 @@ test('a share and its mirror give the same answers, however the thing is written
   }
 })
 
+test('a path that is left out gets its reason', async () => {
+  const files = { ...FILES, '.git/HEAD': 'x', 'a.log': 'x', 'tmp/b': 'x', '.ipfsignore': 'tmp/' }
+  const folder = writeFiles(temporaryFolder(), files)
+  execFileSync('mkfifo', [`${folder}/pipe`])
+  const share = await startShare(folder, { exclude: ['*.log'] })
+  for (const [text, reason] of [
+    ['.git/HEAD', '.git is a hidden name'],
+    [`${folder}/a.log`, 'a.log matches the excluded *.log'],
+    [`${share.root()}/tmp/b`, 'tmp/b is listed in a .ipfsignore'],
+    ['pipe', 'it is a pipe'],
+  ]) {
+    expect(lookUp(text, shareSource(share)).summary).toContain(`Left out: ${reason}`)
+  }
+})
+
 test('a mirror of a part follows a path from the root, or from its folder', async () => {
   const share = await startShare(writeFiles(temporaryFolder(), FILES))
   const source = mirrorSource(await startMirror(share, '/docs'))
@@ -61,11 +78,11 @@ test('a mirror of a part follows a path from the root, or from its folder', asyn
 })
 
 test('the command finds a bare name at the one instance that has it', async () => {
-  const { share, run } = setUp(FILES)
-  const others = ['--exclude', 'README', '--state', temporaryFolder()]
-  await Promise.all(
-    [share('--json'), share('--json', ...others)].map((cli) => cli.waitForEvent('ready')),
-  )
+  const { share, run, home } = setUp(FILES)
+  const env = { XDG_STATE_HOME: home }
+  const hub = new Cli(['hub', '--json'], { env })
+  onTestFinished(() => hub.stop('SIGKILL'))
+  await Promise.all([share('--json'), hub].map((cli) => cli.waitForEvent('ready')))
   const { code, stdout } = await run('status', '--json', '--cid', 'README')
   expect(code).toBe(0)
   expect(stdout.map((line) => JSON.parse(line).cid)).toEqual([`${cidOf('read me')}`])

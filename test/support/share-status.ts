@@ -68,6 +68,7 @@ export async function serveMadeUpShare({
       feed: { version: 5, followers: 1 },
     }),
     cidAt: (path) => (path === name ? HELD : undefined),
+    whyLeftOut: (path) => state.leftOut.entries.find((each) => each.path === path)?.reason,
     forecast: (slices) => Array(slices).fill(figures.held / slices),
     inspect: ({ multihash }) =>
       Buffer.compare(multihash.bytes, HELD.multihash.bytes) === 0

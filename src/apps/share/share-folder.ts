@@ -180,6 +180,12 @@ async function openShare(
     status,
     forecast: (slices) => republisher.forecast(slices),
     cidAt: (path) => folder.cidAt(path),
+    whyLeftOut(path) {
+      const faults = [...folder.leftOut.entries, ...folder.unreadable.entries]
+      const fault = faults.find((each) => `${path}/`.startsWith(`${each.path}/`))
+      if (fault === undefined) return selection.ruleAgainst(path)
+      return fault.path === path ? fault.reason : `${fault.path}: ${fault.reason}`
+    },
     inspect({ multihash: { bytes } }) {
       const file = folder.pathOf(idOfMultihash(bytes))
       if (file === undefined) return undefined

@@ -47,6 +47,8 @@ export interface Share extends RunningHolder<ShareStatus> {
   inspect(cid: CID): BlockStatus | undefined
   /** The CID of what is at this path in the folder now. `''` is the folder itself. */
   cidAt(path: string): CID | undefined
+  /** Why what is at this path, if anything is, is not served. */
+  whyLeftOut(path: string): string | undefined
 }
 
 /** A `root` is a CID. */

@@ -111,6 +111,18 @@ export class Selection implements Folder {
     return this.#ignoreFiles.isEmpty || !this.#ignoreFiles.ignores(path, isDirectory)
   }
 
+  /** The rule that leaves out this path, or a folder above it. The disk is not asked whether it exists. */
+  ruleAgainst(path: string): string | undefined {
+    if (this.onlyFile !== undefined || path === '' || path.split('/').includes('..'))
+      return undefined
+    const first = [...parentsIn(path), path].find((each) => each !== '' && !this.includes(each))
+    if (first === undefined) return undefined
+    const glob = this.#exclusions.find((each) => each.matches(first))
+    if (glob) return `${first} matches the excluded ${glob.text}`
+    if (this.#isExcluded(first)) return `${first} is softstate's own state or log`
+    return `${first} is ${this.#isHidden(first, true) ? 'a hidden name' : `listed in a ${IGNORE_FILE}`}`
+  }
+
   /** Whether a link leads to, or through, something in the folder that is left out on purpose. */
   async leavesOutTargetOf(path: string, target: string): Promise<boolean> {
     const named = resolve(this.absolute(path), '..', target)

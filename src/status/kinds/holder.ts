@@ -65,14 +65,14 @@ export function holderSource<Status extends Held>(
   }
 }
 
-/** What is at a path, which may be absolute. The look-up drops its leading slash. */
-export function findInFolder(
-  { cidAt }: { cidAt(path: string): CID | undefined },
+/** A path that the user typed may be absolute, and the look-up has dropped its leading slash. */
+export function withoutFolder(
+  holder: { cidAt(path: string): CID | undefined },
   folderPath: string,
   path: string,
-): CID | undefined {
-  const isAbsolute = `/${path}/`.startsWith(`${folderPath}/`)
-  return cidAt(path) ?? (isAbsolute ? cidAt(path.slice(folderPath.length)) : undefined)
+): string {
+  const isAbsolute = `/${path}/`.startsWith(`${folderPath}/`) && holder.cidAt(path) === undefined
+  return isAbsolute ? path.slice(folderPath.length) : path
 }
 
 export function summariseBlock(block: Partial<BlockStatus>): string {

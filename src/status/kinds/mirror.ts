@@ -6,7 +6,7 @@ import { describeProgress } from '../../files/sync/progress.js'
 import { counted, size } from '../../runtime/words.js'
 import type { CidReport, Figure, StatusSource, Target } from '../types.js'
 import { progressFigure } from '../view.js'
-import { findInFolder, holderSource, summariseBlock, type WithForecast } from './holder.js'
+import { holderSource, summariseBlock, type WithForecast, withoutFolder } from './holder.js'
 
 export function mirrorSource(mirror: Mirror): StatusSource<WithForecast<MirrorStatus>> {
   return holderSource(mirror, {
@@ -53,8 +53,8 @@ function inspect(mirror: Mirror, target: Target): CidReport {
     return { held: false, summary: 'Not the name that is mirrored.' }
   }
   const isBlock = target.cid !== undefined && target.path === ''
-  const path = isBlock ? undefined : pathInFolder(target, status)
-  const cid = path === undefined ? undefined : findInFolder(mirror, status.folder.path, path)
+  const path = isBlock ? undefined : pathInFolder(mirror, target, status)
+  const cid = path === undefined ? undefined : mirror.cidAt(path)
   const wanted = isBlock ? target.cid : cid
   const block = wanted && mirror.inspect(wanted)
   if (block === undefined) {
@@ -70,10 +70,11 @@ function inspect(mirror: Mirror, target: Target): CidReport {
 
 /** A path after the name or the root starts above the folder, if only a part is mirrored. */
 function pathInFolder(
+  mirror: Mirror,
   { cid, name, path }: Target,
   { source, folder }: MirrorStatus,
 ): string | undefined {
-  if (cid === undefined && name === undefined) return path
+  if (cid === undefined && name === undefined) return withoutFolder(mirror, folder.path, path)
   if (cid && !(folder.root && cid.toV1().equals(CID.parse(folder.root).toV1()))) return undefined
   const part = source.split('/').slice(3).join('/')
   if (part === '') return path

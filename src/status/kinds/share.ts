@@ -1,13 +1,12 @@
 import { posix } from 'node:path'
-import type { CID } from 'multiformats/cid'
 import type { Share, ShareStatus } from '../../apps/index.js'
 import { shareVerdict } from '../../apps/share/verdict.js'
 import { count, counted, size } from '../../runtime/words.js'
 import type { CidReport, Figure, Line, Report, StatusSource, Target } from '../types.js'
 import { progressFigure } from '../view.js'
-import { findInFolder, holderSource, summariseBlock, type WithForecast } from './holder.js'
+import { holderSource, summariseBlock, type WithForecast, withoutFolder } from './holder.js'
 
-const MOST_LEFT_OUT_SHOWN = 5
+const MOST_PATHS_SHOWN = 5
 
 export type ShareReport = Report<WithForecast<ShareStatus>>
 
@@ -16,8 +15,10 @@ export function shareSource(share: Share): StatusSource<WithForecast<ShareStatus
     command: 'share',
     verdict: shareVerdict,
     progress: hashingFigure,
-    details: ({ leftOut, feed }) => [
-      ...leftOutLines(leftOut),
+    details: ({ leftOut, unreadable, busy, feed }) => [
+      ...faultLines('Unreadable', unreadable),
+      ...faultLines('Left out', leftOut),
+      ...busy.slice(0, MOST_PATHS_SHOWN).map((path): Line => ['Busy', path]),
       ['Followers', count(feed.followers)],
     ],
     metrics: ({ leftOut, feed }) => [
@@ -36,30 +37,29 @@ function hashingFigure({ scan }: ShareStatus): Figure | undefined {
   return progressFigure('Hashing', hashedBytes, begunBytes, note)
 }
 
-function leftOutLines({ count: total, entries }: ShareStatus['leftOut']): Line[] {
-  const lines = entries
-    .slice(0, MOST_LEFT_OUT_SHOWN)
-    .map(({ path, reason }) => `${path}: ${reason}`)
+function faultLines(label: string, { count: total, entries }: ShareStatus['leftOut']): Line[] {
+  const lines = entries.slice(0, MOST_PATHS_SHOWN).map(({ path, reason }) => `${path}: ${reason}`)
   if (total > lines.length) lines.push(`and ${count(total - lines.length)} more`)
-  return lines.map((line) => ['Left out', line])
+  return lines.map((line) => [label, line])
 }
 
 function inspect(share: Share, target: Target): CidReport {
-  const { name, folder, leftOut } = share.status()
+  const { name, folder } = share.status()
   if (target.name !== undefined && target.name !== name) {
     return { held: false, summary: "Not this share's name." }
   }
-  const cid = resolve(share, target, folder.path)
-  const block = cid && share.inspect(cid)
-  if (block) return { cid: `${cid}`, held: true, ...block, summary: summariseBlock(block) }
-  const { reason } = leftOut.entries.find(({ path }) => path === target.path) ?? {}
-  if (reason) return { held: false, file: target.path, summary: `Left out: ${reason}.` }
-  return { cid: cid?.toString(), held: false, summary: 'Not part of the shared folder.' }
+  const path = pathInFolder(share, target, folder.path)
+  const cid = path === undefined ? undefined : share.cidAt(path)
+  const wanted = target.path === '' ? (target.cid ?? cid) : cid
+  const block = wanted && share.inspect(wanted)
+  if (block) return { cid: `${wanted}`, held: true, ...block, summary: summariseBlock(block) }
+  const reason = path && share.whyLeftOut(path)
+  if (reason) return { held: false, file: path, summary: `Left out: ${reason}.` }
+  return { cid: wanted?.toString(), held: false, summary: 'Not part of the shared folder.' }
 }
 
-function resolve(share: Share, { cid, path }: Target, folderPath: string): CID | undefined {
-  if (cid === undefined) return findInFolder(share, folderPath, path)
-  if (path === '') return cid
+function pathInFolder(share: Share, { cid, path }: Target, folderPath: string): string | undefined {
+  if (cid === undefined) return withoutFolder(share, folderPath, path)
   const start = share.inspect(cid)?.file
-  return start === undefined ? undefined : share.cidAt(posix.join(start, path))
+  return start === undefined ? undefined : posix.join(start, path)
 }
