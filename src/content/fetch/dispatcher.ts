@@ -111,6 +111,20 @@ export class Dispatcher {
     if (this.#missing.has(want)) this.#missingRequests++
   }
 
+  /** The block is no longer asked for once its last request is cancelled. */
+  cancel(request: BlockRequest): void {
+    const want = this.#wants.get(request.link.id)
+    if (!want?.requests.includes(request)) return
+    want.requests = want.requests.filter((each) => each !== request)
+    this.#requests--
+    if (this.#missing.has(want)) this.#missingRequests--
+    if (want.requests.length === 0) this.#end(want)
+  }
+
+  isMissing(id: BlockId): boolean {
+    return this.#missing.has(this.#wants.get(id) as Want)
+  }
+
   cancelAll(): void {
     for (const want of this.#wants.values()) this.#end(want)
   }

@@ -49,7 +49,7 @@ export class Fetcher {
   }
 
   /** How many blocks are wanted, and how many of those no holder has. */
-  get wants(): Pick<Dispatcher, 'wanted' | 'missing' | 'outstanding'> {
+  get wants(): Pick<Dispatcher, 'wanted' | 'missing' | 'outstanding' | 'isMissing'> {
     return this.#dispatcher
   }
 
@@ -61,6 +61,11 @@ export class Fetcher {
   request(request: BlockRequest): void {
     if (this.#dispatcher.wanted === 0) this.onFirstWant?.()
     this.#dispatcher.request(request)
+    this.#dispatchSoon()
+  }
+
+  cancel(request: BlockRequest): void {
+    this.#dispatcher.cancel(request)
     this.#dispatchSoon()
   }
 

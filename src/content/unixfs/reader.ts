@@ -19,6 +19,7 @@ export const MOST_PIECES = 4_000_000
 /** Of the pieces so small that a whole file of them would be past `MOST_PIECES`. */
 const MOST_TINY_PIECES = 4_096
 const NAME_HASH_BITS = 64
+const MOST_PIECES_AHEAD = 64
 
 /** Any source of nodes. `path` is what the node belongs to, for errors. */
 export type LoadNode = (link: Link, path: string) => Promise<UnixFsNode>
@@ -33,9 +34,9 @@ export interface Piece {
 }
 
 /** @param read Gives a block that has been checked against its hash. */
-export function nodesFrom(read: (link: Link) => Promise<Uint8Array>): LoadNode {
+export function nodesFrom(read: (link: Link, path: string) => Promise<Uint8Array>): LoadNode {
   return async (link, path) => {
-    const block = isInline(link.id) ? inlineBytes(link.id) : await read(link)
+    const block = isInline(link.id) ? inlineBytes(link.id) : await read(link, path)
     return at(path, () => readNode(link, block))
   }
 }
@@ -94,19 +95,38 @@ export function readDirectory(
   return readBelow(top, 0)
 }
 
+export interface ReadAhead {
+  bytes: number
+  /** Told once of each block that will soon be loaded, in order. */
+  expect(link: Link, path: string): void
+}
+
 /** The bytes of a file from `start` up to `end`, in order. It loads only the nodes that they need. */
 export async function* readRange(
   load: LoadNode,
   file: FileNode,
   path: string,
-  { start = 0, end = file.size } = {},
+  { start = 0, end = file.size, ahead }: { start?: number; end?: number; ahead?: ReadAhead } = {},
 ): AsyncGenerator<Uint8Array> {
   if (start < Math.min(end, file.data.length)) yield file.data.subarray(start, end)
-  const pieces = new PieceStack(piecesBelow(file, { offset: 0 }))
+
+  function* neededBelow(node: FileNode, parent: Parameters<typeof piecesBelow>[1]) {
+    const expected: Piece[] = []
+    for (const piece of piecesBelow(node, parent)) {
+      if (piece.offset >= end) break
+      if (piece.offset + piece.size <= start || piece.size === 0) continue
+      const isTooFar = (first: Piece): boolean => piece.offset - first.offset >= (ahead?.bytes ?? 0)
+      while (expected.length >= MOST_PIECES_AHEAD || (expected[0] && isTooFar(expected[0])))
+        yield expected.shift() as Piece
+      expected.push(piece)
+      ahead?.expect(piece.link, path)
+    }
+    yield* expected
+  }
+
+  const pieces = new PieceStack(neededBelow(file, { offset: 0 }), neededBelow)
   for (const piece of pieces) {
     const { link, offset, size } = piece
-    if (offset >= end) return
-    if (offset + size <= start || size === 0) continue
     const node = fitting(await load(link, path), size, path)
     const data = node.data.subarray(Math.max(0, start - offset), end - offset)
     if (data.length > 0) yield data
@@ -139,13 +159,15 @@ export function* piecesBelow(
 /** Gives pieces in the order of their bytes, with those below each one that is entered. */
 export class PieceStack {
   readonly #lists: Iterator<Piece>[]
+  readonly #below: typeof piecesBelow
 
-  constructor(first: Iterator<Piece>) {
+  constructor(first: Iterator<Piece>, below = piecesBelow) {
     this.#lists = [first]
+    this.#below = below
   }
 
   enter(node: FileNode, piece: Piece): void {
-    this.#lists.push(piecesBelow(node, piece))
+    this.#lists.push(this.#below(node, piece))
   }
 
   *[Symbol.iterator](): Generator<Piece> {

@@ -116,12 +116,12 @@ export class StepQueue {
 }
 
 /** It is never asked for: Kubo does not send a block of no bytes. */
-function isEmptyBlock(link: Link): boolean {
+export function isEmptyBlock(link: Link): boolean {
   return isRaw(link) && link.totalBytes === 0 && isBlock(link.id, NO_BYTES)
 }
 
 /** A link gives the size of all that is below it, which is the block's own only for a leaf. */
-function likelyBytes(link: Link): number {
+export function likelyBytes(link: Link): number {
   if (link.totalBytes === 0) return USUAL_NODE_BYTES
   if (link.totalBytes <= LARGEST_USUAL_BLOCK_BYTES) return link.totalBytes
   return isRaw(link) ? LARGEST_USUAL_BLOCK_BYTES : USUAL_NODE_BYTES
