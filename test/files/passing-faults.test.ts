@@ -1,5 +1,6 @@
 import * as fs from 'node:fs'
 import { join } from 'node:path'
+import { MemoryDatastore } from 'datastore-core/memory'
 import { afterEach, expect, test, vi } from 'vitest'
 import { outlastingShortages } from '../../src/apps/holder/holder.js'
 import { writeFiles } from '../support/files.js'
@@ -100,6 +101,17 @@ test('a lasting I/O error never drops what an earlier root may have had', async 
   const restarted = (await restarting).folder
   expect(restarted.files).toBe(1)
   await eventually(() => folder.root).toEqual(restarted.root)
+})
+
+test('an entry that fails at a restart stays as it was, and holds up no other', async () => {
+  const [path, store] = [writeFiles(temporaryFolder(), { 'bad/a': 'a' }), new MemoryDatastore()]
+  const first = (await importFolder(path, { store })).folder
+  await first.stop()
+  writeFiles(path, { good: 'good' })
+  fail('ESTALE', ['lstat'], /bad$/)
+  const { folder, unreadable } = await importFolder(path, { store })
+  expect([unreadable, folder.cidAt('bad')]).toEqual([['bad: ESTALE'], first.cidAt('bad')])
+  expect(folder.blocks.has(idOf('good'))).toBe(true)
 })
 
 test('a block that is asked for in a shortage is read after it', async () => {

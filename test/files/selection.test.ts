@@ -6,7 +6,7 @@ import { previewShare } from '../../src/apps/index.js'
 import { OwnLogs } from '../../src/files/scan/own-logs.js'
 import { writeFiles } from '../support/files.js'
 import { temporaryFolder } from '../support/temporary-folder.js'
-import { contentsOf, eventually, followed, idOf, importFolder } from './support.js'
+import { contentsOf, eventually, followed, followPath, idOf, importFolder } from './support.js'
 
 const folderOf = (paths, more = {}) =>
   writeFiles(temporaryFolder(), {
@@ -107,10 +107,14 @@ test.each([
   expect((await select(path)).paths).toEqual(['page'])
 })
 
-test('a .ipfsignore may be a link', async () => {
+test('a .ipfsignore may be a link, and an edit behind it comes before a new file', async () => {
   const path = folderOf(['secret', 'page'], { '.gitignore': 'secret' })
   fs.symlinkSync('.gitignore', join(path, '.ipfsignore'))
   expect((await select(path)).paths).toEqual(['page'])
+  const { folder, changes } = await followPath(path)
+  writeFiles(path, { '.gitignore': 'secret\nkey', key: 'key', more: 'more' })
+  await eventually(() => changes).toHaveLength(1)
+  expect(await contentsOf(folder)).toEqual({ page: 'page', more: 'more' })
 })
 
 test.each(

@@ -6,6 +6,7 @@ import { expect, onTestFinished, test, vi } from 'vitest'
 import { cidOf } from '../../src/content/unixfs/block.js'
 import { LastVersion } from '../../src/files/scan/last-version.js'
 import { writeFiles } from '../support/files.js'
+import { serveMadeUpShare } from '../support/share-status.js'
 import { temporaryFolder } from '../support/temporary-folder.js'
 import { contentsOf, eventually, followPath, idOf, importFolder } from './support.js'
 
@@ -191,4 +192,16 @@ test('a last version of a newer format is refused', async () => {
   const store = await storeOfFixture()
   await store.put(new Key('/softstate/last-version/head'), Buffer.from('{"version":2}'))
   await expect(importFolder(temporaryFolder(), { store })).rejects.toThrow(/from a newer softstate/)
+})
+
+test('a verdict names what is unreadable, and what is busy', async () => {
+  const { url, state } = await serveMadeUpShare()
+  const verdict = async () => (await (await fetch(`${url}status.json`)).json()).verdict
+  state.busy = ['db.sqlite']
+  expect((await verdict()).detail).toContain('before readers can fetch it: db.sqlite')
+  state.unreadable = { count: 2, entries: [{ path: 'dir', reason: 'permission denied' }] }
+  expect(await verdict()).toMatchObject({
+    level: 'bad',
+    detail: expect.stringContaining('dir (permission denied), and 1 more'),
+  })
 })

@@ -1,5 +1,6 @@
 import { randomBytes } from 'node:crypto'
-import * as fs from 'node:fs'
+import fs from 'node:fs'
+import { syncBuiltinESMExports } from 'node:module'
 import { join } from 'node:path'
 import { expect, onTestFinished, test, vi } from 'vitest'
 import { getContent, mirrorFolder, shareFolder } from '../../src/apps/index.js'
@@ -178,6 +179,22 @@ test('get mends the modes of equal entries, and opens none to more readers', asy
   const mine = { plain: '600', tool: '600', sticky: '700' }
   for (const [path, mode] of Object.entries(mine)) fs.chmodSync(join(dir, path), mode)
   expect(modesIn(await get(share, { dir }))).toEqual({ ...column(1), ...mine, tool: '700' })
+})
+
+test('a disk that refuses modes gets a copy without them', async () => {
+  const share = await startShare(makeOrigin())
+  const spy = vi.spyOn(fs, 'chmodSync').mockImplementation(() => {
+    throw Object.assign(new Error('EPERM'), { code: 'EPERM' })
+  })
+  syncBuiltinESMExports()
+  const copy = await get(share).finally(() => {
+    spy.mockRestore()
+    syncBuiltinESMExports()
+  })
+  expect([modeOf(copy, 'closed'), fs.readFileSync(join(copy, 'script'), 'utf8')]).toEqual([
+    '755',
+    's',
+  ])
 })
 
 test('a share says so if all of its files are owner-only', async () => {

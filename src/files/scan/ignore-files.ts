@@ -1,6 +1,8 @@
+import type { BigIntStats } from 'node:fs'
 import { readFile, stat } from 'node:fs/promises'
 import ignore, { type Ignore } from 'ignore'
-import { describeFault, isPassing, UnreadableError } from '../io/faults.js'
+import { codeOf, describeFault, isPassing, UnreadableError } from '../io/faults.js'
+import { stampOf } from '../io/stamps.js'
 import { parentsIn } from './globs.js'
 
 export const IGNORE_FILE = '.ipfsignore'
@@ -9,39 +11,54 @@ const LARGEST_BYTES = 1024 * 1024
 /** The rules of each `.ipfsignore` in a folder, which mean what they do in a `.gitignore`. */
 export class IgnoreFiles {
   /** By the directory that holds the file. */
-  readonly #rules = new Map<string, Ignore>()
+  readonly #rules = new Map<string, { path: string; stamp: string; rules: Ignore }>()
 
   get isEmpty(): boolean {
     return this.#rules.size === 0
   }
 
   /**
-   * @param path Of the directory's file, if it has one.
+   * @param path Of the directory's file, if it has one. It may be a link, as to `.gitignore`.
    * @throws If the rules cannot be read. Nothing in the directory may be shared without them.
    */
   async load(directory: string, path: string | undefined): Promise<void> {
     if (path === undefined) return void this.#rules.delete(directory)
-    const text = await readRules(path).catch((error) => {
+    try {
+      const stats = await stat(path, { bigint: true })
+      const rules = ignore({ ignorecase: false, allowRelativePaths: true })
+      rules.add(await readRules(path, stats))
+      this.#rules.set(directory, { path, stamp: stampOf(stats), rules })
+    } catch (error) {
       if (isPassing(error)) throw error
       throw new UnreadableError(`its ${IGNORE_FILE} cannot be used: ${describeFault(error)}`)
-    })
-    this.#rules.set(directory, ignore({ ignorecase: false, allowRelativePaths: true }).add(text))
+    }
+  }
+
+  /** No watcher tells of an edit behind a link. After a true, every directory must be listed anew. */
+  async haveChanged(): Promise<boolean> {
+    let haveChanged = false
+    for (const [directory, file] of this.#rules) {
+      const stamp = await stat(file.path, { bigint: true }).then(stampOf, codeOf)
+      haveChanged ||= stamp !== file.stamp
+      // The old rules of a file that is still there hold until `load` has read the new ones.
+      if (stamp === 'ENOENT') this.#rules.delete(directory)
+      else file.stamp = stamp
+    }
+    return haveChanged
   }
 
   /** The nearest file that has a rule for the path decides. */
   ignores(path: string, isDirectory: boolean): boolean {
     for (const directory of ['', ...parentsIn(path)].reverse()) {
       const inside = path.slice(directory === '' ? 0 : directory.length + 1).normalize()
-      const result = this.#rules.get(directory)?.test(isDirectory ? `${inside}/` : inside)
+      const result = this.#rules.get(directory)?.rules.test(isDirectory ? `${inside}/` : inside)
       if (result?.ignored || result?.unignored) return result.ignored
     }
     return false
   }
 }
 
-/** It follows a link, since one to `.gitignore` is common. */
-async function readRules(path: string): Promise<string> {
-  const stats = await stat(path)
+async function readRules(path: string, stats: BigIntStats): Promise<string> {
   if (!stats.isFile()) throw new UnreadableError('it is not a file')
   if (stats.size > LARGEST_BYTES) throw new UnreadableError('it is over 1 MiB')
   const lines = (await readFile(path, 'utf8')).normalize().split(/\r\n?|\n/)

@@ -74,13 +74,13 @@ export class Selection implements Folder {
   }
 
   /**
-   * Follows the path anew, and says whether it leads to another directory, or other mounts, than before.
+   * Follows the path anew, and says whether it leads to another directory, mounts or rules than before.
    *
    * @throws If it leads to none that may be shared.
    */
   async locate(): Promise<boolean> {
     const { folder, onlyFile, identity, mounts } = await this.#find()
-    const hasMoved = identity !== this.#identity
+    const hasMoved = (await this.#ignoreFiles.haveChanged()) || identity !== this.#identity
     this.folder = folder
     this.onlyFile = onlyFile
     this.#identity = identity
