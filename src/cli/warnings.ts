@@ -69,7 +69,7 @@ function describeWarning(event: Event): string | undefined {
   }
 }
 
-function describeFault({ source, reason }: Extract<ShareEvent, { type: 'fault' }>): string {
+function describeFault({ source, reason }: Extract<Event, { type: 'fault' }>): string {
   switch (source) {
     case 'delay':
       return `cannot read ${reason}. Nothing is dropped; trying again`

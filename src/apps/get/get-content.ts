@@ -13,8 +13,20 @@ import { BadContentError } from '../../content/unixfs/read-node.js'
 import { FolderCopy, type Synced } from '../../files/sync/folder-copy.js'
 import { HolderSearch } from '../../files/sync/holder-search.js'
 import { LatestVersion } from '../../files/sync/latest-version.js'
-import { describeMissing, type Missing, ProgressMeter } from '../../files/sync/progress.js'
-import { namedHolders, planSource, type Source, versionOf } from '../../files/sync/source.js'
+import {
+  asMissing,
+  describeHeldBack,
+  describeMissing,
+  type Missing,
+  ProgressMeter,
+} from '../../files/sync/progress.js'
+import {
+  namedHolders,
+  planSource,
+  type Source,
+  type Version,
+  versionOf,
+} from '../../files/sync/source.js'
 import type { NameRecord } from '../../net/names/record.js'
 import { NameNotFoundError, resolveName } from '../../net/names/resolve.js'
 import type { NameTarget } from '../../net/names/target.js'
@@ -64,7 +76,7 @@ export async function getContent(target: string, options: GetOptions = {}): Prom
   const result = await life.run(async () => {
     let outcome: Outcome = 'unfinished'
     const work = await openWorkFolder(dir ?? '.', source.id, life, () => outcome)
-    const copy = new FolderCopy({ ...work, modes, life })
+    const copy = new FolderCopy({ ...work, owner: source.owner?.toString(), modes, life })
     await copy.recover(life.signal)
     try {
       const settings = { ...options, timeoutMs, folder: work.folder }
@@ -91,7 +103,7 @@ async function download(
   copy: FolderCopy,
   life: Lifetime<GetEvent>,
 ): Promise<GetResult> {
-  const { target, network, origin } = source
+  const { target, network, origin, owner } = source
   const { dir, folder, timeoutMs } = options
   const { signal, emit } = life
   const { fetcher } = copy
@@ -106,12 +118,11 @@ async function download(
     { maxInboundStreams: MOST_STREAMS_PER_CONNECTION },
   )
   membership.join()
-  const owner = target.kind === 'name' ? target.name : undefined
   const named = namedHolders(source, options)
   const search = new HolderSearch({ node, fetcher, named, owner, signal })
   life.spawn(() => search.run())
 
-  const chase = new LatestVersion(() => search.isStuck)
+  const chase = new LatestVersion(copy, search)
   const offer = (record: Pick<NameRecord, 'root' | 'path'>): void =>
     chase.offer({ ...versionOf(source, record), isNested: dir === undefined })
   if (target.kind === 'cid') offer({ root: target.cid, path: [] })
@@ -134,17 +145,35 @@ async function download(
     const problem = `No provider sent a block for ${duration(timeoutMs)}. Missing: ${what}.`
     giveUp.abort(new MissingBlocksError(cause ? `${problem} ${cause}` : problem, missing))
   }, PROGRESS_MS)
-  try {
-    return await chase.run(AbortSignal.any([signal, giveUp.signal]), async (version, signal) => {
-      emit({ type: 'fetching', root: `${version.root}` })
+  const stopped = AbortSignal.any([signal, giveUp.signal])
+  let begun: Version | undefined
+  const syncLatest = () =>
+    chase.run(stopped, async (version, signal) => {
+      if (version !== begun) emit({ type: 'fetching', root: `${version.root}` })
+      begun = version
       search.lookFor(version.root)
-      const { files, bytes, isWrapped } = (await copy.sync(version, { signal })) as Synced
-      const { blocks: fetchedBlocks, bytes: fetchedBytes } = fetcher.fetched
-      const path = isWrapped ? join(folder, version.name) : folder
-      return { root: `${version.root}`, path, files, bytes, fetchedBlocks, fetchedBytes }
+      return { version, ...((await copy.sync(version, { signal })) as Synced) }
     })
+  try {
+    let held: { sinceMs: number; version: Version; count: number } | undefined
+    for (;;) {
+      const { version, files, bytes, isWrapped, heldBack } = await syncLatest()
+      const root = `${version.root}`
+      if (heldBack.size === 0) {
+        const { blocks: fetchedBlocks, bytes: fetchedBytes } = fetcher.fetched
+        const path = isWrapped ? join(folder, version.name) : folder
+        return { root, path, files, bytes, fetchedBlocks, fetchedBytes }
+      }
+      const missing = asMissing(heldBack)
+      if (held === undefined) emit({ type: 'held-back', root, missing })
+      // Each version of a busy file brings a few blocks, so it never counts as a stall.
+      const sinceMs = held && missing.count >= held.count ? held.sinceMs : performance.now()
+      if (version !== held?.version && performance.now() - sinceMs >= timeoutMs)
+        throw new MissingBlocksError(describeHeldBack(missing, source.id), missing)
+      held = { sinceMs, version, count: missing.count }
+    }
   } catch (error) {
-    if (error instanceof MissingBlocksError) await copy.salvage(signal)
+    if (error === giveUp.signal.reason) await copy.salvage(signal)
     throw error
   } finally {
     clearInterval(timer)

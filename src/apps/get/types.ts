@@ -1,6 +1,6 @@
 import type { Modes } from '../../content/unixfs/modes.js'
 import type { HolderDroppedEvent } from '../../files/sync/folder-copy.js'
-import type { FetchProgress } from '../../files/sync/progress.js'
+import type { FetchProgress, HeldBackEvent } from '../../files/sync/progress.js'
 import type { PeerEvent } from '../../net/node/membership.js'
 import type { NetworkOptions } from '../../net/node/network.js'
 import type { FailedEvent } from '../../runtime/lifetime.js'
@@ -29,6 +29,7 @@ export type GetEvent =
   | ({ type: 'progress' } & FetchProgress)
   /** The name has no record yet. It is looked up again until the timeout. */
   | { type: 'name-not-found'; reason: string }
+  | HeldBackEvent
   | HolderDroppedEvent
   | PeerEvent
   | FailedEvent

@@ -18,7 +18,8 @@ import { holdStateFolder } from '../../runtime/state-folder.js'
 import { openHolder } from '../holder/holder.js'
 import { type HolderPlan, planHolder, realPathOnceMade } from '../holder/plan.js'
 import { keptName, type Pointer } from '../names/kept-name.js'
-import { claimFolder, STAGING_NAME, setAside } from './own-folder.js'
+import { folderClaim, STAGING_NAME, UnmountedError } from './own-folder.js'
+import { SetAside } from './set-aside.js'
 import type { Mirror, MirrorEvent, MirrorOptions, MirrorStatus } from './types.js'
 import { Updater } from './updater.js'
 
@@ -67,27 +68,27 @@ export async function mirrorFolder(
 }
 
 async function openMirror(plan: MirrorPlan, life: Lifetime<MirrorEvent>): Promise<Opened<Mirror>> {
-  const { folder, stateDir, target, named, allowEmpty } = plan
+  const { folder, stateDir, target, owner, named, allowEmpty } = plan
   const { emit, signal } = life
   const store = await holdStateFolder(stateDir, life)
   await claimCopyFormat(store, stateDir)
-  let setAsideCount = 0
+  const setAside = new SetAside(folder, stateDir, emit)
   const copy = new FolderCopy({
     folder,
     stagingPath: join(folder, STAGING_NAME),
     store,
     modes: plan.modes,
     life,
-    setAside(foreign) {
-      const to = setAside(folder, foreign)
-      if (to === undefined) return
-      setAsideCount++
-      emit({ type: 'set-aside', path: foreign.path, to })
-    },
+    owner: owner?.toString(),
+    setAside: setAside.shelve,
   })
   const { holdings, fetcher } = copy
-  const claim = (): Promise<void> => claimFolder(folder, store, copy.records)
-  await claim()
+  const claim = folderClaim(folder, store, copy.records)
+  let isMounted = true
+  await claim().catch((error) => {
+    if (!(error instanceof UnmountedError)) throw error
+    isMounted = false
+  })
 
   const holder = await openHolder({
     plan,
@@ -105,16 +106,19 @@ async function openMirror(plan: MirrorPlan, life: Lifetime<MirrorEvent>): Promis
   })
   holdings.onChange = (added, evicted) => holder.update({ added, evicted })
   const { node, republisher } = holder
-  const owner = target.kind === 'name' ? target.name : undefined
   const search = new HolderSearch({ node, fetcher, named, owner, signal })
-  const updater = new Updater({ copy, search, store, allowEmpty, signal, claim, emit })
+  const updater = new Updater({ copy, search, store, allowEmpty, signal, claim, setAside, emit })
   const onVersion = (pointer: Pointer): void => updater.offer(versionOf(plan, pointer))
+  const onUnsaved = (root: CID, error: unknown): void => updater.noteUnsaved(root, error)
   const name =
-    target.kind === 'name' ? keptName({ node, target, store, life, onVersion }) : undefined
+    target.kind === 'name'
+      ? keptName({ node, target, store, life, onVersion, onUnsaved })
+      : undefined
   if (target.kind === 'cid') onVersion({ root: target.cid, path: [] })
 
   async function start(): Promise<void> {
-    await copy.recover(signal)
+    if (isMounted) await copy.recover(signal)
+    await setAside.moveOut()
     await name?.restore()
     await holder.start(() => emit({ type: 'ready', root: updater.status().latest }))
     life.spawn(() => search.run())
@@ -134,7 +138,8 @@ async function openMirror(plan: MirrorPlan, life: Lifetime<MirrorEvent>): Promis
       update: {
         ...updater.status(),
         ...(!held.ready && { state: 'starting' }),
-        setAside: setAsideCount,
+        setAside: setAside.count,
+        setAsideFiles: setAside.files,
       },
     }
   }

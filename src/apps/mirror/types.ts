@@ -1,7 +1,7 @@
 import type { CID } from 'multiformats/cid'
 import type { Modes } from '../../content/unixfs/modes.js'
 import type { HolderDroppedEvent } from '../../files/sync/folder-copy.js'
-import type { FetchProgress, Missing } from '../../files/sync/progress.js'
+import type { FetchProgress, HeldBackEvent, Missing } from '../../files/sync/progress.js'
 import type { RunOptions } from '../../runtime/lifetime.js'
 import type {
   BlockStatus,
@@ -46,9 +46,18 @@ export type MirrorEvent =
   | { type: 'set-aside'; path: string; to: string }
   /** That version cannot be put in place. Unless its content is at fault, it is tried again. */
   | { type: 'update-failed'; root: string; reason: string }
+  /** What was set aside is still inside the folder. The move is tried again. */
+  | { type: 'fault'; source: 'set-aside'; reason: string }
   | KeptNameEvent
+  | HeldBackEvent
   | HolderDroppedEvent
   | HolderEvent
+
+/** It was at `path` in the folder, and is at the absolute path `to`. */
+export interface SetAsideFile {
+  path: string
+  to: string
+}
 
 export interface UpdateStatus {
   state: 'starting' | 'resolving' | 'fetching' | 'in-step' | 'empty-refused' | 'failed'
@@ -58,6 +67,10 @@ export interface UpdateStatus {
   progress: FetchProgress | undefined
   /** While no holder sends what is wanted. */
   missing: Missing | undefined
+  /** What the version in place lacks. Each keeps its last whole state, or is left out. */
+  heldBack: Missing | undefined
+  /** The newest hundred, of any run, newest first. */
+  setAsideFiles: SetAsideFile[]
   /** Why it `failed`, or why a provider of what is missing cannot be reached. */
   problem: string | undefined
   /** In this run. */

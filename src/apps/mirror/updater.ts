@@ -1,13 +1,16 @@
 import { type Datastore, Key } from 'interface-datastore'
 import { CID } from 'multiformats/cid'
 import { BadContentError } from '../../content/unixfs/read-node.js'
-import { type FolderCopy, restAfterCheck, type Version } from '../../files/sync/folder-copy.js'
+import { type FolderCopy, restAfterCheck } from '../../files/sync/folder-copy.js'
 import type { HolderSearch } from '../../files/sync/holder-search.js'
 import { isSameVersion, LatestVersion } from '../../files/sync/latest-version.js'
-import { ProgressMeter } from '../../files/sync/progress.js'
+import { asMissing, type Missing, ProgressMeter } from '../../files/sync/progress.js'
+import type { Version } from '../../files/sync/source.js'
 import { describeError } from '../../runtime/errors.js'
 import { Backoff, Loop } from '../../runtime/loop.js'
 import { VersionedJson } from '../../runtime/versioned-json.js'
+import { UnmountedError } from './own-folder.js'
+import type { SetAside } from './set-aside.js'
 import type { MirrorEvent, UpdateStatus } from './types.js'
 
 const SAMPLE_MS = 500
@@ -27,6 +30,7 @@ interface UpdaterInit {
   copy: FolderCopy
   search: HolderSearch
   store: Datastore
+  setAside: SetAside
   allowEmpty: boolean
   signal: AbortSignal
   /** Throws if the folder is not the mirror's any more. */
@@ -36,7 +40,7 @@ interface UpdaterInit {
 
 /** Keeps the folder equal to the newest version that may be put in place. */
 export class Updater {
-  inPlace: { version: Version; files: number; bytes: number } | undefined
+  inPlace: { version: Version; files: number; bytes: number; heldBack?: Missing } | undefined
   readonly #init: UpdaterInit
   readonly #chase: LatestVersion
   readonly #meter: ProgressMeter
@@ -46,17 +50,27 @@ export class Updater {
   #refused: { version: Version; problem?: string } | undefined
   #fetching: Version | undefined
   #failure: string | undefined
+  /** Why a newer version than the latest cannot be begun. */
+  #unsaved: string | undefined
   #versionsMirrored = 0
   #isFirstRound = true
   #loop: Loop | undefined
 
   constructor(init: UpdaterInit) {
     this.#init = init
-    this.#chase = new LatestVersion(() => init.search.isStuck)
+    this.#chase = new LatestVersion(init.copy, init.search)
     this.#meter = new ProgressMeter(init.copy, init.copy.fetcher)
   }
 
+  noteUnsaved(root: CID, error: unknown): void {
+    const reason = `The state folder cannot be written. ${describeError(error)}`
+    if (reason !== this.#unsaved)
+      this.#init.emit({ type: 'update-failed', root: `${root}`, reason })
+    this.#unsaved = reason
+  }
+
   offer(version: Version): void {
+    this.#unsaved = undefined
     if (isSameVersion(version, this.#chase.latest)) return
     this.#chase.offer(version)
     this.#loop?.wake()
@@ -67,35 +81,40 @@ export class Updater {
     const { signal, store, emit } = this.#init
     const saved = await IN_PLACE.get(store, IN_PLACE_KEY)
     this.#kept = saved && { ...saved, root: CID.parse(saved.root) }
+    const retry = new Backoff(2_000, 60_000)
     const onFailure = (error: unknown): void => {
       const [root, reason] = [`${this.#chase.latest?.root}`, describeError(error)]
       if (reason !== this.#failure) emit({ type: 'update-failed', root, reason })
       this.#failure = reason
+      if (error instanceof UnmountedError) retry.reset()
     }
-    const retry = new Backoff(2_000, 60_000)
     this.#loop = new Loop({ signal, retry, onFailure }, () => this.#round())
     await this.#loop.done
   }
 
-  status(): Omit<UpdateStatus, 'setAside'> {
+  status(): Omit<UpdateStatus, 'setAside' | 'setAsideFiles'> {
     const { latest } = this.#chase
     const progress = this.#meter.sample()
     const isFetching = this.#fetching !== undefined
     const missing =
       isFetching && progress.stalledMs > STALL_SHOWN_MS ? this.#meter.missing() : undefined
     const refused = this.#refused?.version === latest ? this.#refused : undefined
-    const problem = this.#failure ?? refused?.problem
+    const problem = this.#unsaved ?? this.#failure ?? refused?.problem
     let state: UpdateStatus['state'] = 'fetching'
-    if (latest === undefined) state = 'resolving'
+    const heldBack = this.inPlace?.heldBack
+    const isWhole = !isFetching && !heldBack
+    if (this.#unsaved !== undefined) state = 'failed'
+    else if (latest === undefined) state = 'resolving'
     else if (problem !== undefined && !isFetching) state = 'failed'
     else if (refused !== undefined && !isFetching) state = 'empty-refused'
-    else if (isSameVersion(this.inPlace?.version, latest) && !isFetching) state = 'in-step'
+    else if (isSameVersion(this.inPlace?.version, latest) && isWhole) state = 'in-step'
     return {
       state,
       latest: latest?.root.toString(),
       progress: isFetching ? progress : undefined,
       missing,
-      problem: missing ? this.#init.search.problem : problem,
+      heldBack,
+      problem: missing && state !== 'failed' ? this.#init.search.problem : problem,
       versionsMirrored: this.#versionsMirrored,
       fetchedBlocks: progress.fetchedBlocks,
       fetchedBytes: progress.fetchedBytes,
@@ -104,24 +123,29 @@ export class Updater {
 
   /** Does what is due, and returns how long to rest. */
   async #round(): Promise<number> {
-    const { copy, claim, signal } = this.#init
+    const { copy, claim, setAside, signal } = this.#init
     if (this.#chase.latest === undefined) return Infinity
     const hasFailed = this.#failure !== undefined
     await claim()
+    if (hasFailed) await copy.recover(signal)
+    await setAside.moveOut()
     if (this.#isFirstRound) await this.#takeUpKept(this.#chase.latest)
     const startedAtMs = performance.now()
     const isIntact = this.inPlace !== undefined && !hasFailed && (await copy.isIntact(signal))
-    if (hasFailed || (this.inPlace !== undefined && !isIntact)) await copy.recover(signal)
+    if (!hasFailed && this.inPlace !== undefined && !isIntact) await copy.recover(signal)
     const restMs = restAfterCheck(performance.now() - startedAtMs, this.inPlace?.files)
     await this.#chase.run(signal, async (latest, signal) => {
       // If the origin has taken a version back, what was fetched of that must go.
-      const isInStep = isIntact && copy.isPruned && isSameVersion(latest, this.#kept)
+      const isInStep =
+        isIntact && copy.isPruned && !this.inPlace?.heldBack && isSameVersion(latest, this.#kept)
       if (latest !== this.#refused?.version && !isInStep) await this.#tryLatest(latest, signal)
       if (latest === this.#refused?.version && this.#kept && !isIntact)
         await this.#putInPlace(this.#kept, signal, true)
     })
     this.#failure = undefined
-    return restMs
+    // What is held back is asked for again at once, and for as long as it takes.
+    const isWaiting = this.inPlace?.heldBack && this.#chase.latest !== this.#refused?.version
+    return isWaiting ? 0 : restMs
   }
 
   /** A kill may have cut its swap short, and the newer version may never be had. */
@@ -148,19 +172,20 @@ export class Updater {
       if (!(error instanceof BadContentError)) throw error
       problem = error.message
     }
-    if (this.inPlace !== undefined) await copy.prune(signal)
+    if (this.inPlace !== undefined || !(await copy.hasFiles())) await copy.prune(signal)
     this.#refused = { version, problem }
     if (problem === undefined) emit({ type: 'empty-refused', root })
     else emit({ type: 'update-failed', root, reason: problem })
   }
 
   async #putInPlace(version: Version, signal: AbortSignal, mayBeEmpty: boolean): Promise<boolean> {
-    const { copy, search, store, emit } = this.#init
+    const { copy, search, store, setAside, emit } = this.#init
     const root = `${version.root}`
-    const isNews = !isSameVersion(version, this.inPlace?.version)
+    const isNews = !isSameVersion(version, this.inPlace?.version) || !!this.inPlace?.heldBack
     if (!isSameVersion(version, this.#kept)) emit({ type: 'fetching', root })
     search.lookFor(version.root)
     this.#fetching = version
+    let heldBack: Missing | undefined
     const sampler = this.#watchForStall(root)
     try {
       const synced = await copy.sync(version, {
@@ -172,15 +197,18 @@ export class Updater {
         },
       })
       if (synced === undefined) return false
-      this.inPlace = { version, files: synced.files, bytes: synced.bytes }
+      heldBack = synced.heldBack.size > 0 ? asMissing(synced.heldBack) : undefined
+      this.inPlace = { version, files: synced.files, bytes: synced.bytes, heldBack }
+      await setAside.moveOut()
       // Not `signal`: a newer version must not keep this one from being reported.
       await copy.prune(this.#init.signal)
     } finally {
       clearInterval(sampler)
       this.#fetching = undefined
     }
-    if (isNews) this.#versionsMirrored++
-    emit({ type: isNews ? 'mirrored' : 'restored', root })
+    if (isNews && !heldBack) this.#versionsMirrored++
+    if (heldBack) emit({ type: 'held-back', root, missing: heldBack })
+    else emit({ type: isNews ? 'mirrored' : 'restored', root })
     return true
   }
 
@@ -188,7 +216,8 @@ export class Updater {
     let wasStalled = false
     return setInterval(() => {
       const isStalled = this.#meter.sample().stalledMs > STALL_WARNING_MS
-      if (isStalled && !wasStalled)
+      const isReported = this.inPlace?.heldBack && `${this.inPlace.version.root}` === root
+      if (isStalled && !wasStalled && !isReported)
         this.#init.emit({ type: 'stalled', root, missing: this.#meter.missing() })
       wasStalled = isStalled
     }, SAMPLE_MS)

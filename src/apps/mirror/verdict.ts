@@ -1,5 +1,6 @@
-import { describeMissing, describeProgress } from '../../files/sync/progress.js'
+import { describeHeldBack, describeMissing, describeProgress } from '../../files/sync/progress.js'
 import { bad, good, type Verdict, waiting } from '../../runtime/verdict.js'
+import { counted } from '../../runtime/words.js'
 import { describeReach, holderProblem } from '../holder/verdict.js'
 import type { MirrorStatus } from './types.js'
 
@@ -22,7 +23,7 @@ export function mirrorVerdict(status: MirrorStatus): Verdict {
 
 function updateProblem(status: MirrorStatus): Verdict | undefined {
   const { folder, naming, update, source } = status
-  const { state, progress, missing, problem } = update
+  const { state, progress, missing, heldBack, problem } = update
   if (state === 'starting')
     return waiting('Not in step yet', `${folder.path} is being read.`, 'Wait until it is checked.')
   if (state === 'empty-refused') {
@@ -46,6 +47,13 @@ function updateProblem(status: MirrorStatus): Verdict | undefined {
     return naming?.problem
       ? bad('Not in step: the name is not found', naming.problem, 'It is looked up again.')
       : waiting('Not in step yet', `${source} is being looked up.`, 'Wait a few seconds.')
+  }
+  if (heldBack && (!missing || update.latest === folder.root)) {
+    return bad(
+      `Behind: ${counted(heldBack.count, 'entry is', 'entries are')} held back`,
+      describeHeldBack(heldBack, source),
+      "See the origin's status. Let the file rest, make it readable, or --exclude it there.",
+    )
   }
   if (missing) {
     return bad(

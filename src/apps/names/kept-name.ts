@@ -5,7 +5,7 @@ import { isNewer, type NameRecord, readNameRecord, toNameRecord } from '../../ne
 import { type NameTarget, nameOf } from '../../net/names/target.js'
 import type { DhtNode } from '../../net/node/node.js'
 import type { Lifetime } from '../../runtime/lifetime.js'
-import { Loop } from '../../runtime/loop.js'
+import { Backoff, Loop } from '../../runtime/loop.js'
 import { VersionedJson } from '../../runtime/versioned-json.js'
 import { type NameLink, nameFollower } from './name-follower.js'
 
@@ -36,6 +36,8 @@ interface KeptNameInit {
   life: Pick<Lifetime<KeptNameEvent>, 'signal' | 'emit' | 'spawn'>
   /** Never with an older version than before, in this run or an earlier one. */
   onVersion(version: Pointer): void
+  /** That version is not acted on until its record can be saved, which is tried again. */
+  onUnsaved(root: CID, error: unknown): void
 }
 
 interface KeptName {
@@ -47,7 +49,8 @@ interface KeptName {
 }
 
 /** Follows another node's name, and keeps its newest record on disk, and at the servers while it is valid. */
-export function keptName({ node, target, store, life, onVersion }: KeptNameInit): KeptName {
+export function keptName(init: KeptNameInit): KeptName {
+  const { node, target, store, life, onVersion, onUnsaved } = init
   const { signal, emit } = life
   // One for each name ever held, so that coming back to a name cannot lead to an older version.
   const key = new Key(`/mirror/name/${nameOf(target.name)}`)
@@ -61,8 +64,10 @@ export function keptName({ node, target, store, life, onVersion }: KeptNameInit)
     saving.wake()
   }
 
+  const retry = new Backoff(1_000, 5_000)
+  const onFailure = (error: unknown): void => onUnsaved((newest as NameRecord).root, error)
   // A record is saved before it is acted on, or a kill could make the holder forget what it has in place.
-  const saving = new Loop({ signal, firstDelayMs: Infinity }, async () => {
+  const saving = new Loop({ signal, firstDelayMs: Infinity, retry, onFailure }, async () => {
     const { root, path, sequence, bytes } = newest as NameRecord
     const record = Buffer.from(bytes).toString('base64')
     await SAVED.put(store, key, { sequence: `${sequence}`, root: `${root}`, path, record })
@@ -72,7 +77,13 @@ export function keptName({ node, target, store, life, onVersion }: KeptNameInit)
   life.spawn(() => saving.done)
   const keeper = new NameKeeper(node, {
     signal,
-    onNewer: (record) => onRecord(toNameRecord(target.name, record)),
+    onNewer(record) {
+      try {
+        onRecord(toNameRecord(target.name, record))
+      } catch {
+        // It points to no CID, which the follower reports. A throw would repeat the lookup.
+      }
+    },
   })
   const onProblem = ({ message }: Error): void => emit({ type: 'name-not-found', reason: message })
   const follower = nameFollower({ node, target, signal, onRecord, onProblem })

@@ -43,7 +43,7 @@ async function get(
   signal: AbortSignal,
 ): Promise<void> {
   const { getContent } = await import('../../apps/get/get-content.js')
-  const { describeProgress } = await import('../../files/sync/progress.js')
+  const { describeHeldBack, describeProgress } = await import('../../files/sync/progress.js')
   keepHeapRoom()
   const line = new ProgressLine()
   let progress: FetchProgress | undefined
@@ -57,7 +57,8 @@ async function get(
     }
     line.clear()
     const { type, ...fields } = event
-    if (type !== 'progress' && type !== 'fetching') warnOf(event)
+    if (event.type === 'held-back') printWarning(describeHeldBack(event.missing, event.root))
+    if (type !== 'progress' && type !== 'fetching' && type !== 'held-back') warnOf(event)
     else if (flags.json) printJson({ event: type, ...fields })
     else if (event.type === 'fetching') printNote(`Fetching ${event.root}`)
   }

@@ -12,14 +12,23 @@ const RATE_PERIOD_MS = 1_000
 const MOST_WANTS_AT_HOLDER = 512
 /** An idle holder is also asked for what another has owed for this long. */
 const OVERTAKE_AFTER_MS = 1_000
-/** A holder that owes blocks and sends not one byte for this long counts as lacking them. */
+/** What a holder owes goes to others once it has sent not one byte for this long. */
 const SILENCE_MS = 5_000
+/** With no other to ask it gets this long, since a cancel makes it drop the work that it has begun. */
+const LONGEST_SILENCE_MS = 45_000
 const FIRST_RETRY_MS = 1_000
 const LONGEST_RETRY_MS = 15_000
 const MOST_ACTIVE_REQUESTS = 4_096
 const MOST_MISSING_REQUESTS = 100_000
 /** From this many to twice as many ended wants are remembered, to tell a late block from a false one. */
 const RECENT_WANTS = 8_192
+/** Cancelled wants are remembered apart: a slow holder's answers come long after many others ended. */
+const CANCELLED_WANTS = 32_768
+/** Once a cancelled want is forgotten, any block may be its answer for this long. */
+const LATEST_ANSWER_MS = 600_000
+
+/** Who says that it lacks every wanted block: the name's owner, or else each of the holders. */
+export type Denial = 'by-owner' | 'by-all'
 
 export interface BlockRequest {
   link: Link
@@ -37,7 +46,10 @@ interface Want {
   bytes: number
   askedAtMs: number
   askedOf: Holder[]
+  /** Those that are not asked until the next retry. */
   lackedBy: Holder[]
+  /** Those that have said that they lack it. */
+  deniedBy: Holder[]
 }
 
 interface Holder {
@@ -64,6 +76,11 @@ export class Dispatcher {
   readonly #queued = new Set<Want>()
   readonly #missing = new Set<Want>()
   readonly #recent = new QuickLRU<BlockId, true>({ maxSize: RECENT_WANTS })
+  readonly #cancelled = new QuickLRU<BlockId, true>({
+    maxSize: CANCELLED_WANTS,
+    onEviction: () => (this.#forgotAtMs = this.#now()),
+  })
+  #forgotAtMs = Number.NEGATIVE_INFINITY
   #requests = 0
   #missingRequests = 0
   #turn = 0
@@ -98,11 +115,24 @@ export class Dispatcher {
     return this.#missing.size
   }
 
+  /** Silence is no denial. But where the owner denies, a holder that is slow is not waited for. */
+  denial(owner = ''): Denial | undefined {
+    const origin = this.#holders.get(owner)
+    const asked = [...this.#holders.values()].filter(
+      (holder) => !origin || holder === origin || !holder.isSlow,
+    )
+    if (asked.length === 0 || this.#wants.size === 0) return undefined
+    for (const { deniedBy } of this.#wants.values()) {
+      if (!asked.every((holder) => deniedBy.includes(holder))) return undefined
+    }
+    return origin ? 'by-owner' : 'by-all'
+  }
+
   request(request: BlockRequest): void {
     const { link, bytes } = request
     let want = this.#wants.get(link.id)
     if (want === undefined) {
-      want = { requests: [], link, bytes, askedAtMs: 0, askedOf: [], lackedBy: [] }
+      want = { requests: [], link, bytes, askedAtMs: 0, askedOf: [], lackedBy: [], deniedBy: [] }
       this.#wants.set(link.id, want)
       this.#queued.add(want)
     }
@@ -146,6 +176,8 @@ export class Dispatcher {
     const holder = this.#holders.get(peer)
     this.#holders.delete(peer)
     for (const want of holder?.owed ?? []) this.#giveBack(want, holder as Holder)
+    for (const want of this.#wants.values())
+      want.deniedBy = want.deniedBy.filter((each) => each !== holder)
   }
 
   /** The holder that has been of no use for longest, if that is `forMs` or more. */
@@ -162,7 +194,7 @@ export class Dispatcher {
   /** Hands a block to those that asked for it. One that nobody asked for is `false`. */
   delivered(peer: string, id: BlockId, block: Uint8Array): 'wanted' | 'late' | 'false' {
     const want = this.#wants.get(id)
-    if (want === undefined) return this.#recent.has(id) ? 'late' : 'false'
+    if (want === undefined) return this.#mayBeLate(id) ? 'late' : 'false'
     const holder = this.#holders.get(peer)
     if (holder) {
       holder.recentBytes += block.length
@@ -178,7 +210,9 @@ export class Dispatcher {
 
   lacks(peer: string, id: BlockId): void {
     const [holder, want] = [this.#holders.get(peer), this.#wants.get(id)]
-    if (holder && want && holder.owed.has(want)) this.#giveBack(want, holder)
+    if (!holder || !want || !holder.owed.has(want)) return
+    if (!want.deniedBy.includes(holder)) want.deniedBy.push(holder)
+    this.#giveBack(want, holder)
   }
 
   /** Call it several times a second. */
@@ -186,11 +220,16 @@ export class Dispatcher {
     const nowMs = this.#now()
     const fading = Math.exp((this.#tickedAtMs - nowMs) / RATE_PERIOD_MS)
     this.#tickedAtMs = nowMs
-    for (const holder of this.#holders.values()) {
+    const holders = [...this.#holders.values()]
+    for (const holder of holders) {
       holder.recentBytes *= fading
       if (holder.owed.size === 0 || nowMs - holder.heardAtMs < SILENCE_MS) continue
       holder.isSlow = true
-      for (const want of holder.owed) this.#giveBack(want, holder)
+      const isGivenUp = nowMs - holder.heardAtMs >= LONGEST_SILENCE_MS
+      for (const want of holder.owed) {
+        const isUntried = (other: Holder) => !want.lackedBy.includes(other) && !other.owed.has(want)
+        if (isGivenUp || holders.some(isUntried)) this.#giveBack(want, holder)
+      }
     }
     if (this.#missing.size === 0 || nowMs < this.#retryAtMs) return
     // A holder may be fetching the same content itself.
@@ -212,6 +251,11 @@ export class Dispatcher {
       unsent.clear()
     }
     return messages
+  }
+
+  #mayBeLate(id: BlockId): boolean {
+    const hasForgotten = this.#now() - this.#forgotAtMs < LATEST_ANSWER_MS
+    return hasForgotten || this.#recent.has(id) || this.#cancelled.has(id)
   }
 
   #shareOut(holders: Holder[]): void {
@@ -262,6 +306,7 @@ export class Dispatcher {
   /** Peers keep a want that they cannot meet, and would later send a block that nobody awaits. */
   #cancel(want: Want, holder: Holder): void {
     this.#release(want, holder)
+    this.#cancelled.set(want.link.id, true)
     holder.unsent.set(want.link.id, { link: want.link })
   }
 

@@ -49,7 +49,7 @@ export class Fetcher {
   }
 
   /** How many blocks are wanted, and how many of those no holder has. */
-  get wants(): Pick<Dispatcher, 'wanted' | 'missing' | 'outstanding' | 'isMissing'> {
+  get wants(): Pick<Dispatcher, 'wanted' | 'missing' | 'outstanding' | 'isMissing' | 'denial'> {
     return this.#dispatcher
   }
 

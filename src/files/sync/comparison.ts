@@ -7,8 +7,8 @@ import { stampOf } from '../io/stamps.js'
 import { type Folder, joinPath, listedAs, shareThread, walk } from '../io/walk.js'
 import type { Job } from './job.js'
 import { hasContent } from './pieces.js'
-import { type Form, linkOfForm, type Records } from './records.js'
-import type { Staging } from './staging.js'
+import { type Form, linkOfForm } from './records.js'
+import type { Destination } from './staging.js'
 import { type Entry, formOf, LONGEST_PATH_BYTES, OWN_PREFIX } from './tree.js'
 
 /** A Linux disk has this at its top, from the start. */
@@ -21,19 +21,12 @@ export type Change =
   /** The content is there already. A directory has no stamp. */
   | { type: 'mode'; path: string; mode: number; stamp?: string }
   | { type: 'remove-folder'; path: string }
+  /** What should be at or below `path` is not known in full, so nothing is taken from there. */
+  | { type: 'unlisted'; path: string; entry: Entry }
   /** Something of the user's. `bytes` is its path if that is not UTF-8. */
   | { type: 'foreign'; path: string; bytes?: Buffer }
 
 type Visit = (name: string, path: string, stats: BigIntStats) => Promise<void>
-
-/** Where a copy is made. */
-export interface Destination {
-  folder: string
-  records: Records
-  staging: Staging
-  /** The folder is a mirror's, and holds nothing else. Otherwise what is the user's stays. */
-  isExclusive: boolean
-}
 
 /** Compares a folder with a tree, and changes nothing in it. It follows no symbolic link. */
 export class Comparison {
@@ -64,7 +57,9 @@ export class Comparison {
     return changes
   }
 
-  async #compareFolder({ children }: Entry, directory: string, exists: boolean): Promise<void> {
+  async #compareFolder(entry: Entry, directory: string, exists: boolean): Promise<void> {
+    const { children, lacksShards } = entry
+    if (lacksShards) this.#changes.push({ type: 'unlisted', path: directory, entry })
     const { staging, isExclusive } = this.#into
     const compared = new Set<string>()
     let folded: Set<string> | undefined
@@ -77,6 +72,7 @@ export class Comparison {
       if (directory === '' && (name.startsWith(OWN_PREFIX) || name === OF_THE_DISK)) return
       folded ??= new Set(Array.from(children?.keys() ?? [], staging.fold))
       if (folded.has(staging.fold(name))) return this.#clear(path, stats, this.#changes)
+      if (lacksShards) return
       const steps: Change[] = []
       await this.#clear(path, stats, steps)
       for (const step of steps)
@@ -92,7 +88,8 @@ export class Comparison {
     if (stats === undefined) await shareThread(this.#job.signal)
     if (Buffer.byteLength(this.#folder.absolute(path)) > LONGEST_PATH_BYTES)
       throw badContent(path, 'its path is too long for this system')
-    if (stats !== undefined && entry.type === 'unknown') return
+    if (stats !== undefined && entry.type === 'unknown')
+      return void this.#changes.push({ type: 'unlisted', path, entry })
     const isThere = stats !== undefined && (await this.#isEqual(entry, path, stats))
     if (!isThere) {
       const from = this.#changes.length

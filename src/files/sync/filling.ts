@@ -1,5 +1,5 @@
 import { isInline } from '../../content/unixfs/hashes.js'
-import { at, isRaw, type UnixFsNode } from '../../content/unixfs/read-node.js'
+import { at, badContent, isRaw, type UnixFsNode } from '../../content/unixfs/read-node.js'
 import {
   fitting,
   MOST_PIECES,
@@ -8,13 +8,9 @@ import {
   tooManyPieces,
 } from '../../content/unixfs/reader.js'
 import { type Job, type Step, StepQueue } from './job.js'
+import { hasRoomFor } from './room.js'
 import type { Part, Staging } from './staging.js'
-import type { Entry } from './tree.js'
-
-export interface WantedFile {
-  path: string
-  entry: Entry
-}
+import type { Entry, WantedFile } from './tree.js'
 
 /** A file on its way. */
 interface Fill extends WantedFile {
@@ -99,9 +95,17 @@ export class Filling {
   #accept(fill: Fill, piece: Piece, found: UnixFsNode, hasData: boolean): void {
     const isTop = piece.link === fill.entry
     const node = fitting(found, isTop ? fill.entry.size : piece.size, fill.path)
+    if (fill.entry.size === undefined) this.#requireRoom(fill, node.data.length)
     if (hasData) this.#staging.write(fill.part, piece.link, piece.offset, node.data)
     if (node.parts.length > 0) this.queue.add(this.#steps(fill, piecesBelow(node, piece)))
     this.#count(fill, node.data.length)
+  }
+
+  /** Room was reckoned from what the links state, and nothing checks that for a file of one block. */
+  #requireRoom({ entry, path }: Fill, bytes: number): void {
+    const toComeBytes = this.progress.bytes - this.progress.writtenBytes
+    if (bytes <= entry.totalBytes || hasRoomFor(this.#staging.path, toComeBytes + bytes)) return
+    throw badContent(path, 'it is larger than its link states, and the disk has no room for more')
   }
 
   #count(fill: Fill, bytes: number): void {

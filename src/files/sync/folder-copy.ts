@@ -6,15 +6,19 @@ import type { Modes } from '../../content/unixfs/modes.js'
 import { at, linkTo } from '../../content/unixfs/read-node.js'
 import type { Lifetime } from '../../runtime/lifetime.js'
 import { Backoff } from '../../runtime/loop.js'
+import { statOf } from '../io/disk.js'
 import { restAfterWalk } from '../io/walk.js'
 import { type Change, Comparison } from './comparison.js'
 import { Filling } from './filling.js'
+import { HoldUp, splitChanges } from './holding-back.js'
 import { type BlockIndex, Holdings } from './holdings.js'
-import { type Job, NotOnDiskError, withController } from './job.js'
+import { type Job, NotOnDiskError, type StepQueue, withController } from './job.js'
 import { Listing } from './listing.js'
+import { Lookahead } from './lookahead.js'
 import { indexFile, indexFolder } from './pieces.js'
 import { Records } from './records.js'
 import { makeRoom } from './room.js'
+import type { Version } from './source.js'
 import { type Part, Staging } from './staging.js'
 import { type Foreign, Swap, type SwapInit } from './swap.js'
 import { type Entry, measure, type Totals } from './tree.js'
@@ -22,6 +26,7 @@ import { type Entry, measure, type Totals } from './tree.js'
 /** While folders are still missing, the files that are known are begun after this long. */
 const FIRST_PARTIAL_PLAN_MS = 1_000
 const LAST_PARTIAL_PLAN_MS = 30_000
+const STANDING_CHECK_MS = 250
 const SHORTEST_REST_MS = 2_000
 
 /** So that a folder is checked for the user's changes during only a small part of the time. */
@@ -42,6 +47,8 @@ export interface FolderCopyInit {
   stagingPath: string
   store: Datastore
   modes?: Modes
+  /** The id of the peer whose name is followed. */
+  owner?: string
   life: Pick<Lifetime<HolderDroppedEvent>, 'emit' | 'defer'>
   /**
    * Given, the folder is to hold the content alone, and this moves what is the user's out of the
@@ -50,26 +57,19 @@ export interface FolderCopyInit {
   setAside?(foreign: Foreign): void
 }
 
-export interface Version {
-  root: CID
-  /** Leads from the root to what is copied. */
-  path: readonly string[]
-  /** What that is called in the folder, if it is no folder or `isNested`. */
-  name: string
-  isNested?: boolean
-}
-
 export interface SyncOptions {
   signal: AbortSignal
-  /** Asked once all of the version is listed. With false, the folder is left as it is. */
+  /** Asked once all of the version is listed that can be. With false, the folder is left as it is. */
   approve?(totals: Totals): boolean
-  /** Awaited once all of the version is on disk, before the folder is changed. */
+  /** Awaited once all that is to be placed is on disk, before the folder is changed. */
   beforeSwap?(): Promise<void>
 }
 
 export interface Synced extends Totals {
   /** The content is under its `name`, and is not the folder itself. */
   isWrapped: boolean
+  /** The paths that were left as they were, each with the CID that no holder has. */
+  heldBack: ReadonlyMap<string, string>
 }
 
 /** What one `sync` works with. */
@@ -79,6 +79,20 @@ interface Attempt {
   filling: Filling
   comparison: Comparison
   top: Entry
+  /** The folder is a mirror's, and holds files, of a version that had nothing held back. */
+  keepsWholeVersion: boolean
+  /** At its last look, all that it lacked was denied, and it had nothing to put in place. */
+  isBlocked: boolean
+}
+
+/** `held-up`: the holders deny all that is left. `overdue`: so the rest is to be put in place. */
+type Standing = 'working' | 'held-up' | 'overdue'
+
+interface InPlace extends Pick<Synced, 'heldBack'> {
+  top: Entry
+  nodeIds: Set<BlockId>
+  /** Has the unfinished parts of what is held back. */
+  filling?: Filling
 }
 
 /**
@@ -91,21 +105,45 @@ export class FolderCopy {
   readonly records: Records
   readonly staging: Staging
   readonly #into: SwapInit
+  readonly #owner: string | undefined
+  readonly #lookahead: Lookahead
   /** The `top` is missing until its block is read. */
   #attempt: Partial<Attempt> | undefined
-  #inPlace: { top: Entry; nodeIds: Set<BlockId> } | undefined
+  #inPlace: InPlace | undefined
+  /** A new one after each whole version. */
+  #holdUp = new HoldUp()
+  /** The folder's device and inode, at the last `recover`. */
+  #identity: string | undefined
+  #isSyncing = false
 
-  constructor({ folder, stagingPath, store, modes = 'all', life, setAside }: FolderCopyInit) {
+  constructor({
+    folder,
+    stagingPath,
+    store,
+    modes = 'all',
+    owner,
+    life,
+    setAside,
+  }: FolderCopyInit) {
     const records = new Records(store)
     this.records = records
     this.holdings = new Holdings(records)
     const staging = new Staging(stagingPath, this.holdings, modes)
     this.staging = staging
     const onForeign = setAside ?? this.#refuse
-    this.#into = { folder, records, staging, onForeign, isExclusive: setAside !== undefined }
+    this.#into = {
+      folder,
+      records,
+      staging,
+      onForeign,
+      isExclusive: setAside !== undefined,
+      requireFolder: this.#requireFolder,
+    }
+    this.#owner = owner
     this.fetcher = new Fetcher((peerId, reason) =>
       life.emit({ type: 'holder-dropped', peerId, reason }),
     )
+    this.#lookahead = new Lookahead(this.fetcher, this.holdings)
     life.defer(() => this.fetcher.stop())
     life.defer(() => records.flush())
   }
@@ -122,11 +160,27 @@ export class FolderCopy {
     return this.#attempt === undefined
   }
 
-  /** In the version of the last whole `sync`. */
+  /** In the version of the last finished `sync`. */
   cidAt(path: string): CID | undefined {
     let entry = this.#inPlace?.top
     for (const name of path === '' ? [] : path.split('/')) entry = entry?.children?.get(name)
     return entry && cidOf(entry)
+  }
+
+  /** The holders deny all that the `sync` under way lacks. */
+  get isDenied(): boolean {
+    return this.fetcher.wants.denial(this.#owner) !== undefined
+  }
+
+  /** Only a newer version, or another holder, can help it on. */
+  get isBlocked(): boolean {
+    return this.#attempt?.isBlocked !== false && this.isDenied
+  }
+
+  /** A newer version is known, and will be synced soon. */
+  expect(version: Version): void {
+    if (!this.#isSyncing) this.fetcher.cancelAll()
+    this.#lookahead.start(version)
   }
 
   /** Whether the copy has put any file or link into the folder. */
@@ -139,6 +193,7 @@ export class FolderCopy {
 
   /** Finds out which blocks are on disk. Call it first, and after the user has changed the folder. */
   async recover(signal: AbortSignal): Promise<void> {
+    this.#identity = identityOf(this.#into.folder)
     const index = await this.#indexFolder(signal)
     for (const part of this.staging.recover())
       await indexFile({ holdings: this.holdings, signal, index }, part)
@@ -149,12 +204,19 @@ export class FolderCopy {
   }
 
   /**
-   * Makes the folder hold that version. Undefined if it was not approved.
+   * Makes the folder hold that version, but for what is held back. Undefined if it was not approved.
+   * With the same version again, it waits for what was held back.
    *
    * @throws A `BadContentError`; an error about the disk; the signal's reason. It waits for missing blocks.
    */
   sync(version: Version, options: SyncOptions): Promise<Synced | undefined> {
-    return this.#asJob(options.signal, this.fetcher, (job) => this.#sync(job, version, options))
+    this.#isSyncing = true
+    const work = (job: Job) => this.#sync(job, version, options)
+    return this.#asJob(options.signal, this.fetcher, work).finally(() => {
+      this.#isSyncing = false
+      this.fetcher.cancelAll()
+      this.#lookahead.goOnAfter(version)
+    })
   }
 
   /** The same, if every block that it takes is on disk. Otherwise undefined. */
@@ -169,27 +231,34 @@ export class FolderCopy {
     await this.#fromDisk(signal, async (job) => {
       measure(top)
       const changes = await new Comparison(job, this.#into).changes(top)
-      if (changes.some((change) => change.type !== 'put' || change.stamp !== undefined)) return
-      const ready = changes.filter((change) => isReady(change, filling))
+      const { ready } = splitChanges(changes, filling)
+      if (ready.some((change) => change.type !== 'put' || change.stamp !== undefined)) return
       await new Swap(this.#into).run(ready, job.signal)
     })
   }
 
-  /** Whether the folder still holds what the last whole `sync` left there, and nothing else. */
+  /** Whether the folder still holds what the last finished `sync` left there, and nothing else. */
   isIntact(signal: AbortSignal): Promise<boolean> {
-    return this.#asJob(signal, this.fetcher, async (job) => {
-      const top = this.#inPlace?.top
-      return top !== undefined && (await new Comparison(job, this.#into).changes(top)).length === 0
+    return this.#asJob(signal, undefined, async (job) => {
+      if (this.#inPlace === undefined) return false
+      const { top, heldBack } = this.#inPlace
+      const changes = await new Comparison(job, this.#into).changes(top)
+      return changes.every(({ type, path }) => type !== 'foreign' && heldBack.has(path))
     })
   }
 
-  /** After a whole `sync`: forgets every block and path that is not of that version. */
+  /** After a finished `sync`: forgets every block and path that is not of that version. */
   async prune(signal: AbortSignal): Promise<void> {
+    const { nodeIds = [], filling } = this.#inPlace ?? {}
     const index = await this.#indexFolder(signal)
-    for (const id of this.#inPlace?.nodeIds ?? []) index.set(id, null)
+    for (const id of nodeIds) index.set(id, null)
+    // What has come of a held-back file is most of its next state too.
+    if (filling) this.staging.trim([], (part) => !filling.isAskedFor(part), -1)
+    for (const part of filling ? this.staging.parts() : [])
+      await indexFile({ holdings: this.holdings, signal, index }, part)
     this.holdings.replaceIndex(index)
     this.#attempt = undefined
-    await this.staging.remove()
+    if (!filling) await this.staging.remove()
     for await (const id of this.records.frameIds()) {
       if (!index.has(id)) this.records.setFrame(id, undefined)
     }
@@ -202,20 +271,25 @@ export class FolderCopy {
     { approve, beforeSwap }: Omit<SyncOptions, 'signal'>,
   ): Promise<Synced | undefined> {
     const { staging } = this.#into
+    this.#requireFolder()
     staging.open()
     const [listing, filling] = [new Listing(job, staging), new Filling(job, staging)]
     this.#attempt = { listing, filling }
     const rootLink = at('', () => linkTo(root))
     const top = await listing.start(rootLink, path, name, isNested)
-    const attempt = { job, listing, filling, top, comparison: new Comparison(job, this.#into) }
+    const keepsWholeVersion =
+      this.#into.isExclusive && !this.#inPlace?.heldBack.size && (await this.hasFiles())
+    const comparison = new Comparison(job, this.#into)
+    const attempt = { job, listing, filling, comparison, top, keepsWholeVersion, isBlocked: false }
     this.#attempt = attempt
-    // A folder's block that nobody has must not keep the other files from being fetched.
-    const waits = new Backoff(FIRST_PARTIAL_PLAN_MS, LAST_PARTIAL_PLAN_MS)
-    while (!(await listing.queue.done(waits.next()))) await this.#plan(attempt)
-    if (approve?.(measure(top)) === false) return undefined
-    await new Swap(this.#into).run(await this.#awaitFiles(attempt), job.signal, beforeSwap)
-    this.#inPlace = { top, nodeIds: listing.nodeIds }
-    return { ...measure(top), isWrapped: listing.isWrapped }
+    const changes = await this.#awaitChanges(attempt, approve)
+    if (changes === undefined) return undefined
+    const { ready, heldBack } = changes
+    await new Swap(this.#into).run(ready, job.signal, beforeSwap)
+    const isWhole = heldBack.size === 0
+    if (isWhole) this.#holdUp = new HoldUp()
+    this.#inPlace = { top, nodeIds: listing.nodeIds, heldBack, ...(!isWhole && { filling }) }
+    return { ...measure(top), isWrapped: listing.isWrapped, heldBack }
   }
 
   #fromDisk<Result>(
@@ -235,34 +309,70 @@ export class FolderCopy {
   ): Promise<Result> {
     return withController(stopped, (ending) => {
       const fail = (error: unknown): void => ending.abort(error)
-      return work({ supply, holdings: this.holdings, signal: ending.signal, fail })
-    }).finally(() => supply?.cancelAll())
+      const early = (id: BlockId) => this.#lookahead.get(id)
+      return work({ supply, holdings: this.holdings, early, signal: ending.signal, fail })
+    })
   }
 
   /**
    * The user may change the folder while files are fetched, so the last look comes after that. It
    * also looks while nothing comes, since the user may put back a file that no holder has.
    */
-  async #awaitFiles(attempt: Attempt): Promise<Change[]> {
-    const { filling } = attempt
+  async #awaitChanges(
+    attempt: Attempt,
+    approve: SyncOptions['approve'] = () => true,
+  ): Promise<ReturnType<typeof splitChanges> | undefined> {
+    const { job, listing, filling, top } = attempt
+    // A folder's block that nobody has must not keep the other files from being fetched.
+    const waits = new Backoff(FIRST_PARTIAL_PLAN_MS, LAST_PARTIAL_PLAN_MS)
+    await this.#rest(attempt, listing.queue, waits.next(), 'working')
     for (let isStalled = false; ; ) {
-      const startedAtMs = performance.now()
+      const [isListed, before] = [listing.queue.isDone, this.#standing(attempt)]
+      if (isListed && !approve(measure(top))) return undefined
+      const [startedAtMs, nodes] = [performance.now(), listing.nodeIds.size]
       const changes = await this.#plan(attempt)
-      attempt.job.signal.throwIfAborted()
-      if (filling.queue.isDone) return changes
-      if (isStalled && changes.every((each) => each.type !== 'put' || isReady(each, filling)))
-        return changes
-      const restMs = restAfterCheck(performance.now() - startedAtMs)
-      let writtenBytes: number
-      do {
-        writtenBytes = filling.progress.writtenBytes
-        isStalled = !(await filling.queue.done(restMs))
-      } while (isStalled && filling.progress.writtenBytes !== writtenBytes)
+      job.signal.throwIfAborted()
+      if (isListed && filling.queue.isDone) return { ready: changes, heldBack: new Map() }
+      const split = splitChanges(changes, filling)
+      if (isListed && isStalled && split.heldBack.size === 0) return split
+      // A folder that came during the look has entries that the changes know nothing of.
+      const isSettled = this.#standing(attempt) === before && listing.nodeIds.size === nodes
+      const standing = isSettled ? before : 'working'
+      const isNews = split.ready.length > 0 || top.id !== this.#inPlace?.top.id
+      if (standing === 'overdue' && isNews && approve(measure(top))) return split
+      attempt.isBlocked = standing !== 'working'
+      const restMs = isListed ? restAfterCheck(performance.now() - startedAtMs) : waits.next()
+      isStalled = await this.#rest(attempt, (isListed ? filling : listing).queue, restMs, standing)
+      attempt.isBlocked = false
     }
+  }
+
+  /** False once `queue` is done. True if it is time for another look before that. */
+  async #rest(attempt: Attempt, queue: StepQueue, restMs: number, was: Standing): Promise<boolean> {
+    const { progress } = attempt.filling
+    let [dueAtMs, writtenBytes] = [performance.now() + restMs, progress.writtenBytes]
+    while (!(await queue.done(STANDING_CHECK_MS))) {
+      const standing = this.#standing(attempt)
+      if (standing !== was && standing !== 'working') return true
+      if (performance.now() < dueAtMs) continue
+      if (queue === attempt.listing.queue || progress.writtenBytes === writtenBytes) return true
+      dueAtMs = performance.now() + restMs
+      writtenBytes = progress.writtenBytes
+    }
+    return false
+  }
+
+  #standing({ job, listing, filling, top, keepsWholeVersion }: Attempt): Standing {
+    const isIdle = listing.queue.isIdle && filling.queue.isIdle
+    const isWaiting = isIdle && !(listing.queue.isDone && filling.queue.isDone)
+    const denial = isWaiting && job.supply?.wants.denial(this.#owner)
+    if (!denial) return 'working'
+    return this.#holdUp.isOver(top.id, denial, keepsWholeVersion) ? 'overdue' : 'held-up'
   }
 
   /** Refuses what cannot work, and has the files fetched that the folder lacks. */
   async #plan(attempt: Attempt): Promise<Change[]> {
+    this.#requireFolder()
     measure(attempt.top)
     const changes = await attempt.comparison.changes(attempt.top)
     const foreign = changes.find(({ type }) => type === 'foreign')
@@ -275,21 +385,25 @@ export class FolderCopy {
     return changes
   }
 
+  readonly #requireFolder = (): void => {
+    if (identityOf(this.#into.folder) !== this.#identity)
+      throw new Error(`${this.#into.folder} was unmounted, moved or replaced`)
+  }
+
   readonly #refuse = ({ path }: Foreign): never => {
     throw new Error(
-      `${this.#into.folder}/${path} exists and is different, and is left as it is. Move it away, or name another folder.`,
+      `${this.#into.folder}/${path} exists and is different, and is left as it is. Move it away, or name another folder. To keep a copy up to date, use mirror.`,
     )
   }
 
   async #indexFolder(signal: AbortSignal): Promise<BlockIndex> {
     const index: BlockIndex = new Map()
-    await indexFolder({ holdings: this.holdings, signal, index }, this.#into.folder, this.records)
+    await indexFolder({ holdings: this.holdings, signal, index }, this.#into)
     return index
   }
 }
 
-function isReady(change: Change, filling: Filling): boolean {
-  if (change.type !== 'put') return false
-  const { entry } = change
-  return entry.type === 'file' ? filling.isWhole(entry) : entry.type !== 'unknown'
+function identityOf(folder: string): string {
+  const stats = statOf(folder)
+  return `${stats?.dev} ${stats?.ino}`
 }

@@ -54,9 +54,19 @@ export class HolderSearch {
 
   /** Blocks are wanted, and none is coming. */
   get isStuck(): boolean {
-    const { wants, fetched, holders } = this.#init.fetcher
-    const isStalled = performance.now() - Math.max(fetched.lastAtMs, this.#idleAtMs) > STALL_MS
-    return wants.wanted > 0 && (wants.missing > 0 || holders === 0 || isStalled)
+    const { wants, holders } = this.#init.fetcher
+    return wants.wanted > 0 && (wants.missing > 0 || holders === 0 || this.#isStalled)
+  }
+
+  /** Nobody is even at work on them. */
+  get isFruitless(): boolean {
+    const { wants, holders } = this.#init.fetcher
+    return wants.wanted > 0 && (holders === 0 || (wants.missing > 0 && this.#isStalled))
+  }
+
+  get #isStalled(): boolean {
+    const { lastAtMs } = this.#init.fetcher.fetched
+    return performance.now() - Math.max(lastAtMs, this.#idleAtMs) > STALL_MS
   }
 
   lookFor(root: CID): void {

@@ -1,6 +1,6 @@
 import { setMaxListeners } from 'node:events'
 import type { Fetcher } from '../../content/fetch/fetcher.js'
-import type { Link } from '../../content/unixfs/block.js'
+import type { BlockId, Link } from '../../content/unixfs/block.js'
 import { isBlock } from '../../content/unixfs/hashes.js'
 import { at, isRaw, readNode, type UnixFsNode } from '../../content/unixfs/read-node.js'
 import { Pause } from '../../runtime/loop.js'
@@ -16,6 +16,8 @@ export interface Job {
   /** Without one, a block that is not on disk fails the job with a `NotOnDiskError`. */
   supply: Fetcher | undefined
   holdings: Holdings
+  /** A verified block that came before it was needed. */
+  early(id: BlockId): Uint8Array | undefined
   signal: AbortSignal
   fail(error: unknown): void
 }
@@ -60,6 +62,11 @@ export class StepQueue {
 
   get isDone(): boolean {
     return this.#unfinished === 0
+  }
+
+  /** It can do nothing more until a block comes. */
+  get isIdle(): boolean {
+    return this.#lists.length === 0 || (this.#job.supply?.room ?? 1) <= 0
   }
 
   /** Undefined stands for work that needed no block. */
@@ -111,7 +118,9 @@ export class StepQueue {
       }
       this.#finishOne()
     }
-    supply.request({ link, path, bytes: likelyBytes(link), onBlock })
+    const early = this.#job.early(link.id)
+    if (early) onBlock(early)
+    else supply.request({ link, path, bytes: likelyBytes(link), onBlock })
   }
 }
 

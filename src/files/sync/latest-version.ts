@@ -1,5 +1,7 @@
-import type { Version } from './folder-copy.js'
+import type { FolderCopy } from './folder-copy.js'
+import type { HolderSearch } from './holder-search.js'
 import { withController } from './job.js'
+import type { Version } from './source.js'
 
 const CHECK_MS = 100
 /** After this many restarts in a row, a version is finished if it can be, or none ever might. */
@@ -11,15 +13,23 @@ export const isSameVersion = (a: Version | undefined, b: Version | undefined): b
 /** Holds the newest version that is known, and moves work on an older one over to it. */
 export class LatestVersion {
   latest: Version | undefined
-  readonly #isStuck: () => boolean
+  readonly #copy: FolderCopy
+  readonly #search: HolderSearch
 
-  /** @param isStuck Whether the version that is being fetched lacks blocks that nobody sends. */
-  constructor(isStuck: () => boolean) {
-    this.#isStuck = isStuck
+  constructor(copy: FolderCopy, search: HolderSearch) {
+    this.#copy = copy
+    this.#search = search
+  }
+
+  /** Where blocks are denied, the copy may still have work to do, or be about to hold them back. */
+  get #isStuck(): boolean {
+    return this.#copy.isDenied ? this.#copy.isBlocked : this.#search.isFruitless
   }
 
   offer(version: Version): void {
-    if (!isSameVersion(version, this.latest)) this.latest = version
+    if (isSameVersion(version, this.latest)) return
+    if (this.latest) this.#copy.expect(version)
+    this.latest = version
   }
 
   /** Runs `work` on the latest version, and again whenever it is aborted for a newer one. */
@@ -31,7 +41,7 @@ export class LatestVersion {
       const version = this.latest as Version
       const done = await withController(stopped, async (attempt) => {
         const timer = setInterval(() => {
-          if (this.latest !== version && (restarts < MOST_EAGER_RESTARTS || this.#isStuck()))
+          if (this.latest !== version && (restarts < MOST_EAGER_RESTARTS || this.#isStuck))
             attempt.abort()
         }, CHECK_MS)
         try {

@@ -10,6 +10,7 @@ import {
 import { findPath, type LoadNode, readDirectory } from '../../content/unixfs/reader.js'
 import { joinPath } from '../io/walk.js'
 import { type Job, type Step, StepQueue } from './job.js'
+import { hasRoomFor, outOfRoom } from './room.js'
 import type { Staging } from './staging.js'
 import {
   checkName,
@@ -86,6 +87,7 @@ export class Listing {
         holdings.hold(link.id, null)
       } else if (!known && node.data.length > 0) {
         // A file's first block may carry data, which is not to be fetched twice.
+        if (!hasRoomFor(this.#staging.path, node.data.length)) throw outOfRoom(this.#staging.path)
         this.#staging.write(this.#staging.partOf(link), link, 0, node.data)
       }
       use(node)
@@ -95,13 +97,22 @@ export class Listing {
   }
 
   #addFolder(open: Open, node: DirectoryNode): void {
+    const { folder } = open
+    let unread = 1
+    folder.lacksShards = true
     const reading = readDirectory(this.#load, node, open.path, ({ entries, shards }) => {
       // Shards count too, or many folders could share the same empty ones.
       this.#links += entries.length + shards.length / 2
       if (this.#links > 2 * MOST_ENTRIES) throw tooManyEntries()
-      this.queue.add(this.#addEntries(open, entries))
+      unread += shards.length
+      this.queue.add(this.#addShard(open, entries, () => (folder.lacksShards = --unread > 0)))
     })
     this.queue.include(reading)
+  }
+
+  *#addShard(open: Open, links: NamedLink[], onAdded: () => void): Generator<Step | undefined> {
+    yield* this.#addEntries(open, links)
+    onAdded()
   }
 
   *#addEntries(open: Open, links: readonly NamedLink[]): Generator<Step | undefined> {

@@ -11,7 +11,8 @@ import { stampOf } from '../io/stamps.js'
 import { shareThread } from '../io/walk.js'
 import type { BlockIndex, HeldFile, Place } from './holdings.js'
 import { type Job, StepQueue } from './job.js'
-import { linkOfForm, type Records } from './records.js'
+import { linkOfForm } from './records.js'
+import type { Destination } from './staging.js'
 
 // Finds the blocks of content in files that are on disk.
 
@@ -61,7 +62,9 @@ export async function indexFile(
   const size = root?.type === 'file' ? root.size : sizeOnDisk
   await visitPieces(job, file, { link, offset: 0, size }, ({ id }, place) => {
     if (place === undefined) return true
-    if (place === null || isTrusted || job.holdings.isAt(id, place)) job.index.set(id, place)
+    const known = job.holdings.placeOf(id)
+    const isKnown = isTrusted || (known?.file === file && known.offset === place?.offset)
+    if (place === null || isKnown || job.holdings.isAt(id, place)) job.index.set(id, place)
     return true
   }).catch((error) => {
     // What a refused version left in the staging folder must not stop the next one.
@@ -70,7 +73,8 @@ export async function indexFile(
 }
 
 /** Indexes each file that the copy has placed, and forgets the paths that hold nothing any more. */
-export async function indexFolder(job: Indexing, folder: string, records: Records): Promise<void> {
+export async function indexFolder(job: Indexing, into: Destination): Promise<void> {
+  const { folder, records, requireFolder } = into
   const known = new Map([['.', true]])
   /** A path that leads through a symbolic link is not in the folder. */
   const isRealFolder = (path: string): boolean => {
@@ -84,7 +88,10 @@ export async function indexFolder(job: Indexing, folder: string, records: Record
     await shareThread(job.signal)
     const file = { path: `${folder}/${path}` }
     const stats = isRealFolder(posix.dirname(path)) ? statOf(file.path) : undefined
-    if (stats === undefined) records.setPlaced(path, undefined)
+    if (stats === undefined) {
+      requireFolder()
+      records.setPlaced(path, undefined)
+    }
     if (!stats?.isFile()) continue
     const isTrusted = stampOf(stats) === stamp
     for (const link of (isTrusted ? forms.slice(0, 1) : forms).map(linkOfForm)) {

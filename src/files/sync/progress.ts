@@ -36,6 +36,13 @@ export interface Missing {
   entries: Array<{ path: string; cid: string }>
 }
 
+/** That version is in place but for `missing`, which keep their last whole state or are left out. */
+export interface HeldBackEvent {
+  type: 'held-back'
+  root: string
+  missing: Missing
+}
+
 /** Works out the rate. Call `sample` several times a second. */
 export class ProgressMeter {
   readonly #copy: FolderCopy
@@ -84,6 +91,11 @@ export class ProgressMeter {
   }
 }
 
+export function asMissing(heldBack: ReadonlyMap<string, string>): Missing {
+  const entries = [...heldBack].slice(0, MOST_MISSING_NAMED).map(([path, cid]) => ({ path, cid }))
+  return { count: heldBack.size, entries }
+}
+
 /** Such as `"a/b.txt" (block bafk…), and 3 more`. */
 export function describeMissing({ count: total, entries }: Missing, top: string): string {
   const named = entries.map(({ path, cid }) =>
@@ -92,6 +104,10 @@ export function describeMissing({ count: total, entries }: Missing, top: string)
   return (
     named.join(', ') + (total > entries.length ? `, and ${count(total - entries.length)} more` : '')
   )
+}
+
+export function describeHeldBack(missing: Missing, top: string): string {
+  return `No holder has ${describeMissing(missing, top)}: it keeps changing at the origin, or cannot be read there. The rest is in place.`
 }
 
 export function describeProgress(progress: FetchProgress): string {

@@ -1,8 +1,8 @@
 import { GroupedWrites } from '@softstate/core/internal'
-import type { LevelDatastore } from 'datastore-level'
 import { type Datastore, Key } from 'interface-datastore'
 import type { BlockId, Link } from '../../content/unixfs/block.js'
 import { VersionedJson } from '../../runtime/versioned-json.js'
+import type { GuardedLevelDatastore } from '../../stores/level/guarded-datastore.js'
 
 const NODE = '/node/'
 const PLACED = '/placed/'
@@ -46,14 +46,14 @@ export const linkOfForm = (form: Form): Link | undefined =>
 
 /** What a copy remembers, in LevelDB. A write can be read at once, and is stored a moment later. */
 export class Records {
-  readonly #db: LevelDatastore['db']
+  readonly #store: GuardedLevelDatastore
   /** Undefined deletes. */
   readonly #unwritten = new Map<string, Uint8Array | undefined>()
   readonly #writes = new GroupedWrites<void>(() => this.#write())
   #nextWrite: Promise<void> | undefined
 
   constructor(store: Datastore) {
-    this.#db = (store as LevelDatastore).db
+    this.#store = store as GuardedLevelDatastore
   }
 
   frame(id: BlockId): Frame | undefined {
@@ -73,7 +73,7 @@ export class Records {
 
   async *frameIds(): AsyncGenerator<BlockId> {
     await this.flush()
-    for await (const key of this.#db.keys(range(NODE))) yield key.slice(NODE.length)
+    for await (const key of this.#store.db.keys(range(NODE))) yield key.slice(NODE.length)
   }
 
   placed(path: string): Placed | undefined {
@@ -87,7 +87,7 @@ export class Records {
 
   async *allPlaced(): AsyncGenerator<[path: string, placed: Placed]> {
     await this.flush()
-    for await (const [key, value] of this.#db.iterator(range(PLACED))) {
+    for await (const [key, value] of this.#store.db.iterator(range(PLACED))) {
       yield [key.slice(PLACED.length), JSON.parse(`${Buffer.from(value)}`)]
     }
   }
@@ -99,8 +99,18 @@ export class Records {
   }
 
   #get(key: string): Buffer | undefined {
-    const value = this.#unwritten.has(key) ? this.#unwritten.get(key) : this.#db.getSync(key)
+    const value = this.#unwritten.has(key) ? this.#unwritten.get(key) : this.#read(key)
     return value && Buffer.from(value.buffer, value.byteOffset, value.length)
+  }
+
+  #read(key: string): Uint8Array | undefined {
+    try {
+      return this.#store.db.getSync(key)
+    } catch (error) {
+      // LevelDB gives the system's words, and a holder knows a shortage by its code.
+      if (/Too many open files/.test(`${error}`)) Object.assign(error as Error, { code: 'EMFILE' })
+      throw error
+    }
   }
 
   #set(key: string, value: Uint8Array | undefined): void {
@@ -110,13 +120,15 @@ export class Records {
 
   async #write(): Promise<void> {
     this.#nextWrite = undefined
-    const writes = [...this.#unwritten]
-    if (writes.length === 0) return
-    const batch = this.#db.batch()
-    for (const [key, value] of writes) value ? batch.put(key, value) : batch.del(key)
-    await batch.write()
-    for (const [key, value] of writes)
-      if (this.#unwritten.get(key) === value) this.#unwritten.delete(key)
+    if (this.#unwritten.size === 0) return
+    await this.#store.guard(async () => {
+      const writes = [...this.#unwritten]
+      const batch = this.#store.db.batch()
+      for (const [key, value] of writes) value ? batch.put(key, value) : batch.del(key)
+      await batch.write()
+      for (const [key, value] of writes)
+        if (this.#unwritten.get(key) === value) this.#unwritten.delete(key)
+    })
   }
 }
 

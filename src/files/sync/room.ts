@@ -1,14 +1,23 @@
 import { statfsSync } from 'node:fs'
 import type { BlockId } from '../../content/unixfs/block.js'
 import { count, size } from '../../runtime/words.js'
-import type { Destination } from './comparison.js'
-import type { WantedFile } from './filling.js'
-import type { Part } from './staging.js'
+import type { Destination, Part } from './staging.js'
+import type { WantedFile } from './tree.js'
 
 /** Some disks state a far larger block than a small file takes. */
 const LARGEST_BLOCK_BYTES = 4_096
 /** Room for two earlier states of each wanted file, of which the later may be hardly begun. */
 const LEFTOVERS_PER_WANTED_BYTE = 2
+/** What is left free by data that `makeRoom` could not reckon with. */
+const RESERVE_BYTES = 4 * 1024 * 1024
+
+export function hasRoomFor(path: string, bytes: number): boolean {
+  const { blocks, bavail, bsize } = statfsSync(path)
+  return blocks === 0 || bytes + RESERVE_BYTES <= bavail * bsize
+}
+
+export const outOfRoom = (path: string): Error =>
+  new Error(`The disk of ${path} has no room for the rest of the content`)
 
 /**
  * What abandoned versions left in the staging folder may save fetching, but must not pile up.
@@ -35,11 +44,16 @@ function lackOfRoom({ folder, staging }: Destination, puts: readonly WantedFile[
   const staged = new Set<BlockId>()
   let [bytes, entries] = [0, 0]
   for (const { entry } of puts) {
-    const heldBytes = staged.has(entry.id) ? 0 : staging.diskBytesOf(entry)
+    const partBytes = staging.diskBytesOf(entry)
+    const heldBytes = staged.has(entry.id) ? 0 : partBytes
     if (heldBytes > 0) staged.add(entry.id)
     else entries++
     if (entry.type === 'directory' || entry.type === 'symlink') continue
-    const lackingBytes = Math.max(0, (entry.size ?? entry.totalBytes) - heldBytes)
+    // A further copy takes what the first one took, whatever its own link states.
+    const lackingBytes = Math.max(
+      0,
+      (entry.size ?? Math.max(entry.totalBytes, partBytes)) - heldBytes,
+    )
     bytes += Math.ceil(lackingBytes / blockBytes) * blockBytes
   }
   const lack = (needed: string, free: string): Error =>

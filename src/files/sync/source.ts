@@ -1,20 +1,32 @@
+import type { PeerId } from '@libp2p/interface'
 import type { Multiaddr } from '@multiformats/multiaddr'
+import type { CID } from 'multiformats/cid'
 import type { NameRecord } from '../../net/names/record.js'
 import { nameOf, parseTarget, type Target } from '../../net/names/target.js'
 import { chooseNetwork, type NetworkChoice, type NetworkOptions } from '../../net/node/network.js'
 import { InvalidOptionsError } from '../../runtime/invalid-options.js'
-import type { Version } from './folder-copy.js'
 
 /** What is to be copied, and where to ask for it. */
 export interface Source {
   target: Target
   network: NetworkChoice
+  /** The peer whose name it is. */
+  owner: PeerId | undefined
   /** The share's address, if that was given. */
   origin: Multiaddr | undefined
   /** The CID or the name, in one spelling, with the path. */
   id: string
   /** What a file of it is called: the last name of the path, or else the CID or the name. */
   label: string
+}
+
+export interface Version {
+  root: CID
+  /** Leads from the root to what is copied. */
+  path: readonly string[]
+  /** What that is called in the folder, if it is no folder or `isNested`. */
+  name: string
+  isNested?: boolean
 }
 
 /** @throws {InvalidOptionsError} */
@@ -32,7 +44,8 @@ export function planSource(text: string, options: NetworkOptions): Source {
   const [space, start] =
     target.kind === 'cid' ? ['ipfs', `${target.cid}`] : ['ipns', nameOf(target.name)]
   const id = ['', space, start, ...target.path].join('/')
-  return { target, network, origin, id, label: target.path.at(-1) ?? start }
+  const owner = target.kind === 'name' ? target.name : undefined
+  return { target, network, owner, origin, id, label: target.path.at(-1) ?? start }
 }
 
 /** The peers that are asked for blocks without a provider record. Public bootstrap peers are not. */

@@ -10,7 +10,7 @@ import { describeSystemError } from '../../runtime/errors.js'
 import { statOf, syncFile } from '../io/disk.js'
 import { CopyModes } from './copy-modes.js'
 import type { HeldFile, Holdings } from './holdings.js'
-import { keyOf, linkOfKey } from './records.js'
+import { keyOf, linkOfKey, type Records } from './records.js'
 import type { Folding } from './tree.js'
 
 const { O_WRONLY, O_CREAT, O_EXCL, O_NOFOLLOW } = fs.constants
@@ -26,6 +26,17 @@ export interface Part extends HeldFile {
   diskBytes: number
   /** The last sync that was begun during the download. It stays if it failed. */
   syncing?: Promise<void>
+}
+
+/** Where a copy is made. */
+export interface Destination {
+  folder: string
+  records: Records
+  staging: Staging
+  /** The folder is a mirror's, and holds nothing else. Otherwise what is the user's stays. */
+  isExclusive: boolean
+  /** Throws if `folder` is now another than it was, as when its disk is unmounted. */
+  requireFolder(): void
 }
 
 /** Where files are put together: on the same disk as their destination, and for the owner's eyes alone. */
@@ -86,6 +97,14 @@ export class Staging {
       const file = { path, exists: true, isFound: true, diskBytes: Number(stats.blocks) * 512 }
       this.#parts.set(name, file)
       yield { file, link, sizeOnDisk: Number(stats.size) }
+    }
+  }
+
+  /** The parts that have data. */
+  *parts(): Generator<{ file: Part; link: Link; sizeOnDisk: number }> {
+    for (const [key, file] of this.#parts) {
+      const sizeOnDisk = file.exists ? Number(statOf(file.path)?.size ?? 0) : 0
+      if (sizeOnDisk > 0) yield { file, link: linkOfKey(key) as Link, sizeOnDisk }
     }
   }
 

@@ -5,9 +5,10 @@ import { statOf, syncFile } from '../io/disk.js'
 import { codeOf } from '../io/faults.js'
 import { stampOf } from '../io/stamps.js'
 import { inParallel, shareThread } from '../io/walk.js'
-import type { Change, Destination } from './comparison.js'
+import type { Change } from './comparison.js'
 import { changeMode } from './copy-modes.js'
 import type { HeldFile } from './holdings.js'
+import type { Destination } from './staging.js'
 import { formOf } from './tree.js'
 
 const FILES_AT_ONCE = 16
@@ -94,7 +95,7 @@ export class Swap {
       this.#setMode(change, absolute)
     } else if (change.type === 'foreign') {
       onForeign(change)
-    } else {
+    } else if (change.type !== 'unlisted') {
       const isGone =
         change.type === 'remove' ? removeFile(absolute, change.stamp) : removeFolder(absolute)
       if (!isGone && isExclusive) onForeign(change)
@@ -116,6 +117,8 @@ export class Swap {
     const { path, entry, stamp } = change
     const file =
       entry.type === 'file' ? (this.#copies.get(change) ?? staging.partOf(entry)) : undefined
+    // A file comes from the staging folder, which goes away with the disk.
+    if (file === undefined) this.#init.requireFolder()
     const create = (at: string): void => {
       if (file !== undefined) moveWithoutReplacing(file.path, at)
       else if (entry.type === 'symlink') fs.symlinkSync(entry.target as string, at)

@@ -20,6 +20,13 @@ export interface Entry extends Link {
   /** As the content states it. */
   mode?: number
   children?: Map<string, Entry>
+  /** A shard of the folder is still to come, and with it more `children`. */
+  lacksShards?: boolean
+}
+
+export interface WantedFile {
+  path: string
+  entry: Entry
 }
 
 export interface Totals {

@@ -40,11 +40,18 @@ export async function watchName(
 
   function hear(record: SignedRecord, from: 'owner' | 'servers'): void {
     if (signal.aborted) return
-    const usable = toNameRecord(target.name, record)
+    const isNews = record.sequence >= after && isNewer(record, newest)
+    if (isNews) newest = record
+    let usable: NameRecord
+    try {
+      usable = toNameRecord(target.name, record)
+    } catch (error) {
+      // The lookup itself has worked, and asking again sooner would give the same.
+      if (isNews) onProblem?.(error as Error)
+      return
+    }
     onHeard?.(usable, from)
-    if (record.sequence < after || !isNewer(record, newest)) return
-    newest = record
-    onRecord?.(usable)
+    if (isNews) onRecord?.(usable)
   }
 
   function repeat(

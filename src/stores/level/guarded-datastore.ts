@@ -1,8 +1,11 @@
 import { statSync } from 'node:fs'
+import { readdir, rm, stat, statfs, writeFile } from 'node:fs/promises'
 import { resolve } from 'node:path'
 import { StoreDamagedError, StoreFailedError } from '@softstate/core'
 import { LevelDatastore } from 'datastore-level'
 import type { Batch, Key } from 'interface-datastore'
+
+const SPARE_BYTES = 1024 * 1024
 
 type WriteOptions = { signal?: AbortSignal }
 
@@ -34,16 +37,16 @@ export class GuardedLevelDatastore extends LevelDatastore {
   }
 
   override put(key: Key, value: Uint8Array, options?: WriteOptions): Promise<Key> {
-    return this.#guard(() => super.put(key, value, options))
+    return this.guard(() => super.put(key, value, options))
   }
 
   override delete(key: Key, options?: WriteOptions): Promise<void> {
-    return this.#guard(() => super.delete(key, options))
+    return this.guard(() => super.delete(key, options))
   }
 
   override batch(): Batch {
     const batch = super.batch()
-    return { ...batch, commit: (options) => this.#guard(async () => batch.commit(options)) }
+    return { ...batch, commit: (options) => this.guard(async () => batch.commit(options)) }
   }
 
   /** Moves the log into a table, which is synced to the disk and cannot be cut short unnoticed. */
@@ -56,7 +59,20 @@ export class GuardedLevelDatastore extends LevelDatastore {
     if (loss) throw loss
   }
 
-  async #guard<Result>(write: () => Promise<Result>): Promise<Result> {
+  /**
+   * Takes writes again after an I/O error, if the disk does. Opening drops the torn record, and writes
+   * the logs to a table. If that failed, nothing could be read either, so the room is tried out first.
+   */
+  async reopenIfFailed(): Promise<void> {
+    if (!(this.#failure instanceof StoreFailedError) || this.#findLoss()) return
+    await requireRoomForLogs(this.db.location)
+    await this.db.close()
+    await this.db.open()
+    this.#failure = undefined
+  }
+
+  /** Any write that goes straight to `db` must run in here. */
+  async guard<Result>(write: () => Promise<Result>): Promise<Result> {
     if (this.#failure) throw this.#failure
     const result = await write().catch((error) => {
       const reason = /IO error: .*/s.exec(String(error))?.[0]
@@ -78,6 +94,18 @@ export class GuardedLevelDatastore extends LevelDatastore {
       `The store in ${this.db.location} was deleted or moved while it was open`,
     )
   }
+}
+
+/** A quota does not show in the free space, so a file of that size is written too. */
+async function requireRoomForLogs(folder: string): Promise<void> {
+  let bytes = SPARE_BYTES
+  for (const name of await readdir(folder)) {
+    if (name.endsWith('.log')) bytes += (await stat(resolve(folder, name))).size
+  }
+  const { blocks, bavail, bsize } = await statfs(folder)
+  if (blocks > 0 && bavail * bsize < bytes) throw new Error(`The disk of ${folder} is full`)
+  const probe = resolve(folder, 'room-probe')
+  await writeFile(probe, Buffer.alloc(bytes)).finally(() => rm(probe, { force: true }))
 }
 
 /**

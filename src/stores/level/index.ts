@@ -45,7 +45,8 @@ export async function openLevelDatastore(
   heldPaths.add(path)
   try {
     const datastore = await checkAndOpen(folder, sync, signal)
-    datastore.db.once('closed', () => heldPaths.delete(path))
+    datastore.db.on('closed', () => heldPaths.delete(path))
+    datastore.db.on('open', () => heldPaths.add(path))
     return datastore
   } catch (error) {
     heldPaths.delete(path)

@@ -9,25 +9,22 @@ import {
   writeFileSync,
 } from 'node:fs'
 import { join } from 'node:path'
-import { generateKeyPair } from '@libp2p/crypto/keys'
-import { peerIdFromPrivateKey } from '@libp2p/peer-id'
 import { multiaddr } from '@multiformats/multiaddr'
 import { fixedSize } from 'ipfs-unixfs-importer/chunker'
-import { createIPNSRecord, marshalIPNSRecord } from 'ipns'
 import { encode as lengthPrefixed } from 'it-length-prefixed'
 import { writer } from 'protons-runtime'
 import { expect, onTestFinished, test, vi } from 'vitest'
-import { getContent, mirrorFolder, shareFolder } from '../../../src/apps/index.js'
+import { getContent, shareFolder } from '../../../src/apps/index.js'
 import { BITSWAP_PROTOCOL } from '../../../src/content/bitswap/messages.js'
 import { Holdings } from '../../../src/files/sync/holdings.js'
 import { Swap } from '../../../src/files/sync/swap.js'
-import { serveOwnName } from '../../../src/net/names/owner.js'
-import { readNameRecord } from '../../../src/net/names/record.js'
+import { NameServers } from '../../../src/net/names/servers.js'
 import { openStateDatastore } from '../../../src/stores/state-datastore.js'
 import { cidOf } from '../../support/cids.js'
 import { Blocks, startHolder } from '../../support/content.js'
 import { eventually, startTestnet } from '../../support/dht.js'
 import { writeFiles } from '../../support/files.js'
+import { startMirror, startOrigin } from '../../support/mirrors.js'
 import { startClient, startShare } from '../../support/shares.js'
 import { noise, snapshot, summaries } from '../../support/snapshot.js'
 import { temporaryFolder } from '../../support/temporary-folder.js'
@@ -47,51 +44,6 @@ const CHUNKS = { chunker: fixedSize({ chunkSize: 1000 }) }
 const V0 = { ...CHUNKS, cidVersion: 0, rawLeaves: false }
 const LARGE = noise(30_000)
 const FILES = { 'index.html': 'one', 'sub/large.bin': LARGE }
-
-async function startMirror(
-  target,
-  options,
-  { dir = join(temporaryFolder(), 'site'), stateDir = temporaryFolder() } = {},
-) {
-  const events = []
-  const running = await mirrorFolder(`${target}`, dir, {
-    stateDir,
-    ...options,
-    onEvent: (event) => events.push(event),
-  })
-  onTestFinished(() => running.stop())
-  const all = (type) => events.filter((event) => event.type === type)
-  const next = async (type, root) => {
-    const isIt = (event) => event.type === type && (root === undefined || event.root === `${root}`)
-    await eventually(() => events.some(isIt)).toBe(true)
-    return events.splice(events.findIndex(isIt), 1)[0]
-  }
-  return { running, dir, stateDir, all, next }
-}
-
-/** An origin that publishes whatever it is told to, under any sequence number. */
-async function startOrigin() {
-  const testnet = await startTestnet(1)
-  const blocks = new Blocks()
-  const privateKey = await generateKeyPair('Ed25519')
-  const holder = await startHolder(testnet, blocks, [], { privateKey })
-  const tell = await serveOwnName(holder.node)
-  let last = 0
-  async function publish(root, sequence = ++last) {
-    const record = await createIPNSRecord(privateKey, `/ipfs/${root}`, sequence, 3_600_000)
-    tell(await readNameRecord(peerIdFromPrivateKey(privateKey), marshalIPNSRecord(record)))
-    return root
-  }
-  const peers = testnet.addresses.map(String)
-  return {
-    testnet,
-    blocks,
-    holder,
-    publish,
-    peers,
-    mirror: (options, place) => startMirror(holder.address, { peers, ...options }, place),
-  }
-}
 
 test('with the share stopped and the server wiped, a restarted mirror gives the name and every file', async () => {
   const testnet = await startTestnet(1)
@@ -202,7 +154,7 @@ test('local changes are set aside, and nothing is written through a link', async
   const root = await publish(
     await blocks.import({ ...FILES, 'gone/file': 'gone', deleted: 'back' }, CHUNKS),
   )
-  const { dir, next, all } = await mirror()
+  const { dir, next, all, stateDir, running } = await mirror()
   await next('mirrored', root)
   const outside = temporaryFolder()
   writeFiles(dir, { 'index.html': 'ONE', 'gone/notes': 'my notes' })
@@ -225,6 +177,69 @@ test('local changes are set aside, and nothing is written through a link', async
   expect(snapshot(dir, { own: false })).toEqual(summaries(files))
   expect(readFileSync(all('set-aside').at(-1).to, 'utf8')).toBe('TWO')
   expect(readFileSync(kept['index.html'], 'utf8')).toBe('ONE')
+
+  // None lies in the folder, and a restart still knows them.
+  expect(snapshot(dir)).toEqual(summaries(files))
+  const newest = { path: 'index.html', to: all('set-aside').at(-1).to }
+  await running.stop()
+  const { setAsideFiles } = (await mirror({}, { dir, stateDir })).running.status().update
+  expect(setAsideFiles[0]).toEqual(newest)
+  expect(setAsideFiles.map(({ to }) => to).sort()).toEqual(
+    [newest.to, ...Object.values(kept)].sort(),
+  )
+})
+
+test('the stored format 2 waits for its disk, and keeps what the last release set aside', async () => {
+  const fixture = new URL('../../fixtures/mirror-folder-v2/state.json', import.meta.url)
+  const { record, folder, state } = JSON.parse(readFileSync(fixture, 'utf8'))
+  const { blocks, publish, mirror } = await startOrigin()
+  const root = await publish(await blocks.import(FILES))
+  const mount = temporaryFolder()
+  const place = { dir: join(mount, 'site'), stateDir: writeFiles(temporaryFolder(), state) }
+  const datastore = await openStateDatastore(place.stateDir)
+  await datastore.db.put('/mirror/folder', Buffer.from(record.replaceAll('MOUNT', mount)))
+  await datastore.close()
+  const first = await mirror({}, place)
+  expect((await first.next('update-failed')).reason).toContain(`${mount} is not mounted`)
+  expect(readdirSync(mount)).toEqual([])
+  await first.running.stop()
+
+  writeFiles(place.dir, folder)
+  mkdirSync(join(place.dir, '.softstate-parts'))
+  const { next, running } = await mirror({}, place)
+  await next('mirrored', root)
+  expect(snapshot(place.dir)).toEqual(summaries(FILES))
+  const { setAsideFiles } = running.status().update
+  expect(setAsideFiles.map(({ path, to }) => [path, readFileSync(to, 'utf8')])).toEqual([
+    ['index.html', 'in the state folder'],
+    ['sub/notes', 'in the folder'],
+  ])
+})
+
+test('a name that points to no CID gives one warning, and is not looked up over and over', async () => {
+  const { blocks, holder, publish, signed, mirror } = await startOrigin()
+  const root = await publish(await blocks.import(FILES))
+  const { next, all, running, dir } = await mirror()
+  await next('mirrored', root)
+  await publish('/ipns/example.org')
+  await eventually(() => running.status().naming.problem).toContain('and not to a CID')
+  const servers = new NameServers(holder.node.services.dht, holder.node.peerId)
+  const { signal } = new AbortController()
+  for (const { server } of await servers.ask(signal)) await servers.put(server, signed(), signal)
+  await running.stop()
+
+  const ask = vi.spyOn(NameServers.prototype, 'ask')
+  onTestFinished(() => ask.mockRestore())
+  const second = await mirror({}, { dir, stateDir: running.stateDir })
+  await second.next('findable', root)
+  await eventually(() => second.running.status().naming.asked).toBeGreaterThan(0)
+  ask.mockClear()
+  // A retry would have come within this time.
+  await expect(vi.waitUntil(() => ask.mock.calls.length > 1, 6_000)).rejects.toThrow('Timed out')
+  for (const warnings of [all('name-not-found'), second.all('name-not-found')])
+    expect(warnings.filter(({ reason }) => reason.includes('not to a CID'))).toHaveLength(1)
+  await second.next('mirrored', await publish(await blocks.import({ a: 'again' })))
+  expect(second.running.status().naming.problem).toBeUndefined()
 })
 
 test("a version's link is not followed by the next version's folder", async () => {

@@ -1,0 +1,106 @@
+import type { Fetcher } from '../../content/fetch/fetcher.js'
+import type { BlockId, Link } from '../../content/unixfs/block.js'
+import { isInline } from '../../content/unixfs/hashes.js'
+import { linkTo, readNode } from '../../content/unixfs/read-node.js'
+import { joinPath } from '../io/walk.js'
+import type { Holdings } from './holdings.js'
+import { likelyBytes } from './job.js'
+import type { Version } from './source.js'
+
+const MOST_PER_VERSION = { blocks: 512, bytes: 8 * 1024 * 1024 }
+const MOST_KEPT = { blocks: 4_096, bytes: 32 * 1024 * 1024 }
+
+/** `names` lead from `link` to what is copied. `path` is inside that. */
+interface Branch {
+  link: Link
+  path: string
+  names: readonly string[]
+}
+
+/**
+ * Fetches into memory what is new in a version, as soon as the version is heard of. Listing and
+ * comparing a large folder takes seconds, and by then the origin may have overwritten a file again.
+ */
+export class Lookahead {
+  readonly #fetcher: Fetcher
+  readonly #holdings: Holdings
+  /** Verified, and oldest first. */
+  readonly #blocks = new Map<BlockId, Uint8Array>()
+  #bytes = 0
+  #version: Version | undefined
+  #left = { ...MOST_PER_VERSION }
+
+  constructor(fetcher: Fetcher, holdings: Holdings) {
+    this.#fetcher = fetcher
+    this.#holdings = holdings
+  }
+
+  get(id: BlockId): Uint8Array | undefined {
+    return this.#blocks.get(id)
+  }
+
+  start(version: Version): void {
+    this.#version = version
+    this.#left = { ...MOST_PER_VERSION }
+    this.#visitAll(() => [{ link: linkTo(version.root), path: '', names: version.path }])
+  }
+
+  /** Call it when the work on `version` has ended, and every want was cancelled with it. */
+  goOnAfter(version: Version): void {
+    if (this.#version && !this.#version.root.equals(version.root)) {
+      this.start(this.#version)
+    } else {
+      this.#version = undefined
+      this.#blocks.clear()
+      this.#bytes = 0
+    }
+  }
+
+  #visitAll(branches: () => Branch[]): void {
+    try {
+      for (const branch of branches()) this.#visit(branch)
+    } catch {
+      // The listing meets the same bad content, and reports it.
+    }
+  }
+
+  #visit(branch: Branch): void {
+    const { link, path } = branch
+    const [kept, bytes] = [this.#blocks.get(link.id), likelyBytes(link)]
+    const isHeld = !kept && (isInline(link.id) || this.#holdings.has(link.id))
+    if (isHeld || this.#left.blocks === 0 || this.#left.bytes < bytes) return
+    this.#left.blocks--
+    this.#left.bytes -= bytes
+    const onBlock = (block: Uint8Array): void => {
+      this.#keep(link.id, block)
+      this.#visitAll(() => branchesBelow(branch, block))
+    }
+    if (kept) onBlock(kept)
+    else this.#fetcher.request({ link, path, bytes, onBlock })
+  }
+
+  #keep(id: BlockId, block: Uint8Array): void {
+    if (this.#blocks.has(id)) return
+    this.#blocks.set(id, Buffer.from(block))
+    this.#bytes += block.length
+    for (const [oldest, { length }] of this.#blocks) {
+      if (this.#bytes <= MOST_KEPT.bytes && this.#blocks.size <= MOST_KEPT.blocks) return
+      this.#blocks.delete(oldest)
+      this.#bytes -= length
+    }
+  }
+}
+
+function branchesBelow({ link, path, names }: Branch, block: Uint8Array): Branch[] {
+  const node = readNode(link, block)
+  if (node.type === 'symlink') return []
+  if (node.type === 'file') return node.parts.map(({ link }) => ({ link, path, names }))
+  const entries = node.entries
+    .filter(({ name }) => names.length === 0 || name === names[0])
+    .map(({ name, link }) => ({
+      link,
+      path: names.length === 0 ? joinPath(path, name) : '',
+      names: names.slice(1),
+    }))
+  return [...entries, ...node.shards.map(({ link }) => ({ link, path, names }))]
+}
