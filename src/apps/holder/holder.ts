@@ -212,6 +212,7 @@ function connectedServers(node: Libp2p, protocol: string): ReadonlySet<string> {
 export function outlastingShortages(source: BlockSource, signal: AbortSignal): BlockSource {
   return {
     has: (id, peer) => source.has(id, peer),
+    sizeOf: (id) => source.sizeOf?.(id),
     async read(id, peer) {
       for (let attempt = 1; ; attempt++) {
         try {

@@ -25,12 +25,18 @@ const SEND_ATTEMPTS = 3
 /** A response is closed at this size, so with its last block it stays under the protocol's 4 MiB. */
 const FULL_RESPONSE_BYTES = 512 * 1024
 const MOST_WANTS_PER_RESPONSE = 1_024
+/** Or a slow source would be silent for so long that the peer gives up on it. */
+const LONGEST_GATHERING_MS = 250
+/** A read takes several turns of the event loop, which are long while a large folder is announced. */
+const READS_AT_ONCE = 32
 const CID_V0_PREFIX = Uint8Array.of(0x00, 0x70, 0x12, 0x20)
 
 /** `peer` is the id of the peer that asks. */
 export interface BlockSource {
   has(id: BlockId, peer: string): boolean
   read(id: BlockId, peer: string): Promise<Uint8Array | undefined>
+  /** Blocks whose sizes are known are read several at once. */
+  sizeOf?(id: BlockId): number | undefined
 }
 
 interface Serving {
@@ -202,19 +208,36 @@ async function takeAnswers(
   peer: string,
 ): Promise<Map<Want, Answer>> {
   const answers = new Map<Want, Answer>()
-  let bytes = 0
-  for (let taken = 0; taken < MOST_WANTS_PER_RESPONSE && bytes < FULL_RESPONSE_BYTES; taken++) {
-    const want = wantlist.take()
-    if (!want) break
-    const data = want.wantsBytes ? await source.read(want.id, peer) : undefined
-    const isHeld = want.wantsBytes ? data !== undefined : source.has(want.id, peer)
-    if (data) answers.set(want, { prefix: prefixOf(want.cid), data })
-    else if (isHeld || want.sendDontHave)
-      answers.set(want, { cid: want.cid.bytes, isLacking: !isHeld })
-    if (!isHeld) wantlist.keepUnmet(want)
-    bytes += (data ?? want.cid.bytes).length
+  const dueAtMs = performance.now() + LONGEST_GATHERING_MS
+  const read = (want: Want) => (want.wantsBytes ? source.read(want.id, peer) : undefined)
+  let [taken, bytes] = [0, 0]
+  while (wantlist.size > 0 && taken < MOST_WANTS_PER_RESPONSE && bytes < FULL_RESPONSE_BYTES) {
+    const wants = takeWants(wantlist, source, FULL_RESPONSE_BYTES - bytes)
+    const blocks = await Promise.all(wants.map(read))
+    for (const [index, want] of wants.entries()) {
+      const data = blocks[index]
+      const isHeld = want.wantsBytes ? data !== undefined : source.has(want.id, peer)
+      if (data) answers.set(want, { prefix: prefixOf(want.cid), data })
+      else if (isHeld || want.sendDontHave)
+        answers.set(want, { cid: want.cid.bytes, isLacking: !isHeld })
+      if (!isHeld) wantlist.keepUnmet(want)
+      bytes += (data ?? want.cid.bytes).length
+    }
+    taken += wants.length
+    if (performance.now() >= dueAtMs) break
   }
   return answers
+}
+
+/** Only the last of them may reach past `roomBytes`. */
+function takeWants(wantlist: Wantlist, source: BlockSource, roomBytes: number): Want[] {
+  const wants: Want[] = []
+  while (wantlist.size > 0 && wants.length < READS_AT_ONCE && roomBytes > 0) {
+    const want = wantlist.take() as Want
+    wants.push(want)
+    roomBytes -= source.sizeOf?.(want.id) ?? Infinity
+  }
+  return wants
 }
 
 /** All of a CID but its digest, which the receiver works out from the block. */

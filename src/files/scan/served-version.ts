@@ -81,6 +81,11 @@ export abstract class ServedVersion {
     return source?.path
   }
 
+  sizeOf(id: BlockId): number | undefined {
+    const [source] = this.blocks.sourcesOf(id)
+    return source && ('bytes' in source ? source.bytes.length : source.length)
+  }
+
   cidAt(path: string): CID | undefined {
     const node = path === '' ? this.top : nodeAt(this.tree, path)
     return node === undefined || node.kind === 'skipped' ? undefined : cidOf(node.link)
