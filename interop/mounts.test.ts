@@ -1,11 +1,10 @@
-import { execFileSync, spawn } from 'node:child_process'
-import { once } from 'node:events'
 import * as fs from 'node:fs'
 import { join } from 'node:path'
 import { expect, onTestFinished, test } from 'vitest'
-import { Cli } from '../test/support/cli.js'
+import { Cli, runCli } from '../test/support/cli.js'
 import { writeFiles } from '../test/support/files.js'
 import { temporaryFolder } from '../test/support/temporary-folder.js'
+import { startMountNamespace } from './support/mount-namespace.js'
 
 const eventually = (read) => expect.poll(read, { timeout: 30_000, interval: 50 })
 const verdictAt = async (page) => (await (await fetch(`${page}status.json`)).json()).verdict
@@ -13,12 +12,8 @@ const verdictAt = async (page) => (await (await fetch(`${page}status.json`)).jso
 /** The share runs in a mount namespace of its own, and the mirror outside it. */
 async function setUp() {
   const top = fs.realpathSync(temporaryFolder())
-  const keeper = spawn('unshare', ['--map-root-user', '--mount', 'sh', '-c', 'echo; exec cat'])
-  onTestFinished(() => void keeper.kill())
-  await once(keeper.stdout, 'data')
-  const within = ['nsenter', '-t', `${keeper.pid}`, '--user', '--mount', '--preserve-credentials']
-  const sh = (script) =>
-    execFileSync(within[0], [...within.slice(1), 'sh', '-ec', `cd ${top}; ${script}`])
+  const { within, run } = await startMountNamespace()
+  const sh = (script) => run('sh', '-ec', `cd ${top}; ${script}`)
   const env = { XDG_STATE_HOME: join(top, 'state') }
   async function start(args, options = {}) {
     const cli = new Cli([...args, '--json'], { env, ...options })
@@ -80,6 +75,18 @@ test.each([
   sh('rm -r "site/my disk"')
   await eventually(listCopy).toEqual(kept.slice(2))
   await eventually(async () => (await verdictAt(origin.ready.status)).level).toBe('good')
+})
+
+test('a new reader gets all but the part whose disk is unmounted', async () => {
+  const { top, sh, share } = await setUp()
+  writeFiles(top, { 'site/page': 'page', 'disk/photo': 'photo' })
+  sh('mkdir site/photos; mount --bind disk site/photos')
+  const origin = await share()
+  sh('umount site/photos')
+  await origin.waitForEvent('unreadable', { path: 'photos' })
+  const got = await runCli(['get', origin.ready.addresses[0], join(top, 'got'), '--timeout', '15s'])
+  expect([got.code, got.stderr.at(-1)]).toEqual([1, expect.stringContaining('photos')])
+  expect(fs.readdirSync(join(top, 'got')).filter((name) => !name.startsWith('.'))).toEqual(['page'])
 })
 
 test('a mount point that is made anew is still bare, until it is excluded or a folder replaces it', async () => {

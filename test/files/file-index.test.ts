@@ -62,7 +62,7 @@ test('a store that cannot be written is reported, and the folder is still shared
   const { folder, faults } = await importFolder(writeFiles(temporaryFolder(), { a: 'a' }), {
     store,
   })
-  expect(faults).toEqual(['index: No space left', 'listings: No space left'])
+  expect(faults.sort()).toEqual(['index: No space left', 'listings: No space left'])
   expect(await contentsOf(folder)).toEqual({ a: 'a' })
 })
 

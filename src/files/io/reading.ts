@@ -39,13 +39,18 @@ async function withOpened<Result>(
   }
 }
 
-/** Each name, with the way to read it. Any but a regular file may be the top of another mount. */
-export function listDirectory(path: string): Promise<Listed[]> {
-  return withOpened(path, async (_handle, pinnedPath) => {
-    const calls = await callsFor(pinnedPath)
+/**
+ * Each name, with the way to read it. Any but a regular file may be the top of another mount.
+ *
+ * @param known The way to read all that is there, if no other mount is.
+ */
+export function listDirectory(path: string, known?: Calls): Promise<Listed[]> {
+  const list = async (_handle: OpenFile, pinnedPath: string): Promise<Listed[]> => {
+    const calls = known ?? (await callsFor(pinnedPath))
     const entries = await readdir(pinnedPath, { withFileTypes: true, encoding: 'buffer' })
-    return entries.map((entry) => listedAs(entry.name, entry.isFile() ? calls : POOLED))
-  })
+    return entries.map((entry) => listedAs(entry.name, known || entry.isFile() ? calls : POOLED))
+  }
+  return withOpened(path, list, known)
 }
 
 interface HashedFile {

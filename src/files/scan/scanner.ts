@@ -193,7 +193,7 @@ export class Scanner {
     const { selection, index, signal } = this.#options
     const { name, path, calls } = found
     this.progress.files++
-    let stamp = namedStampOf(path, stats)
+    let stamp = isStateOf(before, stats) ? before.stamp : namedStampOf(path, stats)
     let chunks = index.get(stamp)
     const flush = this.#work.isRescan && index.isProvisional(stamp)
     if (flush || chunks?.length !== chunkCount(Number(stats.size))) {
@@ -222,6 +222,8 @@ export class Scanner {
       name,
       path,
       stamp,
+      mtimeNs: stats.mtimeNs,
+      ctimeNs: stats.ctimeNs,
       inode,
       sizeBytes,
       mode,
@@ -230,4 +232,10 @@ export class Scanner {
       nameHash: undefined,
     }
   }
+}
+
+function isStateOf(node: TreeNode | undefined, stats: BigIntStats): node is FileNode {
+  if (node?.kind !== 'file' || !Number.isSafeInteger(node.inode)) return false
+  const hasSameTimes = node.ctimeNs === stats.ctimeNs && node.mtimeNs === stats.mtimeNs
+  return hasSameTimes && node.inode === Number(stats.ino) && node.sizeBytes === Number(stats.size)
 }

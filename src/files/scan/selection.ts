@@ -2,7 +2,7 @@ import { realpathSync, statSync } from 'node:fs'
 import { realpath, stat } from 'node:fs/promises'
 import { basename, dirname, isAbsolute, posix, relative, resolve, sep } from 'node:path'
 import type { Modes } from '../../content/unixfs/modes.js'
-import { POOLED } from '../io/disk.js'
+import { type Calls, callsFor, POOLED } from '../io/disk.js'
 import { isPassing, UnshareableError } from '../io/faults.js'
 import { isMountPoint, isWithin, mountsWithin } from '../io/mounts.js'
 import { listDirectory } from '../io/reading.js'
@@ -54,6 +54,8 @@ export class Selection implements Folder {
   readonly #privatePrefixes: readonly string[]
   #identity: string | undefined
   #mounts: Map<string, string> | undefined
+  /** For all of the folder, if it is on one disk. */
+  #calls: Calls | undefined
 
   /** @throws If `path` leads nowhere. */
   constructor(path: string, options: SelectionOptions = {}) {
@@ -80,6 +82,8 @@ export class Selection implements Folder {
    */
   async locate(): Promise<boolean> {
     const { folder, onlyFile, identity, mounts } = await this.#find()
+    const isOneDisk = mounts && [...mounts.keys()].every((path) => path === folder)
+    this.#calls = isOneDisk ? await callsFor(folder) : undefined
     const hasMoved = (await this.#ignoreFiles.haveChanged()) || identity !== this.#identity
     this.folder = folder
     this.onlyFile = onlyFile
@@ -137,7 +141,7 @@ export class Selection implements Folder {
   /** The names in a directory. That of a single file need not be readable, and may be large. */
   async list(directory: string): Promise<Listed[]> {
     if (this.onlyFile !== undefined) return [{ name: this.onlyFile, calls: POOLED }]
-    const listed = await listDirectory(this.absolute(directory))
+    const listed = await listDirectory(this.absolute(directory), this.#calls)
     const dotted = listed.map(({ name }) => name).filter((name) => name.startsWith('.'))
     const rules = dotted.includes(IGNORE_FILE) ? joinPath(directory, IGNORE_FILE) : undefined
     await this.#ignoreFiles.load(directory, rules && this.absolute(rules))

@@ -20,6 +20,9 @@ export interface FileNode extends Located, DirectoryEntry {
   readonly kind: 'file'
   /** See `namedStampOf`. */
   readonly stamp: string
+  /** With the inode and the size, they spare a scan the hash of an unchanged file's stamp. */
+  readonly mtimeNs: bigint
+  readonly ctimeNs: bigint
   /** Equal for the names of one file. It is rounded, so it may be for others too. */
   readonly inode: number
   readonly sizeBytes: number
