@@ -81,7 +81,7 @@ function drainOnPostgres(timed: number, prepare: (pool: Pool) => Promise<Drain>)
   }
 }
 
-async function postgresInbox(pool: Pool): Promise<Inbox<Client>> {
+export async function postgresInbox(pool: Pool): Promise<Inbox<Client>> {
   const { Inbox } = await built()
   const { postgresStore } =
     await built<typeof import('../../src/stores/postgres.js')>('stores/postgres.js')
@@ -107,7 +107,7 @@ function byHand(pool: Pool): Consume {
   }
 }
 
-async function startServer(roundTripMs = 0) {
+export async function startServer(roundTripMs = 0) {
   const { startPostgres } = await import('../../interop/support/postgres.js')
   const server = await startPostgres()
   if (roundTripMs === 0) return { context: server.url, tearDown: server.stop }

@@ -15,6 +15,7 @@ import {
 } from './inbox-sql.js'
 import { outboxRows } from './outbox.js'
 import { republisherStall } from './republisher.js'
+import { routeRows } from './route.js'
 import { schedulerRows } from './scheduler.js'
 import { importRow, serveRow } from './share.js'
 
@@ -31,6 +32,7 @@ export const rows: Row<unknown>[] = [
   consumeRow,
   inboxSqliteRow,
   ...outboxRows,
+  ...routeRows,
   dedupeRow,
   dedupeLogsRow,
   dedupeKeyRow,

@@ -88,7 +88,7 @@ test('wrong use is named', async () => {
   for (const fingerprint of [1, 'x'.repeat(1025)]) {
     await expect(exact.once('m1', nothing, { fingerprint })).rejects.toThrow('fingerprint must')
   }
-  await expect(exact.once('m1', nothing, { waitMs: 1 })).rejects.toThrow('timeoutMs')
+  await expect(exact.once('m1', nothing, { waitMs: -1 })).rejects.toThrow('waitMs')
   await expect(exact.receiveWithin({ query: nothing }, 'm1', nothing)).rejects.toThrow(
     'cannot join',
   )
@@ -162,4 +162,14 @@ test('a restart loses no live id, changes no result, and undoes no forget', asyn
     }
   })
   await fc.assert(property, { seed: 1, numRuns: 24, endOnFailure: true })
+})
+
+test('waitMs limits the wait of a repeat, and not the handler', async () => {
+  const inbox = await Inbox.open()
+  const result = await inbox.once(
+    'm1',
+    () => inbox.once('m1', nothing, { waitMs: 5 }).catch(({ name }) => name),
+    { waitMs: 0 },
+  )
+  expect(result).toBe('IdBusyError')
 })

@@ -28,6 +28,8 @@ export interface Delivery<Transaction, Answer> {
   isGroup?: boolean
   /** The handler gets a transaction, if the store has them, and nothing is remembered. */
   isBare?: boolean
+  /** While its handler runs, this process's repeats wait without asking the store. For brief waits. */
+  holdsBackRepeats?: boolean
   limits?: ReceiveOptions
   split?: SplitLimits
   /** Takes the claim in a transaction that is not the store's own. */
@@ -224,7 +226,7 @@ export class CallPath<Transaction> {
     claim: Claim<Transaction>,
   ): Eventually<Finding | undefined> {
     const { delivery, call, echoes, place } = passage
-    place?.noteAnswer(claim)
+    place?.noteAnswer(claim, delivery.holdsBackRepeats ?? false)
     if (claim.verdicts.includes('busy') && call.mayWait) {
       passage.wasBusy = true
       // Nothing is held meanwhile, so batches that overlap cannot wait for each other.

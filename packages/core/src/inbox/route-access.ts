@@ -56,6 +56,7 @@ export class RouteAccess<Transaction> {
     return this.#path.deliver({
       ids: id === undefined ? [] : [id],
       isBare: id === undefined,
+      holdsBackRepeats: true,
       limits: { waitMs },
       split: call,
       claim:

@@ -66,12 +66,12 @@ export class Place {
     if (this.isFirst) this.#line.asks++
   }
 
-  noteAnswer(claim: Claim): void {
+  noteAnswer(claim: Claim, keepsPlace: boolean): void {
     if (!this.isFirst) return
     const [verdict] = claim.verdicts
     this.#line.isHeld = verdict === 'claimed' || verdict === 'busy'
     // A claim with a signal can be lost while its handler runs, so the next call must keep asking.
-    if (verdict === 'claimed' && 'signal' in claim) this.leave(undefined)
+    if (verdict === 'claimed' && 'signal' in claim && !keepsPlace) this.leave(undefined)
   }
 
   /** Passes on a duplicate's finding, and lets the first of the others ask in its turn. */

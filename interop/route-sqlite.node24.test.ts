@@ -1,0 +1,4 @@
+import { DatabaseSync } from 'node:sqlite'
+import { routeSqliteCases } from './support/route-sqlite-cases.js'
+
+routeSqliteCases(DatabaseSync)

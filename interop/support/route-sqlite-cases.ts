@@ -1,0 +1,57 @@
+import { expect, test } from 'vitest'
+import { idempotent } from '../../src/stores/http.js'
+import { sqliteStore } from '../../src/stores/sqlite.js'
+import { expectFixtureReplay, fixture, routeCases } from '../../test/http/route-cases.js'
+import { expectProblem, post, routeOn, scope, seen } from '../../test/http/route-trial.js'
+import { onDriver, rowsOf, write } from './sqlite.js'
+
+export function routeSqliteCases(Database) {
+  const backend = {
+    isDurable: true,
+    isSynchronous: true,
+    hasTransactions: true,
+    create() {
+      const { database, connect } = onDriver(Database, '').newLedger()
+      database.exec('CREATE UNIQUE INDEX entries ON ledger (entry)')
+      const store = () => sqliteStore(connect(), { namespace: 'app' })
+      return { database, store, write, rows: () => rowsOf(database) }
+    },
+  }
+  routeCases(backend)
+
+  test('the handler gets the bytes, and may neither await nor give a Response', async () => {
+    const echo = await routeOn(backend, (_, { body }) => ({ status: 200, body }))
+    expect((await seen(echo.route(post()))).text).toBe('{"amount":5}')
+    expect(() => idempotent(echo.inbox, async () => ({ status: 200 }), { scope })).toThrow('SQLite')
+    const fetching = await routeOn(backend, () => new Response('ok'))
+    await expect(fetching.route(post())).rejects.toThrow('SQLite')
+    await fetching.expectRows([])
+  })
+
+  test('a failure is seen in a statement that an earlier request prepared', async () => {
+    let insert: { run(): unknown } | undefined
+    const trial = await routeOn(backend, (_, { transaction }) => {
+      insert ??= transaction.prepare("INSERT INTO ledger VALUES ('only')")
+      try {
+        insert.run()
+        return { status: 201 }
+      } catch {
+        return { status: 409 }
+      }
+    })
+    for (const key of ['a', 'b']) await trial.route(post({ key }))
+    await trial.expectRows(['only', 'run 1'])
+  })
+
+  test('a database that stays locked gives 503', async () => {
+    const trial = await routeOn(backend, undefined, { waitMs: 0, requireKey: false })
+    trial.place.database.exec('BEGIN IMMEDIATE')
+    await Promise.all(['k1', null].map((key) => expectProblem(trial.route(post({ key })), 503)))
+  })
+
+  test('a response of format 1 is replayed', async () => {
+    const trial = await routeOn(backend)
+    trial.place.database.exec(fixture('sqlite.sql'))
+    await expectFixtureReplay(trial.route)
+  })
+}
