@@ -1,4 +1,6 @@
 export type { Transact } from '../inbox/caller-claim.js'
+export { idempotentExpress } from './express.js'
+export { idempotentFastify } from './fastify.js'
 export {
   type IdempotentHandler,
   type IdempotentOptions,
@@ -6,4 +8,5 @@ export {
   type PlainResponse,
   type RequestContext,
 } from './idempotent.js'
+export type { AdapterOptions } from './node-route.js'
 export type { RouteOptions, Scope } from './route.js'

@@ -1,0 +1,376 @@
+import { once } from 'node:events'
+import { readFileSync } from 'node:fs'
+import { connect as connectHttp2 } from 'node:http2'
+import { connect } from 'node:net'
+import { PassThrough, Readable } from 'node:stream'
+import { text } from 'node:stream/consumers'
+import { pipeline } from 'node:stream/promises'
+import { setImmediate as nextTurn } from 'node:timers/promises'
+import { fileURLToPath } from 'node:url'
+import { gzipSync } from 'node:zlib'
+import Database from 'better-sqlite3'
+import express from 'express'
+import Fastify from 'fastify'
+import { describe, expect, onTestFinished, test, vi } from 'vitest'
+import { idempotentExpress, idempotentFastify } from '../packages/core/src/http/index.js'
+import { Inbox } from '../packages/core/src/index.js'
+import { sqliteStore } from '../packages/core/src/stores/sqlite/index.js'
+import { listenExpress, listenFastify, post, usePostgres } from './support/http-servers.js'
+
+const openDatabase = usePostgres()
+const FILE = fileURLToPath(import.meta.url)
+const declined = () => Object.assign(new Error('declined'), { statusCode: 402 })
+
+async function* breaking() {
+  yield 'part'
+  await nextTurn()
+  throw declined()
+}
+
+/** Puts the insert of a row before `answer`. */
+const charging = (database, answer) =>
+  async function (...args) {
+    await database.insert(args.at(-1).transaction, 'charge')
+    return answer.apply(this, args)
+  }
+
+async function expectKept({ url, notes }, expected, request = {}) {
+  const [first, repeat] = [await post(url, request), await post(url, request)]
+  expect(first).toMatchObject({ ...expected, isReplay: false })
+  expect(repeat).toMatchObject({ ...expected, isReplay: true })
+  for (const name of ['content-type', 'location', 'etag', 'link']) {
+    expect(repeat.headers.get(name)).toBe(first.headers.get(name))
+  }
+  expect(await notes()).toHaveLength(1)
+}
+
+async function expectUndone({ url, notes }, expected) {
+  for (const _ of [1, 2]) expect(await post(url)).toMatchObject({ ...expected, isReplay: false })
+  expect(await notes()).toEqual([])
+}
+
+test.each([idempotentExpress, idempotentFastify])('%o refuses SQLite by name', async (adapter) => {
+  const inbox = await Inbox.open({ store: sqliteStore(new Database(':memory:')) })
+  expect(() => adapter(inbox, () => {}, { scope: () => 1 })).toThrow(/SQLite/)
+})
+
+describe('Express', () => {
+  async function start(answer, { before = [], after = [], ...options } = {}) {
+    const database = await openDatabase()
+    const handler = charging(database, answer)
+    const route = idempotentExpress(database.inbox, handler, { scope: () => 1, ...options })
+    const app = express().use(['/a', '/b', '/'], ...before, route, ...after)
+    app.use(async (error, _req, res, _next) => {
+      await nextTurn()
+      res.status(error.statusCode ?? 500).send(`Handled: ${error.message}`)
+    })
+    return { ...database, url: await listenExpress(app) }
+  }
+
+  test.each([
+    ['json', (_, res) => res.status(201).json({ a: 'é' }), { status: 201, text: '{"a":"é"}' }],
+    ['redirect', (_, res) => res.redirect(303, '/done'), { status: 303 }],
+    ['sendStatus', (_, res) => res.sendStatus(204), { status: 204, text: '' }],
+    ['sendFile', (_, res) => res.sendFile(FILE), { text: readFileSync(FILE, 'utf8') }],
+    ['a callback', (_, res) => void setImmediate(() => res.send('late')), { text: 'late' }],
+    ['req.res', (req) => req.res.send('real'), { text: 'real' }],
+    ['pipeline', (_, res) => pipeline(Readable.from(['a', 'b']), res), { text: 'ab' }],
+    [
+      'writeHead, write and end',
+      async (_, res) => {
+        res.writeHead(202, 'Taken', ['Link', '<a>', 'Link', '<b>']).flushHeaders()
+        const reused = Buffer.from('a')
+        await new Promise((resolve) => res.write(reused, resolve))
+        res.write(reused.fill('b'))
+        await new Promise((resolve) => res.end('63', 'hex', resolve))
+      },
+      { status: 202, text: 'abc' },
+    ],
+  ])('an answer by %s is kept', async (_name, answer, expected) => {
+    await expectKept(await start(answer), expected)
+  })
+
+  test('after next(), the answer of later middleware is kept', async () => {
+    const after = [(_, res) => res.send('later')]
+    await expectKept(await start((_req, _res, next) => next(), { after }), { text: 'later' })
+  })
+
+  test.each([
+    ['next(error)', (_req, _res, next) => void setImmediate(next, declined()), 402],
+    ['a missing file', (_, res) => res.sendFile(`${FILE}.missing`), 404],
+    ['a stream that breaks', (_, res) => pipeline(breaking(), res), 402],
+    [
+      'a throw after the answer',
+      async (_, res) => {
+        res.json({})
+        await nextTurn()
+        throw declined()
+      },
+      402,
+    ],
+  ])('%s rolls back, and reaches the error handler', async (_name, answer, status) => {
+    await expectUndone(await start(answer), { status, text: expect.stringMatching(/^Handled/) })
+  })
+
+  test('a handler that goes on past its deadline cannot answer', async () => {
+    const answer = async (_req, res, _next, { signal }) => {
+      await once(signal, 'abort')
+      for (let turn = 0; turn < 5000; turn++) await nextTurn(res.status(201).end('charged'))
+    }
+    const expected = { status: 500, text: expect.stringContaining('took over') }
+    await expectUndone(await start(answer, { timeoutMs: 300 }), expected)
+  })
+
+  test('no byte is sent before the commit, which waits for writes that follow the answer', async () => {
+    const server = await start(async (req, res, _next, { transaction }) => {
+      res.writeEarlyHints({ link: '</a>; rel=preload' })
+      res.write('a')
+      res.end('b')
+      await server.insert(transaction, 'after')
+      await server.insert(transaction, `${req.socket.bytesWritten} bytes`)
+    })
+    expect((await post(server.url)).text).toBe('ab')
+    expect(await server.notes()).toEqual(['charge', 'after', '0 bytes'])
+  })
+
+  test('earlier middleware sets its headers, compresses and sees the end, for each request', async () => {
+    const finished = []
+    const middleware = (req, res, next) => {
+      res.set('origin-seen', req.get('origin')).cookie('visit', req.get('origin'))
+      res.on('finish', () => finished.push(res.statusCode))
+      const end = res.end.bind(res)
+      if (req.get('accept-encoding') === 'gzip')
+        res.end = (body) => {
+          res.set('content-encoding', 'gzip').removeHeader('content-length')
+          return end(gzipSync(body))
+        }
+      next()
+    }
+    const answer = (_, res) => res.status(201).cookie('secret', 's').send('plain')
+    const { url } = await start(answer, { before: [middleware] })
+    const first = await post(url, { headers: { origin: 'a', 'accept-encoding': 'gzip' } })
+    const repeat = await post(url, { headers: { origin: 'b', 'accept-encoding': 'identity' } })
+    const seen = ({ text, headers }) => [
+      text,
+      ...['origin-seen', 'content-encoding', 'set-cookie'].map((name) => headers.get(name)),
+    ]
+    expect(seen(first)).toEqual(['plain', 'a', 'gzip', 'visit=a; Path=/, secret=s; Path=/'])
+    expect(seen(repeat)).toEqual(['plain', 'b', null, 'visit=b; Path=/'])
+    await expect.poll(() => finished).toEqual([201, 201])
+  })
+
+  const type = '*/*'
+  const keeping = (keep) => async (req, _res, next) => {
+    Object.assign(req, keep(await text(req)))
+    next()
+  }
+  test.each([
+    ['no parser', [], 'a', 'b'],
+    ['a parser of another type', [express.urlencoded()], 'a', 'b'],
+    ['json, past what JSON writes', [express.json()], '[1e999]', '[null]'],
+    ['json, with a reviver', [express.json({ reviver: (_, v) => new Set([v]) })], '[1]', '[2]'],
+    ['urlencoded', [express.urlencoded({ type, extended: true })], 'a[b]=1', 'a[b]=2'],
+    ['text', [express.text({ type })], 'a', 'b'],
+    ['raw', [express.raw({ type })], Buffer.of(254), Buffer.of(255)],
+    ['rawBody', [keeping((rawBody) => ({ rawBody }))], 'a', 'b'],
+    ['uploads', [keeping((file) => ({ body: {}, file: { buffer: Buffer.from(file) } }))], 'a', 'b'],
+  ])('bodies are told apart with %s', async (_name, before, body, other) => {
+    const server = await start((_, res) => res.send('done'), { before })
+    await expectKept(server, { text: 'done' }, { body })
+    expect((await post(server.url, { body: other })).status).toBe(422)
+  })
+
+  test.each([
+    ['is nowhere', () => ({})],
+    ['went to disk', () => ({ body: {}, files: [{ path: 'upload' }] })],
+    ['is a Blob', (body) => ({ body: new Blob([body]) })],
+  ])('a body that %s is an error', async (_name, keep) => {
+    const server = await start((_, res) => res.end(), { before: [keeping(keep)] })
+    await expectUndone(server, { status: 500, text: expect.stringContaining('cannot be compared') })
+  })
+
+  test('the path is that of the request, wherever the route is mounted', async () => {
+    const { url } = await start((_, res) => res.end())
+    await post(`${url}/a`)
+    expect((await post(`${url}/b`)).status).toBe(422)
+  })
+
+  test.each([0, 1, 500_000])('the handler reads %i bytes that no parser took', async (length) => {
+    const body = 'x'.repeat(length)
+    const echo = (req, res) => void req.pipe(res)
+    await expectKept(await start(echo), { text: body }, { body })
+    const chunked = { body: new Blob([body]).stream(), duplex: 'half' }
+    expect((await post((await start(echo)).url, chunked)).text).toBe(body)
+  })
+
+  test('an unread body has limits on size and time, and outlasts a hang-up', async () => {
+    const answer = vi.fn(async (req, res) => {
+      await new Promise((resolve) => req.socket.once('close', resolve))
+      await nextTurn()
+      res.send(await text(req))
+    })
+    const { url } = await start(answer, { maxBodyBytes: 10, bodyTimeoutMs: 500 })
+    const long = new Blob(['x'.repeat(11)]).stream()
+    expect((await post(url, { body: long, duplex: 'half' })).status).toBe(413)
+    const send = (body) => {
+      const socket = connect(Number(new URL(url).port), '127.0.0.1')
+      const head = 'POST / HTTP/1.1\r\nHost: a\r\nIdempotency-Key: k\r\nContent-Length: 2'
+      socket.write(`${head}\r\n\r\n${body}`)
+      return socket
+    }
+    expect(await text(send('{'))).toMatch(/^HTTP\/1.1 408/)
+    const socket = send('{}')
+    await expect.poll(() => answer.mock.calls.length).toBe(1)
+    socket.destroy()
+    expect(await post(url)).toMatchObject({ text: '{}', isReplay: true })
+  })
+
+  test('what is not kept may be long, and a GET streams as it is written', async () => {
+    const chunks = Array(48).fill(Buffer.alloc(65_536))
+    const long = await start((_, res) => pipeline(chunks, res), { requireKey: false })
+    expect((await post(long.url, { key: null })).bytes.length).toBe(3 << 20)
+    expect((await post(long.url, { method: 'GET', body: null })).bytes.length).toBe(3 << 20)
+
+    const events = new PassThrough()
+    const { url } = await start((_, res) => pipeline(events, res))
+    events.write('a')
+    const response = await fetch(url)
+    events.end('b')
+    expect(await response.text()).toBe('ab')
+  })
+})
+
+describe('Fastify', () => {
+  async function start(answer, { route = {}, server = {}, setUp = () => {}, ...options } = {}) {
+    const database = await openDatabase()
+    const app = Fastify(server)
+    setUp(app)
+    const handler = charging(database, answer)
+    app.post('/', route, idempotentFastify(database.inbox, handler, { scope: () => 1, ...options }))
+    if (!server.http2) return { ...database, app, url: await listenFastify(app) }
+    onTestFinished(() => app.close())
+    return { ...database, url: await app.listen({ port: 0, host: '127.0.0.1' }) }
+  }
+  const slowHooks = { onSend: () => nextTurn(), preSerialization: () => nextTurn() }
+
+  describe.each([
+    ['no hooks', {}],
+    ['asynchronous hooks', slowHooks],
+  ])('with %s', (_hooks, route) => {
+    test.each([
+      ['a value', () => ({ a: 'é' }), { status: 200, text: '{"a":"é"}' }],
+      ['nothing', (_, reply) => void reply.code(204), { status: 204 }],
+      ['return reply.send', (_, reply) => reply.code(201).send({}), { status: 201, text: '{}' }],
+      ['reply.send', (_, reply) => void reply.send('a'), { text: 'a' }],
+      ['redirect', (_, reply) => reply.redirect('/done', 303), { status: 303 }],
+      ['a stream', (_, reply) => reply.send(Readable.from(['a', 'b'])), { text: 'ab' }],
+      ['a Response', () => Response.json([1], { status: 202 }), { status: 202, text: '[1]' }],
+      ['hijack', (_, reply) => void reply.hijack().raw.end('raw'), { text: 'raw' }],
+      ['a trailer', (_, reply) => reply.trailer('sum', async () => '1').send('a'), { text: 'a' }],
+      [
+        'a callback',
+        (_, reply) => {
+          setImmediate(() => reply.send('late'))
+          return reply
+        },
+        { text: 'late' },
+      ],
+    ])('an answer by %s is kept', async (_name, answer, expected) => {
+      await expectKept(await start(answer, { route }), expected)
+    })
+
+    test.each([
+      ['a throw', () => Promise.reject(declined()), 402],
+      ['an Error that is sent', (_, reply) => reply.send(declined()), 402],
+      ['an Error that is returned', declined, 402],
+      ['a stream that breaks', () => Readable.from(breaking()), 500],
+      ['a value that cannot be serialized', () => ({ a: 1n }), 500],
+      [
+        'a throw after the answer',
+        (_, reply) => {
+          reply.code(201).send({})
+          throw declined()
+        },
+        402,
+      ],
+    ])('%s rolls back, and reaches the error handler', async (_name, answer, status) => {
+      const text = expect.stringContaining(`"statusCode":${status}`)
+      await expectUndone(await start(answer, { route }), { status, text })
+    })
+  })
+
+  test('schemas and hooks apply, and a repeat gets what they made of the first', async () => {
+    const calls = []
+    const properties = { id: { type: 'integer' }, extra: { type: 'string' } }
+    const route = {
+      schema: {
+        body: { type: 'object', required: ['amount'] },
+        response: { 200: { type: 'object', properties } },
+      },
+      onRequest: async (request, reply) => void reply.header('request-id', request.id),
+      preSerialization: async (_request, _reply, value) => ({ ...value, extra: 'hook' }),
+      onSend: async (_request, _reply, payload) => `[${payload}]`,
+      onResponse: async (_, reply) => void calls.push(reply.statusCode),
+    }
+    const server = await start(() => ({ id: 1, secret: 's' }), { route })
+    expect((await post(server.url)).status).toBe(400)
+    const request = { body: '{"amount":1}' }
+    await expectKept(server, { text: '[{"id":1,"extra":"hook"}]' }, request)
+    expect((await post(server.url, request)).headers.get('request-id')).toBe('req-4')
+    await expect.poll(() => calls).toEqual([400, 200, 200, 200])
+  })
+
+  test('what a hook compressed is unpacked for a repeat that does not accept it', async () => {
+    const onSend = async (request, reply, payload) => {
+      reply.header('content-encoding', request.headers['accept-encoding'])
+      return gzipSync(payload)
+    }
+    const { url } = await start(() => 'plain', { route: { onSend } })
+    for (const [accepted, used] of [
+      ['br, gzip', 'gzip'],
+      ['gzip;q=0.5', 'gzip'],
+      ['br, gzip;q=0', null],
+    ]) {
+      const { text, headers } = await post(url, { headers: { 'accept-encoding': accepted } })
+      expect([text, headers.get('content-encoding')]).toEqual(['plain', used])
+    }
+  })
+
+  test('a body that its parser left as a stream is compared, and can be read', async () => {
+    const setUp = (app) => app.addContentTypeParser('a/b', (_, body, done) => done(null, body))
+    const server = await start((request) => text(request.body), { setUp })
+    const headers = { 'content-type': 'a/b' }
+    await expectKept(server, { text: 'one' }, { headers, body: 'one' })
+    expect((await post(server.url, { headers, body: 'two' })).status).toBe(422)
+  })
+
+  test('handlerTimeout rolls back, and is answered', async () => {
+    const server = await start(() => new Promise(() => {}), { route: { handlerTimeout: 300 } })
+    await expectUndone(server, { status: 503 })
+  })
+
+  test('a hook that outlasts the deadline cannot answer', async () => {
+    const onSend = async (_request, reply, payload) => {
+      if (payload === 'charged') await once(reply.raw.req.socket, 'close')
+    }
+    const server = await start(() => 'charged', { route: { onSend }, timeoutMs: 300 })
+    await expectUndone(server, { status: 500, text: expect.stringContaining('took over') })
+    server.app.server.closeAllConnections()
+    await server.notes()
+  })
+
+  test('inject and HTTP/2 work', async () => {
+    const headers = { 'idempotency-key': 'k', 'content-type': 'application/json' }
+    const { app } = await start((request) => request.body)
+    const { url } = await start((request) => request.body, { server: { http2: true } })
+    const session = connectHttp2(url)
+    for (const replayed of [undefined, 'true']) {
+      const injected = await app.inject({ method: 'POST', url: '/', headers, payload: '[1]' })
+      expect([injected.body, injected.headers['idempotent-replayed']]).toEqual(['[1]', replayed])
+      const stream = session.request({ ':method': 'POST', ...headers }).end('[1]')
+      const [head] = await once(stream, 'response')
+      expect([await text(stream), head['idempotent-replayed']]).toEqual(['[1]', replayed])
+    }
+    session.close()
+  })
+})

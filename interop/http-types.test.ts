@@ -1,0 +1,68 @@
+import { mkdtempSync, rmSync, writeFileSync } from 'node:fs'
+import { join } from 'node:path'
+import { expect, onTestFinished, test } from 'vitest'
+import { ROOT, typeErrors } from './support/project.js'
+
+const PROGRAM = `
+import express from 'express'
+import Fastify, { type FastifyReply, type FastifyRequest } from 'fastify'
+import type { PoolClient } from 'pg'
+import type { Inbox } from '../../dist/index.js'
+import { idempotentExpress, idempotentFastify, type Transact } from '../../dist/stores/http.js'
+
+type Same<A, B> = (<T>() => T extends A ? 1 : 2) extends <T>() => T extends B ? 1 : 2 ? true : false
+declare const inbox: Inbox<PoolClient>
+declare const transact: Transact<'orm'>
+
+const app = express()
+app.post('/:id', idempotentExpress(inbox, async (req, res, next, { transaction }) => {
+  true satisfies Same<typeof transaction, PoolClient>
+  true satisfies Same<typeof req.params.id, string>
+  // @ts-expect-error
+  res.nothing()
+  if (!req.body) return next(new Error('No body'))
+  res.status(201).json({})
+}, { scope: (req, res) => req.get('user') ?? res.locals.user }))
+app.post('/', express.json(), idempotentExpress(inbox, (req, res) => res.json(req.body), { scope: (req) => req.ip }))
+export const apart: express.RequestHandler = idempotentExpress(
+  inbox,
+  (req: express.Request, res: express.Response, next: express.NextFunction, { transaction }) => {
+    true satisfies Same<typeof transaction, 'orm'>
+  },
+  { scope: (req) => req.get('user'), transact },
+)
+// @ts-expect-error
+app.post('/', idempotentExpress(inbox, () => {}, {}))
+
+const fastify = Fastify()
+type Charge = { Body: { amount: number }; Reply: { id: number } }
+fastify.post<Charge>('/', { schema: {} }, idempotentFastify(inbox, async function (request, reply, { transaction }) {
+  true satisfies Same<typeof transaction, PoolClient>
+  true satisfies Same<typeof request.body, { amount: number }>
+  this.log.info('charging')
+  // @ts-expect-error
+  reply.send({ id: 'one' })
+  return { id: 1 }
+}, { scope: (request) => request.ip }))
+fastify.post<Charge>('/', idempotentFastify(inbox, async (_, reply) => reply.code(201).send({ id: 1 }), { scope: () => 1 }))
+// @ts-expect-error
+fastify.post<Charge>('/', idempotentFastify(inbox, async () => ({ id: 'one' }), { scope: () => 1 }))
+const handler = idempotentFastify(
+  inbox,
+  (request: FastifyRequest, reply: FastifyReply, { transaction }) => {
+    true satisfies Same<typeof transaction, 'orm'>
+    reply.send(request.body)
+  },
+  { scope: (request) => request.ip, transact },
+)
+fastify.route({ method: 'POST', url: '/', handler })
+Fastify({ http2: true }).post('/', idempotentFastify(inbox, async (request) => request.raw.stream.id, { scope: () => 1 }))
+`
+
+test('the adapters fit the frameworks’ types, and a handler keeps those of its route', async () => {
+  // Inside interop/, where the frameworks' types resolve.
+  const folder = mkdtempSync(join(ROOT, 'interop', 'docs-examples-'))
+  onTestFinished(() => rmSync(folder, { recursive: true }))
+  writeFileSync(join(folder, 'program.ts'), PROGRAM)
+  expect(await typeErrors(folder, { skipLibCheck: true })).toEqual([])
+})

@@ -1,0 +1,122 @@
+// The bytes that stand for the body of a Node request in its fingerprint.
+import { strictJson } from '../common/json.js'
+import { fingerprintOf } from './identity.js'
+import { problem, type RouteResponse } from './responses.js'
+import type { Route } from './route.js'
+
+/** The members that the adapters use of Node's `IncomingMessage`, or of its twin for HTTP/2. */
+export interface NodeRequest {
+  readonly headers: Record<string, string | string[] | undefined>
+  readonly destroyed: boolean
+  readonly readableDidRead: boolean
+  readonly readableEnded: boolean
+  readonly readableLength: number
+  read(): unknown
+  unshift(chunk: Uint8Array): void
+  resume(): unknown
+  on(event: string, listener: () => void): unknown
+  removeListener(event: string, listener: () => void): unknown
+}
+
+/** Where body parsers leave what they read. */
+interface Parsed {
+  body?: unknown
+  rawBody?: unknown
+  file?: unknown
+  files?: unknown
+}
+
+export async function bodyOf<Transaction>(
+  stream: NodeRequest,
+  parsed: Parsed,
+  route: Route<Transaction>,
+): Promise<Uint8Array | RouteResponse> {
+  const declared = stream.headers['content-length']
+  if (Number(declared) > route.maxBodyBytes) return route.tooLarge()
+  if (!stream.readableDidRead) return peek(stream, route)
+  const bytes = Buffer.from(describeParsed(parsed))
+  if (declared === undefined && bytes.length > route.maxBodyBytes) return route.tooLarge()
+  // The description can be longer than the body was, and must not count against the limit.
+  const digest = Buffer.from(fingerprintOf('', '', bytes))
+  return bytes.length < digest.length ? bytes : digest
+}
+
+/** Reads a body that no parser took, and puts it back for the handler. */
+function peek<Transaction>(
+  stream: NodeRequest,
+  route: Route<Transaction>,
+): Uint8Array | Promise<Uint8Array | RouteResponse> {
+  // No public member says so before `end` is emitted, after which nothing can be put back.
+  const hasArrived = (): boolean => Reflect.get(stream, '_readableState').ended
+  const isEmpty = stream.headers['content-length'] === '0'
+  if (isEmpty || (hasArrived() && stream.readableLength === 0)) return new Uint8Array()
+  return new Promise((resolve) => {
+    const chunks: Uint8Array[] = []
+    let length = 0
+    const finish = (outcome: Uint8Array | RouteResponse): void => {
+      clearTimeout(timer)
+      stream.removeListener('readable', take)
+      stream.removeListener('close', cutShort)
+      // Node starts no flow for the handler until it has seen, a tick later, that the listener left.
+      setTimeout(resolve, 0, outcome)
+    }
+    const cutShort = (): void => finish(problem(400, "The request's body was cut short"))
+    const take = (): void => {
+      while (stream.readableLength > 0) {
+        const chunk = stream.read() as Uint8Array
+        chunks.push(chunk)
+        length += chunk.length
+      }
+      if (length > route.maxBodyBytes) finish(route.tooLarge())
+      else if (hasArrived()) {
+        const body = Buffer.concat(chunks)
+        stream.unshift(body)
+        finish(body)
+      }
+    }
+    const timer = setTimeout(() => finish(route.tooSlow()), route.bodyTimeoutMs)
+    if (stream.destroyed) return cutShort()
+    stream.on('readable', take)
+    stream.on('close', cutShort)
+  })
+}
+
+function describeParsed({ body, rawBody, file, files }: Parsed): string {
+  const uploads = [file, files].filter((each) => each && Object.keys(each).length > 0)
+  if (body === undefined && rawBody === undefined && uploads.length === 0)
+    throw cannotCompare('it was read, and is in neither `body` nor `rawBody`')
+  if (!uploads.every(holdsBytes)) throw cannotCompare('its uploads are not in memory')
+  const extras = rawBody === undefined && uploads.length === 0 ? '' : describe([rawBody, uploads])
+  return describe(body) + extras
+}
+
+function holdsBytes(value: unknown): boolean {
+  if (value instanceof Uint8Array) return true
+  return typeof value === 'object' && value !== null && Object.values(value).some(holdsBytes)
+}
+
+/** JSON for what JSON can hold, and a text of its own for what JSON would lose. It must not change. */
+function describe(value: unknown): string {
+  if (typeof value === 'string') return JSON.stringify(value)
+  if (typeof value === 'bigint') return `${value}n`
+  if (typeof value === 'function') return 'function'
+  if (typeof value !== 'object' || value === null)
+    return Object.is(value, -0) ? '-0' : String(value)
+  if (Array.isArray(value)) return `[${value.map(describe)}]`
+  if (value instanceof ArrayBuffer) return describe(new Uint8Array(value))
+  if (value instanceof Uint8Array) return `<${Buffer.from(value).toString('base64')}>`
+  if (Symbol.asyncIterator in value || value instanceof Blob)
+    throw cannotCompare('it holds a stream or a Blob')
+  if (Symbol.iterator in value) return `(${Array.from(value as Iterable<unknown>, describe)})`
+  if ('toJSON' in value && typeof value.toJSON === 'function') return describe(value.toJSON())
+  const fields = Object.entries(value)
+  // This throws for an instance that keeps its contents behind getters or methods.
+  if (fields.length === 0) strictJson(value, "A part of the request's body")
+  return `{${fields.map(([name, field]) => `${describe(name)}:${describe(field)}`)}}`
+}
+
+function cannotCompare(reason: string): Error {
+  return new TypeError(
+    `The request's body cannot be compared with a repeat's: ${reason}. Parse it into memory, or leave it to the handler`,
+  )
+}
