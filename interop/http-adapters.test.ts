@@ -44,13 +44,16 @@ async function expectKept({ url, notes }, expected, request = {}) {
   expect(await notes()).toHaveLength(1)
 }
 
-async function expectUndone({ url, notes }, expected) {
-  for (const _ of [1, 2]) expect(await post(url)).toMatchObject({ ...expected, isReplay: false })
+async function expectUndone({ url, notes }, expected, request = {}) {
+  for (const _ of [1, 2])
+    expect(await post(url, request)).toMatchObject({ ...expected, isReplay: false })
   expect(await notes()).toEqual([])
 }
 
 test.each([idempotentExpress, idempotentFastify])('%o refuses SQLite by name', async (adapter) => {
-  const inbox = await Inbox.open({ store: sqliteStore(new Database(':memory:')) })
+  const inbox = await Inbox.open({
+    store: sqliteStore(new Database(':memory:'), { namespace: 'a' }),
+  })
   expect(() => adapter(inbox, () => {}, { scope: () => 1 })).toThrow(/SQLite/)
 })
 
@@ -346,7 +349,8 @@ describe('Fastify', () => {
 
   test('handlerTimeout rolls back, and is answered', async () => {
     const server = await start(() => new Promise(() => {}), { route: { handlerTimeout: 300 } })
-    await expectUndone(server, { status: 503 })
+    // Fastify stops that timer once a body has been read.
+    await expectUndone(server, { status: 503 }, { body: null, headers: { 'content-type': null } })
   })
 
   test('a hook that outlasts the deadline cannot answer', async () => {

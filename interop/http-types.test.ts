@@ -15,7 +15,7 @@ declare const inbox: Inbox<PoolClient>
 declare const transact: Transact<'orm'>
 
 const app = express()
-app.post('/:id', idempotentExpress(inbox, async (req, res, next, { transaction }) => {
+app.post('/:id', idempotentExpress(inbox, async (req: express.Request<{ id: string }>, res: express.Response, next, { transaction }) => {
   true satisfies Same<typeof transaction, PoolClient>
   true satisfies Same<typeof req.params.id, string>
   // @ts-expect-error
@@ -23,7 +23,7 @@ app.post('/:id', idempotentExpress(inbox, async (req, res, next, { transaction }
   if (!req.body) return next(new Error('No body'))
   res.status(201).json({})
 }, { scope: (req, res) => req.get('user') ?? res.locals.user }))
-app.post('/', express.json(), idempotentExpress(inbox, (req, res) => res.json(req.body), { scope: (req) => req.ip }))
+app.post('/', express.json(), idempotentExpress(inbox, (req: express.Request, res: express.Response) => res.json(req.body), { scope: (req) => req.ip }))
 export const apart: express.RequestHandler = idempotentExpress(
   inbox,
   (req: express.Request, res: express.Response, next: express.NextFunction, { transaction }) => {
@@ -56,7 +56,7 @@ const handler = idempotentFastify(
   { scope: (request) => request.ip, transact },
 )
 fastify.route({ method: 'POST', url: '/', handler })
-Fastify({ http2: true }).post('/', idempotentFastify(inbox, async (request) => request.raw.stream.id, { scope: () => 1 }))
+Fastify({ http2: true }).post<{ Body: string }>('/', idempotentFastify(inbox, async (request) => request.raw.stream.id, { scope: () => 1 }))
 `
 
 test('the adapters fit the frameworks’ types, and a handler keeps those of its route', async () => {
