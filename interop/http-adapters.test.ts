@@ -167,7 +167,14 @@ describe('Express', () => {
     Object.assign(req, keep(await text(req)))
     next()
   }
+  function linkedParts(upload) {
+    const body = { part: { bytes: Buffer.from(upload), stream: spentStream } }
+    body.part.fields = body
+    return { body }
+  }
+  const spentStream = Readable.from([]).resume()
   test.each([
+    ['parts that refer to each other', [keeping(linkedParts)], 'a', 'b'],
     ['no parser', [], 'a', 'b'],
     ['a parser of another type', [express.urlencoded()], 'a', 'b'],
     ['json, past what JSON writes', [express.json()], '[1e999]', '[null]'],

@@ -96,23 +96,32 @@ function holdsBytes(value: unknown): boolean {
 }
 
 /** JSON for what JSON can hold, and a text of its own for what JSON would lose. It must not change. */
-function describe(value: unknown): string {
+function describe(value: unknown, seen = new Map<object, number>()): string {
   if (typeof value === 'string') return JSON.stringify(value)
   if (typeof value === 'bigint') return `${value}n`
   if (typeof value === 'function') return 'function'
   if (typeof value !== 'object' || value === null)
     return Object.is(value, -0) ? '-0' : String(value)
-  if (Array.isArray(value)) return `[${value.map(describe)}]`
-  if (value instanceof ArrayBuffer) return describe(new Uint8Array(value))
+  // The parts of a form may refer to each other.
+  if (seen.has(value)) return `@${seen.get(value)}`
+  seen.set(value, seen.size)
+  const inner = (member: unknown): string => describe(member, seen)
+  if (Array.isArray(value)) return `[${value.map(inner)}]`
+  if (value instanceof ArrayBuffer) return inner(new Uint8Array(value))
   if (value instanceof Uint8Array) return `<${Buffer.from(value).toString('base64')}>`
   if (Symbol.asyncIterator in value || value instanceof Blob)
     throw cannotCompare('it holds a stream or a Blob')
-  if (Symbol.iterator in value) return `(${Array.from(value as Iterable<unknown>, describe)})`
-  if ('toJSON' in value && typeof value.toJSON === 'function') return describe(value.toJSON())
-  const fields = Object.entries(value)
+  if (Symbol.iterator in value) return `(${Array.from(value as Iterable<unknown>, inner)})`
+  if ('toJSON' in value && typeof value.toJSON === 'function') return inner(value.toJSON())
+  let fields = Object.entries(value)
   // This throws for an instance that keeps its contents behind getters or methods.
   if (fields.length === 0) strictJson(value, "A part of the request's body")
-  return `{${fields.map(([name, field]) => `${describe(name)}:${describe(field)}`)}}`
+  // An upload may keep the stream that its bytes came from.
+  if (fields.some(([, field]) => field instanceof Uint8Array))
+    fields = fields.filter(
+      ([, field]) => !(Symbol.asyncIterator in Object(field) && field.readableEnded),
+    )
+  return `{${fields.map(([name, field]) => `${inner(name)}:${inner(field)}`)}}`
 }
 
 function cannotCompare(reason: string): Error {
