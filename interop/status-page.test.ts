@@ -232,3 +232,21 @@ test('the page of a hub shows who is connected, and how near each host is to its
   expect(await page.evaluate('document.documentElement.scrollWidth')).toBe(320)
   expect(problems).toEqual([])
 })
+
+test('the page of a mirror names a file that it set aside and where it is, after a restart too', async () => {
+  const [share, copy] = [await startShare(), temporaryFolder()]
+  const args = ['mirror', share.addresses[0], copy, '--json', '--state', temporaryFolder()]
+  const first = start(...args)
+  await first.waitForEvent('mirrored')
+  writeFileSync(join(copy, `${MARKUP}.txt`), 'mine')
+  const { to } = await first.waitForEvent('set-aside')
+  async function expectListedBy(mirror) {
+    const { page, rows } = await open((await mirror.waitForEvent('ready')).status)
+    await rows('Set aside').waitFor()
+    expect(await rows('Set aside').locator('td').allInnerTexts()).toEqual([`${MARKUP}.txt`, to])
+    expect(await page.locator('img, b').count()).toBe(0)
+  }
+  await expectListedBy(first)
+  await first.stop()
+  await expectListedBy(start(...args))
+})

@@ -17,7 +17,7 @@ export function mirrorVerdict(status: MirrorStatus): Verdict {
     )
   }
   const away = naming && naming.link !== 'direct' ? ' The origin is away, or out of reach.' : ''
-  const detail = `The folder holds the newest version that is known.${away} ${describeReach(status)}`
+  const detail = `The folder holds the newest version that is known. ${describeReach(status)}${away}`
   return good('In step, and findable', detail)
 }
 

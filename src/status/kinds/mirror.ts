@@ -2,9 +2,9 @@ import { CID } from 'multiformats/cid'
 import type { Mirror, MirrorStatus } from '../../apps/index.js'
 import { mirrorVerdict } from '../../apps/mirror/verdict.js'
 import type { KeptNameStatus } from '../../apps/names/kept-name.js'
-import { describeProgress } from '../../files/sync/progress.js'
+import { describeMissing, describeProgress } from '../../files/sync/progress.js'
 import { counted, size } from '../../runtime/words.js'
-import type { CidReport, Figure, StatusSource, Target } from '../types.js'
+import type { CidReport, Figure, StatusSource, Table, Target } from '../types.js'
 import { progressFigure } from '../view.js'
 import { holderSource, summariseBlock, type WithForecast, withoutFolder } from './holder.js'
 
@@ -17,11 +17,12 @@ export function mirrorSource(mirror: Mirror): StatusSource<WithForecast<MirrorSt
       const note = `${counted(update.versionsMirrored, 'version')} put in place`
       return [{ label: 'Fetched', value: size(update.fetchedBytes), note }]
     },
+    tables: (status) => [setAsideTable(status)],
     details: ({ source, folder, update, naming }) => [
       ['Source', source],
       ['Origin', naming && describeOrigin(naming)],
       ['Newest root', update.latest === folder.root ? undefined : update.latest],
-      ['Set aside', update.setAside === 0 ? undefined : counted(update.setAside, 'local change')],
+      ['Held back', update.heldBack && describeMissing(update.heldBack, source)],
     ],
     metrics: ({ update, naming }) => [
       ['softstate_in_step', update.state === 'in-step', '1 if the folder holds the newest version'],
@@ -40,6 +41,15 @@ function updateFigure({ update: { progress } }: MirrorStatus): Figure | undefine
   if (progress === undefined) return undefined
   const done = progress.isListed ? progress.writtenBytes : 0
   return progressFigure('Updating', done, progress.bytes, describeProgress(progress))
+}
+
+function setAsideTable({ update }: MirrorStatus): Table {
+  return {
+    title: 'Set aside',
+    columns: ['Local change', 'Now at'],
+    rows: update.setAsideFiles.map(({ path, to }) => [{ value: path }, { value: to }]),
+    note: 'The newest hundred at most. Each is listed until you delete it.',
+  }
 }
 
 function describeOrigin({ link }: KeptNameStatus): string {
