@@ -1,6 +1,7 @@
 import { once } from 'node:events'
 import { connect } from 'node:net'
 import { PassThrough, Readable } from 'node:stream'
+import { CompiledQuery, Kysely, PostgresDialect } from 'kysely'
 import { describe, expect, test, vi } from 'vitest'
 import { post, SERVERS, usePostgres } from './support/http-servers.js'
 
@@ -228,6 +229,23 @@ describe.each(Object.entries(SERVERS))('%s', (_name, serve) => {
     expect(text).not.toContain('charged')
     expect(await notes()).toEqual([])
     expect((await post(url)).status).toBe(201)
+  })
+
+  test('an ORM commits, and gets its connection back from a response that never ends', async () => {
+    const { inbox, pool, insert, notes } = await openDatabase({ max: 1 })
+    const db = new Kysely({ dialect: new PostgresDialect({ pool }) })
+    const queryIn = (trx) => (sql, values) => trx.executeQuery(CompiledQuery.raw(sql, values))
+    const transact = (work) => db.transaction().execute((trx) => work(trx, queryIn(trx)))
+    const route = async ({ endless }, { transaction }) => {
+      const row = await insert({ query: queryIn(transaction) }, 'charge')
+      return { body: endless ? new PassThrough() : row }
+    }
+    const url = await serve(inbox, route, { transact, timeoutMs: 1000, bodyTimeoutMs: 1500 })
+    expect((await post(url, { body: '{"endless":true}' })).status).toBe(500)
+    const first = await post(url)
+    expect(first.status).toBe(200)
+    expect(await post(url)).toMatchObject({ text: first.text, isReplay: true })
+    expect(await notes()).toHaveLength(1)
   })
 
   test('a client that hangs up aborts neither the handler nor its stream', async () => {

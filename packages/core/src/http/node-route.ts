@@ -176,6 +176,8 @@ export class HeldRun {
     if (this.#state !== 'held') return
     this.#state = 'abandoned'
     const keepsHeaders = this.#hasFailed && !this.#held.hasStarted
+    // An ORM keeps its connection until `start` has settled.
+    this.#reject(new Error('The answer was given up'))
     await this.#held.abandon()
     for (const unshadow of this.#unshadows) unshadow()
     const { rawResponse, setHeader } = this.#exchange
