@@ -1,6 +1,7 @@
 import Database from 'better-sqlite3'
 import { afterAll, beforeAll, describe, expect, test, vi } from 'vitest'
 import { Outbox } from '../src/index.js'
+import { postgresStore } from '../src/stores/postgres.js'
 import { messagesOf, numbered } from '../test/inbox/sources.js'
 import { startPostgres } from './support/postgres.js'
 import * as pg from './support/postgres-ledger.js'
@@ -117,6 +118,7 @@ describe('on PostgreSQL', () => {
   const STATE = `SELECT concat(current_user, '/', current_setting('app.tenant')) AS state`
   const functionOf = (name, body, returns = 'void') =>
     `CREATE FUNCTION ${name}() RETURNS ${returns} LANGUAGE plpgsql AS $$ BEGIN ${body}; END $$;`
+  const SET_CONFIG = "SELECT set_config('app.tenant', 'other', true)"
   const ENTER = functionOf('enter', "SET LOCAL app.tenant = 'other'")
 
   test.each([
@@ -129,6 +131,27 @@ describe('on PostgreSQL', () => {
       'a function with a SQL body',
       'SELECT atomic()',
       "CREATE FUNCTION atomic() RETURNS text RETURN set_config('app.tenant', 'other', true)",
+    ],
+    [
+      'dynamic SQL',
+      'SELECT hook()',
+      `CREATE TABLE hooks AS SELECT $q$${SET_CONFIG}$q$ AS text;
+      ${functionOf('hook', 'EXECUTE (SELECT text FROM hooks)')}`,
+    ],
+    [
+      'a built-in that runs text',
+      "SELECT query_to_xml('SELECT set_' || $$config('app.tenant', 'other', true)$$, true, true, '')",
+    ],
+    ['an escaped name', String.raw`SELECT U&"set\005fconfig"('app.tenant', 'other', true)`],
+    [
+      'a SET that looks like an UPDATE’s',
+      'SELECT hook()',
+      functionOf('hook', "-- Update tenant\n SET LOCAL app.tenant = 'other'"),
+    ],
+    [
+      'a constraint',
+      insert('x'),
+      "ALTER TABLE ledger ADD CHECK (set_config('app.tenant', 'other', true) > '')",
     ],
     [
       'a view',
@@ -152,6 +175,58 @@ describe('on PostgreSQL', () => {
     await inbox.consume(source(), handler, GROUPS)
     expect([...states, ...(await pg.column(pool, STATE))]).toEqual(Array(2).fill('postgres/own'))
     expect(log.acked).toEqual(numbered(6))
+  })
+
+  test.each([
+    ['just before its group', 'before', 'read committed'],
+    ['while its group runs', '1', 'read committed'],
+    ['after the group’s snapshot', '1', 'repeatable read'],
+  ])('a function that becomes a setter %s passes nothing on', async (_, when, isolation) => {
+    const { pool, open } = await pg.ledgerAt(server.url, { max: 2 })
+    const both = [await pool.connect(), await pool.connect()]
+    for (const client of both) {
+      await client.query(
+        `SET app.tenant = 'own'; SET default_transaction_isolation = '${isolation}'`,
+      )
+      client.release()
+    }
+    await pool.query(functionOf('enter', 'NULL'))
+    const [inbox, seen] = [await open(), new Set()]
+    const migrate = () => pool.query(ENTER.replace('CREATE', 'CREATE OR REPLACE'))
+    await inbox.consume(messagesOf(['a1', 'a2']).source(), () => {}, GROUPS)
+    if (when === 'before') await migrate()
+    let migrated = null
+    async function handler({ id }, { transaction }) {
+      if (id === when) migrated ??= migrate()
+      await migrated
+      const { rows } = await transaction.query(`INSERT INTO ledger ${STATE} RETURNING entry`)
+      seen.add(rows[0].entry)
+      await transaction.query('SELECT enter()')
+    }
+    await inbox.consume(messagesOf(numbered(4)).source(), handler, GROUPS)
+    expect(await pg.column(pool, 'SELECT entry FROM ledger')).toEqual(Array(4).fill('postgres/own'))
+    if (when === 'before') expect([...seen]).toEqual(['postgres/own'])
+  })
+
+  test.each([
+    ['an Outbox, a trigger and plain extensions', 'SELECT gen_salt($$md5$$)', 1],
+    ['a function in C', 'SELECT * FROM dblink_get_connections()', 4],
+  ])('with %s, messages share only what is safe', async (_, statement, transactions) => {
+    const { pool, open } = await pg.ledgerAt(server.url)
+    const UPSERT = `UPDATE counts AS c SET n = n + 1;
+      INSERT INTO counts VALUES (0) ON CONFLICT (n) DO UPDATE SET n = 0; RETURN NEW`
+    await pool.query(`CREATE EXTENSION citext; CREATE EXTENSION pgcrypto;
+      CREATE FUNCTION dblink_get_connections() RETURNS text[] LANGUAGE c AS '$libdir/dblink';
+      CREATE TABLE counts (n integer PRIMARY KEY); ${functionOf('tally', UPSERT, 'trigger')}
+      CREATE TRIGGER tally BEFORE UPDATE ON ledger FOR EACH ROW EXECUTE FUNCTION tally()`)
+    const outbox = await Outbox.open({ store: postgresStore(pool, { namespace: 'out' }) })
+    async function handler(_, { transaction }) {
+      await transaction.query(statement)
+      await outbox.add({ body: 1 }, { transaction })
+      await transaction.query('INSERT INTO ledger VALUES (txid_current())')
+    }
+    await (await open()).consume(messagesOf(numbered(4)).source(), handler, GROUPS)
+    expect(await pg.column(pool, 'SELECT DISTINCT entry FROM ledger')).toHaveLength(transactions)
   })
 
   test('a swallowed error is not blamed on the next message', async () => {

@@ -2,7 +2,7 @@ import { TransactionEndedError } from '../../inbox/store-errors.js'
 import { endsTransaction } from '../sql/ends-transaction.js'
 import { ENDED_BY_HANDLER, USED_TOO_LATE } from '../sql/transaction-errors.js'
 import type { Connection, PostgresClient } from './connection.js'
-import type { MaySet } from './setters.js'
+import type { SettingRules } from './setters.js'
 
 /** One statement that cannot end a transaction. Most handlers send no other, and need no guard. */
 const PLAIN_STATEMENT = /^\s*(select|insert|update|delete|merge|with)\b[^;]*(;\s*)?$/i
@@ -19,15 +19,15 @@ export class LentClient<Client extends PostgresClient> {
   readonly #connection: Connection<Client>
   readonly #client: Client
   readonly #openGuard: string
-  readonly #maySet: MaySet | undefined
+  readonly #rules: SettingRules | undefined
   #mayHaveSet = false
   #isOver = false
 
-  constructor(connection: Connection<Client>, openGuard: string, maySet?: MaySet) {
+  constructor(connection: Connection<Client>, openGuard: string, rules?: SettingRules) {
     const { client } = connection
     this.#connection = connection
     this.#openGuard = openGuard
-    this.#maySet = maySet
+    this.#rules = rules
     this.#client = client
     const query = (...args: unknown[]): unknown => this.#query(args)
     const end = (): never => {
@@ -70,7 +70,7 @@ export class LentClient<Client extends PostgresClient> {
       // The client sends queries in order. If this one fails, so does closing the guard.
       this.#client.query(this.#openGuard).catch(() => {})
     }
-    if (this.#maySet?.(text)) this.#mayHaveSet = true
+    if (this.#rules?.maySet(text)) this.#mayHaveSet = true
     const reply = Reflect.apply(this.#client.query, this.#client, args)
     this.#connection.runningQueries++
     if (givesPromise) {

@@ -15,7 +15,7 @@ import { joinedClaim } from './joined-claim.js'
 import type { Placement } from './migrations.js'
 import { Namespace } from './namespace.js'
 import { OwnClaim } from './own-claim.js'
-import { type MaySet, Setters } from './setters.js'
+import { Setters, type SettingRules } from './setters.js'
 import { CLAIM_NOTHING, type ClaimRow, readAnswer, type Statements } from './statements.js'
 
 /** How long a copy waits for the outcome of the first before it is busy. */
@@ -75,12 +75,12 @@ export class OpenPostgresStore<Client extends PostgresClient> implements OpenSto
   async claim(ids: MessageId[], options: ClaimOptions): Promise<Claim<Client>> {
     const { ordered, signal, wasBusy } = options
     this.#expiry.noteIds(ids.length)
-    const maySet = options.isGroup ? await this.#setters.read() : undefined
+    const rules = options.isGroup ? await this.#setters.read() : undefined
     if (ids.length === 1) {
       const statement = this.#statements.claimOne(ids[0], this.settings)
       try {
         for (let tries = 0; ; tries++) {
-          const claim = await this.#begin(ids[0], statement, signal, true, maySet)
+          const claim = await this.#begin(ids[0], statement, signal, true, rules)
           const pauseMs = COPY_PAUSES_MS[tries]
           if (claim.verdicts[0] !== 'busy' || wasBusy || pauseMs === undefined) return claim
           await new Promise((resolve) => setTimeout(resolve, pauseMs))
@@ -91,7 +91,7 @@ export class OpenPostgresStore<Client extends PostgresClient> implements OpenSto
     }
     const waitMs = wasBusy ? 1 : COPY_WAIT_MS
     const statement = this.#statements.claimMany(ids, this.settings, ordered, waitMs)
-    return this.#begin(ids[0], statement, signal, false, maySet)
+    return this.#begin(ids[0], statement, signal, false, rules)
   }
 
   begin(signal: AbortSignal | undefined): Promise<Claim<Client>> {
@@ -148,7 +148,7 @@ export class OpenPostgresStore<Client extends PostgresClient> implements OpenSto
     claimStatement: string,
     signal: AbortSignal | undefined,
     isBrief: boolean,
-    maySet: MaySet | undefined,
+    rules: SettingRules | undefined,
   ): Promise<Claim<Client>> {
     const connections = this.#connections
     const opening = `${this.#statements.begin}; ${claimStatement}`
@@ -160,7 +160,7 @@ export class OpenPostgresStore<Client extends PostgresClient> implements OpenSto
         throw error
       }))
     const answer = readAnswer(rows[0] as ClaimRow)
-    const claim = new OwnClaim(connections, connection, this.#statements, firstId, answer, maySet)
+    const claim = new OwnClaim(connections, connection, this.#statements, firstId, answer, rules)
     if (!answer.verdicts.includes('claimed')) {
       const hasRenewed =
         this.settings.expiry === 'last-seen' && answer.verdicts.includes('duplicate')

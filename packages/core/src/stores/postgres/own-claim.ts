@@ -9,7 +9,7 @@ import { ENDED_BY_HANDLER } from '../sql/transaction-errors.js'
 import { type Connection, connectionLost, type PostgresClient, sqlState } from './connection.js'
 import type { Connections } from './connections.js'
 import { LentClient } from './lent-client.js'
-import type { MaySet } from './setters.js'
+import type { SettingRules } from './setters.js'
 import type { Answer, Statements } from './statements.js'
 
 const SWALLOWED_ERROR =
@@ -32,7 +32,7 @@ export class OwnClaim<Client extends PostgresClient> implements Claim<Client> {
   readonly #xid: string | undefined
   readonly #statements: Statements
   readonly #firstId: MessageId
-  readonly #maySet: MaySet | undefined
+  readonly #rules: SettingRules | undefined
   #lent: LentClient<Client>
 
   constructor(
@@ -41,7 +41,7 @@ export class OwnClaim<Client extends PostgresClient> implements Claim<Client> {
     statements: Statements,
     firstId: MessageId,
     answer: Answer,
-    maySet?: MaySet,
+    rules?: SettingRules,
   ) {
     this.verdicts = answer.verdicts
     this.results = answer.results
@@ -51,8 +51,8 @@ export class OwnClaim<Client extends PostgresClient> implements Claim<Client> {
     this.#lost = connection.lost
     this.#statements = statements
     this.#firstId = firstId
-    this.#maySet = maySet
-    this.#lent = new LentClient(connection, statements.openGuard, maySet)
+    this.#rules = rules
+    this.#lent = new LentClient(connection, statements.openGuard, rules)
     this.transaction = this.#lent.view
   }
 
@@ -63,7 +63,7 @@ export class OwnClaim<Client extends PostgresClient> implements Claim<Client> {
   handOn(): Client | undefined {
     if (!this.#lent.canHandOn) return undefined
     this.#lent.takeBack()
-    this.#lent = new LentClient(this.#connection, this.#statements.openGuard, this.#maySet)
+    this.#lent = new LentClient(this.#connection, this.#statements.openGuard, this.#rules)
     return this.#lent.view
   }
 
@@ -79,7 +79,11 @@ export class OwnClaim<Client extends PostgresClient> implements Claim<Client> {
     // Otherwise COMMIT may roll back without an error, and the next claim's would seem the reason.
     const isSound = !this.#lent.hasFailed && !this.#lent.mayBeRunning
     const isCommitted = await this.#connections
-      .commit(this.#connection, `${close}${keep}COMMIT`, isSound ? this.#xid : undefined)
+      .commit(
+        this.#connection,
+        `${close}${keep}${this.#rules?.check ?? ''}COMMIT`,
+        isSound ? this.#xid : undefined,
+      )
       .catch((error) => {
         throw commitFailure(error.cause)
       })

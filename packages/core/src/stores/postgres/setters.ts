@@ -1,66 +1,167 @@
 // A role or a setting lasts to the end of its transaction, whatever savepoints are released, and the
-// server cannot list an application's own settings, to put them back. So a message that may change
-// one must not share a transaction, and this tells which statements may.
+// server cannot list an application's own settings, to put them back. So messages share a transaction
+// only if nothing that they ran can change one. Whatever cannot be read counts as changing one.
 import type { Connection } from './connection.js'
 import type { Connections } from './connections.js'
 
-/** The catalog is read again after this long, since a migration may add a function. */
-const FRESH_MS = 1000
 /** The server's own objects have lower numbers. */
 const FIRST_USER_OID = 16384
-/** A call of `set_config` in a parsed expression. */
-const PARSED_CALL = `':funcid 2078 '`
+/** The server's functions that change a setting or run a query's text, and its view that does. */
+const BUILT_INS =
+  'set_config|pg_settings|query_to_xml|cursor_to_xml|ts_stat|ts_rewrite|tsquery_rewrite'
+/** `U&"..."` can spell any name. */
+const NAMES_BUILT_IN = new RegExp(`\\b(${BUILT_INS})|u&"`, 'i')
+/** Commands that change a setting, or run or define code from text. */
+const COMMAND = /\b(set|reset|discard|execute|load|create|alter|do(?!\s+(nothing|update)\b))\b/i
+/** A name, but no word that a command of PL/pgSQL can follow. */
+const NAME = String.raw`(?!(?:begin|then|else|loop)\b)[\w."]+\s+`
+/** The `SET` of an `UPDATE` that is not in a comment. */
+const ASSIGNMENT = new RegExp(String.raw`\bupdate(?<!--.*)\s+(?:${NAME}){0,4}set\b`, 'gi')
+/** Libraries that come with PostgreSQL, run no queries, and but for `set_limit` change no setting. */
+const PLAIN_LIBRARIES =
+  'btree_gin|btree_gist|citext|hstore|ltree|pg_stat_statements|pg_trgm|pgcrypto|unaccent|uuid-ossp'
+
+/** The catalogs that can call a built-in, with where they do. Such a call leaves no dependency. */
+const CALLERS = Object.entries({
+  pg_proc: `concat(proargdefaults, to_jsonb(pg_proc) ->> 'prosqlbody', (
+    SELECT format(':funcid %s :funcid %s ', aggtransfn::oid, aggfinalfn::oid)
+    FROM pg_catalog.pg_aggregate WHERE aggfnoid = pg_proc.oid))`,
+  pg_rewrite: 'concat(ev_qual, ev_action)',
+  pg_policy: 'concat(polqual, polwithcheck)',
+  pg_attrdef: 'adbin::text',
+  pg_constraint: 'conbin::text',
+  pg_trigger: 'tgqual::text',
+  pg_type: 'typdefaultbin::text',
+  pg_operator: `format(':funcid %s ', oprcode::oid)`,
+  pg_cast: `format(':funcid %s ', castfunc)`,
+})
+/** Most of these rows hold no expression, and come and go with temporary tables. */
+const WITH_EXPRESSION: Record<string, string> = {
+  pg_constraint: 'AND conbin IS NOT NULL',
+  pg_trigger: 'AND tgqual IS NOT NULL',
+  pg_type: 'AND typdefaultbin IS NOT NULL',
+}
+const rowsOf = (table: string): string =>
+  `FROM pg_catalog.${table} WHERE oid >= ${FIRST_USER_OID} ${WITH_EXPRESSION[table] ?? ''}`
+const USES = `FROM pg_catalog.pg_depend
+  WHERE refclassid = 'pg_catalog.pg_proc'::regclass AND refobjid >= ${FIRST_USER_OID}`
 
 /**
- * The names of the functions that change a setting, or call one that does. `is_hidden` if something
- * can do so that no statement need name, such as a trigger, a view, a policy or a default.
+ * It differs once a row that `READ` looks at is added, changed or removed. It is null above
+ * `READ COMMITTED`, where a transaction runs the newest functions but reads the catalog as it was.
  */
-const FIND = String.raw`
-  WITH RECURSIVE own AS (
-    SELECT oid, proname::text, lower(prosrc) AS source, to_jsonb(pg_proc) ->> 'prosqlbody' AS parsed
-    FROM pg_catalog.pg_proc WHERE oid >= ${FIRST_USER_OID}
-  ), setters AS (
-    SELECT oid, proname FROM own WHERE parsed ~ ${PARSED_CALL} OR source ~
-      $$set_config|pg_settings|\mset\s+(local|session)\M|(^|[;$']|\*/|--[^\n]*\n|\m(begin|then|else|loop))\s*(re)?set\s$$
-    UNION SELECT own.oid, own.proname FROM own JOIN setters ON strpos(source, lower(setters.proname)) > 0
-  ) SELECT ARRAY(SELECT lower(proname) FROM setters) AS names, EXISTS (
-    SELECT FROM pg_catalog.pg_depend WHERE refclassid = 'pg_catalog.pg_proc'::regclass
-      AND refobjid IN (SELECT oid FROM setters) AND classid <> 'pg_catalog.pg_event_trigger'::regclass
-    UNION ALL SELECT FROM pg_catalog.pg_rewrite
-      WHERE oid >= ${FIRST_USER_OID} AND ev_action::text ~ ${PARSED_CALL}
-    UNION ALL SELECT FROM pg_catalog.pg_policy WHERE concat(polqual, polwithcheck) ~ ${PARSED_CALL}
-    UNION ALL SELECT FROM pg_catalog.pg_attrdef WHERE adbin::text ~ ${PARSED_CALL}
-  ) AS is_hidden`
+const VERSION = `(SELECT count(*) || '/' || sum(xmin::text::bigint) FROM (
+  ${CALLERS.map(([table]) => `SELECT xmin ${rowsOf(table)} UNION ALL`).join(' ')} SELECT xmin ${USES}
+) AS versions WHERE current_setting('transaction_isolation') = 'read committed')`
 
-/** Whether a single query, insert, update or delete may change a setting. It errs toward yes. */
-export type MaySet = (statement: string) => boolean
+/** One statement, so that the version is that of what was read. */
+const READ = `SELECT json_build_object('version', ${VERSION},
+  'callsBuiltIn', EXISTS (
+    SELECT FROM (${CALLERS.map(([table, calls]) => `SELECT ${calls} ${rowsOf(table)}`).join(' UNION ALL ')})
+      AS callers (calls)
+    WHERE calls ~ (
+      SELECT format(':funcid (%s) |:relid %s ', string_agg(oid::text, '|'), 'pg_catalog.pg_settings'::regclass::oid)
+      FROM pg_catalog.pg_proc WHERE oid < ${FIRST_USER_OID} AND proname ~ '${BUILT_INS}')),
+  'routines', ARRAY(
+    SELECT json_build_object('name', proname, 'source', prosrc, 'isUsed', oid IN (SELECT refobjid ${USES}),
+      'isKnown', CASE (SELECT lanname FROM pg_catalog.pg_language WHERE oid = prolang)
+        WHEN 'c' THEN probin ~ '^[$]libdir/(${PLAIN_LIBRARIES})$' AND prosrc <> 'set_limit'
+        WHEN 'sql' THEN true WHEN 'plpgsql' THEN true WHEN 'internal' THEN true ELSE false END)
+    ${rowsOf('pg_proc')})
+)::text AS text`
 
-const ALWAYS: MaySet = () => true
+interface Routine {
+  name: string
+  source: string
+  /** By a trigger, view, policy, default, operator or the like, so it can run without being named. */
+  isUsed: boolean
+  /** Whether its source tells all that it does. */
+  isKnown: boolean
+}
+
+interface Catalog {
+  version: string | null
+  callsBuiltIn: boolean
+  routines: Routine[]
+}
+
+/** What one state of the catalog lets a group do. */
+export interface SettingRules {
+  /** Whether a single query, insert, update or delete may change a setting. It errs toward yes. */
+  maySet(statement: string): boolean
+  /** Statements to send before the commit. They fail if the catalog has changed. */
+  check: string
+}
+
+const ANY_MAY_SET: SettingRules = { maySet: () => true, check: '' }
 
 export class Setters {
   readonly #connections: Pick<Connections, 'use'>
-  #reading: Promise<MaySet> | undefined
-  #readAtMs = -Infinity
+  #known: { version: string | null; rules: SettingRules } = { version: null, rules: ANY_MAY_SET }
+  #waiting: Promise<SettingRules> | undefined
 
   constructor(connections: Pick<Connections, 'use'>) {
     this.#connections = connections
   }
 
-  /** If the catalog cannot be read, any statement may. */
-  read(): Promise<MaySet> {
-    if (this.#reading && performance.now() - this.#readAtMs < FRESH_MS) return this.#reading
-    this.#readAtMs = performance.now()
-    this.#reading = this.#connections.use(readCatalog).catch(() => ALWAYS)
-    return this.#reading
+  /** As of now: calls share a reading only until it begins. If it fails, any statement may set. */
+  read(): Promise<SettingRules> {
+    if (this.#waiting) return this.#waiting
+    const stopSharing = (): void => {
+      if (this.#waiting === reading) this.#waiting = undefined
+    }
+    const reading: Promise<SettingRules> = this.#connections
+      .use((connection) => {
+        stopSharing()
+        return this.#readOn(connection)
+      })
+      .catch(() => ANY_MAY_SET)
+      .finally(stopSharing)
+    this.#waiting = reading
+    return reading
+  }
+
+  async #readOn(connection: Connection): Promise<SettingRules> {
+    const textOf = async (query: string): Promise<string> =>
+      (await connection.run<{ text: string }>(query)).rows[0].text
+    const version: string | null = await textOf(`SELECT ${VERSION} AS text`)
+    if (version === null) return ANY_MAY_SET
+    if (version !== this.#known.version) {
+      const catalog: Catalog = JSON.parse(await textOf(READ))
+      this.#known = { version: catalog.version, rules: rulesOf(catalog) }
+    }
+    return this.#known.rules
   }
 }
 
-async function readCatalog(connection: Connection): Promise<MaySet> {
-  const { rows } = await connection.run<{ names: string[]; is_hidden: boolean }>(FIND)
-  if (rows[0].is_hidden) return ALWAYS
-  const names = ['set_config', 'pg_settings', ...rows[0].names]
-  return (statement) => {
-    const text = statement.toLowerCase()
-    return names.some((name) => text.includes(name))
+function rulesOf({ version, callsBuiltIn, routines }: Catalog): SettingRules {
+  const setters = new Set(
+    routines.filter(
+      ({ source, isKnown }) =>
+        !isKnown ||
+        NAMES_BUILT_IN.test(source) ||
+        COMMAND.test(source.replace(ASSIGNMENT, 'update')),
+    ),
+  )
+  const sources = routines.map(({ source }) => source.toUpperCase())
+  const names: string[] = []
+  // The loop also reaches the callers that it adds.
+  for (const setter of setters) {
+    if (setter.isUsed) return ANY_MAY_SET
+    // A statement doubles a quote within a name.
+    const name = setter.name.toUpperCase().replaceAll('"', '""')
+    names.push(name)
+    for (const [at, source] of sources.entries()) {
+      if (source.includes(name)) setters.add(routines[at])
+    }
+  }
+  if (callsBuiltIn) return ANY_MAY_SET
+  return {
+    maySet(statement) {
+      const text = statement.toUpperCase()
+      return NAMES_BUILT_IN.test(statement) || names.some((name) => text.includes(name))
+    },
+    check: `SELECT (CASE WHEN ${VERSION} = '${version}' THEN '0'
+      ELSE 'The catalog changed while messages shared a transaction' END)::integer;`,
   }
 }
