@@ -9,15 +9,20 @@ const RECIPES = {
 }
 
 /** The id is the Outbox's. A broker's own tag or number differs when a message is sent again. */
-export const encode = ({ id, key, body }) => Buffer.from(JSON.stringify({ id, key, body }))
+export function encode({ id, key, body }) {
+  const content =
+    body instanceof Uint8Array ? { base64: Buffer.from(body).toString('base64') } : { body }
+  return Buffer.from(JSON.stringify({ id, key, ...content }))
+}
 
 /** What is not a message gets no id, so `consume` keeps its bytes as a dead letter. */
 export function decode(bytes) {
   try {
-    const { id, key, body } = JSON.parse(new TextDecoder().decode(bytes))
-    if (typeof id === 'string') return { id, key, body }
+    const { id, key, body, base64 } = JSON.parse(new TextDecoder().decode(bytes))
+    const content = typeof base64 === 'string' ? Buffer.from(base64, 'base64') : body
+    if (typeof id === 'string') return { id, key, body: content }
   } catch {}
-  return { body: bytes.subarray(0, 65_536) }
+  return { body: bytes }
 }
 
 /**

@@ -65,7 +65,7 @@ describe('transactions', () => {
     const kept = []
     await (await open()).receive('a', ({ transaction }) => kept.push(transaction))
     await expect(add(kept[0])).rejects.toMatchObject(named('TransactionEndedError'))
-    expect(() => add({ prepare() {} })).toThrow(/query method/)
+    expect(() => add({ prepare() {} })).toThrow(/query method.*Kysely.*executeQuery/)
     expect(await outbox.stats()).toMatchObject({ pending: 0 })
   })
 

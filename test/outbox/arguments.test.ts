@@ -16,6 +16,10 @@ describe('open', () => {
   })
 })
 
+test('list without options asks for the state', async () => {
+  await expect((await openOutbox()).list()).rejects.toThrow(/state must be/)
+})
+
 describe('add', () => {
   test.each(
     [
@@ -24,6 +28,9 @@ describe('add', () => {
       [{ body: { error: new Error('x') } }, /body\.error is an instance of Error/],
       [{ body: [Number.NaN] }, /body\[0\] is NaN/],
       [{ body: new ArrayBuffer(1) }, /ArrayBuffer/],
+      [{ body: { file: new Uint8Array(2) } }, /body\.file is a Uint8Array/],
+      [{ body: [Buffer.from('hi')] }, /body\[0\] is a Buffer/],
+      [{ body: new Float32Array(2) }, /body is a Float32Array/],
       [{ body: 'é'.repeat(2 ** 19) }, /at most 1 MiB/],
       [{ body: new Uint8Array(2 ** 20 + 1) }, /at most 1 MiB/],
       [{ body: 1, id: '' }, /id must have 1 to 1024/],

@@ -425,7 +425,7 @@ function operatorCases(backend: Backend): void {
     expect(sent).toMatchObject(['a', 'a', 'b'].map((id) => ({ id, attempts: 0 })))
   })
 
-  test('keeps several dead letters of one key, each once, and replays them in order', async () => {
+  test('keeps several dead letters of one key, each once, and refuses to retry them', async () => {
     const { outbox, deliver, sent, counted, settle } = await startTrial(backend)
     for (const id of ['a', 'b', 'a']) {
       await outbox.addDead({ id, key: 'k', body: id }, { attempts: 4, error: new Error('bad') })
@@ -434,12 +434,26 @@ function operatorCases(backend: Backend): void {
       ['a', 'b'].map((id) => ({ id, key: 'k', body: id, attempts: 4, lastError: 'bad' })),
     )
     deliver()
-    await outbox.retry('b')
+    await expect(outbox.retry('a')).rejects.toThrow(/"a" is a dead letter.*inbox\.receive/)
+    await outbox.discard('a')
     await settle()
+    await expect(outbox.retry('b')).rejects.toThrow(/dead letter/)
+    await counted({ pending: 0, dead: 1 })
     expect(sent).toEqual([])
-    await outbox.retry('a')
-    await counted({ pending: 0, dead: 0 })
-    expect(idsOf(sent)).toEqual(['a', 'b'])
+  })
+
+  test('a dead letter keeps a body that add would refuse', async () => {
+    const { outbox } = await startTrial(backend)
+    const bytes = Uint8Array.from(range(20_000))
+    const bodies = [
+      'x'.repeat(2 ** 20 + 9),
+      JSON.parse('{"a":1e999,"b":[-1e999]}'),
+      { bytes, count: 2n ** 70n, map: new Map([[1, new Set([Number.NaN])]]) },
+      { plain: 1, '~': 'bigint', contents: { '~': 'number', contents: '1' } },
+      '~',
+    ]
+    for (const body of bodies) await outbox.addDead({ body }, { attempts: 1, error: 'no' })
+    expect((await outbox.list({ state: 'dead' })).map(({ body }) => body)).toEqual(bodies)
   })
 
   test('counts as pending what is in flight, delayed or held back', async () => {

@@ -27,13 +27,24 @@ type ArrayForm<List extends readonly unknown[]> = List[number][] extends List
 /** JSON leaves out their contents, whatever members they have besides. */
 const CONTAINERS = ['[object Map]', '[object Set]', '[object Error]', '[object Promise]']
 
+interface StrictOptions {
+  /** Also refuses a `Buffer` or a typed array, which would come back as an object of numbers. */
+  refusesBytes?: boolean
+  /** May give what to write in place of a value, which it gets before and after its `toJSON`. */
+  replace?(original: unknown, value: unknown): object | undefined
+}
+
 /**
  * As `JSON.stringify`, but it refuses what that would turn into `{}` or `null`. `toJSON` is
  * honoured, and members that are `undefined` or methods are dropped.
  *
  * @throws {TypeError} With the place, starting from `name`: "result.items[2].tags is a Set, ...".
  */
-export function strictJson(root: unknown, name: string): string | undefined {
+export function strictJson(
+  root: unknown,
+  name: string,
+  { refusesBytes, replace }: StrictOptions = {},
+): string | undefined {
   const holders: object[] = []
   const keys: string[] = []
   return JSON.stringify(root, function (this: Record<string, unknown>, key, value: unknown) {
@@ -44,7 +55,10 @@ export function strictJson(root: unknown, name: string): string | undefined {
     keys[depth] = key
     if (holders.length > depth + 1) holders.length = keys.length = depth + 1
     if (typeof value === 'function' && depth > 0 && !Array.isArray(this)) return undefined
-    const loss = value === null && this[key] instanceof Date ? 'an invalid Date' : lossOf(value)
+    const replacement = replace?.(this[key], value)
+    if (replacement) return replacement
+    let loss = value === null && this[key] instanceof Date ? 'an invalid Date' : lossOf(value)
+    if (refusesBytes && ArrayBuffer.isView(this[key])) loss = `a ${this[key].constructor.name}`
     if (loss === undefined) return isQueryResult(value) ? withoutInternals(value) : value
     const steps = keys.map((step, at) => (at === 0 ? name : stepInto(holders[at], step)))
     throw new TypeError(`${steps.join('')} is ${loss}, which JSON cannot hold`)

@@ -67,3 +67,12 @@ export function requireCount(name: string, value: unknown, most = Infinity): voi
 export function requireDelay(name: string, value: unknown, least = 1): void {
   requireInRange(name, value, least, LONGEST_TIMER_MS)
 }
+
+/** For a caller's transaction on PostgreSQL. */
+export function requireQuery(transaction: unknown): void {
+  if (typeof Object(transaction).query === 'function') return
+  throw new TypeError(
+    "transaction must have a query method. Give an ORM's as { query }, such as Kysely's as " +
+      '{ query: (sql) => trx.executeQuery(CompiledQuery.raw(sql)) }',
+  )
+}

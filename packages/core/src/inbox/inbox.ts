@@ -1,5 +1,5 @@
 import type { JsonForm } from '../common/json.js'
-import { requireFunction, requireMethods, requireObject } from '../common/options.js'
+import { requireFunction, requireObject, requireQuery } from '../common/options.js'
 import { SystemClock } from '../common/system-clock.js'
 import type { MessageId } from '../dedup/config.js'
 import { distinctIds, ownCopy } from './batch.js'
@@ -257,7 +257,7 @@ export class Inbox<Transaction = unknown> {
     handler: () => unknown,
   ): Promise<'staged' | 'duplicate' | 'busy'> {
     const ids = [ownCopy(id)]
-    requireMethods('transaction', transaction, ['query'])
+    requireQuery(transaction)
     this.#path.checkHandler(handler)
     const join = this.#store.join?.bind(this.#store)
     if (!join) throw new TypeError('This store cannot join a transaction')

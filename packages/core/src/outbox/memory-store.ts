@@ -1,6 +1,7 @@
 import { TimeHeap } from '../keys/time-heap.js'
 import { sizeOf } from './messages.js'
 import {
+  DEAD_LETTER_DELAY_MS,
   type ExchangeReply,
   type ExchangeRequest,
   MOST_READ_BYTES,
@@ -8,6 +9,7 @@ import {
   type OpenOutboxStore,
   type OutboxStats,
   type Page,
+  type Retried,
   type StoredMessage,
 } from './outbox-store.js'
 
@@ -117,9 +119,10 @@ export class MemoryOutboxStore implements OpenOutboxStore {
     return ids.filter((id) => this.#remove(this.#rows.get(id)))
   }
 
-  retry(id: string): boolean {
+  retry(id: string): Retried {
     const row = this.#rows.get(id)
     if (!row) return false
+    if (row.isDead && row.dueAtMs - row.addedAtMs > DEAD_LETTER_DELAY_MS / 2) return 'dead-letter'
     if (row.isDead) row.message = { ...row.message, attempts: 0 }
     row.isDead = false
     this.#makeDue(row)

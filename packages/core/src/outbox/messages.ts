@@ -1,19 +1,16 @@
 // Messages as users give and get them, and as a store keeps them.
-import { strictJson } from '../common/json.js'
 import { requireInRange, requireObject } from '../common/options.js'
 import { MAX_KEY_LENGTH } from '../keys/shape.js'
-import type { NewMessage, StoredMessage } from './outbox-store.js'
+import { deadLetterBody, outgoingBody, readBody } from './bodies.js'
+import { DEAD_LETTER_DELAY_MS, type NewMessage, type StoredMessage } from './outbox-store.js'
 import type { OutboxMessage, OutgoingMessage } from './outbox-types.js'
 
-const MOST_BODY_BYTES = 2 ** 20
 const MOST_MESSAGES_AT_ONCE = 100_000
 const MOST_BYTES_AT_ONCE = 128 * 2 ** 20
 /** A hundred years. */
 const LONGEST_DELAY_MS = 36_525 * 86_400_000
 const MOST_ERROR_LENGTH = 2000
 const MEMBERS = ['id', 'key', 'to', 'body', 'delayMs']
-
-const encoder = new TextEncoder()
 
 export function newMessages(given: readonly OutgoingMessage[]): NewMessage[] {
   if (given.length > MOST_MESSAGES_AT_ONCE) {
@@ -28,7 +25,26 @@ export function newMessages(given: readonly OutgoingMessage[]): NewMessage[] {
   })
 }
 
-export function newMessage(given: OutgoingMessage, name: string): NewMessage {
+export function newDeadLetter(
+  given: OutgoingMessage,
+  attempts: number,
+  error: unknown,
+): NewMessage {
+  const message = newMessage(given, 'message', deadLetterBody)
+  return {
+    ...message,
+    attempts,
+    lastError: errorText(error),
+    isDead: true,
+    delayMs: DEAD_LETTER_DELAY_MS,
+  }
+}
+
+export function newMessage(
+  given: OutgoingMessage,
+  name: string,
+  storedBody = outgoingBody,
+): NewMessage {
   requireObject(name, given)
   const unknown = Object.keys(given).find((member) => !MEMBERS.includes(member))
   if (unknown !== undefined) {
@@ -59,8 +75,7 @@ export function sizeOf({ id, key = '', to = '', body }: NewMessage | StoredMessa
 /** Each call gives a body of its own, so that no try sees what another did to it. */
 export function userMessage<Body>(stored: StoredMessage): OutboxMessage<Body> {
   const { id, key, to, attempts, lastError } = stored
-  const body =
-    typeof stored.body === 'string' ? JSON.parse(stored.body) : new Uint8Array(stored.body)
+  const body = readBody(stored.body) as OutboxMessage<Body>['body']
   return { id, key, to, body, attempts, lastError }
 }
 
@@ -84,22 +99,4 @@ function describe(error: unknown): string {
   } catch {
     return 'An error that cannot be written as text'
   }
-}
-
-function storedBody(body: unknown, name: string): string | Uint8Array {
-  const stored = isBytes(body) ? body : strictJson(body, name)
-  if (stored === undefined) throw new TypeError(`${name} is missing. For no body, give null`)
-  const isText = typeof stored === 'string'
-  // A UTF-16 unit takes one to three bytes, so most texts need no counting.
-  const mayBeOver =
-    isText && stored.length <= MOST_BODY_BYTES && 3 * stored.length > MOST_BODY_BYTES
-  if ((mayBeOver ? encoder.encode(stored) : stored).length > MOST_BODY_BYTES) {
-    throw new RangeError(`${name} must be at most 1 MiB (${MOST_BODY_BYTES} bytes)`)
-  }
-  return isText ? stored : new Uint8Array(stored)
-}
-
-/** Of any realm, since a test runner may have its own. */
-function isBytes(value: unknown): value is Uint8Array {
-  return ArrayBuffer.isView(value) && Object(value)[Symbol.toStringTag] === 'Uint8Array'
 }

@@ -23,14 +23,25 @@ export interface OpenOutboxStore {
    * its key's turn moves on only when that sender lets go of it, or its lease ends.
    */
   remove(ids: string[]): string[] | Promise<string[]>
-  /** Makes a message due now. A dead one becomes pending, with no attempts. False if there is none. */
-  retry(id: string): boolean | Promise<boolean>
+  /**
+   * Makes a message due now. A dead one becomes pending, with no attempts. False if there is none.
+   * A dead letter is left as it is.
+   */
+  retry(id: string): Retried | Promise<Retried>
   /** Makes the recipient's pending messages due now, and counts those that were not. */
   sendNow(to: string): number | Promise<number>
   /** By `seq`, from above `afterSeq`. It ends early with the message that reaches `MOST_READ_BYTES`. */
   list(page: Page): StoredMessage[] | Promise<StoredMessage[]>
   stats(): OutboxStats | Promise<OutboxStats>
 }
+
+export type Retried = boolean | 'dead-letter'
+
+/**
+ * A dead letter is added dead, and with this delay of 200 years, which no other message can have. So
+ * it is known by a due time that is over half of that after its adding.
+ */
+export const DEAD_LETTER_DELAY_MS = 2 * 36_525 * 86_400_000
 
 /** Of the bodies that one call reads. */
 export const MOST_READ_BYTES = 16 * 2 ** 20
@@ -40,7 +51,7 @@ interface Content {
   id: string
   key: string | undefined
   to: string | undefined
-  /** JSON text, or bytes. Neither that text nor `lastError` has a NUL or a lone surrogate. */
+  /** Text, or bytes. Neither that text nor `lastError` has a NUL or a lone surrogate. */
   body: string | Uint8Array
   attempts: number
   lastError: string | undefined

@@ -7,7 +7,7 @@ import {
   withDefaults,
 } from '../common/options.js'
 import { MemoryOutboxStore } from './memory-store.js'
-import { errorText, newMessage, newMessages, requireName, userMessage } from './messages.js'
+import { newDeadLetter, newMessage, newMessages, requireName, userMessage } from './messages.js'
 import {
   MOST_READ_BYTES,
   type NewMessage,
@@ -106,15 +106,14 @@ export class Outbox<Body = unknown> {
     return ids
   }
 
-  /** Stores a message as dead from the start, as `inbox.consume` does with its dead letters. */
+  /** Stores a dead letter, as `inbox.consume` does. It is never sent, and stays until it is discarded. */
   addDead(
     message: Omit<OutgoingMessage<Body>, 'delayMs'>,
     { attempts, error }: { attempts: number; error: unknown },
   ): Promise<void> {
     return this.#whileOpen(() => {
       requireCount('attempts', attempts)
-      const dead = { attempts, lastError: errorText(error), isDead: true }
-      return this.#store.add([{ ...newMessage(message, 'message'), ...dead }], undefined)
+      return this.#store.add([newDeadLetter(message, attempts, error)], undefined)
     })
   }
 
@@ -147,11 +146,19 @@ export class Outbox<Body = unknown> {
     })
   }
 
-  /** Makes a message due now, and a dead one pending with no attempts. False for an unknown id. */
+  /**
+   * Makes a message due now, and a dead one pending with no attempts. False for an unknown id.
+   *
+   * @throws {TypeError} For a dead letter, which is an incoming message.
+   */
   retry(id: string): Promise<boolean> {
-    return this.#change(() => {
+    return this.#change(async () => {
       requireName('id', id)
-      return this.#store.retry(id)
+      const retried = await this.#store.retry(id)
+      if (retried !== 'dead-letter') return retried
+      throw new TypeError(
+        `${JSON.stringify(id)} is a dead letter, which no sender takes. Replay it with inbox.receive(id, handler), and then discard it`,
+      )
     })
   }
 
@@ -167,7 +174,7 @@ export class Outbox<Body = unknown> {
   list(options: ListOptions): Promise<OutboxPage<Body>> {
     return this.#whileOpen(async () => {
       const defaults = { state: undefined as never, limit: 100, after: '0' }
-      const { state, limit, after } = withDefaults<Required<ListOptions>>(defaults, options)
+      const { state, limit, after } = withDefaults<Required<ListOptions>>(defaults, options ?? {})
       requireChoice('state', state, ['pending', 'dead'])
       requireCount('limit', limit, MOST_LISTED)
       if (!/^\d{1,15}$/.test(after)) throw new TypeError("after must be a page's next")

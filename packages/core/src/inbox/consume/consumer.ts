@@ -203,7 +203,11 @@ export class Consumer<Transaction, Message extends SourceMessage> {
       const letter = { id, key, body: item.message.body ?? null }
       await this.#settings.deadLetters?.addDead(letter, { attempts, error: item.lastError })
       return { results: ['done'] }
-    } catch (error) {
+    } catch (cause) {
+      const which = id === undefined ? 'A message' : `Message ${JSON.stringify(id)}`
+      const holds = item.key === undefined ? '' : ` and holds back key ${JSON.stringify(key ?? '')}`
+      const text = `${which} could not be stored as a dead letter, so it stays unacknowledged${holds}`
+      const error = new Error(`${text}: ${Object(cause).message ?? cause}`, { cause })
       return { results: ['outage'], error }
     }
   }

@@ -1,6 +1,7 @@
-import { requireMethods } from '../../common/options.js'
+import { requireQuery } from '../../common/options.js'
 import type { CallerTransaction } from '../../inbox/seen-store.js'
 import {
+  DEAD_LETTER_DELAY_MS,
   type ExchangeReply,
   type ExchangeRequest,
   MOST_READ_BYTES,
@@ -8,6 +9,7 @@ import {
   type OpenOutboxStore,
   type OutboxStats,
   type Page,
+  type Retried,
   type StoredMessage,
 } from '../../outbox/outbox-store.js'
 import { namespaceNumber } from '../sql/namespace-number.js'
@@ -75,7 +77,7 @@ export class PostgresOutboxStore<Client extends PostgresClient> implements OpenO
   }
 
   add(messages: NewMessage[], transaction: object | undefined): Promise<void> {
-    if (transaction !== undefined) requireMethods('transaction', transaction, ['query'])
+    if (transaction !== undefined) requireQuery(transaction)
     const statement = `SELECT ${this.#schema}.softstate_outbox_add(${this.#namespace}, ${addArguments(messages)})`
     if (transaction !== undefined) return this.#join(transaction as CallerTransaction, statement)
     return this.#commit(BEGIN, statement).then(() => {})
@@ -118,14 +120,17 @@ export class PostgresOutboxStore<Client extends PostgresClient> implements OpenO
     return ids.filter((_, index) => textOf(reply)?.[index] === '1')
   }
 
-  async retry(id: string): Promise<boolean> {
-    const { rowCount } = await this.#commit(
+  async retry(id: string): Promise<Retried> {
+    const isIt = `namespace = ${this.#namespace} AND id = decode('${hexName(id)}', 'hex')`
+    const isLetter = `(is_dead AND due_at > added_at + interval '${DEAD_LETTER_DELAY_MS / 2000 / 3600} hours')`
+    const reply = await this.#commit(
       this.#beginLocked,
       `UPDATE ${this.#table} SET is_dead = false, attempts = CASE WHEN is_dead THEN 0 ELSE attempts END,
         due_at = CASE WHEN is_dead THEN clock_timestamp() ELSE least(due_at, clock_timestamp()) END
-      WHERE namespace = ${this.#namespace} AND id = decode('${hexName(id)}', 'hex')`,
+      WHERE ${isIt} AND NOT ${isLetter};
+      SELECT ${isLetter}::text AS text FROM ${this.#table} WHERE ${isIt}`,
     )
-    return rowCount > 0
+    return textOf(reply) === 'true' ? 'dead-letter' : reply.rowCount > 0
   }
 
   async sendNow(to: string): Promise<number> {

@@ -5,6 +5,7 @@ import type {
   OpenOutboxStore,
   OutboxStats,
   Page,
+  Retried,
   StoredMessage,
 } from '../../outbox/outbox-store.js'
 import { Connection } from './connection.js'
@@ -68,7 +69,7 @@ export class SqliteOutboxStore implements OpenOutboxStore {
     return this.#write(() => ids.filter((id) => this.#messages.remove(id)))
   }
 
-  retry(id: string): boolean | Promise<boolean> {
+  retry(id: string): Retried | Promise<Retried> {
     return this.#write((now) => this.#messages.retry(id, now))
   }
 

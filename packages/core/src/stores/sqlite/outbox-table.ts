@@ -1,9 +1,11 @@
 import {
+  DEAD_LETTER_DELAY_MS,
   type Failure,
   MOST_READ_BYTES,
   type NewMessage,
   type OutboxStats,
   type Page,
+  type Retried,
   type StoredMessage,
 } from '../../outbox/outbox-store.js'
 import { decodeId, encodeId } from '../sql/layout.js'
@@ -44,6 +46,8 @@ function statementsOf(namespace: string) {
     delete: 'DELETE FROM softstate_outbox WHERE seq = ?',
     giveTurn: `${update} has_turn = 1
       WHERE seq = (SELECT min(seq) ${from('key')} AND key = ?) AND NOT has_turn`,
+    isDeadLetter: `SELECT 1 ${from('id')} AND id = ? AND is_dead
+      AND due_at - added_at > ${DEAD_LETTER_DELAY_MS / 2}`,
     retry: `${update} due_at = min(due_at, ?), timed_at = ?, attempts = attempts * (NOT is_dead),
       is_dead = 0 WHERE ${ours} AND id = ?`,
     sendNow: `${update} due_at = ?, timed_at = ? WHERE seq IN (
@@ -125,7 +129,8 @@ export class OutboxTable {
     return true
   }
 
-  retry(id: string, nowMs: number): boolean {
+  retry(id: string, nowMs: number): Retried {
+    if (this.#statements.isDeadLetter.get(encodeId(id)) !== undefined) return 'dead-letter'
     return this.#statements.retry.run(nowMs, nowMs, encodeId(id)).changes > 0
   }
 
