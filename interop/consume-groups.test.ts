@@ -229,6 +229,35 @@ describe('on PostgreSQL', () => {
     expect(await pg.column(pool, 'SELECT DISTINCT entry FROM ledger')).toHaveLength(transactions)
   })
 
+  test.each([
+    [
+      'a view',
+      'CREATE VIEW door AS SELECT text $$a$$',
+      'CREATE OR REPLACE VIEW door AS SELECT @ AS text',
+    ],
+    [
+      'a policy',
+      'CREATE POLICY door ON ledger USING (true)',
+      "ALTER POLICY door ON ledger USING (@ > '')",
+    ],
+    [
+      'a default',
+      "ALTER TABLE ledger ALTER entry SET DEFAULT ''",
+      'ALTER TABLE ledger ALTER entry SET DEFAULT @',
+    ],
+    ['a domain', "CREATE DOMAIN door text DEFAULT ''", 'ALTER DOMAIN door SET DEFAULT @'],
+  ])('groups end as soon as %s is changed to set something', async (_, before, change) => {
+    const { pool, open } = await pg.ledgerAt(server.url)
+    const inbox = await open()
+    const handler = (_, { transaction }) =>
+      transaction.query('INSERT INTO ledger VALUES (txid_current())')
+    for (const [at, ddl] of [before, change].entries()) {
+      await pool.query(ddl.replace('@', "set_config('app.tenant', 'other', true)"))
+      await inbox.consume(messagesOf(numbered(3, `${at}`)).source(), handler, GROUPS)
+    }
+    expect(await pg.column(pool, 'SELECT DISTINCT entry FROM ledger')).toHaveLength(1 + 3)
+  })
+
   test('a swallowed error is not blamed on the next message', async () => {
     const [{ inbox, rows }, onError] = [await onPostgres(), vi.fn()]
     const handler = ({ id }, { transaction }) =>

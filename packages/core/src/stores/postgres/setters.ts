@@ -35,23 +35,21 @@ const CALLERS = Object.entries({
   pg_operator: `format(':funcid %s ', oprcode::oid)`,
   pg_cast: `format(':funcid %s ', castfunc)`,
 })
-/** Most of these rows hold no expression, and come and go with temporary tables. */
-const WITH_EXPRESSION: Record<string, string> = {
-  pg_constraint: 'AND conbin IS NOT NULL',
-  pg_trigger: 'AND tgqual IS NOT NULL',
-  pg_type: 'AND typdefaultbin IS NOT NULL',
-}
-const rowsOf = (table: string): string =>
-  `FROM pg_catalog.${table} WHERE oid >= ${FIRST_USER_OID} ${WITH_EXPRESSION[table] ?? ''}`
+const rowsOf = (table: string): string => `FROM pg_catalog.${table} WHERE oid >= ${FIRST_USER_OID}`
 const USES = `FROM pg_catalog.pg_depend
   WHERE refclassid = 'pg_catalog.pg_proc'::regclass AND refobjid >= ${FIRST_USER_OID}`
 
 /**
- * It differs once a row that `READ` looks at is added, changed or removed. It is null above
- * `READ COMMITTED`, where a transaction runs the newest functions but reads the catalog as it was.
+ * It differs once anything that `READ` looks at is added, changed or removed. Each such change writes
+ * the object's dependencies anew, and one scan of those is quicker to plan than one of each catalog.
+ * It is null above `READ COMMITTED`, where a transaction runs the newest functions but reads the
+ * catalog as it was.
  */
 const VERSION = `(SELECT count(*) || '/' || sum(xmin::text::bigint) FROM (
-  ${CALLERS.map(([table]) => `SELECT xmin ${rowsOf(table)} UNION ALL`).join(' ')} SELECT xmin ${USES}
+  SELECT xmin ${rowsOf('pg_proc')} UNION ALL SELECT xmin ${USES} UNION ALL
+  SELECT xmin FROM pg_catalog.pg_depend WHERE objid >= ${FIRST_USER_OID}
+    AND classid = ANY ('{${CALLERS.map(([table]) => `pg_catalog.${table}`)}}'::regclass[]::oid[])
+    AND (deptype <> 'i' OR classid = 'pg_catalog.pg_rewrite'::regclass)
 ) AS versions WHERE current_setting('transaction_isolation') = 'read committed')`
 
 /** One statement, so that the version is that of what was read. */
