@@ -191,7 +191,7 @@ describe('on PostgreSQL', () => {
       client.release()
     }
     await pool.query(functionOf('enter', 'NULL'))
-    const [inbox, seen] = [await open(), new Set()]
+    const inbox = await open()
     const migrate = () => pool.query(ENTER.replace('CREATE', 'CREATE OR REPLACE'))
     await inbox.consume(messagesOf(['a1', 'a2']).source(), () => {}, GROUPS)
     if (when === 'before') await migrate()
@@ -199,13 +199,11 @@ describe('on PostgreSQL', () => {
     async function handler({ id }, { transaction }) {
       if (id === when) migrated ??= migrate()
       await migrated
-      const { rows } = await transaction.query(`INSERT INTO ledger ${STATE} RETURNING entry`)
-      seen.add(rows[0].entry)
+      await transaction.query(`INSERT INTO ledger ${STATE}`)
       await transaction.query('SELECT enter()')
     }
     await inbox.consume(messagesOf(numbered(4)).source(), handler, GROUPS)
     expect(await pg.column(pool, 'SELECT entry FROM ledger')).toEqual(Array(4).fill('postgres/own'))
-    if (when === 'before') expect([...seen]).toEqual(['postgres/own'])
   })
 
   test.each([

@@ -4,6 +4,8 @@
 import type { Connection } from './connection.js'
 import type { Connections } from './connections.js'
 
+/** Groups that begin this close share a reading. One that is out of date fails its `check`. */
+const FRESH_MS = 50
 /** The server's own objects have lower numbers. */
 const FIRST_USER_OID = 16384
 /** The server's functions that change a setting or run a query's text, and its view that does. */
@@ -96,27 +98,21 @@ const ANY_MAY_SET: SettingRules = { maySet: () => true, check: '' }
 export class Setters {
   readonly #connections: Pick<Connections, 'use'>
   #known: { version: string | null; rules: SettingRules } = { version: null, rules: ANY_MAY_SET }
-  #waiting: Promise<SettingRules> | undefined
+  #reading: Promise<SettingRules> | undefined
+  #readAtMs = -Infinity
 
   constructor(connections: Pick<Connections, 'use'>) {
     this.#connections = connections
   }
 
-  /** As of now: calls share a reading only until it begins. If it fails, any statement may set. */
+  /** If the catalog cannot be read, any statement may set. */
   read(): Promise<SettingRules> {
-    if (this.#waiting) return this.#waiting
-    const stopSharing = (): void => {
-      if (this.#waiting === reading) this.#waiting = undefined
-    }
-    const reading: Promise<SettingRules> = this.#connections
-      .use((connection) => {
-        stopSharing()
-        return this.#readOn(connection)
-      })
+    if (this.#reading && performance.now() - this.#readAtMs < FRESH_MS) return this.#reading
+    this.#readAtMs = performance.now()
+    this.#reading = this.#connections
+      .use((connection) => this.#readOn(connection))
       .catch(() => ANY_MAY_SET)
-      .finally(stopSharing)
-    this.#waiting = reading
-    return reading
+    return this.#reading
   }
 
   async #readOn(connection: Connection): Promise<SettingRules> {
