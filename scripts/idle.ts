@@ -65,7 +65,8 @@ async function readTwice(origin: string, peer: string[]): Promise<void> {
   const { status } = await share.waitForEvent('ready')
   for (let isDone = false; !isDone; await sleep(100)) {
     const { scan } = await (await fetch(`${status}status.json`)).json()
-    isDone = scan?.files > 0 && scan.hashedFiles === 0
+    // At its very start, the first rescan has read nothing either.
+    isDone = scan?.files > parseCount(flags.files) / 10 && scan.hashedFiles === 0
   }
   await share.stop()
 }
