@@ -109,6 +109,20 @@ test('the handler gets the body, the headers and the further arguments', async (
   expect(await (await route(post(), 'env')).json()).toEqual([{ amount: 5 }, 12, 'ann', 'env'])
 })
 
+test('a form that is sent again, under a new boundary, is a repeat', async () => {
+  const { route } = await start(
+    async (request) => new Response((await request.formData()).get('f')),
+  )
+  const send = (text) => {
+    const body = new FormData()
+    body.set('f', new Blob([text]), 'note.txt')
+    return route(post({ body }))
+  }
+  for (const isReplay of [false, true])
+    expect(await seen(send('one'))).toEqual({ status: 200, text: 'one', isReplay })
+  await expectProblem(send('two'), 422)
+})
+
 test('a body that was read before is an error, and not an empty one', async () => {
   const { route } = await start(echo, { scope: (request) => request.text() })
   await expect(route(post())).rejects.toThrow('clone()')

@@ -85,6 +85,7 @@ export function idempotent<Transaction, Rest extends unknown[]>(
       method,
       target: pathname + search,
       key: headers.get('idempotency-key'),
+      contentType: headers.get('content-type'),
       scope: isSafe(method) ? undefined : await scope(request, ...rest),
     }
     const body = route.refusalOf(head) ?? (await readRequest(request, route))

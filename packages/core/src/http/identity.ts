@@ -7,6 +7,7 @@ export const MAX_KEY_LENGTH = 255
 const QUOTED = /^"((?:[ !#-[\]-~]|\\["\\])*)"(?:;[^,]*)?$/
 /** Visible ASCII without a quote, or the comma that joins two headers. */
 const BARE = /^[!#-+\--~]+$/
+const MULTIPART = /^multipart\/.*?;\s*boundary=(?:"([^"]+)"|([^\s;]+))/i
 
 /** The key in an `Idempotency-Key` header. Undefined if it is malformed. */
 export function parseKey(header: string): string | undefined {
@@ -28,6 +29,17 @@ export function idOf(scope: string, key: string): string {
 
 export function fingerprintOf(method: string, target: string, body: Uint8Array): string {
   return sha256(Buffer.concat([Buffer.from(JSON.stringify([method, target])), body]))
+}
+
+/** A client that sends a form again picks a new boundary, so only the parts may count. */
+export function withoutBoundary(
+  body: Uint8Array,
+  contentType: string | null | undefined,
+): Uint8Array {
+  const [, quoted, bare] = MULTIPART.exec(contentType ?? '') ?? []
+  const boundary = quoted ?? bare
+  if (boundary === undefined) return body
+  return Buffer.from(JSON.stringify(Buffer.from(body).toString('latin1').split(`--${boundary}`)))
 }
 
 /** Not by Web Crypto, whose every digest is a trip to another thread. */

@@ -60,7 +60,8 @@ export class NodeRoute<Transaction, Request extends object, Response extends Hea
     const { method, target, rawRequest } = exchange
     const key = rawRequest.headers['idempotency-key']?.toString()
     const scope = isSafe(method) ? undefined : await this.#scope(request, response)
-    const head = { method, target, key, scope }
+    const contentType = rawRequest.headers['content-type']?.toString()
+    const head = { method, target, key, scope, contentType }
     const body = this.#route.refusalOf(head) ?? (await bodyOf(rawRequest, request, this.#route))
     if (!(body instanceof Uint8Array)) {
       if (body.status === 408) body.headers.push(['connection', 'close'])

@@ -11,7 +11,14 @@ import { type Inbox, routeAccess } from '../inbox/inbox.js'
 import type { HandlerContext } from '../inbox/inbox-types.js'
 import { MAX_KEPT_BYTES, type OnceValue } from '../inbox/once.js'
 import type { RouteAccess } from '../inbox/route-access.js'
-import { fingerprintOf, idOf, MAX_KEY_LENGTH, parseKey, parseScope } from './identity.js'
+import {
+  fingerprintOf,
+  idOf,
+  MAX_KEY_LENGTH,
+  parseKey,
+  parseScope,
+  withoutBoundary,
+} from './identity.js'
 import { problem, type RouteResponse, replayOf, toStored } from './responses.js'
 
 export const MAX_RESPONSE_BYTES = MAX_KEPT_BYTES
@@ -47,6 +54,7 @@ export interface RouteRequest {
   key: string | null | undefined
   /** What the user's `scope` gave. It is not looked at if `isSafe(method)`. */
   scope: unknown
+  contentType?: string | null
   body: Uint8Array
 }
 
@@ -153,7 +161,8 @@ export class Route<Transaction> {
       if (raising) await raising
       const stored = await this.#inbox.once((context) => run.start(context), {
         id: key && idOf(parseScope(request.scope) as string, key),
-        fingerprint: key && fingerprintOf(method, target, body),
+        fingerprint:
+          key && fingerprintOf(method, target, withoutBoundary(body, request.contentType)),
         waitMs,
         startWithinMs: waitMs + STORE_PATIENCE_MS,
         handlerMs: timeoutMs,
