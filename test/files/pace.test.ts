@@ -44,3 +44,14 @@ test('a version is not stuck for the time in which it was built from the disk', 
   clock.nowMs = 64_000
   expect(search.isStuck).toBe(true)
 })
+
+test('a version is not given up for one missing block while others are being asked for', () => {
+  const { clock, fetcher } = setUp()
+  const search = new HolderSearch({ fetcher, named: [] })
+  // A large folder takes this long to list from the disk, with no block coming.
+  clock.nowMs = 10_000
+  Object.assign(fetcher.wants, { wanted: 4_096, missing: 1 })
+  expect(search.isFruitless).toBe(false)
+  fetcher.wants.missing = 4_096
+  expect(search.isFruitless).toBe(true)
+})

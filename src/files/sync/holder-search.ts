@@ -58,10 +58,12 @@ export class HolderSearch {
     return wants.wanted > 0 && (wants.missing > 0 || holders === 0 || this.#isStalled)
   }
 
-  /** Nobody is even at work on them. */
+  /** Nobody is even at work on any of them. One missing block says nothing of the others. */
   get isFruitless(): boolean {
     const { wants, holders } = this.#init.fetcher
-    return wants.wanted > 0 && (holders === 0 || (wants.missing > 0 && this.#isStalled))
+    return (
+      wants.wanted > 0 && (holders === 0 || (wants.missing === wants.wanted && this.#isStalled))
+    )
   }
 
   get #isStalled(): boolean {
