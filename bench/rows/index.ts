@@ -5,6 +5,7 @@ import { bloomRows } from './bloom.js'
 import { coldStartRows } from './cold-start.js'
 import { dedupeKeyRow, dedupeLogsRow, dedupeRow, dedupeStateRow } from './dedupe.js'
 import { exactRows } from './exact.js'
+import { gatewayRows } from './gateway.js'
 import { getRows } from './get.js'
 import { inboxLevelRow, inboxRedisRow } from './inbox.js'
 import {
@@ -43,4 +44,5 @@ export const rows: Row<unknown>[] = [
   importRow,
   behindNatRow,
   ...getRows,
+  ...gatewayRows,
 ] as Row<unknown>[]

@@ -11,7 +11,7 @@ const DIRECTORIES = 50
 const FILES_PER_DIRECTORY = 100
 
 /** The same bytes in each run, with no two blocks alike. */
-function noise(): (bytes: number) => Buffer {
+export function noise(): (bytes: number) => Buffer {
   const cipher = createCipheriv('aes-128-ctr', Buffer.alloc(16), Buffer.alloc(16))
   return (bytes) => cipher.update(Buffer.alloc(bytes))
 }

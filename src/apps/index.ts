@@ -6,6 +6,8 @@ export type {
   FollowOptions,
   FollowStatus,
 } from './follow/types.js'
+export { startGateway } from './gateway/start-gateway.js'
+export type { Gateway, GatewayEvent, GatewayOptions, GatewayStatus } from './gateway/types.js'
 export { getContent } from './get/get-content.js'
 export type { GetEvent, GetOptions, GetResult } from './get/types.js'
 export type { BlockStatus } from './holder/types.js'

@@ -19,6 +19,8 @@ const FLAG_OF: Record<string, string> = {
   nameLifetimeMs: 'name-lifetime',
   limits: 'limit',
   newSecret: 'new-secret',
+  allowHosts: 'allow-host',
+  cacheBytes: 'cache-size',
 }
 
 export interface NetworkFlags {

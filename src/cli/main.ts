@@ -8,6 +8,7 @@ import { refuseConflictingRepeats } from './arguments.js'
 import { addDedupe } from './commands/dedupe.js'
 import { addFind } from './commands/find.js'
 import { addFollow } from './commands/follow.js'
+import { addGateway } from './commands/gateway.js'
 import { addGet } from './commands/get.js'
 import { addHub } from './commands/hub.js'
 import { addMirror } from './commands/mirror.js'
@@ -28,7 +29,17 @@ process.stderr.on('error', () => {})
 const program = new Command('softstate').description(description).version(version).exitOverride()
 // The parser quotes what it does not understand.
 program.configureOutput({ outputError: (text, write) => write(withoutSecrets(text)) })
-for (const add of [addShare, addGet, addMirror, addFind, addFollow, addHub, addDedupe, addStatus])
+for (const add of [
+  addShare,
+  addGet,
+  addMirror,
+  addGateway,
+  addFind,
+  addFollow,
+  addHub,
+  addDedupe,
+  addStatus,
+])
   add(program)
 refuseConflictingRepeats(program)
 

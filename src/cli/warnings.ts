@@ -1,11 +1,11 @@
 import { explainPeer } from '../apps/holder/peer-problems.js'
-import type { GetEvent, MirrorEvent, ShareEvent } from '../apps/index.js'
+import type { GatewayEvent, GetEvent, MirrorEvent, ShareEvent } from '../apps/index.js'
 import { count } from '../runtime/words.js'
 import { printNote, printWarning } from './output.js'
 
 const MOST_HIDDEN_NAMED = 8
 
-type Event = ShareEvent | MirrorEvent | GetEvent
+type Event = ShareEvent | MirrorEvent | GatewayEvent | GetEvent
 
 /** Warns of an event, on stderr, in the same words for every command. Most events are no cause. */
 export function warnOf(event: Event): void {
@@ -40,6 +40,8 @@ function describeWarning(event: Event): string | undefined {
       return `${event.root} is empty, so the files stay. To take it, pass --allow-empty.`
     case 'update-failed':
       return `cannot mirror ${event.root}: ${event.reason}`
+    case 'cache-failed':
+      return `${event.reason}. Requests are answered all the same.`
     case 'skipped':
       return `left out ${event.path}: ${event.reason}`
     case 'unreadable':

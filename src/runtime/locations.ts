@@ -22,6 +22,11 @@ export function mirrorStateFolder(realPath: string): string {
   return join(userStateFolder(), 'mirror', nameFor(realPath))
 }
 
+/** @param source `/ipns/<name>` or `/ipfs/<cid>`, with the path. */
+export function gatewayStateFolder(source: string): string {
+  return join(userStateFolder(), 'gateway', nameFor(source))
+}
+
 function nameFor(path: string): string {
   const label =
     basename(path)

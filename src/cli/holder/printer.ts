@@ -5,7 +5,7 @@ import {
   REACHED_FROM,
   recordsRefused,
 } from '../../apps/holder/verdict.js'
-import type { MirrorEvent, ShareEvent } from '../../apps/index.js'
+import type { GatewayEvent, MirrorEvent, ShareEvent } from '../../apps/index.js'
 import type { Running } from '../../runtime/lifetime.js'
 import { counted, dueIn, duration } from '../../runtime/words.js'
 import { runWithStatus } from '../../status/server.js'
@@ -18,7 +18,7 @@ import { warnOf } from '../warnings.js'
 
 const REPEAT_WARNING_AFTER_MS = 600_000
 
-type Event = ShareEvent | MirrorEvent
+type Event = ShareEvent | MirrorEvent | GatewayEvent
 type NamedStatus = HolderStatus & { name: string | undefined }
 
 export function holderSettings(flags: HolderFlags): HolderSettings {

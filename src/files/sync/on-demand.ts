@@ -8,7 +8,7 @@ import type { HolderSearch } from './holder-search.js'
 import { isEmptyBlock, likelyBytes } from './job.js'
 
 const CHECK_MS = 100
-const AHEAD_BYTES = 8 * 1024 * 1024
+export const AHEAD_BYTES = 8 * 1024 * 1024
 
 /** No holder sent a block in time. */
 export class BlockTimeoutError extends Error {

@@ -8,6 +8,7 @@ import type {
   RunningHolder,
 } from '../../apps/holder/types.js'
 import { REACHED_FROM } from '../../apps/holder/verdict.js'
+import type { KeptNameStatus } from '../../apps/names/kept-name.js'
 import type { KeeperStatus } from '../../net/names/keeper.js'
 import { count, counted, dueIn, duration, size } from '../../runtime/words.js'
 import type { Figure, Line, Metric, Report, StatusSource, Table, ViewBody } from '../types.js'
@@ -27,7 +28,8 @@ const REACHABLE: Record<HolderStatus['reachability']['kind'], string> = {
 }
 
 type Held = HolderStatus & {
-  folder: FolderStatus
+  /** A cache has no count of files. */
+  folder: Pick<FolderStatus, 'path' | 'root'> & { files?: number; bytes?: number }
   name: string | undefined
   naming: KeeperStatus | undefined
 }
@@ -75,6 +77,11 @@ export function withoutFolder(
   return isAbsolute ? path.slice(folderPath.length) : path
 }
 
+export function describeOrigin({ link }: KeptNameStatus): string {
+  if (link === 'direct') return 'Connected'
+  return `Away, or out of reach${link === 'dht' ? '; the DHT still has its name' : ''}`
+}
+
 export function summariseBlock(block: Partial<BlockStatus>): string {
   const { announced, inFlight, dueAtMs, failures = 0 } = block
   if (block.servedOnly)
@@ -88,6 +95,7 @@ export function summariseBlock(block: Partial<BlockStatus>): string {
 
 function view(report: Report<WithForecast<Held>>, figures: Figure[], details: Line[]): ViewBody {
   const { folder, naming, republisher, reachability, serving } = report
+  const { files, bytes = 0 } = folder
   const { held, announced, inFlight, overdue, failing, intervalMs } = republisher
   const { kind, relays, relayedPeers = 0 } = reachability
   const via = relays.length > 0 ? `; ${counted(relays.length, 'relay')}` : ''
@@ -112,7 +120,11 @@ function view(report: Report<WithForecast<Held>>, figures: Figure[], details: Li
         note: `in ${counted(serving.blocks, 'block')}`,
       },
       ...figures,
-      figure('Hashes held', held, `${counted(folder.files, 'file')}, ${size(folder.bytes)}`),
+      figure(
+        'Hashes held',
+        held,
+        files === undefined ? 'in the cache' : `${counted(files, 'file')}, ${size(bytes)}`,
+      ),
       auditFigure(republisher.audit),
       figure('Announced', announced, `${count(inFlight)} being sent`, Math.max(held, 1)),
       figure('Overdue', overdue, `${count(failing)} waiting for a retry`),

@@ -1,12 +1,17 @@
 import { CID } from 'multiformats/cid'
 import type { Mirror, MirrorStatus } from '../../apps/index.js'
 import { mirrorVerdict } from '../../apps/mirror/verdict.js'
-import type { KeptNameStatus } from '../../apps/names/kept-name.js'
 import { describeMissing, describeProgress } from '../../files/sync/progress.js'
 import { counted, size } from '../../runtime/words.js'
 import type { CidReport, Figure, StatusSource, Table, Target } from '../types.js'
 import { progressFigure } from '../view.js'
-import { holderSource, summariseBlock, type WithForecast, withoutFolder } from './holder.js'
+import {
+  describeOrigin,
+  holderSource,
+  summariseBlock,
+  type WithForecast,
+  withoutFolder,
+} from './holder.js'
 
 export function mirrorSource(mirror: Mirror): StatusSource<WithForecast<MirrorStatus>> {
   return holderSource(mirror, {
@@ -50,11 +55,6 @@ function setAsideTable({ update }: MirrorStatus): Table {
     rows: update.setAsideFiles.map(({ path, to }) => [{ value: path }, { value: to }]),
     note: 'The newest hundred at most. Each is listed until you delete it.',
   }
-}
-
-function describeOrigin({ link }: KeptNameStatus): string {
-  if (link === 'direct') return 'Connected'
-  return `Away, or out of reach${link === 'dht' ? '; the DHT still has its name' : ''}`
 }
 
 function inspect(mirror: Mirror, target: Target): CidReport {

@@ -1,0 +1,218 @@
+import { setMaxListeners } from 'node:events'
+import type { IncomingMessage, ServerResponse } from 'node:http'
+import fresh from 'fresh'
+import { raceSignal } from 'race-signal'
+import parseRange from 'range-parser'
+import { BadContentError, isRaw } from '../../content/unixfs/read-node.js'
+import { fitting, readRange } from '../../content/unixfs/reader.js'
+import { shareThread } from '../../files/io/walk.js'
+import { BlockTimeoutError } from '../../files/sync/on-demand.js'
+import { describeSystemError } from '../../runtime/errors.js'
+import type { BlockCache } from './cache.js'
+import type { Reading } from './reading.js'
+import { Refusal, type Resource, type Site } from './site.js'
+import type { RequestCounts } from './types.js'
+
+/** Of those that cannot be answered at once. Each may hold a block. */
+const MOST_OPEN_REQUESTS = 2048
+const STALLED_READER_MS = 300_000
+const PROBLEM_SHOWN_MS = 60_000
+/** A larger file is streamed, so that its buffer is used again. */
+const LARGEST_AT_ONCE_BYTES = 256 * 1024
+const REQUEST_ENDED = new Error('The request has ended')
+
+interface ResponderInit {
+  cache: BlockCache
+  versions: {
+    readonly current: Site | undefined
+    /** Rejects with a `Refusal` if none comes in time. */
+    first(signal: AbortSignal): Promise<Site>
+    reading(site: Site, signal: AbortSignal): Reading
+  }
+  admits(host: string | undefined): boolean
+}
+
+/** A response but for its body, which is the bytes from `start` up to `end`. */
+interface Reply {
+  status: number
+  headers: Record<string, string>
+  start: number
+  end: number
+}
+
+/** Answers HTTP requests, each from the version that is current when it comes. */
+export class Responder {
+  readonly counts: RequestCounts = { hits: 0, misses: 0, failed: 0, sentBytes: 0, savedBytes: 0 }
+  readonly #init: ResponderInit
+  #openRequests = 0
+  #failure: { reason: string; atMs: number } | undefined
+
+  constructor(init: ResponderInit) {
+    this.#init = init
+  }
+
+  get problem(): string | undefined {
+    const { reason, atMs = 0 } = this.#failure ?? {}
+    return performance.now() - atMs < PROBLEM_SHOWN_MS ? reason : undefined
+  }
+
+  readonly respond = (request: IncomingMessage, response: ServerResponse): void => {
+    try {
+      const { method, url = '' } = request
+      if (!this.#init.admits(request.headers.host))
+        throw new Refusal(403, 'This gateway does not answer to that host name')
+      if (method !== 'GET' && method !== 'HEAD')
+        throw new Refusal(405, 'This gateway is read-only', { allow: 'GET, HEAD' })
+      const queryAt = url.indexOf('?')
+      const path = queryAt === -1 ? url : url.slice(0, queryAt)
+      const known = this.#init.versions.current?.routes.get(path)
+      if (known && this.#sendAtOnce(request, response, known)) return
+      if (this.#openRequests >= MOST_OPEN_REQUESTS)
+        throw new Refusal(503, 'Too many requests are open', { 'retry-after': '1' })
+      void this.#stream(request, response, path, url.slice(path.length))
+    } catch (error) {
+      this.#refuse(response, error)
+    }
+  }
+
+  /** A small cached file takes no promise, timer or signal. */
+  #sendAtOnce(request: IncomingMessage, response: ServerResponse, resource: Resource): boolean {
+    const { content, size } = resource
+    if (content instanceof Uint8Array || !isRaw(content) || size > LARGEST_AT_ONCE_BYTES)
+      return false
+    const block = this.#init.cache.read(content.id)
+    if (block === undefined) return false
+    const { status, headers, start, end } = replyTo(request, resource)
+    response
+      .writeHead(status, headers)
+      .end(end - start === size ? block : block.subarray(start, end))
+    this.counts.hits++
+    this.counts.sentBytes += end - start
+    this.counts.savedBytes += end - start
+    return true
+  }
+
+  /** Never rejects. */
+  async #stream(request: IncomingMessage, response: ServerResponse, path: string, query: string) {
+    const { versions } = this.#init
+    const ended = new AbortController()
+    const { signal } = ended
+    const end = (): void => ended.abort(REQUEST_ENDED)
+    setMaxListeners(0, signal)
+    // A response that is queued behind another on its connection hears of no close.
+    request.once('close', end)
+    response.once('close', end)
+    this.#openRequests++
+    let reading: Reading | undefined
+    let sentBytes = 0
+    try {
+      const site = versions.current ?? (await versions.first(signal))
+      reading = versions.reading(site, signal)
+      const resource = await site.find(reading, path, query)
+      const reply = replyTo(request, resource)
+      for await (const chunk of bodyOf(reading, resource, reply)) {
+        // Only now, so that a first block which nobody sends can still get its status.
+        if (!response.headersSent) response.writeHead(reply.status, reply.headers)
+        await write(response, chunk, signal)
+        sentBytes += chunk.length
+        this.counts.sentBytes += chunk.length
+        await shareThread()
+      }
+      if (!response.headersSent) response.writeHead(reply.status, reply.headers)
+      response.end()
+    } catch (error) {
+      if (!signal.aborted) this.#refuse(response, error)
+    } finally {
+      end()
+      this.#openRequests--
+      this.counts[reading?.isMiss === false ? 'hits' : 'misses']++
+      this.counts.savedBytes += Math.max(0, sentBytes - (reading?.fetchedBytes ?? 0))
+    }
+  }
+
+  #refuse(response: ServerResponse, error: unknown): void {
+    const { status, message, headers } = refusalFor(error)
+    if (status >= 500) {
+      this.counts.failed++
+      this.#failure = { reason: message, atMs: performance.now() }
+    }
+    if (response.headersSent) {
+      // A plain close could pass for the body's end, behind a proxy that drops the length.
+      if (response.socket) response.socket.resetAndDestroy()
+      else response.destroy()
+      return
+    }
+    const body = `${message}\n`
+    response.writeHead(status, {
+      ...headers,
+      'content-type': 'text/plain; charset=utf-8',
+      'content-length': Buffer.byteLength(body),
+      'cache-control': 'no-cache',
+      'x-content-type-options': 'nosniff',
+    })
+    response.end(body)
+  }
+}
+
+function refusalFor(error: unknown): Refusal {
+  if (error instanceof Refusal) return error
+  if (error instanceof BlockTimeoutError) return new Refusal(504, error.message)
+  if (error instanceof BadContentError) return new Refusal(502, error.message)
+  return new Refusal(500, `The request failed: ${describeSystemError(error)}`)
+}
+
+/** @throws {Refusal} For a range that lies past the end. */
+function replyTo(request: IncomingMessage, { headers, size }: Resource): Reply {
+  const { range, 'if-range': ifRange, 'if-none-match': ifNoneMatch } = request.headers
+  const { etag } = headers
+  // Without the request's Cache-Control, which `fetch` sets to no-cache in every conditional one.
+  if (ifNoneMatch && fresh({ 'if-none-match': ifNoneMatch }, { etag })) {
+    const kept = { ...(etag && { etag }), 'cache-control': headers['cache-control'] }
+    return { status: 304, headers: kept, start: 0, end: 0 }
+  }
+  const whole = { status: 200, headers, start: 0, end: request.method === 'HEAD' ? 0 : size }
+  if (!range?.startsWith('bytes=') || whole.end === 0 || (ifRange && ifRange !== etag)) return whole
+  // The parser refuses a suffix that is longer than the file, which HTTP reads as all of it.
+  const isAll = Number(/^bytes=-(\d+)$/.exec(range)?.[1]) > size
+  const ranges = parseRange(size, isAll ? 'bytes=0-' : range, { combine: true })
+  if (ranges === -1)
+    throw new Refusal(416, 'The range is past the end', { 'content-range': `bytes */${size}` })
+  // HTTP lets a server ignore a range that is malformed, or has several parts.
+  if (ranges === -2 || ranges.length > 1) return whole
+  const [{ start, end: last }] = ranges
+  const part = {
+    'content-range': `bytes ${start}-${last}/${size}`,
+    'content-length': `${last + 1 - start}`,
+  }
+  return { status: 206, headers: { ...headers, ...part }, start, end: last + 1 }
+}
+
+async function* bodyOf(
+  { load, ahead }: Reading,
+  { content, path, size }: Resource,
+  { start, end }: Reply,
+): AsyncGenerator<Uint8Array> {
+  if (start === end) return
+  if (content instanceof Uint8Array) return yield content.subarray(start, end)
+  yield* readRange(load, fitting(await load(content, path), size, path), path, {
+    start,
+    end,
+    ahead,
+  })
+}
+
+/** Resolves once the system has taken the bytes, so that their buffer may be used again. */
+async function write(
+  response: ServerResponse,
+  chunk: Uint8Array,
+  signal: AbortSignal,
+): Promise<void> {
+  const stalled = setTimeout(() => response.destroy(), STALLED_READER_MS)
+  try {
+    const error = await raceSignal(new Promise((resolve) => response.write(chunk, resolve)), signal)
+    // The reader has left, which is no failure of the gateway.
+    if (error) await raceSignal(new Promise(() => response.destroy()), signal)
+  } finally {
+    clearTimeout(stalled)
+  }
+}

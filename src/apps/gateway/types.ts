@@ -1,0 +1,64 @@
+import type { HolderDroppedEvent } from '../../files/sync/folder-copy.js'
+import type { RunOptions } from '../../runtime/lifetime.js'
+import type { HolderEvent, HolderSettings, HolderStatus, RunningHolder } from '../holder/types.js'
+import type { KeptNameEvent, KeptNameStatus } from '../names/kept-name.js'
+
+/** It needs `peers` or `public`, unless the target is a share's address. */
+export interface GatewaySettings extends HolderSettings {
+  /** `host:port`, or a port on loopback. Default: a free port on loopback. */
+  http?: string | number
+  /** Names that a request's `Host` may have besides loopback's, such as a proxy's. */
+  allowHosts?: readonly string[]
+  /** The most that the cache takes on disk. Default: 10 GB. */
+  cacheBytes?: number
+  /** How long a request waits for a version, or for a block that nobody sends. Default: 20 s. */
+  timeoutMs?: number
+}
+
+export interface GatewayOptions extends GatewaySettings, RunOptions<GatewayEvent> {}
+
+export interface Gateway extends RunningHolder<GatewayStatus> {
+  /** Such as `http://127.0.0.1:8080/`. */
+  readonly url: string
+}
+
+export type GatewayEvent =
+  /** Requests are taken. `root` is the newest that is known, if any is. */
+  | { type: 'ready'; url: string; root: string | undefined }
+  /** Requests are answered from this version from now on. */
+  | { type: 'serving'; root: string }
+  /** Blocks cannot be cached, and are passed on all the same. Once for each outage. */
+  | { type: 'cache-failed'; reason: string }
+  | KeptNameEvent
+  | HolderDroppedEvent
+  | HolderEvent
+
+/** Counts run from the start. */
+export interface RequestCounts {
+  /** Requests that were answered without a block from the network. */
+  hits: number
+  misses: number
+  /** Requests that ended in a status of 500 or more, or were reset. */
+  failed: number
+  /** Of bodies. */
+  sentBytes: number
+  /** Those of them that did not have to be fetched for the request. */
+  savedBytes: number
+}
+
+export interface GatewayStatus extends HolderStatus {
+  url: string
+  /** `/ipns/<name>` or `/ipfs/<cid>`, with the path. */
+  source: string
+  /** Undefined for a CID. */
+  name: string | undefined
+  naming: KeptNameStatus | undefined
+  /** The version that is served. */
+  root: string | undefined
+  requests: RequestCounts
+  /** Why a request failed, if one did in the last minute. */
+  problem: string | undefined
+  fetchedBytes: number
+  /** `blocks` are those of any version. `problem` says why the last could not be written. */
+  cache: { bytes: number; mostBytes: number; blocks: number; problem: string | undefined }
+}

@@ -1,0 +1,76 @@
+import { setMaxListeners } from 'node:events'
+import { withDeadline } from '@softstate/core/internal'
+import { raceSignal } from 'race-signal'
+import { isSameVersion } from '../../files/sync/latest-version.js'
+import type { Version } from '../../files/sync/source.js'
+import type { OfferedBlocks } from './offered-blocks.js'
+import { Reading, type Supply } from './reading.js'
+import { Refusal, Site } from './site.js'
+
+interface VersionsInit {
+  supply: Supply
+  offered: OfferedBlocks
+  cacheControl: string
+  timeoutMs: number
+  signal: AbortSignal
+  onServing(version: Version): void
+}
+
+/** Holds the version that is served, to browsers and to peers alike. */
+export class Versions {
+  current: Site | undefined
+  readonly #init: VersionsInit
+  readonly #waiting = new Set<(site: Site) => void>()
+  #opening: AbortController | undefined
+
+  constructor(init: VersionsInit) {
+    this.#init = init
+    init.signal.addEventListener('abort', () => this.#opening?.abort())
+  }
+
+  /** It is served at once, so that nobody gets what it removed. */
+  offer(version: Version): void {
+    const { offered, cacheControl, signal, onServing } = this.#init
+    if (signal.aborted || isSameVersion(version, this.current?.version)) return
+    const site = new Site(version, cacheControl)
+    this.current = site
+    offered.begin(version.root)
+    onServing(version)
+    for (const wake of this.#waiting) wake(site)
+    void this.#fetchTop(site)
+  }
+
+  async first(signal: AbortSignal): Promise<Site> {
+    let wake = (_: Site): void => {}
+    const first = new Promise<Site>((resolve) => {
+      wake = resolve
+    })
+    this.#waiting.add(wake)
+    try {
+      const limits = { timeoutMs: this.#init.timeoutMs, what: 'The lookup', signal }
+      return await withDeadline(limits, (signal) => raceSignal(first, signal))
+    } catch {
+      throw new Refusal(504, 'No version of the name has been found yet')
+    } finally {
+      this.#waiting.delete(wake)
+    }
+  }
+
+  reading(site: Site, signal: AbortSignal): Reading {
+    const { supply, offered } = this.#init
+    return new Reading(supply, signal, (link) => {
+      if (site === this.current) offered.reach(link)
+    })
+  }
+
+  /** The root tells which cached blocks still count, and its fetch connects to the holders. */
+  async #fetchTop(site: Site): Promise<void> {
+    this.#opening?.abort()
+    this.#opening = new AbortController()
+    const { signal } = this.#opening
+    setMaxListeners(0, signal)
+    // A request meets the same failure, and reports it.
+    await site.top(this.reading(site, signal)).catch(() => {})
+    if (!signal.aborted) this.#init.offered.settle()
+  }
+}
