@@ -15,7 +15,7 @@ import { describe, expect, onTestFinished, test, vi } from 'vitest'
 import { idempotentExpress, idempotentFastify } from '../packages/core/src/http/index.js'
 import { Inbox } from '../packages/core/src/index.js'
 import { sqliteStore } from '../packages/core/src/stores/sqlite/index.js'
-import { listenExpress, listenFastify, post, usePostgres } from './support/http-servers.js'
+import { formOf, listenExpress, listenFastify, post, usePostgres } from './support/http-servers.js'
 
 const openDatabase = usePostgres()
 const FILE = fileURLToPath(import.meta.url)
@@ -96,6 +96,12 @@ describe('Express', () => {
   test('after next(), the answer of later middleware is kept', async () => {
     const after = [(_, res) => res.send('later')]
     await expectKept(await start((_req, _res, next) => next(), { after }), { text: 'later' })
+  })
+
+  test('after next(), an error of later middleware rolls back, though it becomes a 4xx', async () => {
+    const after = [() => Promise.reject(declined())]
+    const server = await start((_req, _res, next) => next(), { after })
+    await expectUndone(server, { status: 402, text: 'Handled: declined' })
   })
 
   test.each([
@@ -188,6 +194,14 @@ describe('Express', () => {
     const server = await start((_, res) => res.send('done'), { before })
     await expectKept(server, { text: 'done' }, { body })
     expect((await post(server.url, { body: other })).status).toBe(422)
+  })
+
+  test.each(['raw', 'text'])('a form that is read as %s is a repeat', async (parser) => {
+    const server = await start((_, res) => res.send('done'), {
+      before: [express[parser]({ type })],
+    })
+    await expectKept(server, { text: 'done' }, formOf('a'))
+    expect((await post(server.url, formOf('b'))).status).toBe(422)
   })
 
   test.each([
@@ -306,6 +320,20 @@ describe('Fastify', () => {
     ])('%s rolls back, and reaches the error handler', async (_name, answer, status) => {
       const text = expect.stringContaining(`"statusCode":${status}`)
       await expectUndone(await start(answer, { route }), { status, text })
+    })
+  })
+
+  describe.each(['preSerialization', 'onSend'])('an error in %s rolls back', (hook) => {
+    const failOnCharge = async (_request, _reply, payload) => {
+      if (JSON.stringify(payload)?.includes('charged')) throw declined()
+    }
+    test.each([
+      ['the default error handler', undefined, 402],
+      ['one that answers 4xx', (_error, _request, reply) => reply.code(400).send('no'), 400],
+      ['one that redirects', (_error, _request, reply) => reply.redirect('/sorry', 303), 303],
+    ])('with %s', async (_name, errorHandler, status) => {
+      const route = { [hook]: failOnCharge, errorHandler }
+      await expectUndone(await start(() => ({ charged: true }), { route }), { status })
     })
   })
 

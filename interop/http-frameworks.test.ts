@@ -3,7 +3,7 @@ import { connect } from 'node:net'
 import { PassThrough, Readable } from 'node:stream'
 import { CompiledQuery, Kysely, PostgresDialect } from 'kysely'
 import { describe, expect, test, vi } from 'vitest'
-import { post, SERVERS, usePostgres } from './support/http-servers.js'
+import { formOf, post, SERVERS, usePostgres } from './support/http-servers.js'
 
 const openDatabase = usePostgres()
 
@@ -96,6 +96,14 @@ describe.each(Object.entries(SERVERS))('%s', (_name, serve) => {
     expect(await notes()).toHaveLength(1)
   })
 
+  test('a form that is sent again is a repeat, and another form is not', async () => {
+    const { url, notes } = await start()
+    expect(await post(url, formOf('a'))).toMatchObject({ status: 201, isReplay: false })
+    expect(await post(url, formOf('a'))).toMatchObject({ status: 201, isReplay: true })
+    expectProblem(await post(url, formOf('b')), 422)
+    expect(await notes()).toHaveLength(1)
+  })
+
   test('one user never gets another’s answer, and a request with no scope is refused', async () => {
     const { url, notes } = await start()
     await post(url)
@@ -158,6 +166,16 @@ describe.each(Object.entries(SERVERS))('%s', (_name, serve) => {
     expect(await post(url)).toMatchObject({ status: 409, text: 'taken', isReplay: false })
     expect(await post(url)).toMatchObject({ status: 409, text: 'taken', isReplay: true })
     expect(route).toHaveBeenCalledOnce()
+    expect(await notes()).toEqual([])
+  })
+
+  test('a 200 after a caught SQL error is an error that names the remedies', async () => {
+    const { url, notes } = await start(async ({ insert, transaction }) => {
+      await insert(transaction, 'first', 'same')
+      return insert(transaction, 'second', 'same').catch(() => ({ body: 'there already' }))
+    })
+    const text = expect.stringMatching(/ON CONFLICT.*savepoint/i)
+    expect(await post(url)).toMatchObject({ status: 500, text })
     expect(await notes()).toEqual([])
   })
 

@@ -60,6 +60,13 @@ export async function listen(server) {
   return `http://127.0.0.1:${server.address().port}`
 }
 
+/** A request for `post`, for which `fetch` picks a new boundary each time. */
+export function formOf(content) {
+  const body = new FormData()
+  body.set('file', new Blob([content]), 'a.txt')
+  return { body, headers: { 'content-type': null } }
+}
+
 export const listenExpress = (app) => listen(app.listen(0, '127.0.0.1'))
 
 export async function listenFastify(app) {
@@ -101,6 +108,7 @@ export const SERVERS = {
 
   Fastify(inbox, route, options) {
     const app = Fastify({ bodyLimit: 8 << 20 })
+    app.addContentTypeParser('multipart/form-data', (_request, _stream, done) => done(null))
     const handler = async (request, reply, context) => {
       const { status = 200, headers = {}, body } = await route(request.body, context)
       reply.code(status).headers(headers)
@@ -115,7 +123,7 @@ export const SERVERS = {
   Hono(inbox, route, options) {
     const handler = async (request, context) => {
       const text = await request.text()
-      const { body, ...init } = await route(text ? JSON.parse(text) : undefined, context)
+      const { body, ...init } = await route(text[0] === '{' ? JSON.parse(text) : undefined, context)
       if (body instanceof Readable) return new Response(Readable.toWeb(body), init)
       return body?.constructor === Object ? Response.json(body, init) : new Response(body, init)
     }

@@ -66,18 +66,22 @@ export function idempotentExpress<Transaction>(
   const route = new NodeRoute('idempotentExpress', inbox, options)
 
   return async (request, response, next) => {
+    let wentOn = false
     const answer = await route.serve(request, response, {
       method: request.method,
       target: request.originalUrl,
       rawRequest: request,
       rawResponse: response,
       setHeader: (name, value) => response.setHeader(name, value),
+      // Express tells nobody of later middleware's errors, so the status is the only sign of one.
+      answersError: (status) => wentOn && status >= 400,
       run(context, run) {
         // With no error, the request goes on, and whatever answers it does so under the hold.
         const catchErrors = (pass: Next): Next =>
           run.guard({
             next(error?: unknown) {
               const isError = error && error !== 'route' && error !== 'router'
+              if (!isError) wentOn = true
               if (!isError || !run.fail(error)) pass(error)
             },
           }).next

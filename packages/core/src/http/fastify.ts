@@ -88,6 +88,7 @@ export function idempotentFastify<Transaction>(
         rawRequest: request.raw,
         rawResponse: reply.raw,
         setHeader: (name, value) => reply.header(name, value),
+        answersError: () => hasReachedErrorHandler(reply),
         run: async (context, run) => {
           let hasSent = false
           const sendHeld = (payload: unknown): unknown => {
@@ -135,6 +136,14 @@ async function replay(reply: FastifyReply, kept: RouteResponse, takesGzip: boole
   setHeaders(reply.raw, reply.getHeaders())
   setHeaders(reply.raw, headers)
   reply.raw.end(body)
+}
+
+/** A failed hook's error goes straight to the error handler, and no public member shows that. */
+function hasReachedErrorHandler(reply: FastifyReply): boolean {
+  return Object.getOwnPropertySymbols(reply).some(
+    (key) =>
+      key.description === 'fastify.reply.nextErrorHandler' && Reflect.get(reply, key) !== undefined,
+  )
 }
 
 function headerOf({ headers }: RouteResponse, wanted: string): string | undefined {

@@ -1,6 +1,6 @@
 // The bytes that stand for the body of a Node request in its fingerprint.
 import { strictJson } from '../common/json.js'
-import { fingerprintOf } from './identity.js'
+import { fingerprintOf, withoutBoundary } from './identity.js'
 import { problem, type RouteResponse } from './responses.js'
 import type { Route } from './route.js'
 
@@ -34,7 +34,7 @@ export async function bodyOf<Transaction>(
   const declared = stream.headers['content-length']
   if (Number(declared) > route.maxBodyBytes) return route.tooLarge()
   if (!stream.readableDidRead) return peek(stream, route)
-  const bytes = Buffer.from(describeParsed(parsed))
+  const bytes = Buffer.from(describeParsed(parsed, stream.headers['content-type']?.toString()))
   if (declared === undefined && bytes.length > route.maxBodyBytes) return route.tooLarge()
   // The description can be longer than the body was, and must not count against the limit.
   const digest = Buffer.from(fingerprintOf('', '', bytes))
@@ -81,7 +81,14 @@ function peek<Transaction>(
   })
 }
 
-function describeParsed({ body, rawBody, file, files }: Parsed): string {
+function describeParsed(parsed: Parsed, contentType: string | undefined): string {
+  const { file, files } = parsed
+  // A parser that only collects the bytes leaves a form's boundary in them.
+  const [body, rawBody] = [parsed.body, parsed.rawBody].map((value) => {
+    if (value instanceof Uint8Array) return withoutBoundary(value, contentType)
+    if (typeof value !== 'string' || !contentType?.startsWith('multipart/')) return value
+    return withoutBoundary(Buffer.from(value), contentType)
+  })
   const uploads = [file, files].filter((each) => each && Object.keys(each).length > 0)
   if (body === undefined && rawBody === undefined && uploads.length === 0)
     throw cannotCompare('it was read, and is in neither `body` nor `rawBody`')

@@ -21,6 +21,8 @@ export interface Exchange<Transaction> {
   rawResponse: NodeResponse
   /** Sets a header in the framework's own way. */
   setHeader(name: string, value: NonNullable<NodeHeaders[string]>): void
+  /** Whether the held answer is to an error that arose past the handler, in a hook or middleware. */
+  answersError(status: number): boolean
   /** Calls the user's handler. */
   run(context: HandlerContext<Transaction>, run: HeldRun): unknown
 }
@@ -156,7 +158,8 @@ export class HeldRun {
     ])
     if (isWhole) await Promise.race([this.#failure, handled])
     this.#handled = handled
-    this.#answer = { status, headers: this.#headersOfHandler(headers), body }
+    const answersError = this.#exchange.answersError(status)
+    this.#answer = { status, headers: this.#headersOfHandler(headers), body, answersError }
     return this.#answer
   }
 

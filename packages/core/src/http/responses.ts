@@ -8,13 +8,15 @@ export interface RouteResponse {
   /** With names in lower case. A name may come several times, as `set-cookie` does. */
   headers: [name: string, value: string][]
   body: Uint8Array
+  /** An error handler's answer is sent, but rolled back and not kept, whatever its status. */
+  answersError?: boolean
 }
 
 const FORMAT = 1
 /** A cookie may be a credential, which must not lie in the store. The others are of one connection. */
 const NOT_KEPT = ['set-cookie', 'connection', 'keep-alive', 'transfer-encoding']
 
-interface StoredHead extends Omit<RouteResponse, 'body'> {
+interface StoredHead extends Pick<RouteResponse, 'status' | 'headers'> {
   format: number
   length: number
 }

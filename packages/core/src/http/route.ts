@@ -225,7 +225,7 @@ class HandlerRun<Transaction> {
   #end(response: RouteResponse): OnceValue {
     this.isRunning = false
     this.response = response
-    if (invitesRetry(response.status)) throw this
+    if (response.answersError || invitesRetry(response.status)) throw this
     return this.isKept ? toStored(response) : { result: undefined }
   }
 }

@@ -13,7 +13,7 @@ import type { SettingRules } from './setters.js'
 import type { Answer, Statements } from './statements.js'
 
 const SWALLOWED_ERROR =
-  'The handler returned although one of its queries had failed, so it was rolled back'
+  'The handler returned although one of its queries had failed, so it was rolled back. Avoid the error, as with ON CONFLICT, or go back to a savepoint after it'
 const IN_FAILED_TRANSACTION = '25P02'
 const NO_SUCH_CURSOR = '34000'
 /** A lost connection or a server that is stopping, which may say so after it has committed. */
