@@ -157,11 +157,11 @@ test('a file is busy once readers have come too late for two of its states', asy
     await eventually(() => folder.blocks.has(idOf(`${state}`))).toBe(true)
     writeFiles(path, { hot: `${state + 1}` })
     for (const _reader of [1, 2]) expect(await folder.read(idOf(`${state}`))).toBeUndefined()
-    expect([busy, folder.busyFiles.paths]).toEqual([expected, expected])
+    expect([busy, folder.busy]).toEqual([expected, expected])
   }
   const clock = vi.spyOn(performance, 'now').mockReturnValue(performance.now() + 121_000)
   onTestFinished(() => clock.mockRestore())
-  expect(folder.busyFiles.paths).toEqual([])
+  expect(folder.busy).toEqual([])
 })
 
 async function storeOfFixture() {

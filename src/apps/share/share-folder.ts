@@ -167,7 +167,7 @@ async function openShare(
       folder: { path: plan.path, root: root?.toString(), files, bytes, blocks: blocks.size },
       leftOut,
       unreadable,
-      busy: folder.busyFiles.paths,
+      busy: folder.busy,
       delayedBy,
       goneBecause,
       scan: isScanning ? scan : undefined,

@@ -61,7 +61,7 @@ export type ShareEvent =
   | { type: 'fault'; source: 'folder' | 'delay' | 'index' | 'listings' | 'watcher'; reason: string }
   /** It was shared, and cannot be read. The root has it as it was, so mirrors keep their copies. */
   | { type: 'unreadable'; path: string; reason: string }
-  /** The file is overwritten before readers can fetch it. */
+  /** The file does not rest, or is overwritten before readers can fetch it. */
   | { type: 'busy'; path: string }
   | SelectionEvent
   | OwnNameEvent
@@ -89,7 +89,7 @@ export interface ShareStatus extends HolderStatus, OwnNameStatus {
   leftOut: { count: number; entries: ReadonlyArray<{ path: string; reason: string }> }
   /** What was shared and cannot be read, likewise. The root has it as it was. */
   unreadable: ShareStatus['leftOut']
-  /** The files that were overwritten before readers could fetch them, in the last two minutes. */
+  /** The files that do not rest, or were overwritten before readers could fetch them in the last two minutes. */
   busy: string[]
   /** A path and its fault, while a passing fault keeps the root behind the disk. */
   delayedBy: string | undefined

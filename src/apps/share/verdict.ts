@@ -1,5 +1,6 @@
 import { UNMOUNTED } from '../../files/io/faults.js'
 import { EMPTY_FOLDER } from '../../files/scan/shared-folder.js'
+import { BUSY } from '../../files/scan/tree.js'
 import { bad, good, type Verdict, waiting } from '../../runtime/verdict.js'
 import { count } from '../../runtime/words.js'
 import { describeReach, describeSample, holderProblem } from '../holder/verdict.js'
@@ -46,6 +47,14 @@ export function shareVerdict(status: ShareStatus): Verdict {
       'Findable, but behind the disk',
       `Cannot read ${delayedBy}. Nothing is dropped.`,
       'It is tried again. If this lasts, mend that fault or --exclude the entry.',
+    )
+  }
+  const unrested = leftOut.entries.filter(({ reason }) => reason === BUSY)
+  if (unrested.length > 0) {
+    return bad(
+      'Not all served: a file keeps changing',
+      `${unrested[0].path} has not rested${unrested.length > 1 ? `, nor have ${count(unrested.length - 1)} more` : ''}. Mirrors keep the last whole state, and other changes go out.`,
+      'Let it rest for the --settle time, share a snapshot of it, or --exclude it.',
     )
   }
   if (naming.pending) {

@@ -19,6 +19,7 @@ import { type Changes, type Work, withChange } from './change-queue.js'
 import type { FileIndex } from './file-index.js'
 import type { LastVersion } from './last-version.js'
 import { OWN_LOG } from './own-logs.js'
+import type { FreshFiles } from './resting.js'
 import type { Selection } from './selection.js'
 import { type DirectoryNode, type FileNode, nodesOf, type TreeNode } from './tree.js'
 
@@ -47,6 +48,8 @@ export interface ScannerOptions {
   signal: AbortSignal
   /** The files that are left out because the roots are written to them. */
   logs: ReadonlySet<string>
+  /** Is told of each new state of a file. */
+  fresh: FreshFiles
   /** Called before a directory is listed, so that a watcher misses nothing that follows. */
   onDirectory(path: string): void
 }
@@ -190,8 +193,9 @@ export class Scanner {
   }
 
   async #file(found: Found, stats: BigIntStats, before: TreeNode | undefined): Promise<FileNode> {
-    const { selection, index, signal } = this.#options
+    const { selection, index, fresh, signal } = this.#options
     const { name, path, calls } = found
+    const seenAtMs = Date.now()
     this.progress.files++
     let stamp = isStateOf(before, stats) ? before.stamp : namedStampOf(path, stats)
     let chunks = index.get(stamp)
@@ -217,7 +221,7 @@ export class Scanner {
     const sizeBytes = Number(stats.size)
     const mode = keptMode(Number(stats.mode), false, selection.modes)
     const { link, blocks } = layOutFile(path, sizeBytes, chunks, mode)
-    return {
+    const node: FileNode = {
       kind: 'file',
       name,
       path,
@@ -231,6 +235,8 @@ export class Scanner {
       blocks,
       nameHash: undefined,
     }
+    await fresh.note(node, stats, seenAtMs)
+    return node
   }
 }
 

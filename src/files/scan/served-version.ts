@@ -8,6 +8,7 @@ import { BlockTable } from './block-table.js'
 import { PastVersions } from './past-versions.js'
 import type { Selection } from './selection.js'
 import {
+  BUSY,
   blocksOf,
   type DirectoryNode,
   nodeAt,
@@ -103,14 +104,15 @@ export abstract class ServedVersion {
     this.tree = tree
     this.#folder = folder
     for (const node of gone) {
-      if (node.kind === 'skipped') this.#leftOut.delete(node.path)
+      if ('reason' in node) this.#leftOut.delete(node.path)
       if (node.kind === 'unreadable') this.#unreadable.delete(node.path)
       if (node.kind === 'file' || node.kind === 'symlink') this.files--
       if (node.kind === 'file') this.bytes -= node.sizeBytes
     }
     for (const node of come) {
       if (node.kind === 'skipped') this.#leftOut.set(node.path, node)
-      if (node.kind === 'unreadable') this.#unreadable.set(node.path, node)
+      if (node.kind === 'unreadable')
+        (node.reason === BUSY ? this.#leftOut : this.#unreadable).set(node.path, node)
       if (node.kind === 'file' || node.kind === 'symlink') this.files++
       if (node.kind === 'file') this.bytes += node.sizeBytes
     }

@@ -13,6 +13,7 @@ import type { ScanProgress } from './scanner.js'
 import type { Selection } from './selection.js'
 import { type FolderChange, ServedVersion } from './served-version.js'
 import {
+  BUSY,
   compareTrees,
   type DirectoryNode,
   hasFiles,
@@ -52,7 +53,7 @@ interface SharedFolderOptions {
   onSkipped(path: string, reason: string): void
   /** The same, for what was shared and cannot be read. */
   onUnreadable(path: string, reason: string): void
-  /** Readers keep coming too late for a file's bytes. */
+  /** A file does not rest, or readers keep coming too late for its bytes. */
   onBusy(path: string): void
   /** A link is never followed, but its text shows a path that the user did not choose to share. */
   onOutsideLink(path: string, target: string): void
@@ -66,7 +67,7 @@ interface SharedFolderOptions {
 export class SharedFolder extends ServedVersion {
   /** Why the folder itself cannot be read, while it cannot. */
   goneBecause: string | undefined
-  readonly busyFiles = new BusyFiles()
+  readonly #busyFiles = new BusyFiles()
   readonly #options: SharedFolderOptions
   readonly #queue: ChangeQueue
   readonly #watchers: Watchers
@@ -93,6 +94,7 @@ export class SharedFolder extends ServedVersion {
       last: this.#last,
       allowEmpty: options.allowEmpty,
       queue: this.#queue,
+      settleMs: options.settleMs,
       signal: this.#stopper.signal,
       onDirectory: (path) => this.#watchers.watch(path),
       onDelay: (reason) => options.onFault('delay', reason),
@@ -106,6 +108,12 @@ export class SharedFolder extends ServedVersion {
 
   get progress(): ScanProgress {
     return this.#scanner.progress
+  }
+
+  /** The files that do not rest, and those that readers came too late for. */
+  get busy(): string[] {
+    const unrested = this.leftOut.entries.filter(({ reason }) => reason === BUSY)
+    return [...new Set([...unrested.map(({ path }) => path), ...this.#busyFiles.paths])]
   }
 
   /** A path and its fault, for as long as a passing fault keeps the root behind the disk. */
@@ -152,7 +160,7 @@ export class SharedFolder extends ServedVersion {
     if (hasOtherBytes && file?.kind === 'file') {
       // The file's stamp may be as it was, so the stamp is forgotten.
       this.#index.delete(file.stamp)
-      if (this.busyFiles.noteMiss(path, file.stamp)) this.#options.onBusy(path)
+      if (this.#busyFiles.noteMiss(path, file.stamp)) this.#options.onBusy(path)
     }
     this.#suspect(path)
   }
@@ -246,7 +254,10 @@ export class SharedFolder extends ServedVersion {
     }
     for (const node of come) {
       if (node.kind === 'skipped') onSkipped(node.path, node.reason)
-      if (node.kind === 'unreadable') onUnreadable(node.path, node.reason)
+      if (node.kind === 'unreadable') {
+        if (node.reason === BUSY) this.#options.onBusy(node.path)
+        else onUnreadable(node.path, node.reason)
+      }
       if (node.kind !== 'symlink') continue
       if (pointsOutside(node)) onOutsideLink(node.path, node.target)
       else if (node.isDangling) onDanglingLink(node.path, node.target)

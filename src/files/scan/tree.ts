@@ -10,6 +10,9 @@ import { parentsIn } from './globs.js'
 // A scan never changes a node. It makes new ones along the changed paths and keeps the rest, so
 // the old tree is served until the new one is whole, and equal nodes are the same object.
 
+/** The reason of a file that stands in a version with no content, since it did not rest. */
+export const BUSY = 'it keeps changing'
+
 interface Located {
   readonly name: string
   /** Relative to the shared folder, with `/` between names. The folder itself is `''`. */
@@ -46,7 +49,10 @@ export interface DirectoryNode extends Located, DirectoryEntry {
   readonly layout: DirectoryLayout
 }
 
-/** It was shared, and cannot be read. Its parent links to it as before, and none of it is served. */
+/**
+ * It was shared, and cannot be read. Its parent links to it as before, and none of it is served.
+ * A `BUSY` file is one too, with a link to nothing.
+ */
 export interface UnreadableNode extends Located, DirectoryEntry {
   readonly kind: 'unreadable'
   readonly reason: string

@@ -10,6 +10,7 @@ import {
 } from '../io/faults.js'
 import { readBlock } from '../io/reading.js'
 import { type ChangeQueue, covers, type Work } from './change-queue.js'
+import { FreshFiles } from './resting.js'
 import { type Scan, Scanner, type ScannerOptions, type ScanProgress } from './scanner.js'
 import { blocksOf, compareTrees, type DirectoryNode, nodeAt } from './tree.js'
 
@@ -20,6 +21,8 @@ const QUIET_HOLDS = 2
 /** About three seconds. Past that, one bad sector would stop every other change. */
 const MOST_HOLDS_FOR_ENTRIES = 5
 const MOST_VERSIONS_OF_LOGS = 2
+/** Nothing is served meanwhile, and the settling time may be an hour. */
+const LONGEST_FIRST_REST_MS = 2_000
 
 type Fault = [path: string, error: unknown]
 
@@ -31,7 +34,8 @@ interface Lag {
   readonly heldBy?: Fault
 }
 
-interface VersionScannerOptions extends Omit<ScannerOptions, 'logs'> {
+interface VersionScannerOptions extends Omit<ScannerOptions, 'logs' | 'fresh'> {
+  settleMs: number
   queue: ChangeQueue
   onDelay(reason: string): void
 }
@@ -103,10 +107,12 @@ export class VersionScanner {
     work: Work,
     isFrugal: boolean,
   ): Promise<Scan | undefined> {
-    const { selection, queue, signal } = this.#options
+    const { selection, queue, signal, settleMs } = this.#options
     const startMs = performance.now()
     if (await selection.locate()) Object.assign(work, { changes: 'all', isPoll: false })
-    const scanner = new Scanner({ ...this.#options, logs: this.#logs }, work, isFrugal)
+    const restMs = before ? settleMs : Math.min(settleMs, LONGEST_FIRST_REST_MS)
+    const fresh = new FreshFiles(selection, restMs, signal)
+    const scanner = new Scanner({ ...this.#options, logs: this.#logs, fresh }, work, isFrugal)
     this.progress = scanner.progress
     const scan = await scanner.scan(before)
     this.lastScanMs = performance.now() - startMs
@@ -115,7 +121,11 @@ export class VersionScanner {
     queue.wasWrittenAt(differs && work.isPoll ? Date.now() : scan.lastWriteMs)
     if (await selection.hasMoved()) return undefined
     const mayBeHalf = differs || scan.faults.size > 0
-    return mayBeHalf && (await queue.settleAgain(signal, startMs)) ? undefined : scan
+    if (mayBeHalf && (await queue.settleAgain(signal, startMs))) return undefined
+    if (!differs) return scan
+    const { tree, unrested } = await fresh.confirm(scan.tree, before)
+    for (const path of unrested) queue.suspect(path)
+    return unrested.length > 0 && (await selection.hasMoved()) ? undefined : { ...scan, tree }
   }
 
   #faultToWaitFor(

@@ -1,0 +1,149 @@
+import type { BigIntStats } from 'node:fs'
+import { dirname } from 'node:path'
+import { setTimeout as sleep } from 'node:timers/promises'
+import { code as RAW } from 'multiformats/codecs/raw'
+import type { Link } from '../../content/unixfs/block.js'
+import { layOutDirectory } from '../../content/unixfs/directory-layout.js'
+import { type Calls, callsFor, POOLED } from '../io/disk.js'
+import { codeOf } from '../io/faults.js'
+import { readBlock } from '../io/reading.js'
+import { isSameState } from '../io/stamps.js'
+import { type Changes, withChange } from './change-queue.js'
+import type { Selection } from './selection.js'
+import { BUSY, type DirectoryNode, type FileNode, nodeAt, type TreeNode } from './tree.js'
+
+// A scan can catch a file between its truncation and its write, and no reading tells that from an
+// empty file. So a state goes into a version only once the file has stayed in it for a while.
+
+/** How far the clock of a disk that may be another machine's is taken to lag. */
+const MOST_CLOCK_LAG_MS = 600_000
+const COARSE_TICK_MS = 2_000
+const LOOKS_AT_A_LOG = 4
+/** A SHA-256 of zeros, which no bytes are known to have. Readers hold such a file back, and say so. */
+const NO_CONTENT: Link = { id: `1220${'00'.repeat(32)}`, codec: RAW, totalBytes: 1 }
+
+interface Sighting {
+  node: FileNode
+  stats: BigIntStats
+  calls: Calls
+}
+
+/** The files that one scan found in a state that is not known to have lasted. */
+export class FreshFiles {
+  readonly #selection: Selection
+  readonly #restMs: number
+  readonly #signal: AbortSignal
+  readonly #sightings = new Map<string, Sighting>()
+  readonly #callsOfDevice = new Map<bigint, Calls>()
+  #restedAtMs = 0
+
+  constructor(selection: Selection, restMs: number, signal: AbortSignal) {
+    this.#selection = selection
+    this.#restMs = restMs
+    this.#signal = signal
+  }
+
+  /** @param seenAtMs The time of day at which the file was known to be in this state. */
+  async note(node: FileNode, stats: BigIntStats, seenAtMs: number): Promise<void> {
+    const calls =
+      this.#callsOfDevice.get(stats.dev) ??
+      (await callsFor(dirname(this.#selection.absolute(node.path))))
+    this.#callsOfDevice.set(stats.dev, calls)
+    const tickMs = stats.ctimeNs % 1_000_000_000n === 0n ? COARSE_TICK_MS : 0
+    // Only Linux tells a local disk from the others.
+    const mayLag = calls === POOLED && process.platform === 'linux'
+    const ageMs = seenAtMs - Number(stats.ctimeMs) - (mayLag ? MOST_CLOCK_LAG_MS : tickMs)
+    const leftMs = this.#restMs - Math.max(ageMs, 0)
+    if (leftMs <= 0) return
+    this.#sightings.set(node.path, { node, stats, calls })
+    this.#restedAtMs = Math.max(this.#restedAtMs, performance.now() + leftMs)
+  }
+
+  /** Waits until each could have rested. Gives the tree without the states that did not, and their paths. */
+  async confirm(
+    tree: DirectoryNode,
+    before: DirectoryNode | undefined,
+  ): Promise<{ tree: DirectoryNode; unrested: string[] }> {
+    if (this.#sightings.size === 0) return { tree, unrested: [] }
+    await this.#wait(this.#restedAtMs - performance.now())
+    const standIns = new Map<string, TreeNode | undefined>()
+    const changed: Sighting[] = []
+    for (const [path, sighting] of this.#sightings) {
+      const earlier = nodeAt(before, path)
+      // A file that was only touched has the content that rested before.
+      if (earlier?.kind === 'file' && earlier.link.id === sighting.node.link.id) continue
+      const stats = await this.#look(sighting)
+      if (!stats) standIns.set(path, earlier)
+      else if (!isSameState(stats, sighting.stats)) changed.push(sighting)
+    }
+    const logs = await this.#logsAmong(changed)
+    for (const { node } of changed) {
+      if (!logs.has(node)) standIns.set(node.path, this.#standIn(node, nodeAt(before, node.path)))
+    }
+    const unrested = [...standIns.keys()]
+    if (unrested.length === 0) return { tree, unrested }
+    const changes = unrested.reduce<Changes>(withChange, new Map())
+    return { tree: (await replaced(tree, changes, standIns)) as DirectoryNode, unrested }
+  }
+
+  #standIn({ name, path }: FileNode, before: TreeNode | undefined): TreeNode {
+    // A single file is the root itself, which has to be served.
+    const isOnlyFile = path === this.#selection.onlyFile
+    if (before && (isOnlyFile || ('reason' in before && before.reason === BUSY))) return before
+    return { kind: 'unreadable', name, path, reason: BUSY, link: NO_CONTENT }
+  }
+
+  /** A log is longer after each change, and still has the bytes that were read. */
+  async #logsAmong(changed: Sighting[]): Promise<Set<FileNode>> {
+    const growing = new Map(changed.map((sighting) => [sighting, sighting.stats]))
+    for (let look = 0; look < LOOKS_AT_A_LOG && growing.size > 0; look++) {
+      if (look > 0) await this.#wait(this.#restMs / LOOKS_AT_A_LOG)
+      for (const [sighting, last] of growing) {
+        const now = await this.#look(sighting)
+        const mayBeLog = now?.ino === last.ino && (now.size > last.size || isSameState(now, last))
+        if (mayBeLog) growing.set(sighting, now)
+        else growing.delete(sighting)
+      }
+    }
+    const logs = new Set<FileNode>()
+    for (const { node } of growing.keys()) {
+      // Every file begins with no bytes, so an empty state shows nothing.
+      const end = node.sizeBytes > 0 && node.blocks.findLast((block) => 'offset' in block)
+      const path = this.#selection.absolute(node.path)
+      if (end && (await readBlock(path, end).catch(() => undefined))) logs.add(node)
+    }
+    return logs
+  }
+
+  /** Undefined if the file is gone. */
+  async #look({ node, calls }: Sighting): Promise<BigIntStats | undefined> {
+    try {
+      return await calls.lstat(this.#selection.absolute(node.path))
+    } catch (error) {
+      if (['ENOENT', 'ENOTDIR'].includes(codeOf(error))) return undefined
+      throw error
+    }
+  }
+
+  #wait(delayMs: number): Promise<void> {
+    return sleep(Math.max(delayMs, 0), undefined, { signal: this.#signal })
+  }
+}
+
+async function replaced(
+  node: TreeNode,
+  changes: Changes,
+  standIns: ReadonlyMap<string, TreeNode | undefined>,
+): Promise<TreeNode | undefined> {
+  if (changes === 'all' || node.kind !== 'directory') return standIns.get(node.path)
+  const children = new Map(node.children)
+  for (const [name, below] of changes) {
+    const child = children.get(name)
+    const after = child && (await replaced(child, below, standIns))
+    if (after) children.set(name, after)
+    else children.delete(name)
+  }
+  const entries = [...children.values()].filter((child) => child.kind !== 'skipped')
+  const layout = await layOutDirectory(node.path, entries, node.layout, node.mode)
+  return { ...node, link: layout.link, children, layout }
+}
