@@ -59,7 +59,7 @@ test('a group at work shows its secret only in its addresses, and a new secret s
   const { addresses, status: hubPage } = await again.waitForEvent('ready')
   expect(plainOf(addresses[0])).toBe(plainOf(address))
   expect(secretOf(addresses[0])).not.toBe(secret)
-  await again.waitForStderr('is now closed')
+  await again.waitForStderr('the secret has changed')
   for (const page of pages) {
     await expect
       .poll(() => verdictAt(page), { timeout: 20_000 })
@@ -70,7 +70,7 @@ test('a group at work shows its secret only in its addresses, and a new secret s
   }
   await mirror.waitForStderr(/warning: cannot join .*wrong or outdated/)
   expect(readFileSync(join(copy, 'a'), 'utf8')).toBe('a')
-  expect(await textOf(`${hubPage}view.json`)).toContain('Peers refused')
+  expect(await textOf(`${hubPage}view.json`)).toMatch(/Peers refused.*wrong or outdated/s)
   expect(await textOf(`${hubPage}metrics`)).toMatch(/^softstate_hub_peers_refused_total [1-9]/m)
   await expectNoLeak(pages)
 

@@ -19,6 +19,7 @@ const FLAG_OF: Record<string, string> = {
   nameLifetimeMs: 'name-lifetime',
   limits: 'limit',
   newSecret: 'new-secret',
+  secret: `secret (or ${SECRET_VARIABLE})`,
   allowHosts: 'allow-host',
   cacheBytes: 'cache-size',
 }

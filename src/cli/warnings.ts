@@ -47,7 +47,7 @@ function describeWarning(event: Event): string | undefined {
     case 'unreadable':
       return `cannot read ${event.path}: ${event.reason}. Mirrors keep their copies. To delete it there, remove it or --exclude it.`
     case 'busy':
-      return `${event.path} is overwritten before readers can fetch it. They keep its last state, or go without.`
+      return `${event.path} keeps changing, so readers cannot fetch it. They keep its last whole state, or go without.`
     case 'owner-only':
       return 'only their owner may read these files, and so it will be with their copies. For a web server, pass --modes exec. Modes hide nothing from a peer that may fetch.'
     case 'unused-include':
@@ -59,6 +59,8 @@ function describeWarning(event: Event): string | undefined {
     case 'unused-exclude':
       return `--exclude ${event.glob} matches nothing. A path starts at the shared folder.`
     case 'group-closed':
+      if (event.secretChanged)
+        return 'the secret has changed, and whoever has the old one is refused. Give members the new address, and restart them.'
       return 'this node is now closed, and refuses whoever has its earlier address. Give members the new one, which ends in a secret, or pass --open to admit everyone.'
     case 'port-lost':
       return `cannot keep port ${event.port} (${event.reason}), so this node's address changes`

@@ -38,6 +38,8 @@ export interface AccessOptions {
 /** State from a run that was open, or had another secret, is closed. Peers need the new addresses. */
 export interface GroupClosedEvent {
   type: 'group-closed'
+  /** It was closed already, with another secret. */
+  secretChanged: boolean
 }
 
 /** @param secret The one that the user gave. */
@@ -85,7 +87,8 @@ export async function loadSecret(
     await chmod(path, OWNER_ONLY)
   } else {
     await replaceFile(path, GROUP_KEY.encode({ secret, closed: isClosed }), OWNER_ONLY)
-    if (isClosed && existsSync(join(stateFolder, IDENTITY_FILE))) emit({ type: 'group-closed' })
+    if (isClosed && existsSync(join(stateFolder, IDENTITY_FILE)))
+      emit({ type: 'group-closed', secretChanged: stored?.closed === true })
   }
   return isClosed ? secret : undefined
 }

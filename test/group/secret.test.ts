@@ -48,6 +48,16 @@ test('a hub that closes on the state of an open one says so, once', async () => 
   expect((await run(stateDir, EXPOSED)).isTold).toBe(false)
 })
 
+test('a new secret is told apart from closing', async () => {
+  const stateDir = temporaryFolder()
+  await run(stateDir)
+  for (const secretChanged of [false, true]) {
+    const hub = await hubWith({ stateDir, newSecret: true })
+    await hub.stop()
+    expect(hub.events).toContainEqual({ type: 'group-closed', secretChanged })
+  }
+})
+
 test('a stored secret of version 1 opens, and a damaged or newer one is left alone', async () => {
   const stateDir = temporaryFolder()
   const path = join(stateDir, FILE)
@@ -125,7 +135,7 @@ test.each([
   [{ secret: SECRET, public: true }, 'cannot go with public'],
   [{ peers: [`${PEER}+${SECRET}`, OTHER_PEER] }, 'cannot go with the open peer'],
   [{ peers: [`${PEER}+${SECRET}`, `${OTHER_PEER}+${OTHER_SECRET}`] }, 'Two different secrets'],
-  [{ peers: [`${PEER}+${SECRET}`], secret: OTHER_SECRET }, 'Two different secrets'],
+  [{ peers: [`${PEER}+${SECRET}`], secret: OTHER_SECRET }, 'one of them by secret'],
   [{ peers: [`${PEER}+${SECRET}`], open: true }, 'open cannot go with a secret'],
   [{ peers: [`${PEER}+${SECRET}`], newSecret: true }, 'newSecret cannot go with a secret'],
   [{ peers: [PEER], closed: true }, 'closed cannot go with an open network'],

@@ -85,7 +85,8 @@ function chooseSecret(
   }
   if (another !== undefined) {
     throw new InvalidOptionsError(
-      `Two different secrets were given. Give one, or the files of one group would reach the other.`,
+      (name) =>
+        `Two different secrets were given${given === undefined ? '' : `, one of them by ${name('secret')}`}. Give one, or the files of one group would reach the other.`,
     )
   }
   const open = peers.find((peer) => peer.secret === undefined)

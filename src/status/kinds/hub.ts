@@ -98,7 +98,7 @@ function groupFigures({ peersRefused, lastRefusedHost, relay, limits }: HubStatu
   const last = lastRefusedHost === undefined ? '' : `; the last from ${lastRefusedHost}`
   const open = counted(relay.circuits, 'connection')
   return [
-    figure('Peers refused', peersRefused, `tries without the secret${last}`),
+    figure('Peers refused', peersRefused, `tries with a missing, wrong or outdated secret${last}`),
     {
       label: 'Relayed',
       value: size(relay.relayedBytes),
@@ -143,7 +143,11 @@ function metrics(report: Report<HubStatus>): Metric[] {
     ['softstate_hub_reservations', reservations, 'Nodes that are relayed for'],
     ['softstate_hub_reservations_refused_total', refusedReservations, 'Requests past a limit'],
     ['softstate_hub_dial_backs_total', dialBacks, 'AutoNAT requests'],
-    ['softstate_hub_peers_refused_total', report.peersRefused, 'Connections without the secret'],
+    [
+      'softstate_hub_peers_refused_total',
+      report.peersRefused,
+      'Connections with a missing, wrong or outdated secret',
+    ],
     ['softstate_hub_circuits', circuits, 'Relayed connections'],
     ['softstate_hub_relayed_bytes_total', relayedBytes, 'Bytes that they carried'],
   ]
