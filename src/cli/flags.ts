@@ -115,6 +115,18 @@ export function durationOption(
     .default(parse(byDefault), byDefault)
 }
 
+export function staleAfterOption(byDefault: string): Option {
+  const about = 'end a run that keeps a newer version waiting this long'
+  return durationOption('--stale-after', about, byDefault, parseStaleAfter)
+}
+
+function parseStaleAfter(text: string): number {
+  const durationMs = parseDuration(text)
+  // A timer any longer fires at once.
+  if (durationMs > 24 * 86_400_000) throw new InvalidArgumentError('Give at most 24d.')
+  return durationMs
+}
+
 function parsePort(text: string): number {
   const port = Number(text)
   if (Number.isInteger(port) && port >= 1 && port <= 65_535) return port

@@ -12,6 +12,7 @@ import { addGateway } from './commands/gateway.js'
 import { addGet } from './commands/get.js'
 import { addHub } from './commands/hub.js'
 import { addMirror } from './commands/mirror.js'
+import { addCat, addLs } from './commands/read.js'
 import { addShare } from './commands/share.js'
 import { addStatus } from './commands/status.js'
 import { printError } from './output.js'
@@ -32,6 +33,8 @@ program.configureOutput({ outputError: (text, write) => write(withoutSecrets(tex
 for (const add of [
   addShare,
   addGet,
+  addLs,
+  addCat,
   addMirror,
   addGateway,
   addFind,

@@ -1,35 +1,19 @@
-import { join, relative } from 'node:path'
-import type { Multiaddr } from '@multiformats/multiaddr'
-import { requireChoice } from '@softstate/core/internal'
+import { relative } from 'node:path'
+import { requireDelay } from '@softstate/core/internal'
 import type { CID } from 'multiformats/cid'
 import { idOfMultihash } from '../../content/unixfs/block.js'
-import { MODES, type Modes } from '../../content/unixfs/modes.js'
-import { isWithin } from '../../files/io/mounts.js'
-import { FolderCopy } from '../../files/sync/folder-copy.js'
 import { HolderSearch } from '../../files/sync/holder-search.js'
-import { claimCopyFormat } from '../../files/sync/records.js'
-import { namedHolders, planSource, type Source, versionOf } from '../../files/sync/source.js'
+import { versionOf } from '../../files/sync/source.js'
 import { nameOf } from '../../net/names/target.js'
-import { InvalidOptionsError, requireShapes } from '../../runtime/invalid-options.js'
 import { launch, type Opened } from '../../runtime/launch.js'
 import type { Lifetime } from '../../runtime/lifetime.js'
-import { mirrorStateFolder } from '../../runtime/locations.js'
-import { holdStateFolder } from '../../runtime/state-folder.js'
 import { openHolder } from '../holder/holder.js'
-import { type HolderPlan, planHolder, realPathOnceMade } from '../holder/plan.js'
 import { keptName, type Pointer } from '../names/kept-name.js'
-import { folderClaim, STAGING_NAME, UnmountedError } from './own-folder.js'
-import { SetAside } from './set-aside.js'
+import { openMirrorCopy } from './mirror-copy.js'
+import { UnmountedError } from './own-folder.js'
+import { type MirrorPlan, planMirror } from './plan.js'
 import type { Mirror, MirrorEvent, MirrorOptions, MirrorStatus } from './types.js'
 import { Updater } from './updater.js'
-
-interface MirrorPlan extends Source, Omit<HolderPlan, 'origin'> {
-  /** With its symbolic links resolved. */
-  folder: string
-  named: Multiaddr[]
-  allowEmpty: boolean
-  modes: Modes
-}
 
 /**
  * Keeps `dir` equal to the newest version of a name (or to one CID), and serves and announces it,
@@ -47,43 +31,22 @@ export async function mirrorFolder(
   dir: string,
   options: MirrorOptions = {},
 ): Promise<Mirror> {
-  const { onEvent, signal, start, allowEmpty = false, modes = 'all', ...settings } = options
-  requireShapes({}, { allowEmpty })
-  requireChoice('modes', modes, MODES)
-  if (dir === '') throw new InvalidOptionsError('The folder to mirror into needs a name')
-  requireShapes({ peers: settings.peers }, { public: settings.public })
-  const source = planSource(target, settings)
-  const holder = planHolder({ ...settings, secret: source.network.secret })
-  const folder = await realPathOnceMade(dir)
-  const stateDir = await realPathOnceMade(settings.stateDir ?? mirrorStateFolder(folder))
-  if (isWithin(stateDir, folder) || isWithin(folder, stateDir)) {
-    throw new InvalidOptionsError(
-      (name) =>
-        `The mirror's folder and its state (${stateDir}) must not lie one in the other. Give another folder, or another ${name('stateDir')}.`,
-    )
-  }
-  const named = namedHolders(source, settings)
-  const plan = { ...holder, ...source, folder, stateDir, named, allowEmpty, modes }
-  return launch<Mirror, MirrorEvent>(options, (life) => openMirror(plan, life))
+  const { onEvent, signal, start, staleAfterMs = 600_000, ...settings } = options
+  requireDelay('staleAfterMs', staleAfterMs)
+  const plan = await planMirror(target, dir, settings)
+  return launch<Mirror, MirrorEvent>(options, (life) => openMirror(plan, staleAfterMs, life))
 }
 
-async function openMirror(plan: MirrorPlan, life: Lifetime<MirrorEvent>): Promise<Opened<Mirror>> {
-  const { folder, stateDir, target, owner, named, allowEmpty } = plan
+async function openMirror(
+  plan: MirrorPlan,
+  staleAfterMs: number,
+  life: Lifetime<MirrorEvent>,
+): Promise<Opened<Mirror>> {
+  const { folder, stateDir, target, owner, named } = plan
   const { emit, signal } = life
-  const store = await holdStateFolder(stateDir, life)
-  await claimCopyFormat(store, stateDir)
-  const setAside = new SetAside(folder, stateDir, emit)
-  const copy = new FolderCopy({
-    folder,
-    stagingPath: join(folder, STAGING_NAME),
-    store,
-    modes: plan.modes,
-    life,
-    owner: owner?.toString(),
-    setAside: setAside.shelve,
-  })
+  const opened = await openMirrorCopy(plan, life)
+  const { store, copy, setAside, runs, claim } = opened
   const { holdings, fetcher } = copy
-  const claim = folderClaim(folder, store, copy.records)
   let isMounted = true
   await claim().catch((error) => {
     if (!(error instanceof UnmountedError)) throw error
@@ -107,7 +70,7 @@ async function openMirror(plan: MirrorPlan, life: Lifetime<MirrorEvent>): Promis
   holdings.onChange = (added, evicted) => holder.update({ added, evicted })
   const { node, republisher } = holder
   const search = new HolderSearch({ node, fetcher, named, owner, signal })
-  const updater = new Updater({ copy, search, store, allowEmpty, signal, claim, setAside, emit })
+  const updater = new Updater({ ...opened, plan, search, signal, emit })
   const onVersion = (pointer: Pointer): void => updater.offer(versionOf(plan, pointer))
   const onUnsaved = (root: CID, error: unknown): void => updater.noteUnsaved(root, error)
   const name =
@@ -119,7 +82,9 @@ async function openMirror(plan: MirrorPlan, life: Lifetime<MirrorEvent>): Promis
   async function start(): Promise<void> {
     if (isMounted) await copy.recover(signal)
     await setAside.moveOut()
+    await updater.restore()
     await name?.restore()
+    runs.start(staleAfterMs)
     await holder.start(() => emit({ type: 'ready', root: updater.status().latest }))
     life.spawn(() => search.run())
     life.spawn(() => updater.run())

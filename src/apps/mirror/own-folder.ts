@@ -10,6 +10,7 @@ import type { Records } from '../../files/sync/records.js'
 import { OWN_PREFIX } from '../../files/sync/tree.js'
 import { describeSystemError } from '../../runtime/errors.js'
 import { VersionedJson } from '../../runtime/versioned-json.js'
+import type { MirrorPlan } from './plan.js'
 
 export const STAGING_NAME = `${OWN_PREFIX}parts`
 
@@ -23,6 +24,8 @@ const FOLDER = new VersionedJson<{ path: string; identity: string; mount: string
       : undefined,
 })
 
+type Place = Pick<MirrorPlan, 'folder' | 'ignores'>
+
 export class UnmountedError extends Error {}
 
 /**
@@ -30,10 +33,11 @@ export class UnmountedError extends Error {}
  * throws if the folder has files and is not the mirror's own, or an `UnmountedError`.
  */
 export function folderClaim(
-  folder: string,
+  plan: Place & Pick<MirrorPlan, 'adopt'>,
   store: Datastore,
   records: Records,
 ): () => Promise<void> {
+  const { folder } = plan
   let claimed: string | undefined
   return async () => {
     if (identityOf(folder) === claimed) return
@@ -44,7 +48,12 @@ export function folderClaim(
       (saved?.path === folder && (await holdsOwnFile(folder, records)))
     if (!isOwn) {
       if (saved?.path === folder) requireMounted(saved.mount, folder)
-      makeEmptyFolder(folder)
+      makeFolder(folder)
+      if (!plan.adopt && hasContents(plan)) {
+        throw new Error(
+          `${folder} has files, and is not this mirror's own. A mirror replaces all that is in its folder: give a new or empty one, or take it over with --adopt.`,
+        )
+      }
     }
     const identity = identityOf(folder)
     await FOLDER.put(store, FOLDER_KEY, { path: folder, identity, mount: mountPointOf(folder) })
@@ -70,17 +79,18 @@ function requireMounted(mount: string, folder: string): void {
   )
 }
 
-function makeEmptyFolder(folder: string): void {
+function makeFolder(folder: string): void {
   try {
     mkdirSync(folder, { recursive: true })
   } catch (cause) {
     const reason = codeOf(cause) === 'EEXIST' ? 'it is not a folder' : describeSystemError(cause)
     throw new Error(`Cannot mirror into ${folder}: ${reason}`, { cause })
   }
-  if (readdirSync(folder).every((name) => name === OF_THE_DISK)) return
-  throw new Error(
-    `${folder} has files, and is not this mirror's own. A mirror replaces all that is in its folder: give a new or empty one.`,
-  )
+}
+
+/** Whether the folder has anything at its top that a version could replace. */
+function hasContents({ folder, ignores }: Place): boolean {
+  return readdirSync(folder).some((name) => name !== OF_THE_DISK && !ignores?.(name))
 }
 
 async function holdsOwnFile(folder: string, records: Records): Promise<boolean> {
@@ -89,4 +99,12 @@ async function holdsOwnFile(folder: string, records: Records): Promise<boolean> 
     if (size > 0n && statOf(`${folder}/${path}`)?.size === size) return true
   }
   return statOf(`${folder}/${STAGING_NAME}`) !== undefined
+}
+
+/** Whether a version with no files would take something from the folder. */
+export function hasFilesToLose({ folder, ignores }: Place): boolean {
+  return hasContents({
+    folder,
+    ignores: (name) => name.startsWith(OWN_PREFIX) || !!ignores?.(name),
+  })
 }

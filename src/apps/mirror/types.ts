@@ -2,6 +2,7 @@ import type { CID } from 'multiformats/cid'
 import type { Modes } from '../../content/unixfs/modes.js'
 import type { HolderDroppedEvent } from '../../files/sync/folder-copy.js'
 import type { FetchProgress, HeldBackEvent, Missing } from '../../files/sync/progress.js'
+import type { ProgressEvent } from '../../files/sync/time-limit.js'
 import type { RunOptions } from '../../runtime/lifetime.js'
 import type {
   BlockStatus,
@@ -19,9 +20,64 @@ export interface MirrorSettings extends HolderSettings {
   allowEmpty?: boolean
   /** Apply "executable" and "owner only", only the first, or neither. Default: `'all'`. */
   modes?: Modes
+  /** Take over a folder that has files. What differs from the version is set aside. */
+  adopt?: boolean
+  /** Globs of paths in the folder that are neither changed nor served. */
+  ignore?: readonly string[]
+  /**
+   * Called once for each version, when all of it is in the folder `path`, which stays as it is until
+   * the call ends. It counts, across restarts, once it resolves. If it rejects, it is called again later.
+   */
+  onVersion?: OnVersion
 }
 
-export interface MirrorOptions extends MirrorSettings, RunOptions<MirrorEvent> {}
+export type OnVersion = (
+  version: { root: string; path: string },
+  options: { signal: AbortSignal },
+) => unknown
+
+export interface MirrorOnceOptions extends MirrorSettings {
+  /** How long to go on while no wanted block comes, or no record of the name. Default: a minute. */
+  timeoutMs?: number
+  /** Stops it. What is fetched stays, for the next call. */
+  signal?: AbortSignal
+  /** An error that it throws ends the call. */
+  onEvent?(event: MirrorOnceEvent): void
+}
+
+export type MirrorOnceEvent = MirrorEvent | ProgressEvent
+
+export interface MirrorOnceResult {
+  root: string
+  /** The folder's real path. */
+  path: string
+  files: number
+  bytes: number
+  /** What came from the network in this call. */
+  fetchedBlocks: number
+  fetchedBytes: number
+  /** `onVersion` was due, and was called. */
+  ran: boolean
+}
+
+export interface MirrorPreview {
+  root: string
+  /** Only what the mirror itself has placed is replaced or removed. `mode` keeps the content. */
+  changes: Array<{ action: 'set-aside' | 'add' | 'replace' | 'remove' | 'mode'; path: string }>
+}
+
+export interface RunStatus {
+  /** For the version in place. It is `waiting` while none is whole, and stays `failed` through retries. */
+  state: 'waiting' | 'running' | 'failed' | 'done'
+  problem: string | undefined
+  /** In this run. */
+  failedRuns: number
+}
+
+export interface MirrorOptions extends MirrorSettings, RunOptions<MirrorEvent> {
+  /** How long `onVersion` may keep a newer version waiting before its signal aborts. Default: ten minutes. */
+  staleAfterMs?: number
+}
 
 export interface Mirror extends RunningHolder<MirrorStatus> {
   /** Undefined if the block is not held. `file` is known only for a file's data. */
@@ -48,6 +104,10 @@ export type MirrorEvent =
   | { type: 'update-failed'; root: string; reason: string }
   /** What was set aside is still inside the folder. The move is tried again. */
   | { type: 'fault'; source: 'set-aside'; reason: string }
+  /** `onVersion` has gone well for that version. */
+  | { type: 'ran'; root: string }
+  /** It is called again after `retryInMs`, unless a newer version is in place by then. */
+  | { type: 'run-failed'; root: string; error: unknown; retryInMs: number }
   | KeptNameEvent
   | HeldBackEvent
   | HolderDroppedEvent
@@ -73,6 +133,8 @@ export interface UpdateStatus {
   setAsideFiles: SetAsideFile[]
   /** Why it `failed`, or why a provider of what is missing cannot be reached. */
   problem: string | undefined
+  /** Undefined without `onVersion`. */
+  run: RunStatus | undefined
   /** In this run. */
   versionsMirrored: number
   setAside: number

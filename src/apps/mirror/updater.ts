@@ -1,7 +1,7 @@
-import { type Datastore, Key } from 'interface-datastore'
+import { Key } from 'interface-datastore'
 import { CID } from 'multiformats/cid'
 import { BadContentError } from '../../content/unixfs/read-node.js'
-import { type FolderCopy, restAfterCheck } from '../../files/sync/folder-copy.js'
+import { restAfterCheck } from '../../files/sync/folder-copy.js'
 import type { HolderSearch } from '../../files/sync/holder-search.js'
 import { isSameVersion, LatestVersion } from '../../files/sync/latest-version.js'
 import { asMissing, type Missing, ProgressMeter } from '../../files/sync/progress.js'
@@ -9,8 +9,9 @@ import type { Version } from '../../files/sync/source.js'
 import { describeError } from '../../runtime/errors.js'
 import { Backoff, Loop } from '../../runtime/loop.js'
 import { VersionedJson } from '../../runtime/versioned-json.js'
-import { UnmountedError } from './own-folder.js'
-import type { SetAside } from './set-aside.js'
+import type { MirrorCopy } from './mirror-copy.js'
+import { hasFilesToLose, UnmountedError } from './own-folder.js'
+import type { MirrorPlan } from './plan.js'
 import type { MirrorEvent, UpdateStatus } from './types.js'
 
 const SAMPLE_MS = 500
@@ -26,15 +27,10 @@ const IN_PLACE = new VersionedJson<{ root: string; path: readonly string[]; name
   },
 })
 
-interface UpdaterInit {
-  copy: FolderCopy
+interface UpdaterInit extends MirrorCopy {
+  plan: MirrorPlan
   search: HolderSearch
-  store: Datastore
-  setAside: SetAside
-  allowEmpty: boolean
   signal: AbortSignal
-  /** Throws if the folder is not the mirror's any more. */
-  claim(): Promise<void>
   emit(event: MirrorEvent): void
 }
 
@@ -73,14 +69,19 @@ export class Updater {
     this.#unsaved = undefined
     if (isSameVersion(version, this.#chase.latest)) return
     this.#chase.offer(version)
+    this.#init.runs.limit()
     this.#loop?.wake()
+  }
+
+  /** Reads what the last run left. Call it before `run` or `round`. */
+  async restore(): Promise<void> {
+    const saved = await IN_PLACE.get(this.#init.store, IN_PLACE_KEY)
+    this.#kept = saved && { ...saved, root: CID.parse(saved.root) }
   }
 
   /** Until the abort. */
   async run(): Promise<void> {
-    const { signal, store, emit } = this.#init
-    const saved = await IN_PLACE.get(store, IN_PLACE_KEY)
-    this.#kept = saved && { ...saved, root: CID.parse(saved.root) }
+    const { signal, runs, emit } = this.#init
     const retry = new Backoff(2_000, 60_000)
     const onFailure = (error: unknown): void => {
       const [root, reason] = [`${this.#chase.latest?.root}`, describeError(error)]
@@ -88,8 +89,8 @@ export class Updater {
       this.#failure = reason
       if (error instanceof UnmountedError) retry.reset()
     }
-    this.#loop = new Loop({ signal, retry, onFailure }, () => this.#round())
-    await this.#loop.done
+    this.#loop = new Loop({ signal, retry, onFailure }, () => this.round())
+    await this.#loop.done.finally(() => runs.idle())
   }
 
   status(): Omit<UpdateStatus, 'setAside' | 'setAsideFiles'> {
@@ -114,6 +115,7 @@ export class Updater {
       progress: isFetching ? progress : undefined,
       missing,
       heldBack,
+      run: this.#init.runs.status(),
       problem: missing && state !== 'failed' ? this.#init.search.problem : problem,
       versionsMirrored: this.#versionsMirrored,
       fetchedBlocks: progress.fetchedBlocks,
@@ -122,14 +124,16 @@ export class Updater {
   }
 
   /** Does what is due, and returns how long to rest. */
-  async #round(): Promise<number> {
+  async round(): Promise<number> {
     const { copy, claim, setAside, signal } = this.#init
     if (this.#chase.latest === undefined) return Infinity
     const hasFailed = this.#failure !== undefined
+    await this.#awaitRun()
     await claim()
     if (hasFailed) await copy.recover(signal)
     await setAside.moveOut()
     if (this.#isFirstRound) await this.#takeUpKept(this.#chase.latest)
+    await this.#awaitRun()
     const startedAtMs = performance.now()
     const isIntact = this.inPlace !== undefined && !hasFailed && (await copy.isIntact(signal))
     if (!hasFailed && this.inPlace !== undefined && !isIntact) await copy.recover(signal)
@@ -148,9 +152,15 @@ export class Updater {
     return isWaiting ? 0 : restMs
   }
 
+  /** The folder is left alone, and not even looked at, while the user's command runs. */
+  async #awaitRun(): Promise<void> {
+    await this.#init.runs.idle(!isSameVersion(this.#chase.latest, this.inPlace?.version))
+    this.#init.signal.throwIfAborted()
+  }
+
   /** A kill may have cut its swap short, and the newer version may never be had. */
   async #takeUpKept(latest: Version): Promise<void> {
-    const { copy, signal, emit } = this.#init
+    const { copy, runs, signal, emit } = this.#init
     const version = this.#kept
     this.#isFirstRound = false
     // With another name it came from another source.
@@ -160,14 +170,17 @@ export class Updater {
     this.inPlace = { version, files: synced.files, bytes: synced.bytes }
     this.#versionsMirrored++
     emit({ type: 'mirrored', root: `${version.root}` })
+    runs.placed(version)
   }
 
   async #tryLatest(version: Version, signal: AbortSignal): Promise<void> {
-    const { copy, allowEmpty, emit } = this.#init
+    const { copy, plan, emit } = this.#init
     const root = `${version.root}`
     let problem: string | undefined
     try {
-      if (await this.#putInPlace(version, signal, allowEmpty || !(await copy.hasFiles()))) return
+      // Before the first version, what the folder has is adopted, and in no record.
+      const hasFiles = (!this.#kept && hasFilesToLose(plan)) || (await copy.hasFiles())
+      if (await this.#putInPlace(version, signal, plan.allowEmpty || !hasFiles)) return
     } catch (error) {
       if (!(error instanceof BadContentError)) throw error
       problem = error.message
@@ -179,7 +192,7 @@ export class Updater {
   }
 
   async #putInPlace(version: Version, signal: AbortSignal, mayBeEmpty: boolean): Promise<boolean> {
-    const { copy, search, store, setAside, emit } = this.#init
+    const { copy, search, store, setAside, runs, emit } = this.#init
     const root = `${version.root}`
     const isNews = !isSameVersion(version, this.inPlace?.version) || !!this.inPlace?.heldBack
     if (!isSameVersion(version, this.#kept)) emit({ type: 'fetching', root })
@@ -192,6 +205,7 @@ export class Updater {
         signal,
         approve: ({ files }) => mayBeEmpty || files > 0,
         beforeSwap: async () => {
+          await runs.beforeSwap(version, signal)
           await IN_PLACE.put(store, IN_PLACE_KEY, { root, path: version.path, name: version.name })
           this.#kept = version
         },
@@ -209,6 +223,7 @@ export class Updater {
     if (isNews && !heldBack) this.#versionsMirrored++
     if (heldBack) emit({ type: 'held-back', root, missing: heldBack })
     else emit({ type: isNews ? 'mirrored' : 'restored', root })
+    if (!heldBack) runs.placed(version)
     return true
   }
 

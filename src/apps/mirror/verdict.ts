@@ -7,7 +7,7 @@ import type { MirrorStatus } from './types.js'
 /** Does the folder hold the newest version, and could a stranger get it from here? */
 export function mirrorVerdict(status: MirrorStatus): Verdict {
   const { naming } = status
-  const problem = updateProblem(status) ?? holderProblem(status)
+  const problem = runFailure(status) ?? updateProblem(status) ?? holderProblem(status)
   if (problem) return problem
   if (naming !== undefined && (naming.expiresAtMs ?? 0) <= Date.now()) {
     return bad(
@@ -21,11 +21,20 @@ export function mirrorVerdict(status: MirrorStatus): Verdict {
   return good('In step, and findable', detail)
 }
 
+function runFailure({ update: { run } }: MirrorStatus): Verdict | undefined {
+  if (run?.problem === undefined) return undefined
+  return bad('The command failed', run.problem, 'See its output. It is run again within a minute.')
+}
+
 function updateProblem(status: MirrorStatus): Verdict | undefined {
   const { folder, naming, update, source } = status
   const { state, progress, missing, heldBack, problem } = update
   if (state === 'starting')
     return waiting('Not in step yet', `${folder.path} is being read.`, 'Wait until it is checked.')
+  if (update.run?.state === 'running') {
+    const detail = `${folder.root} is in place.`
+    return waiting('Running the command', detail, 'Wait: no update is placed until it ends.')
+  }
   if (state === 'empty-refused') {
     return bad(
       'Behind: the newest version is empty',

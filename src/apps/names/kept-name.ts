@@ -43,6 +43,8 @@ interface KeptNameInit {
 interface KeptName {
   /** Takes up where the last run ended, so that the holder works with the origin down. */
   restore(): Promise<void>
+  /** Takes a record that was found in another way. If it is news, `onVersion` follows. */
+  offer(record: NameRecord): boolean
   /** Until the abort. */
   follow(): Promise<void>
   status(): KeptNameStatus
@@ -98,6 +100,10 @@ export function keptName(init: KeptNameInit): KeptName {
       // The record may have expired.
       newest = await readNameRecord(target.name, bytes).catch(() => undefined)
       if (newest) keeper.keep(newest)
+    },
+    offer(record) {
+      onRecord(record)
+      return newest === record
     },
     follow: follower.run,
     status: () => ({ ...keeper.status(), ...follower.status() }),

@@ -1,16 +1,15 @@
-import { type Command, InvalidArgumentError } from 'commander'
+import type { Command } from 'commander'
 import type { FollowEvent } from '../../apps/index.js'
 import { describeError } from '../../runtime/errors.js'
 import { duration } from '../../runtime/words.js'
-import { parseDuration } from '../arguments.js'
 import {
   addNetworkFlags,
   addRunFlags,
   asCommand,
-  durationOption,
   type NetworkFlags,
   networkOptions,
   type RunFlags,
+  staleAfterOption,
 } from '../flags.js'
 import { printJson, printNote, printWarning, UsageError } from '../output.js'
 import { runCommand } from '../run-command.js'
@@ -28,9 +27,8 @@ export function addFollow(program: Command): void {
     .usage('[options] <name|address> [-- command...]')
     .argument('<name|address>', 'as `share` printed it. A name needs --peer or --public')
     .argument('[command...]', 'run this for each version, with its root CID as the last argument')
-  const aboutStale = 'end a run that keeps a newer version waiting this long'
   addRunFlags(addNetworkFlags(subcommand), 'handled versions')
-    .addOption(durationOption('--stale-after', aboutStale, '1m', parseStaleAfter))
+    .addOption(staleAfterOption('1m'))
     .action((share: string, command: string[], flags: FollowFlags) => {
       if (command[0] === '') throw new UsageError('the command is empty')
       return asCommand('endless', (signal) => follow(share, command, flags, signal))
@@ -92,11 +90,4 @@ function print(event: FollowEvent): void {
   } else if (event.type === 'name-problem') {
     printWarning(`${event.reason} Asking again.`)
   } else warnOf(event)
-}
-
-function parseStaleAfter(text: string): number {
-  const durationMs = parseDuration(text)
-  // A timer any longer fires at once.
-  if (durationMs > 24 * 86_400_000) throw new InvalidArgumentError('Give at most 24d.')
-  return durationMs
 }

@@ -1,19 +1,57 @@
 import type { Command } from 'commander'
-import { addHolderFlags, asCommand, modesOption } from '../flags.js'
+import {
+  addHolderFlags,
+  asCommand,
+  collect,
+  durationOption,
+  modesOption,
+  staleAfterOption,
+} from '../flags.js'
 import type { MirrorFlags } from '../holder/mirror.js'
+import { UsageError } from '../output.js'
 
 export function addMirror(program: Command): void {
-  const command = program
+  const subcommand = program
     .command('mirror')
     .description("Keep a folder equal to a share's newest version, and serve it too")
+    .usage('[options] <target> <dir> [-- command...]')
     .argument('<target>', "a name, a share's address or a CID, with an optional /path")
     .argument('<dir>', 'a new or empty folder, or the one from an earlier run')
+    .argument('[command...]', 'run this once each version is in place, with its root CID last')
+    .option('--once', 'bring the folder up to date, run the command if it is due, and exit')
+    .option('--adopt', 'take over a folder that has files, and set aside what differs')
+    .option('--dry-run', 'list what --adopt would change, and stop')
+    .option('--ignore <glob>', 'leave what matches alone, and unserved (repeatable)', collect)
     .option('--allow-empty', 'let a version with no files replace the files')
     .addOption(modesOption())
-  addHolderFlags(command).action((target: string, dir: string, flags: MirrorFlags) =>
-    asCommand('endless', async (signal) => {
-      const { runMirror } = await import('../holder/mirror.js')
-      await runMirror(target, dir, flags, signal)
-    }),
+    .addOption(
+      durationOption('--timeout', 'with --once, give up after this long without progress', '1m'),
+    )
+    .addOption(staleAfterOption('10m'))
+  addHolderFlags(subcommand).action(
+    (target: string, dir: string, command: string[], flags: MirrorFlags) => {
+      requireDashesBefore(command)
+      const ends = flags.once || flags.dryRun
+      if (flags.dryRun && !flags.adopt) throw new UsageError('--dry-run goes with --adopt')
+      if (!ends && subcommand.getOptionValueSource('timeout') !== 'default')
+        throw new UsageError('--timeout goes with --once. Without it, a mirror never gives up.')
+      return asCommand(ends ? 'finite' : 'endless', async (signal) => {
+        const call = { target, dir, command, flags, signal }
+        if (!ends) return (await import('../holder/mirror.js')).runMirror(call)
+        const { dryRun, runOnce } = await import('../holder/mirror-once.js')
+        await (flags.dryRun ? dryRun : runOnce)(call)
+      })
+    },
   )
+}
+
+/** The shell turns `--ignore *.sh` into several words, and the second must not be run. */
+function requireDashesBefore(command: string[]): void {
+  const dashes = process.argv.indexOf('--')
+  const wordsAfter = dashes < 0 ? 0 : process.argv.length - dashes - 1
+  if (command.length > wordsAfter)
+    throw new UsageError(
+      `too many arguments: "${command[0]}". Put -- before a command, and quote a glob.`,
+    )
+  if (command[0] === '') throw new UsageError('the command is empty')
 }

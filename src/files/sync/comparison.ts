@@ -1,7 +1,7 @@
 import { type BigIntStats, readdirSync, readlinkSync } from 'node:fs'
 import { isOwnerOnly } from '../../content/unixfs/modes.js'
 import { badContent } from '../../content/unixfs/read-node.js'
-import { DIRECT } from '../io/disk.js'
+import { DIRECT, statOf } from '../io/disk.js'
 import { codeOf } from '../io/faults.js'
 import { stampOf } from '../io/stamps.js'
 import { type Folder, joinPath, listedAs, shareThread, walk } from '../io/walk.js'
@@ -45,7 +45,7 @@ export class Comparison {
     const absolute = (path: string): string => `${into.folder}/${path}`
     const list = (path: string) =>
       readdirSync(absolute(path), 'buffer').map((name) => listedAs(name, DIRECT))
-    this.#folder = { absolute, list, includes: () => true }
+    this.#folder = { absolute, list, includes: (path) => !into.ignores?.(path) }
   }
 
   /** In the order in which to make them. */
@@ -80,7 +80,9 @@ export class Comparison {
     }
     if (exists) await this.#walk(directory, this.#leftovers, visit)
     for (const [name, child] of children ?? []) {
-      if (!compared.has(name)) await this.#compare(child, joinPath(directory, name), undefined)
+      const path = joinPath(directory, name)
+      if (!compared.has(name) && this.#folder.includes(path))
+        await this.#compare(child, path, undefined)
     }
   }
 
@@ -92,6 +94,11 @@ export class Comparison {
       return void this.#changes.push({ type: 'unlisted', path, entry })
     const isThere = stats !== undefined && (await this.#isEqual(entry, path, stats))
     if (!isThere) {
+      if (stats !== undefined && this.#holdsIgnored(path, stats)) {
+        throw new Error(
+          `${this.#folder.absolute(path)} holds what is ignored, and the version has no folder there. Move it away.`,
+        )
+      }
       const from = this.#changes.length
       if (stats !== undefined) await this.#clear(path, stats, this.#changes)
       // A file takes another's place in one step, so that a reader never finds the name missing.
@@ -110,12 +117,13 @@ export class Comparison {
   }
 
   async #isEqual(entry: Entry, path: string, stats: BigIntStats): Promise<boolean> {
-    const { records, isExclusive } = this.#into
+    const { records, isExclusive, isAdopting } = this.#into
     const [form, placed] = [formOf(entry), records.placed(path)]
     const stamp = stats.isFile() ? stampOf(stats) : undefined
     if (stamp !== undefined && stamp === placed?.stamp) return placed.forms[0] === form
     if (entry.size !== undefined && entry.size !== Number(stats.size)) return false
-    if (!(await this.#hasForm(path, stats, form, !isExclusive))) return false
+    const mayFetch = !isExclusive || (isAdopting === true && !placed && !!this.#job.supply)
+    if (!(await this.#hasForm(path, stats, form, mayFetch))) return false
     const isOwn = isExclusive || placed?.forms.includes(form)
     const isRecorded = placed?.forms.length === 1 && placed.forms[0] === form && stamp === undefined
     if (isOwn && !isRecorded) records.setPlaced(path, { forms: [form], stamp })
@@ -124,13 +132,28 @@ export class Comparison {
 
   /** Plans the way out for what is at `path`. Nothing is deleted on the word of its stamp alone. */
   async #clear(path: string, stats: BigIntStats, changes: Change[]): Promise<void> {
+    const clearInside = () =>
+      this.#walk(path, changes, (_, path, stats) => this.#clear(path, stats, changes))
+    if (this.#holdsIgnored(path, stats)) return clearInside()
     for (const form of this.#into.records.placed(path)?.forms ?? []) {
       if (!(await this.#hasForm(path, stats, form, false))) continue
       if (form !== 'd') return void changes.push({ type: 'remove', path, stamp: stampOf(stats) })
-      await this.#walk(path, changes, (_, path, stats) => this.#clear(path, stats, changes))
+      await clearInside()
       return void changes.push({ type: 'remove-folder', path })
     }
     changes.push({ type: 'foreign', path })
+  }
+
+  #holdsIgnored(directory: string, found: Pick<BigIntStats, 'isDirectory'>): boolean {
+    const { ignores } = this.#into
+    if (ignores === undefined || !found.isDirectory()) return false
+    const absolute = this.#folder.absolute(directory)
+    // A name that is not UTF-8 leads nowhere as text.
+    if (statOf(absolute) === undefined) return false
+    return readdirSync(absolute, { withFileTypes: true }).some((entry) => {
+      const path = joinPath(directory, entry.name)
+      return ignores(path) || this.#holdsIgnored(path, entry)
+    })
   }
 
   async #hasForm(
@@ -155,7 +178,7 @@ export class Comparison {
   /** No content has a name that is not UTF-8, so a mirror plans at once to set those aside. */
   #walk(directory: string, changes: Change[], visit: Visit): Promise<void> {
     return walk(this.#folder, directory, this.#job, ({ name, path, bytes, stats, error }) => {
-      if (bytes && this.#into.isExclusive) {
+      if (bytes && this.#into.isExclusive && this.#folder.includes(path)) {
         const parent = Buffer.from(joinPath(directory, ''))
         changes.push({ type: 'foreign', path, bytes: Buffer.concat([parent, bytes]) })
       }

@@ -15,11 +15,11 @@ import { type BlockIndex, Holdings } from './holdings.js'
 import { type Job, NotOnDiskError, type StepQueue, withController } from './job.js'
 import { Listing } from './listing.js'
 import { Lookahead } from './lookahead.js'
-import { indexFile, indexFolder } from './pieces.js'
+import { borrowBlocks, indexFile, indexFolder } from './pieces.js'
 import { Records } from './records.js'
 import { makeRoom } from './room.js'
 import type { Version } from './source.js'
-import { type Part, Staging } from './staging.js'
+import { type Destination, type Part, Staging } from './staging.js'
 import { type Foreign, Swap, type SwapInit } from './swap.js'
 import { type Entry, measure, type Totals } from './tree.js'
 
@@ -40,7 +40,7 @@ export interface HolderDroppedEvent {
   reason: string
 }
 
-export interface FolderCopyInit {
+export interface FolderCopyInit extends Pick<Destination, 'ignores' | 'isAdopting'> {
   /** It exists. */
   folder: string
   /** On the same disk. It is made when needed. */
@@ -91,6 +91,8 @@ type Standing = 'working' | 'held-up' | 'overdue'
 interface InPlace extends Pick<Synced, 'heldBack'> {
   top: Entry
   nodeIds: Set<BlockId>
+  /** Kept if paths are ignored, since their first blocks are in no file and are needed to list again. */
+  listing?: Listing
   /** Has the unfinished parts of what is held back. */
   filling?: Filling
 }
@@ -116,15 +118,8 @@ export class FolderCopy {
   #identity: string | undefined
   #isSyncing = false
 
-  constructor({
-    folder,
-    stagingPath,
-    store,
-    modes = 'all',
-    owner,
-    life,
-    setAside,
-  }: FolderCopyInit) {
+  constructor(init: FolderCopyInit) {
+    const { folder, stagingPath, store, modes = 'all', owner, life, setAside } = init
     const records = new Records(store)
     this.records = records
     this.holdings = new Holdings(records)
@@ -137,6 +132,8 @@ export class FolderCopy {
       staging,
       onForeign,
       isExclusive: setAside !== undefined,
+      ignores: init.ignores,
+      isAdopting: init.isAdopting,
       requireFolder: this.#requireFolder,
     }
     this.#owner = owner
@@ -224,6 +221,18 @@ export class FolderCopy {
     return this.#fromDisk(signal, (job) => this.#sync(job, version, {}))
   }
 
+  /** What a `sync` would do. It fetches what it takes to compare, and leaves the folder as it is. */
+  preview(version: Version, signal: AbortSignal): Promise<Totals & { changes: Change[] }> {
+    return this.#asJob(signal, this.fetcher, async (job) => {
+      this.staging.open()
+      const listing = new Listing(job, this.staging)
+      const root = at('', () => linkTo(version.root))
+      const top = await listing.start(root, version.path, version.name)
+      await listing.queue.done()
+      return { ...measure(top), changes: await new Comparison(job, this.#into).changes(top) }
+    })
+  }
+
   /** After a `sync` that was given up: puts its whole files in place, unless that would mix versions. */
   async salvage(signal: AbortSignal): Promise<void> {
     const { top, filling } = this.#attempt ?? {}
@@ -249,7 +258,7 @@ export class FolderCopy {
 
   /** After a finished `sync`: forgets every block and path that is not of that version. */
   async prune(signal: AbortSignal): Promise<void> {
-    const { nodeIds = [], filling } = this.#inPlace ?? {}
+    const { nodeIds = [], filling, listing } = this.#inPlace ?? {}
     const index = await this.#indexFolder(signal)
     for (const id of nodeIds) index.set(id, null)
     // What has come of a held-back file is most of its next state too.
@@ -260,7 +269,7 @@ export class FolderCopy {
     this.#attempt = undefined
     if (!filling) await this.staging.remove()
     for await (const id of this.records.frameIds()) {
-      if (!index.has(id)) this.records.setFrame(id, undefined)
+      if (!index.has(id) && !listing?.has(id)) this.records.setFrame(id, undefined)
     }
     await this.records.flush()
   }
@@ -289,6 +298,7 @@ export class FolderCopy {
     const isWhole = heldBack.size === 0
     if (isWhole) this.#holdUp = new HoldUp()
     this.#inPlace = { top, nodeIds: listing.nodeIds, heldBack, ...(!isWhole && { filling }) }
+    if (this.#into.ignores) this.#inPlace.listing = listing
     return { ...measure(top), isWrapped: listing.isWrapped, heldBack }
   }
 
@@ -381,8 +391,22 @@ export class FolderCopy {
     // Work from the disk alone is on an earlier version, and the parts are those of the next.
     const isSpare = (part: Part) => !!attempt.job.supply && !attempt.filling.isAskedFor(part)
     makeRoom(this.#into, puts, isSpare, attempt.listing.queue.isDone)
+    if (this.#into.isAdopting) await this.#borrow(attempt, changes)
     attempt.filling.add(puts.filter(({ entry }) => entry.type === 'file'))
     return changes
+  }
+
+  async #borrow({ job, filling }: Attempt, changes: Change[]): Promise<void> {
+    const { folder, staging } = this.#into
+    const foreign = new Set(
+      changes.filter(({ type }) => type === 'foreign').map(({ path }) => path),
+    )
+    for (const change of changes) {
+      if (change.type !== 'put' || change.entry.type !== 'file' || !foreign.has(change.path))
+        continue
+      if (!filling.isAskedFor(staging.partOf(change.entry)))
+        await borrowBlocks(job, `${folder}/${change.path}`, change.entry)
+    }
   }
 
   readonly #requireFolder = (): void => {

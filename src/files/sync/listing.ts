@@ -71,6 +71,11 @@ export class Listing {
     return top
   }
 
+  /** The first block of some entry. */
+  has(id: BlockId): boolean {
+    return this.#entries.has(id)
+  }
+
   /** A node that never comes leaves `work` pending, so this rejects with the job's failure. */
   async #whenDone<Result>(work: Promise<Result>): Promise<Result> {
     this.queue.include(work)

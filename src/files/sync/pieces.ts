@@ -74,7 +74,7 @@ export async function indexFile(
 
 /** Indexes each file that the copy has placed, and forgets the paths that hold nothing any more. */
 export async function indexFolder(job: Indexing, into: Destination): Promise<void> {
-  const { folder, records, requireFolder } = into
+  const { folder, records, requireFolder, ignores } = into
   const known = new Map([['.', true]])
   /** A path that leads through a symbolic link is not in the folder. */
   const isRealFolder = (path: string): boolean => {
@@ -87,7 +87,8 @@ export async function indexFolder(job: Indexing, into: Destination): Promise<voi
   for await (const [path, { forms, stamp }] of records.allPlaced()) {
     await shareThread(job.signal)
     const file = { path: `${folder}/${path}` }
-    const stats = isRealFolder(posix.dirname(path)) ? statOf(file.path) : undefined
+    const isOwn = !ignores?.(path) && isRealFolder(posix.dirname(path))
+    const stats = isOwn ? statOf(file.path) : undefined
     if (stats === undefined) {
       requireFolder()
       records.setPlaced(path, undefined)
@@ -98,6 +99,16 @@ export async function indexFolder(job: Indexing, into: Destination): Promise<voi
       if (link) await indexFile(job, { file, link, sizeOnDisk: Number(stats.size), isTrusted })
     }
   }
+}
+
+/** Holds the blocks that another file at the same path has in the same places, so they are not fetched. */
+export async function borrowBlocks(job: Job, absolute: string, link: Link): Promise<void> {
+  const stats = isRaw(link) ? undefined : statOf(absolute)
+  if (!stats?.isFile()) return
+  const index: BlockIndex = new Map()
+  const found = { file: { path: absolute }, link, sizeOnDisk: Number(stats.size) }
+  await indexFile({ ...job, index }, found)
+  for (const [id, place] of index) if (!job.holdings.has(id)) job.holdings.hold(id, place)
 }
 
 /** Whether the file at `path` has the content of `top`. With `fetchAs`, unknown nodes are fetched. */

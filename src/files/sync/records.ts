@@ -92,6 +92,13 @@ export class Records {
     }
   }
 
+  /** Takes over what another copy has placed, and the nodes that it knows. */
+  async copyFrom(other: Records): Promise<void> {
+    for await (const [path, placed] of other.allPlaced()) this.setPlaced(path, placed)
+    for await (const id of other.frameIds()) this.setFrame(id, other.frame(id))
+    await this.flush()
+  }
+
   /** Resolves when all that was set is stored. A write that failed is tried again, and may throw. */
   flush(): Promise<void> {
     this.#nextWrite ??= this.#writes.add()

@@ -35,6 +35,10 @@ export interface Destination {
   staging: Staging
   /** The folder is a mirror's, and holds nothing else. Otherwise what is the user's stays. */
   isExclusive: boolean
+  /** What is at such a path, in the folder or in a version, is passed over. */
+  ignores?(path: string): boolean
+  /** Files that the copy did not place are likely to be the content's, or near it. */
+  isAdopting?: boolean
   /** Throws if `folder` is now another than it was, as when its disk is unmounted. */
   requireFolder(): void
 }

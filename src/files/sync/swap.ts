@@ -88,7 +88,7 @@ export class Swap {
   }
 
   #make(change: Change, absolute: string): void {
-    const { onForeign, isExclusive } = this.#init
+    const { onForeign, isExclusive, ignores } = this.#init
     if (change.type === 'put') {
       this.#put(change, absolute)
     } else if (change.type === 'mode') {
@@ -98,7 +98,9 @@ export class Swap {
     } else if (change.type !== 'unlisted') {
       const isGone =
         change.type === 'remove' ? removeFile(absolute, change.stamp) : removeFolder(absolute)
-      if (!isGone && isExclusive) onForeign(change)
+      // What has just come into a folder may be ignored, which the next comparison finds out.
+      const mayStay = ignores !== undefined && change.type === 'remove-folder'
+      if (!isGone && isExclusive && !mayStay) onForeign(change)
     }
   }
 

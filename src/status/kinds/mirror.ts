@@ -32,6 +32,7 @@ export function mirrorSource(mirror: Mirror): StatusSource<WithForecast<MirrorSt
     metrics: ({ update, naming }) => [
       ['softstate_in_step', update.state === 'in-step', '1 if the folder holds the newest version'],
       ['softstate_versions_mirrored_total', update.versionsMirrored, 'Versions put in place'],
+      ['softstate_failed_runs_total', update.run?.failedRuns, 'Runs of the command that failed'],
       ['softstate_set_aside_total', update.setAside, 'Local changes that were set aside'],
       ['softstate_blocks_fetched_total', update.fetchedBlocks, 'Verified blocks from the network'],
       ['softstate_bytes_fetched_total', update.fetchedBytes, 'Bytes in those blocks'],

@@ -1,0 +1,51 @@
+import { join } from 'node:path'
+import type { Datastore } from 'interface-datastore'
+import { FolderCopy } from '../../files/sync/folder-copy.js'
+import { claimCopyFormat } from '../../files/sync/records.js'
+import type { Lifetime } from '../../runtime/lifetime.js'
+import { holdStateFolder } from '../../runtime/state-folder.js'
+import { folderClaim, STAGING_NAME } from './own-folder.js'
+import type { MirrorPlan } from './plan.js'
+import { SetAside } from './set-aside.js'
+import type { MirrorEvent } from './types.js'
+import { VersionRuns } from './version-runs.js'
+
+/** A mirror's folder with its state, which is all of a mirror but the network. */
+export interface MirrorCopy {
+  store: Datastore
+  copy: FolderCopy
+  setAside: SetAside
+  runs: VersionRuns
+  /** Throws if the folder is not the mirror's any more. */
+  claim(): Promise<void>
+}
+
+export async function openMirrorCopy(
+  plan: MirrorPlan,
+  life: Pick<Lifetime<MirrorEvent>, 'signal' | 'emit' | 'defer' | 'fail'>,
+): Promise<MirrorCopy> {
+  const { folder, stateDir, modes, ignores, adopt, onVersion } = plan
+  const { emit, signal } = life
+  const store = await holdStateFolder(stateDir, life)
+  await claimCopyFormat(store, stateDir)
+  const setAside = new SetAside(folder, stateDir, emit)
+  const copy = new FolderCopy({
+    folder,
+    stagingPath: join(folder, STAGING_NAME),
+    store,
+    modes,
+    ignores,
+    isAdopting: adopt,
+    life,
+    owner: plan.owner?.toString(),
+    setAside: setAside.shelve,
+  })
+  const runs = await VersionRuns.open({ folder, store, onVersion, signal, emit })
+  return {
+    store,
+    copy,
+    setAside,
+    runs,
+    claim: folderClaim(plan, store, copy.records),
+  }
+}

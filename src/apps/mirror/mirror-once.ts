@@ -1,0 +1,168 @@
+import { once } from 'node:events'
+import { mkdir, mkdtemp, rm } from 'node:fs/promises'
+import { tmpdir } from 'node:os'
+import { join } from 'node:path'
+import { requireInRange } from '@softstate/core/internal'
+import { BadContentError } from '../../content/unixfs/read-node.js'
+import { statOf } from '../../files/io/disk.js'
+import type { Change } from '../../files/sync/comparison.js'
+import { FolderCopy } from '../../files/sync/folder-copy.js'
+import { startReadingNode } from '../../files/sync/reading-node.js'
+import { claimCopyFormat, Records } from '../../files/sync/records.js'
+import { versionOf } from '../../files/sync/source.js'
+import { TimeLimit } from '../../files/sync/time-limit.js'
+import { Lifetime } from '../../runtime/lifetime.js'
+import { holdStateFolder } from '../../runtime/state-folder.js'
+import { keptName, type Pointer } from '../names/kept-name.js'
+import { openMirrorCopy } from './mirror-copy.js'
+import { hasFilesToLose } from './own-folder.js'
+import { type MirrorPlan, planMirror } from './plan.js'
+import type {
+  MirrorOnceEvent,
+  MirrorOnceOptions,
+  MirrorOnceResult,
+  MirrorPreview,
+} from './types.js'
+import { Updater } from './updater.js'
+
+type Plan = MirrorPlan & { timeoutMs: number }
+type Life = Lifetime<MirrorOnceEvent>
+
+/**
+ * Brings a mirror's folder up to date, calls `onVersion` if that is due, and ends. It shares its
+ * state with `mirrorFolder`, and serves nothing.
+ *
+ * @example
+ * const { root, ran } = await mirrorOnce('/ipns/k51…', './site', { peers: [hub], onVersion: reload })
+ * @throws As `getContent` does, and what `onVersion` throws.
+ */
+export function mirrorOnce(
+  target: string,
+  dir: string,
+  options: MirrorOnceOptions = {},
+): Promise<MirrorOnceResult> {
+  return runToEnd(target, dir, options, update)
+}
+
+/** What `mirrorOnce` with `adopt` would do to the folder now. It changes neither that nor the state. */
+export function previewMirror(
+  target: string,
+  dir: string,
+  options: MirrorOnceOptions = {},
+): Promise<MirrorPreview> {
+  return runToEnd(target, dir, options, preview)
+}
+
+async function runToEnd<Result>(
+  target: string,
+  dir: string,
+  options: MirrorOnceOptions,
+  work: (plan: Plan, life: Life) => Promise<Result>,
+): Promise<Result> {
+  const { onEvent, signal, timeoutMs = 60_000, ...settings } = options
+  requireInRange('timeoutMs', timeoutMs, 1, Number.POSITIVE_INFINITY)
+  const plan = await planMirror(target, dir, settings)
+  const life = new Lifetime<MirrorOnceEvent>(options)
+  const result = await life.run(() => work({ ...plan, timeoutMs }, life))
+  await life.stop()
+  return result
+}
+
+async function update(plan: Plan, life: Life): Promise<MirrorOnceResult> {
+  const { target, timeoutMs } = plan
+  const { emit } = life
+  const opened = await openMirrorCopy(plan, life)
+  const { store, copy, runs, claim } = opened
+  await claim()
+  await copy.recover(life.signal)
+  const reading = await startReadingNode(plan, copy.fetcher, life)
+  const { node, search } = reading
+  const limit = new TimeLimit({ copy, reading, sourceId: plan.id, timeoutMs, emit })
+  const signal = AbortSignal.any([life.signal, limit.signal])
+  let refusal: Error | undefined
+  function onUpdate(event: MirrorOnceEvent): void {
+    if (event.type === 'update-failed') refusal = new BadContentError(event.reason)
+    else if (event.type === 'empty-refused') refusal = emptyRefused(event.root)
+    else emit(event)
+  }
+  const updater = new Updater({ ...opened, plan, search, signal, emit: onUpdate })
+  await updater.restore()
+
+  const offers = new EventTarget()
+  let isPlaced = false
+  function onVersion(pointer: Pointer): void {
+    if (!isPlaced) updater.offer(versionOf(plan, pointer))
+    offers.dispatchEvent(new Event('offer'))
+  }
+  if (target.kind === 'cid') onVersion({ root: target.cid, path: [] })
+  else {
+    // The stored record keeps it from going back, but cannot show that the folder is up to date.
+    const record = await reading.resolve(target, timeoutMs)
+    const onUnsaved = (_: unknown, error: unknown): void => life.fail(error)
+    const name = keptName({ node, target, store, life, onVersion, onUnsaved })
+    await name.restore()
+    if (name.offer(record)) await once(offers, 'offer', { signal })
+    life.spawn(() => name.follow())
+  }
+
+  const { version, files, bytes } = await limit.watch(async () => {
+    for (;;) {
+      await updater.round()
+      if (refusal) throw refusal
+      const { inPlace } = updater
+      if (inPlace?.heldBack) limit.noteHeldBack(inPlace.version, inPlace.heldBack)
+      else if (inPlace) return inPlace
+    }
+  })
+  isPlaced = true
+  const { blocks: fetchedBlocks, bytes: fetchedBytes } = copy.fetcher.fetched
+  const ran = await runs.runIfDue(life.signal)
+  const root = `${version.root}`
+  return { root, path: plan.folder, files, bytes, fetchedBlocks, fetchedBytes, ran }
+}
+
+async function preview(plan: Plan, life: Life): Promise<MirrorPreview> {
+  const { target, stateDir, modes, ignores, timeoutMs } = plan
+  const work = await mkdtemp(join(tmpdir(), 'softstate-preview-'))
+  life.defer(() => rm(work, { recursive: true, force: true }))
+  const found = statOf(plan.folder)
+  if (found?.isDirectory() === false)
+    throw new Error(`Cannot mirror into ${plan.folder}: it is not a folder`)
+  const folder = found ? plan.folder : join(work, 'empty')
+  if (!found) await mkdir(folder)
+  const store = await holdStateFolder(join(work, 'state'), life)
+  const stagingPath = join(work, 'parts')
+  const rules = { modes, ignores, isAdopting: true, setAside() {} }
+  const copy = new FolderCopy({ folder, stagingPath, store, life, ...rules })
+  // The records of an earlier run tell the mirror's own files from the user's.
+  if (statOf(join(stateDir, 'datastore'))) {
+    const earlier = await holdStateFolder(stateDir, life)
+    await claimCopyFormat(earlier, stateDir)
+    await copy.records.copyFrom(new Records(earlier))
+  }
+  const reading = await startReadingNode(plan, copy.fetcher, life)
+  const pointer =
+    target.kind === 'cid'
+      ? { root: target.cid, path: [] }
+      : await reading.resolve(target, timeoutMs)
+  reading.search.lookFor(pointer.root)
+  const limit = new TimeLimit({ copy, reading, sourceId: plan.id, timeoutMs, emit: life.emit })
+  const signal = AbortSignal.any([life.signal, limit.signal])
+  const { files, changes } = await limit.watch(() => copy.preview(versionOf(plan, pointer), signal))
+  const root = `${pointer.root}`
+  if (files === 0 && !plan.allowEmpty && hasFilesToLose({ folder, ignores }))
+    throw emptyRefused(root)
+  return {
+    root,
+    changes: changes.map((change) => ({ action: actionOf(change), path: change.path })),
+  }
+}
+
+function actionOf(change: Change): MirrorPreview['changes'][number]['action'] {
+  if (change.type === 'put') return change.stamp === undefined ? 'add' : 'replace'
+  if (change.type === 'foreign') return 'set-aside'
+  return change.type === 'mode' ? 'mode' : 'remove'
+}
+
+const emptyRefused = (root: string): Error =>
+  new Error(`${root} is empty, so the files stay. To take it, pass --allow-empty.`)

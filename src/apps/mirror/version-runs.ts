@@ -1,0 +1,155 @@
+import { type Datastore, Key } from 'interface-datastore'
+import type { Version } from '../../files/sync/source.js'
+import { describeError } from '../../runtime/errors.js'
+import { Backoff } from '../../runtime/loop.js'
+import { VersionedJson } from '../../runtime/versioned-json.js'
+import { duration } from '../../runtime/words.js'
+import type { MirrorEvent, OnVersion, RunStatus } from './types.js'
+
+const HANDLED_KEY = new Key('/mirror/handled')
+/** `content` is the root, with the path that leads to what is mirrored. */
+const HANDLED = new VersionedJson<{ content: string; folder: string }>({
+  version: 1,
+  parse: ({ content, folder }) =>
+    typeof content === 'string' && typeof folder === 'string' ? { content, folder } : undefined,
+})
+
+interface VersionRunsInit {
+  folder: string
+  store: Datastore
+  onVersion: OnVersion | undefined
+  signal: AbortSignal
+  emit(event: MirrorEvent): void
+}
+
+const contentOf = ({ root, path }: Version): string => [root, ...path].join('/')
+
+/** Calls `onVersion` for the version that is whole in the folder, until one call has gone well. */
+export class VersionRuns {
+  readonly #init: VersionRunsInit
+  readonly #retries = new Backoff(2_000, 60_000)
+  #handled: string | undefined
+  /** Undefined while the folder may hold a mix of versions. */
+  #whole: Version | undefined
+  /** Undefined until `start`. */
+  #staleAfterMs: number | undefined
+  #run: { done: Promise<void>; ending: AbortController } | undefined
+  /** Starts the next try, or ends the one that runs. */
+  #timer: NodeJS.Timeout | undefined
+  #problem: string | undefined
+  #failedRuns = 0
+
+  private constructor(init: VersionRunsInit, handled: string | undefined) {
+    this.#init = init
+    this.#handled = handled
+    init.signal.addEventListener('abort', () => this.#clearTimer())
+  }
+
+  static async open(init: VersionRunsInit): Promise<VersionRuns> {
+    const saved = await HANDLED.get(init.store, HANDLED_KEY)
+    return new VersionRuns(init, saved?.folder === init.folder ? saved.content : undefined)
+  }
+
+  /** From now on, each version is run as it is placed, and tried again if that fails. */
+  start(staleAfterMs: number): void {
+    this.#staleAfterMs = staleAfterMs
+  }
+
+  /** Resolves once nothing runs. With `isNewerWaiting`, the run has only so long. */
+  async idle(isNewerWaiting = false): Promise<void> {
+    while (this.#run) {
+      if (isNewerWaiting) this.limit()
+      await this.#run.done
+    }
+  }
+
+  /** A newer version waits for the run. */
+  limit(): void {
+    const [run, limitMs] = [this.#run, this.#staleAfterMs]
+    if (run === undefined || limitMs === undefined || this.#init.signal.aborted) return
+    const reason = new Error(`it kept a newer version waiting for ${duration(limitMs)}`)
+    this.#timer ??= setTimeout(() => run.ending.abort(reason), limitMs)
+  }
+
+  /** Awaited before the folder is changed. Nothing runs from then until `placed`. */
+  async beforeSwap(version: Version, signal: AbortSignal): Promise<void> {
+    const isOther = this.#whole === undefined || contentOf(this.#whole) !== contentOf(version)
+    while (this.#run) await this.idle(isOther)
+    signal.throwIfAborted()
+    this.#clearTimer()
+    this.#whole = undefined
+    if (isOther) this.#problem = undefined
+    if (isOther) this.#retries.reset()
+    if (this.#handled === contentOf(version)) return
+    // A run for the new one may fail half way, so a return to the old one must be run again.
+    await this.#init.store.delete(HANDLED_KEY)
+    this.#handled = undefined
+  }
+
+  /** All of that version is in the folder. */
+  placed(version: Version): void {
+    this.#whole = version
+    if (this.#staleAfterMs === undefined || this.#run) return
+    // A command that writes into the folder and then fails would otherwise be run without a pause.
+    if (this.#problem === undefined) this.#begin()
+    else this.#timer ??= setTimeout(() => this.#begin(), this.#retries.next())
+  }
+
+  /** False if nothing was due. It rejects as `onVersion` does. */
+  async runIfDue(signal: AbortSignal): Promise<boolean> {
+    const { folder, store, onVersion, emit } = this.#init
+    const version = this.#due
+    if (version === undefined) return false
+    const [root, content] = [`${version.root}`, contentOf(version)]
+    signal.throwIfAborted()
+    await onVersion?.({ root, path: folder }, { signal })
+    await HANDLED.put(store, HANDLED_KEY, { content, folder })
+    this.#handled = content
+    this.#problem = undefined
+    emit({ type: 'ran', root })
+    return true
+  }
+
+  status(): RunStatus | undefined {
+    if (this.#init.onVersion === undefined) return undefined
+    let state: RunStatus['state'] = this.#whole && !this.#due ? 'done' : 'waiting'
+    if (this.#problem !== undefined) state = 'failed'
+    else if (this.#run && this.#due) state = 'running'
+    return { state, problem: this.#problem, failedRuns: this.#failedRuns }
+  }
+
+  get #due(): Version | undefined {
+    const version = this.#init.onVersion && this.#whole
+    return version && contentOf(version) !== this.#handled ? version : undefined
+  }
+
+  #begin(): void {
+    const { signal, emit } = this.#init
+    const version = this.#due
+    this.#clearTimer()
+    if (version === undefined || signal.aborted) return
+    const ending = new AbortController()
+    const stop = (): void => ending.abort(signal.reason)
+    signal.addEventListener('abort', stop)
+    const end = (): void => {
+      signal.removeEventListener('abort', stop)
+      this.#clearTimer()
+      this.#run = undefined
+    }
+    const done = this.runIfDue(ending.signal).then(end, (error) => {
+      end()
+      if (signal.aborted) return
+      const retryInMs = this.#retries.next()
+      this.#failedRuns++
+      this.#problem = describeError(error)
+      this.#timer = setTimeout(() => this.#begin(), retryInMs)
+      emit({ type: 'run-failed', root: `${version.root}`, error, retryInMs })
+    })
+    this.#run = { done, ending }
+  }
+
+  #clearTimer(): void {
+    clearTimeout(this.#timer)
+    this.#timer = undefined
+  }
+}

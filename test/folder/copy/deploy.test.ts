@@ -1,0 +1,214 @@
+import { once } from 'node:events'
+import { chmodSync, existsSync, readFileSync, rmSync, statSync } from 'node:fs'
+import { join } from 'node:path'
+import { fixedSize } from 'ipfs-unixfs-importer/chunker'
+import { balanced } from 'ipfs-unixfs-importer/layout'
+import { expect, test, vi } from 'vitest'
+import { mirrorOnce, previewMirror } from '../../../src/apps/index.js'
+import { mirrorVerdict } from '../../../src/apps/mirror/verdict.js'
+import { openStateDatastore } from '../../../src/stores/state-datastore.js'
+import { idOf } from '../../support/content.js'
+import { eventually } from '../../support/dht.js'
+import { writeFiles } from '../../support/files.js'
+import { startOrigin } from '../../support/mirrors.js'
+import { noise, snapshot, summaries } from '../../support/snapshot.js'
+import { temporaryFolder } from '../../support/temporary-folder.js'
+
+const CHUNKS = { chunker: fixedSize({ chunkSize: 1000 }) }
+
+/** An origin, and calls of `mirrorOnce` and `previewMirror` into one folder. */
+async function setUp(files?) {
+  const origin = await startOrigin()
+  const dir = files ? writeFiles(temporaryFolder(), files) : join(temporaryFolder(), 'site')
+  const stateDir = join(temporaryFolder(), 'state')
+  const call = (run) => (options?) =>
+    run(origin.holder.address, dir, { peers: origin.peers, stateDir, ...options })
+  const release = async (files, options?) =>
+    `${await origin.publish(await origin.blocks.import(files, options))}`
+  const place = { dir, stateDir }
+  return { ...origin, dir, place, release, update: call(mirrorOnce), preview: call(previewMirror) }
+}
+
+test('each version is run once it is in place, nothing is placed meanwhile, and a restart runs nothing', async () => {
+  const { release, mirror, place, dir } = await setUp()
+  const first = await release({ a: '1' })
+  const gate = Promise.withResolvers()
+  const seen = []
+  async function onVersion({ root, path }) {
+    const before = snapshot(path)
+    await gate.promise
+    seen.push([root, before, snapshot(path)])
+  }
+  const { running, next } = await mirror({ onVersion }, place)
+  await next('mirrored', first)
+  const second = await release({ a: '2', b: '2' })
+  await eventually(() => running.status().update.latest).toBe(second)
+  expect(mirrorVerdict(running.status()).headline).toBe('Running the command')
+  gate.resolve()
+  await next('ran', second)
+  expect(seen).toEqual([
+    [first, { a: '1' }, { a: '1' }],
+    [second, { a: '2', b: '2' }, { a: '2', b: '2' }],
+  ])
+  await running.stop()
+
+  rmSync(join(dir, 'a'))
+  const again = await mirror({ onVersion }, place)
+  await again.next('mirrored', second)
+  expect(again.running.status().update.run.state).toBe('done')
+  await release({ a: '1' })
+  await again.next('ran', first)
+  expect(seen.map(([root]) => root)).toEqual([first, second, first])
+})
+
+test('a failed run is a bad verdict, and is tried again even while a newer version cannot be had', async () => {
+  const { release, publish, blocks, mirror } = await setUp()
+  const root = await release({ a: '1' })
+  const onVersion = vi.fn().mockRejectedValueOnce(new Error('no reload'))
+  const { running, next } = await mirror({ onVersion })
+  expect(await next('run-failed', root)).toMatchObject({ error: { message: 'no reload' } })
+  expect(mirrorVerdict(running.status())).toMatchObject({ detail: 'no reload' })
+  const lost = blocks.directory({})
+  blocks.delete(idOf(lost))
+  await publish(lost)
+  await next('ran', root)
+  expect(running.status().update.run).toEqual({ state: 'done', failedRuns: 1 })
+})
+
+test('a run that keeps a newer version waiting is ended, and one that a stop ends is due again', async () => {
+  const { release, mirror, place, update } = await setUp()
+  const first = await release({ a: '1' })
+  const onVersion = (_, { signal }) => once(signal, 'abort').then(() => signal.throwIfAborted())
+  const { running, next, all } = await mirror({ onVersion, staleAfterMs: 20 }, place)
+  await next('mirrored', first)
+  const second = await release({ a: '2' })
+  expect((await next('run-failed', first)).error.message).toContain('newer version waiting')
+  await next('mirrored', second)
+  await running.stop()
+  expect(all('run-failed')).toEqual([])
+  expect(await update({ onVersion() {} })).toMatchObject({ root: second, ran: true })
+})
+
+test('once runs what is due, and runs a return to the last good version after a failure', async () => {
+  const { release, update, dir } = await setUp()
+  const onVersion = vi.fn()
+  const root = await release({ a: '1' })
+  expect(await update({ onVersion })).toMatchObject({ root, path: dir, files: 1, ran: true })
+  expect(await update({ onVersion })).toMatchObject({ ran: false, fetchedBlocks: 0 })
+  await release({ a: '2' })
+  onVersion.mockRejectedValueOnce(new Error('no reload'))
+  await expect(update({ onVersion })).rejects.toThrow('no reload')
+  expect(snapshot(dir)).toEqual({ a: '2' })
+  await release({ a: '1' })
+  expect(await update({ onVersion })).toMatchObject({ root, ran: true })
+})
+
+test('once never goes back, and fails for an empty version, missing blocks or an unresolved name', async () => {
+  const { release, publish, blocks, holder, update, dir } = await setUp()
+  const old = await release({ a: '1' })
+  const root = await release({ a: '2' })
+  await update()
+  await publish(old, 1)
+  expect(await update()).toMatchObject({ root })
+  const options = { onVersion: vi.fn(), timeoutMs: 300 }
+  await publish(blocks.directory({}))
+  await expect(update({ onVersion: options.onVersion })).rejects.toThrow('is empty')
+  const lost = blocks.raw('3')
+  await publish(blocks.directory({ a: lost }))
+  blocks.delete(idOf(lost))
+  await expect(update({ ...options, timeoutMs: 1000 })).rejects.toMatchObject({
+    name: 'MissingBlocksError',
+  })
+  await holder.node.stop()
+  await expect(update({ ...options, peers: [] })).rejects.toMatchObject({
+    name: 'NameNotFoundError',
+  })
+  expect(snapshot(dir, { own: false })).toEqual({ a: '2' })
+  expect(options.onVersion).not.toHaveBeenCalled()
+})
+
+test('a stored record of a handled version is read', async () => {
+  const { blocks, publish, update, place } = await setUp()
+  await publish(blocks.raw('one'))
+  const fixture = new URL('../../fixtures/mirror-handled-v1/record.json', import.meta.url)
+  const record = readFileSync(fixture, 'utf8').replace('FOLDER', place.dir)
+  const datastore = await openStateDatastore(place.stateDir)
+  await datastore.db.put('/mirror/handled', Buffer.from(record))
+  await datastore.close()
+  expect(await update({ onVersion() {} })).toMatchObject({ ran: false })
+})
+
+test('adopting fetches only what differs, and sets aside what its preview listed', async () => {
+  const [same, large] = [noise(50_000), noise(50_000, 1)]
+  const edited = Buffer.from(large).fill(0, 20_000, 20_010)
+  const local = { same, large: edited, 'old/notes': 'mine', closed: 'c' }
+  const { blocks, publish, update, preview, dir, place } = await setUp(local)
+  chmodSync(join(dir, 'closed'), 0o600)
+  const fileOf = (data, options) =>
+    blocks.import({ data }, { ...options, wrapWithDirectory: false })
+  await publish(
+    blocks.directory({
+      same: await fileOf(same, { ...CHUNKS, layout: balanced({ maxChildrenPerNode: 10 }) }),
+      large: await fileOf(large, CHUNKS),
+      closed: blocks.raw('c'),
+      fresh: blocks.raw('new'),
+    }),
+  )
+  const { changes } = await preview()
+  expect(changes.map(({ action, path }) => `${action} ${path}`).sort()).toEqual([
+    'add fresh',
+    'add large',
+    'mode closed',
+    'set-aside large',
+    'set-aside old',
+  ])
+  expect(snapshot(dir)).toEqual(summaries(local))
+  expect(existsSync(place.stateDir)).toBe(false)
+  await expect(update()).rejects.toThrow('--adopt')
+
+  const { ino } = statSync(join(dir, 'same'))
+  const kept = {}
+  const onEvent = ({ type, path, to }) => {
+    if (type === 'set-aside') kept[path] = to
+  }
+  expect((await update({ adopt: true, onEvent })).fetchedBytes).toBeLessThan(8_000)
+  expect(snapshot(dir)).toEqual(summaries({ same, large, closed: 'c', fresh: 'new' }))
+  expect(statSync(join(dir, 'same')).ino).toBe(ino)
+  expect(Object.keys(kept).sort()).toEqual(['large', 'old'])
+  expect([readFileSync(kept.large), snapshot(kept.old)]).toEqual([edited, { notes: 'mine' }])
+
+  await publish(blocks.directory({ fresh: blocks.raw('newer') }))
+  const actions = (await preview()).changes.map(({ action }) => action)
+  expect(actions).toEqual(['replace', 'remove', 'remove', 'remove'])
+})
+
+test('an empty version does not clear an adopted folder', async () => {
+  const { blocks, publish, update, preview, dir } = await setUp({ a: 'mine' })
+  await publish(blocks.directory({}))
+  await expect(preview()).rejects.toThrow('is empty')
+  await expect(update({ adopt: true })).rejects.toThrow('is empty')
+  expect(snapshot(dir, { own: false })).toEqual({ a: 'mine' })
+})
+
+test('what is ignored stays through every version, and is not served', async () => {
+  const { release, blocks, mirror, update, dir, place } = await setUp({ 'uploads/a': 'mine' })
+  const ignore = ['uploads/', '*.log']
+  await release({ 'uploads/a': 'theirs', 'app/x': 'x', 'cache/c': 'c' })
+  await update({ ignore })
+  writeFiles(dir, { 'app/run.log': 'log', 'new/b.log': 'log', 'new/stray': 'stray' })
+  ignore.push('cache')
+  const root = await release({ 'cache/c': 'c', 'uploads/big': noise(5000), index: 'i' }, CHUNKS)
+  const { running, next, all } = await mirror({ ignore }, place)
+  await next('mirrored', root)
+  const ignored = { 'uploads/a': 'mine', 'app/run.log': 'log', 'new/b.log': 'log', 'cache/c': 'c' }
+  expect(snapshot(dir)).toEqual({ ...ignored, index: 'i' })
+  expect(all('set-aside').map(({ path }) => path)).toEqual(['new/stray'])
+  const isServed = (text) => running.inspect(blocks.raw(text)) !== undefined
+  expect(['i', 'c', 'mine', 'theirs', 'log'].filter(isServed)).toEqual(['i'])
+  await running.stop()
+  expect(await update({ ignore })).toMatchObject({ fetchedBlocks: 0 })
+
+  await release({ app: 'a file now' })
+  await expect(update({ ignore })).rejects.toThrow('holds what is ignored')
+  expect(snapshot(dir, { own: false })).toEqual({ ...ignored, index: 'i' })
+})
