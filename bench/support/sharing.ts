@@ -7,6 +7,7 @@ import type { Cleanups } from '../../src/runtime/cleanups.js'
 import { Cli } from '../../test/support/cli.js'
 
 const PIECE_BYTES = 10_000_000
+const IMPORT_TIMEOUT_MS = 300_000
 const DIRECTORIES = 50
 const FILES_PER_DIRECTORY = 100
 
@@ -37,7 +38,10 @@ export async function startShare(
   const home = await temporaryFolder()
   cleanups.defer(home.tearDown)
   const env = { XDG_STATE_HOME: home.context }
-  const cli = new Cli(['share', path, '--json', '--peer', peer.address, ...flags], { env })
+  const cli = new Cli(['share', path, '--json', '--peer', peer.address, ...flags], {
+    env,
+    timeoutMs: IMPORT_TIMEOUT_MS,
+  })
   cleanups.defer(() => cli.stop())
   return cli
 }

@@ -112,7 +112,10 @@ export class BlockCache {
    * @param bufferFor Gives the memory for a large block, so that a stream can use the same for each.
    * @throws For a fault that may pass, such as a lack of descriptors.
    */
-  read(id: BlockId, bufferFor = Buffer.allocUnsafeSlow): Buffer | undefined {
+  read(
+    id: BlockId,
+    bufferFor: (bytes: number) => Buffer = Buffer.allocUnsafeSlow,
+  ): Buffer | undefined {
     const kind = this.touch(id)
     if (kind === undefined) return undefined
     const kept = this.#memory.get(id)

@@ -11,6 +11,7 @@ import type { BlockCache } from './cache.js'
 const MOST_WANTS_AHEAD = 64
 /** One response reads ahead no more than this share of the cache, or it would evict its own blocks. */
 const AHEAD_SHARE = 1 / 8
+const MOST_SPARE_BUFFERS = 32
 const DECODED_BYTES = 32 * 1024 * 1024
 /** About what a decoded link takes. */
 const LINK_BYTES = 400
@@ -21,6 +22,8 @@ export interface Supply {
   network: OnDemandBlocks
   fetcher: Pick<Fetcher, 'wants'>
   decoded: LRUCache<BlockId, UnixFsNode>
+  /** A new buffer for each block of a stream would leave garbage faster than it is collected. */
+  spareBuffers: Buffer<ArrayBuffer>[]
 }
 
 export function newDecodedNodes(): Supply['decoded'] {
@@ -37,7 +40,8 @@ export class Reading {
   readonly #signal: AbortSignal
   readonly #onReached: (link: Link) => void
   readonly #counted = new Set<BlockId>()
-  #buffer = Buffer.alloc(0)
+  /** The raw block that was loaded last. */
+  #last: { id: BlockId; buffer: Buffer<ArrayBuffer> } | undefined
 
   /** @param onReached Told of each block that was had, and so belongs to the request's version. */
   constructor(supply: Supply, signal: AbortSignal, onReached: (link: Link) => void) {
@@ -48,7 +52,8 @@ export class Reading {
     this.ahead = {
       bytes: Math.min(AHEAD_BYTES, cache.mostBytes * AHEAD_SHARE),
       expect: (link, path) => {
-        const isNeedless = isInline(link.id) || cache.touch(link.id) !== undefined
+        const isNeedless =
+          isInline(link.id) || this.#counted.has(link.id) || cache.touch(link.id) !== undefined
         if (isNeedless || cache.problem || fetcher.wants.wanted >= MOST_WANTS_AHEAD) return
         // A failure shows when the block is loaded.
         this.#fetch(link, path, () => {}).catch(() => {})
@@ -75,7 +80,9 @@ export class Reading {
   }
 
   readonly #decode = nodesFrom(async (link, path) => {
-    const bufferFor = isRaw(link) ? this.#reusedBuffer : Buffer.allocUnsafeSlow
+    this.release()
+    const bufferFor = (bytes: number): Buffer<ArrayBuffer> =>
+      isRaw(link) ? this.#borrow(link.id, bytes) : Buffer.allocUnsafeSlow(bytes)
     const cached = this.#supply.cache.read(link.id, bufferFor)
     if (cached) return cached
     return this.#fetch(link, path, (block) => {
@@ -85,10 +92,25 @@ export class Reading {
     })
   })
 
-  /** A new buffer for each block of a stream would leave garbage faster than it is collected. */
-  readonly #reusedBuffer = (bytes: number): Buffer<ArrayBuffer> => {
-    if (this.#buffer.length < bytes) this.#buffer = Buffer.allocUnsafeSlow(bytes)
-    return this.#buffer.subarray(0, bytes)
+  /** Lets other requests use the memory of the last raw block. */
+  release(): void {
+    const { spareBuffers } = this.#supply
+    if (this.#last && spareBuffers.length < MOST_SPARE_BUFFERS) spareBuffers.push(this.#last.buffer)
+    this.#last = undefined
+  }
+
+  /** Releases the last raw block, unless it would have to be fetched again. */
+  releaseIfCached(): boolean {
+    const isCached = this.#last !== undefined && this.#supply.cache.has(this.#last.id)
+    if (isCached) this.release()
+    return isCached
+  }
+
+  #borrow(id: BlockId, bytes: number): Buffer<ArrayBuffer> {
+    const spare = this.#supply.spareBuffers.pop()
+    const buffer = spare && spare.length >= bytes ? spare : Buffer.allocUnsafeSlow(bytes)
+    this.#last = { id, buffer }
+    return buffer.subarray(0, bytes)
   }
 
   async #fetch<Result>(

@@ -1,13 +1,11 @@
 import { setMaxListeners } from 'node:events'
 import type { IncomingMessage, ServerResponse } from 'node:http'
 import fresh from 'fresh'
-import { raceSignal } from 'race-signal'
 import parseRange from 'range-parser'
 import { BadContentError, isRaw } from '../../content/unixfs/read-node.js'
-import { fitting, readRange } from '../../content/unixfs/reader.js'
-import { shareThread } from '../../files/io/walk.js'
 import { BlockTimeoutError } from '../../files/sync/on-demand.js'
 import { describeSystemError } from '../../runtime/errors.js'
+import { BodySender, type Reply } from './body-sender.js'
 import type { BlockCache } from './cache.js'
 import type { Reading } from './reading.js'
 import { Refusal, type Resource, type Site } from './site.js'
@@ -15,7 +13,6 @@ import type { RequestCounts } from './types.js'
 
 /** Of those that cannot be answered at once. Each may hold a block. */
 const MOST_OPEN_REQUESTS = 2048
-const STALLED_READER_MS = 300_000
 const PROBLEM_SHOWN_MS = 60_000
 /** A larger file is streamed, so that its buffer is used again. */
 const LARGEST_AT_ONCE_BYTES = 256 * 1024
@@ -32,18 +29,11 @@ interface ResponderInit {
   admits(host: string | undefined): boolean
 }
 
-/** A response but for its body, which is the bytes from `start` up to `end`. */
-interface Reply {
-  status: number
-  headers: Record<string, string>
-  start: number
-  end: number
-}
-
 /** Answers HTTP requests, each from the version that is current when it comes. */
 export class Responder {
   readonly counts: RequestCounts = { hits: 0, misses: 0, failed: 0, sentBytes: 0, savedBytes: 0 }
   readonly #init: ResponderInit
+  readonly #bodies = new BodySender()
   #openRequests = 0
   #failure: { reason: string; atMs: number } | undefined
 
@@ -105,21 +95,16 @@ export class Responder {
     this.#openRequests++
     let reading: Reading | undefined
     let sentBytes = 0
+    const onSent = (bytes: number): void => {
+      sentBytes += bytes
+      this.counts.sentBytes += bytes
+    }
     try {
       const site = versions.current ?? (await versions.first(signal))
       reading = versions.reading(site, signal)
       const resource = await site.find(reading, path, query)
-      const reply = replyTo(request, resource)
-      for await (const chunk of bodyOf(reading, resource, reply)) {
-        // Only now, so that a first block which nobody sends can still get its status.
-        if (!response.headersSent) response.writeHead(reply.status, reply.headers)
-        await write(response, chunk, signal)
-        sentBytes += chunk.length
-        this.counts.sentBytes += chunk.length
-        await shareThread()
-      }
-      if (!response.headersSent) response.writeHead(reply.status, reply.headers)
-      response.end()
+      const sending = { response, reading, signal, onSent }
+      await this.#bodies.send(resource, replyTo(request, resource), sending)
     } catch (error) {
       if (!signal.aborted) this.#refuse(response, error)
     } finally {
@@ -185,34 +170,4 @@ function replyTo(request: IncomingMessage, { headers, size }: Resource): Reply {
     'content-length': `${last + 1 - start}`,
   }
   return { status: 206, headers: { ...headers, ...part }, start, end: last + 1 }
-}
-
-async function* bodyOf(
-  { load, ahead }: Reading,
-  { content, path, size }: Resource,
-  { start, end }: Reply,
-): AsyncGenerator<Uint8Array> {
-  if (start === end) return
-  if (content instanceof Uint8Array) return yield content.subarray(start, end)
-  yield* readRange(load, fitting(await load(content, path), size, path), path, {
-    start,
-    end,
-    ahead,
-  })
-}
-
-/** Resolves once the system has taken the bytes, so that their buffer may be used again. */
-async function write(
-  response: ServerResponse,
-  chunk: Uint8Array,
-  signal: AbortSignal,
-): Promise<void> {
-  const stalled = setTimeout(() => response.destroy(), STALLED_READER_MS)
-  try {
-    const error = await raceSignal(new Promise((resolve) => response.write(chunk, resolve)), signal)
-    // The reader has left, which is no failure of the gateway.
-    if (error) await raceSignal(new Promise(() => response.destroy()), signal)
-  } finally {
-    clearTimeout(stalled)
-  }
 }

@@ -105,7 +105,7 @@ async function openGateway(
   })
   let isReady = false
   const versions = new Versions({
-    supply: { cache, network, fetcher, decoded: newDecodedNodes() },
+    supply: { cache, network, fetcher, decoded: newDecodedNodes(), spareBuffers: [] },
     offered,
     cacheControl: owner ? 'no-cache' : CID_CACHE_CONTROL,
     timeoutMs,
