@@ -42,6 +42,10 @@ test('it is a static server, from the network and from the cache alike', async (
         body: data.subarray(2, 5),
         headers: { 'content-range': `bytes 2-4/${data.length}` },
       })
+      const statusIf = async (tags) =>
+        (await ask(path, { range: 'bytes=2-4', 'if-match': tags })).status
+      for (const tags of [etag, `"x", ${etag}`, '*']) expect(await statusIf(tags)).toBe(206)
+      for (const tags of ['"old"', `W/${etag}`]) expect(await statusIf(tags)).toBe(412)
       expect((await ask(path, { range: 'bytes=-3' })).body).toEqual(data.subarray(-3))
       expect((await ask(path, { range: 'bytes=-9999' })).body).toEqual(data)
       expect((await ask(path, { range: 'bytes=7-9999' })).body).toEqual(data.subarray(7))

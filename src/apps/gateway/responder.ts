@@ -146,10 +146,12 @@ function refusalFor(error: unknown): Refusal {
   return new Refusal(500, `The request failed: ${describeSystemError(error)}`)
 }
 
-/** @throws {Refusal} For a range that lies past the end. */
+/** @throws {Refusal} For an `If-Match` that fails, or a range that lies past the end. */
 function replyTo(request: IncomingMessage, { headers, size }: Resource): Reply {
   const { range, 'if-range': ifRange, 'if-none-match': ifNoneMatch } = request.headers
   const { etag } = headers
+  if (!meetsIfMatch(request.headers['if-match'], etag))
+    throw new Refusal(412, 'The content is not the one that If-Match names')
   // Without the request's Cache-Control, which `fetch` sets to no-cache in every conditional one.
   if (ifNoneMatch && fresh({ 'if-none-match': ifNoneMatch }, { etag })) {
     const kept = { ...(etag && { etag }), 'cache-control': headers['cache-control'] }
@@ -170,4 +172,10 @@ function replyTo(request: IncomingMessage, { headers, size }: Resource): Reply {
     'content-length': `${last + 1 - start}`,
   }
   return { status: 206, headers: { ...headers, ...part }, start, end: last + 1 }
+}
+
+/** HTTP compares these tags strongly, so a weak one never matches. */
+function meetsIfMatch(ifMatch: string | undefined, etag: string | undefined): boolean {
+  if (ifMatch === undefined || ifMatch === '*') return true
+  return ifMatch.split(',').some((tag) => tag.trim() === etag && !etag.startsWith('W/'))
 }
