@@ -69,3 +69,10 @@ test('what is no file, or cannot be had, is an error that names it', async () =>
   blocks.delete(idOf(entries.small))
   await expect(cat('small', { timeoutMs: 700 })).rejects.toThrow('a block of "small"')
 })
+
+test('a path through a link is refused with the name of the link', async () => {
+  const { cat } = await setUp()
+  await expect(cat('link/a.txt')).rejects.toThrow(
+    '"link" is a symbolic link, which is not followed',
+  )
+})

@@ -3,11 +3,11 @@ import { Fetcher } from '../../content/fetch/fetcher.js'
 import { cidOf, type Link, type NamedLink } from '../../content/unixfs/block.js'
 import { at, BadContentError, isRaw, linkTo } from '../../content/unixfs/read-node.js'
 import {
-  findPath,
   type LoadNode,
   type ReadAhead,
   readDirectory,
   readRange,
+  requirePath,
 } from '../../content/unixfs/reader.js'
 import { inParallel, joinPath } from '../../files/io/walk.js'
 import { OnDemandBlocks } from '../../files/sync/on-demand.js'
@@ -106,8 +106,7 @@ async function find(text: string, options: ReadOptions): Promise<Found> {
     const { load, ahead } = blocks.reader(life.signal)
     const path = names.join('/')
     const top = at('', () => linkTo(root))
-    const link = await findPath(load, top, names)
-    if (link === undefined) throw new BadContentError(`The content has no "${path}"`)
+    const link = await requirePath(load, top, names)
     return { link, name, path, load, ahead, life }
   })
 }

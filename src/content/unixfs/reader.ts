@@ -4,7 +4,7 @@ import type { Link } from './block.js'
 import { inlineBytes, isInline } from './hashes.js'
 import {
   at,
-  type BadContentError,
+  BadContentError,
   badContent,
   type DirectoryNode,
   type FileNode,
@@ -51,6 +51,25 @@ export async function findPath(
   for (const [index, name] of names.entries()) {
     link &&= await findEntry(load, link, name, names.slice(0, index).join('/'))
   }
+  return link
+}
+
+/** As `findPath`, but it throws if `names` lead nowhere, and names a symbolic link on the way. */
+export async function requirePath(
+  load: LoadNode,
+  root: Link,
+  names: readonly string[],
+): Promise<Link> {
+  const wanted = names.join('/')
+  const loadFolder: LoadNode = async (link, path) => {
+    const node = await load(link, path)
+    if (node.type !== 'symlink' || path === '') return node
+    throw new BadContentError(
+      `Cannot reach "${wanted}": "${path}" is a symbolic link, which is not followed`,
+    )
+  }
+  const link = await findPath(loadFolder, root, names)
+  if (link === undefined) throw new BadContentError(`The content has no "${wanted}"`)
   return link
 }
 
