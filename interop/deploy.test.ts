@@ -85,6 +85,11 @@ test('in a closed group, --once adopts a folder, exits as its command does, and 
   expect(ran.stderr).toEqual(expect.arrayContaining([`last ${root}`, `HUB=${plainOf(address)}`]))
   expect(ran.stderr.join()).not.toContain(secretOf(address))
   expect((await mirror('--once', '--', 'false')).code).toBe(0)
+
+  const later = (...args) =>
+    runCli(['mirror', name, dir, '--peer', plainOf(address), ...args], { env })
+  expect(await later('--dry-run')).toMatchObject({ code: 0, stdout: [] })
+  expect((await later('--dry-run', '--no-ignore')).stdout.join()).toContain('set-aside  uploads')
 })
 
 test('wrong usage exits with 2, and runs no stray argument', async () => {
@@ -92,7 +97,6 @@ test('wrong usage exits with 2, and runs no stray argument', async () => {
   for (const [args, words] of [
     [[...mirror, '--ignore', 'a.sh', 'b.sh'], 'Put -- before a command'],
     [[...mirror, '--', ''], 'the command is empty'],
-    [[...mirror, '--dry-run'], 'goes with --adopt'],
     [[...mirror, '--timeout', '1s'], 'goes with --once'],
     [['cat', 'target', '--range', '5'], 'as in HTTP'],
     [['cat', 'target', '--range', '5-4'], '--range needs'],

@@ -4,6 +4,7 @@ import { FolderCopy } from '../../files/sync/folder-copy.js'
 import { claimCopyFormat } from '../../files/sync/records.js'
 import type { Lifetime } from '../../runtime/lifetime.js'
 import { holdStateFolder } from '../../runtime/state-folder.js'
+import { ignoresOf, storedIgnoreList } from './ignore-list.js'
 import { folderClaim, STAGING_NAME } from './own-folder.js'
 import type { MirrorPlan } from './plan.js'
 import { SetAside } from './set-aside.js'
@@ -12,6 +13,8 @@ import { VersionRuns } from './version-runs.js'
 
 /** A mirror's folder with its state, which is all of a mirror but the network. */
 export interface MirrorCopy {
+  /** With the stored ignore list, if none was given. */
+  plan: MirrorPlan
   store: Datastore
   copy: FolderCopy
   setAside: SetAside
@@ -21,13 +24,15 @@ export interface MirrorCopy {
 }
 
 export async function openMirrorCopy(
-  plan: MirrorPlan,
+  given: MirrorPlan,
   life: Pick<Lifetime<MirrorEvent>, 'signal' | 'emit' | 'defer' | 'fail'>,
 ): Promise<MirrorCopy> {
-  const { folder, stateDir, modes, ignores, adopt, onVersion } = plan
+  const { folder, stateDir, modes, adopt, onVersion } = given
   const { emit, signal } = life
   const store = await holdStateFolder(stateDir, life)
   await claimCopyFormat(store, stateDir)
+  const ignores = given.ignoreList ? given.ignores : ignoresOf(await storedIgnoreList(store))
+  const plan = { ...given, ignores }
   const setAside = new SetAside(folder, stateDir, emit)
   const copy = new FolderCopy({
     folder,
@@ -42,6 +47,7 @@ export async function openMirrorCopy(
   })
   const runs = await VersionRuns.open({ folder, store, onVersion, signal, emit })
   return {
+    plan,
     store,
     copy,
     setAside,

@@ -70,7 +70,7 @@ async function openMirror(
   holdings.onChange = (added, evicted) => holder.update({ added, evicted })
   const { node, republisher } = holder
   const search = new HolderSearch({ node, fetcher, named, owner, signal })
-  const updater = new Updater({ ...opened, plan, search, signal, emit })
+  const updater = new Updater({ ...opened, search, signal, emit })
   const onVersion = (pointer: Pointer): void => updater.offer(versionOf(plan, pointer))
   const onUnsaved = (root: CID, error: unknown): void => updater.noteUnsaved(root, error)
   const name =

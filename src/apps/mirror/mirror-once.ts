@@ -14,8 +14,9 @@ import { TimeLimit } from '../../files/sync/time-limit.js'
 import { Lifetime } from '../../runtime/lifetime.js'
 import { holdStateFolder } from '../../runtime/state-folder.js'
 import { keptName, type Pointer } from '../names/kept-name.js'
+import { ignoresOf, storedIgnoreList } from './ignore-list.js'
 import { openMirrorCopy } from './mirror-copy.js'
-import { hasFilesToLose } from './own-folder.js'
+import { hasFilesToLose, isOwnFolder } from './own-folder.js'
 import { type MirrorPlan, planMirror } from './plan.js'
 import type {
   MirrorOnceEvent,
@@ -44,7 +45,10 @@ export function mirrorOnce(
   return runToEnd(target, dir, options, update)
 }
 
-/** What `mirrorOnce` with `adopt` would do to the folder now. It changes neither that nor the state. */
+/**
+ * What `mirrorOnce` would do to the folder now, with `adopt` if it is not the mirror's own yet. It
+ * changes neither the folder nor the state.
+ */
 export function previewMirror(
   target: string,
   dir: string,
@@ -85,7 +89,7 @@ async function update(plan: Plan, life: Life): Promise<MirrorOnceResult> {
     else if (event.type === 'empty-refused') refusal = emptyRefused(event.root)
     else emit(event)
   }
-  const updater = new Updater({ ...opened, plan, search, signal, emit: onUpdate })
+  const updater = new Updater({ ...opened, search, signal, emit: onUpdate })
   await updater.restore()
 
   const offers = new EventTarget()
@@ -122,7 +126,7 @@ async function update(plan: Plan, life: Life): Promise<MirrorOnceResult> {
 }
 
 async function preview(plan: Plan, life: Life): Promise<MirrorPreview> {
-  const { target, stateDir, modes, ignores, timeoutMs } = plan
+  const { target, stateDir, modes, timeoutMs } = plan
   const work = await mkdtemp(join(tmpdir(), 'softstate-preview-'))
   life.defer(() => rm(work, { recursive: true, force: true }))
   const found = statOf(plan.folder)
@@ -132,14 +136,14 @@ async function preview(plan: Plan, life: Life): Promise<MirrorPreview> {
   if (!found) await mkdir(folder)
   const store = await holdStateFolder(join(work, 'state'), life)
   const stagingPath = join(work, 'parts')
-  const rules = { modes, ignores, isAdopting: true, setAside() {} }
+  const earlier = statOf(join(stateDir, 'datastore')) && (await holdStateFolder(stateDir, life))
+  if (earlier) await claimCopyFormat(earlier, stateDir)
+  const ignores = ignoresOf(plan.ignoreList ?? (earlier && (await storedIgnoreList(earlier))))
+  const isOwn = earlier && (await isOwnFolder(plan.folder, earlier, new Records(earlier)))
+  const rules = { modes, ignores, isAdopting: plan.adopt || !isOwn, setAside() {} }
   const copy = new FolderCopy({ folder, stagingPath, store, life, ...rules })
   // The records of an earlier run tell the mirror's own files from the user's.
-  if (statOf(join(stateDir, 'datastore'))) {
-    const earlier = await holdStateFolder(stateDir, life)
-    await claimCopyFormat(earlier, stateDir)
-    await copy.records.copyFrom(new Records(earlier))
-  }
+  if (earlier) await copy.records.copyFrom(new Records(earlier))
   const reading = await startReadingNode(plan, copy.fetcher, life)
   const pointer =
     target.kind === 'cid'
@@ -154,9 +158,21 @@ async function preview(plan: Plan, life: Life): Promise<MirrorPreview> {
     throw emptyRefused(root)
   return {
     root,
-    changes: changes.map((change) => ({ action: actionOf(change), path: change.path })),
+    changes: changes.map((change) => ({
+      action: actionOf(change),
+      path: change.path,
+      ...modesOf(change, folder),
+    })),
   }
 }
+
+function modesOf(change: Change, folder: string): { oldMode: string; newMode: string } | undefined {
+  if (change.type !== 'mode') return undefined
+  const stats = statOf(join(folder, change.path))
+  return stats && { oldMode: inOctal(Number(stats.mode)), newMode: inOctal(change.mode) }
+}
+
+const inOctal = (mode: number): string => (mode & 0o7777).toString(8).padStart(3, '0')
 
 function actionOf(change: Change): MirrorPreview['changes'][number]['action'] {
   if (change.type === 'put') return change.stamp === undefined ? 'add' : 'replace'

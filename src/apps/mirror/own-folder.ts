@@ -10,6 +10,7 @@ import type { Records } from '../../files/sync/records.js'
 import { OWN_PREFIX } from '../../files/sync/tree.js'
 import { describeSystemError } from '../../runtime/errors.js'
 import { VersionedJson } from '../../runtime/versioned-json.js'
+import { storeIgnoreList } from './ignore-list.js'
 import type { MirrorPlan } from './plan.js'
 
 export const STAGING_NAME = `${OWN_PREFIX}parts`
@@ -33,7 +34,7 @@ export class UnmountedError extends Error {}
  * throws if the folder has files and is not the mirror's own, or an `UnmountedError`.
  */
 export function folderClaim(
-  plan: Place & Pick<MirrorPlan, 'adopt'>,
+  plan: Place & Pick<MirrorPlan, 'adopt' | 'ignoreList'>,
   store: Datastore,
   records: Records,
 ): () => Promise<void> {
@@ -41,12 +42,8 @@ export function folderClaim(
   let claimed: string | undefined
   return async () => {
     if (identityOf(folder) === claimed) return
-    const saved = await FOLDER.get(store, FOLDER_KEY)
-    const isOwn =
-      saved?.identity === identityOf(folder) ||
-      // After a restore from a backup, or on a disk whose inodes do not last.
-      (saved?.path === folder && (await holdsOwnFile(folder, records)))
-    if (!isOwn) {
+    if (!(await isOwnFolder(folder, store, records))) {
+      const saved = await FOLDER.get(store, FOLDER_KEY)
       if (saved?.path === folder) requireMounted(saved.mount, folder)
       makeFolder(folder)
       if (!plan.adopt && hasContents(plan)) {
@@ -55,10 +52,23 @@ export function folderClaim(
         )
       }
     }
+    // Stored here, so that a refused run changes no list, and no folder is owned without its list.
+    if (plan.ignoreList) await storeIgnoreList(store, plan.ignoreList)
     const identity = identityOf(folder)
     await FOLDER.put(store, FOLDER_KEY, { path: folder, identity, mount: mountPointOf(folder) })
     claimed = identity
   }
+}
+
+export async function isOwnFolder(
+  folder: string,
+  store: Datastore,
+  records: Records,
+): Promise<boolean> {
+  const saved = await FOLDER.get(store, FOLDER_KEY)
+  if (saved?.identity === identityOf(folder)) return true
+  // After a restore from a backup, or on a disk whose inodes do not last.
+  return saved?.path === folder && holdsOwnFile(folder, records)
 }
 
 function identityOf(folder: string): string {

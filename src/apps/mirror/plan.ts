@@ -3,11 +3,11 @@ import type { Multiaddr } from '@multiformats/multiaddr'
 import { requireChoice, requireFunction } from '@softstate/core/internal'
 import { MODES, type Modes } from '../../content/unixfs/modes.js'
 import { isWithin } from '../../files/io/mounts.js'
-import { Glob, parentsIn } from '../../files/scan/globs.js'
 import { namedHolders, planSource, type Source } from '../../files/sync/source.js'
 import { InvalidOptionsError, requireShapes } from '../../runtime/invalid-options.js'
 import { mirrorStateFolder } from '../../runtime/locations.js'
 import { type HolderPlan, planHolder, realPathOnceMade } from '../holder/plan.js'
+import { type IgnoreList, type Ignores, ignoresOf } from './ignore-list.js'
 import type { MirrorSettings, OnVersion } from './types.js'
 
 export interface MirrorPlan extends Source, Omit<HolderPlan, 'origin'> {
@@ -17,8 +17,9 @@ export interface MirrorPlan extends Source, Omit<HolderPlan, 'origin'> {
   allowEmpty: boolean
   modes: Modes
   adopt: boolean
-  /** Undefined if nothing is ignored. */
-  ignores: ((path: string) => boolean) | undefined
+  /** Undefined if none was given. Then `ignores` is to come from the stored one. */
+  ignoreList: IgnoreList | undefined
+  ignores: Ignores
   onVersion: OnVersion | undefined
 }
 
@@ -28,13 +29,14 @@ export async function planMirror(
   dir: string,
   given: MirrorSettings,
 ): Promise<MirrorPlan> {
-  const { allowEmpty = false, modes = 'all', adopt = false, ignore = [], ...others } = given
+  const { allowEmpty = false, modes = 'all', adopt = false, ignore, ...others } = given
   const { onVersion, ...settings } = others
   requireShapes({ ignore, peers: settings.peers }, { allowEmpty, adopt, public: settings.public })
   requireChoice('modes', modes, MODES)
   if (onVersion !== undefined) requireFunction('onVersion', onVersion)
   if (dir === '') throw new InvalidOptionsError('The folder to mirror into needs a name')
-  if (ignore.includes('')) throw new InvalidOptionsError((name) => `${name('ignore')} needs a glob`)
+  if (ignore?.includes(''))
+    throw new InvalidOptionsError((name) => `${name('ignore')} needs a glob`)
   const source = planSource(target, settings)
   const holder = planHolder({ ...settings, secret: source.network.secret })
   const folder = await realPathOnceMade(dir)
@@ -45,11 +47,9 @@ export async function planMirror(
         `The mirror's folder and its state (${stateDir}) must not lie one in the other. Give another folder, or another ${name('stateDir')}.`,
     )
   }
-  const globs = ignore.map((glob) => new Glob(glob, [folder, resolve(dir)]))
-  const isMatch = (path: string): boolean => globs.some((glob) => glob.matches(path))
-  const ignores =
-    globs.length > 0 ? (path: string) => isMatch(path) || parentsIn(path).some(isMatch) : undefined
+  const ignoreList = ignore && { globs: [...ignore], bases: [folder, resolve(dir)] }
+  const ignores = ignoresOf(ignoreList)
   const named = namedHolders(source, settings)
-  const own = { folder, stateDir, named, allowEmpty, modes, adopt, ignores, onVersion }
+  const own = { folder, stateDir, named, allowEmpty, modes, adopt, ignoreList, ignores, onVersion }
   return { ...holder, ...source, ...own }
 }

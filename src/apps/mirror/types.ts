@@ -22,7 +22,10 @@ export interface MirrorSettings extends HolderSettings {
   modes?: Modes
   /** Take over a folder that has files. What differs from the version is set aside. */
   adopt?: boolean
-  /** Globs of paths in the folder that are neither changed nor served. */
+  /**
+   * Globs of paths in the folder that are neither changed nor served. The state remembers them: an
+   * omitted list is the stored one, a given one replaces it, and `[]` clears it.
+   */
   ignore?: readonly string[]
   /**
    * Called once for each version, when all of it is in the folder `path`, which stays as it is until
@@ -63,7 +66,13 @@ export interface MirrorOnceResult {
 export interface MirrorPreview {
   root: string
   /** Only what the mirror itself has placed is replaced or removed. `mode` keeps the content. */
-  changes: Array<{ action: 'set-aside' | 'add' | 'replace' | 'remove' | 'mode'; path: string }>
+  changes: Array<{
+    action: 'set-aside' | 'add' | 'replace' | 'remove' | 'mode'
+    path: string
+    /** For `mode`, in octal, such as `644`. */
+    oldMode?: string
+    newMode?: string
+  }>
 }
 
 export interface RunStatus {

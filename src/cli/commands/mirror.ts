@@ -20,8 +20,13 @@ export function addMirror(program: Command): void {
     .argument('[command...]', 'run this once each version is in place, with its root CID last')
     .option('--once', 'bring the folder up to date, run the command if it is due, and exit')
     .option('--adopt', 'take over a folder that has files, and set aside what differs')
-    .option('--dry-run', 'list what --adopt would change, and stop')
-    .option('--ignore <glob>', 'leave what matches alone, and unserved (repeatable)', collect)
+    .option('--dry-run', 'list what would change, and stop')
+    .option(
+      '--ignore <glob>',
+      'leave what matches alone, and unserved (repeatable; remembered)',
+      (glob, earlier?: string[] | false) => collect(glob, earlier || []),
+    )
+    .option('--no-ignore', 'forget the globs of an earlier --ignore')
     .option('--allow-empty', 'let a version with no files replace the files')
     .addOption(modesOption())
     .addOption(
@@ -32,7 +37,6 @@ export function addMirror(program: Command): void {
     (target: string, dir: string, command: string[], flags: MirrorFlags) => {
       requireDashesBefore(command)
       const ends = flags.once || flags.dryRun
-      if (flags.dryRun && !flags.adopt) throw new UsageError('--dry-run goes with --adopt')
       if (!ends && subcommand.getOptionValueSource('timeout') !== 'default')
         throw new UsageError('--timeout goes with --once. Without it, a mirror never gives up.')
       return asCommand(ends ? 'finite' : 'endless', async (signal) => {

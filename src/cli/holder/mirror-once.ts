@@ -46,8 +46,9 @@ export async function dryRun(call: MirrorCall): Promise<void> {
   const options = { ...optionsOf(call), onEvent: warnOf }
   const { root, changes } = await previewMirror(call.target, call.dir, options)
   for (const change of changes) {
+    const modes = change.oldMode ? `  (${change.oldMode} -> ${change.newMode})` : ''
     if (call.flags.json) printJson({ event: 'change', ...change })
-    else printLine(`${change.action.padEnd(9)}  ${change.path}`)
+    else printLine(`${change.action.padEnd(9)}  ${change.path}${modes}`)
   }
   const setAside = changes.filter(({ action }) => action === 'set-aside').length
   printNote(

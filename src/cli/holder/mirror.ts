@@ -17,7 +17,8 @@ const WARNINGS_IN_JSON = ['set-aside', 'empty-refused', 'stalled', 'held-back', 
 export interface MirrorFlags extends HolderFlags, Pick<MirrorOptions, 'modes'> {
   allowEmpty?: true
   adopt?: true
-  ignore?: string[]
+  /** False for `--no-ignore`. */
+  ignore?: string[] | false
   once?: true
   dryRun?: true
   timeout: number
@@ -34,7 +35,8 @@ export interface MirrorCall {
 }
 
 export function mirrorSettings({ command, flags }: MirrorCall): MirrorSettings {
-  const { allowEmpty, modes, adopt, ignore } = flags
+  const { allowEmpty, modes, adopt } = flags
+  const ignore = flags.ignore === false ? [] : flags.ignore
   const onVersion: MirrorSettings['onVersion'] =
     command.length === 0 ? undefined : ({ root }, run) => runCommand([...command, root], run.signal)
   return { ...holderSettings(flags), allowEmpty, modes, adopt, ignore, onVersion }

@@ -212,3 +212,41 @@ test('what is ignored stays through every version, and is not served', async () 
   await expect(update({ ignore })).rejects.toThrow('holds what is ignored')
   expect(snapshot(dir, { own: false })).toEqual({ ...ignored, index: 'i' })
 })
+
+test('the ignore list is remembered until it is replaced or cleared', async () => {
+  const mine = { 'uploads/u': 'u', log: 'l' }
+  const { release, update, preview, dir } = await setUp(mine)
+  await release({ a: '1' })
+  await update({ ignore: ['uploads/', 'log'], adopt: true })
+  expect((await preview()).changes).toEqual([])
+  expect((await preview({ ignore: [] })).changes).toHaveLength(2)
+  await update()
+  expect(snapshot(dir)).toEqual({ ...mine, a: '1' })
+  await update({ ignore: ['log'] })
+  expect(snapshot(dir)).toEqual({ log: 'l', a: '1' })
+  await update({ ignore: [] })
+  writeFiles(dir, { log: 'again' })
+  await update()
+  expect(snapshot(dir)).toEqual({ a: '1' })
+})
+
+test('a stored ignore list is read', async () => {
+  const mine = { 'uploads/u': 'u', cache: 'c' }
+  const { release, update, place, dir } = await setUp(mine)
+  await release({ a: '1' })
+  const fixture = new URL('../../fixtures/mirror-ignore-v1/record.json', import.meta.url)
+  const datastore = await openStateDatastore(place.stateDir)
+  await datastore.db.put('/mirror/ignore', readFileSync(fixture))
+  await datastore.close()
+  await update()
+  expect(snapshot(dir)).toEqual({ ...mine, a: '1' })
+})
+
+test('a preview has the old and the new mode', async () => {
+  const { release, preview, dir } = await setUp({ a: '1' })
+  chmodSync(join(dir, 'a'), 0o600)
+  await release({ a: '1' })
+  expect((await preview()).changes).toEqual([
+    { action: 'mode', path: 'a', oldMode: '600', newMode: '644' },
+  ])
+})

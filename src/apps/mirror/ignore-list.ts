@@ -1,0 +1,37 @@
+import { type Datastore, Key } from 'interface-datastore'
+import { Glob, parentsIn } from '../../files/scan/globs.js'
+import { VersionedJson } from '../../runtime/versioned-json.js'
+
+export type IgnoreList = {
+  globs: readonly string[]
+  /** The folder's paths when the globs were given, with which an absolute glob may begin. */
+  bases: string[]
+}
+
+/** Undefined if nothing is ignored. */
+export type Ignores = ((path: string) => boolean) | undefined
+
+const IGNORE_KEY = new Key('/mirror/ignore')
+const IGNORE = new VersionedJson<IgnoreList>({
+  version: 1,
+  parse: ({ globs, bases }) => (isTexts(globs) && isTexts(bases) ? { globs, bases } : undefined),
+})
+
+function isTexts(value: unknown): value is string[] {
+  return Array.isArray(value) && value.every((each) => typeof each === 'string')
+}
+
+export function ignoresOf(list: IgnoreList | undefined): Ignores {
+  if (list === undefined || list.globs.length === 0) return undefined
+  const globs = list.globs.map((glob) => new Glob(glob, list.bases))
+  const isMatch = (path: string): boolean => globs.some((glob) => glob.matches(path))
+  return (path) => isMatch(path) || parentsIn(path).some(isMatch)
+}
+
+export async function storedIgnoreList(store: Datastore): Promise<IgnoreList | undefined> {
+  return IGNORE.get(store, IGNORE_KEY)
+}
+
+export async function storeIgnoreList(store: Datastore, list: IgnoreList): Promise<void> {
+  await IGNORE.put(store, IGNORE_KEY, list)
+}
