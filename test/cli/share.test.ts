@@ -143,6 +143,7 @@ test('--dry-run lists what would be shared, and leaves no state', async () => {
     stdout: ['a.txt', 'sub/', 'sub/c'],
     stderr: [
       expect.stringContaining('--exclude typo matches nothing'),
+      'Hidden, and so left out: .env. To share one, pass --include <name>.',
       'Would share 2 files, 6 B.',
     ],
   })
