@@ -23,6 +23,7 @@ test('after a change of address, progress is saved under the new one, spelled as
     announced: { root, blocks },
     plan: await planShare(temporaryFolder(), { peers: testnet.addresses.map(String) }),
     emit: expect.fail,
+    onChange() {},
     onAnnounced() {},
   })
   onTestFinished(() => announcements.stop())
