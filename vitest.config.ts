@@ -8,7 +8,7 @@ export default defineConfig({
     include: ['test/**/*.test.ts'],
     setupFiles: ['src/cli/polyfill.ts'],
     // More than a small machine has cores, since many tests wait for a node or a process.
-    maxWorkers: Math.max(3, availableParallelism() - 1),
+    maxWorkers: Math.max(5, availableParallelism() - 1),
     // Generous, because many tests start real nodes and no test measures speed.
     testTimeout: 60_000,
     hookTimeout: 60_000,
