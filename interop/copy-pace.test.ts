@@ -13,7 +13,8 @@ import { temporaryFolder } from '../test/support/temporary-folder.js'
 
 function start(...args) {
   const env = { XDG_STATE_HOME: temporaryFolder() }
-  const cli = new Cli([...args, '--json'], { env, timeoutMs: 170_000 })
+  // Beside other tests, the first copy of 50,000 files takes minutes.
+  const cli = new Cli([...args, '--json'], { env, timeoutMs: 480_000 })
   onTestFinished(async () => void (await cli.stop('SIGKILL')))
   return cli
 }
