@@ -169,13 +169,27 @@ describe.each([
     expect(errors.filter((error) => !isOfAnotherPackage(error))).toEqual([])
   })
 
+  test('the bundled command comes with the licence of each package in it', () => {
+    const folder = join(app, 'node_modules/softstate/dist/bundle')
+    const read = (file) => readFileSync(join(folder, file), 'utf8')
+    const code = readdirSync(folder).map(read).join('\n')
+    const names = new Set(code.match(/(?<=^ *\/\/ \S*node_modules\/)(@[^/]+\/)?[^/]+/gm))
+    expect(names).toContain('libp2p')
+    const notices = read('LICENSES.txt')
+    expect([...names].filter((name) => !notices.includes(`=\n${name} `))).toEqual([])
+    expect(notices).toContain('TERMS AND CONDITIONS FOR USE, REPRODUCTION, AND DISTRIBUTION')
+  })
+
   test('dedupe, status and --help load no libp2p', () => {
     function loadedBy(...args) {
       const log = join(mkdtempSync(join(scratch, 'loaded-')), 'log')
       const hook = join(ROOT, 'interop/support/log-modules.js')
       const options = { cwd: app, env: { ...env, MODULE_LOG: log }, input: 'a\n' }
       spawnSync(process.execPath, ['--import', hook, bin, ...args], options)
-      return readFileSync(log, 'utf8')
+      const files = readFileSync(log, 'utf8').match(/^file:.*/gm)
+      // In the bundle, a comment with its path heads each module.
+      const inlined = (file) => readFileSync(new URL(file), 'utf8').match(/^ *\/\/ \S+\.[jt]s$/gm)
+      return [...files, ...files.flatMap((file) => inlined(file) ?? [])].join('\n')
     }
     const libp2p = /(node_modules|dist)\/@?libp2p\/.*/
     expect(loadedBy('find', 'not a CID')).toMatch(libp2p)

@@ -1,6 +1,5 @@
 // What the compiler leaves undone.
-import { chmodSync, cpSync } from 'node:fs'
+import { cpSync } from 'node:fs'
+import './bundle-command.js'
 
 cpSync('src/status/page', 'dist/status/page', { recursive: true })
-// npm marks the bin only when it links it, and `npx softstate` in a clone keeps its first link.
-chmodSync('dist/cli/main.js', 0o755)

@@ -15,6 +15,8 @@ interface Reply {
   body: string | Buffer
 }
 
+/** The same folder from src/, from dist/ and from the command's bundle. */
+const PAGE_FOLDER = new URL('../status/page/', import.meta.url)
 const PAGE_FILES = new Map([
   ['/', ['index.html', 'text/html']],
   ['/page.css', ['page.css', 'text/css']],
@@ -72,7 +74,7 @@ async function route(
   }
   const [name, type] = PAGE_FILES.get(path) ?? []
   if (name === undefined) return refusal(404, 'There is no such page.')
-  const body = await readFile(new URL(`page/${name}`, import.meta.url))
+  const body = await readFile(new URL(name, PAGE_FOLDER))
   return { status: 200, type: `${type}; charset=utf-8`, body }
 }
 
