@@ -181,6 +181,14 @@ test('get mends the modes of equal entries, and opens none to more readers', asy
   expect(modesIn(await get(share, { dir }))).toEqual({ ...column(1), ...mine, tool: '700' })
 })
 
+test('get with exec opens what the content had closed in an earlier copy, and nothing else', async () => {
+  const share = await startShare(makeOrigin())
+  const dir = await get(share)
+  const mine = { plain: '600', tool: '700', sticky: '700' }
+  for (const [path, mode] of Object.entries(mine)) fs.chmodSync(join(dir, path), mode)
+  expect(modesIn(await get(share, { dir, modes: 'exec' }))).toEqual({ ...column(2), ...mine })
+})
+
 test('a disk that refuses modes gets a copy without them', async () => {
   const share = await startShare(makeOrigin())
   const spy = vi.spyOn(fs, 'chmodSync').mockImplementation(() => {

@@ -40,9 +40,11 @@ export class CopyModes {
 
   /**
    * The mode for what has the entry's content already. Undefined if it is right about both
-   * "executable" and "owner only". What may be the user's own gains no reader.
+   * "executable" and "owner only". What may be the user's own gains no reader, unless it is the
+   * content that closed it, and `exec` asks for that to be dropped.
    */
-  correction(entry: Entry, stats: fs.BigIntStats, isOwn: boolean): number | undefined {
+  correction(entry: Entry, stats: fs.BigIntStats, isExclusive: boolean): number | undefined {
+    const isOwn = isExclusive || (this.#modes === 'exec' && isOwnerOnly(entry.mode))
     const isUnsaid = !isOwn && this.#kept(entry) === undefined
     if (this.#modes === 'none' || entry.type === 'symlink' || isUnsaid) return undefined
     const mode = Number(stats.mode)
