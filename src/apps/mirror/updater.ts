@@ -1,7 +1,7 @@
 import { Key } from 'interface-datastore'
 import { CID } from 'multiformats/cid'
 import { BadContentError } from '../../content/unixfs/read-node.js'
-import { restAfterCheck } from '../../files/sync/folder-copy.js'
+import { restAfterCheck } from '../../files/sync/attempt.js'
 import type { HolderSearch } from '../../files/sync/holder-search.js'
 import { isSameVersion, LatestVersion } from '../../files/sync/latest-version.js'
 import { asMissing, type Missing, ProgressMeter } from '../../files/sync/progress.js'
@@ -50,6 +50,8 @@ export class Updater {
   #unsaved: string | undefined
   #versionsMirrored = 0
   #isFirstRound = true
+  /** When the whole folder is next checked for local changes. */
+  #lookAtMs = 0
   #loop: Loop | undefined
 
   constructor(init: UpdaterInit) {
@@ -125,7 +127,7 @@ export class Updater {
 
   /** Does what is due, and returns how long to rest. */
   async round(): Promise<number> {
-    const { copy, claim, setAside, signal } = this.#init
+    const { copy, plan, claim, setAside, signal } = this.#init
     if (this.#chase.latest === undefined) return Infinity
     const hasFailed = this.#failure !== undefined
     await this.#awaitRun()
@@ -135,8 +137,12 @@ export class Updater {
     if (this.#isFirstRound) await this.#takeUpKept(this.#chase.latest)
     await this.#awaitRun()
     const startedAtMs = performance.now()
-    const isIntact = this.inPlace !== undefined && !hasFailed && (await copy.isIntact(signal))
-    if (!hasFailed && this.inPlace !== undefined && !isIntact) await copy.recover(signal)
+    // An update checks only what it changes, but the user's command is to find the version alone.
+    const isInPlace = this.inPlace !== undefined && !hasFailed
+    const isLookDue =
+      !isInPlace || startedAtMs >= this.#lookAtMs || !!plan.onVersion || !!this.inPlace?.heldBack
+    const isIntact = isInPlace && (!isLookDue || (await copy.isIntact(signal)))
+    if (isInPlace && !isIntact) await copy.recover(signal)
     const restMs = restAfterCheck(performance.now() - startedAtMs, this.inPlace?.files)
     await this.#chase.run(signal, async (latest, signal) => {
       // If the origin has taken a version back, what was fetched of that must go.
@@ -147,9 +153,10 @@ export class Updater {
         await this.#putInPlace(this.#kept, signal, true)
     })
     this.#failure = undefined
+    if (isLookDue) this.#lookAtMs = performance.now() + restMs
     // What is held back is asked for again at once, and for as long as it takes.
     const isWaiting = this.inPlace?.heldBack && this.#chase.latest !== this.#refused?.version
-    return isWaiting ? 0 : restMs
+    return isWaiting ? 0 : Math.max(0, this.#lookAtMs - performance.now())
   }
 
   /** The folder is left alone, and not even looked at, while the user's command runs. */

@@ -1,6 +1,6 @@
 import { murmur364 } from '@multiformats/murmur3'
 import { count } from '../../runtime/words.js'
-import type { Link } from './block.js'
+import type { BlockId, Link } from './block.js'
 import { inlineBytes, isInline } from './hashes.js'
 import {
   at,
@@ -89,25 +89,30 @@ async function findEntry(load: LoadNode, folder: Link, name: string, path: strin
   return undefined
 }
 
-/** Gives `onShard` a folder's first node at once, and each further shard as it comes. */
+/**
+ * Gives `onShard` a folder's first node at once, and each further shard as it comes, with its id.
+ * A shard that is not `isWanted` is passed over, with those below it.
+ */
 export function readDirectory(
   load: LoadNode,
   top: DirectoryNode,
   path: string,
-  onShard: (shard: DirectoryNode) => void,
+  onShard: (shard: DirectoryNode, id?: BlockId) => void,
+  isWanted: (id: BlockId) => boolean = () => true,
 ): Promise<unknown> {
   const seen = new Set<string>()
-  const readBelow = (node: DirectoryNode, level: number): Promise<unknown> => {
+  const readBelow = (node: DirectoryNode, level: number, id?: BlockId): Promise<unknown> => {
     if (level > NAME_HASH_BITS) throw badContent(path, 'its shards are nested too deep')
-    onShard(node)
+    onShard(node, id)
     const shards = node.shards.map(async ({ link }) => {
       // A name has one place, so no folder has this. A few such blocks unfold into billions.
       if (seen.has(link.id)) throw badContent(path, 'it has the same shard twice')
       seen.add(link.id)
+      if (!isWanted(link.id)) return
       const shard = isRaw(link) ? undefined : await load(link, path)
       if (shard?.type !== 'directory' || shard.fanout === undefined)
         throw badContent(path, 'a shard of the folder is no shard')
-      return readBelow(shard, level + 1)
+      return readBelow(shard, level + 1, link.id)
     })
     return Promise.all(shards)
   }

@@ -1,8 +1,8 @@
 import type { Block, BlockId } from '../../content/unixfs/block.js'
 
 /** Says where each block is. Equal content in many places is one block with many sources. */
-export class BlockTable {
-  readonly #sources = new Map<BlockId, Block | Set<Block>>()
+export class BlockTable<Source extends { id: BlockId } = Block> {
+  readonly #sources = new Map<BlockId, Source | Set<Source>>()
 
   get size(): number {
     return this.#sources.size
@@ -16,13 +16,16 @@ export class BlockTable {
     return this.#sources.keys()
   }
 
-  sourcesOf(id: BlockId): Iterable<Block> {
-    const sources = this.#sources.get(id) ?? new Set<Block>()
+  sourcesOf(id: BlockId): Iterable<Source> {
+    const sources = this.#sources.get(id) ?? new Set<Source>()
     return sources instanceof Set ? sources : [sources]
   }
 
   /** Swaps sources, and says which ids got their first one and which lost their last. */
-  replace(gone: Iterable<Block>, come: Iterable<Block>): { added: BlockId[]; evicted: BlockId[] } {
+  replace(
+    gone: Iterable<Source>,
+    come: Iterable<Source>,
+  ): { added: BlockId[]; evicted: BlockId[] } {
     const leaving = new Set(gone)
     const added: BlockId[] = []
     // Additions go first, so that content which only moved is neither added nor evicted.
@@ -31,14 +34,14 @@ export class BlockTable {
     return { added, evicted }
   }
 
-  #add(block: Block): boolean {
+  #add(block: Source): boolean {
     const sources = this.#sources.get(block.id)
     if (sources instanceof Set) sources.add(block)
     else this.#sources.set(block.id, sources ? new Set([sources, block]) : block)
     return sources === undefined
   }
 
-  #remove(block: Block): boolean {
+  #remove(block: Source): boolean {
     const sources = this.#sources.get(block.id)
     if (!(sources instanceof Set)) return this.#sources.delete(block.id)
     sources.delete(block)

@@ -4,12 +4,19 @@ import { badContent } from '../../content/unixfs/read-node.js'
 import { DIRECT, statOf } from '../io/disk.js'
 import { codeOf } from '../io/faults.js'
 import { stampOf } from '../io/stamps.js'
-import { type Folder, joinPath, listedAs, shareThread, walk } from '../io/walk.js'
+import { type Folder, joinPath, type Listed, listedAs, shareThread, walk } from '../io/walk.js'
 import type { Job } from './job.js'
 import { hasContent } from './pieces.js'
 import { type Form, linkOfForm } from './records.js'
 import type { Destination } from './staging.js'
-import { type Entry, formOf, LONGEST_PATH_BYTES, OWN_PREFIX } from './tree.js'
+import {
+  type Entry,
+  formOf,
+  isExact,
+  LONGEST_PATH_BYTES,
+  namesBetween,
+  OWN_PREFIX,
+} from './tree.js'
 
 /** A Linux disk has this at its top, from the start. */
 export const OF_THE_DISK = 'lost+found'
@@ -28,19 +35,28 @@ export type Change =
 
 type Visit = (name: string, path: string, stats: BigIntStats) => Promise<void>
 
+/** The version that the folder is taken to hold, so that what a tree shares with it is passed over. */
+export interface Previous {
+  readonly top: Entry | undefined
+  /** The user has been at work in the folder. From now on there is no `top`. */
+  forget(): void
+}
+
 /** Compares a folder with a tree, and changes nothing in it. It follows no symbolic link. */
 export class Comparison {
   readonly #job: Job
   readonly #into: Destination
   readonly #folder: Folder
+  readonly #previous: Previous | undefined
   /** What was hashed in this job: the stamp of the file then, and the form that it had. */
   readonly #hashed = new Map<string, string>()
   #changes: Change[] = []
   /** These come last, so that what the old version refers to stays for as long as can be. */
   #leftovers: Change[] = []
 
-  constructor(job: Job, into: Destination) {
+  constructor(job: Job, into: Destination, previous?: Previous) {
     this.#job = job
+    this.#previous = previous
     this.#into = into
     const absolute = (path: string): string => `${into.folder}/${path}`
     const list = (path: string) =>
@@ -50,15 +66,24 @@ export class Comparison {
 
   /** In the order in which to make them. */
   async changes(top: Entry): Promise<Change[]> {
-    await this.#compareFolder(top, '', true)
+    const before = this.#previous?.top
+    await this.#compareFolder(top, '', true, before)
     const changes = this.#changes.concat(this.#leftovers)
     this.#changes = []
     this.#leftovers = []
-    return changes
+    if (changes.some(({ type }) => type === 'foreign')) this.#previous?.forget()
+    return before === this.#previous?.top ? changes : this.changes(top)
   }
 
-  async #compareFolder(entry: Entry, directory: string, exists: boolean): Promise<void> {
+  async #compareFolder(
+    entry: Entry,
+    directory: string,
+    exists: boolean,
+    before?: Entry,
+  ): Promise<void> {
     const { children, lacksShards } = entry
+    const differing = exists && before?.children ? namesBetween(before, entry) : undefined
+    const names = [...(differing ?? children?.keys() ?? [])].filter((name) => children?.has(name))
     if (lacksShards) this.#changes.push({ type: 'unlisted', path: directory, entry })
     const { staging, isExclusive } = this.#into
     const compared = new Set<string>()
@@ -67,10 +92,10 @@ export class Comparison {
       const child = children?.get(name)
       if (child) {
         compared.add(name)
-        return this.#compare(child, path, stats)
+        return this.#compare(child, path, stats, before?.children?.get(name))
       }
       if (directory === '' && (name.startsWith(OWN_PREFIX) || name === OF_THE_DISK)) return
-      folded ??= new Set(Array.from(children?.keys() ?? [], staging.fold))
+      folded ??= new Set(names.map(staging.fold))
       if (folded.has(staging.fold(name))) return this.#clear(path, stats, this.#changes)
       if (lacksShards) return
       const steps: Change[] = []
@@ -78,18 +103,17 @@ export class Comparison {
       for (const step of steps)
         if (isExclusive || step.type !== 'foreign') this.#leftovers.push(step)
     }
-    if (exists) await this.#walk(directory, this.#leftovers, visit)
-    for (const [name, child] of children ?? []) {
+    if (exists) await this.#walk(directory, this.#leftovers, visit, differing)
+    for (const name of names) {
       const path = joinPath(directory, name)
       if (!compared.has(name) && this.#folder.includes(path))
-        await this.#compare(child, path, undefined)
+        await this.#compare(children?.get(name) as Entry, path)
     }
   }
 
-  async #compare(entry: Entry, path: string, stats: BigIntStats | undefined): Promise<void> {
+  async #compare(entry: Entry, path: string, stats?: BigIntStats, before?: Entry): Promise<void> {
     if (stats === undefined) await shareThread(this.#job.signal)
-    if (Buffer.byteLength(this.#folder.absolute(path)) > LONGEST_PATH_BYTES)
-      throw badContent(path, 'its path is too long for this system')
+    if (!this.#fits(path)) throw badContent(path, 'its path is too long for this system')
     if (stats !== undefined && entry.type === 'unknown')
       return void this.#changes.push({ type: 'unlisted', path, entry })
     const isThere = stats !== undefined && (await this.#isEqual(entry, path, stats))
@@ -112,7 +136,7 @@ export class Comparison {
     // A directory is closed before anything comes into it, and opened after all has left.
     const stamp = mode !== undefined && stats?.isFile() ? stampOf(stats) : undefined
     if (mode && isOwnerOnly(mode)) this.#changes.push({ type: 'mode', path, mode, stamp })
-    if (entry.type === 'directory') await this.#compareFolder(entry, path, isThere)
+    if (entry.type === 'directory') await this.#compareFolder(entry, path, isThere, before)
     if (mode && !isOwnerOnly(mode)) this.#leftovers.push({ type: 'mode', path, mode, stamp })
   }
 
@@ -126,7 +150,10 @@ export class Comparison {
     if (!(await this.#hasForm(path, stats, form, mayFetch))) return false
     const isOwn = isExclusive || placed?.forms.includes(form)
     const isRecorded = placed?.forms.length === 1 && placed.forms[0] === form && stamp === undefined
-    if (isOwn && !isRecorded) records.setPlaced(path, { forms: [form], stamp })
+    if (isOwn && !isRecorded) {
+      records.setPlaced(path, { forms: [form], stamp })
+      this.#previous?.forget()
+    }
     return true
   }
 
@@ -175,15 +202,36 @@ export class Comparison {
     return true
   }
 
+  async #listOnly(directory: string, names: Set<string>): Promise<Listed[]> {
+    const { fold } = this.#into.staging
+    if (isExact(fold)) {
+      const fitting = [...names].filter((name) => this.#fits(joinPath(directory, name)))
+      return fitting.map((name) => ({ name, calls: DIRECT }))
+    }
+    // Such a disk finds a file under other spellings too, and only its list tells which is there.
+    const folded = new Set(Array.from(names, fold))
+    return (await this.#folder.list(directory)).filter(({ name }) => folded.has(fold(name)))
+  }
+
+  #fits(path: string): boolean {
+    return Buffer.byteLength(this.#folder.absolute(path)) <= LONGEST_PATH_BYTES
+  }
+
   /** No content has a name that is not UTF-8, so a mirror plans at once to set those aside. */
-  #walk(directory: string, changes: Change[], visit: Visit): Promise<void> {
-    return walk(this.#folder, directory, this.#job, ({ name, path, bytes, stats, error }) => {
-      if (bytes && this.#into.isExclusive && this.#folder.includes(path)) {
-        const parent = Buffer.from(joinPath(directory, ''))
-        changes.push({ type: 'foreign', path, bytes: Buffer.concat([parent, bytes]) })
-      }
-      if (error && !bytes && !['ENOENT', 'ENOTDIR'].includes(codeOf(error))) throw error
-      return stats && !bytes && visit(name, path, stats)
-    })
+  #walk(directory: string, changes: Change[], visit: Visit, only?: Set<string>): Promise<void> {
+    const list = () => (only ? this.#listOnly(directory, only) : this.#folder.list(directory))
+    return walk(
+      { ...this.#folder, list },
+      directory,
+      this.#job,
+      ({ name, path, bytes, stats, error }) => {
+        if (bytes && this.#into.isExclusive && this.#folder.includes(path)) {
+          const parent = Buffer.from(joinPath(directory, ''))
+          changes.push({ type: 'foreign', path, bytes: Buffer.concat([parent, bytes]) })
+        }
+        if (error && !bytes && !['ENOENT', 'ENOTDIR'].includes(codeOf(error))) throw error
+        return stats && !bytes && visit(name, path, stats)
+      },
+    )
   }
 }

@@ -29,7 +29,9 @@ export type BlockIndex = Map<BlockId, Place | null>
 export class Holdings {
   onChange: ((added: readonly BlockId[], evicted: readonly BlockId[]) => void) | undefined
   readonly #records: Records
-  #index: BlockIndex = new Map()
+  readonly #index: BlockIndex = new Map()
+  /** The blocks that were held, given up or remembered since the last `settle`. */
+  #unsettled = new Set<BlockId>()
   #scratch = Buffer.alloc(0)
 
   constructor(records: Records) {
@@ -82,6 +84,7 @@ export class Holdings {
     if (isRaw(link)) return node
     const frame = frameOf(block, node)
     this.#records.setFrame(link.id, frame)
+    this.#unsettled.add(link.id)
     if (frame.dataBytes === 0) this.hold(link.id, null)
     return node
   }
@@ -90,6 +93,7 @@ export class Holdings {
     if (isInline(id)) return
     const isNew = !this.#index.has(id)
     this.#index.set(id, place)
+    this.#unsettled.add(id)
     if (isNew) this.onChange?.([id], [])
   }
 
@@ -100,13 +104,24 @@ export class Holdings {
     this.onChange?.([], evicted)
   }
 
-  replaceIndex(index: BlockIndex): void {
-    for (const id of index.keys()) if (isInline(id)) index.delete(id)
-    const before = this.#index
-    this.#index = index
-    const onlyIn = (one: BlockIndex, other: BlockIndex) =>
-      [...one.keys()].filter((id) => !other.has(id))
-    this.onChange?.(onlyIn(index, before), onlyIn(before, index))
+  /**
+   * Asks anew where these blocks are, and those that came or went since the last call. A block with
+   * no answer is given up. Gives the ids that have none.
+   */
+  settle(ids: Iterable<BlockId>, placeOf: (id: BlockId) => Place | null | undefined): BlockId[] {
+    const asked = this.#unsettled
+    this.#unsettled = new Set()
+    for (const id of ids) asked.add(id)
+    const [added, placeless]: BlockId[][] = [[], []]
+    for (const id of asked) {
+      const place = isInline(id) ? undefined : placeOf(id)
+      if (place === undefined) placeless.push(id)
+      else if (!this.#index.has(id)) added.push(id)
+      if (place !== undefined) this.#index.set(id, place)
+    }
+    const evicted = placeless.filter((id) => this.#index.delete(id))
+    this.onChange?.(added, evicted)
+    return placeless
   }
 
   #read(id: BlockId, allocate: (bytes: number) => Buffer): Uint8Array | undefined {
@@ -115,6 +130,7 @@ export class Holdings {
     const block = this.#readFrom(id, place, allocate)
     if (block !== undefined) return block
     this.#index.delete(id)
+    this.#unsettled.add(id)
     this.onChange?.([], [id])
     return undefined
   }

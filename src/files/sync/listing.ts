@@ -1,23 +1,27 @@
 import type { BlockId, Link, NamedLink } from '../../content/unixfs/block.js'
 import {
   at,
-  BadContentError,
   badContent,
   type DirectoryNode,
   isRaw,
+  linkTo,
   type UnixFsNode,
 } from '../../content/unixfs/read-node.js'
-import { findPath, type LoadNode, readDirectory } from '../../content/unixfs/reader.js'
+import { type LoadNode, readDirectory, requirePath } from '../../content/unixfs/reader.js'
 import { joinPath } from '../io/walk.js'
 import { type Job, type Step, StepQueue } from './job.js'
 import { hasRoomFor, outOfRoom } from './room.js'
+import type { Version } from './source.js'
 import type { Staging } from './staging.js'
 import {
   checkName,
   DEEPEST_FOLDER,
   type Entry,
+  isSameLink,
   LONGEST_PATH_BYTES,
   MOST_ENTRIES,
+  type Shard,
+  type Tree,
   tooDeep,
   tooManyEntries,
 } from './tree.js'
@@ -25,19 +29,22 @@ import {
 /** A folder whose entries are being read. */
 interface Open {
   folder: Entry
+  /** What the previous version has at that path. */
+  before: Entry | undefined
   path: string
   depth: number
   /** Only the names that folding changes. */
   folded: Set<string>
 }
 
-/** Reads a version's folders, and the first block of each file, into a tree of checked names. */
+/**
+ * Reads a version's folders, and the first block of each file, into a tree of checked names. It takes
+ * over each entry and shard that the previous version has in the same place.
+ */
 export class Listing {
-  /** The blocks that belong to no file. */
-  readonly nodeIds = new Set<BlockId>()
   readonly queue: StepQueue
-  /** The top of the tree is made up, to hold the content under a name. */
-  isWrapped = false
+  /** How many blocks have been read that belong to no file. */
+  nodes = 0
   readonly #job: Job
   readonly #staging: Staging
   readonly #entries = new Map<BlockId, Entry>()
@@ -54,26 +61,26 @@ export class Listing {
   }
 
   /**
-   * The top of the tree, which fills until `queue` is done.
+   * The tree, which fills until `queue` is done.
    *
-   * @param name What the content is called in the folder, if it is no folder or `isNested`.
+   * @param before The top of the previous version, which is whole.
    */
-  async start(root: Link, path: readonly string[], name: string, isNested = false): Promise<Entry> {
-    this.#rootId = root.id
-    const link = await this.#whenDone(findPath(this.#load, root, path))
-    if (link === undefined) throw new BadContentError(`The content has no "${path.join('/')}"`)
+  async start({ root, path, name, isNested }: Version, before?: Entry): Promise<Tree> {
+    const rootLink = at('', () => linkTo(root))
+    this.#rootId = rootLink.id
+    const way = new Set<BlockId>()
+    const loadOnWay: LoadNode = (link, path) => {
+      way.add(link.id)
+      return this.#load(link, path)
+    }
+    const link = await this.#whenDone(requirePath(loadOnWay, rootLink, path))
     const node = isRaw(link) ? undefined : await this.#whenDone(this.#load(link, path.at(-1) ?? ''))
     const top: Entry = { ...link, type: 'directory', children: new Map() }
-    const open = { folder: top, path: '', depth: 0, folded: new Set<string>() }
-    this.isWrapped = isNested || node?.type !== 'directory'
-    if (this.isWrapped) this.queue.add(this.#addEntries(open, [{ name, link }]))
-    else this.#addFolder(open, node as DirectoryNode)
-    return top
-  }
-
-  /** The first block of some entry. */
-  has(id: BlockId): boolean {
-    return this.#entries.has(id)
+    const open = { folder: top, before, path: '', depth: 0, folded: new Set<string>() }
+    const isWrapped = isNested || node?.type !== 'directory'
+    const entries = [{ name, link }]
+    this.#addFolder(open, isWrapped ? { type: 'directory', entries, shards: [] } : node)
+    return { top, way, isWrapped }
   }
 
   /** A node that never comes leaves `work` pending, so this rejects with the job's failure. */
@@ -88,7 +95,7 @@ export class Listing {
     const known = at(path, () => holdings.node(link))
     const accept = (node: UnixFsNode): void => {
       if (node.type !== 'file') {
-        this.nodeIds.add(link.id)
+        this.nodes++
         holdings.hold(link.id, null)
       } else if (!known && node.data.length > 0) {
         // A file's first block may carry data, which is not to be fetched twice.
@@ -103,47 +110,80 @@ export class Listing {
 
   #addFolder(open: Open, node: DirectoryNode): void {
     const { folder } = open
+    const first: Shard = { id: folder.id, slot: 0, entries: [], below: [] }
+    const awaited = new Map<BlockId | undefined, { shard: Shard; above?: Shard; before?: Shard }>()
+    awaited.set(undefined, { shard: first, before: open.before?.shard })
     let unread = 1
+    folder.shard = first
     folder.lacksShards = true
-    const reading = readDirectory(this.#load, node, open.path, ({ entries, shards }) => {
+    const onShard = ({ entries, shards }: DirectoryNode, id?: BlockId): void => {
+      const { shard = first, above, before } = awaited.get(id) ?? {}
+      above?.below.push(shard)
       // Shards count too, or many folders could share the same empty ones.
-      this.#links += entries.length + shards.length / 2
-      if (this.#links > 2 * MOST_ENTRIES) throw tooManyEntries()
-      unread += shards.length
-      this.queue.add(this.#addShard(open, entries, () => (folder.lacksShards = --unread > 0)))
-    })
-    this.queue.include(reading)
+      this.#count(entries.length + shards.length / 2)
+      const earlier = new Map(before?.below.map((each) => [each.slot, each]))
+      for (const { slot, link } of shards) {
+        const before = earlier.get(slot)
+        if (before?.id === link.id && !isRaw(link)) {
+          shard.below.push(before)
+          this.#takeOver(open, before)
+        } else {
+          const next = { id: link.id, slot, entries: [], below: [] }
+          awaited.set(link.id, { shard: next, above: shard, before })
+          unread++
+        }
+      }
+      const onAdded = () => (folder.lacksShards = --unread > 0)
+      this.queue.add(this.#addEntries(open, shard, entries, onAdded))
+    }
+    this.queue.include(readDirectory(this.#load, node, open.path, onShard, (id) => awaited.has(id)))
   }
 
-  *#addShard(open: Open, links: NamedLink[], onAdded: () => void): Generator<Step | undefined> {
-    yield* this.#addEntries(open, links)
+  #count(links: number): void {
+    this.#links += links
+    if (this.#links > 2 * MOST_ENTRIES) throw tooManyEntries()
+  }
+
+  #takeOver(open: Open, { entries, below }: Shard): void {
+    this.#count(entries.length + below.length / 2)
+    for (const { name, entry } of entries) this.#addChild(open, name, entry)
+    for (const shard of below) this.#takeOver(open, shard)
+  }
+
+  *#addEntries(
+    open: Open,
+    shard: Shard,
+    links: readonly NamedLink[],
+    onAdded: () => void,
+  ): Generator<Step | undefined> {
+    for (const { name, link } of links) {
+      const before = open.before?.children?.get(name)
+      if (before === undefined) checkName(open.path, name)
+      const { id, codec, totalBytes } = link
+      const twin = isRaw(link) ? undefined : this.#entries.get(id)
+      const known = isSameLink(before, link) ? before : twin
+      const entry = known ?? { id, codec, totalBytes, type: isRaw(link) ? 'file' : 'unknown' }
+      this.#addChild(open, name, entry)
+      shard.entries.push({ name, entry })
+      if (known !== undefined || isRaw(link)) continue
+      this.#entries.set(id, entry)
+      const place = { before, path: joinPath(open.path, name), depth: open.depth + 1 }
+      yield* this.#steps(link, place.path, (node) => this.#describe(entry, node, place))
+    }
     onAdded()
   }
 
-  *#addEntries(open: Open, links: readonly NamedLink[]): Generator<Step | undefined> {
-    for (const { name, link } of links) {
-      this.#claimName(open, name)
-      const known = isRaw(link) ? undefined : this.#entries.get(link.id)
-      const { id, codec, totalBytes } = link
-      const entry = known ?? { id, codec, totalBytes, type: isRaw(link) ? 'file' : 'unknown' }
-      open.folder.children?.set(name, entry)
-      if (known !== undefined || isRaw(link)) continue
-      this.#entries.set(id, entry)
-      const path = joinPath(open.path, name)
-      yield* this.#steps(link, path, (node) => this.#describe(entry, node, path, open.depth + 1))
-    }
-  }
-
-  #claimName({ folder, path, folded }: Open, name: string): void {
-    checkName(path, name)
+  #addChild({ folder, path, folded }: Open, name: string, entry: Entry): void {
     if (folder.children?.has(name)) throw badContent(path, `it has the name "${name}" twice`)
     const key = this.#staging.fold(name)
-    if (folded.has(key) || folder.children?.has(key))
+    if (folded.has(key) || (key !== name && folder.children?.has(key)))
       throw badContent(path, `this disk takes "${name}" and another of its names for the same`)
     if (key !== name) folded.add(key)
+    folder.children?.set(name, entry)
   }
 
-  #describe(entry: Entry, node: UnixFsNode, path: string, depth: number): void {
+  #describe(entry: Entry, node: UnixFsNode, place: Omit<Open, 'folder' | 'folded'>): void {
+    const { path, depth } = place
     entry.type = node.type
     // The top of a whole tree has the mode of the folder that someone happened to publish from.
     const isTopFolder = node.type === 'directory' && entry.id === this.#rootId
@@ -159,7 +199,7 @@ export class Listing {
     } else {
       if (depth > DEEPEST_FOLDER) throw tooDeep()
       entry.children = new Map()
-      this.#addFolder({ folder: entry, path, depth, folded: new Set() }, node)
+      this.#addFolder({ ...place, folder: entry, folded: new Set() }, node)
     }
   }
 }

@@ -11,7 +11,7 @@ import { stampOf } from '../io/stamps.js'
 import { shareThread } from '../io/walk.js'
 import type { BlockIndex, HeldFile, Place } from './holdings.js'
 import { type Job, StepQueue } from './job.js'
-import { linkOfForm } from './records.js'
+import { linkOfForm, type Placed } from './records.js'
 import type { Destination } from './staging.js'
 
 // Finds the blocks of content in files that are on disk.
@@ -72,8 +72,13 @@ export async function indexFile(
   })
 }
 
-/** Indexes each file that the copy has placed, and forgets the paths that hold nothing any more. */
-export async function indexFolder(job: Indexing, into: Destination): Promise<void> {
+/** Gives the blocks at each of these placed paths, and forgets those that hold nothing any more. */
+export async function indexPaths(
+  { holdings, signal }: Omit<Indexing, 'index'>,
+  into: Destination,
+  paths: AsyncIterable<[path: string, Placed]> | Iterable<[path: string, Placed | undefined]>,
+  onPath: (path: string, index: BlockIndex) => void,
+): Promise<void> {
   const { folder, records, requireFolder, ignores } = into
   const known = new Map([['.', true]])
   /** A path that leads through a symbolic link is not in the folder. */
@@ -84,20 +89,23 @@ export async function indexFolder(job: Indexing, into: Destination): Promise<voi
     known.set(path, isReal)
     return isReal
   }
-  for await (const [path, { forms, stamp }] of records.allPlaced()) {
-    await shareThread(job.signal)
+  for await (const [path, placed] of paths) {
+    await shareThread(signal)
     const file = { path: `${folder}/${path}` }
-    const isOwn = !ignores?.(path) && isRealFolder(posix.dirname(path))
+    const isOwn = placed && !ignores?.(path) && isRealFolder(posix.dirname(path))
     const stats = isOwn ? statOf(file.path) : undefined
-    if (stats === undefined) {
+    if (placed && stats === undefined) {
       requireFolder()
       records.setPlaced(path, undefined)
     }
-    if (!stats?.isFile()) continue
-    const isTrusted = stampOf(stats) === stamp
-    for (const link of (isTrusted ? forms.slice(0, 1) : forms).map(linkOfForm)) {
-      if (link) await indexFile(job, { file, link, sizeOnDisk: Number(stats.size), isTrusted })
+    const job = { holdings, signal, index: new Map() }
+    if (placed && stats?.isFile()) {
+      const isTrusted = stampOf(stats) === placed.stamp
+      for (const link of (isTrusted ? placed.forms.slice(0, 1) : placed.forms).map(linkOfForm)) {
+        if (link) await indexFile(job, { file, link, sizeOnDisk: Number(stats.size), isTrusted })
+      }
     }
+    onPath(path, job.index)
   }
 }
 

@@ -46,6 +46,8 @@ export const linkOfForm = (form: Form): Link | undefined =>
 
 /** What a copy remembers, in LevelDB. A write can be read at once, and is stored a moment later. */
 export class Records {
+  /** The paths whose record was set, until the reader clears them. */
+  readonly setPaths = new Set<string>()
   readonly #store: GuardedLevelDatastore
   /** Undefined deletes. */
   readonly #unwritten = new Map<string, Uint8Array | undefined>()
@@ -82,6 +84,7 @@ export class Records {
   }
 
   setPlaced(path: string, placed: Placed | undefined): void {
+    this.setPaths.add(path)
     this.#set(PLACED + path, placed && Buffer.from(JSON.stringify(placed)))
   }
 

@@ -1,4 +1,4 @@
-import type { Link } from '../../content/unixfs/block.js'
+import type { BlockId, Link } from '../../content/unixfs/block.js'
 import { badContent } from '../../content/unixfs/read-node.js'
 import { count } from '../../runtime/words.js'
 import { type Form, keyOf } from './records.js'
@@ -22,6 +22,28 @@ export interface Entry extends Link {
   children?: Map<string, Entry>
   /** A shard of the folder is still to come, and with it more `children`. */
   lacksShards?: boolean
+  /** A folder's first block. */
+  shard?: Shard
+  /** Of a folder in a whole version, which later versions may share. */
+  totals?: Totals
+}
+
+/** One block of a folder. A small folder has no other. */
+export interface Shard {
+  id: BlockId
+  /** Its place in the shard above it. */
+  slot: number
+  entries: Array<{ name: string; entry: Entry }>
+  below: Shard[]
+}
+
+/** A version, as far as it is listed. What it has in common with the one before is the same objects. */
+export interface Tree {
+  top: Entry
+  /** The top is made up, to hold the content under a name. */
+  isWrapped: boolean
+  /** The blocks that lead from the root to the content. */
+  way: Set<BlockId>
 }
 
 export interface WantedFile {
@@ -40,9 +62,30 @@ export interface Totals {
 /** Gives two names the same result if the file system takes them for one. */
 export type Folding = (name: string) => string
 
+/** Whether it tells all names apart, by case and by Unicode form. */
+export const isExact = (fold: Folding): boolean => fold('A\u00e9') === 'A\u00e9'
+
 export function formOf(entry: Entry): Form {
   if (entry.type === 'directory') return 'd'
   return entry.type === 'symlink' ? `l${entry.target}` : `f${keyOf(entry)}`
+}
+
+export const isSameLink = (a: Link | undefined, b: Link | undefined): boolean =>
+  a?.id === b?.id && a?.codec === b?.codec
+
+/** The names whose entries differ between two states of a folder. It enters no shard that they share. */
+export function namesBetween(before: Entry, after: Entry | undefined): Set<string> {
+  const names = new Set<string>()
+  const addFrom = (shard: Shard | undefined, twin: Shard | undefined, other?: Entry): void => {
+    for (const { name, entry } of shard?.entries ?? [])
+      if (!isSameLink(entry, other?.children?.get(name))) names.add(name)
+    const twins = new Map(twin?.below.map((each) => [each.slot, each]))
+    for (const each of shard?.below ?? [])
+      if (twins.get(each.slot)?.id !== each.id) addFrom(each, twins.get(each.slot), other)
+  }
+  addFrom(after?.shard, before.shard, before)
+  addFrom(before.shard, after?.shard, after)
+  return names
 }
 
 /** @throws Unless it names one entry, inside its folder. */
@@ -77,8 +120,9 @@ export const tooDeep = (): Error =>
  */
 export function measure(folder: Entry, known = new Map<Entry, Totals>(), depth = 0): Totals {
   if (depth > DEEPEST_FOLDER) throw tooDeep()
-  const totals = known.get(folder) ?? { entries: 0, files: 0, bytes: 0, depth: 0 }
-  for (const child of known.has(folder) ? [] : (folder.children?.values() ?? [])) {
+  const measured = folder.totals ?? known.get(folder)
+  const totals = measured ?? { entries: 0, files: 0, bytes: 0, depth: 0 }
+  for (const child of measured ? [] : (folder.children?.values() ?? [])) {
     totals.entries++
     if (child.type === 'directory') {
       const below = measure(child, known, depth + 1)
@@ -95,4 +139,12 @@ export function measure(folder: Entry, known = new Map<Entry, Totals>(), depth =
   if (depth + totals.depth > DEEPEST_FOLDER) throw tooDeep()
   known.set(folder, totals)
   return totals
+}
+
+/** Measures a tree that will not change any more, so that its folders are not measured again. */
+export function measureForGood(top: Entry): Totals {
+  const known = new Map<Entry, Totals>()
+  measure(top, known)
+  for (const [folder, totals] of known) folder.totals = totals
+  return top.totals as Totals
 }

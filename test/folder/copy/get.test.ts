@@ -78,6 +78,16 @@ describe('layouts', () => {
     expect((await get(`${root}/deep/er`, { dir: other })).fetchedBytes).toBeLessThan(10_000)
   })
 
+  test('a path through a symbolic link is refused, and the link is named', async () => {
+    const { blocks, get, hold } = await setUp()
+    const real = blocks.directory({ file: blocks.raw('x') })
+    const root = blocks.directory({ real, link: blocks.symlink('real') })
+    await hold(root)
+    await expect(get(`${root}/link/file`)).rejects.toThrow(
+      'Cannot reach "link/file": "link" is a symbolic link',
+    )
+  })
+
   test('links, inlined blocks, odd names, modes, and data beside parts', async () => {
     const { blocks, dir, get, hold } = await setUp()
     const inline = (codec, bytes) => CID.createV1(codec, identity.digest(bytes))
