@@ -45,7 +45,12 @@ async function get(root: string, into: string, server: string): Promise<void> {
   if (code !== 0) throw new Error(stderr.join('\n'))
 }
 
-function againstKubo(name: string, label: string, setUp: Row<string>['setUp']): Row<string> {
+function againstKubo(
+  name: string,
+  label: string,
+  atLeast: number,
+  setUp: Row<string>['setUp'],
+): Row<string> {
   return {
     name,
     setUp,
@@ -76,7 +81,7 @@ function againstKubo(name: string, label: string, setUp: Row<string>['setUp']): 
       advantage(`\`share\` to \`get\`, ${label}, against Kubo to Kubo`, {
         metric: 'seconds',
         peer: 'kubo',
-        atLeast: 1.5,
+        atLeast,
       }),
     ],
   }
@@ -124,8 +129,8 @@ function throughHub(access: '--closed' | '--open'): (folder: string) => Promise<
 }
 
 export const getRows: Row<string>[] = [
-  againstKubo('get-large', 'one file of 600 MB', () => largeFile(LARGE_BYTES)),
-  againstKubo('get-small', '5,000 small files', smallFiles),
+  againstKubo('get-large', 'one file of 600 MB', 2, () => largeFile(LARGE_BYTES)),
+  againstKubo('get-small', '5,000 small files', 1.5, smallFiles),
   {
     name: 'get-closed',
     setUp: () => largeFile(LARGE_BYTES),

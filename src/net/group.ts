@@ -12,10 +12,12 @@ import {
 import { byteStream } from '@libp2p/utils'
 import { CODE_P2P, type Multiaddr } from '@multiformats/multiaddr'
 import { parseSecret } from './addresses.js'
-import { type NodeComponents, sibling, socketOf, withEncrypters } from './internals.js'
+import { type NodeComponents, needsSocket, sibling, socketOf, withEncrypters } from './internals.js'
 
 /** Noise, and then each side's proof. It takes the place of `/noise`, so a stranger gets no further. */
 export const GROUP_PROTOCOL = '/softstate/group/1.0.0'
+/** The same after TLS, which the commands prefer. */
+const GROUP_TLS_PROTOCOL = '/softstate/group-tls/1.0.0'
 const TAG = 'softstate/group'
 const NONCE_BYTES = 32
 const PROOF_BYTES = 32
@@ -92,8 +94,14 @@ class GroupGate extends TypedEventEmitter<GroupEvents> implements Group {
     if (secret !== undefined) {
       const noise = encrypters.get('/noise')
       if (noise === undefined) throw new TypeError('closedGroup needs the Noise encrypter')
+      const tls = [...encrypters.values()].find(needsSocket)
       encrypters.clear()
-      encrypters.set(GROUP_PROTOCOL, withProofs(noise, peerId, secret))
+      for (const [protocol, inner] of [
+        [GROUP_TLS_PROTOCOL, tls],
+        [GROUP_PROTOCOL, noise],
+      ] as const) {
+        if (inner) encrypters.set(protocol, withProofs(inner, protocol, peerId, secret))
+      }
     }
 
     upgrader.upgradeOutbound = async (connection, options) => {
@@ -136,11 +144,16 @@ class GroupGate extends TypedEventEmitter<GroupEvents> implements Group {
 }
 
 /**
- * After Noise has authenticated both peer ids, the dialler sends a nonce, the listener a nonce and
+ * After `inner` has authenticated both peer ids, the dialler sends a nonce, the listener a nonce and
  * its proof, and the dialler its proof. A proof is an HMAC of its role, both ids and both nonces,
  * so it is good for no other connection, and cannot be reflected. No byte is encrypted twice.
  */
-function withProofs(noise: ConnectionEncrypter, self: PeerId, secret: string): ConnectionEncrypter {
+function withProofs(
+  inner: ConnectionEncrypter,
+  protocol: string,
+  self: PeerId,
+  secret: string,
+): ConnectionEncrypter {
   async function prove(
     secured: SecuredConnection,
     isDialler: boolean,
@@ -154,7 +167,7 @@ function withProofs(noise: ConnectionEncrypter, self: PeerId, secret: string): C
     const theirs = await read(NONCE_BYTES)
     const proofBy = (dialler: boolean): Uint8Array => {
       const ids = isDialler ? [self, secured.remotePeer] : [secured.remotePeer, self]
-      const label = [GROUP_PROTOCOL, dialler ? 'dialler' : 'listener', ...ids, ''].join('\n')
+      const label = [protocol, dialler ? 'dialler' : 'listener', ...ids, ''].join('\n')
       const nonces = Buffer.concat(isDialler ? [own, theirs] : [theirs, own])
       return createHmac('sha256', secret).update(label).update(nonces).digest()
     }
@@ -167,10 +180,11 @@ function withProofs(noise: ConnectionEncrypter, self: PeerId, secret: string): C
     return { ...secured, connection: stream.unwrap() }
   }
   return {
-    protocol: GROUP_PROTOCOL,
+    protocol,
+    ...(needsSocket(inner) && { needsSocket: true }),
     secureOutbound: async (connection, options) =>
-      prove(await noise.secureOutbound(connection, options), true, options),
+      prove(await inner.secureOutbound(connection, options), true, options),
     secureInbound: async (connection, options) =>
-      prove(await noise.secureInbound(connection, options), false, options),
+      prove(await inner.secureInbound(connection, options), false, options),
   }
 }

@@ -20,8 +20,10 @@ import {
   type Upgrader,
 } from '@libp2p/interface'
 import type { KadDHT, KadDHTComponents, MessageType } from '@libp2p/kad-dht'
+import type { AbstractMultiaddrConnection } from '@libp2p/utils'
 import type { Datastore } from 'interface-datastore'
 import type { CID } from 'multiformats/cid'
+import type { Uint8ArrayList } from 'uint8arraylist'
 
 /** The class of @libp2p/kad-dht. */
 export interface KadInternals extends KadDHT, Startable {
@@ -142,6 +144,28 @@ export interface Dcutr {
 /** The socket under a connection of @libp2p/tcp. A relayed connection has none. */
 export function socketOf(connection: MessageStream): Socket | undefined {
   return (connection as { socket?: Socket }).socket
+}
+
+/** Whether it works only on a connection that has a socket. */
+export function needsSocket(encrypter: ConnectionEncrypter): boolean {
+  return 'needsSocket' in encrypter
+}
+
+/** The class of @libp2p/tcp's connections. */
+export interface TcpConnection extends Omit<AbstractMultiaddrConnection, 'readBuffer'> {
+  readonly socket: Socket
+  readonly readBuffer: Uint8ArrayList
+}
+
+/** Has it send each message to `socket` in one write. As shipped it makes one for each piece. */
+export function writeThrough(connection: MessageStream, socket: Socket): void {
+  ;(connection as TcpConnection).sendData = (data) => {
+    let canSendMore = true
+    socket.cork()
+    for (const piece of data) canSendMore = socket.write(piece)
+    socket.uncork()
+    return { sentBytes: data.byteLength, canSendMore }
+  }
 }
 
 /** What libp2p hands to a service. */

@@ -1,12 +1,11 @@
 import { readFileSync } from 'node:fs'
-import type { ConnectionEncrypter, MessageStream, Transport } from '@libp2p/interface'
+import type { ConnectionEncrypter, Transport } from '@libp2p/interface'
 import { noise } from '@libp2p/noise'
 import { tcp } from '@libp2p/tcp'
-import type { AbstractMessageStream } from '@libp2p/utils'
 import { yamux } from '@libp2p/yamux'
 import type { Multiaddr } from '@multiformats/multiaddr'
 import type { Libp2pOptions } from 'libp2p'
-import { socketOf } from '../internals.js'
+import { socketOf, writeThrough } from '../internals.js'
 
 /** What every command's libp2p node has. It finds no peer and opens no port by itself. */
 export function baseNodeOptions(beforeListen?: BeforeListen): Omit<Libp2pOptions, 'services'> {
@@ -62,23 +61,12 @@ function withGatheredWrites<Components, Encrypter extends ConnectionEncrypter>(
     for (const method of ['secureInbound', 'secureOutbound'] as const) {
       const secure = encrypter[method].bind(encrypter)
       encrypter[method] = (connection, options) => {
-        gatherWrites(connection)
+        const socket = socketOf(connection)
+        if (socket !== undefined) writeThrough(connection, socket)
         return secure(connection, options)
       }
     }
     return encrypter
-  }
-}
-
-function gatherWrites(connection: MessageStream): void {
-  const socket = socketOf(connection)
-  if (socket === undefined) return
-  ;(connection as AbstractMessageStream).sendData = (data) => {
-    let canSendMore = true
-    socket.cork()
-    for (const piece of data) canSendMore = socket.write(piece)
-    socket.uncork()
-    return { sentBytes: data.byteLength, canSendMore }
   }
 }
 

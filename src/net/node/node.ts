@@ -17,6 +17,7 @@ import { isOnThisMachine, peerIdOf, peerIdsIn } from '../addresses.js'
 import { type Group, groupGate } from '../group.js'
 import { trustedListeners } from '../nat/hub-relay.js'
 import { type Reachability, type ReachabilityInit, reachability } from '../nat/reachability.js'
+import { tlsOnSockets } from '../tls/encrypter.js'
 import { type BeforeListen, baseNodeOptions, requireWithResolvers } from './base-options.js'
 import { Membership, type PeerEvent } from './membership.js'
 import type { NetworkChoice } from './network.js'
@@ -72,6 +73,7 @@ export async function createNode<Node extends Libp2p>(init: NodeInit): Promise<N
       ...(isConfined && { resolvers: {} }),
     },
     services: {
+      tls: tlsOnSockets,
       group: groupGate(init.secret, init.openPeers),
       identify: identify(),
       ping: ping(),

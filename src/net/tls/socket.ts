@@ -1,0 +1,47 @@
+// A connection of @libp2p/tcp goes on as the same object once it is encrypted, so that the
+// multiplexer sits right on it.
+import { once } from 'node:events'
+import type { Socket } from 'node:net'
+import type { TLSSocket } from 'node:tls'
+import type { MessageStream } from '@libp2p/interface'
+import { Uint8ArrayList } from 'uint8arraylist'
+import { type TcpConnection, writeThrough } from '../internals.js'
+
+/** The connection's socket, with the bytes that nobody has read yet put back. */
+export function takeSocket(connection: MessageStream): Socket {
+  const { socket, readBuffer, status } = connection as TcpConnection
+  if (status !== 'open') throw new Error('The peer hung up during the handshake')
+  socket.pause().removeAllListeners('data')
+  if (readBuffer.length > 0) socket.unshift(readBuffer.slice())
+  readBuffer.consume(readBuffer.length)
+  return socket
+}
+
+/** From now on the connection reads and writes through `secure`. */
+export function carryOver(stream: MessageStream, secure: TLSSocket): void {
+  const connection = stream as TcpConnection
+  // A record holds 16 KiB. Those of one turn of the event loop pass the layers above together.
+  let records: Uint8Array[] = []
+  const deliver = (): void => {
+    const data = Uint8ArrayList.fromUint8Arrays(records)
+    records = []
+    connection.onData(data)
+  }
+  secure.on('data', (record: Buffer) => {
+    if (records.push(record) === 1) setImmediate(deliver)
+  })
+  secure.on('end', () => {
+    deliver()
+    connection.onTransportClosed()
+  })
+  secure.on('error', (error) => connection.abort(error))
+  secure.on('drain', () => connection.safeDispatchEvent('drain'))
+  writeThrough(connection, secure)
+  connection.sendPause = () => secure.pause()
+  connection.sendResume = () => secure.resume()
+  connection.sendClose = async (options) => {
+    if (secure.destroyed) return
+    secure.destroySoon()
+    await once(secure, 'close', { signal: options?.signal })
+  }
+}
