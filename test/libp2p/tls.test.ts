@@ -88,14 +88,16 @@ test('a dial fails if another peer answers', async () => {
   await expect(dialler.dial(address)).rejects.toMatchObject({ name: 'UnexpectedPeerError' })
 })
 
-test('a client with no certificate, or with one that its peer did not sign, is turned away', async () => {
+test('a client with no certificate, with two, or with one that its peer did not sign, is turned away', async () => {
   const node = await nodeWith(TLS)
   let connections = 0
   node.addEventListener('connection:open', () => connections++)
   const [named, signer] = [await generateKeyPair('Ed25519'), await generateKeyPair('Ed25519')]
   const sign = (bytes) => signer.sign(bytes)
   const forged = await certificateFor({ publicKey: named.publicKey, sign })
-  for (const credentials of [{}, forged]) await (await bareClient(node, credentials)).closed
+  const { key, cert } = await certificateFor(named)
+  const chain = { key, cert: cert + forged.cert }
+  for (const credentials of [{}, chain, forged]) await (await bareClient(node, credentials)).closed
   expect(connections).toBe(0)
 })
 

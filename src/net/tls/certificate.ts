@@ -65,6 +65,7 @@ export async function certificateFor(identity: PrivateKey): Promise<{ key: strin
 export async function peerOf(certificate: X509Certificate | undefined): Promise<PeerId> {
   if (certificate === undefined) throw new Error('The peer sent no certificate')
   const refusal = (reason: string): Error => new Error(`The peer's certificate ${reason}`)
+  if (certificate.issuerCertificate) throw refusal('is one of several')
   if (!certificate.verify(certificate.publicKey)) throw refusal('is not signed by its own key')
   if (Date.parse(certificate.validTo) < Date.now()) throw refusal('has expired')
   const fields = childrenOf(childrenOf(decodeElements(certificate.raw)[0])[0])
