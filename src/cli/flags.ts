@@ -1,10 +1,7 @@
 import { type Command, InvalidArgumentError, Option } from 'commander'
 import { MODES } from '../content/unixfs/modes.js'
-import type { NetworkOptions } from '../net/node/network.js'
-import type { AccessOptions } from '../runtime/group-key.js'
 import { InvalidOptionsError } from '../runtime/invalid-options.js'
 import { parseDuration } from './arguments.js'
-import { UsageError } from './output.js'
 import { type Job, stopOrClosedOutput } from './stop-signal.js'
 
 export const SECRET_VARIABLE = 'SOFTSTATE_SECRET'
@@ -13,34 +10,23 @@ export const SECRET_VARIABLE = 'SOFTSTATE_SECRET'
 const FLAG_OF: Record<string, string> = {
   peers: 'peer',
   stateDir: 'state',
+  timeoutMs: 'timeout',
+  staleAfterMs: 'stale-after',
   intervalMs: 'interval',
   rescanIntervalMs: 'rescan',
   settleMs: 'settle',
   nameLifetimeMs: 'name-lifetime',
   limits: 'limit',
   newSecret: 'new-secret',
-  secret: `secret (or ${SECRET_VARIABLE})`,
   allowHosts: 'allow-host',
   cacheBytes: 'cache-size',
 }
 
-export interface NetworkFlags {
-  peer?: string[]
-  public?: true
-  protocol?: string
-  secret?: string
-}
-
-/** Of a command that runs until it is stopped. */
-export interface RunFlags {
-  state?: string
-  statusPort?: number
+/** A command's flags: the options of its call of the library, and those about its output. */
+export type Flags<Options = object> = Options & {
+  signal: AbortSignal
   json?: true
-}
-
-export interface HolderFlags extends NetworkFlags, RunFlags, AccessOptions {
-  listen?: string[]
-  announce?: string[]
+  statusPort?: number
 }
 
 /** For a flag that may be given many times. */
@@ -58,16 +44,6 @@ export function addNetworkFlags(command: Command): Command {
 
 export function secretOption(about: string): Option {
   return new Option('--secret <secret>', about).env(SECRET_VARIABLE)
-}
-
-export function networkOptions(flags: NetworkFlags): NetworkOptions {
-  const { peer: peers, protocol } = flags
-  // A variable that is set to nothing counts as not set.
-  return { peers, public: flags.public, protocol, secret: flags.secret || undefined }
-}
-
-export function accessOptions({ open, closed, newSecret }: AccessOptions): AccessOptions {
-  return { open, closed, newSecret }
 }
 
 /** @param kept What the command keeps in its state folder. */
@@ -101,7 +77,12 @@ export function addHolderFlags(command: Command): Command {
 
 export function modesOption(): Option {
   const about = 'keep the executable bit and owner-only modes, only the first, or neither'
-  return new Option('--modes <which>', about).choices(MODES).default('all')
+  return choiceOption('--modes <which>', about, MODES)
+}
+
+/** The first choice is the default. */
+export function choiceOption(flag: string, about: string, choices: readonly string[]): Option {
+  return new Option(flag, about).choices(choices).default(choices[0])
 }
 
 export function durationOption(
@@ -133,22 +114,41 @@ function parsePort(text: string): number {
   throw new InvalidArgumentError('Give a port from 1 to 65535.')
 }
 
-/** Runs a call of the library until a signal. Its complaints come to name flags, and a stop is no failure. */
-export async function asCommand(
-  job: Job,
-  call: (stopped: AbortSignal) => Promise<void>,
-): Promise<void> {
-  const stopped = stopOrClosedOutput(job)
-  try {
-    await call(stopped)
-  } catch (cause) {
-    if (stopped.aborted && cause === stopped.reason) return
-    if (job === 'endless' && ((cause as Error)?.cause as Error)?.name === 'StoreInUseError') {
-      const advice = 'Stop that one, or give this one a --state of its own.'
-      throw new Error(`${(cause as Error).message}. ${advice}`, { cause })
+/**
+ * A command's action. `call` gets its arguments, and then its `Flags`, under the names that the
+ * library has for them. The library's complaints come to name flags, and a stop is no failure.
+ */
+export function asCommand(usualJob: Job, call: (...args: never[]) => Promise<void>) {
+  return async function action(this: Command): Promise<void> {
+    const flags = flagsOf(this)
+    const job = flags.once || flags.dryRun ? 'finite' : usualJob
+    const signal = stopOrClosedOutput(job)
+    try {
+      await call(...([...this.processedArgs, { ...flags, signal }] as never[]))
+    } catch (cause) {
+      if (signal.aborted && cause === signal.reason) return
+      if (job === 'endless' && ((cause as Error)?.cause as Error)?.name === 'StoreInUseError') {
+        const advice = 'Stop that one, or give this one a --state of its own.'
+        throw new Error(`${(cause as Error).message}. ${advice}`, { cause })
+      }
+      if (!(cause instanceof InvalidOptionsError)) throw cause
+      throw new InvalidOptionsError(cause.reword(flagFor), { cause })
     }
-    if (!(cause instanceof InvalidOptionsError)) throw cause
-    const message = cause.reword((option) => `--${FLAG_OF[option] ?? option}`)
-    throw new UsageError(message, { cause })
   }
+}
+
+function flagsOf(command: Command): Record<string, unknown> {
+  const flags: Record<string, unknown> = {}
+  for (const flag of command.options) {
+    const name = flag.attributeName()
+    const option = Object.keys(FLAG_OF).find((each) => FLAG_OF[each] === flag.name()) ?? name
+    const value = command.getOptionValue(name)
+    // A variable that is set to nothing counts as not set.
+    if (value !== undefined && !(flag.envVar && value === '')) flags[option] = value
+  }
+  return flags
+}
+
+function flagFor(option: string): string {
+  return option === 'secret' ? `--secret (or ${SECRET_VARIABLE})` : `--${FLAG_OF[option] ?? option}`
 }

@@ -1,10 +1,5 @@
 import { withoutSecrets } from '../runtime/secret.js'
 
-/** Wrong usage, which exits with status 2. Any other error exits with 1. */
-export class UsageError extends Error {
-  override name = 'UsageError'
-}
-
 /** Spells out control and direction characters, so that a file name cannot steer the terminal. */
 function printable(text: string): string {
   return text.replace(
@@ -21,6 +16,10 @@ export function printLine(line: string): void {
 /** One JSON object a line, on stdout. */
 export function printJson(value: object): void {
   printLine(JSON.stringify(value))
+}
+
+export function printEvent({ type, ...fields }: { type: string }): void {
+  printJson({ event: type, ...fields })
 }
 
 /** Progress, on stderr. */

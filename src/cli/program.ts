@@ -1,6 +1,7 @@
 import { createRequire } from 'node:module'
 import { Command, CommanderError } from 'commander'
 import { describeError } from '../runtime/errors.js'
+import { InvalidOptionsError } from '../runtime/invalid-options.js'
 import { withoutSecrets } from '../runtime/secret.js'
 import { refuseConflictingRepeats } from './arguments.js'
 import { addDedupe } from './commands/dedupe.js'
@@ -15,9 +16,6 @@ import { addShare } from './commands/share.js'
 import { addStatus } from './commands/status.js'
 import { printError } from './output.js'
 import { endAfterSignal } from './stop-signal.js'
-
-/** The names of the errors, the command's and the library's, that mean wrong usage. */
-const WRONG_USAGE = ['UsageError', 'InvalidOptionsError']
 
 const { version, description } = createRequire(import.meta.url)('../../package.json')
 
@@ -51,7 +49,7 @@ try {
     process.exitCode = error.exitCode === 0 ? 0 : 2
   } else {
     printError(describeError(error))
-    process.exitCode = WRONG_USAGE.includes((error as Error)?.name) ? 2 : 1
+    process.exitCode = error instanceof InvalidOptionsError ? 2 : 1
   }
 }
 await endAfterSignal()

@@ -17,7 +17,7 @@ export type FindEvent =
   | PeerEvent
   | FailedEvent
 
-interface FindOptions extends NetworkOptions {
+export interface FindOptions extends NetworkOptions {
   timeoutMs: number
   signal?: AbortSignal
   onEvent(event: FindEvent): void

@@ -1,19 +1,8 @@
 import type { Command } from 'commander'
-import type { FindEvent } from '../../apps/find/find-providers.js'
-import {
-  addNetworkFlags,
-  asCommand,
-  durationOption,
-  type NetworkFlags,
-  networkOptions,
-} from '../flags.js'
-import { printJson, printLine, printNote, printWarning } from '../output.js'
+import type { FindEvent, FindOptions } from '../../apps/find/find-providers.js'
+import { addNetworkFlags, asCommand, durationOption, type Flags } from '../flags.js'
+import { printEvent, printLine, printNote, printWarning } from '../output.js'
 import { warnOf } from '../warnings.js'
-
-interface FindFlags extends NetworkFlags {
-  timeout: number
-  json?: true
-}
 
 export function addFind(program: Command): void {
   const command = program
@@ -23,30 +12,24 @@ export function addFind(program: Command): void {
   addNetworkFlags(command)
     .addOption(durationOption('--timeout', 'give up after this long', '30s'))
     .option('--json', 'print one JSON object a line')
-    .action(find)
+    .action(asCommand('finite', find))
 }
 
-async function find(text: string, flags: FindFlags): Promise<void> {
+async function find(text: string, { json, ...options }: Flags<FindOptions>): Promise<void> {
   const { parseTarget } = await import('../../net/names/target.js')
   const { findProviders } = await import('../../apps/find/find-providers.js')
   const target = parseTarget(text)
   if (target.path.length > 0) {
     printNote(`Looking for the root, which is where a reader of /${target.path.join('/')} starts`)
   }
-  const onEvent = (event: FindEvent): void => print(event, flags)
-  const options = { ...networkOptions(flags), timeoutMs: flags.timeout, onEvent }
-  await asCommand('finite', (signal) => findProviders(target, { ...options, signal }))
+  await findProviders(target, { ...options, onEvent: (event) => print(event, json) })
 }
 
-function print(event: FindEvent, { json }: FindFlags): void {
-  if (event.type === 'resolved') {
-    const { name, root } = event
-    if (json) printJson({ event: 'resolved', name, root })
-    else printNote(`/ipns/${name} is /ipfs/${root}`)
-  } else if (event.type === 'provider') {
-    const { id, addresses } = event
-    if (addresses.length === 0) printWarning(`no address of ${id} was found; it may be offline`)
-    if (json) printJson({ event: 'provider', id, addresses })
-    else printLine([id, ...addresses].join(' '))
-  } else warnOf(event)
+function print(event: FindEvent, json = false): void {
+  if (event.type === 'provider' && event.addresses.length === 0)
+    printWarning(`no address of ${event.id} was found; it may be offline`)
+  if (event.type !== 'resolved' && event.type !== 'provider') warnOf(event)
+  else if (json) printEvent(event)
+  else if (event.type === 'resolved') printNote(`/ipns/${event.name} is /ipfs/${event.root}`)
+  else printLine([event.id, ...event.addresses].join(' '))
 }

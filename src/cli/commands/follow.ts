@@ -1,24 +1,13 @@
 import type { Command } from 'commander'
-import type { FollowEvent } from '../../apps/index.js'
+import type { FollowEvent, FollowOptions } from '../../apps/index.js'
 import { describeError } from '../../runtime/errors.js'
+import { InvalidOptionsError } from '../../runtime/invalid-options.js'
 import { duration } from '../../runtime/words.js'
-import {
-  addNetworkFlags,
-  addRunFlags,
-  asCommand,
-  type NetworkFlags,
-  networkOptions,
-  type RunFlags,
-  staleAfterOption,
-} from '../flags.js'
-import { printJson, printNote, printWarning, UsageError } from '../output.js'
+import { addNetworkFlags, addRunFlags, asCommand, type Flags, staleAfterOption } from '../flags.js'
+import { printJson, printNote, printWarning } from '../output.js'
 import { runCommand } from '../run-command.js'
 import { writeOutput } from '../stop-signal.js'
 import { warnOf } from '../warnings.js'
-
-interface FollowFlags extends NetworkFlags, RunFlags {
-  staleAfter: number
-}
 
 export function addFollow(program: Command): void {
   const subcommand = program
@@ -29,31 +18,22 @@ export function addFollow(program: Command): void {
     .argument('[command...]', 'run this for each version, with its root CID as the last argument')
   addRunFlags(addNetworkFlags(subcommand), 'handled versions')
     .addOption(staleAfterOption('1m'))
-    .action((share: string, command: string[], flags: FollowFlags) => {
-      if (command[0] === '') throw new UsageError('the command is empty')
-      return asCommand('endless', (signal) => follow(share, command, flags, signal))
-    })
+    .action(asCommand('endless', follow))
 }
 
-async function follow(
-  share: string,
-  command: string[],
-  flags: FollowFlags,
-  signal: AbortSignal,
-): Promise<void> {
+async function follow(share: string, command: string[], flags: Flags<FollowOptions>) {
+  const { json, statusPort, ...options } = flags
+  if (command[0] === '') throw new InvalidOptionsError('the command is empty')
   const { followFolder } = await import('../../apps/follow/follow-folder.js')
   const { followSource } = await import('../../status/kinds/follow.js')
   const { runWithStatus } = await import('../../status/server.js')
   const follower = await followFolder(share, {
-    ...networkOptions(flags),
-    stateDir: flags.state,
-    staleAfterMs: flags.staleAfter,
+    ...options,
     start: false,
-    signal,
     onEvent: print,
     async onVersion({ root, version }, run) {
       if (command.length > 0) await runCommand([...command, root], run.signal)
-      const line = flags.json ? JSON.stringify({ event: 'version', root, version }) : root
+      const line = json ? JSON.stringify({ event: 'version', root, version }) : root
       // A version counts as handled only once its line is out.
       await writeOutput(`${line}\n`).catch((error) => {
         void follower.stop()
@@ -62,13 +42,13 @@ async function follow(
     },
   })
   await runWithStatus(follower, followSource(follower), {
-    port: flags.statusPort,
+    port: statusPort,
     warn: printWarning,
     onListening(url) {
       const { following, naming } = follower.status()
       printNote(`Following ${naming ? `/ipns/${naming.name}` : following}`)
       printNote(`Status page: ${url}`)
-      if (flags.json) printJson({ event: 'ready', following, status: url })
+      if (json) printJson({ event: 'ready', following, status: url })
     },
   })
 }

@@ -1,6 +1,5 @@
 import { type Command, InvalidArgumentError, Option } from 'commander'
 import { addHolderFlags, asCommand, collect, durationOption } from '../flags.js'
-import type { GatewayFlags } from '../holder/gateway.js'
 
 export function addGateway(program: Command): void {
   const command = program
@@ -19,11 +18,10 @@ export function addGateway(program: Command): void {
         .default(parseSize('10GB'), '10GB'),
     )
     .addOption(durationOption('--timeout', 'answer 504 when no block comes for this long', '20s'))
-  addHolderFlags(command).action((target: string, flags: GatewayFlags) =>
-    asCommand('endless', async (signal) => {
-      const { runGateway } = await import('../holder/gateway.js')
-      await runGateway(target, flags, signal)
-    }),
+  addHolderFlags(command).action(
+    asCommand('endless', async (target, flags) =>
+      (await import('../holder/gateway.js')).runGateway(target, flags),
+    ),
   )
 }
 

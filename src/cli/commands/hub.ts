@@ -1,28 +1,13 @@
 import { type Command, InvalidArgumentError } from 'commander'
-import type { HubEvent, HubStatus } from '../../apps/hub/index.js'
-import type { AccessOptions } from '../../runtime/group-key.js'
+import type { HubEvent, HubOptions, HubStatus } from '../../apps/hub/index.js'
 import { count, counted } from '../../runtime/words.js'
 import { parseCount } from '../arguments.js'
-import {
-  accessOptions,
-  addListenFlags,
-  addRunFlags,
-  asCommand,
-  type RunFlags,
-  secretOption,
-} from '../flags.js'
+import { addListenFlags, addRunFlags, asCommand, type Flags, secretOption } from '../flags.js'
 import { printJson, printLine, printWarning } from '../output.js'
 import { warnOf } from '../warnings.js'
 
 type Limit = [name: string, value: number]
-
-interface HubFlags extends RunFlags, AccessOptions {
-  secret?: string
-  listen?: string[]
-  announce?: string[]
-  protocol?: string
-  limit?: Limit[]
-}
+type HubFlags = Flags<Omit<HubOptions, 'limits'>> & { limits?: Limit[] }
 
 export function addHub(program: Command): void {
   const command = program
@@ -32,19 +17,17 @@ export function addHub(program: Command): void {
     .addOption(secretOption("another hub's secret or address, to serve the same group"))
     .option('--protocol <id>', 'the DHT to serve (default: /ipfs/lan/kad/1.0.0)')
     .option('--limit <name=number>', 'change a limit, such as names=10000 (repeatable)', addLimit)
-  addRunFlags(command, 'identity and records').action((flags: HubFlags) =>
-    asCommand('endless', (signal) => serve(flags, signal)),
-  )
+  addRunFlags(command, 'identity and records').action(asCommand('endless', serve))
 }
 
-async function serve(flags: HubFlags, signal: AbortSignal): Promise<void> {
+async function serve({ json, statusPort, limits = [], ...options }: HubFlags): Promise<void> {
   const { startHub } = await import('../../apps/hub/index.js')
   const { hubSource, SCOPE_WORDS } = await import('../../status/kinds/hub.js')
   const { runWithStatus } = await import('../../status/server.js')
   let statusUrl = ''
 
   function welcome({ addresses, scope, records, names, closedGroup }: HubStatus): string[] {
-    const protocol = flags.protocol === undefined ? '' : ` --protocol ${flags.protocol}`
+    const protocol = options.protocol === undefined ? '' : ` --protocol ${options.protocol}`
     return [
       `Hub, with ${counted(records, 'provider record')} and ${counted(names, 'name')}`,
       SCOPE_WORDS[scope].join(' '),
@@ -60,7 +43,7 @@ async function serve(flags: HubFlags, signal: AbortSignal): Promise<void> {
 
   function print(event: HubEvent): void {
     if (event.type === 'ready') {
-      if (flags.json) printJson({ event: 'ready', addresses: event.addresses, status: statusUrl })
+      if (json) printJson({ event: 'ready', addresses: event.addresses, status: statusUrl })
       else welcome(hub.status()).forEach(printLine)
     } else if (event.type === 'refused') {
       const { host, limit } = event
@@ -70,19 +53,13 @@ async function serve(flags: HubFlags, signal: AbortSignal): Promise<void> {
   }
 
   const hub = await startHub({
-    ...accessOptions(flags),
-    secret: flags.secret || undefined,
-    listen: flags.listen,
-    announce: flags.announce,
-    protocol: flags.protocol,
-    limits: Object.fromEntries(flags.limit ?? []),
-    stateDir: flags.state,
+    ...options,
+    limits: Object.fromEntries(limits),
     start: false,
-    signal,
     onEvent: print,
   })
   await runWithStatus(hub, hubSource(hub), {
-    port: flags.statusPort,
+    port: statusPort,
     warn: printWarning,
     onListening(url) {
       statusUrl = url

@@ -1,4 +1,5 @@
 import type { Command } from 'commander'
+import { InvalidOptionsError } from '../../runtime/invalid-options.js'
 import {
   addHolderFlags,
   asCommand,
@@ -8,7 +9,6 @@ import {
   staleAfterOption,
 } from '../flags.js'
 import type { MirrorFlags } from '../holder/mirror.js'
-import { UsageError } from '../output.js'
 
 export function addMirror(program: Command): void {
   const subcommand = program
@@ -33,20 +33,16 @@ export function addMirror(program: Command): void {
       durationOption('--timeout', 'with --once, give up after this long without progress', '1m'),
     )
     .addOption(staleAfterOption('10m'))
-  addHolderFlags(subcommand).action(
-    (target: string, dir: string, command: string[], flags: MirrorFlags) => {
-      requireDashesBefore(command)
-      const ends = flags.once || flags.dryRun
-      if (!ends && subcommand.getOptionValueSource('timeout') !== 'default')
-        throw new UsageError('--timeout goes with --once. Without it, a mirror never gives up.')
-      return asCommand(ends ? 'finite' : 'endless', async (signal) => {
-        const call = { target, dir, command, flags, signal }
-        if (!ends) return (await import('../holder/mirror.js')).runMirror(call)
-        const { dryRun, runOnce } = await import('../holder/mirror-once.js')
-        await (flags.dryRun ? dryRun : runOnce)(call)
-      })
-    },
-  )
+  addHolderFlags(subcommand).action(asCommand('endless', mirror))
+
+  async function mirror(target: string, dir: string, command: string[], flags: MirrorFlags) {
+    requireDashesBefore(command)
+    if (!flags.once && !flags.dryRun && subcommand.getOptionValueSource('timeout') !== 'default')
+      throw new InvalidOptionsError(
+        '--timeout goes with --once. Without it, a mirror never gives up.',
+      )
+    await (await import('../holder/mirror.js')).runMirror(target, dir, command, flags)
+  }
 }
 
 /** The shell turns `--ignore *.sh` into several words, and the second must not be run. */
@@ -54,8 +50,8 @@ function requireDashesBefore(command: string[]): void {
   const dashes = process.argv.indexOf('--')
   const wordsAfter = dashes < 0 ? 0 : process.argv.length - dashes - 1
   if (command.length > wordsAfter)
-    throw new UsageError(
+    throw new InvalidOptionsError(
       `too many arguments: "${command[0]}". Put -- before a command, and quote a glob.`,
     )
-  if (command[0] === '') throw new UsageError('the command is empty')
+  if (command[0] === '') throw new InvalidOptionsError('the command is empty')
 }

@@ -1,21 +1,10 @@
 import { type Command, InvalidArgumentError } from 'commander'
 import type { ListedEntry, ReadOptions, ReadRangeOptions } from '../../apps/index.js'
-import {
-  addNetworkFlags,
-  asCommand,
-  durationOption,
-  type NetworkFlags,
-  networkOptions,
-} from '../flags.js'
+import { addNetworkFlags, asCommand, durationOption, type Flags } from '../flags.js'
 import { keepHeapRoom } from '../heap-room.js'
 import { printJson, printLine } from '../output.js'
 import { writeOutput } from '../stop-signal.js'
 import { warnOf } from '../warnings.js'
-
-interface ReadFlags extends NetworkFlags, Pick<ReadRangeOptions, 'range'> {
-  timeout: number
-  json?: true
-}
 
 export function addLs(program: Command): void {
   const command = program
@@ -23,18 +12,7 @@ export function addLs(program: Command): void {
     .description('List the names, kinds and sizes in a shared folder, without downloading it')
     .argument('<target>', "a CID, a name or a share's address, with an optional /path")
     .option('--json', 'print one JSON object a line')
-  addReadFlags(command).action((target: string, flags: ReadFlags) =>
-    asCommand('finite', async (signal) => {
-      const { listContent } = await import('../../apps/read/read-content.js')
-      const entries = await listContent(target, readOptions(flags, signal))
-      const width = entries.reduce((most, entry) => Math.max(most, sizeOf(entry).length), 0)
-      for (const entry of entries) {
-        if (flags.json) printJson({ event: 'entry', ...entry })
-        else
-          printLine(`${entry.kind.padEnd(9)}  ${sizeOf(entry).padStart(width)}  ${nameOf(entry)}`)
-      }
-    }),
-  )
+  addReadFlags(command).action(asCommand('finite', list))
 }
 
 export function addCat(program: Command): void {
@@ -43,19 +21,7 @@ export function addCat(program: Command): void {
     .description('Write a shared file, or a range of its bytes, to stdout')
     .argument('<target>', "a CID, a name or a share's address, with the file's /path")
     .option('--range <A-B>', 'only these bytes, both ends included; also A- and -N', parseRange)
-  addReadFlags(command).action((target: string, flags: ReadFlags) =>
-    asCommand('finite', async (signal) => {
-      const { readContent } = await import('../../apps/read/read-content.js')
-      keepHeapRoom()
-      const options = { ...readOptions(flags, signal), range: flags.range }
-      try {
-        for await (const bytes of readContent(target, options)) await writeOutput(bytes)
-      } catch (error) {
-        // A failure of the output aborts the signal, and is reported there.
-        throw signal.aborted ? signal.reason : error
-      }
-    }),
-  )
+  addReadFlags(command).action(asCommand('finite', write))
 }
 
 function addReadFlags(command: Command): Command {
@@ -63,8 +29,26 @@ function addReadFlags(command: Command): Command {
   return addNetworkFlags(command).addOption(timeout)
 }
 
-function readOptions(flags: ReadFlags, signal: AbortSignal): ReadOptions {
-  return { ...networkOptions(flags), timeoutMs: flags.timeout, signal, onEvent: warnOf }
+async function list(target: string, { json, ...options }: Flags<ReadOptions>): Promise<void> {
+  const { listContent } = await import('../../apps/read/read-content.js')
+  const entries = await listContent(target, { ...options, onEvent: warnOf })
+  const width = entries.reduce((most, entry) => Math.max(most, sizeOf(entry).length), 0)
+  for (const entry of entries) {
+    if (json) printJson({ event: 'entry', ...entry })
+    else printLine(`${entry.kind.padEnd(9)}  ${sizeOf(entry).padStart(width)}  ${nameOf(entry)}`)
+  }
+}
+
+async function write(target: string, flags: Flags<ReadRangeOptions>): Promise<void> {
+  const { readContent } = await import('../../apps/read/read-content.js')
+  keepHeapRoom()
+  try {
+    for await (const bytes of readContent(target, { ...flags, onEvent: warnOf }))
+      await writeOutput(bytes)
+  } catch (error) {
+    // A failure of the output aborts the signal, and is reported there.
+    throw flags.signal.aborted ? flags.signal.reason : error
+  }
 }
 
 const sizeOf = ({ size }: ListedEntry): string => `${size ?? '-'}`

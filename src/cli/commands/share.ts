@@ -1,7 +1,13 @@
-import { type Command, Option } from 'commander'
+import type { Command } from 'commander'
 import { parseDuration } from '../arguments.js'
-import { addHolderFlags, asCommand, collect, durationOption, modesOption } from '../flags.js'
-import type { ShareFlags } from '../holder/share.js'
+import {
+  addHolderFlags,
+  asCommand,
+  choiceOption,
+  collect,
+  durationOption,
+  modesOption,
+} from '../flags.js'
 
 const ABOUT_NETWORKS = `
 Without --peer or --public, share starts a few DHT servers of its own on loopback,
@@ -20,12 +26,11 @@ export function addShare(program: Command): void {
     .option('--allow-empty', 'let a folder that is empty at the start replace the last version')
     .option('--dry-run', 'list what would be shared, and stop')
     .addOption(
-      new Option(
+      choiceOption(
         '--provide <which>',
         'announce every block, the roots of files and folders, or the root',
-      )
-        .choices(['all', 'entities', 'roots'])
-        .default('all'),
+        ['all', 'entities', 'roots'],
+      ),
     )
     .option(
       '--name-lifetime <duration>',
@@ -33,9 +38,7 @@ export function addShare(program: Command): void {
       parseDuration,
     )
     .addOption(
-      new Option('--timing <kind>', 'how republishing is spread over time')
-        .choices(['sweep', 'jitter'])
-        .default('sweep'),
+      choiceOption('--timing <kind>', 'how republishing is spread over time', ['sweep', 'jitter']),
     )
     .option(
       '--interval <duration>',
@@ -53,11 +56,10 @@ export function addShare(program: Command): void {
     .addOption(
       durationOption('--rescan', 'how often to look for changes that the watcher missed', '5m'),
     )
-  addHolderFlags(command).action((path: string, flags: ShareFlags) =>
-    asCommand(flags.dryRun ? 'finite' : 'endless', async (signal) => {
-      const { dryRun, runShare } = await import('../holder/share.js')
-      await (flags.dryRun ? dryRun : runShare)(path, flags, signal)
-    }),
+  addHolderFlags(command).action(
+    asCommand('endless', async (path, flags) =>
+      (await import('../holder/share.js')).runShare(path, flags),
+    ),
   )
 }
 

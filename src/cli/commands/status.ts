@@ -2,7 +2,7 @@ import type { Command } from 'commander'
 import { InvalidOptionsError } from '../../runtime/invalid-options.js'
 import { toCidLines, toLines } from '../../status/terminal.js'
 import type { CidReport, Report, View } from '../../status/types.js'
-import { printLine, printWarning, UsageError } from '../output.js'
+import { printLine, printWarning } from '../output.js'
 import { stopOrClosedOutput } from '../stop-signal.js'
 
 interface StatusFlags {
@@ -23,7 +23,7 @@ export function addStatus(program: Command): void {
 
 async function status({ state, cid, json }: StatusFlags): Promise<void> {
   const { fetchReports, getJson } = await import('../../status/instances.js')
-  if (state === '') throw new UsageError('--state needs a folder')
+  if (state === '') throw new InvalidOptionsError('--state needs a folder')
   const reports = await fetchReports(state, printWarning)
   if (reports.length === 0) {
     // What cannot be looked up is wrong usage, even with nothing running.

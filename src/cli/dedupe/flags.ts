@@ -1,4 +1,4 @@
-import { UsageError } from '../output.js'
+import { InvalidOptionsError } from '../../runtime/invalid-options.js'
 
 export interface DedupeFlags {
   key?: string[]
@@ -18,21 +18,22 @@ export interface DedupeFlags {
 
 export function checkFlags(flags: DedupeFlags): void {
   const { key, invalid, bloom, max, redis, namespace, retention, acceptEviction } = flags
-  if (bloom && max === Infinity) throw new UsageError('--bloom needs a number for --max')
-  if (invalid !== undefined && key === undefined) throw new UsageError('--invalid needs --key')
+  if (bloom && max === Infinity) throw new InvalidOptionsError('--bloom needs a number for --max')
+  if (invalid !== undefined && key === undefined)
+    throw new InvalidOptionsError('--invalid needs --key')
   if (redis === undefined) {
-    if (namespace !== undefined) throw new UsageError('--namespace needs --redis')
-    if (acceptEviction) throw new UsageError('--accept-eviction needs --redis')
+    if (namespace !== undefined) throw new InvalidOptionsError('--namespace needs --redis')
+    if (acceptEviction) throw new InvalidOptionsError('--accept-eviction needs --redis')
     return
   }
   // Checked here and not by the parser, which would print the address with its password.
   if (!isRedisAddress(redis)) {
-    throw new UsageError(
+    throw new InvalidOptionsError(
       '--redis needs an address such as redis://localhost:6379 or redis://user:password@host:6379/0, with the password percent-encoded',
     )
   }
   if (namespace === undefined || retention === undefined) {
-    throw new UsageError('--redis needs --namespace and --retention')
+    throw new InvalidOptionsError('--redis needs --namespace and --retention')
   }
 }
 

@@ -1,38 +1,61 @@
-import { dedupeLines, type Memory } from '../../dedupe/dedupe-lines.js'
+import { type DedupeEvent, dedupeLines, type Memory } from '../../dedupe/dedupe-lines.js'
 import type { Format } from '../../dedupe/input.js'
 import { outputTo } from '../../dedupe/output.js'
+import { count, counted } from '../../runtime/words.js'
+import { printNote, printWarning } from '../output.js'
+import { ProgressLine } from '../progress-line.js'
 import { isClosedPipe, stopSignal, writeOutput } from '../stop-signal.js'
 import type { DedupeFlags } from './flags.js'
-import { Report } from './report.js'
 
 const STDOUT = 1
 
 export async function runDedupe(files: string[], flags: DedupeFlags): Promise<void> {
   const { key: keys, invalid, max, retention: retentionMs } = flags
   const signal = stopSignal('finite')
-  const report = new Report()
+  const startedMs = performance.now()
+  const progress = new ProgressLine()
+  const seen = { read: 0, passed: 0, invalid: 0, firstInvalid: '' }
+  const counts = (): string =>
+    `${count(seen.read)} read, ${count(seen.passed)} passed, ${count(seen.read - seen.passed)} dropped`
+
+  function onEvent(event: DedupeEvent): void {
+    if (event.type === 'progress') {
+      seen.read += event.read
+      seen.passed += event.passed
+    } else if (event.type === 'invalid') {
+      if (seen.invalid++ === 0) seen.firstInvalid = event.description
+    } else {
+      progress.clear()
+      printWarning(
+        event.type === 'forgetting'
+          ? `more than ${count(event.max)} ids: the oldest are forgotten, so their repeats will pass. Raise --max.`
+          : 'waiting for a record that another process has claimed',
+      )
+    }
+  }
+
+  // Among records on the same screen, a line that redraws itself would garble them.
+  if (process.stderr.isTTY && !process.stdout.isTTY) progress.start(counts)
   // The write's own callback gets the error too.
   process.stdout.on('error', () => {})
-  if (flags.bloom) report.warn('with --bloom, about 1% of new lines may be dropped as repeats')
+  if (flags.bloom) printWarning('with --bloom, about 1% of new lines may be dropped as repeats')
+  const reading = { files, keys, invalid, format: formatOf(flags) }
+  const keeping = { max, retentionMs, memory: memoryOf(flags) }
   try {
-    const isWhole = await dedupeLines({
-      files,
-      output: outputTo(STDOUT, writeUntilClosed),
-      keys,
-      format: formatOf(flags),
-      invalid,
-      max,
-      retentionMs,
-      memory: memoryOf(flags),
-      signal,
-      onEvent: (event) => report.take(event),
-    })
-    if (isWhole || signal.aborted) report.finish(invalid === 'pass' ? 'passed on' : 'skipped')
+    const output = outputTo(STDOUT, writeUntilClosed)
+    const isWhole = await dedupeLines({ ...reading, ...keeping, output, signal, onEvent })
+    if (!isWhole && !signal.aborted) return
   } catch (error) {
     throw error instanceof Error ? withRemedy(error, flags) : error
   } finally {
-    report.progress.stop()
+    progress.stop()
   }
+  if (seen.invalid > 0) {
+    const lines = `${invalid === 'pass' ? 'passed on' : 'skipped'} ${counted(seen.invalid, 'line')}`
+    printWarning(`${lines} without an id, first at ${seen.firstInvalid}`)
+  }
+  const seconds = (performance.now() - startedMs) / 1000
+  if (process.stderr.isTTY) printNote(`${counts()} in ${seconds.toFixed(1)} s`)
 }
 
 function formatOf({ csv, splitJson, lines }: DedupeFlags): Format | undefined {

@@ -1,49 +1,63 @@
-import type { MirrorEvent, MirrorOptions } from '../../apps/index.js'
+import type { MirrorEvent, MirrorOnceOptions, MirrorOptions } from '../../apps/index.js'
 import { mirrorFolder } from '../../apps/mirror/mirror-folder.js'
-import type { MirrorSettings } from '../../apps/mirror/types.js'
+import { mirrorOnce, previewMirror } from '../../apps/mirror/mirror-once.js'
 import { describeHeldBack, describeMissing, describeProgress } from '../../files/sync/progress.js'
 import { describeError } from '../../runtime/errors.js'
 import { withoutSecrets } from '../../runtime/secret.js'
-import { counted, duration, size } from '../../runtime/words.js'
+import { count, counted, duration, size } from '../../runtime/words.js'
 import { mirrorSource } from '../../status/kinds/mirror.js'
-import type { HolderFlags } from '../flags.js'
-import { printLine, printNote, printWarning } from '../output.js'
+import { showFetching } from '../fetching.js'
+import type { Flags } from '../flags.js'
+import { printJson, printLine, printNote, printWarning } from '../output.js'
 import { runCommand } from '../run-command.js'
-import { HolderPrinter, holderSettings } from './printer.js'
+import { warnOf } from '../warnings.js'
+import { HolderPrinter } from './printer.js'
 
 /** These get a warning, and with `--json` an object too. */
 const WARNINGS_IN_JSON = ['set-aside', 'empty-refused', 'stalled', 'held-back', 'update-failed']
 
-export interface MirrorFlags extends HolderFlags, Pick<MirrorOptions, 'modes'> {
-  allowEmpty?: true
-  adopt?: true
+export interface MirrorFlags extends Flags<Omit<MirrorOptions, 'ignore'>> {
   /** False for `--no-ignore`. */
   ignore?: string[] | false
   once?: true
   dryRun?: true
-  timeout: number
-  staleAfter: number
+  timeoutMs: number
 }
 
-export interface MirrorCall {
-  target: string
-  dir: string
-  /** Empty if none was given. */
-  command: string[]
-  flags: MirrorFlags
-  signal: AbortSignal
-}
-
-export function mirrorSettings({ command, flags }: MirrorCall): MirrorSettings {
-  const { allowEmpty, modes, adopt } = flags
-  const ignore = flags.ignore === false ? [] : flags.ignore
-  const onVersion: MirrorSettings['onVersion'] =
+/** @param command Empty if none was given. */
+export function runMirror(target: string, dir: string, command: string[], flags: MirrorFlags) {
+  const { json, statusPort, once, dryRun, timeoutMs, staleAfterMs, ...rest } = flags
+  const onVersion: MirrorOptions['onVersion'] =
     command.length === 0 ? undefined : ({ root }, run) => runCommand([...command, root], run.signal)
-  return { ...holderSettings(flags), allowEmpty, modes, adopt, ignore, onVersion }
+  const options = { ...rest, ignore: rest.ignore === false ? [] : rest.ignore, onVersion }
+  if (dryRun) return preview(target, dir, { ...options, timeoutMs }, json)
+  if (once) return updateOnce(target, dir, { ...options, timeoutMs }, json)
+  return keepInStep(target, dir, { ...options, staleAfterMs }, flags)
 }
 
-export async function runMirror(call: MirrorCall): Promise<void> {
-  const { target, dir, flags, signal } = call
+async function updateOnce(target: string, dir: string, options: MirrorOnceOptions, json?: true) {
+  const result = await showFetching(
+    json && ['fetching', 'mirrored', 'held-back', 'set-aside', 'ran'],
+    (onEvent) => mirrorOnce(target, dir, { ...options, onEvent }),
+  )
+  if (json) printJson({ event: 'done', ...result })
+  else printLine(`Mirrored ${result.root}: ${counted(result.files, 'file')}, ${size(result.bytes)}`)
+}
+
+async function preview(target: string, dir: string, options: MirrorOnceOptions, json?: true) {
+  const { root, changes } = await previewMirror(target, dir, { ...options, onEvent: warnOf })
+  for (const change of changes) {
+    const modes = change.oldMode ? `  (${change.oldMode} -> ${change.newMode})` : ''
+    if (json) printJson({ event: 'change', ...change })
+    else printLine(`${change.action.padEnd(9)}  ${change.path}${modes}`)
+  }
+  const setAside = changes.filter(({ action }) => action === 'set-aside').length
+  printNote(
+    `${root} would make ${counted(changes.length, 'change')}, and set aside ${count(setAside)}. Nothing was changed.`,
+  )
+}
+
+async function keepInStep(target: string, dir: string, options: MirrorOptions, flags: Flags) {
   const printer: HolderPrinter = new HolderPrinter(flags, () => mirror.status(), printNote)
   /** A busy file is held back from each version, and is warned of once. */
   let heldBack = ''
@@ -51,13 +65,8 @@ export async function runMirror(call: MirrorCall): Promise<void> {
   function onEvent(event: MirrorEvent): void {
     printer.progress.clear()
     if (event.type === 'ready') {
-      const { source, folder, addresses } = mirror.status()
-      const lines = [
-        `Mirroring ${source} into ${folder.path}`,
-        ...addresses.map((address) => `Address: ${address}`),
-        `Status page: ${printer.statusUrl}`,
-      ]
-      printer.ready(event, lines, printLine)
+      const { source, folder } = mirror.status()
+      printer.readyAt(event, `Mirroring ${source} into ${folder.path}`)
     } else if (event.type === 'mirrored') {
       heldBack = ''
       const { files, bytes } = mirror.status().folder
@@ -82,8 +91,7 @@ export async function runMirror(call: MirrorCall): Promise<void> {
     if (WARNINGS_IN_JSON.includes(event.type)) printer.report(event, [])
   }
 
-  const settings = { ...mirrorSettings(call), staleAfterMs: flags.staleAfter }
-  const mirror = await mirrorFolder(target, dir, { ...settings, start: false, signal, onEvent })
+  const mirror = await mirrorFolder(target, dir, { ...options, start: false, onEvent })
   await printer.run(mirror, mirrorSource(mirror), () => {
     printNote(`Checking ${mirror.status().folder.path}; progress at ${printer.statusUrl}`)
     if (flags.json) return

@@ -1,4 +1,4 @@
-import type { HolderSettings, HolderStatus } from '../../apps/holder/types.js'
+import type { HolderStatus } from '../../apps/holder/types.js'
 import {
   auditProblem,
   describeSample,
@@ -10,9 +10,9 @@ import type { Running } from '../../runtime/lifetime.js'
 import { counted, dueIn, duration } from '../../runtime/words.js'
 import { runWithStatus } from '../../status/server.js'
 import type { StatusSource } from '../../status/types.js'
-import { accessOptions, type HolderFlags, networkOptions } from '../flags.js'
+import type { Flags } from '../flags.js'
 import { keepHeapRoom } from '../heap-room.js'
-import { printJson, printWarning } from '../output.js'
+import { printEvent, printLine, printWarning } from '../output.js'
 import { ProgressLine } from '../progress-line.js'
 import { warnOf } from '../warnings.js'
 
@@ -21,41 +21,40 @@ const REPEAT_WARNING_AFTER_MS = 600_000
 type Event = ShareEvent | MirrorEvent | GatewayEvent
 type NamedStatus = HolderStatus & { name: string | undefined }
 
-export function holderSettings(flags: HolderFlags): HolderSettings {
-  const { listen, announce, state: stateDir } = flags
-  return { ...networkOptions(flags), ...accessOptions(flags), listen, announce, stateDir }
-}
-
 /** Prints what every holder has to say, as text or JSON, and keeps a line of progress out of its way. */
 export class HolderPrinter {
   readonly progress = new ProgressLine()
   statusUrl = ''
-  readonly #flags: HolderFlags
+  readonly #flags: Flags
   readonly #status: () => NamedStatus
   readonly #tell: (line: string) => void
   readonly #warnedAtMs = new Map<string, number>()
 
   /** @param tell Takes the lines about announcing and being reached. */
-  constructor(flags: HolderFlags, status: () => NamedStatus, tell: (line: string) => void) {
+  constructor(flags: Flags, status: () => NamedStatus, tell: (line: string) => void) {
     this.#flags = flags
     this.#status = status
     this.#tell = tell
   }
 
   /** Starts the holder, and serves its status until it ends. */
-  async run(holder: Running, source: StatusSource<HolderStatus>, begin: () => void): Promise<void> {
+  async run(
+    holder: Running,
+    source: StatusSource<HolderStatus>,
+    begin?: () => void,
+  ): Promise<void> {
     keepHeapRoom()
     const onListening = (url: string): void => {
       this.statusUrl = url
-      begin()
+      begin?.()
     }
     const options = { port: this.#flags.statusPort, warn: printWarning, onListening }
     await runWithStatus(holder, source, options).finally(() => this.progress.stop())
   }
 
   /** The event with `--json`, and else the lines. */
-  report({ type, ...fields }: { type: string }, lines: string[], print = this.#tell): void {
-    if (this.#flags.json) printJson({ event: type, ...fields })
+  report(event: { type: string }, lines: string[], print = this.#tell): void {
+    if (this.#flags.json) printEvent(event)
     else lines.forEach(print)
   }
 
@@ -63,6 +62,12 @@ export class HolderPrinter {
     const { name, addresses, entryPeers: peers } = this.#status()
     const fields = { ...event, name, addresses, peers, status: this.statusUrl }
     this.report(fields, lines, print)
+  }
+
+  /** For a holder whose own address is all that others need. */
+  readyAt(event: Extract<Event, { type: 'ready' }>, headline: string): void {
+    const addresses = this.#status().addresses.map((address) => `Address: ${address}`)
+    this.ready(event, [headline, ...addresses, `Status page: ${this.statusUrl}`], printLine)
   }
 
   print(event: Event): void {

@@ -4,31 +4,18 @@ import { previewShare, shareFolder } from '../../apps/share/share-folder.js'
 import { cureForAbsence } from '../../apps/share/verdict.js'
 import { count, counted, size } from '../../runtime/words.js'
 import { shareSource } from '../../status/kinds/share.js'
-import type { HolderFlags } from '../flags.js'
-import { printJson, printLine, printNote, printWarning } from '../output.js'
+import type { Flags } from '../flags.js'
+import { printEvent, printLine, printNote, printWarning } from '../output.js'
 import { warnOf } from '../warnings.js'
-import { HolderPrinter, holderSettings } from './printer.js'
+import { HolderPrinter } from './printer.js'
 
 const SECONDS_TO_CANCEL = 5
 
-type SameAsOptions = Pick<
-  ShareOptions,
-  'hidden' | 'include' | 'exclude' | 'modes' | 'allowEmpty' | 'timing' | 'provide'
->
+type ShareFlags = Flags<ShareOptions> & { dryRun?: true }
 
-export interface ShareFlags extends HolderFlags, SameAsOptions {
-  dryRun?: true
-  nameLifetime?: number
-  interval?: number
-  rescan: number
-  settle: number
-}
-
-export async function runShare(
-  path: string,
-  flags: ShareFlags,
-  signal: AbortSignal,
-): Promise<void> {
+export async function runShare(path: string, flags: ShareFlags): Promise<void> {
+  const { json, statusPort, dryRun, signal, ...settings } = flags
+  if (dryRun) return preview(path, settings, flags)
   const printer: HolderPrinter = new HolderPrinter(flags, () => share.status(), printLine)
 
   function onEvent(event: ShareEvent): void {
@@ -57,8 +44,8 @@ export async function runShare(
     await sleep(SECONDS_TO_CANCEL * 1000, undefined, stop)
   }
 
-  const beforeJoining = flags.public && sayItBecomesPublic
-  const options = { ...settingsOf(flags), start: false, signal, onEvent, beforeJoining }
+  const beforeJoining = flags.public ? sayItBecomesPublic : undefined
+  const options = { ...settings, start: false, signal, onEvent, beforeJoining }
   const share = await shareFolder(path, options)
   await printer.run(share, shareSource(share), () => {
     printNote(`Importing ${share.status().folder.path}; progress at ${printer.statusUrl}`)
@@ -66,39 +53,24 @@ export async function runShare(
   })
 }
 
-export async function dryRun(path: string, flags: ShareFlags, signal: AbortSignal): Promise<void> {
+async function preview(
+  path: string,
+  settings: ShareOptions,
+  { json, signal }: Flags,
+): Promise<void> {
   let files = 0
   let bytes = 0
-  for await (const entry of previewShare(path, settingsOf(flags))) {
+  for await (const entry of previewShare(path, settings)) {
     signal.throwIfAborted()
-    const { type, ...fields } = entry
     if (entry.type !== 'file' && entry.type !== 'directory' && entry.type !== 'symlink') {
       warnOf(entry)
-    } else if (flags.json) printJson({ event: type, ...fields })
+    } else if (json) printEvent(entry)
     else if (entry.type === 'symlink') printLine(`${entry.path} -> ${entry.target}`)
     else printLine(entry.type === 'directory' ? `${entry.path}/` : entry.path)
     if (entry.type === 'file' || entry.type === 'symlink') files++
     if (entry.type === 'file') bytes += entry.bytes
   }
   printNote(`Would share ${counted(files, 'file')}, ${size(bytes)}.`)
-}
-
-function settingsOf(flags: ShareFlags): ShareOptions {
-  const { hidden, include, exclude, modes, allowEmpty, timing, provide } = flags
-  return {
-    ...holderSettings(flags),
-    hidden,
-    include,
-    exclude,
-    modes,
-    allowEmpty,
-    timing,
-    provide,
-    nameLifetimeMs: flags.nameLifetime,
-    intervalMs: flags.interval,
-    rescanIntervalMs: flags.rescan,
-    settleMs: flags.settle,
-  }
 }
 
 function welcome(
@@ -132,8 +104,8 @@ function welcome(
 
 /** One server of the embedded network leads to the rest. */
 function flagsToJoin({ network, entryPeers }: ShareStatus, flags: ShareFlags): string[] {
-  const { peer, public: isPublic, protocol } = flags
-  const peers = network === 'embedded' ? entryPeers.slice(0, 1) : peer ? entryPeers : []
+  const { peers: given, public: isPublic, protocol } = flags
+  const peers = network === 'embedded' ? entryPeers.slice(0, 1) : given ? entryPeers : []
   return [
     ...(isPublic ? ['--public'] : []),
     ...peers.flatMap((address) => ['--peer', address]),
