@@ -1,12 +1,12 @@
 import { InvalidOptionsError } from '../runtime/invalid-options.js'
-import { VersionedJson } from '../runtime/versioned-json.js'
+import { isText, isTexts, VersionedJson } from '../runtime/versioned-json.js'
 import type { Filter } from './filter.js'
 
 /** Version 1 recorded it whether or not it was given, and this was its default. */
 const OLD_DEFAULT_MAX = 10_000_000
 
 /** What a store's ids were taken from. Those of another key would pass for repeats. */
-export interface KeysRecord {
+interface KeysRecord {
   /** Empty for whole lines. */
   keys: string[]
   /** Only from version 1. Since then the Inbox keeps the cap. */
@@ -16,7 +16,7 @@ export interface KeysRecord {
 export const KEYS_RECORD = new VersionedJson<KeysRecord>({
   version: 2,
   parse({ key, keys, max }, version) {
-    if (version === 2) return Array.isArray(keys) && keys.every(isText) ? { keys } : undefined
+    if (version === 2) return isTexts(keys) ? { keys } : undefined
     if ((key !== null && !isText(key)) || typeof max !== 'number') return undefined
     return { keys: key === null ? [] : [key], max: max === OLD_DEFAULT_MAX ? Infinity : max }
   },
@@ -41,8 +41,4 @@ export function recordingFirst(record: () => Promise<void>, pass: Filter['pass']
 
 function describeKeys(keys: string[]): string {
   return keys.length === 0 ? 'without --key' : `with --key ${keys.join(' --key ')}`
-}
-
-function isText(value: unknown): value is string {
-  return typeof value === 'string'
 }

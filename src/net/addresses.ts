@@ -5,6 +5,7 @@ import { CODE_P2P, type Multiaddr, multiaddr } from '@multiformats/multiaddr'
 import { Circuit, IP, TCP } from '@multiformats/multiaddr-matcher'
 import { InvalidOptionsError } from '../runtime/invalid-options.js'
 import { isSecret, SECRET_SEPARATOR } from '../runtime/secret.js'
+import { isTexts, parsesAs } from '../runtime/versioned-json.js'
 
 const PEER_SHAPE = /^((ip[46]|dns[46]?) tcp|dnsaddr) p2p$/
 const HOLDER_SHAPE = /^((ip[46]|dns[46]?) tcp|dnsaddr) p2p( p2p-circuit p2p)?$/
@@ -84,7 +85,7 @@ export function peerIdsIn(address: Multiaddr): string[] {
 }
 
 /** How far an address is good, the farthest first. */
-export const SCOPES = ['internet', 'lan', 'loopback'] as const
+const SCOPES = ['internet', 'lan', 'loopback'] as const
 export type Scope = (typeof SCOPES)[number]
 
 export function scopeOf(address: Multiaddr): Scope {
@@ -124,6 +125,10 @@ export function parseAddresses(told: readonly Uint8Array[]): Multiaddr[] {
     }
   })
 }
+
+/** For a stored record. It throws at text that is no address. */
+export const areAddresses = (value: unknown): value is string[] =>
+  isTexts(value) && value.every(parsesAs(multiaddr))
 
 /** Those that occur at least `limit` times. */
 export function hostsAtLimit(hosts: readonly string[], limit: number): string[] {

@@ -8,21 +8,18 @@ import { IDENTITY_FILE, OWNER_ONLY } from './identity.js'
 import { InvalidOptionsError, requireShapes } from './invalid-options.js'
 import { readRecordFile, replaceFile } from './record-file.js'
 import { isSecret, SECRET_BYTES, SECRET_PREFIX } from './secret.js'
-import { VersionedJson } from './versioned-json.js'
+import { shaped, VersionedJson } from './versioned-json.js'
 
 /** `share` leaves out every file whose name starts so. */
 export const GROUP_KEY_FILE = 'softstate-group.key'
 
-interface GroupKey {
-  secret: string
-  /** False after `open`. The secret stays, so that closing again shuts no member out. */
-  closed: boolean
-}
-
-const GROUP_KEY = new VersionedJson<GroupKey>({
+const GROUP_KEY = new VersionedJson({
   version: 1,
-  parse: ({ secret, closed }) =>
-    isSecret(secret) && typeof closed === 'boolean' ? { secret, closed } : undefined,
+  parse: shaped({
+    secret: isSecret,
+    /** False after `open`. The secret stays, so that closing again shuts no member out. */
+    closed: (value) => typeof value === 'boolean',
+  }),
 })
 
 /** For a hub, or a holder with no network. By default it is closed beyond loopback, and stays so. */

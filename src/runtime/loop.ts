@@ -1,5 +1,4 @@
-/** A timer that is set for longer fires at once. */
-export const LONGEST_TIMER_MS = 2 ** 31 - 1
+import { LONGEST_TIMER_MS } from '@softstate/core/internal'
 
 /** Delays that double from `firstMs` up to `longestMs`. */
 export class Backoff {

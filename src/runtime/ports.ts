@@ -6,17 +6,12 @@ import { type Multiaddr, multiaddr } from '@multiformats/multiaddr'
 import { describeSystemError } from './errors.js'
 import type { Lifetime } from './lifetime.js'
 import { readRecordFile, writeRecordFile } from './record-file.js'
-import { VersionedJson } from './versioned-json.js'
+import { isPort, shaped, VersionedJson } from './versioned-json.js'
 
-const isPort = (port: number): boolean => Number.isInteger(port) && port > 0 && port < 65_536
+const arePorts = (ports: unknown): ports is Record<string, number> =>
+  Object.values(ports as object).every(isPort)
 
-const PORTS = new VersionedJson<{ ports: Record<string, number> }>({
-  version: 1,
-  parse: ({ ports }) =>
-    Object.values(ports as object).every(isPort)
-      ? { ports: ports as Record<string, number> }
-      : undefined,
-})
+const PORTS = new VersionedJson({ version: 1, parse: shaped({ ports: arePorts }) })
 
 /** The last run's port is taken, so the address changes. */
 export interface PortLostEvent {
@@ -51,15 +46,14 @@ export class Ports {
   async choose(listen: readonly Multiaddr[]): Promise<Multiaddr[]> {
     // The ports are only a preference, so a file that cannot be read counts as none.
     const saved = await readRecordFile(this.#path, PORTS).catch(() => undefined)
-    const keptPorts = new Map(Object.entries(saved?.ports ?? {}))
-    const ports = new Map(keptPorts)
+    const ports = { ...saved?.ports }
     const chosen = [...listen]
     // Fixed ports go first, so that no other address gets one of them.
     const fixedFirst = listen
       .map((address, place) => ({ address, place, ...getNetConfig(address) }))
       .sort((a, b) => (b.port ?? 0) - (a.port ?? 0))
     for (const { address, place, type, host, port: wanted = 0 } of fixedFirst) {
-      const kept = wanted === 0 ? keptPorts.get(host) : undefined
+      const kept = wanted === 0 ? saved?.ports[host] : undefined
       const server = await holdPort(host, kept ?? wanted)
         .catch((error) => {
           if (kept === undefined) throw error
@@ -70,13 +64,13 @@ export class Ports {
           throw new Error(`Cannot listen on ${address}: ${describeSystemError(cause)}`, { cause })
         })
       const { port } = server.address() as AddressInfo
-      ports.set(host, port)
+      ports[host] = port
       chosen[place] = multiaddr(`/${type}/${host}/tcp/${port}`)
       this.#held.set(`${chosen[place]}`, server)
       // A choice that outlasts the run has missed the clean-up.
       if (this.#life.signal.aborted) await this.release(chosen[place])
     }
-    await writeRecordFile(this.#path, PORTS, { ports: Object.fromEntries(ports) })
+    await writeRecordFile(this.#path, PORTS, { ports })
     return chosen
   }
 

@@ -1,13 +1,12 @@
 import type { Datastore } from 'interface-datastore'
-import { type GuardedLevelDatastore, watchLock } from '../stores/level/guarded-datastore.js'
+import type { GuardedLevelDatastore } from '../stores/level/guarded-datastore.js'
 import { openStateDatastore } from '../stores/state-datastore.js'
+import type { Lifetime } from './lifetime.js'
+import { Loop } from './loop.js'
 
 const CHECK_INTERVAL_MS = 1_000
 
-interface Owner {
-  defer(step: () => unknown): void
-  fail(error: unknown): void
-}
+type Owner = Pick<Lifetime, 'defer' | 'fail'>
 
 /**
  * Locks a state folder until its owner ends, and gives its datastore. The owner fails if the folder
@@ -18,23 +17,20 @@ interface Owner {
 export async function holdStateFolder(folder: string, owner: Owner): Promise<Datastore> {
   const datastore = (await openStateDatastore(folder)) as GuardedLevelDatastore
   owner.defer(() => datastore.close())
-  const isLost = watchLock(datastore.db.location)
   const check = (): void => {
-    if (!isLost()) return
+    if (!datastore.findLoss()) return
     owner.fail(new Error(`The state folder ${folder} was deleted or replaced while it was in use`))
   }
-  let reopening: Promise<void> | undefined
-  const timer = setInterval(() => {
+  const closing = new AbortController()
+  const checks = new Loop({ signal: closing.signal, firstDelayMs: CHECK_INTERVAL_MS }, async () => {
     check()
-    reopening ??= datastore
-      .reopenIfFailed()
-      // Whoever writes is told of the failure, and the next check tries again.
-      .catch(() => {})
-      .finally(() => (reopening = undefined))
-  }, CHECK_INTERVAL_MS)
+    // Whoever writes is told of the failure, and the next check tries again.
+    await datastore.reopenIfFailed().catch(() => {})
+    return CHECK_INTERVAL_MS
+  })
   owner.defer(async () => {
-    clearInterval(timer)
-    await reopening
+    closing.abort()
+    await checks.done
     check()
   })
   return datastore

@@ -3,13 +3,36 @@ import type { Datastore, Key } from 'interface-datastore'
 
 const MAX_RECORD_BYTES = 1 << 20
 
-export interface RecordFormat<Value> {
+interface RecordFormat<Value> {
   /** The version that is written. Versions start at 1. */
   version: number
   /** The field that holds it. Default: `version`. */
   versionField?: string
   /** Checks a record of this or an earlier version. Gives undefined, or throws, if it is damaged. */
   parse(fields: Record<string, unknown>, version: number): Value | undefined
+}
+
+type Check<Value> = (value: unknown) => value is Value
+
+export const isText = (value: unknown): value is string => typeof value === 'string'
+export const isNumber = (value: unknown): value is number => Number.isFinite(value)
+export const isPort = (value: unknown): value is number =>
+  Number.isInteger(value) && Number(value) > 0 && Number(value) < 65_536
+export const isTexts = (value: unknown): value is string[] =>
+  Array.isArray(value) && value.every(isText)
+
+/** For text that `parse` does not throw at. */
+export function parsesAs(parse: (text: string) => unknown): Check<string> {
+  return (value): value is string => isText(value) && parse(value) !== undefined
+}
+
+/** The `parse` of a record that has a check for each field. Other fields are dropped. */
+export function shaped<Value>(checks: { [Name in keyof Value]: Check<Value[Name]> }) {
+  return (fields: Record<string, unknown>): Value | undefined => {
+    const entries = Object.entries<Check<unknown>>(checks)
+    if (!entries.every(([name, check]) => check(fields[name]))) return undefined
+    return Object.fromEntries(entries.map(([name]) => [name, fields[name]])) as Value
+  }
 }
 
 /**

@@ -7,27 +7,25 @@ import { describeError } from '../runtime/errors.js'
 import { InvalidOptionsError } from '../runtime/invalid-options.js'
 import { userStateFolder } from '../runtime/locations.js'
 import { readRecordFile, writeRecordFile } from '../runtime/record-file.js'
-import { VersionedJson } from '../runtime/versioned-json.js'
+import { isPort, isText, shaped, VersionedJson } from '../runtime/versioned-json.js'
 import { duration } from '../runtime/words.js'
 import type { Report } from './types.js'
 
 const ANSWER_TIMEOUT_MS = 10_000
 
 /** Where a running command serves its status. Only a hint: the process may be gone. */
-export interface Instance {
+interface Instance {
   pid: number
   port: number
   stateDir: string
 }
 
+const isPid = (value: unknown): value is number => Number.isInteger(value) && Number(value) > 0
+
 const FORMAT = new VersionedJson<Instance>({
   version: 1,
   versionField: 'format',
-  parse(fields) {
-    const { pid, port, stateDir } = fields as unknown as Instance
-    const hasIds = [pid, port].every((id) => Number.isInteger(id) && id > 0) && port <= 65_535
-    return hasIds && typeof stateDir === 'string' ? { pid, port, stateDir } : undefined
-  },
+  parse: shaped({ pid: isPid, port: isPort, stateDir: isText }),
 })
 
 export function statusUrl(port: number): string {

@@ -8,7 +8,7 @@ import { serveOwnName } from '../../src/net/names/owner.js'
 import { readNameRecord } from '../../src/net/names/record.js'
 import { resolveName } from '../../src/net/names/resolve.js'
 import { NameServers } from '../../src/net/names/servers.js'
-import { watchName } from '../../src/net/names/watch.js'
+import { nameWatcher } from '../../src/net/names/watch.js'
 import { cidOf } from '../support/cids.js'
 import { eventually, intercept, startTestnet } from '../support/dht.js'
 import { newOwner, startClient, testSignal } from '../support/shares.js'
@@ -122,12 +122,13 @@ test('an owner is asked again with no DHT, and its leaving is one problem', asyn
   const [owner, reader] = [await startClient([], { privateKey, listen }), await startClient()]
   const publish = await serveOwnName(owner)
   publish(await sign(1, 'a'))
-  const [onRecord, onHeard, onProblem] = [vi.fn(), vi.fn(), vi.fn()]
+  const [onRecord, onProblem] = [vi.fn(), vi.fn()]
   const target = { name, address: owner.getMultiaddrs()[0] }
-  const options = { signal: testSignal(), repeatMs: 50, onRecord, onHeard, onProblem }
-  void watchName(reader, target, options)
-  await eventually(() => onHeard.mock.calls.length).toBeGreaterThan(6)
-  expect([onRecord.mock.calls.length, onProblem.mock.calls]).toEqual([1, []])
+  const options = { signal: testSignal(), repeatMs: 50, onRecord, onProblem }
+  void nameWatcher(reader, target, options).run()
+  await eventually(() => onRecord.mock.calls.length).toBeGreaterThan(6)
+  const news = onRecord.mock.calls.filter(([, isNews]) => isNews)
+  expect([news.length, onProblem.mock.calls]).toEqual([1, []])
   await owner.stop()
   await eventually(() => onProblem.mock.calls).toMatchObject([[{ name: 'NameNotFoundError' }]])
 })

@@ -7,7 +7,7 @@ import { NameKeeper } from '../../src/net/names/keeper.js'
 import { signNameRecord } from '../../src/net/names/record.js'
 import { resolveName } from '../../src/net/names/resolve.js'
 import { nameOf, parseTarget } from '../../src/net/names/target.js'
-import { watchName } from '../../src/net/names/watch.js'
+import { nameWatcher } from '../../src/net/names/watch.js'
 import { cidOf } from '../support/cids.js'
 import { eventually, intercept, startTestnet } from '../support/dht.js'
 import { writeFiles } from '../support/files.js'
@@ -118,10 +118,10 @@ test('an address needs no DHT, and a dead one falls back on the DHT if there is 
   const [address] = running.status().addresses
   expect(`${(await resolve(address, alone)).root}`).toBe(running.root())
   const roots = []
-  void watchName(alone, parseTarget(address), {
+  void nameWatcher(alone, parseTarget(address), {
     signal,
-    onRecord: ({ root }) => roots.push(`${root}`),
-  })
+    onRecord: ({ root }, isNews) => isNews && roots.push(`${root}`),
+  }).run()
   await eventually(() => roots).toEqual([running.root()])
   const newest = await running.change(write('2'))
   await eventually(() => roots.slice(1)).toEqual([newest])

@@ -3,6 +3,7 @@ import { Inbox } from '@softstate/core'
 import { requireDelay, requireFunction, withDefaults } from '@softstate/core/internal'
 import type { NameRecord } from '../../net/names/record.js'
 import { type NameTarget, nameOf, parseTarget } from '../../net/names/target.js'
+import { nameWatcher } from '../../net/names/watch.js'
 import type { PeerProblem } from '../../net/node/membership.js'
 import { chooseNetwork, type NetworkChoice, requireNetwork } from '../../net/node/network.js'
 import { startNode } from '../../net/node/node.js'
@@ -13,7 +14,6 @@ import { followStateFolder } from '../../runtime/locations.js'
 import { readRecordFile, writeRecordFile } from '../../runtime/record-file.js'
 import { holdStateFolder } from '../../runtime/state-folder.js'
 import { datastoreStore } from '../../stores/datastore/index.js'
-import { nameFollower } from '../names/name-follower.js'
 import { type FolderVersion, VERSION_FILE } from '../names/version-file.js'
 import type { FollowEvent, Follower, FollowOptions } from './types.js'
 import { VersionQueue } from './version-queue.js'
@@ -89,9 +89,7 @@ async function listen(
   }, SILENCE_MS)
   life.defer(() => clearInterval(watchdog))
 
-  const follower = nameFollower({
-    node,
-    target,
+  const follower = nameWatcher(node, target, {
     signal,
     onRecord(record) {
       queue.offer(versionOf(record))
@@ -113,7 +111,7 @@ async function listen(
     async start() {
       membership.join()
       if (target.address) membership.stayConnected(target.address)
-      life.spawn(() => follower.run())
+      life.spawn(follower.run)
     },
     status() {
       const { problem, ...link } = follower.status()

@@ -1,7 +1,7 @@
+import type { NameLink } from '../../net/names/watch.js'
 import type { PeerEvent, PeerProblem } from '../../net/node/membership.js'
 import type { NetworkOptions } from '../../net/node/network.js'
 import type { FailedEvent, Running, RunOptions } from '../../runtime/lifetime.js'
-import type { NameLink } from '../names/name-follower.js'
 import type { FolderVersion } from '../names/version-file.js'
 
 /** A name needs `peers` or `public`. An address needs neither. */

@@ -15,7 +15,7 @@ import {
 } from '../../files/sync/source.js'
 import { MissingBlocksError, TimeLimit } from '../../files/sync/time-limit.js'
 import type { NameRecord } from '../../net/names/record.js'
-import { watchName } from '../../net/names/watch.js'
+import { nameWatcher } from '../../net/names/watch.js'
 import { InvalidOptionsError, requireShapes } from '../../runtime/invalid-options.js'
 import { Lifetime } from '../../runtime/lifetime.js'
 import type { GetEvent, GetOptions, GetResult } from './types.js'
@@ -87,7 +87,10 @@ async function download(
   else {
     const record = await reading.resolve(target, timeoutMs)
     offer(record)
-    life.spawn(() => watchName(node, target, { signal, after: record.sequence, onRecord: offer }))
+    const onRecord = (heard: NameRecord, isNews: boolean): void => {
+      if (isNews && heard.sequence >= record.sequence) offer(heard)
+    }
+    life.spawn(nameWatcher(node, target, { signal, onRecord }).run)
   }
 
   const limit = new TimeLimit({ copy, reading, sourceId: source.id, timeoutMs, emit })

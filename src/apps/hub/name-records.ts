@@ -1,7 +1,7 @@
 import { GroupedWrites } from '@softstate/core/internal'
 import { Key } from 'interface-datastore'
 import { isNewer, type SignedRecord, verifyRecord } from '../../net/names/record.js'
-import { VersionedJson } from '../../runtime/versioned-json.js'
+import { isNumber, isText, shaped, VersionedJson } from '../../runtime/versioned-json.js'
 import { Quota, RECORD_LIFETIME_MS } from './limits.js'
 import type { StoreInit } from './provider-records.js'
 
@@ -14,14 +14,9 @@ interface Held {
   record: SignedRecord
 }
 
-type Stored = Omit<Held, 'record'> & { record: string }
-
-const STORED = new VersionedJson<Stored>({
+const STORED = new VersionedJson({
   version: 1,
-  parse: ({ host, receivedAtMs, record }) =>
-    typeof host === 'string' && typeof receivedAtMs === 'number' && typeof record === 'string'
-      ? { host, receivedAtMs, record }
-      : undefined,
+  parse: shaped({ host: isText, receivedAtMs: isNumber, record: isText }),
 })
 
 /** The newest valid IPNS record of each name, by its routing key. */

@@ -3,8 +3,13 @@ import { type Multiaddr, multiaddr } from '@multiformats/multiaddr'
 import { GroupedWrites } from '@softstate/core/internal'
 import { type Batch, type Datastore, Key } from 'interface-datastore'
 import QuickLRU from 'quick-lru'
-import { farthestReachingFirst, parseAddresses, withoutPeerId } from '../../net/addresses.js'
-import { VersionedJson } from '../../runtime/versioned-json.js'
+import {
+  areAddresses,
+  farthestReachingFirst,
+  parseAddresses,
+  withoutPeerId,
+} from '../../net/addresses.js'
+import { isNumber, isText, shaped, VersionedJson } from '../../runtime/versioned-json.js'
 import { type OnRefused, Quota, RECORD_LIFETIME_MS, type StorageLimits } from './limits.js'
 
 const PROVIDERS = '/hub/providers/'
@@ -26,10 +31,7 @@ interface Provider {
 
 const PROVIDER = new VersionedJson<Provider>({
   version: 1,
-  parse: ({ host, addresses, records }) =>
-    typeof host === 'string' && Array.isArray(addresses) && Number.isInteger(records)
-      ? { host, addresses: addresses.map((each) => `${multiaddr(each)}`), records: Number(records) }
-      : undefined,
+  parse: shaped({ host: isText, addresses: areAddresses, records: isNumber }),
 })
 
 interface Offer {

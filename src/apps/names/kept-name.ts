@@ -1,26 +1,25 @@
 import { type Datastore, Key } from 'interface-datastore'
 import { CID } from 'multiformats/cid'
 import { type KeeperStatus, NameKeeper } from '../../net/names/keeper.js'
-import { isNewer, type NameRecord, readNameRecord, toNameRecord } from '../../net/names/record.js'
+import { isNewer, type NameRecord, readNameRecord } from '../../net/names/record.js'
 import { type NameTarget, nameOf } from '../../net/names/target.js'
+import { type NameLink, nameWatcher } from '../../net/names/watch.js'
 import type { DhtNode } from '../../net/node/node.js'
 import type { Lifetime } from '../../runtime/lifetime.js'
 import { Backoff, Loop } from '../../runtime/loop.js'
-import { VersionedJson } from '../../runtime/versioned-json.js'
-import { type NameLink, nameFollower } from './name-follower.js'
+import { isText, isTexts, parsesAs, shaped, VersionedJson } from '../../runtime/versioned-json.js'
 
 export type Pointer = Pick<NameRecord, 'root' | 'path'>
 
 /** `record` is the signed record, in base64. */
 const SAVED = new VersionedJson({
   version: 1,
-  parse(fields) {
-    const { path, record } = fields
-    const [sequence, root] = [BigInt(`${fields.sequence}`), CID.parse(`${fields.root}`)]
-    const isPath = Array.isArray(path) && path.every((name) => typeof name === 'string')
-    if (!isPath || typeof record !== 'string') return undefined
-    return { sequence: `${sequence}`, root: `${root}`, path, record }
-  },
+  parse: shaped({
+    sequence: parsesAs(BigInt),
+    root: parsesAs(CID.parse),
+    path: isTexts,
+    record: isText,
+  }),
 })
 
 /** The name cannot be looked up for now. Once for each outage. */
@@ -77,18 +76,9 @@ export function keptName(init: KeptNameInit): KeptName {
     return Infinity
   })
   life.spawn(() => saving.done)
-  const keeper = new NameKeeper(node, {
-    signal,
-    onNewer(record) {
-      try {
-        onRecord(toNameRecord(target.name, record))
-      } catch {
-        // It points to no CID, which the follower reports. A throw would repeat the lookup.
-      }
-    },
-  })
+  const keeper = new NameKeeper(node, { signal, onNewer: (each) => watcher.hear(each, 'servers') })
   const onProblem = ({ message }: Error): void => emit({ type: 'name-not-found', reason: message })
-  const follower = nameFollower({ node, target, signal, onRecord, onProblem })
+  const watcher = nameWatcher(node, target, { signal, onRecord, onProblem })
 
   return {
     async restore() {
@@ -105,7 +95,7 @@ export function keptName(init: KeptNameInit): KeptName {
       onRecord(record)
       return newest === record
     },
-    follow: follower.run,
-    status: () => ({ ...keeper.status(), ...follower.status() }),
+    follow: watcher.run,
+    status: () => ({ ...keeper.status(), ...watcher.status() }),
   }
 }

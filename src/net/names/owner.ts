@@ -1,11 +1,10 @@
 import type { Libp2p, Stream } from '@libp2p/interface'
 import { lpStream } from '@libp2p/utils'
-import { withDeadline } from '@softstate/core/internal'
+import { LONGEST_TIMER_MS, withDeadline } from '@softstate/core/internal'
 import { encode as lengthPrefixed } from 'it-length-prefixed'
-import { LONGEST_TIMER_MS } from '../../runtime/loop.js'
 import type { ReachingNode } from '../node/membership.js'
 import { MAX_RECORD_BYTES, routingKey, type SignedRecord, verifyRecord } from './record.js'
-import type { NameTarget } from './target.js'
+import type { Named } from './target.js'
 
 /** The reader says nothing. The name's owner sends its record, and then each new one. */
 export const NAME_PROTOCOL = '/softstate/name/1.0.0'
@@ -47,7 +46,7 @@ export async function serveOwnName(node: Libp2p): Promise<(record: SignedRecord)
  */
 export async function* recordsFromOwner(
   node: ReachingNode,
-  { name, address }: Pick<NameTarget, 'name' | 'address'>,
+  { name, address }: Named,
   signal: AbortSignal,
   quietMs = LONGEST_TIMER_MS,
 ): AsyncGenerator<SignedRecord, void> {

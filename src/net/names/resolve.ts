@@ -7,12 +7,10 @@ import type { DhtNode } from '../node/node.js'
 import { recordsFromOwner } from './owner.js'
 import { type NameRecord, newestOf, type SignedRecord, toNameRecord } from './record.js'
 import { NameServers } from './servers.js'
-import { type NameTarget, nameOf } from './target.js'
+import { type Named, nameOf } from './target.js'
 
 /** With both an address and a DHT to ask, how long one waits for the other. */
 const GRACE_MS = 2_000
-
-type Named = Pick<NameTarget, 'name' | 'address'>
 
 export class NameNotFoundError extends Error {
   override name = 'NameNotFoundError'

@@ -31,6 +31,8 @@ export interface NameTarget {
   path: string[]
 }
 
+export type Named = Pick<NameTarget, 'name' | 'address'>
+
 /** What a user asked for. `path` holds the names that lead from its root to a file or folder. */
 export type Target = CidTarget | NameTarget
 

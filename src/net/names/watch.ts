@@ -4,54 +4,79 @@ import type { DhtNode } from '../node/node.js'
 import { recordsFromOwner } from './owner.js'
 import { isNewer, type NameRecord, type SignedRecord, toNameRecord } from './record.js'
 import { fromServers, NameNotFoundError, whyOwnerIsSilent } from './resolve.js'
-import type { NameTarget } from './target.js'
+import type { Named } from './target.js'
 
 const FIRST_RETRY_MS = 500
 const LONGEST_RETRY_MS = 15_000
 /** A record's TTL says when to ask again, within these bounds. */
 const SHORTEST_POLL_MS = 5_000
 const LONGEST_POLL_MS = 60_000
+/** Two polls, and their lookups. */
+const FRESH_FOR_MS = 150_000
 
 interface WatchOptions {
   signal: AbortSignal
-  /** No record with a lower sequence number is reported. */
-  after?: bigint
   /** How often the owner is asked again, which also shows that it still answers. Default: a minute. */
   repeatMs?: number
-  /** The first record found, and each newer one. A newer one may have the same root. */
-  onRecord?(record: NameRecord): void
-  /** A valid record was heard, new or not. */
-  onHeard?(record: NameRecord, from: 'owner' | 'servers'): void
-  /** The servers have no usable record, or the given address gives none. Once for each outage. */
+  /** Each valid record that is heard, with repeats and older ones. It may throw to refuse one. */
+  onRecord(record: NameRecord, isNews: boolean): void
+  /** The name gives no usable record. Not again for the same reason, until a record was heard. */
   onProblem?(error: Error): void
 }
 
+export interface NameLink {
+  /** `'direct'`: the share is connected. `'dht'`: it is not, and DHT servers give its name's record. */
+  link: 'direct' | 'dht' | 'none'
+  lastHeardAtMs: number | undefined
+  /** Why the name cannot be looked up now. */
+  problem: string | undefined
+}
+
+interface NameWatcher {
+  /** Until the abort. */
+  run(): Promise<void>
+  /** Takes a record that was found in another way. */
+  hear(record: SignedRecord, from: 'owner' | 'servers'): void
+  status(): NameLink
+}
+
 /**
- * Follows a name until the abort. Its owner tells of a new record at once, and needs no DHT if its
- * address is given. The DHT is asked too, for when the owner is out of reach or is no share.
+ * Follows a name, and knows whether it would hear the next record. Its owner tells of one at once, and
+ * needs no DHT if its address is given. The DHT is asked too, for when the owner is out of reach or is no share.
  */
-export async function watchName(
-  node: DhtNode,
-  target: Pick<NameTarget, 'name' | 'address'>,
-  { signal, after = 0n, repeatMs = LONGEST_POLL_MS, onRecord, onHeard, onProblem }: WatchOptions,
-): Promise<void> {
+export function nameWatcher(node: DhtNode, target: Named, options: WatchOptions): NameWatcher {
+  const { signal, repeatMs = LONGEST_POLL_MS, onRecord, onProblem } = options
   let newest: SignedRecord | undefined
+  let heard: { atMs: number; freshUntilMs: number; wasOwner: boolean } | undefined
+  let problem: string | undefined
   let isOwnerAnswering = false
+
+  function report(error: Error): void {
+    if (error.message !== problem) onProblem?.(error)
+    problem = error.message
+  }
 
   function hear(record: SignedRecord, from: 'owner' | 'servers'): void {
     if (signal.aborted) return
-    const isNews = record.sequence >= after && isNewer(record, newest)
-    if (isNews) newest = record
-    let usable: NameRecord
+    if (newest === undefined || isNewer(record, newest)) newest = record
     try {
-      usable = toNameRecord(target.name, record)
+      onRecord(toNameRecord(target.name, record), record === newest)
+      const wasOwner = from === 'owner' || heard?.wasOwner === true
+      heard = { atMs: Date.now(), freshUntilMs: performance.now() + FRESH_FOR_MS, wasOwner }
+      problem = undefined
     } catch (error) {
-      // The lookup itself has worked, and asking again sooner would give the same.
-      if (isNews) onProblem?.(error as Error)
-      return
+      // Not thrown: the lookup itself has worked, and asking again sooner would give the same.
+      if (!isNewer(newest, record)) report(error as Error)
     }
-    onHeard?.(usable, from)
-    if (isNews) onRecord?.(usable)
+  }
+
+  function link(): NameLink['link'] {
+    if (heard === undefined) return 'none'
+    // A relayed connection without limits carries the records as well as a direct one.
+    const isDirect = node.getConnections(target.name).some(({ limits }) => limits === undefined)
+    if (heard.wasOwner && isDirect) return 'direct'
+    const isFresh = problem === undefined && performance.now() < heard.freshUntilMs
+    return isFresh && node.getPeers().length > 0 ? 'dht' : 'none'
   }
 
   function repeat(
@@ -81,14 +106,18 @@ export async function watchName(
     return 0
   }
 
-  await Promise.all([
-    repeat(poll, (error) => {
-      if (target.address === undefined || !isOwnerAnswering) onProblem?.(error)
-    }),
-    repeat(listen, (cause) => {
-      isOwnerAnswering = false
-      if (target.address === undefined) return
-      onProblem?.(new NameNotFoundError(whyOwnerIsSilent(target, cause), { cause }))
-    }),
-  ])
+  async function run(): Promise<void> {
+    await Promise.all([
+      repeat(poll, (error) => {
+        if (target.address === undefined || !isOwnerAnswering) report(error)
+      }),
+      repeat(listen, (cause) => {
+        isOwnerAnswering = false
+        if (target.address)
+          report(new NameNotFoundError(whyOwnerIsSilent(target, cause), { cause }))
+      }),
+    ])
+  }
+
+  return { run, hear, status: () => ({ link: link(), lastHeardAtMs: heard?.atMs, problem }) }
 }

@@ -2,13 +2,15 @@ import type { ContentHash, Cursor, ProgressStore } from '@softstate/core'
 import { withDefaults } from '@softstate/core/internal'
 import type { Batch, Datastore } from 'interface-datastore'
 import { Key } from 'interface-datastore/key'
-import { VersionedJson } from '../../runtime/versioned-json.js'
+import { isNumber, isText, shaped, VersionedJson } from '../../runtime/versioned-json.js'
 import { HashKeys } from './hash-keys.js'
 
 const EPOCH = /^\d+-\d+$/
 const MARK = /^(\d+-\d+)(?: (-?\d+))?$/
 /** Small enough that building one batch does not hold up the event loop. */
 const WRITES_PER_BATCH = 2_000
+
+type Mark = { key: Key; dueAtMs: number }
 
 export interface DatastoreProgressOptions {
   /** Names the network and the node's addresses. Progress saved under another does not count. */
@@ -17,17 +19,15 @@ export interface DatastoreProgressOptions {
   prefix?: string
 }
 
-interface Head {
-  scope: string
-  /** Drawn for each fresh start. Only marks that hold it count, so old ones need no wiping. */
-  epoch: string
-  cursor: Cursor
-}
-
 /** Version 1 has the same head. Its marks have no due times. */
-const HEAD = new VersionedJson<Head>({
+const HEAD = new VersionedJson({
   version: 2,
-  parse: (fields) => (isValid(fields) ? fields : undefined),
+  parse: shaped({
+    scope: isText,
+    /** Drawn for each fresh start. Only marks that hold it count, so old ones need no wiping. */
+    epoch: (value): value is string => isText(value) && EPOCH.test(value),
+    cursor: isCursor,
+  }),
 })
 
 /**
@@ -48,15 +48,13 @@ export function datastoreProgress(
   const headKey = new Key(`${prefix}/head`)
   const markKeys = new HashKeys(`${prefix}/accepted`)
 
-  async function readHead(): Promise<Head | undefined> {
+  async function readHead(): Promise<{ epoch: string; cursor: Cursor } | undefined> {
     const head = await HEAD.get(datastore, headKey)
     return head?.scope === scope ? head : undefined
   }
 
   /** Lists the marks that count, and deletes those that another epoch or timing left behind. */
-  async function* marksOf(
-    timing: 'sweep' | 'jitter',
-  ): AsyncGenerator<{ key: Key; dueAtMs: number }> {
+  async function* marksOf(timing: 'sweep' | 'jitter'): AsyncGenerator<Mark> {
     const head = await readHead()
     if (head === undefined) return
     const text = new TextDecoder()
@@ -115,15 +113,7 @@ export function datastoreProgress(
   }
 }
 
-function isValid(fields: object): fields is Head {
-  const { scope, epoch, cursor }: Partial<Head> = fields
-  return (
-    typeof scope === 'string' &&
-    typeof epoch === 'string' &&
-    EPOCH.test(epoch) &&
-    Number.isFinite(cursor?.atMs) &&
-    typeof cursor?.position === 'number' &&
-    cursor.position >= 0 &&
-    cursor.position < 1
-  )
+function isCursor(value: unknown): value is Cursor {
+  const { position, atMs } = Object(value)
+  return isNumber(atMs) && isNumber(position) && position >= 0 && position < 1
 }

@@ -52,7 +52,7 @@ export class GuardedLevelDatastore extends LevelDatastore {
   /** Moves the log into a table, which is synced to the disk and cannot be cut short unnoticed. */
   override async close(): Promise<void> {
     if (this.db.status !== 'open') return super.close()
-    const loss = this.#findLoss()
+    const loss = this.findLoss()
     this.#isLost = undefined
     if (!loss) await (this.db as unknown as Compacting).compactRange('\0', '\0')
     await super.close()
@@ -64,7 +64,7 @@ export class GuardedLevelDatastore extends LevelDatastore {
    * the logs to a table. If that failed, nothing could be read either, so the room is tried out first.
    */
   async reopenIfFailed(): Promise<void> {
-    if (!(this.#failure instanceof StoreFailedError) || this.#findLoss()) return
+    if (!(this.#failure instanceof StoreFailedError) || this.findLoss()) return
     await requireRoomForLogs(this.db.location)
     await this.db.close()
     await this.db.open()
@@ -78,17 +78,17 @@ export class GuardedLevelDatastore extends LevelDatastore {
       const reason = /IO error: .*/s.exec(String(error))?.[0]
       if (reason === undefined) throw error
       this.#failure =
-        this.#findLoss() ??
+        this.findLoss() ??
         new StoreFailedError('The store takes no writes until it is reopened', reason)
       throw this.#failure
     })
-    const loss = this.#findLoss()
+    const loss = this.findLoss()
     if (loss === undefined) return result
     this.#failure = loss
     throw loss
   }
 
-  #findLoss(): Error | undefined {
+  findLoss(): Error | undefined {
     if (!this.#isLost?.()) return undefined
     return new StoreDamagedError(
       `The store in ${this.db.location} was deleted or moved while it was open`,
@@ -113,7 +113,7 @@ async function requireRoomForLogs(folder: string): Promise<void> {
  * file stays open, so no other gets that inode. The check is synchronous, since a trip to the thread
  * pool costs many times the call.
  */
-export function watchLock(folder: string): () => boolean {
+function watchLock(folder: string): () => boolean {
   const path = resolve(folder, 'LOCK')
   const inode = (): bigint | undefined =>
     statSync(path, { bigint: true, throwIfNoEntry: false })?.ino
