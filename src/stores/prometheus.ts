@@ -1,4 +1,4 @@
-import type { Inbox, InboxStats, Outbox, OutboxStats } from '@softstate/core'
+import type { Inbox, Outbox, OutboxStats } from '@softstate/core'
 import { requireMethods, withDeadline, withDefaults } from '@softstate/core/internal'
 import { Counter, Gauge, Histogram, type Registry } from 'prom-client'
 
@@ -12,39 +12,19 @@ export interface OutboxMetricsOptions {
   name?: string
 }
 
-type WatchedOutbox = Pick<Outbox, 'observe' | 'stats'>
-type Watched = Pick<Inbox, 'observe' | 'stats'>
 /** A registry of any copy of `prom-client`. */
 type AnyRegistry = { registerMetric(metric: never): void; getSingleMetric(name: string): unknown }
 
-interface Metrics {
-  inboxes: Map<string, Watched>
-  calls: Histogram
-  handlers: Histogram
-}
+/** A figure with a label has a value for each of the label's. One that is undefined is left out. */
+type Reading = number | undefined | Record<string, number | undefined>
+type Read = () => Reading | Promise<Reading>
 
-interface OutboxMetrics {
-  outboxes: Map<string, WatchedOutbox>
-  sends: Counter
-  durations: Histogram
-}
-
-const SENDS = 'softstate_outbox_sends_total'
-const SEND_OUTCOMES = ['sent', 'failed', 'dead']
 /** Well within a scrape's default of 10 seconds. */
-const STATS_TIMEOUT_MS = 3000
-const CALLS = 'softstate_inbox_call_seconds'
+const STATS_DEADLINE = { timeoutMs: 3000, what: 'stats' }
 const BUCKETS = [1e-4, 2.5e-4, 0.001, 0.0025, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 120]
-const OUTCOMES = {
-  handled: 'handled',
-  duplicate: 'duplicates',
-  busy: 'busy',
-  failed: 'failed',
-} as const
 
-/** By the metric that stands for them in a registry, which may be cleared. */
-const known = new WeakMap<object, Metrics>()
-const knownOutboxes = new WeakMap<object, OutboxMetrics>()
+/** For each figure in a registry, which may be cleared: how each Inbox or Outbox is read, by its name. */
+const readers = new WeakMap<object, Map<string, Read>>()
 
 /**
  * Shows an Inbox's counts and latencies in a `prom-client` registry. Returns a function that takes
@@ -55,79 +35,34 @@ const knownOutboxes = new WeakMap<object, OutboxMetrics>()
  * registerInboxMetrics(inbox, register, { name: 'orders' })
  */
 export function registerInboxMetrics(
-  inbox: Watched,
+  inbox: Pick<Inbox, 'observe' | 'stats'>,
   registry: AnyRegistry,
   options: InboxMetricsOptions = {},
 ): () => void {
   requireMethods('inbox', inbox, ['observe', 'stats'])
-  requireMethods('registry', registry, ['registerMetric', 'getSingleMetric'])
-  const { name } = withDefaults({ name: 'default' }, options)
-  const { inboxes, calls, handlers } =
-    known.get(registry.getSingleMetric(CALLS) as object) ?? addMetrics(registry as Registry)
-  if (inboxes.has(name)) throw new RangeError(`The registry has an Inbox named '${name}' already`)
-  inboxes.set(name, inbox)
-  const labels = { inbox: name }
-  for (const histogram of [calls, handlers]) histogram.zero(labels)
+  const { figure, histogram, leave } = enrol('Inbox', registry, options)
+  const outcomes = (): Reading => {
+    const { handled, duplicates, busy, failed } = inbox.stats()
+    return { handled, duplicate: duplicates, busy, failed }
+  }
+  figure('messages_total', 'Messages, by outcome', outcomes, 'outcome')
+  figure('evicted_live_total', 'Live ids that the cap evicted', () => inbox.stats().evictedLive)
+  figure('in_flight', 'Calls that have not settled', () => inbox.stats().inFlight)
+  figure('ids_in_memory', 'Ids that this process holds', () => inbox.stats().totalTracked)
+  figure('capacity_used_ratio', 'Of the cap or the memory limit', () => {
+    const percent = inbox.stats().capacityUsedPercent
+    return percent && percent / 100
+  })
+  const onCall = histogram(
+    'call_seconds',
+    'Time of a call, with its waits, its handler and the store',
+  )
+  const onHandler = histogram('handler_seconds', 'Time in a handler')
   const stop = inbox.observe(({ durationMs, handlerMs }) => {
-    calls.observe(labels, durationMs / 1000)
-    if (handlerMs !== undefined) handlers.observe(labels, handlerMs / 1000)
+    onCall(durationMs)
+    if (handlerMs !== undefined) onHandler(handlerMs)
   })
-  return () => {
-    stop()
-    if (inboxes.get(name) !== inbox) return
-    inboxes.delete(name)
-    for (const histogram of [calls, handlers]) histogram.remove(labels)
-  }
-}
-
-function addMetrics(registry: Registry): Metrics {
-  const inboxes = new Map<string, Watched>()
-  const common = { registers: [registry], labelNames: ['inbox'] }
-  const collecting = (
-    read: (stats: InboxStats) => [value: number | undefined, labels?: object][],
-  ) =>
-    function collect(this: Counter | Gauge): void {
-      this.reset()
-      for (const [inbox, watched] of inboxes) {
-        for (const [value, labels] of read(watched.stats())) {
-          if (value !== undefined) this.inc({ inbox, ...labels }, value)
-        }
-      }
-    }
-  new Counter({
-    ...common,
-    name: 'softstate_inbox_messages_total',
-    help: 'Messages, by outcome',
-    labelNames: ['inbox', 'outcome'],
-    collect: collecting((stats) =>
-      Object.entries(OUTCOMES).map(([outcome, count]) => [stats[count], { outcome }]),
-    ),
-  })
-  const figures: [name: string, help: string, read: (stats: InboxStats) => number | undefined][] = [
-    ['evicted_live_total', 'Live ids that the cap evicted', (stats) => stats.evictedLive],
-    ['in_flight', 'Calls that have not settled', (stats) => stats.inFlight],
-    ['ids_in_memory', 'Ids that this process holds', (stats) => stats.totalTracked],
-    [
-      'capacity_used_ratio',
-      'Of the cap or the memory limit',
-      ({ capacityUsedPercent: percent }) => (percent === undefined ? undefined : percent / 100),
-    ],
-  ]
-  for (const [name, help, read] of figures) {
-    const collect = collecting((stats) => [[read(stats)]])
-    const metric = { ...common, name: `softstate_inbox_${name}`, help, collect }
-    if (name.endsWith('_total')) new Counter(metric)
-    else new Gauge(metric)
-  }
-  const histogram = (name: string, help: string): Histogram =>
-    new Histogram({ ...common, name, help, buckets: BUCKETS })
-  const metrics = {
-    inboxes,
-    calls: histogram(CALLS, 'Time of a call, with its waits, its handler and the store'),
-    handlers: histogram('softstate_inbox_handler_seconds', 'Time in a handler'),
-  }
-  known.set(metrics.calls, metrics)
-  return metrics
+  return () => leave(stop)
 }
 
 /**
@@ -139,98 +74,87 @@ function addMetrics(registry: Registry): Metrics {
  * registerOutboxMetrics(outbox, register, { name: 'orders' })
  */
 export function registerOutboxMetrics(
-  outbox: WatchedOutbox,
+  outbox: Pick<Outbox, 'observe' | 'stats'>,
   registry: AnyRegistry,
   options: OutboxMetricsOptions = {},
 ): () => void {
   requireMethods('outbox', outbox, ['observe', 'stats', 'deliver'])
-  requireMethods('registry', registry, ['registerMetric', 'getSingleMetric'])
-  const { name } = withDefaults({ name: 'default' }, options)
-  const { outboxes, sends, durations } =
-    knownOutboxes.get(registry.getSingleMetric(SENDS) as object) ??
-    addOutboxMetrics(registry as Registry)
-  if (outboxes.has(name)) throw new RangeError(`The registry has an Outbox named '${name}' already`)
-  outboxes.set(name, outbox)
-  const labels = { outbox: name }
-  durations.zero(labels)
-  for (const outcome of SEND_OUTCOMES) sends.inc({ ...labels, outcome }, 0)
-  const stop = outbox.observe(({ outcome, durationMs }) => {
-    sends.inc({ ...labels, outcome })
-    durations.observe(labels, durationMs / 1000)
-  })
-  return () => {
-    stop()
-    if (outboxes.get(name) !== outbox) return
-    outboxes.delete(name)
-    durations.remove(labels)
-    for (const outcome of SEND_OUTCOMES) sends.remove({ ...labels, outcome })
+  const { figure, histogram, leave } = enrol('Outbox', registry, options)
+  let asking: Promise<OutboxStats> | undefined
+  /** The figures share one answer. An error here would cost the scrape every other metric too. */
+  function fromStats(read: (stats: OutboxStats) => Reading, withNoAnswer?: number): Read {
+    return () => {
+      const answer = asking ?? outbox.stats().finally(() => (asking = undefined))
+      asking = answer
+      return withDeadline(STATS_DEADLINE, () => answer).then(read, () => withNoAnswer)
+    }
   }
+  const states = fromStats(({ pending, dead }) => ({ pending, dead }))
+  const age = fromStats(({ oldestAgeMs }) => oldestAgeMs / 1000)
+  const isUp = fromStats(() => 1, 0)
+  const sends = { sent: 0, failed: 0, dead: 0 }
+  figure('messages', 'Stored messages, by state', states, 'state')
+  figure('oldest_age_seconds', 'Age of the oldest pending message', age)
+  figure('store_up', 'Whether the store answered this scrape', isUp)
+  figure('sends_total', 'Sends of this process, by outcome', () => sends, 'outcome')
+  const onSend = histogram('send_seconds', 'Time in a send')
+  const stop = outbox.observe(({ outcome, durationMs }) => {
+    sends[outcome]++
+    onSend(durationMs)
+  })
+  return () => leave(stop)
 }
 
-function addOutboxMetrics(registry: Registry): OutboxMetrics {
-  const outboxes = new Map<string, WatchedOutbox>()
-  const registers = [registry]
-  const statsOf = sharedStats()
-  function gauge(
-    name: string,
-    help: string,
-    read: (stats: OutboxStats | undefined) => [value: number | undefined, labels?: object][],
-    moreLabels: string[] = [],
-  ): void {
-    async function collect(this: Gauge): Promise<void> {
+/** Adds one Inbox or Outbox to the metrics that all of its kind share in a registry. The first makes them. */
+function enrol(kind: 'Inbox' | 'Outbox', registry: AnyRegistry, options: { name?: string }) {
+  requireMethods('registry', registry, ['registerMetric', 'getSingleMetric'])
+  const { name: member } = withDefaults({ name: 'default' }, options)
+  const key = kind.toLowerCase()
+  const registers = [registry as Registry]
+  const removals: Array<() => void> = []
+
+  function figure(suffix: string, help: string, read: Read, label?: string): void {
+    const name = `softstate_${key}_${suffix}`
+    const members = readers.get(registry.getSingleMetric(name) as object) ?? new Map<string, Read>()
+    if (members.has(member))
+      throw new RangeError(`The registry has an ${kind} named '${member}' already`)
+    async function collect(this: Counter | Gauge): Promise<void> {
       const all = await Promise.all(
-        [...outboxes].map(async ([outbox, watched]) => ({ outbox, stats: await statsOf(watched) })),
+        [...members].map(async ([each, read]) => [each, await read()] as const),
       )
       this.reset()
-      for (const { outbox, stats } of all) {
-        for (const [value, labels] of read(stats)) {
-          if (value !== undefined) this.set({ outbox, ...labels }, value)
+      for (const [each, reading] of all) {
+        for (const [part, value] of Object.entries(
+          typeof reading === 'object' ? reading : { reading },
+        )) {
+          if (value !== undefined) this.inc({ [key]: each, ...(label && { [label]: part }) }, value)
         }
       }
     }
-    const labelNames = ['outbox', ...moreLabels]
-    new Gauge({ registers, name: `softstate_outbox_${name}`, help, labelNames, collect })
+    if (!readers.has(registry.getSingleMetric(name) as object)) {
+      const Kind = name.endsWith('_total') ? Counter : Gauge
+      const labelNames = label ? [key, label] : [key]
+      readers.set(new Kind({ name, help, labelNames, registers, collect }), members)
+    }
+    members.set(member, read)
+    removals.push(() => members.delete(member))
   }
-  gauge(
-    'messages',
-    'Stored messages, by state',
-    (stats) => (['pending', 'dead'] as const).map((state) => [stats?.[state], { state }]),
-    ['state'],
-  )
-  gauge('oldest_age_seconds', 'Age of the oldest pending message', (stats) => [
-    [stats && stats.oldestAgeMs / 1000],
-  ])
-  gauge('store_up', 'Whether the store answered this scrape', (stats) => [[stats ? 1 : 0]])
-  const metrics = {
-    outboxes,
-    sends: new Counter({
-      registers,
-      name: SENDS,
-      help: 'Sends of this process, by outcome',
-      labelNames: ['outbox', 'outcome'],
-    }),
-    durations: new Histogram({
-      registers,
-      name: 'softstate_outbox_send_seconds',
-      help: 'Time in a send',
-      labelNames: ['outbox'],
-      buckets: BUCKETS,
-    }),
-  }
-  knownOutboxes.set(metrics.sends, metrics)
-  return metrics
-}
 
-/**
- * Those who ask while an Outbox is answering share that answer. A store that fails or is slow gives
- * undefined, since an error here would cost the scrape every other metric too.
- */
-function sharedStats(): (outbox: WatchedOutbox) => Promise<OutboxStats | undefined> {
-  const asking = new Map<WatchedOutbox, Promise<OutboxStats>>()
-  const deadline = { timeoutMs: STATS_TIMEOUT_MS, what: 'stats' }
-  return (outbox) => {
-    const answer = asking.get(outbox) ?? outbox.stats().finally(() => asking.delete(outbox))
-    asking.set(outbox, answer)
-    return withDeadline(deadline, () => answer).catch(() => undefined)
+  function histogram(suffix: string, help: string): (durationMs: number) => void {
+    const name = `softstate_${key}_${suffix}`
+    const labels = { [key]: member }
+    const metric =
+      (registry.getSingleMetric(name) as Histogram | undefined) ??
+      new Histogram({ name, help, labelNames: [key], registers, buckets: BUCKETS })
+    metric.zero(labels)
+    removals.push(() => metric.remove(labels))
+    return (durationMs) => metric.observe(labels, durationMs / 1000)
   }
+
+  function leave(stopObserving: () => void): void {
+    stopObserving()
+    for (const remove of removals.splice(0)) remove()
+  }
+
+  return { figure, histogram, leave }
 }
