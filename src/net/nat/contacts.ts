@@ -1,7 +1,7 @@
+import { EventEmitter, once } from 'node:events'
 import type { Connection, IdentifyResult } from '@libp2p/interface'
 import type { Multiaddr } from '@multiformats/multiaddr'
 import { TCP } from '@multiformats/multiaddr-matcher'
-import { raceSignal } from 'race-signal'
 import { familyOf, hostOf, isPlainTcp, type Scope, scopeOf, widest } from '../addresses.js'
 import type { NodeComponents } from '../internals.js'
 
@@ -21,7 +21,7 @@ export interface Observer extends Contact {
 /** The identified peers that are connected now. */
 export class Contacts {
   readonly #byConnection = new Map<Connection, Contact>()
-  readonly #listeners = new Set<() => void>()
+  readonly #changes = new EventEmitter().setMaxListeners(0)
 
   constructor({ events }: NodeComponents, signal: AbortSignal) {
     events.addEventListener('peer:identify', ({ detail }) => this.#identified(detail), { signal })
@@ -29,21 +29,16 @@ export class Contacts {
   }
 
   onChange(listener: () => void): void {
-    this.#listeners.add(listener)
+    this.#changes.on('change', listener)
   }
 
   /** Resolves with what `find` gives, as soon as it gives anything. */
-  until<Found>(find: () => Found | undefined, signal: AbortSignal): Promise<Found> {
-    let look = (): void => {}
-    const found = new Promise<Found>((resolve) => {
-      look = () => {
-        const result = find()
-        if (result !== undefined) resolve(result)
-      }
-    })
-    this.#listeners.add(look)
-    look()
-    return raceSignal(found, signal).finally(() => this.#listeners.delete(look))
+  async until<Found>(find: () => Found | undefined, signal: AbortSignal): Promise<Found> {
+    for (;;) {
+      const found = find()
+      if (found !== undefined) return found
+      await once(this.#changes, 'change', { signal })
+    }
   }
 
   on(connection: Connection): Contact | undefined {
@@ -94,11 +89,11 @@ export class Contacts {
       protocols: protocols.length > 0 ? protocols : (known?.protocols ?? []),
       seenAt,
     })
-    for (const listener of this.#listeners) listener()
+    this.#changes.emit('change')
   }
 
   #closed(connection: Connection): void {
-    if (this.#byConnection.delete(connection)) for (const listener of this.#listeners) listener()
+    if (this.#byConnection.delete(connection)) this.#changes.emit('change')
   }
 }
 

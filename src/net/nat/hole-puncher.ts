@@ -31,15 +31,13 @@ export class HolePuncher {
   readonly counts: PunchCounts = { succeeded: 0, failed: 0 }
   readonly #context: Context
   readonly #mapper: PortMapper
-  readonly #onCounted: () => void
   /** A reader may come through both relays, and two punches cannot share a pair of ports. */
   readonly #turns = new Map<string, Promise<void>>()
   readonly #tried = new WeakSet<Connection>()
 
-  constructor(context: Context, mapper: PortMapper, onCounted: () => void) {
+  constructor(context: Context, mapper: PortMapper) {
     this.#context = context
     this.#mapper = mapper
-    this.#onCounted = onCounted
   }
 
   /** Gives the function that stops it. */
@@ -98,7 +96,7 @@ export class HolePuncher {
     } finally {
       if (isServed()) this.counts.succeeded++
       else if (hasPunched) this.counts.failed++
-      this.#onCounted()
+      this.#context.report()
     }
   }
 

@@ -1,9 +1,10 @@
 import { randomBytes } from 'node:crypto'
 import { setTimeout as sleep } from 'node:timers/promises'
-import type { Connection, PeerId } from '@libp2p/interface'
+import type { Connection } from '@libp2p/interface'
 import { isNetworkAddress } from '@libp2p/utils'
 import { type Multiaddr, multiaddr } from '@multiformats/multiaddr'
 import { Circuit } from '@multiformats/multiaddr-matcher'
+import type { Cleanups } from '../../runtime/cleanups.js'
 import { Backoff } from '../../runtime/loop.js'
 import {
   familyOf,
@@ -18,14 +19,15 @@ import {
 import { clientOf } from '../dht/client.js'
 import type { KadInternals, RelayTransport } from '../internals.js'
 import { AUTONAT_PROTOCOL } from './autonat.js'
-import { isCarried } from './connect.js'
+import { type ConnectTarget, connect, isCarried } from './connect.js'
 import { type Contact, distanceTo } from './contacts.js'
 import { type Context, inBackground, protect } from './context.js'
-import type { PunchCounts } from './hole-puncher.js'
+import { HolePuncher } from './hole-puncher.js'
 import { isHub } from './hub-relay.js'
-import type { PortMapper } from './port-mapping.js'
+import { PortMapper } from './port-mapping.js'
 import { PortTester } from './port-tester.js'
 import { Relays } from './relays.js'
+import { SavedPeers } from './saved-peers.js'
 import { type ReachabilityStatus, verdictOn } from './status.js'
 
 /** AutoNAT says yes in a few round trips, and no only after 15 seconds. Relays do not wait for that. */
@@ -39,26 +41,15 @@ const FIRST_VISIT_MS = 10_000
 /** Go servers forget a peer's addresses 15 minutes after it has disconnected. */
 const VISIT_INTERVAL_MS = 5 * 60_000
 
-export interface MonitorOptions {
-  mapper: PortMapper
-  transport: RelayTransport
-  dht: KadInternals | undefined
-  dialOnly: boolean
-  /** Undefined if any peer may relay. */
-  isNamedHub: ((contact: Contact) => boolean) | undefined
-  listenForHub(): readonly string[] | Promise<readonly string[]>
-  wasRelay(peer: PeerId): boolean
-  punches(): PunchCounts
-  onPass(): void
-}
-
 /**
  * Decides how the node is to be reached. Each pass looks at how things stand and does what is
  * missing, so a dead relay and a new outside address need no handling of their own.
  */
 export class Monitor {
   readonly #context: Context
-  readonly #options: MonitorOptions
+  readonly #mapper: PortMapper
+  readonly #puncher: HolePuncher
+  readonly #saved: SavedPeers | undefined
   readonly #port: PortTester
   readonly #relays: Relays
   #hasMetHub = false
@@ -69,10 +60,12 @@ export class Monitor {
   #searchAtMs = 0
   readonly #searches = new Backoff(FIRST_SEARCH_MS, LONGEST_SEARCH_MS)
 
-  constructor(context: Context, options: MonitorOptions) {
-    const { components, contacts, signal } = context
+  constructor(context: Context, transport: RelayTransport) {
+    const { components, settings, dht, contacts, signal } = context
     this.#context = context
-    this.#options = options
+    this.#mapper = new PortMapper(context)
+    this.#puncher = new HolePuncher(context, this.#mapper)
+    this.#saved = dht && new SavedPeers(context, dht.protocol, () => this.#relays.held)
     const intervals = new Backoff(PASS_INTERVAL_MS, CALM_INTERVAL_MS)
     const loop = inBackground(context, async () => {
       const scope = contacts.scope()
@@ -80,9 +73,9 @@ export class Monitor {
         await this.#pass()
       } finally {
         this.#preparedFor = scope
-        options.onPass()
+        context.report()
       }
-      if (options.dialOnly || scope === undefined) return Infinity
+      if (settings.dialOnly || scope === undefined) return Infinity
       const intervalMs = this.status().reachable ? intervals.next() : PASS_INTERVAL_MS
       return Math.min(intervalMs, this.#port.dueInMs)
     })
@@ -91,28 +84,34 @@ export class Monitor {
       loop.wake()
     }
     this.#port = new PortTester(context, wake)
-    this.#relays = new Relays(context, options.transport, {
-      mayRelay: options.isNamedHub ?? (() => true),
-      wasRelay: options.wasRelay,
+    this.#relays = new Relays(context, transport, {
+      mayRelay: (contact) => settings.hubs === undefined || this.#isNamedHub(contact),
+      wasRelay: (peer) => this.#saved?.wasRelay(peer) === true,
       onChange: wake,
     })
     contacts.onChange(wake)
     components.events.addEventListener('transport:listening', wake, { signal })
     signal.addEventListener('abort', () => this.#relays.withdrawAll())
-    if (options.dht !== undefined && !options.dialOnly) this.#stayFindable(options.dht)
+    if (dht !== undefined && !settings.dialOnly) this.#stayFindable(dht)
   }
 
-  get relays(): string[] {
-    return this.#relays.held
+  async start(cleanups: Cleanups): Promise<void> {
+    cleanups.defer(await this.#puncher.start())
+    await this.#saved?.start()
+    cleanups.defer(() => this.#saved?.save().catch((error) => this.#context.log.error('%e', error)))
+  }
+
+  connect(peer: ConnectTarget, signal: AbortSignal | undefined): Promise<Connection> {
+    return connect(this.#context, this.#mapper, peer, signal)
   }
 
   status(): ReachabilityStatus {
     const { components, contacts, isMember } = this.#context
-    const { mapping } = this.#options.mapper
+    const { mapping } = this.#mapper
     const outsideHost = mapping && hostOf(mapping.outside)
     const peers = contacts.scope()
     const listeners = this.#listeners()
-    const punches = { ...this.#options.punches() }
+    const punches = { ...this.#puncher.counts }
     const verdict = verdictOn({
       peers,
       listeners: widest(listeners.map(scopeOf)),
@@ -123,7 +122,7 @@ export class Monitor {
         stability: mapping.stability,
         isOwnHost: listeners.some((address) => hostOf(address) === outsideHost),
       },
-      relays: this.relays.length,
+      relays: this.#relays.held.length,
       isMember,
       isPreparing: (isMember || peers !== 'loopback') && peers !== this.#preparedFor,
       isFull: this.#isFull(),
@@ -134,7 +133,7 @@ export class Monitor {
       ...verdict,
       addresses,
       ...(mapping && { outsideHost }),
-      relays: this.relays,
+      relays: this.#relays.held,
       punches,
       ...(isMember && { relayedPeers: this.#relayedPeers() }),
     }
@@ -148,25 +147,25 @@ export class Monitor {
 
   async #pass(): Promise<void> {
     const { contacts, signal, log, isMember } = this.#context
-    if (this.#options.dialOnly) return
+    if (this.#context.settings.dialOnly) return
     // Relays need no listener, so the pass goes on, and the next one tries again.
     await this.#listenIfHubMet().catch((error) => log.error('cannot listen for a hub - %e', error))
     if (this.#isDeclared() && contacts.scope() !== undefined) await this.#port.dialDeclared()
     if (contacts.scope() === 'lan') await this.#testOnLan()
     const isShut =
       !this.#mayRelay() && this.#listeners().every((own) => scopeOf(own) === 'loopback')
-    const mapping = isShut ? undefined : await this.#options.mapper.current()
+    const mapping = isShut ? undefined : await this.#mapper.current()
     // A member may be behind a firewall on its hub's own network, or at the far end of a tunnel.
     if (mapping === undefined) return isMember ? this.#relayIfNeeded() : undefined
     const testing = this.#testAt(mapping.outside)
     if (testing !== undefined && this.#port.state === 'checking') {
-      this.#options.onPass()
+      this.#context.report()
       await Promise.race([testing, sleep(AUTONAT_HEAD_START_MS, undefined, { signal })])
     }
     await this.#relayIfNeeded()
     if (!this.#needsRelays()) return
     // Peers that were met meanwhile can give a second opinion before the verdict is out.
-    await this.#options.mapper.current()
+    await this.#mapper.current()
     this.#searchForRelays()
   }
 
@@ -213,24 +212,24 @@ export class Monitor {
     const server = (): Contact | undefined => contacts.dialled(dht.protocol)[0]
     // The first lookups start from a thin routing table, and kad-dht makes the very first itself.
     const visits = new Backoff(FIRST_VISIT_MS, VISIT_INTERVAL_MS)
-    inBackground({ ...this.#context, firstDelayMs: visits.next() }, async () => {
+    async function visit(): Promise<number> {
       if (server() === undefined) visits.reset()
       await contacts.until(server, signal)
       const closest = await clientOf(dht).walk(components.peerId.toMultihash().bytes, signal)
       for (const { id, isSilent } of closest) if (!isSilent) await protect(components, id)
       return visits.next()
-    })
+    }
+    inBackground(this.#context, visit, visits.next())
   }
 
   async #listenIfHubMet(): Promise<void> {
-    const { components, contacts } = this.#context
-    const { isNamedHub, listenForHub } = this.#options
+    const { components, contacts, settings } = this.#context
     const opened = this.#openedForHub
-    if (opened === 'all' || isNamedHub === undefined) return
-    const hubs = contacts.dialled().filter(isNamedHub)
+    if (opened === 'all') return
+    const hubs = contacts.dialled().filter((contact) => this.#isNamedHub(contact))
     if (hubs.every((hub) => distanceTo(hub) === 'loopback')) return
     this.#hasMetHub = true
-    for (const address of await listenForHub()) {
+    for (const address of (await settings.listenForHub?.()) ?? []) {
       if (!opened.has(address)) await components.transportManager.listen([multiaddr(address)])
       opened.add(address)
     }
@@ -239,18 +238,23 @@ export class Monitor {
 
   /** Meets servers at random, less and less often, since a small network may have no more relays. */
   #searchForRelays(): void {
-    const { dht, isNamedHub } = this.#options
+    const { dht, settings } = this.#context
     if (this.#relays.isFull) this.#searches.reset()
-    if (this.#relays.isFull || !dht || isNamedHub || Date.now() < this.#searchAtMs) return
+    if (this.#relays.isFull || !dht || settings.hubs || Date.now() < this.#searchAtMs) return
     this.#searchAtMs = Date.now() + this.#searches.next()
     clientOf(dht)
       .walk(randomBytes(32), this.#context.signal)
       .catch(() => {})
   }
 
+  #isNamedHub(contact: Contact): boolean {
+    const { hubs = [] } = this.#context.settings
+    return isHub(contact) && hubs.some((id) => id.equals(contact.connection.remotePeer))
+  }
+
   #mayRelay(): boolean {
-    const { dialOnly, isNamedHub } = this.#options
-    return !dialOnly && (isNamedHub === undefined || this.#hasMetHub)
+    const { dialOnly, hubs } = this.#context.settings
+    return !dialOnly && (hubs === undefined || this.#hasMetHub)
   }
 
   /** The node's own dials can reach the limit too, but only for a moment. */
@@ -267,7 +271,7 @@ export class Monitor {
 
   #listeners(): Multiaddr[] {
     const { addressManager, transportManager } = this.#context.components
-    if (this.#options.dialOnly) return []
+    if (this.#context.settings.dialOnly) return []
     const all = this.#isDeclared() ? addressManager.getAnnounceAddrs() : transportManager.getAddrs()
     return all.filter((address) => isNetworkAddress(address) && !Circuit.matches(address))
   }

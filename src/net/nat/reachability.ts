@@ -11,40 +11,22 @@ import {
   TypedEventEmitter,
   type TypedEventTarget,
 } from '@libp2p/interface'
-import { withDefaults } from '@softstate/core/internal'
-import type { Datastore } from 'interface-datastore'
+import { refuseUnknown } from '@softstate/core/internal'
 import { Cleanups } from '../../runtime/cleanups.js'
 import { isInClosedGroup } from '../group.js'
 import { kadDhtOf, type NodeComponents, type RelayTransport, sibling } from '../internals.js'
-import { type ConnectTarget, connect } from './connect.js'
-import { type Contact, Contacts } from './contacts.js'
-import type { Context } from './context.js'
-import { HolePuncher } from './hole-puncher.js'
-import { isHub } from './hub-relay.js'
+import type { ConnectTarget } from './connect.js'
+import { Contacts } from './contacts.js'
+import type { ReachabilityInit } from './context.js'
 import { Monitor } from './monitor.js'
-import { PortMapper } from './port-mapping.js'
 import { relayTransportOf } from './relays.js'
-import { SavedPeers } from './saved-peers.js'
 import { type ReachabilityStatus, stoppedStatus } from './status.js'
 
 /** Changes of address come in runs, which share one push. */
 const PUSH_DELAY_MS = 1_000
 const TAG = 'softstate/reachability'
 
-export interface ReachabilityInit {
-  /** For a node that only fetches: it punches holes as a reader, and seeks no way to be reached. */
-  dialOnly?: boolean
-  /** Only these peers may relay, and only those of them that are hubs. Default: any peer may. */
-  hubs?: readonly PeerId[]
-  /** Asked where to listen as well, when one of `hubs` is first met on another machine. */
-  listenForHub?(): readonly string[] | Promise<readonly string[]>
-  /** Where good peers are saved. Default: the node's datastore. */
-  datastore?: Datastore
-  /** Tells apart networks that share a protocol. Peers saved under another name are not dialled. */
-  networkName?: string
-  /** Saved peers are not dialled until this resolves. Default: they are at the start. */
-  joining?: Promise<unknown>
-}
+export type { ReachabilityInit }
 
 export interface ReachabilityEvents {
   /** Anything in the status has changed. */
@@ -80,10 +62,9 @@ export interface Reachability extends TypedEventTarget<ReachabilityEvents> {
 export function reachability(
   init: ReachabilityInit = {},
 ): (components: NodeComponents) => Reachability {
-  const none = { hubs: undefined, datastore: undefined, joining: undefined }
-  const defaults = { ...none, dialOnly: false, listenForHub: () => [], networkName: '' }
-  const settings = withDefaults<Settings>(defaults, init)
-  return (components) => new ReachabilityService(components, settings)
+  const { dialOnly, hubs, listenForHub, datastore, networkName, joining, ...unknown } = init
+  refuseUnknown(unknown)
+  return (components) => new ReachabilityService(components, { ...init })
 }
 
 /** For a sibling service. Undefined if the node has none. */
@@ -91,24 +72,21 @@ export function reachabilityOf(components: object): Reachability | undefined {
   return sibling(components, TAG)
 }
 
-type Settings = ReachabilityInit &
-  Required<Omit<ReachabilityInit, 'hubs' | 'datastore' | 'joining'>>
-
 class ReachabilityService extends TypedEventEmitter<ReachabilityEvents> implements Reachability {
   readonly [Symbol.toStringTag] = TAG
   readonly [serviceDependencies] = ['@libp2p/identify']
   readonly #components: NodeComponents
-  readonly #settings: Settings
+  readonly #settings: ReachabilityInit
   readonly #transport: RelayTransport
   /** Stock modules that the node came without, which libp2p therefore does not start. */
   readonly #addedTransport: unknown
   #addedPush: IdentifyPush | undefined
   readonly #cleanups = new Cleanups()
-  #run: { context: Context; mapper: PortMapper; monitor: Monitor } | undefined
+  #monitor: Monitor | undefined
   #reported = ''
   readonly #toldOf = new WeakSet<Connection>()
 
-  constructor(components: NodeComponents, settings: Settings) {
+  constructor(components: NodeComponents, settings: ReachabilityInit) {
     super()
     this.#components = components
     this.#settings = settings
@@ -118,13 +96,12 @@ class ReachabilityService extends TypedEventEmitter<ReachabilityEvents> implemen
   }
 
   status(): ReachabilityStatus {
-    return this.#run?.monitor.status() ?? stoppedStatus()
+    return this.#monitor?.status() ?? stoppedStatus()
   }
 
   async connect(peer: ConnectTarget, { signal }: AbortOptions = {}): Promise<Connection> {
-    if (this.#run === undefined) throw new NotStartedError('The node is not started')
-    const { context, mapper } = this.#run
-    const connection = await connect(context, mapper, peer, signal)
+    if (this.#monitor === undefined) throw new NotStartedError('The node is not started')
+    const connection = await this.#monitor.connect(peer, signal)
     if (!connection.direct && !this.#toldOf.has(connection)) {
       this.#toldOf.add(connection)
       this.safeDispatchEvent('relayed', { detail: connection.remotePeer })
@@ -143,49 +120,30 @@ class ReachabilityService extends TypedEventEmitter<ReachabilityEvents> implemen
   /** Services start together, and this one needs its siblings. */
   async afterStart(): Promise<void> {
     const components = this.#components
-    const { dialOnly, hubs, listenForHub, datastore, networkName, joining } = this.#settings
     const stopping = new AbortController()
     const { signal } = stopping
     setMaxListeners(Infinity, signal)
     this.#cleanups.defer(() => stopping.abort())
     this.#pushUpdates(signal)
-    const log = components.logger.forComponent('softstate:reachability')
-    const contacts = new Contacts(components, signal)
-    const context = { components, signal, log, contacts, isMember: isInClosedGroup(components) }
-    const dht = kadDhtOf(components)
-    const mapper = new PortMapper(context)
-    const puncher = new HolePuncher(context, mapper, this.#report)
-    const saved =
-      dht &&
-      new SavedPeers(context, {
-        datastore: datastore ?? components.datastore,
-        protocol: dht.protocol,
-        networkName,
-        joining,
-        relays: () => monitor.relays,
-      })
-    const isNamedHub = (contact: Contact): boolean =>
-      isHub(contact) && hubs?.some((id) => id.equals(contact.connection.remotePeer)) === true
-    const monitor: Monitor = new Monitor(context, {
-      mapper,
-      transport: this.#transport,
-      dht,
-      dialOnly,
-      isNamedHub: hubs && isNamedHub,
-      listenForHub,
-      wasRelay: (peer) => saved?.wasRelay(peer) === true,
-      punches: () => puncher.counts,
-      onPass: this.#report,
-    })
-    this.#run = { context, mapper, monitor }
+    this.#monitor = new Monitor(
+      {
+        components,
+        settings: this.#settings,
+        dht: kadDhtOf(components),
+        contacts: new Contacts(components, signal),
+        log: components.logger.forComponent('softstate:reachability'),
+        isMember: isInClosedGroup(components),
+        signal,
+        report: this.#report,
+      },
+      this.#transport,
+    )
     components.events.addEventListener('self:peer:update', this.#report, { signal })
-    this.#cleanups.defer(await puncher.start())
-    await saved?.start()
-    this.#cleanups.defer(() => saved?.save().catch((error) => log.error('%e', error)))
+    await this.#monitor.start(this.#cleanups)
   }
 
   async beforeStop(): Promise<void> {
-    this.#run = undefined
+    this.#monitor = undefined
     this.#reported = ''
     await this.#cleanups.run()
   }
@@ -206,7 +164,7 @@ class ReachabilityService extends TypedEventEmitter<ReachabilityEvents> implemen
   }
 
   readonly #report = (): void => {
-    const detail = this.#run?.monitor.status()
+    const detail = this.#monitor?.status()
     if (detail === undefined || JSON.stringify(detail) === this.#reported) return
     this.#reported = JSON.stringify(detail)
     this.safeDispatchEvent('change', { detail })

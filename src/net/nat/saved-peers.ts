@@ -2,8 +2,8 @@ import type { Connection, PeerId } from '@libp2p/interface'
 import { multiaddr } from '@multiformats/multiaddr'
 import { type Datastore, Key } from 'interface-datastore'
 import { Backoff } from '../../runtime/loop.js'
-import { VersionedJson } from '../../runtime/versioned-json.js'
-import { withPeerId } from '../addresses.js'
+import { isText, isTexts, shaped, VersionedJson } from '../../runtime/versioned-json.js'
+import { areAddresses, withPeerId } from '../addresses.js'
 import { keepDialling } from '../redial.js'
 import { type Context, inBackground } from './context.js'
 
@@ -22,38 +22,29 @@ interface PeersRecord {
   relays: string[]
 }
 
-const isTexts = (value: unknown): value is string[] =>
-  Array.isArray(value) && value.every((each) => typeof each === 'string')
-
 const FORMAT = new VersionedJson<PeersRecord>({
   version: 1,
-  parse({ network, addresses, relays }) {
-    if (typeof network !== 'string' || !isTexts(addresses) || !isTexts(relays)) return undefined
-    return { network, addresses: addresses.map((text) => `${multiaddr(text)}`), relays }
-  },
+  parse: shaped({ network: isText, addresses: areAddresses, relays: isTexts }),
 })
-
-interface SavedPeersOptions {
-  datastore: Datastore
-  /** That of the node's DHT, whose servers are the peers worth saving. */
-  protocol: string
-  networkName: string
-  joining: Promise<unknown> | undefined
-  relays(): string[]
-}
 
 /** Remembers servers that answered, and dials them whenever the node is connected to none. */
 export class SavedPeers {
   readonly #context: Context
-  readonly #options: SavedPeersOptions
+  readonly #datastore: Datastore
+  readonly #protocol: string
+  readonly #heldRelays: () => string[]
   #record: PeersRecord
   #written = ''
   #isWritable = true
 
-  constructor(context: Context, options: SavedPeersOptions) {
+  /** @param protocol That of the node's DHT, whose servers are the peers worth saving. */
+  constructor(context: Context, protocol: string, heldRelays: () => string[]) {
+    const { datastore = context.components.datastore, networkName = '' } = context.settings
     this.#context = context
-    this.#options = options
-    const network = `${options.protocol} ${options.networkName}`.trim()
+    this.#datastore = datastore
+    this.#protocol = protocol
+    this.#heldRelays = heldRelays
+    const network = `${protocol} ${networkName}`.trim()
     this.#record = { network, addresses: [], relays: [] }
   }
 
@@ -75,11 +66,10 @@ export class SavedPeers {
 
   /** Connected servers go before those of earlier days, so an outage forgets nothing. */
   async save(): Promise<void> {
-    const { datastore, protocol, relays: heldRelays } = this.#options
-    const held = heldRelays()
+    const held = this.#heldRelays()
     const relays = held.length > 0 ? held : this.#record.relays
     const connected = this.#context.contacts
-      .dialled(protocol)
+      .dialled(this.#protocol)
       .map(({ connection }) => `${withPeerId(connection.remoteAddr, connection.remotePeer)}`)
     const all = [...connected, ...this.#record.addresses]
     const byPeer = new Map<string, string>()
@@ -89,13 +79,13 @@ export class SavedPeers {
     this.#record = { ...this.#record, addresses: [...byPeer.values()].slice(0, MOST_PEERS), relays }
     const text = JSON.stringify(this.#record)
     if (!this.#isWritable || byPeer.size === 0 || text === this.#written) return
-    await FORMAT.put(datastore, KEY, this.#record)
+    await FORMAT.put(this.#datastore, KEY, this.#record)
     this.#written = text
   }
 
   async #load(): Promise<void> {
     try {
-      const stored = await FORMAT.get(this.#options.datastore, KEY)
+      const stored = await FORMAT.get(this.#datastore, KEY)
       if (stored?.network === this.#record.network) this.#record = stored
     } catch (error) {
       // A damaged record is only a cache. A newer release's is left for that release.
@@ -105,13 +95,13 @@ export class SavedPeers {
   }
 
   #server(): Connection | undefined {
-    return this.#context.contacts.dialled(this.#options.protocol)[0]?.connection
+    return this.#context.contacts.dialled(this.#protocol)[0]?.connection
   }
 
   /** A batch at a time, until a server answers. The DHT finds the others from there. */
   async #rejoin(): Promise<Connection> {
     const { components, contacts, signal } = this.#context
-    await this.#options.joining
+    await this.#context.settings.joining
     const waiting = this.#record.addresses.map((text) => multiaddr(text))
     if (waiting.length === 0) return contacts.until(() => this.#server(), signal)
     while (waiting.length > 0 && this.#server() === undefined && !signal.aborted) {

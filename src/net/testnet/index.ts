@@ -87,14 +87,72 @@ export interface Testnet {
  * @throws {RangeError} For a size out of range.
  */
 export async function createTestnet(options: TestnetOptions = {}): Promise<Testnet> {
-  const { size, secret } = withDefaults(
-    { size: 3, secret: undefined as string | undefined },
-    options,
-  )
+  const { size, secret } = withDefaults({ size: 3, secret: options?.secret }, options)
   requireInRange('size', size, 0, MOST_SERVERS)
   if (size > 0) requireCount('size', size)
+  const nodes: Libp2p[] = []
+  const servers: TestnetNode[] = []
+  let isStopped = false
 
-  const testnet = new LoopbackNetwork(secret)
+  const testnet: Testnet = {
+    protocol: LAN_PROTOCOL,
+    dhtInit: {
+      protocol: LAN_PROTOCOL,
+      peerInfoMapper: passthroughMapper,
+      clientMode: true,
+      validators: { ipns: ipnsValidator },
+      selectors: { ipns: ipnsSelector },
+      // Queries wait for the first self-query, which waits a second by default.
+      initialQuerySelfInterval: 0,
+    },
+    get servers() {
+      return servers.filter((server) => server.status === 'started')
+    },
+    get addresses() {
+      return testnet.servers.flatMap((server) => server.getMultiaddrs())
+    },
+    async createNode<Extra extends ServiceMap>(options: TestnetNodeOptions<Extra> = {}) {
+      const node = await createLibp2p({
+        ...loopbackOptions(),
+        ...(options as Libp2pOptions),
+        services: {
+          ...(secret !== undefined && { group: closedGroup(secret) }),
+          identify: identify(),
+          ping: ping(),
+          dht: kadDHT(testnet.dhtInit),
+          ...options.services,
+        },
+      })
+      nodes.push(node)
+      if (isStopped) {
+        await node.stop()
+        throw new NotStartedError('The testnet has stopped')
+      }
+      if (node.status === 'started') await testnet.join(node)
+      return node as unknown as TestnetNode<Extra>
+    },
+    async addServer(options = {}) {
+      const others = testnet.servers
+      const server: TestnetNode = await testnet.createNode<Pick<TestnetServices, 'dht'>>({
+        datastore: new ServerDatastore(),
+        // By default a server forgets a provider's addresses after an hour, long before its records.
+        peerStore: { maxAddressAge: Infinity, maxPeerAge: Infinity },
+        ...options,
+        services: {
+          dht: kadDHT({ ...testnet.dhtInit, clientMode: false, allowQueryWithZeroPeers: true }),
+          ...options.services,
+        },
+      })
+      servers.push(server)
+      await Promise.all(others.map((other) => untilItKnows(other, others.length)))
+      return server
+    },
+    join: (node) => join(node, testnet.servers),
+    async stop() {
+      isStopped = true
+      await Promise.all(nodes.splice(0).map((node) => node.stop()))
+    },
+  }
   try {
     for (let started = 0; started < size; started++) await testnet.addServer()
   } catch (error) {
@@ -104,93 +162,18 @@ export async function createTestnet(options: TestnetOptions = {}): Promise<Testn
   return testnet
 }
 
-class LoopbackNetwork implements Testnet {
-  readonly protocol = LAN_PROTOCOL
-  readonly dhtInit: KadDHTInit = {
-    protocol: LAN_PROTOCOL,
-    peerInfoMapper: passthroughMapper,
-    clientMode: true,
-    validators: { ipns: ipnsValidator },
-    selectors: { ipns: ipnsSelector },
-    // Queries wait for the first self-query, which waits a second by default.
-    initialQuerySelfInterval: 0,
-  }
-  readonly #nodes: Libp2p[] = []
-  readonly #servers: TestnetNode[] = []
-  readonly #secret: string | undefined
-  #stopped = false
-
-  constructor(secret: string | undefined) {
-    this.#secret = secret
-  }
-
-  get servers(): TestnetNode[] {
-    return this.#servers.filter((server) => server.status === 'started')
-  }
-
-  get addresses(): Multiaddr[] {
-    return this.servers.flatMap((server) => server.getMultiaddrs())
-  }
-
-  async createNode<Extra extends ServiceMap>(
-    options: TestnetNodeOptions<Extra> = {},
-  ): Promise<TestnetNode<Extra>> {
-    const node = await createLibp2p({
-      ...loopbackOptions(),
-      ...(options as Libp2pOptions),
-      services: {
-        ...(this.#secret !== undefined && { group: closedGroup(this.#secret) }),
-        identify: identify(),
-        ping: ping(),
-        dht: kadDHT(this.dhtInit),
-        ...options.services,
-      },
+function join(node: Libp2p<{ dht: KadDHT }>, servers: TestnetNode[]): Promise<void> {
+  let dialledAtMs = -Infinity
+  // A busy process can miss the deadline of a dial, or of the identify that follows it only once.
+  return untilItKnows(node, servers.length, async (signal) => {
+    if (performance.now() - dialledAtMs < REDIAL_MS) return
+    const options = { signal, force: dialledAtMs > -Infinity }
+    const dials = servers.map((server) => node.dial(server.getMultiaddrs(), options))
+    await Promise.all(dials).catch((error) => {
+      if (LASTING_FAULTS.test(error.name)) throw error
     })
-    this.#nodes.push(node)
-    if (this.#stopped) {
-      await node.stop()
-      throw new NotStartedError('The testnet has stopped')
-    }
-    if (node.status === 'started') await this.join(node)
-    return node as unknown as TestnetNode<Extra>
-  }
-
-  async addServer(options: TestnetNodeOptions = {}): Promise<TestnetNode> {
-    const others = this.servers
-    const server: TestnetNode = await this.createNode<Pick<TestnetServices, 'dht'>>({
-      datastore: new ServerDatastore(),
-      // By default a server forgets a provider's addresses after an hour, long before its records.
-      peerStore: { maxAddressAge: Infinity, maxPeerAge: Infinity },
-      ...options,
-      services: {
-        dht: kadDHT({ ...this.dhtInit, clientMode: false, allowQueryWithZeroPeers: true }),
-        ...options.services,
-      },
-    })
-    this.#servers.push(server)
-    await Promise.all(others.map((other) => untilItKnows(other, others.length)))
-    return server
-  }
-
-  async join(node: Libp2p<{ dht: KadDHT }>): Promise<void> {
-    const { servers } = this
-    let dialledAtMs = -Infinity
-    // A busy process can miss the deadline of a dial, or of the identify that follows it only once.
-    await untilItKnows(node, servers.length, async (signal) => {
-      if (performance.now() - dialledAtMs < REDIAL_MS) return
-      const options = { signal, force: dialledAtMs > -Infinity }
-      const dials = servers.map((server) => node.dial(server.getMultiaddrs(), options))
-      await Promise.all(dials).catch((error) => {
-        if (LASTING_FAULTS.test(error.name)) throw error
-      })
-      dialledAtMs = performance.now()
-    })
-  }
-
-  async stop(): Promise<void> {
-    this.#stopped = true
-    await Promise.all(this.#nodes.splice(0).map((node) => node.stop()))
-  }
+    dialledAtMs = performance.now()
+  })
 }
 
 function loopbackOptions(): Libp2pOptions {

@@ -20,7 +20,7 @@ import { DhtProvider } from '../../provider/dht-provider.js'
 import type { BlockChange, BlockListener } from '../blockstore/announcing-blockstore.js'
 import { Migration } from './migration.js'
 import { MismatchWatch } from './mismatch.js'
-import { NodeHoldings } from './node-holdings.js'
+import { nodeHoldings } from './node-holdings.js'
 import { BulkWrite, ProvidedKeys } from './provided-keys.js'
 import type { Settings } from './settings.js'
 import type { Sweep, SweepEvents, SweepStatus } from './sweep-api.js'
@@ -39,7 +39,7 @@ export class ProvideService extends TypedEventEmitter<SweepEvents> implements Sw
   readonly #prefix: string
   readonly #keys: ProvidedKeys
   readonly #migration: Migration
-  readonly #holdings: NodeHoldings
+  readonly #holdings: ReturnType<typeof nodeHoldings>
   readonly #telemetry: Telemetry
   readonly #mismatch: MismatchWatch
   readonly #bulkWrites = new Set<BulkWrite>()
@@ -60,7 +60,7 @@ export class ProvideService extends TypedEventEmitter<SweepEvents> implements Sw
     const keepsCancels = settings.blocks !== undefined
     this.#keys = new ProvidedKeys(datastore, { prefix: this.#prefix, keepsCancels })
     this.#migration = new Migration(datastore, this.#keys, { prefix: datastorePrefix, peerId })
-    this.#holdings = new NodeHoldings(this.#keys, this.#migration, settings.blocks)
+    this.#holdings = nodeHoldings(this.#keys, this.#migration, settings.blocks)
     this.#telemetry = new Telemetry(dht.components, init, this, () => this.#run && this.status())
   }
 
