@@ -1,8 +1,7 @@
 import type { FetchProgress, GetEvent, MirrorOnceEvent } from '../apps/index.js'
 import { describeHeldBack, describeProgress } from '../files/sync/progress.js'
 import { keepHeapRoom } from './heap-room.js'
-import { printEvent, printNote, printWarning } from './output.js'
-import { ProgressLine } from './progress-line.js'
+import { clearProgress, printEvent, printNote, printWarning, showProgress } from './output.js'
 import { warnOf } from './warnings.js'
 
 const JSON_PROGRESS_MS = 1_000
@@ -19,10 +18,11 @@ export function showFetching<Result>(
   fetch: (onEvent: (event: Event) => void) => Promise<Result>,
 ): Promise<Result> {
   keepHeapRoom()
-  const line = new ProgressLine()
   let progress: FetchProgress | undefined
   let printedAtMs = performance.now()
-  if (!inJson) line.start(() => progress && describeProgress(progress))
+  const endProgress = inJson
+    ? undefined
+    : showProgress(() => progress && describeProgress(progress))
 
   return fetch((event) => {
     if (event.type === 'progress') {
@@ -31,11 +31,12 @@ export function showFetching<Result>(
       printedAtMs = performance.now()
     }
     if (event.type === 'mirrored') progress = undefined
-    line.clear()
+    // The user's command may be the next to write.
+    clearProgress()
     if (inJson?.includes(event.type)) printEvent(event)
     if (event.type === 'held-back') printWarning(describeHeldBack(event.missing, event.root))
     else if (event.type === 'fetching' && !inJson) printNote(`Fetching ${event.root}`)
     else if (event.type === 'ran' && !inJson) printNote(`Ran the command for ${event.root}`)
     else warnOf(event)
-  }).finally(() => line.stop())
+  }).finally(endProgress)
 }

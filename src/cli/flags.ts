@@ -19,6 +19,8 @@ const FLAG_OF: Record<string, string> = {
   limits: 'limit',
   newSecret: 'new-secret',
   allowHosts: 'allow-host',
+  keys: 'key',
+  retentionMs: 'retention',
   cacheBytes: 'cache-size',
 }
 
@@ -137,7 +139,7 @@ export function asCommand(usualJob: Job, call: (...args: never[]) => Promise<voi
   }
 }
 
-function flagsOf(command: Command): Record<string, unknown> {
+export function flagsOf(command: Command): Record<string, unknown> {
   const flags: Record<string, unknown> = {}
   for (const flag of command.options) {
     const name = flag.attributeName()

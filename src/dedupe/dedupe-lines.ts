@@ -11,10 +11,6 @@ import { type Output, writeBehind } from './output.js'
 import { type InvalidLine, RecordReader } from './records.js'
 import type { RedisPlace } from './redis-filter.js'
 
-/** Where the ids are kept. */
-export type Memory =
-  { kind: 'exact' | 'bloom' } | { kind: 'state'; folder: string } | ({ kind: 'redis' } & RedisPlace)
-
 export type DedupeEvent =
   /** Some more records were read, and the new ones among them written. */
   | { type: 'progress'; read: number; passed: number }
@@ -25,17 +21,22 @@ export type DedupeEvent =
   /** Another process has held a record for a while. */
   | { type: 'waiting' }
 
-export interface DedupeOptions extends Partial<Limits> {
-  /** Read in order. `-` is standard input. */
-  files: string[]
-  output: Output
+/** The ids are kept in memory, unless a state folder or Redis is named. */
+export interface DedupeSettings extends Partial<Limits>, Partial<RedisPlace> {
   /** The JSON fields that together are a record's id. Default: the whole line is. */
   keys?: string[]
   /** Default: CSV for a file so named, if there are no keys, and otherwise lines. */
   format?: Format
   /** What becomes of a line without an id. Default: `'stop'`. */
   invalid?: 'stop' | 'skip' | 'pass'
-  memory?: Memory
+  bloom?: boolean
+  stateDir?: string
+}
+
+interface DedupeOptions extends DedupeSettings {
+  /** Read in order. `-` is standard input. */
+  files: string[]
+  output: Output
   signal?: AbortSignal
   onEvent?(event: DedupeEvent): void
 }
@@ -48,7 +49,7 @@ export interface DedupeOptions extends Partial<Limits> {
  * records before have been written; and what the input, the output or the store threw.
  */
 export async function dedupeLines(options: DedupeOptions): Promise<boolean> {
-  const batch = new Batch(isStored(options.memory) ? 'stored' : 'fingerprinted')
+  const batch = new Batch(isStored(options) ? 'stored' : 'fingerprinted')
   const key = options.keys?.length ? new JsonKey(batch, options.keys) : undefined
   for (const file of options.files) await checkInput(file, options.output.stats)
   return withCleanups(async (cleanups) => {
@@ -77,11 +78,11 @@ async function passRecords(
   const { files, output, invalid = 'stop', onEvent } = options
   const signal = AbortSignal.any([background.failed, ...(options.signal ? [options.signal] : [])])
   // An id may be stored only once its record is out.
-  const send = isStored(options.memory)
+  const send = isStored(options)
     ? (bytes: Buffer) => output.write(bytes)
     : writeBehind(output, background)
   // A run that was cut off may have left part of a record, which this one writes again, whole.
-  let needsNewline = isStored(options.memory) && output.isMidLine()
+  let needsNewline = isStored(options) && output.isMidLine()
 
   async function write(bytes: Buffer): Promise<void> {
     if (bytes.length === 0) return
@@ -124,8 +125,8 @@ function defaultMaxMemoryBytes(): number {
   return Math.floor(Math.min(totalmem(), process.constrainedMemory() || Infinity) / 2)
 }
 
-function isStored(memory: Memory | undefined): boolean {
-  return memory?.kind === 'state' || memory?.kind === 'redis'
+function isStored({ stateDir, redis }: DedupeSettings): boolean {
+  return stateDir !== undefined || redis !== undefined
 }
 
 /** A filter's modules can take longer to load than a short run takes, so only the one in use is loaded. */
@@ -135,21 +136,19 @@ async function openFilter(
   background: Background,
   cleanups: Cleanups,
 ): Promise<Filter> {
-  const { memory, max, retentionMs, maxMemoryBytes = defaultMaxMemoryBytes(), onEvent } = options
+  const { bloom, stateDir: folder, redis, signal, onEvent } = options
+  const { max, retentionMs, maxMemoryBytes = defaultMaxMemoryBytes() } = options
   const limits = { max, retentionMs, maxMemoryBytes }
-  if (memory?.kind === 'state') {
+  if (folder !== undefined) {
     const { stateFilter } = await import('./state-filter.js')
-    return stateFilter(
-      { folder: memory.folder, keys, limits, background, signal: options.signal },
-      cleanups,
-    )
+    return stateFilter({ folder, keys, limits, background, signal }, cleanups)
   }
-  if (memory?.kind === 'redis') {
+  if (redis !== undefined) {
     const { redisFilter } = await import('./redis-filter.js')
-    return redisFilter(memory, keys, limits, cleanups, () => onEvent?.({ type: 'waiting' }))
+    return redisFilter(options as RedisPlace, keys, cleanups, () => onEvent?.({ type: 'waiting' }))
   }
   const mayForget = (max ?? Infinity) < Infinity || (retentionMs ?? Infinity) < Infinity
-  if (memory?.kind !== 'bloom' && !mayForget) return lastingFilter(maxMemoryBytes)
+  if (!bloom && !mayForget) return lastingFilter(maxMemoryBytes)
   const { bloomFilter, exactFilter } = await import('./forgetting-filters.js')
-  return memory?.kind === 'bloom' ? bloomFilter(limits) : exactFilter(limits)
+  return bloom ? bloomFilter(limits) : exactFilter(limits)
 }

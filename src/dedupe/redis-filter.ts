@@ -7,7 +7,7 @@ import type { Filter, Limits } from './filter.js'
 import { passThrough } from './inbox-pass.js'
 import { KEYS_RECORD, recordingFirst, requireSameKeys } from './keys-record.js'
 
-const ANSWER_TIMEOUT_MS = 5000
+const ANSWER_DEADLINE = { timeoutMs: 5000, what: 'The answer' }
 
 type Client = RedisConnection & {
   isOpen: boolean
@@ -15,22 +15,21 @@ type Client = RedisConnection & {
   set(key: string, value: string, options: { condition: 'NX'; GET: true }): Promise<string | null>
 }
 
-export interface RedisPlace {
+export interface RedisPlace extends Pick<Limits, 'retentionMs'> {
   /** A single server, or any node of a cluster. */
-  url: string
+  redis: string
   namespace: string
   /** Go on although the server may evict ids, whose repeats then pass. */
   acceptEviction?: boolean
 }
 
 export async function redisFilter(
-  { url, namespace, acceptEviction }: RedisPlace,
+  { redis, namespace, acceptEviction, retentionMs }: RedisPlace,
   keys: string[],
-  { retentionMs }: Limits,
   cleanups: Cleanups,
   onLongWait: () => void,
 ): Promise<Filter> {
-  const client = await connect(new URL(url))
+  const client = await connect(new URL(redis))
   cleanups.defer(() => disconnect(client))
   const store = redisStore(client, { namespace, acceptEviction })
   const inbox = await Inbox.open({ retentionMs, defaults: { retentionMs: Infinity }, store })
@@ -43,7 +42,7 @@ export async function redisFilter(
 async function recordKeys(client: Client, namespace: string, keys: string[]): Promise<void> {
   const name = `softstate:${encodeNamespace(namespace)}:dedupe`
   const record = Buffer.from(KEYS_RECORD.encode({ keys })).toString()
-  const earlier = await withDeadline({ timeoutMs: ANSWER_TIMEOUT_MS, what: 'The answer' }, () =>
+  const earlier = await withDeadline(ANSWER_DEADLINE, () =>
     client.set(name, record, { condition: 'NX', GET: true }),
   ).catch((error) => Promise.reject(new StoreFailedError('Redis failed', error)))
   if (earlier === null) return
@@ -60,13 +59,7 @@ async function connect(url: URL): Promise<Client> {
   const ignore = (): undefined => {}
   const single = createClient({ url: url.href, socket: { reconnectStrategy } }).on('error', ignore)
   let client: Client = single
-  // The client's own timeout does not cover a server that accepts and then says nothing.
-  let isLate = false
-  const deadline = setTimeout(() => {
-    isLate = true
-    disconnect(client)
-  }, ANSWER_TIMEOUT_MS)
-  try {
+  async function greet(): Promise<void> {
     await single.connect()
     // Unlike INFO, HELLO cannot be denied to a user.
     const greeting = await single.hello().catch(ignore)
@@ -84,17 +77,15 @@ async function connect(url: URL): Promise<Client> {
       client = cluster
       await cluster.on('error', ignore).connect()
     }
-    hasConnected = true
-    return client
-  } catch (error) {
-    disconnect(client)
-    throw new StoreFailedError(
-      `Cannot use Redis at ${url.host}`,
-      isLate ? 'it does not answer' : error,
-    )
-  } finally {
-    clearTimeout(deadline)
   }
+  // The client's own timeout does not cover a server that accepts and then says nothing.
+  await withDeadline(ANSWER_DEADLINE, greet).catch((error) => {
+    disconnect(client)
+    const cause = error.name === 'TimeoutError' ? 'it does not answer' : error
+    throw new StoreFailedError(`Cannot use Redis at ${url.host}`, cause)
+  })
+  hasConnected = true
+  return client
 }
 
 function disconnect(client: Client): void {

@@ -5,25 +5,16 @@ import type { Cleanups } from '../runtime/cleanups.js'
 import { datastoreStore } from '../stores/datastore/index.js'
 import { SegmentStore } from '../stores/datastore/segment-store.js'
 import { openStateDatastore } from '../stores/state-datastore.js'
-import type { Background } from './background.js'
 import { outOfRoom } from './errors.js'
-import type { Filter, Limits } from './filter.js'
+import type { Filter } from './filter.js'
 import { passThrough } from './inbox-pass.js'
 import { KEYS_RECORD, recordingFirst, requireSameKeys } from './keys-record.js'
-import { LastingState } from './lasting-state.js'
+import { lastingState, type StoringOptions } from './lasting-state.js'
 
 const RECORD_KEY = new Key('/softstate/dedupe/settings')
 const NAMESPACE = 'dedupe'
 
-interface StateOptions {
-  folder: string
-  keys: string[]
-  limits: Limits
-  /** Its owner waits for it before the clean-up. */
-  background: Background
-  /** Ends the loading, which changes nothing until it is through. */
-  signal: AbortSignal | undefined
-}
+type StateOptions = StoringOptions & { folder: string; keys: string[] }
 
 export async function stateFilter(options: StateOptions, cleanups: Cleanups): Promise<Filter> {
   const { folder, keys, signal } = options
@@ -34,30 +25,20 @@ export async function stateFilter(options: StateOptions, cleanups: Cleanups): Pr
   if (recorded) requireSameKeys(place, recorded, keys)
 
   const limits = { ...options.limits, max: options.limits.max ?? recorded?.max }
-  const filter = await loadIds(datastore, { ...options, limits }, cleanups)
-  const record = (): Promise<void> => KEYS_RECORD.put(datastore, RECORD_KEY, { keys })
-  // The cap is stored with the ids now, and the old record must not overrule it in a later run.
-  if (recorded?.max !== undefined) await record()
-  return recorded ? filter : { ...filter, pass: recordingFirst(record, filter.pass) }
-}
-
-/** Both ways keep one format, so a folder can change between them. */
-async function loadIds(
-  datastore: Datastore,
-  options: StateOptions,
-  cleanups: Cleanups,
-): Promise<Filter> {
-  const { limits, background, signal } = options
+  const storing = { ...options, limits }
   const segments = new SegmentStore(datastore, NAMESPACE)
   const stored = await segments.readSettings()
   const max = limits.max ?? stored?.maxTrackedMessages ?? Infinity
   const retentionMs = limits.retentionMs ?? stored?.retentionMs ?? Infinity
-  if (max !== Infinity || retentionMs !== Infinity) return inboxFilter(datastore, options, cleanups)
-
-  const state = new LastingState(segments, background, limits.maxMemoryBytes)
-  if (!(await state.open(signal))) return inboxFilter(datastore, options, cleanups)
-  cleanups.defer(() => state.close())
-  return { pass: (batch, emit) => state.pass(batch, emit) }
+  const isLasting = max === Infinity && retentionMs === Infinity
+  // Both ways keep one format, so a folder can change between them.
+  const filter =
+    (isLasting && (await lastingState(segments, storing, cleanups))) ||
+    (await inboxFilter(datastore, storing, cleanups))
+  const record = (): Promise<void> => KEYS_RECORD.put(datastore, RECORD_KEY, { keys })
+  // The cap is stored with the ids now, and the old record must not overrule it in a later run.
+  if (recorded?.max !== undefined) await record()
+  return recorded ? filter : { ...filter, pass: recordingFirst(record, filter.pass) }
 }
 
 async function inboxFilter(

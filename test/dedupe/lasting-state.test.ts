@@ -24,7 +24,7 @@ async function run(folder, input, { onWrite = () => {}, ...options } = {}) {
   const isWhole = await dedupeLines({
     files: [fileWith(input)],
     output: { write, isMidLine: () => false },
-    memory: { kind: 'state', folder },
+    stateDir: folder,
     ...options,
   })
   return isWhole ? written : { stoppedAfter: written }

@@ -1,6 +1,6 @@
 import { type Command, InvalidArgumentError, Option } from 'commander'
 import { parseCount, parseDuration } from '../arguments.js'
-import { checkFlags, type DedupeFlags } from '../dedupe/flags.js'
+import { flagsOf } from '../flags.js'
 
 export function addDedupe(program: Command): void {
   program
@@ -63,10 +63,9 @@ export function addDedupe(program: Command): void {
     )
     .option('--namespace <name>', 'which set of ids on the Redis server to use', parseText)
     .option('--accept-eviction', 'go on although the Redis server may evict ids')
-    .action(async (files: string[], flags: DedupeFlags) => {
-      checkFlags(flags)
-      const { runDedupe } = await import('../dedupe/run.js')
-      await runDedupe(files.length > 0 ? files : ['-'], flags)
+    .action(async (files: string[], _, command: Command) => {
+      const { runDedupe } = await import('../dedupe.js')
+      await runDedupe(files.length > 0 ? files : ['-'], flagsOf(command))
     })
 }
 

@@ -63,7 +63,6 @@ async function keepInStep(target: string, dir: string, options: MirrorOptions, f
   let heldBack = ''
 
   function onEvent(event: MirrorEvent): void {
-    printer.progress.clear()
     if (event.type === 'ready') {
       const { source, folder } = mirror.status()
       printer.readyAt(event, `Mirroring ${source} into ${folder.path}`)
@@ -92,12 +91,8 @@ async function keepInStep(target: string, dir: string, options: MirrorOptions, f
   }
 
   const mirror = await mirrorFolder(target, dir, { ...options, start: false, onEvent })
-  await printer.run(mirror, mirrorSource(mirror), () => {
-    printNote(`Checking ${mirror.status().folder.path}; progress at ${printer.statusUrl}`)
-    if (flags.json) return
-    printer.progress.start(() => {
-      const { progress } = mirror.status().update
-      return progress && describeProgress(progress)
-    })
+  await printer.run(mirror, mirrorSource(mirror), `Checking ${mirror.status().folder.path}`, () => {
+    const { progress } = mirror.status().update
+    return flags.json ? undefined : progress && describeProgress(progress)
   })
 }

@@ -12,8 +12,7 @@ import { runWithStatus } from '../../status/server.js'
 import type { StatusSource } from '../../status/types.js'
 import type { Flags } from '../flags.js'
 import { keepHeapRoom } from '../heap-room.js'
-import { printEvent, printLine, printWarning } from '../output.js'
-import { ProgressLine } from '../progress-line.js'
+import { printEvent, printLine, printNote, printWarning, showProgress } from '../output.js'
 import { warnOf } from '../warnings.js'
 
 const REPEAT_WARNING_AFTER_MS = 600_000
@@ -21,9 +20,8 @@ const REPEAT_WARNING_AFTER_MS = 600_000
 type Event = ShareEvent | MirrorEvent | GatewayEvent
 type NamedStatus = HolderStatus & { name: string | undefined }
 
-/** Prints what every holder has to say, as text or JSON, and keeps a line of progress out of its way. */
+/** Prints what every holder has to say, as text or JSON. */
 export class HolderPrinter {
-  readonly progress = new ProgressLine()
   statusUrl = ''
   readonly #flags: Flags
   readonly #status: () => NamedStatus
@@ -37,19 +35,26 @@ export class HolderPrinter {
     this.#tell = tell
   }
 
-  /** Starts the holder, and serves its status until it ends. */
+  /**
+   * Starts the holder, and serves its status until it ends.
+   *
+   * @param doing What it begins with, if that can take long.
+   */
   async run(
     holder: Running,
     source: StatusSource<HolderStatus>,
-    begin?: () => void,
+    doing?: string,
+    describeProgress?: () => string | undefined,
   ): Promise<void> {
     keepHeapRoom()
     const onListening = (url: string): void => {
       this.statusUrl = url
-      begin?.()
+      if (doing) printNote(`${doing}; progress at ${url}`)
     }
     const options = { port: this.#flags.statusPort, warn: printWarning, onListening }
-    await runWithStatus(holder, source, options).finally(() => this.progress.stop())
+    await runWithStatus(holder, source, options).finally(
+      describeProgress && showProgress(describeProgress),
+    )
   }
 
   /** The event with `--json`, and else the lines. */

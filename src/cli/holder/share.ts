@@ -19,7 +19,6 @@ export async function runShare(path: string, flags: ShareFlags): Promise<void> {
   const printer: HolderPrinter = new HolderPrinter(flags, () => share.status(), printLine)
 
   function onEvent(event: ShareEvent): void {
-    printer.progress.clear()
     if (event.type === 'ready')
       printer.ready(event, welcome(share.status(), event.root, flags, printer.statusUrl))
     else if (event.type === 'changed') printer.report(event, [`Changed. Root: ${event.root}`])
@@ -36,7 +35,6 @@ export async function runShare(path: string, flags: ShareFlags): Promise<void> {
   }
 
   const sayItBecomesPublic: ShareOptions['beforeJoining'] = async ({ files, bytes }, stop) => {
-    printer.progress.clear()
     const amount = `${counted(files, 'file')} (${size(bytes)})`
     printNote(`${amount} will become public, names and contents, as will whatever is added.`)
     if (!process.stderr.isTTY) return
@@ -47,10 +45,8 @@ export async function runShare(path: string, flags: ShareFlags): Promise<void> {
   const beforeJoining = flags.public ? sayItBecomesPublic : undefined
   const options = { ...settings, start: false, signal, onEvent, beforeJoining }
   const share = await shareFolder(path, options)
-  await printer.run(share, shareSource(share), () => {
-    printNote(`Importing ${share.status().folder.path}; progress at ${printer.statusUrl}`)
-    printer.progress.start(() => describeProgress(share.status()))
-  })
+  const doing = `Importing ${share.status().folder.path}`
+  await printer.run(share, shareSource(share), doing, () => describeProgress(share.status()))
 }
 
 async function preview(

@@ -1,19 +1,18 @@
-import { type DedupeEvent, dedupeLines, type Memory } from '../../dedupe/dedupe-lines.js'
-import type { Format } from '../../dedupe/input.js'
-import { outputTo } from '../../dedupe/output.js'
-import { count, counted } from '../../runtime/words.js'
-import { printNote, printWarning } from '../output.js'
-import { ProgressLine } from '../progress-line.js'
-import { isClosedPipe, stopSignal, writeOutput } from '../stop-signal.js'
-import type { DedupeFlags } from './flags.js'
+import { type DedupeEvent, type DedupeSettings, dedupeLines } from '../dedupe/dedupe-lines.js'
+import { outputTo } from '../dedupe/output.js'
+import { InvalidOptionsError } from '../runtime/invalid-options.js'
+import { count, counted } from '../runtime/words.js'
+import { printNote, printWarning, showProgress } from './output.js'
+import { isClosedPipe, stopSignal, writeOutput } from './stop-signal.js'
 
 const STDOUT = 1
 
+type DedupeFlags = DedupeSettings & { csv?: true; splitJson?: true; lines?: true }
+
 export async function runDedupe(files: string[], flags: DedupeFlags): Promise<void> {
-  const { key: keys, invalid, max, retention: retentionMs } = flags
+  checkFlags(flags)
   const signal = stopSignal('finite')
   const startedMs = performance.now()
-  const progress = new ProgressLine()
   const seen = { read: 0, passed: 0, invalid: 0, firstInvalid: '' }
   const counts = (): string =>
     `${count(seen.read)} read, ${count(seen.passed)} passed, ${count(seen.read - seen.passed)} dropped`
@@ -25,7 +24,6 @@ export async function runDedupe(files: string[], flags: DedupeFlags): Promise<vo
     } else if (event.type === 'invalid') {
       if (seen.invalid++ === 0) seen.firstInvalid = event.description
     } else {
-      progress.clear()
       printWarning(
         event.type === 'forgetting'
           ? `more than ${count(event.max)} ids: the oldest are forgotten, so their repeats will pass. Raise --max.`
@@ -35,39 +33,59 @@ export async function runDedupe(files: string[], flags: DedupeFlags): Promise<vo
   }
 
   // Among records on the same screen, a line that redraws itself would garble them.
-  if (process.stderr.isTTY && !process.stdout.isTTY) progress.start(counts)
+  const endProgress =
+    process.stderr.isTTY && !process.stdout.isTTY ? showProgress(counts) : undefined
   // The write's own callback gets the error too.
   process.stdout.on('error', () => {})
   if (flags.bloom) printWarning('with --bloom, about 1% of new lines may be dropped as repeats')
-  const reading = { files, keys, invalid, format: formatOf(flags) }
-  const keeping = { max, retentionMs, memory: memoryOf(flags) }
+  const format = flags.csv ? 'csv' : flags.splitJson ? 'split-json' : flags.lines && 'lines'
   try {
     const output = outputTo(STDOUT, writeUntilClosed)
-    const isWhole = await dedupeLines({ ...reading, ...keeping, output, signal, onEvent })
+    const isWhole = await dedupeLines({ ...flags, files, format, output, signal, onEvent })
     if (!isWhole && !signal.aborted) return
   } catch (error) {
     throw error instanceof Error ? withRemedy(error, flags) : error
   } finally {
-    progress.stop()
+    endProgress?.()
   }
   if (seen.invalid > 0) {
-    const lines = `${invalid === 'pass' ? 'passed on' : 'skipped'} ${counted(seen.invalid, 'line')}`
+    const lines = `${flags.invalid === 'pass' ? 'passed on' : 'skipped'} ${counted(seen.invalid, 'line')}`
     printWarning(`${lines} without an id, first at ${seen.firstInvalid}`)
   }
   const seconds = (performance.now() - startedMs) / 1000
   if (process.stderr.isTTY) printNote(`${counts()} in ${seconds.toFixed(1)} s`)
 }
 
-function formatOf({ csv, splitJson, lines }: DedupeFlags): Format | undefined {
-  if (csv) return 'csv'
-  if (splitJson) return 'split-json'
-  return lines ? 'lines' : undefined
+function checkFlags(flags: DedupeFlags): void {
+  const { keys, invalid, bloom, max, redis, namespace, retentionMs, acceptEviction } = flags
+  if (bloom && max === Infinity) throw new InvalidOptionsError('--bloom needs a number for --max')
+  if (invalid !== undefined && keys === undefined)
+    throw new InvalidOptionsError('--invalid needs --key')
+  if (redis === undefined) {
+    if (namespace !== undefined) throw new InvalidOptionsError('--namespace needs --redis')
+    if (acceptEviction) throw new InvalidOptionsError('--accept-eviction needs --redis')
+    return
+  }
+  // Checked here and not by the parser, which would print the address with its password.
+  if (!isRedisAddress(redis)) {
+    throw new InvalidOptionsError(
+      '--redis needs an address such as redis://localhost:6379 or redis://user:password@host:6379/0, with the password percent-encoded',
+    )
+  }
+  if (namespace === undefined || retentionMs === undefined) {
+    throw new InvalidOptionsError('--redis needs --namespace and --retention')
+  }
 }
 
-function memoryOf({ state, redis, namespace, acceptEviction, bloom }: DedupeFlags): Memory {
-  if (state !== undefined) return { kind: 'state', folder: state }
-  if (redis === undefined) return { kind: bloom ? 'bloom' : 'exact' }
-  return { kind: 'redis', url: redis, namespace: namespace as string, acceptEviction }
+function isRedisAddress(text: string): boolean {
+  try {
+    const { username, password, pathname } = new URL(text)
+    // It throws at a stray `%`, as the client would.
+    decodeURIComponent(`${username}:${password}`)
+    return /^rediss?:\/\/./.test(text) && /^(\/\d*)?$/.test(pathname)
+  } catch {
+    return false
+  }
 }
 
 async function writeUntilClosed(bytes: Buffer): Promise<void> {
@@ -90,8 +108,8 @@ function withRemedy(error: Error, flags: DedupeFlags): Error {
   return error
 }
 
-function waysToBoundMemory({ bloom, state }: DedupeFlags): string {
+function waysToBoundMemory({ bloom, stateDir }: DedupeFlags): string {
   if (bloom) return 'Give --max <n> with --bloom, for a filter of n ids that forgets older ones.'
-  const where = state === undefined ? '' : ', without --state,'
+  const where = stateDir === undefined ? '' : ', without --state,'
   return `Give --max <n> to forget the oldest ids, or${where} --bloom --max <n> to hold n ids in about 2 bytes each.`
 }
