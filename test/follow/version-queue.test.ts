@@ -11,8 +11,7 @@ async function open(overrides = {}) {
     saveLatest: async () => {},
     staleAfterMs: 60_000,
     handle: async ({ version }) => void log.handled.push(version),
-    onRunFailed() {},
-    onSkipped: ({ version }) => log.skipped.push(version),
+    emit: ({ type, version }) => type === 'skipped' && log.skipped.push(version),
     onFatal: (error) => log.fatal.push(error),
     ...overrides,
   })

@@ -35,17 +35,15 @@ export async function findProviders(target: Target, options: FindOptions): Promi
     const { node, membership } = await startNode(network, life, { onShutOut: life.fail })
     membership.join()
     // Not `withDeadline`: the providers that still lack addresses are reported after the abort.
-    const deadline = new AbortController()
-    const signal = AbortSignal.any([life.signal, deadline.signal])
+    const deadline = AbortSignal.timeout(Math.ceil(Math.min(options.timeoutMs, LONGEST_TIMER_MS)))
+    const signal = AbortSignal.any([life.signal, deadline])
     setMaxListeners(0, signal)
-    const timer = setTimeout(() => deadline.abort(), Math.min(options.timeoutMs, LONGEST_TIMER_MS))
-    life.defer(() => clearTimeout(timer))
 
     function failure(sought: string): Error {
       const problem = membership.status().joined
         ? `No ${sought} was found`
         : 'No DHT server was reached'
-      const limit = deadline.signal.aborted ? ` within ${duration(options.timeoutMs)}` : ''
+      const limit = deadline.aborted ? ` within ${duration(options.timeoutMs)}` : ''
       return new Error(problem + limit)
     }
 
@@ -53,7 +51,7 @@ export async function findProviders(target: Target, options: FindOptions): Promi
       if (target.kind === 'cid') return target.cid
       const name = nameOf(target.name)
       const { root } = await resolveName(node, target, { signal }).catch((error) => {
-        throw deadline.signal.aborted ? failure(`record of /ipns/${name}`) : error
+        throw deadline.aborted ? failure(`record of /ipns/${name}`) : error
       })
       life.emit({ type: 'resolved', name, root: `${root}` })
       return root
@@ -69,7 +67,7 @@ export async function findProviders(target: Target, options: FindOptions): Promi
         life.emit({ type: 'provider', id: `${id}`, addresses })
       },
     }).catch((error) => {
-      if (!deadline.signal.aborted) throw error
+      if (!deadline.aborted) throw error
     })
     if (found === 0) throw failure(`provider of ${cid}`)
   })

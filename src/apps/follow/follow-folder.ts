@@ -59,9 +59,7 @@ export async function followFolder(share: string, options: FollowOptions): Promi
       staleAfterMs,
       saveLatest: (version) => writeRecordFile(latestFile, VERSION_FILE, version),
       handle: (version, signal) => onVersion({ ...version }, { signal }),
-      onRunFailed: (version, error, isLatest) =>
-        life.emit({ type: 'run-failed', ...version, error, isLatest }),
-      onSkipped: (version, reason) => life.emit({ type: 'skipped', ...version, reason }),
+      emit: life.emit,
       onFatal: life.fail,
     })
     life.signal.addEventListener('abort', () => void queue.stop())

@@ -1,7 +1,7 @@
 import type { Inbox } from '@softstate/core'
 import { describeError } from '../../runtime/errors.js'
 import type { FolderVersion } from '../names/version-file.js'
-import type { SkipReason, VersionState, VersionsStatus } from './types.js'
+import type { FollowEvent, SkipReason, VersionState, VersionsStatus } from './types.js'
 
 const MAX_WAITING_VERSIONS = 64
 
@@ -14,9 +14,7 @@ interface VersionQueueInit {
   handle(version: FolderVersion, signal: AbortSignal): unknown
   /** How long one handling may keep a newer version waiting. */
   staleAfterMs: number
-  /** Only the latest version is tried again. */
-  onRunFailed(version: FolderVersion, error: unknown, isLatest: boolean): void
-  onSkipped(version: FolderVersion, reason: SkipReason): void
+  emit(event: FollowEvent): void
   onFatal(error: unknown): void
 }
 
@@ -113,11 +111,11 @@ export class VersionQueue {
 
   #skip(versions: FolderVersion[], reason: SkipReason): void {
     this.#counts.skipped += versions.length
-    for (const version of versions) this.#init.onSkipped(version, reason)
+    for (const version of versions) this.#init.emit({ type: 'skipped', ...version, reason })
   }
 
   async #receive(next: FolderVersion, signal: AbortSignal): Promise<VersionState> {
-    const { inbox, handle, saveLatest, onRunFailed } = this.#init
+    const { inbox, handle, saveLatest, emit } = this.#init
     // Saved before each handling, so that no restart lets an older version follow a newer one.
     const latest = this.#latest as FolderVersion
     if (latest !== this.#savedLatest) await saveLatest(latest)
@@ -142,7 +140,7 @@ export class VersionQueue {
       }
       this.#counts.failedRuns++
       this.#lastFailure = describeError(error)
-      onRunFailed(next, error, next === this.#latest)
+      emit({ type: 'run-failed', ...next, error, isLatest: next === this.#latest })
       return 'failed'
     }
   }

@@ -1,6 +1,6 @@
 import { hostOf } from '../../net/addresses.js'
 import type { HubNode } from './hub-node.js'
-import { quotaHostOf } from './limits.js'
+import { type Quota, quotaHostOf, type StoredKind } from './limits.js'
 import type { HostUse, HubLimits } from './types.js'
 
 const MOST_LISTED = 100
@@ -8,7 +8,7 @@ const MOST_LISTED = 100
 /** Each has a limit for one host, whose name ends in `PerHost`. */
 export const HOST_USES = ['connections', 'records', 'providers', 'names', 'reservations'] as const
 
-type Stored = Record<'records' | 'providers' | 'names', ReadonlyMap<string, number>>
+type Stored = Record<StoredKind, Quota>
 
 /** The hosts that are connected or have stored something, those nearest to a limit first. */
 export function listHosts(node: HubNode, stored: Stored, limits: HubLimits): HostUse[] {
@@ -22,16 +22,17 @@ export function listHosts(node: HubNode, stored: Stored, limits: HubLimits): Hos
     connected.set(host, seen)
   }
   const reserving = node.services.hub.status().hosts
-  const hosts = new Set([...connected.keys(), ...stored.providers.keys(), ...stored.names.keys()])
+  const { records, providers, names } = stored
+  const hosts = new Set([...connected.keys(), ...providers.byHost.keys(), ...names.byHost.keys()])
   const uses = [...hosts].sort().map((host): HostUse => {
     const { peers = [], ips = [] as string[] } = connected.get(host) ?? {}
     return {
       host,
       peers: [...peers],
       connections: ips.length,
-      records: stored.records.get(host) ?? 0,
-      providers: stored.providers.get(host) ?? 0,
-      names: stored.names.get(host) ?? 0,
+      records: records.byHost.get(host) ?? 0,
+      providers: providers.byHost.get(host) ?? 0,
+      names: names.byHost.get(host) ?? 0,
       reservations: reserving.filter((ip) => ips.includes(ip)).length,
     }
   })

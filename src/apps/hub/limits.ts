@@ -1,59 +1,55 @@
 import { getNetConfig } from '@libp2p/utils'
 import type { Multiaddr } from '@multiformats/multiaddr'
+import type { Datastore } from 'interface-datastore'
 
 /** What Kademlia servers do, and what their clients' republishing counts on. */
 export const RECORD_LIFETIME_MS = 48 * 3_600_000
 
 /** What strangers may store. A peer id costs nothing, so each has a limit for one IP address too. */
-export interface StorageLimits {
-  /** Provider records. Default: 4,000,000. */
-  records: number
-  /** Default: 1,000,000. */
-  recordsPerHost: number
-  /** Peers that have provider records. Default: 4,096. */
-  providers: number
-  /** Default: 128. */
-  providersPerHost: number
-  /** Names, with one record each. Default: 4,096. */
-  names: number
-  /** Default: 128. */
-  namesPerHost: number
-}
-
-export const STORAGE_LIMITS: StorageLimits = {
+export const STORAGE_LIMITS = {
+  /** Provider records. Default: 4,000,000, and 1,000,000 for a host. */
   records: 4_000_000,
   recordsPerHost: 1_000_000,
+  /** Peers that have provider records. Default: 4,096, and 128 for a host. */
   providers: 4_096,
   providersPerHost: 128,
+  /** Names, with one record each. Default: 4,096, and 128 for a host. */
   names: 4_096,
   namesPerHost: 128,
 }
 
+export type StorageLimits = typeof STORAGE_LIMITS
+
 export type OnRefused = (limit: keyof StorageLimits, host: string) => void
+
+export type StoredKind = 'records' | 'providers' | 'names'
+
+export interface StoreInit {
+  datastore: Datastore
+  limits: StorageLimits
+  onRefused: OnRefused
+  now(): number
+}
 
 /** Counts one kind of thing, in all and for each host. */
 export class Quota {
   total = 0
   readonly byHost = new Map<string, number>()
-  readonly #kind: 'records' | 'providers' | 'names'
-  readonly #limits: StorageLimits
-  readonly #onRefused: OnRefused
+  readonly #kind: StoredKind
+  readonly #init: StoreInit
 
-  constructor(
-    kind: 'records' | 'providers' | 'names',
-    { limits, onRefused }: { limits: StorageLimits; onRefused: OnRefused },
-  ) {
+  constructor(kind: StoredKind, init: StoreInit) {
     this.#kind = kind
-    this.#limits = limits
-    this.#onRefused = onRefused
+    this.#init = init
   }
 
   /** Whether there is room for one more. It reports a refusal. */
   admits(host: string): boolean {
+    const { limits, onRefused } = this.#init
     const perHost = `${this.#kind}PerHost` as const
-    const isHostFull = (this.byHost.get(host) ?? 0) >= this.#limits[perHost]
-    if (!isHostFull && this.total < this.#limits[this.#kind]) return true
-    this.#onRefused(isHostFull ? perHost : this.#kind, host)
+    const isHostFull = (this.byHost.get(host) ?? 0) >= limits[perHost]
+    if (!isHostFull && this.total < limits[this.#kind]) return true
+    onRefused(isHostFull ? perHost : this.#kind, host)
     return false
   }
 

@@ -2,8 +2,7 @@ import { GroupedWrites } from '@softstate/core/internal'
 import { Key } from 'interface-datastore'
 import { isNewer, type SignedRecord, verifyRecord } from '../../net/names/record.js'
 import { isNumber, isText, shaped, VersionedJson } from '../../runtime/versioned-json.js'
-import { Quota, RECORD_LIFETIME_MS } from './limits.js'
-import type { StoreInit } from './provider-records.js'
+import { Quota, RECORD_LIFETIME_MS, type StoreInit } from './limits.js'
 
 const NAMES = '/hub/names/'
 
@@ -23,7 +22,7 @@ const STORED = new VersionedJson({
 export class NameRecords {
   readonly #init: StoreInit
   readonly #held = new Map<string, Held>()
-  readonly #quota: Quota
+  readonly quota: Quota
   readonly #turns = new GroupedWrites(async () => {})
 
   static async open(init: StoreInit): Promise<NameRecords> {
@@ -42,15 +41,11 @@ export class NameRecords {
 
   private constructor(init: StoreInit) {
     this.#init = init
-    this.#quota = new Quota('names', init)
+    this.quota = new Quota('names', init)
   }
 
   get size(): number {
     return this.#held.size
-  }
-
-  get byHost(): ReadonlyMap<string, number> {
-    return this.#quota.byHost
   }
 
   get(routingKey: Uint8Array): SignedRecord | undefined {
@@ -67,7 +62,7 @@ export class NameRecords {
       const key = keyOf(routingKey)
       const [earlier, present] = [this.#held.get(key), this.get(routingKey)]
       if (present !== undefined && isNewer(present, record)) return false
-      if (earlier === undefined && !this.#quota.admits(from)) return false
+      if (earlier === undefined && !this.quota.admits(from)) return false
       const held = { host: earlier?.host ?? from, receivedAtMs: this.#init.now(), record }
       const stored = { ...held, record: Buffer.from(bytes).toString('base64') }
       await STORED.put(this.#init.datastore, new Key(key), stored)
@@ -82,7 +77,7 @@ export class NameRecords {
         if (this.#isLive(held)) continue
         await this.#init.datastore.delete(new Key(key))
         this.#held.delete(key)
-        this.#quota.count(held.host, -1)
+        this.quota.count(held.host, -1)
       }
     })
   }
@@ -92,7 +87,7 @@ export class NameRecords {
   }
 
   #hold(key: string, held: Held): void {
-    if (!this.#held.has(key)) this.#quota.count(held.host, 1)
+    if (!this.#held.has(key)) this.quota.count(held.host, 1)
     this.#held.set(key, held)
   }
 

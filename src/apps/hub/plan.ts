@@ -12,15 +12,14 @@ import { STORAGE_LIMITS } from './limits.js'
 import type { HubLimits, HubOptions } from './types.js'
 
 const CONNECTIONS_PER_HOST = 64
-const CLOSED_CIRCUITS_PER_RESERVATION = 256
+/** There a relayed connection lasts for as long as it is used. */
+const CLOSED_LIMITS = { circuitsPerReservation: 256 }
 
 export interface HubPlan {
   listen: Multiaddr[]
   announce: Multiaddr[]
   protocol: string
-  limits: HubLimits
-  /** A closed hub's, where a relayed connection lasts for as long as it is used. */
-  closedLimits: HubLimits
+  limitsFor(isClosed: boolean): HubLimits
   access: AccessOptions & { given?: string }
   stateDir: string
 }
@@ -65,12 +64,7 @@ export function planHub(settings: Omit<HubOptions, 'onEvent' | 'signal' | 'start
     listen: [...new Set(listen)].map(parseListenAddress),
     announce: announce.map(parseAnnounceAddress),
     protocol,
-    limits: { ...defaults, ...limits },
-    closedLimits: {
-      ...defaults,
-      circuitsPerReservation: CLOSED_CIRCUITS_PER_RESERVATION,
-      ...limits,
-    },
+    limitsFor: (isClosed) => ({ ...defaults, ...(isClosed && CLOSED_LIMITS), ...limits }),
     access: { ...checkAccess(settings, given), given },
     stateDir: resolve(stateDir),
   }

@@ -1,7 +1,7 @@
 import { isNetworkAddress } from '@libp2p/utils'
 import { type Multiaddr, multiaddr } from '@multiformats/multiaddr'
 import { GroupedWrites } from '@softstate/core/internal'
-import { type Batch, type Datastore, Key } from 'interface-datastore'
+import { type Batch, Key } from 'interface-datastore'
 import QuickLRU from 'quick-lru'
 import {
   areAddresses,
@@ -10,7 +10,7 @@ import {
   withoutPeerId,
 } from '../../net/addresses.js'
 import { isNumber, isText, shaped, VersionedJson } from '../../runtime/versioned-json.js'
-import { type OnRefused, Quota, RECORD_LIFETIME_MS, type StorageLimits } from './limits.js'
+import { Quota, RECORD_LIFETIME_MS, type StoreInit } from './limits.js'
 
 const PROVIDERS = '/hub/providers/'
 const RECORDS = '/hub/records/'
@@ -41,21 +41,13 @@ interface Offer {
   addresses: Uint8Array[]
 }
 
-export interface StoreInit {
-  datastore: Datastore
-  limits: StorageLimits
-  onRefused: OnRefused
-  now(): number
-}
-
 /** Who provides what, on disk. Only the providers are in memory. */
 export class ProviderRecords {
   /** New records and renewals, in this run. */
   accepted = 0
+  readonly quotas: Record<'records' | 'providers', Quota>
   readonly #init: StoreInit
   readonly #providers = new Map<string, Provider>()
-  readonly #recordQuota: Quota
-  readonly #providerQuota: Quota
   readonly #writes = new GroupedWrites<Offer>((offers) => this.#write(offers))
   readonly #refusedIds = new QuickLRU<string, true>({ maxSize: MOST_REFUSED_IDS })
   #unwritten = 0
@@ -65,24 +57,19 @@ export class ProviderRecords {
     for await (const { key, value } of init.datastore.query({ prefix: PROVIDERS })) {
       const provider = PROVIDER.decode(value, `The hub's entry ${key}`)
       records.#providers.set(key.baseNamespace(), provider)
-      records.#providerQuota.count(provider.host, 1)
-      records.#recordQuota.count(provider.host, provider.records)
+      records.quotas.providers.count(provider.host, 1)
+      records.quotas.records.count(provider.host, provider.records)
     }
     return records
   }
 
   private constructor(init: StoreInit) {
     this.#init = init
-    this.#recordQuota = new Quota('records', init)
-    this.#providerQuota = new Quota('providers', init)
+    this.quotas = { records: new Quota('records', init), providers: new Quota('providers', init) }
   }
 
   get counts(): { records: number; providers: number } {
-    return { records: this.#recordQuota.total, providers: this.#providerQuota.total }
-  }
-
-  get byHost(): Record<'records' | 'providers', ReadonlyMap<string, number>> {
-    return { records: this.#recordQuota.byHost, providers: this.#providerQuota.byHost }
+    return { records: this.quotas.records.total, providers: this.quotas.providers.total }
   }
 
   get isBehind(): boolean {
@@ -127,12 +114,11 @@ export class ProviderRecords {
   }
 
   async dropExpired(signal: AbortSignal): Promise<void> {
-    let expired: Key[] = []
+    const expired: Key[] = []
     for await (const { key, value } of this.#init.datastore.query({ prefix: RECORDS })) {
       if (signal.aborted) return
-      if (this.#isLive(value) || expired.push(key) < MOST_UNWRITTEN) continue
-      await this.#drop(expired)
-      expired = []
+      if (!this.#isLive(value)) expired.push(key)
+      if (expired.length === MOST_UNWRITTEN) await this.#drop(expired.splice(0))
     }
     if (expired.length > 0) await this.#drop(expired)
   }
@@ -171,13 +157,13 @@ export class ProviderRecords {
   #admit(id: string, from: string): Provider | undefined {
     const known = this.#providers.get(id)
     const provider = known ?? { host: from, addresses: [], records: 0 }
-    if (!this.#recordQuota.admits(provider.host)) return undefined
+    if (!this.quotas.records.admits(provider.host)) return undefined
     if (known === undefined) {
-      if (!this.#providerQuota.admits(from)) return undefined
-      this.#providerQuota.count(from, 1)
+      if (!this.quotas.providers.admits(from)) return undefined
+      this.quotas.providers.count(from, 1)
       this.#providers.set(id, provider)
     }
-    this.#recordQuota.count(provider.host, 1)
+    this.quotas.records.count(provider.host, 1)
     provider.records++
     return provider
   }
@@ -193,9 +179,9 @@ export class ProviderRecords {
         batch.delete(key)
         const provider = this.#providers.get(key.baseNamespace())
         if (provider === undefined) continue
-        this.#recordQuota.count(provider.host, -1)
+        this.quotas.records.count(provider.host, -1)
         if (--provider.records > 0) continue
-        this.#providerQuota.count(provider.host, -1)
+        this.quotas.providers.count(provider.host, -1)
         this.#providers.delete(key.baseNamespace())
       }
       await this.#commit(batch, new Set(expired.map((key) => key.baseNamespace())))

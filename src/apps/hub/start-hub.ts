@@ -46,7 +46,7 @@ async function openHub(plan: HubPlan, life: Lifetime<HubEvent>): Promise<Opened<
   const datastore = await holdStateFolder(stateDir, life)
   const isExposed = ![...plan.listen, ...announce].every(isOnThisMachine)
   const secret = await loadSecret(stateDir, { ...plan.access, isExposed }, emit)
-  const limits = secret === undefined ? plan.limits : plan.closedLimits
+  const limits = plan.limitsFor(secret !== undefined)
   const privateKey = await loadIdentity(stateDir)
   const ports = new Ports(stateDir, life)
   const listen = await ports.choose(plan.listen)
@@ -103,7 +103,7 @@ async function openHub(plan: HubPlan, life: Lifetime<HubEvent>): Promise<Opened<
       peers: node.getPeers().length,
       connections: node.getConnections().length,
       fullHosts: fullHostsOf(node, limits),
-      hosts: listHosts(node, { ...providers.byHost, names: names.byHost }, limits),
+      hosts: listHosts(node, { ...providers.quotas, names: names.quota }, limits),
       ...providers.counts,
       names: names.size,
       recordsAccepted: providers.accepted,

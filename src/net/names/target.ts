@@ -14,7 +14,7 @@ const ADDRESS_START = /^\/(ip[46]|dns[46]?|dnsaddr)\//
 const ADDRESS_AND_PATH = /^(.*?\/p2p\/[^/]+(?:\/p2p-circuit\/p2p\/[^/]+)?)(\/.*)?$/s
 const SUBDOMAIN_GATEWAY = /^([a-z\d-]+)\.(ip[fn]s)\./
 
-export interface CidTarget {
+interface CidTarget {
   kind: 'cid'
   cid: CID
   path: string[]

@@ -19,25 +19,27 @@ import { RelayMeter } from './relay-meter.js'
 /** Nothing is said on it. A peer that lists it relays, and tests addresses, for its group. */
 const HUB_PROTOCOL = '/softstate/hub/1.0.0'
 
-/** What strangers may ask of a hub. */
-export interface HubLimits {
+export const DEFAULT_LIMITS = {
   /** How many nodes it relays for. Default: 128. */
-  reservations: number
+  reservations: 128,
   /** How many of them at one IP address. Default: 16. */
-  reservationsPerHost: number
+  reservationsPerHost: 16,
   /** How many relayed connections one node can have at once. Default: 32, or 256 at a closed `startHub`. */
-  circuitsPerReservation: number
+  circuitsPerReservation: 32,
   /** What a relayed connection may carry at an open hub: enough to arrange a punch. Default: 128 KiB. */
-  circuitBytes: number
+  circuitBytes: 128 << 10,
   /** How long it may last there. Default: 120. */
-  circuitSeconds: number
+  circuitSeconds: 120,
   /** What the hub carries in a second, over all relayed connections. Default: 10,000,000. */
-  relayBytesPerSecond: number
+  relayBytesPerSecond: 10_000_000,
   /** How many AutoNAT requests it takes in a minute. Default: 240. */
-  dialBacksPerMinute: number
+  dialBacksPerMinute: 240,
   /** How many of them from one IP address. Default: 30. */
-  dialBacksPerHostPerMinute: number
+  dialBacksPerHostPerMinute: 30,
 }
+
+/** What strangers may ask of a hub. */
+export type HubLimits = typeof DEFAULT_LIMITS
 
 export interface HubRelay {
   readonly limits: Readonly<HubLimits>
@@ -54,17 +56,6 @@ export interface HubRelay {
     circuits: number
     relayedBytes: number
   }
-}
-
-export const DEFAULT_LIMITS: HubLimits = {
-  reservations: 128,
-  reservationsPerHost: 16,
-  circuitsPerReservation: 32,
-  circuitBytes: 128 << 10,
-  circuitSeconds: 120,
-  relayBytesPerSecond: 10_000_000,
-  dialBacksPerMinute: 240,
-  dialBacksPerHostPerMinute: 30,
 }
 
 /** Takes a peer from the peer store, or the detail of a `peer:identify` event. */
@@ -100,11 +91,9 @@ class HubService implements HubRelay {
   constructor(components: NodeComponents, limits: HubLimits) {
     this.limits = limits
     this.#components = components
-    this.#dialBacks = new RateLimiter({ points: limits.dialBacksPerMinute, duration: 60 })
-    this.#dialBacksByHost = new RateLimiter({
-      points: limits.dialBacksPerHostPerMinute,
-      duration: 60,
-    })
+    const eachMinute = (points: number): RateLimiter => new RateLimiter({ points, duration: 60 })
+    this.#dialBacks = eachMinute(limits.dialBacksPerMinute)
+    this.#dialBacksByHost = eachMinute(limits.dialBacksPerHostPerMinute)
     this.#meter = new RelayMeter(limits.relayBytesPerSecond)
     trustedListeners(components)
     components.events.addEventListener('peer:disconnect', ({ detail }) => this.#release(detail))

@@ -48,7 +48,7 @@ export interface ReachabilityStatus {
 }
 
 /** All that the verdict depends on. */
-export interface Findings {
+interface Findings {
   /** How far away the farthest connected peer is. */
   peers: Scope | undefined
   /** How far the node's listeners reach, or the addresses that it was told to announce. */

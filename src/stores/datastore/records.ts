@@ -125,7 +125,7 @@ export function encodeSegment(header: SegmentHeader, entries: Entry[]): Uint8Arr
 }
 
 /** The ids among `from` up to `to` for which `isChosen` is 1, as ranges of one buffer. */
-export interface IdRanges {
+interface IdRanges {
   bytes: Uint8Array
   starts: Uint32Array
   ends: Uint32Array

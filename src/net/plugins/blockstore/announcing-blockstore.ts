@@ -1,10 +1,10 @@
+import { once } from 'node:events'
 import { type AbortOptions, InvalidParametersError } from '@libp2p/interface'
 import { requireMethods } from '@softstate/core/internal'
 import type { Blockstore } from 'interface-blockstore'
 import { CID } from 'multiformats/cid'
 import * as raw from 'multiformats/codecs/raw'
 import { decode as decodeDigest } from 'multiformats/hashes/digest'
-import { raceSignal } from 'race-signal'
 import { type PinList, PinnedBlocks } from './pinned-blocks.js'
 
 /** The part of `helia.pins` that is followed. */
@@ -73,13 +73,9 @@ export class WatchedBlockstore implements AnnouncingBlockstore {
   readonly getAll: Blockstore['getAll']
   readonly #blocks: Blockstore
   readonly #announce: AnnouncingBlockstoreOptions['announce']
-  #isFollowingPins = false
-  /** Only under `announce: 'pinned'` or `'roots'`. */
-  #pinned: PinnedBlocks | undefined
-  #onPins = (): void => {}
-  readonly #pinsGiven = new Promise<void>((resolve) => {
-    this.#onPins = resolve
-  })
+  /** From `followPins` on. It has `pinned` only under `announce: 'pinned'` or `'roots'`. */
+  #followed: { pinned?: PinnedBlocks } | undefined
+  readonly #news = new EventTarget()
 
   constructor(blocks: Blockstore, announce: AnnouncingBlockstoreOptions['announce']) {
     this.#blocks = blocks
@@ -112,25 +108,24 @@ export class WatchedBlockstore implements AnnouncingBlockstore {
   }
 
   followPins(pins: Pins): void {
-    if (this.#isFollowingPins) throw new InvalidParametersError('followPins was already called')
+    if (this.#followed) throw new InvalidParametersError('followPins was already called')
+    let pinned: PinnedBlocks | undefined
     if (goesByPins(this.#announce)) {
       requireMethods('helia.pins', pins, ['ls', 'get', 'getCodec'])
+      const deepest = this.#announce === 'roots' ? 0 : Infinity
       const onChange = (hash: Uint8Array): Promise<void> => this.#tell(hash, 'choice')
-      this.#pinned = new PinnedBlocks(pins as Pins & PinList, this.#blocks, {
-        deepest: this.#announce === 'roots' ? 0 : Infinity,
-        onChange,
-      })
+      pinned = new PinnedBlocks(pins as Pins & PinList, this.#blocks, { deepest, onChange })
     }
     // Helia has no event for pins, but both methods yield each block after changing its pin.
     for (const method of ['add', 'rm'] as const) {
       const original = pins[method].bind(pins)
       pins[method] = (root, options) =>
-        this.#pinned === undefined
+        pinned === undefined
           ? this.#telling(original(root, options), 'choice')
-          : this.#following(root, original(root, options))
+          : this.#following(pinned, root, original(root, options))
     }
-    this.#isFollowingPins = true
-    this.#onPins()
+    this.#followed = { pinned }
+    this.#news.dispatchEvent(new Event('followed'))
   }
 
   recheck(cid: CID): Promise<void> {
@@ -144,10 +139,12 @@ export class WatchedBlockstore implements AnnouncingBlockstore {
   }
 
   async *offered(signal: AbortSignal): AsyncGenerator<Uint8Array> {
-    if (goesByPins(this.#announce)) {
-      // An older Helia starts before it is returned, and so before `followPins` can be called.
-      await raceSignal(this.#pinsGiven, signal)
-      for await (const hash of (this.#pinned as PinnedBlocks).list(signal)) {
+    // An older Helia starts before it is returned, and so before `followPins` can be called.
+    if (goesByPins(this.#announce) && !this.#followed)
+      await once(this.#news, 'followed', { signal })
+    const pinned = this.#requirePins()
+    if (pinned) {
+      for await (const hash of pinned.list(signal)) {
         if (await this.#blocks.has(rawCid(hash))) yield hash
       }
       return
@@ -161,23 +158,25 @@ export class WatchedBlockstore implements AnnouncingBlockstore {
   }
 
   async #isChosen(cid: CID): Promise<boolean> {
-    if (this.#announce === 'all') return true
-    if (!goesByPins(this.#announce)) return this.#announce(cid)
-    this.#requirePins()
-    return (this.#pinned as PinnedBlocks).has(cid.multihash.bytes)
+    if (typeof this.#announce === 'function') return this.#announce(cid)
+    return this.#requirePins()?.has(cid.multihash.bytes) ?? true
   }
 
-  #requirePins(): void {
-    if (!goesByPins(this.#announce) || this.#isFollowingPins) return
+  #requirePins(): PinnedBlocks | undefined {
+    if (!goesByPins(this.#announce) || this.#followed) return this.#followed?.pinned
     throw new InvalidParametersError(
       `announce: '${this.#announce}' needs blockstore.followPins(helia.pins)`,
     )
   }
 
   /** Helia deletes a pin before the first block that `rm` yields, and stores one after `add`'s last. */
-  async *#following(root: CID, cids: AsyncIterable<CID>): AsyncGenerator<CID> {
-    const update = async (): Promise<void> =>
-      this.#pinned?.update(root).catch((error) => {
+  async *#following(
+    pinned: PinnedBlocks,
+    root: CID,
+    cids: AsyncIterable<CID>,
+  ): AsyncGenerator<CID> {
+    const update = (): Promise<void> =>
+      pinned.update(root).catch((error) => {
         for (const listener of this.listeners) listener.onFault(error)
       })
     let isFirst = true

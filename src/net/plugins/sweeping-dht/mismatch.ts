@@ -10,42 +10,33 @@ class DhtMismatchError extends Error {
   override name = 'DhtMismatchError'
 }
 
+type Wait = (signal: AbortSignal) => Promise<void>
+
 /** Ends the waits for a peer's confirmation, once two checks in a row show that none can come. */
-export class MismatchWatch {
-  readonly #dht: KadInternals
-  readonly #waits = new Set<AbortController>()
-  #timer: NodeJS.Timeout | undefined
+export function mismatchWatch(dht: KadInternals): (wait: Wait) => Promise<void> {
+  const waits = new Set<AbortController>()
+  let timer: NodeJS.Timeout | undefined
 
-  constructor(dht: KadInternals) {
-    this.#dht = dht
-  }
-
-  async during(wait: (signal: AbortSignal) => Promise<void>): Promise<void> {
-    const controller = new AbortController()
-    this.#waits.add(controller)
-    this.#timer ??= this.#startChecking()
-    try {
-      await wait(controller.signal)
-    } finally {
-      this.#waits.delete(controller)
-      if (this.#waits.size === 0) {
-        clearInterval(this.#timer)
-        this.#timer = undefined
-      }
-    }
-  }
-
-  #startChecking(): NodeJS.Timeout {
+  function startChecking(): NodeJS.Timeout {
     let earlier: string | undefined
     return setInterval(async () => {
       // The peer store lacks a peer that is still being identified.
-      const mismatch = await findMismatch(this.#dht).catch(() => undefined)
+      const mismatch = await findMismatch(dht).catch(() => undefined)
       if (mismatch !== undefined && mismatch === earlier) {
         const error = new DhtMismatchError(`${mismatch} What was provided stays queued.`)
-        for (const wait of this.#waits) wait.abort(error)
+        for (const wait of waits) wait.abort(error)
       }
       earlier = mismatch
     }, CHECK_INTERVAL_MS)
+  }
+
+  return (wait) => {
+    const controller = new AbortController()
+    if (waits.add(controller).size === 1) timer = startChecking()
+    return wait(controller.signal).finally(() => {
+      waits.delete(controller)
+      if (waits.size === 0) clearInterval(timer)
+    })
   }
 }
 

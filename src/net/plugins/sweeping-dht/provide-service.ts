@@ -19,12 +19,12 @@ import { datastoreProgress } from '../../provider/datastore-progress.js'
 import { DhtProvider } from '../../provider/dht-provider.js'
 import type { BlockChange, BlockListener } from '../blockstore/announcing-blockstore.js'
 import { Migration } from './migration.js'
-import { MismatchWatch } from './mismatch.js'
+import { mismatchWatch } from './mismatch.js'
 import { nodeHoldings } from './node-holdings.js'
 import { BulkWrite, ProvidedKeys } from './provided-keys.js'
 import type { Settings } from './settings.js'
 import type { Sweep, SweepEvents, SweepStatus } from './sweep-api.js'
-import { Telemetry } from './telemetry.js'
+import { telemetry } from './telemetry.js'
 
 /** From one start of the node to its next stop. */
 interface Run {
@@ -40,12 +40,12 @@ export class ProvideService extends TypedEventEmitter<SweepEvents> implements Sw
   readonly #keys: ProvidedKeys
   readonly #migration: Migration
   readonly #holdings: ReturnType<typeof nodeHoldings>
-  readonly #telemetry: Telemetry
-  readonly #mismatch: MismatchWatch
+  readonly #telemetry: ReturnType<typeof telemetry>
+  readonly #unlessMismatched: ReturnType<typeof mismatchWatch>
   readonly #bulkWrites = new Set<BulkWrite>()
   readonly #blockListener: BlockListener = {
     onBlock: (hash, change) => this.#onBlock(hash, change),
-    onFault: (error) => this.#telemetry.report({ type: 'fault', source: 'origin', error }),
+    onFault: (error) => this.#telemetry.onEvent({ type: 'fault', source: 'origin', error }),
   }
   #run: Run | undefined
 
@@ -55,13 +55,13 @@ export class ProvideService extends TypedEventEmitter<SweepEvents> implements Sw
     const { datastorePrefix = '/dht' } = init
     this.#dht = dht
     this.#settings = settings
-    this.#mismatch = new MismatchWatch(dht)
+    this.#unlessMismatched = mismatchWatch(dht)
     this.#prefix = `/softstate${new Key(datastorePrefix)}`
     const keepsCancels = settings.blocks !== undefined
     this.#keys = new ProvidedKeys(datastore, { prefix: this.#prefix, keepsCancels })
     this.#migration = new Migration(datastore, this.#keys, { prefix: datastorePrefix, peerId })
     this.#holdings = nodeHoldings(this.#keys, this.#migration, settings.blocks)
-    this.#telemetry = new Telemetry(dht.components, init, this, () => this.#run && this.status())
+    this.#telemetry = telemetry(dht.components, init, this, () => this.#run && this.status())
   }
 
   async begin(): Promise<void> {
@@ -82,7 +82,7 @@ export class ProvideService extends TypedEventEmitter<SweepEvents> implements Sw
     if (signal === undefined) {
       const timeoutMs = this.#settings.provideTimeoutMs
       const what = 'Waiting for a peer to accept the CID, which stays queued,'
-      return this.#mismatch.during((signal) =>
+      return this.#unlessMismatched((signal) =>
         withDeadline({ timeoutMs, what, signal }, (signal) => this.provide(cid, { signal })),
       )
     }
@@ -113,7 +113,7 @@ export class ProvideService extends TypedEventEmitter<SweepEvents> implements Sw
       await stored.finally(() => this.#bulkWrites.delete(bulk))
       const announce = (signal: AbortSignal): Promise<void> =>
         provider.republisher.announceAll(bulk.hashes, { signal })
-      await (signal ? announce(signal) : this.#mismatch.during(announce))
+      await (signal ? announce(signal) : this.#unlessMismatched(announce))
     } catch (error) {
       bulk.abandon()
       // What was stored stays queued. Keys whose write failed are not held, and drop out.
@@ -139,7 +139,7 @@ export class ProvideService extends TypedEventEmitter<SweepEvents> implements Sw
   /** For answering GET_PROVIDERS, where a fault must not hide the other providers. */
   holds(cid: CID): Promise<boolean> {
     return this.#holdings.holds(cid.multihash.bytes).catch((error) => {
-      this.#telemetry.report({ type: 'fault', source: 'coverage', error })
+      this.#telemetry.onEvent({ type: 'fault', source: 'coverage', error })
       return false
     })
   }
@@ -188,8 +188,7 @@ export class ProvideService extends TypedEventEmitter<SweepEvents> implements Sw
           scope: JSON.stringify([protocol, networkName, components.peerId, addresses]),
           prefix: `${this.#prefix}/progress`,
         }),
-      onEvent: (event) => this.#telemetry.report(event),
-      onAddresses: (addresses) => this.#telemetry.addressesChanged(addresses),
+      ...this.#telemetry,
     })
     provider.start()
     const stopping = new AbortController()
@@ -213,7 +212,7 @@ export class ProvideService extends TypedEventEmitter<SweepEvents> implements Sw
       }
       this.#republisher?.added(hash)
     } catch (error) {
-      this.#telemetry.report({ type: 'fault', source: 'coverage', error })
+      this.#telemetry.onEvent({ type: 'fault', source: 'coverage', error })
       // The Republisher asks again until there is an answer, and sends nothing without one.
       this.#republisher?.added(hash)
     }
