@@ -7,11 +7,14 @@ export interface FailedEvent {
   error: unknown
 }
 
-export interface RunOptions<Event> {
+export interface CallOptions<Event> {
   /** An error that it throws ends the run. */
   onEvent?(event: Event): void
-  /** Stops it, also while it starts. */
+  /** Stops it, also while it starts. What is fetched or stored stays, for the next call. */
   signal?: AbortSignal
+}
+
+export interface RunOptions<Event> extends CallOptions<Event> {
   /** With `false`, it only opens what can be refused, and waits for `start()`. Default: `true`. */
   start?: boolean
 }
@@ -36,7 +39,7 @@ export class Lifetime<Event = never> {
   readonly #work = new Set<Promise<unknown>>()
   readonly #failures: unknown[] = []
 
-  constructor({ signal, onEvent }: RunOptions<Event | FailedEvent>) {
+  constructor({ signal, onEvent }: CallOptions<Event | FailedEvent>) {
     signal?.throwIfAborted()
     this.#onEvent = onEvent
     setMaxListeners(0, this.signal)

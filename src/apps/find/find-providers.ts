@@ -8,7 +8,7 @@ import { nameOf, type Target } from '../../net/names/target.js'
 import type { PeerEvent } from '../../net/node/membership.js'
 import { type NetworkOptions, requireNetwork } from '../../net/node/network.js'
 import { startNode } from '../../net/node/node.js'
-import { type FailedEvent, Lifetime } from '../../runtime/lifetime.js'
+import { type CallOptions, type FailedEvent, Lifetime } from '../../runtime/lifetime.js'
 import { duration } from '../../runtime/words.js'
 
 export type FindEvent =
@@ -17,10 +17,8 @@ export type FindEvent =
   | PeerEvent
   | FailedEvent
 
-export interface FindOptions extends NetworkOptions {
+export interface FindOptions extends NetworkOptions, CallOptions<FindEvent> {
   timeoutMs: number
-  signal?: AbortSignal
-  onEvent(event: FindEvent): void
 }
 
 /**

@@ -1,13 +1,18 @@
 import { join, resolve } from 'node:path'
 import { Inbox } from '@softstate/core'
-import { requireDelay, requireFunction, withDefaults } from '@softstate/core/internal'
+import { requireDelay, requireFunction } from '@softstate/core/internal'
 import type { NameRecord } from '../../net/names/record.js'
 import { type NameTarget, nameOf, parseTarget } from '../../net/names/target.js'
 import { nameWatcher } from '../../net/names/watch.js'
 import type { PeerProblem } from '../../net/node/membership.js'
-import { chooseNetwork, type NetworkChoice, requireNetwork } from '../../net/node/network.js'
+import {
+  chooseNetwork,
+  type NetworkChoice,
+  refuseAllButNetwork,
+  requireNetwork,
+} from '../../net/node/network.js'
 import { startNode } from '../../net/node/node.js'
-import { InvalidOptionsError, requireShapes } from '../../runtime/invalid-options.js'
+import { InvalidOptionsError } from '../../runtime/invalid-options.js'
 import { launch } from '../../runtime/launch.js'
 import type { Lifetime } from '../../runtime/lifetime.js'
 import { followStateFolder } from '../../runtime/locations.js'
@@ -33,13 +38,19 @@ const NOT_A_SHARE = 'publishes no name, so it is no share'
  * @throws An error named `InvalidOptionsError` for a bad name or address; another if the state cannot be used.
  */
 export async function followFolder(share: string, options: FollowOptions): Promise<Follower> {
-  const { onVersion, onEvent, signal, stateDir: given, ...settings } = options
-  const { peers, public: isPublic, protocol, secret, ...rest } = settings
-  const { staleAfterMs } = withDefaults({ staleAfterMs: 60_000, start: true }, rest)
+  const {
+    onVersion,
+    onEvent,
+    signal,
+    start,
+    stateDir: given,
+    staleAfterMs = 60_000,
+    ...rest
+  } = options
+  refuseAllButNetwork(rest)
   requireFunction('onVersion', onVersion)
   requireDelay('staleAfterMs', staleAfterMs)
   if (given === '') throw new InvalidOptionsError((name) => `${name('stateDir')} needs a folder`)
-  requireShapes({ peers }, { public: isPublic })
   const target = parseFollowed(share)
   const network = target.address ? chooseNetwork(options, target) : requireNetwork(options)
   const following = `${target.name}`

@@ -1,10 +1,9 @@
 import { join, resolve } from 'node:path'
-import type { Multiaddr } from '@multiformats/multiaddr'
 import { LONGEST_TIMER_MS, requireInRange } from '@softstate/core/internal'
 import { Fetcher } from '../../content/fetch/fetcher.js'
 import { HolderSearch } from '../../files/sync/holder-search.js'
 import { OnDemandBlocks } from '../../files/sync/on-demand.js'
-import { namedHolders, planSource, type Source, versionOf } from '../../files/sync/source.js'
+import { planSource, type Source, versionOf } from '../../files/sync/source.js'
 import { nameOf } from '../../net/names/target.js'
 import { InvalidOptionsError, requireShapes } from '../../runtime/invalid-options.js'
 import { launch, type Opened } from '../../runtime/launch.js'
@@ -27,7 +26,6 @@ const LEAST_CACHE_BYTES = 1_000_000
 const CID_CACHE_CONTROL = 'max-age=60'
 
 interface GatewayPlan extends Source, Omit<HolderPlan, 'origin'> {
-  named: Multiaddr[]
   http: HttpPlan
   cacheBytes: number
   timeoutMs: number
@@ -48,7 +46,7 @@ interface GatewayPlan extends Source, Omit<HolderPlan, 'origin'> {
 export async function startGateway(target: string, options: GatewayOptions = {}): Promise<Gateway> {
   const { onEvent, signal, start, ...own } = options
   const { http = 0, allowHosts = [], cacheBytes = 10e9, timeoutMs = 20_000, ...settings } = own
-  requireShapes({ peers: settings.peers, allowHosts }, { public: settings.public })
+  requireShapes({ allowHosts })
   requireInRange('timeoutMs', timeoutMs, 1, LONGEST_TIMER_MS)
   if (!Number.isFinite(cacheBytes) || cacheBytes < LEAST_CACHE_BYTES)
     throw new InvalidOptionsError((name) => `${name('cacheBytes')} must be at least 1MB`)
@@ -58,7 +56,6 @@ export async function startGateway(target: string, options: GatewayOptions = {})
     ...planHolder({ ...settings, secret: source.network.secret }),
     ...source,
     stateDir: resolve(settings.stateDir ?? gatewayStateFolder(source.id)),
-    named: namedHolders(source, settings),
     http: httpPlan,
     cacheBytes,
     timeoutMs,

@@ -1,22 +1,17 @@
 import { join } from 'node:path'
-import { refuseUnknown, requireChoice, requireInRange } from '@softstate/core/internal'
+import { requireChoice, requireInRange } from '@softstate/core/internal'
 import { MODES } from '../../content/unixfs/modes.js'
 import { BadContentError } from '../../content/unixfs/read-node.js'
 import { FolderCopy, type Synced } from '../../files/sync/folder-copy.js'
 import { LatestVersion } from '../../files/sync/latest-version.js'
 import { asMissing } from '../../files/sync/progress.js'
 import { startReadingNode } from '../../files/sync/reading-node.js'
-import {
-  namedHolders,
-  planSource,
-  type Source,
-  type Version,
-  versionOf,
-} from '../../files/sync/source.js'
+import { planSource, type Source, type Version, versionOf } from '../../files/sync/source.js'
 import { MissingBlocksError, TimeLimit } from '../../files/sync/time-limit.js'
 import type { NameRecord } from '../../net/names/record.js'
 import { nameWatcher } from '../../net/names/watch.js'
-import { InvalidOptionsError, requireShapes } from '../../runtime/invalid-options.js'
+import { refuseAllButNetwork } from '../../net/node/network.js'
+import { InvalidOptionsError } from '../../runtime/invalid-options.js'
 import { Lifetime } from '../../runtime/lifetime.js'
 import type { GetEvent, GetOptions, GetResult } from './types.js'
 import { type Outcome, openWorkFolder } from './work-folder.js'
@@ -33,9 +28,7 @@ import { type Outcome, openWorkFolder } from './work-folder.js'
  */
 export async function getContent(target: string, options: GetOptions = {}): Promise<GetResult> {
   const { dir, modes = 'all', timeoutMs = 60_000, signal, onEvent, ...network } = options
-  const { peers, public: isPublic, protocol, secret, ...unknown } = network
-  refuseUnknown(unknown)
-  requireShapes({ peers }, { public: isPublic })
+  refuseAllButNetwork(network)
   requireChoice('modes', modes, MODES)
   requireInRange('timeoutMs', timeoutMs, 1, Number.POSITIVE_INFINITY)
   if (dir === '') throw new InvalidOptionsError('The folder to write into needs a name')
@@ -76,8 +69,7 @@ async function download(
   const { dir, folder, timeoutMs } = options
   const { signal, emit } = life
   const { fetcher } = copy
-  const named = namedHolders(source, options)
-  const reading = await startReadingNode({ ...source, named }, fetcher, life)
+  const reading = await startReadingNode(source, fetcher, life)
   const { node, search } = reading
 
   const chase = new LatestVersion(copy, search)

@@ -1,12 +1,13 @@
 import type { Modes } from '../../content/unixfs/modes.js'
 import type { HolderDroppedEvent } from '../../files/sync/folder-copy.js'
-import type { FetchProgress, HeldBackEvent } from '../../files/sync/progress.js'
-import type { PeerEvent } from '../../net/node/membership.js'
+import type { HeldBackEvent } from '../../files/sync/progress.js'
+import type { ReadingEvent } from '../../files/sync/reading-node.js'
+import type { ProgressEvent } from '../../files/sync/time-limit.js'
 import type { NetworkOptions } from '../../net/node/network.js'
-import type { FailedEvent } from '../../runtime/lifetime.js'
+import type { CallOptions, FailedEvent } from '../../runtime/lifetime.js'
 
 /** It needs `peers` or `public`, unless the target is a share's address. */
-export interface GetOptions extends NetworkOptions {
+export interface GetOptions extends NetworkOptions, CallOptions<GetEvent> {
   /**
    * Gets a folder's entries, or the one file. It is made if need be. By default the content goes
    * into the working directory, under the last name of the path, or else the CID or the name.
@@ -16,22 +17,15 @@ export interface GetOptions extends NetworkOptions {
   modes?: Modes
   /** How long to go on while no wanted block comes. Default: a minute. */
   timeoutMs?: number
-  /** Stops it. What is fetched stays, for the next call. */
-  signal?: AbortSignal
-  /** An error that it throws ends the download. */
-  onEvent?(event: GetEvent): void
 }
 
 export type GetEvent =
   /** The root that is being fetched. A name can move on to a newer one. */
   | { type: 'fetching'; root: string }
-  /** Five times a second. */
-  | ({ type: 'progress' } & FetchProgress)
-  /** The name has no record yet. It is looked up again until the timeout. */
-  | { type: 'name-not-found'; reason: string }
+  | ProgressEvent
+  | ReadingEvent
   | HeldBackEvent
   | HolderDroppedEvent
-  | PeerEvent
   | FailedEvent
 
 export interface GetResult {

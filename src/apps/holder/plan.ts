@@ -2,10 +2,10 @@ import { realpath } from 'node:fs/promises'
 import { basename, dirname, join, resolve } from 'node:path'
 import type { Multiaddr } from '@multiformats/multiaddr'
 import { jitterTiming, type RepublishTiming, sweepTiming } from '@softstate/core'
-import { refuseUnknown, requireChoice } from '@softstate/core/internal'
+import { requireChoice } from '@softstate/core/internal'
 import { parseAnnounceAddress, parseListenAddress } from '../../net/addresses.js'
 import { kademliaPosition } from '../../net/dht/keyspace.js'
-import { chooseNetwork, type NetworkChoice } from '../../net/node/network.js'
+import { chooseNetwork, type NetworkChoice, refuseAllButNetwork } from '../../net/node/network.js'
 import { type AccessOptions, checkAccess } from '../../runtime/group-key.js'
 import { InvalidOptionsError, requireShapes } from '../../runtime/invalid-options.js'
 import type { HolderSettings } from './types.js'
@@ -37,18 +37,11 @@ export function planHolder(
   settings: HolderSettings,
   timing = chooseTiming('sweep', undefined),
 ): Omit<HolderPlan, 'stateDir'> {
-  const { peers, public: isPublic, protocol, secret, stateDir, ...others } = settings
-  const host = isPublic ? '0.0.0.0' : '127.0.0.1'
-  const {
-    listen = [`/ip4/${host}/tcp/0`],
-    announce = [],
-    open,
-    closed,
-    newSecret,
-    ...unknown
-  } = others
-  refuseUnknown(unknown)
-  requireShapes({ peers, listen, announce }, { public: isPublic })
+  const { listen: given, announce = [], stateDir, open, closed, newSecret, ...rest } = settings
+  const listen =
+    given === undefined ? [`/ip4/${rest.public ? '0.0.0.0' : '127.0.0.1'}/tcp/0`] : given
+  refuseAllButNetwork(rest)
+  requireShapes({ listen, announce })
   if (stateDir === '') throw new InvalidOptionsError((name) => `${name('stateDir')} needs a folder`)
   const network = chooseNetwork(settings)
   const access = checkAccess(settings, network.secret)
@@ -62,7 +55,7 @@ export function planHolder(
     network,
     access,
     listen: [...new Set(listen)].map(parseListenAddress),
-    isListenChosen: settings.listen !== undefined,
+    isListenChosen: given !== undefined,
     announce: announce.map(parseAnnounceAddress),
     timing,
   }

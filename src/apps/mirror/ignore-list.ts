@@ -1,6 +1,6 @@
 import { type Datastore, Key } from 'interface-datastore'
 import { Glob, parentsIn } from '../../files/scan/globs.js'
-import { VersionedJson } from '../../runtime/versioned-json.js'
+import { isTexts, shaped, VersionedJson } from '../../runtime/versioned-json.js'
 
 export type IgnoreList = {
   globs: readonly string[]
@@ -14,12 +14,8 @@ export type Ignores = ((path: string) => boolean) | undefined
 const IGNORE_KEY = new Key('/mirror/ignore')
 const IGNORE = new VersionedJson<IgnoreList>({
   version: 1,
-  parse: ({ globs, bases }) => (isTexts(globs) && isTexts(bases) ? { globs, bases } : undefined),
+  parse: shaped({ globs: isTexts, bases: isTexts }),
 })
-
-function isTexts(value: unknown): value is string[] {
-  return Array.isArray(value) && value.every((each) => typeof each === 'string')
-}
 
 export function ignoresOf(list: IgnoreList | undefined): Ignores {
   if (list === undefined || list.globs.length === 0) return undefined

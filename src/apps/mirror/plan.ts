@@ -1,9 +1,8 @@
 import { resolve } from 'node:path'
-import type { Multiaddr } from '@multiformats/multiaddr'
 import { requireChoice, requireFunction } from '@softstate/core/internal'
 import { MODES, type Modes } from '../../content/unixfs/modes.js'
 import { isWithin } from '../../files/io/mounts.js'
-import { namedHolders, planSource, type Source } from '../../files/sync/source.js'
+import { planSource, type Source } from '../../files/sync/source.js'
 import { InvalidOptionsError, requireShapes } from '../../runtime/invalid-options.js'
 import { mirrorStateFolder } from '../../runtime/locations.js'
 import { type HolderPlan, planHolder, realPathOnceMade } from '../holder/plan.js'
@@ -13,7 +12,6 @@ import type { MirrorSettings, OnVersion } from './types.js'
 export interface MirrorPlan extends Source, Omit<HolderPlan, 'origin'> {
   /** With its symbolic links resolved. */
   folder: string
-  named: Multiaddr[]
   allowEmpty: boolean
   modes: Modes
   adopt: boolean
@@ -31,7 +29,7 @@ export async function planMirror(
 ): Promise<MirrorPlan> {
   const { allowEmpty = false, modes = 'all', adopt = false, ignore, ...others } = given
   const { onVersion, ...settings } = others
-  requireShapes({ ignore, peers: settings.peers }, { allowEmpty, adopt, public: settings.public })
+  requireShapes({ ignore }, { allowEmpty, adopt })
   requireChoice('modes', modes, MODES)
   if (onVersion !== undefined) requireFunction('onVersion', onVersion)
   if (dir === '') throw new InvalidOptionsError('The folder to mirror into needs a name')
@@ -49,7 +47,6 @@ export async function planMirror(
   }
   const ignoreList = ignore && { globs: [...ignore], bases: [folder, resolve(dir)] }
   const ignores = ignoresOf(ignoreList)
-  const named = namedHolders(source, settings)
-  const own = { folder, stateDir, named, allowEmpty, modes, adopt, ignoreList, ignores, onVersion }
+  const own = { folder, stateDir, allowEmpty, modes, adopt, ignoreList, ignores, onVersion }
   return { ...holder, ...source, ...own }
 }

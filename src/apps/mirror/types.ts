@@ -3,7 +3,7 @@ import type { Modes } from '../../content/unixfs/modes.js'
 import type { HolderDroppedEvent } from '../../files/sync/folder-copy.js'
 import type { FetchProgress, HeldBackEvent, Missing } from '../../files/sync/progress.js'
 import type { ProgressEvent } from '../../files/sync/time-limit.js'
-import type { RunOptions } from '../../runtime/lifetime.js'
+import type { CallOptions, RunOptions } from '../../runtime/lifetime.js'
 import type {
   BlockStatus,
   FolderStatus,
@@ -39,13 +39,9 @@ export type OnVersion = (
   options: { signal: AbortSignal },
 ) => unknown
 
-export interface MirrorOnceOptions extends MirrorSettings {
+export interface MirrorOnceOptions extends MirrorSettings, CallOptions<MirrorOnceEvent> {
   /** How long to go on while no wanted block comes, or no record of the name. Default: a minute. */
   timeoutMs?: number
-  /** Stops it. What is fetched stays, for the next call. */
-  signal?: AbortSignal
-  /** An error that it throws ends the call. */
-  onEvent?(event: MirrorOnceEvent): void
 }
 
 export type MirrorOnceEvent = MirrorEvent | ProgressEvent

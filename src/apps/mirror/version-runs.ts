@@ -2,16 +2,15 @@ import { type Datastore, Key } from 'interface-datastore'
 import type { Version } from '../../files/sync/source.js'
 import { describeError } from '../../runtime/errors.js'
 import { Backoff } from '../../runtime/loop.js'
-import { VersionedJson } from '../../runtime/versioned-json.js'
+import { isText, shaped, VersionedJson } from '../../runtime/versioned-json.js'
 import { duration } from '../../runtime/words.js'
 import type { MirrorEvent, OnVersion, RunStatus } from './types.js'
 
 const HANDLED_KEY = new Key('/mirror/handled')
 /** `content` is the root, with the path that leads to what is mirrored. */
-const HANDLED = new VersionedJson<{ content: string; folder: string }>({
+const HANDLED = new VersionedJson({
   version: 1,
-  parse: ({ content, folder }) =>
-    typeof content === 'string' && typeof folder === 'string' ? { content, folder } : undefined,
+  parse: shaped({ content: isText, folder: isText }),
 })
 
 interface VersionRunsInit {

@@ -12,9 +12,10 @@ import {
 import { inParallel, joinPath } from '../../files/io/walk.js'
 import { OnDemandBlocks } from '../../files/sync/on-demand.js'
 import { startReadingNode } from '../../files/sync/reading-node.js'
-import { namedHolders, planSource, versionOf } from '../../files/sync/source.js'
+import { planSource, versionOf } from '../../files/sync/source.js'
 import { MOST_ENTRIES, tooManyEntries } from '../../files/sync/tree.js'
-import { InvalidOptionsError, requireShapes } from '../../runtime/invalid-options.js'
+import { refuseAllButNetwork } from '../../net/node/network.js'
+import { InvalidOptionsError } from '../../runtime/invalid-options.js'
 import { Lifetime } from '../../runtime/lifetime.js'
 import { counted } from '../../runtime/words.js'
 import type { ListedEntry, ReadEvent, ReadOptions, ReadRangeOptions } from './types.js'
@@ -82,9 +83,7 @@ export async function* readContent(
 
 async function find(text: string, options: ReadOptions): Promise<Found> {
   const { timeoutMs = 60_000, signal, onEvent, ...network } = options
-  const { peers, public: isPublic, protocol, secret, ...unknown } = network
-  refuseUnknown(unknown)
-  requireShapes({ peers }, { public: isPublic })
+  refuseAllButNetwork(network)
   requireInRange('timeoutMs', timeoutMs, 1, Number.POSITIVE_INFINITY)
   const source = planSource(text, network)
   const { target } = source
@@ -94,8 +93,7 @@ async function find(text: string, options: ReadOptions): Promise<Found> {
       life.emit({ type: 'holder-dropped', peerId, reason }),
     )
     life.defer(() => fetcher.stop())
-    const named = namedHolders(source, network)
-    const reading = await startReadingNode({ ...source, named }, fetcher, life)
+    const reading = await startReadingNode(source, fetcher, life)
     const pointer =
       target.kind === 'cid'
         ? { root: target.cid, path: [] }

@@ -1,15 +1,12 @@
 import type { HolderDroppedEvent } from '../../files/sync/folder-copy.js'
 import type { ReadingEvent } from '../../files/sync/reading-node.js'
 import type { NetworkOptions } from '../../net/node/network.js'
-import type { FailedEvent } from '../../runtime/lifetime.js'
+import type { CallOptions, FailedEvent } from '../../runtime/lifetime.js'
 
 /** It needs `peers` or `public`, unless the target is a share's address. */
-export interface ReadOptions extends NetworkOptions {
+export interface ReadOptions extends NetworkOptions, CallOptions<ReadEvent> {
   /** How long to wait for a block, or for a record of the name. Default: a minute. */
   timeoutMs?: number
-  signal?: AbortSignal
-  /** An error that it throws ends the call. */
-  onEvent?(event: ReadEvent): void
 }
 
 export interface ReadRangeOptions extends ReadOptions {

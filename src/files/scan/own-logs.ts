@@ -1,18 +1,14 @@
 import type { BigIntStats } from 'node:fs'
 import { basename, join } from 'node:path'
 import { readRecordFile, writeRecordFile } from '../../runtime/record-file.js'
-import { VersionedJson } from '../../runtime/versioned-json.js'
+import { isTexts, shaped, VersionedJson } from '../../runtime/versioned-json.js'
 import { statOf } from '../io/disk.js'
 
 export const OWN_LOG = 'it was the log of this share. To share its text, copy it to a new file'
 const FILE_NAME = 'own-logs.json'
 const MOST_LOGS = 1_000
 
-const FORMAT = new VersionedJson<{ logs: string[] }>({
-  version: 1,
-  parse: ({ logs }) =>
-    Array.isArray(logs) && logs.every((log) => typeof log === 'string') ? { logs } : undefined,
-})
+const FORMAT = new VersionedJson({ version: 1, parse: shaped({ logs: isTexts }) })
 
 /**
  * The files that a share's output went to, in this run or an earlier one. They have local paths and a

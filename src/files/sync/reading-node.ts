@@ -1,5 +1,4 @@
 import { setTimeout as sleep } from 'node:timers/promises'
-import type { Multiaddr } from '@multiformats/multiaddr'
 import { LONGEST_TIMER_MS, withDeadline } from '@softstate/core/internal'
 import { BITSWAP_PROTOCOL, MOST_STREAMS_PER_CONNECTION } from '../../content/bitswap/messages.js'
 import type { Fetcher } from '../../content/fetch/fetcher.js'
@@ -31,7 +30,7 @@ export interface ReadingNode {
 
 /** A node that only fetches, for a command that ends by itself. It serves and announces nothing. */
 export async function startReadingNode(
-  { network, origin, owner, named }: Source & { named: readonly Multiaddr[] },
+  { network, origin, owner, named }: Source,
   fetcher: Fetcher,
   life: Life,
 ): Promise<ReadingNode> {

@@ -14,6 +14,8 @@ export interface Source {
   owner: PeerId | undefined
   /** The share's address, if that was given. */
   origin: Multiaddr | undefined
+  /** The peers that are asked for blocks without a provider record. Public bootstrap peers are not. */
+  named: Multiaddr[]
   /** The CID or the name, in one spelling, with the path. */
   id: string
   /** What a file of it is called: the last name of the path, or else the CID or the name. */
@@ -45,12 +47,8 @@ export function planSource(text: string, options: NetworkOptions): Source {
     target.kind === 'cid' ? ['ipfs', `${target.cid}`] : ['ipns', nameOf(target.name)]
   const id = ['', space, start, ...target.path].join('/')
   const owner = target.kind === 'name' ? target.name : undefined
-  return { target, network, owner, origin, id, label: target.path.at(-1) ?? start }
-}
-
-/** The peers that are asked for blocks without a provider record. Public bootstrap peers are not. */
-export function namedHolders({ network, origin }: Source, options: NetworkOptions): Multiaddr[] {
-  return [...(origin ? [origin] : []), ...(options.peers?.length ? network.peers : [])]
+  const named = [...(origin ? [origin] : []), ...(options.peers?.length ? network.peers : [])]
+  return { target, network, owner, origin, named, id, label: target.path.at(-1) ?? start }
 }
 
 export function versionOf(

@@ -1,5 +1,6 @@
 import type { Multiaddr } from '@multiformats/multiaddr'
-import { InvalidOptionsError } from '../../runtime/invalid-options.js'
+import { refuseUnknown } from '@softstate/core/internal'
+import { InvalidOptionsError, requireShapes } from '../../runtime/invalid-options.js'
 import { type NamedPeer, parsePeerAddress, parseSecret } from '../addresses.js'
 
 export const LAN_PROTOCOL = '/ipfs/lan/kad/1.0.0'
@@ -37,12 +38,19 @@ export interface NetworkChoice {
   secret?: string
 }
 
+/** For what is left of a command's options once its own are taken out. */
+export function refuseAllButNetwork(options: NetworkOptions): void {
+  const { peers, public: isPublic, protocol, secret, ...unknown } = options
+  refuseUnknown(unknown)
+}
+
 /**
  * @param origin The target, which may be a share's address with a secret.
  * @throws {InvalidOptionsError} For a bad address, or options that contradict each other.
  */
 export function chooseNetwork(options: NetworkOptions, origin?: Origin): NetworkChoice {
   const { peers: own = [], public: isPublic = false, protocol } = options
+  requireShapes({ peers: own }, { public: isPublic })
   if (protocol !== undefined && (isPublic || own.length === 0)) {
     throw new InvalidOptionsError(
       (name) => `${name('protocol')} goes with ${name('peers')}, and not with ${name('public')}`,
