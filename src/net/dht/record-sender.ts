@@ -1,9 +1,9 @@
 import { withDeadline } from '@softstate/core/internal'
 import type { KadInternals } from '../internals.js'
 import type { DhtClient } from './client.js'
-import { type Answer, confirm, deliver, unusedKey } from './delivery.js'
+import { deliver, type Outcome } from './delivery.js'
 import { type DhtStream, isOversized } from './dht-stream.js'
-import { encodeRequest, GET_PROVIDERS, listingOf, RecordEncoder } from './messages.js'
+import { encodeRequest, GET_PROVIDERS, type Listing, listingOf, RecordEncoder } from './messages.js'
 
 /** js servers do not push back, and reset a stream with 4 MiB unread. */
 export const WINDOW_RECORDS = 1_000
@@ -12,6 +12,9 @@ const WINDOW_BYTES = 1 << 20
 const IDLE_STREAM_MS = 5_000
 /** Of libp2p's `maxConnections`. A kept stream holds its connection open. */
 const SHARE_OF_IDLE_STREAMS = 1 / 4
+
+/** Sends a record for each key of `window`, then asks for the providers of `probe`. */
+type Ask = (window: readonly Uint8Array[], probe: Uint8Array) => Promise<Listing | 'reset'>
 
 /** Sends provider records, on one stream for each receiver that is kept between batches. */
 export class RecordSender {
@@ -33,14 +36,14 @@ export class RecordSender {
   ): Promise<boolean[]> {
     const self = this.#dht.components.peerId.toMultihash().bytes
     const encoder = new RecordEncoder(self, addresses)
-    const ask = async (window: readonly Uint8Array[], probe: Uint8Array): Promise<Answer> => {
+    const ask: Ask = async (window, probe) => {
       const reply = await this.#ask(receiver, encoder.window(window, probe), signal)
       return reply === undefined ? 'reset' : listingOf(reply, probe, self)
     }
     return deliver(
       {
         windowSize: Math.min(WINDOW_RECORDS, Math.ceil(WINDOW_BYTES / encoder.maxRecordBytes)),
-        offer: (window) => confirm({ ask, endStream: () => this.release(receiver) }, window),
+        offer: (window) => this.#confirm(receiver, ask, window),
         responds: async () => (await ask([], unusedKey())) !== 'reset',
       },
       keys,
@@ -69,6 +72,32 @@ export class RecordSender {
   release(receiver?: string): void {
     const receivers = receiver === undefined ? [...this.#idle.keys()] : [receiver]
     for (const name of receivers) this.#takeIdle(name)?.close()
+  }
+
+  /**
+   * Sends a window of records and finds out whether the server took it. ADD_PROVIDER has no reply,
+   * so the proof is an answer to GET_PROVIDERS, which comes only after the window was read.
+   *
+   * A healthy server can fail that question for one key: a popular CID has more providers than a
+   * reply holds, and a js server resets the stream if it has forgotten any of them.
+   */
+  async #confirm(receiver: string, ask: Ask, window: readonly Uint8Array[]): Promise<Outcome> {
+    const askAbout = (records: readonly Uint8Array[], index: number): ReturnType<Ask> =>
+      ask(records, window[index % window.length]).catch((error) => {
+        if (isOversized(error)) return 'reset'
+        throw error
+      })
+    // Any key will do, and a peer that stores only some cannot know which will be asked.
+    const probe = Math.floor(Math.random() * window.length)
+    const first = await askAbout(window, probe)
+    if (first === 'listed') return 'stored'
+    // A key that nobody provides tells a bad record from a bad question.
+    if (first === 'reset' && (await ask(window, unusedKey())) === 'reset') return 'reset'
+    // A js server lets a provider's addresses expire after an hour, and stops listing it.
+    // It takes them again only from a new stream.
+    if (first !== 'reset') this.release(receiver)
+    const second = await askAbout(first === 'reset' ? [] : window, probe + 1)
+    return second === 'missing' ? 'ignored' : 'stored'
   }
 
   #ask(receiver: string, frames: Uint8Array, outer: AbortSignal): Promise<Uint8Array | undefined> {
@@ -100,4 +129,9 @@ export class RecordSender {
     clearTimeout(idle?.timer)
     return idle?.stream
   }
+}
+
+/** A well-formed sha2-256 multihash that names no content. */
+function unusedKey(): Uint8Array {
+  return Uint8Array.of(0x12, 32, ...crypto.getRandomValues(new Uint8Array(32)))
 }
