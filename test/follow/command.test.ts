@@ -107,3 +107,16 @@ test('a run that is cut short is not handled, even if it then exits with 0', asy
   await follower.waitForStderr(/^up/)
   expect(await follower.stop('SIGTERM')).toMatchObject({ code: 0, stdout: [] })
 })
+
+test.each(['SIGTERM', 'SIGKILL'])(
+  '%s to a follower also ends what its run started',
+  async (how) => {
+    const sender = await startSender()
+    const script = 'sh -c "echo up; sleep 5; echo survived"; echo survived'
+    const follower = await startFollower([sender.address, '--', 'sh', '-c', script])
+    await sender.say(1, 'a')
+    await follower.waitForStderr(/^up/)
+    // This waits for the end of stderr, which every process of the run holds open.
+    expect((await follower.stop(how)).stderr).not.toContain('survived')
+  },
+)
