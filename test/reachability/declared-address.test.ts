@@ -67,6 +67,19 @@ test('an address that the node may not dial is not tried, and its first visitor 
   expect(status().problem).toBeUndefined()
 })
 
+test('a visitor at the forwarded port does not prove another that is announced', async () => {
+  const port = await freePort()
+  const [forwarded, wrong] = [at(await forwardTo(port)), at(await freePort())]
+  const connectionGater = { denyDialMultiaddr: (address) => `${address}` === wrong }
+  const { testnet, node, status } = await start(port, wrong, { connectionGater })
+  await eventually(status).toMatchObject(UNPROVEN)
+  const visitor = await testnet.createNode()
+  const identified = once(node, 'peer:identify')
+  await visitor.dial(multiaddr(`${forwarded}/p2p/${node.peerId}`))
+  expect(`${(await identified)[0].detail.peerId}`).toBe(`${visitor.peerId}`)
+  expect(status()).toMatchObject(UNPROVEN)
+})
+
 test.each([
   ['a closed port of this machine', async () => at(await freePort())],
   ['a private address', () => '/ip4/192.168.7.7/tcp/4001'],

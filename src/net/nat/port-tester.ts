@@ -1,13 +1,13 @@
 import { subscribe, unsubscribe } from 'node:diagnostics_channel'
 import { lookup } from 'node:dns/promises'
 import { connect, type Socket } from 'node:net'
-import type { Connection } from '@libp2p/interface'
+import type { Connection, IdentifyResult } from '@libp2p/interface'
 import { isNetworkAddress } from '@libp2p/utils'
 import { type Multiaddr, multiaddr } from '@multiformats/multiaddr'
 import { TCP } from '@multiformats/multiaddr-matcher'
 import { withDeadline } from '@softstate/core/internal'
 import { Backoff, Pause } from '../../runtime/loop.js'
-import { familyOf, hostOf, isPlainTcp, portOf, type Scope, scopeOf } from '../addresses.js'
+import { familyOf, hostOf, isPlainTcp, portOf, scopeOf } from '../addresses.js'
 import { askToDialBack, type DialBackAnswer } from './autonat.js'
 import type { Contact } from './contacts.js'
 import { type Context, UNTIL_WITHDRAWN } from './context.js'
@@ -46,10 +46,8 @@ export class PortTester {
   #byPeers: Test = { subject: '', dueAtMs: 0 }
   #byOwnDial: Test = { subject: '', dueAtMs: 0 }
   #ownDial: Exclude<Proof, 'visitor'> = 'checking'
-  /** Where the peers that dialled in were. */
-  readonly #visitedFrom = new Set<Scope>()
-  /** Of the declared addresses that may work for others, though the node's own dial does not arrive. */
-  #untestedScopes: Scope[] = []
+  /** A peer has come in by a declared address. */
+  #isVisited = false
   #announced: Multiaddr | undefined
   /** How many connections have come in at the node's listeners. */
   #arrivals = 0
@@ -71,15 +69,18 @@ export class PortTester {
     }
     subscribe(ACCEPTED_SOCKETS, onAccepted)
     signal.addEventListener('abort', () => unsubscribe(ACCEPTED_SOCKETS, onAccepted))
-    const onConnection = ({ detail }: CustomEvent<Connection>): void => {
-      const { direct, direction, remoteAddr } = detail
-      if (!direct || direction !== 'inbound' || !isNetworkAddress(remoteAddr)) return
-      const scope = this.#isOnThisHost(remoteAddr) ? 'loopback' : scopeOf(remoteAddr)
-      if (this.#visitedFrom.has(scope)) return
-      this.#visitedFrom.add(scope)
-      onChange()
+    // A socket does not show which address was dialled, but the peer tells that as the one it observed.
+    const onIdentify = ({ detail }: CustomEvent<IdentifyResult>): void => {
+      const { connection, observedAddr: dialled } = detail
+      if (this.#isVisited || connection.direction !== 'inbound' || !connection.direct) return
+      if (!dialled || !isNetworkAddress(dialled)) return
+      const declared = [...this.declared, ...components.addressManager.getAnnounceAddrs()]
+      this.#isVisited = declared
+        .filter(isNetworkAddress)
+        .some((each) => hostOf(each) === hostOf(dialled) && portOf(each) === portOf(dialled))
+      if (this.#isVisited) onChange()
     }
-    components.events.addEventListener('connection:open', onConnection, { signal })
+    components.events.addEventListener('peer:identify', onIdentify, { signal })
   }
 
   /** Until a test is next repeated. */
@@ -88,9 +89,8 @@ export class PortTester {
     return Math.ceil(Math.min(...waits.filter((waitMs) => waitMs > 0))) + 1
   }
 
-  /** A visitor does not tell which address it dialled, so it proves only one that is of its own scope. */
   get proof(): Proof {
-    const isVisited = this.#untestedScopes.some((scope) => this.#visitedFrom.has(scope))
+    const isVisited = this.#isVisited && this.#ownDial === 'none'
     return isVisited || this.state === 'open' ? 'visitor' : this.#ownDial
   }
 
@@ -130,16 +130,10 @@ export class PortTester {
     const declared = addressManager.getAnnounceAddrs().filter(isNetworkAddress)
     const subject = `${declared} ${this.#listeners()}`
     if (subject === this.#byOwnDial.subject && performance.now() < this.#byOwnDial.dueAtMs) return
-    const resolved = await Promise.all(declared.map((each) => this.#resolve(each)))
-    this.declared = resolved.flat()
+    this.declared = (await Promise.all(declared.map((each) => this.#resolve(each)))).flat()
     const hasArrived = this.declared.length > 0 && (await this.#dial(this.declared))
     // Many routers loop no packet back, so a failure counts against a visitor only after a success.
-    if (this.#ownDial === 'own-dial' && !hasArrived) this.#visitedFrom.clear()
-    // No router stands before an address of this host, so there the node's own dial is the last word.
-    const untested = resolved.flatMap((dialled, at) =>
-      dialled.length === 0 ? [declared[at]] : dialled.filter((each) => !this.#isOnThisHost(each)),
-    )
-    this.#untestedScopes = untested.map(scopeOf)
+    if (this.#ownDial === 'own-dial' && !hasArrived) this.#isVisited = false
     this.#ownDial = hasArrived ? 'own-dial' : 'none'
     this.#byOwnDial = { subject, dueAtMs: performance.now() + (hasArrived ? RECHECK_MS : RETRY_MS) }
   }
@@ -224,11 +218,6 @@ export class PortTester {
 
   #listeners(): Multiaddr[] {
     return this.#context.components.transportManager.getAddrs()
-  }
-
-  #isOnThisHost(address: Multiaddr): boolean {
-    const isThere = (own: Multiaddr): boolean => isPlainTcp(own) && hostOf(own) === hostOf(address)
-    return scopeOf(address) === 'loopback' || this.#listeners().some(isThere)
   }
 
   #isOwn(address: Multiaddr): boolean {
