@@ -1,3 +1,4 @@
+import { SECRET_SEPARATOR } from '../runtime/secret.js'
 import { count, counted, duration, size } from '../runtime/words.js'
 import { HISTORY_SLICES } from './history.js'
 import type { Figure, HistoryReport, Line, Plot, Report, StatusSource, View } from './types.js'
@@ -50,8 +51,14 @@ export function historyPlot(title: string, success: string, history: HistoryRepo
   }
 }
 
+/** An address that had lost its secret without a trace would look whole. */
+export function addressLine(address: string): Line {
+  const [plain, secret] = address.split(SECRET_SEPARATOR)
+  return ['Address', secret ? `${plain}${SECRET_SEPARATOR}<secret>` : plain]
+}
+
 export function describeGroup(isClosed: boolean): string {
   return isClosed
-    ? 'Closed. The addresses here lack its secret, which the command printed at its start'
+    ? 'Closed. Its secret is not shown here: pass on an address as the command printed it at its start'
     : 'Open to whoever can connect'
 }

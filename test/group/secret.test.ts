@@ -5,6 +5,7 @@ import { startHub } from '../../src/apps/hub/index.js'
 import { followFolder, getContent, mirrorFolder, previewShare } from '../../src/apps/index.js'
 import { mirrorVerdict } from '../../src/apps/mirror/verdict.js'
 import { parseTarget } from '../../src/net/names/target.js'
+import { hubSource } from '../../src/status/kinds/hub.js'
 import { eventually } from '../support/dht.js'
 import { writeFiles } from '../support/files.js'
 import { startShare } from '../support/shares.js'
@@ -113,6 +114,15 @@ test('a mirror that leads a group of its own still copies an open share', async 
     }),
   ).toBe('a')
   await expect(fetched(plainOf(mirror.status().addresses[0]))).rejects.toThrow('no secret')
+})
+
+test("a closed hub's page marks the secret's place, and offers no address to copy", async () => {
+  const history = { sliceMs: 1, succeeded: [], failed: [] }
+  const viewOf = (hub) => hubSource(hub).view({ ...hub.status(), history })
+  const [closed, open] = [await hubWith({ closed: true }), await hubWith()]
+  expect(viewOf(closed).names).toEqual([])
+  expect(viewOf(closed).details).toContainEqual(['Address', `${plainOf(closed.address)}+<secret>`])
+  expect(viewOf(open).names).toEqual([['Address', open.address]])
 })
 
 test('a copy of a stored secret is never shared', async () => {

@@ -12,7 +12,7 @@ import type { KeptNameStatus } from '../../apps/names/kept-name.js'
 import type { KeeperStatus } from '../../net/names/keeper.js'
 import { count, counted, dueIn, duration, size } from '../../runtime/words.js'
 import type { Figure, Line, Metric, Report, StatusSource, Table, ViewBody } from '../types.js'
-import { describeGroup, figure, historyPlot } from '../view.js'
+import { addressLine, describeGroup, figure, historyPlot } from '../view.js'
 
 const FORECAST_SLICES = 60
 
@@ -153,7 +153,7 @@ function view(report: Report<WithForecast<Held>>, figures: Figure[], details: Li
       ['Network', report.network],
       ['Group', describeGroup(report.closedGroup)],
       ['Relayed', relayedPeers > 0 ? `${counted(relayedPeers, 'peer')}, by the hub` : undefined],
-      ...report.addresses.map((address): Line => ['Address', address]),
+      ...report.addresses.map(addressLine),
     ],
   }
 }

@@ -2,8 +2,8 @@ import { HOST_USES } from '../../apps/hub/hosts.js'
 import type { Hub, HubStatus } from '../../apps/hub/index.js'
 import { bad, good, type Verdict, waiting } from '../../runtime/verdict.js'
 import { count, counted, duration, size } from '../../runtime/words.js'
-import type { Figure, Line, Metric, Report, StatusSource, Table, ViewBody } from '../types.js'
-import { describeGroup, figure, historyPlot } from '../view.js'
+import type { Figure, Metric, Report, StatusSource, Table, ViewBody } from '../types.js'
+import { addressLine, describeGroup, figure, historyPlot } from '../view.js'
 
 /** A refused sender tries again within this time. */
 const REFUSAL_MATTERS_MS = 15 * 60_000
@@ -65,11 +65,12 @@ function verdict(status: HubStatus): Verdict {
 
 function view(report: Report<HubStatus>): ViewBody {
   const { limits, relay, addresses } = report
+  const toCopy = report.closedGroup ? 0 : 1
   const used = (label: string, value: number, limit: number): Figure =>
     figure(label, value, `of at most ${count(limit)}`, limit)
   return {
     subject: report.peerId,
-    names: [['Address', addresses[0]]],
+    names: addresses.slice(0, toCopy).map(addressLine),
     figures: [
       used('Connections', report.connections, limits.connections),
       used('Provider records', report.records, limits.records),
@@ -89,7 +90,7 @@ function view(report: Report<HubStatus>): ViewBody {
       ['Group', describeGroup(report.closedGroup)],
       ['Protocol', report.protocol],
       ['Addresses tested', count(relay.dialBacks)],
-      ...addresses.slice(1).map((address): Line => ['Address', address]),
+      ...addresses.slice(toCopy).map(addressLine),
     ],
   }
 }
