@@ -5,7 +5,7 @@ import { codeOf } from './faults.js'
 
 // For a small file, the trips to the thread pool cost several times what the calls do. So a share
 // calls a local disk synchronously. A copy always does: then a block is on disk before the next is
-// read from the network, and none waits in memory.
+// read from the network, and none waits in memory but the few of a `DirectWriter`.
 
 const { O_RDONLY, O_WRONLY, O_NOFOLLOW, O_NONBLOCK } = fs.constants
 /** Without O_NONBLOCK, a file that was just swapped for a named pipe would hang the open. */

@@ -96,9 +96,12 @@ export class Filling {
     const isTop = piece.link === fill.entry
     const node = fitting(found, isTop ? fill.entry.size : piece.size, fill.path)
     if (fill.entry.size === undefined) this.#requireRoom(fill, node.data.length)
-    if (hasData) this.#staging.write(fill.part, piece.link, piece.offset, node.data)
+    const writing =
+      hasData && this.#staging.writeSoon(fill.part, piece.link, piece.offset, node.data)
     if (node.parts.length > 0) this.queue.add(this.#steps(fill, piecesBelow(node, piece)))
-    this.#count(fill, node.data.length)
+    const count = (): void => this.#count(fill, node.data.length)
+    if (writing) this.queue.include(writing.then(count))
+    else count()
   }
 
   /** Room was reckoned from what the links state, and nothing checks that for a file of one block. */

@@ -91,7 +91,7 @@ export class FolderCopy {
     const records = new Records(store)
     this.records = records
     this.holdings = new Holdings(records)
-    const staging = new Staging(stagingPath, this.holdings, modes)
+    const staging = new Staging(stagingPath, this.holdings, modes, setAside !== undefined)
     this.staging = staging
     const onForeign = setAside ?? this.#refuse
     this.#into = {

@@ -7,6 +7,7 @@ import { canVerify, isInline } from '../../content/unixfs/hashes.js'
 import type { Modes } from '../../content/unixfs/modes.js'
 import { isRaw } from '../../content/unixfs/read-node.js'
 import { describeSystemError } from '../../runtime/errors.js'
+import { DirectWriter } from '../io/direct-writer.js'
 import { statOf, syncFile } from '../io/disk.js'
 import { CopyModes } from './copy-modes.js'
 import type { HeldFile, Holdings } from './holdings.js'
@@ -16,6 +17,8 @@ import type { Folding } from './tree.js'
 const { O_WRONLY, O_CREAT, O_EXCL, O_NOFOLLOW } = fs.constants
 /** A large file goes to the disk while it is fetched, so that its last sync has little left to do. */
 const SYNC_EVERY_BYTES = 32 * 1024 * 1024
+/** What comes after this much of a file goes past the page cache, unless the copy is served. */
+const CACHED_BYTES = 16 * 1024 * 1024
 
 /** A file that is being fetched. It is named after its content, so a later run knows what it is. */
 export interface Part extends HeldFile {
@@ -52,9 +55,12 @@ export class Staging {
   readonly #modes: Modes
   readonly #holdings: Holdings
   readonly #parts = new Map<string, Part>()
+  readonly #isServed: boolean
+  #direct: DirectWriter | false | undefined
   #spares = 0
 
-  constructor(path: string, holdings: Holdings, modes: Modes) {
+  constructor(path: string, holdings: Holdings, modes: Modes, isServed: boolean) {
+    this.#isServed = isServed
     this.#modes = modes
     this.path = path
     this.#holdings = holdings
@@ -146,13 +152,33 @@ export class Staging {
         fs.closeSync(file)
       }
     } catch (cause) {
-      throw new Error(`Cannot write in ${this.path}: ${describeSystemError(cause)}`, { cause })
+      throw this.#cannotWrite(cause)
     }
-    part.diskBytes += data.length
+    this.#noteWritten(part, link, offset, data.length)
     if (part.diskBytes % SYNC_EVERY_BYTES < data.length) syncSoon(part)
+  }
+
+  /** The same, but a large file's block may be written later, and then there is a promise. */
+  writeSoon(part: Part, link: Link, offset: number, data: Uint8Array): Promise<void> | undefined {
+    const isWorthIt =
+      !this.#isServed && part.diskBytes >= CACHED_BYTES && DirectWriter.takes(offset, data)
+    if (isWorthIt) this.#direct ??= DirectWriter.worksIn(this.path) && new DirectWriter()
+    if (!isWorthIt || !this.#direct) return void this.write(part, link, offset, data)
+    return this.#direct.write(part.path, offset, data).then(
+      () => this.#noteWritten(part, link, offset, data.length),
+      (cause) => Promise.reject(this.#cannotWrite(cause)),
+    )
+  }
+
+  #cannotWrite(cause: unknown): Error {
+    return new Error(`Cannot write in ${this.path}: ${describeSystemError(cause)}`, { cause })
+  }
+
+  #noteWritten(part: Part, link: Link, offset: number, length: number): void {
+    part.diskBytes += length
     const isFramed = !isRaw(link)
-    if (isFramed && data.length === 0) return
-    this.#holdings.hold(link.id, { file: part, offset, length: data.length, isFramed })
+    if (isFramed && length === 0) return
+    this.#holdings.hold(link.id, { file: part, offset, length, isFramed })
   }
 
   /** All its data is written. */
