@@ -1,5 +1,4 @@
 import type { Connection, Libp2p, Stream } from '@libp2p/interface'
-import { Queue } from '@libp2p/utils'
 import QuickLRU from 'quick-lru'
 import { BITSWAP_PROTOCOL, MOST_STREAMS_PER_CONNECTION } from './messages.js'
 import { type BlockSource, Requester } from './requester.js'
@@ -26,7 +25,7 @@ export async function serveBitswap(
   const totals = { visits: 0, blocks: 0, bytes: 0 }
   const requesters = new Map<Connection, Requester>()
   // The peers share the turns to be answered, and the memory for their requests.
-  const turns = new Queue<void>({ concurrency: MOST_RESPONSES_AT_ONCE })
+  const inTurn = inTurns(MOST_RESPONSES_AT_ONCE)
   let requestBytes = 0
 
   function admit(connection: Connection): Requester {
@@ -39,7 +38,7 @@ export async function serveBitswap(
         totals.blocks++
         totals.bytes += bytes
       },
-      inTurn: (work) => turns.add(work),
+      inTurn,
       onResize: (byBytes) => {
         if (requesters.has(connection)) requestBytes += byBytes
         if (requestBytes > mostRequestBytes) disconnectLargest()
@@ -70,6 +69,21 @@ export async function serveBitswap(
     status: () => ({ readers: [...readers.keys()].length, ...totals }),
     isIdle: (connection) =>
       connection.streams.every((stream) => requesters.get(connection)?.idleStreams.has(stream)),
+  }
+}
+
+/** Runs so many jobs at once, and the others in order. libp2p's `Queue` costs timers and events for each. */
+function inTurns(atOnce: number): (work: () => Promise<void>) => Promise<void> {
+  const waiting: Array<() => void> = []
+  let jobs = 0
+  return async (work) => {
+    if (++jobs > atOnce) await new Promise<void>((resolve) => waiting.push(resolve))
+    try {
+      await work()
+    } finally {
+      jobs--
+      waiting.shift()?.()
+    }
   }
 }
 

@@ -161,12 +161,17 @@ async function mayChangeUnseen(
  *
  * @throws If the file cannot be read there.
  */
-export function readBlock(path: string, block: FileBlock): Promise<Buffer | undefined> {
-  return withOpened(path, async (handle) => {
+export function readBlock(
+  path: string,
+  block: FileBlock,
+  calls?: Calls,
+): Promise<Buffer | undefined> {
+  const read = async (handle: OpenFile): Promise<Buffer | undefined> => {
     const bytes = Buffer.allocUnsafe(block.length)
     const isWhole = await fill(handle, bytes, block.offset)
     return isWhole && blockIdOf(bytes) === block.id ? bytes : undefined
-  })
+  }
+  return withOpened(path, read, calls)
 }
 
 /** False if the file ends first. */

@@ -92,6 +92,11 @@ export class Selection implements Folder {
     return hasMoved
   }
 
+  /** The way to read all that is in the folder, if no other mount is. */
+  get calls(): Calls | undefined {
+    return this.#calls
+  }
+
   /** Whether `locate` would find another directory, or none. */
   hasMoved(): Promise<boolean> {
     return this.#find().then(

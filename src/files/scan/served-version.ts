@@ -2,6 +2,7 @@ import { join } from 'node:path'
 import type { CID } from 'multiformats/cid'
 import { type Block, type BlockId, cidOf } from '../../content/unixfs/block.js'
 import { CHUNK_BYTES } from '../../content/unixfs/file-layout.js'
+import type { Calls } from '../io/disk.js'
 import { codeOf, isPassing, isShortage } from '../io/faults.js'
 import { readBlock } from '../io/reading.js'
 import { BlockTable } from './block-table.js'
@@ -44,6 +45,7 @@ export abstract class ServedVersion {
   readonly blocks = new BlockTable()
   /** Where the tree was scanned. After a deploy, it is served from there until the next is whole. */
   #folder = ''
+  #calls: Calls | undefined
   readonly #leftOut = new Map<string, { path: string; reason: string }>()
   readonly #unreadable = new Map<string, UnreadableNode>()
   readonly #past = new PastVersions({
@@ -95,7 +97,7 @@ export abstract class ServedVersion {
   /** Switches to a new tree in one step. */
   protected replace(
     tree: DirectoryNode | undefined,
-    { folder, onlyFile }: Selection,
+    { folder, onlyFile, calls }: Selection,
     { gone, come }: TreeDifference,
   ): FolderChange {
     const oldRoot = this.top?.link
@@ -103,6 +105,7 @@ export abstract class ServedVersion {
     this.top = top?.kind === 'skipped' ? undefined : top
     this.tree = tree
     this.#folder = folder
+    this.#calls = calls
     for (const node of gone) {
       if ('reason' in node) this.#leftOut.delete(node.path)
       if (node.kind === 'unreadable') this.#unreadable.delete(node.path)
@@ -147,7 +150,7 @@ export abstract class ServedVersion {
     for (const source of past ? [past] : this.blocks.sourcesOf(id)) {
       if ('bytes' in source) return source.bytes
       try {
-        const bytes = await readBlock(join(this.#folder, source.path), source)
+        const bytes = await readBlock(join(this.#folder, source.path), source, this.#calls)
         if (bytes) return bytes
         if (!past) this.onMiss(source.path, true)
       } catch (error) {

@@ -19,8 +19,9 @@ const SETTINGS = {
   minVersion: 'TLSv1.3',
   ciphers: 'TLS_AES_128_GCM_SHA256:TLS_CHACHA20_POLY1305_SHA256:TLS_AES_256_GCM_SHA384',
   secureOptions: constants.SSL_OP_NO_TICKET,
-  // No authority signs these certificates. `peerOf` checks them.
+  // No authority signs these certificates, so none is loaded. `peerOf` checks them.
   rejectUnauthorized: false,
+  ca: [],
 } satisfies tls.TlsOptions
 
 /**
