@@ -91,6 +91,10 @@ export class BlockAnnouncements {
     return this.#provider.refusedBy
   }
 
+  explore(): void {
+    this.#provider.explore()
+  }
+
   start(): void {
     this.#provider.start()
     this.#queue([...this.#init.announced.blocks.ids()])

@@ -47,7 +47,9 @@ export interface Holder {
   node: DhtNode
   privateKey: PrivateKey
   republisher: Republisher
-  /** Joins the network, and announces. Until this is called, the node dials nobody. */
+  /** Meets the network's servers while the caller still reads its blocks. It announces nothing. */
+  joinEarly(): void
+  /** Joins the network, and announces. Until this or `joinEarly` is called, the node dials nobody. */
   start(onReady: () => void): Promise<void>
   /** Call it when announced blocks come or go, or the root changes. */
   update(change: BlockChange): void
@@ -110,11 +112,20 @@ export async function openHolder(init: HolderInit): Promise<Holder> {
   const { republisher } = announcements
   const reported: { findability?: string; reachability?: string; refusedBy?: string } = {}
   let checking: Loop | undefined
+  let hasJoined = false
   let isReady = false
+
+  function joinEarly(): void {
+    // The embedded servers are no round trip away.
+    if (embedded) return
+    membership.join()
+    announcements.explore()
+    hasJoined = true
+  }
 
   async function start(onReady: () => void): Promise<void> {
     await embedded?.join(node)
-    membership.join()
+    if (!hasJoined) membership.join()
     // The addresses that are worth printing come with the verdict on reachability.
     if (!confined) await membership.untilDecided()
     isReady = true
@@ -192,7 +203,7 @@ export async function openHolder(init: HolderInit): Promise<Holder> {
     if (announced.root === undefined) reported.findability = undefined
   }
 
-  return { node, privateKey, republisher, start, update, status }
+  return { node, privateKey, republisher, joinEarly, start, update, status }
 }
 
 /** The ids of the connected peers that serve the DHT, kept up to date. */

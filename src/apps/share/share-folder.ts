@@ -141,6 +141,7 @@ async function openShare(
   }
 
   async function start(): Promise<void> {
+    if (!beforeJoining) holder.joinEarly()
     await folder.import(name.lastRoot).catch((error) => Promise.reject(explained(error, selection)))
     provided.update()
     servedRoot = folder.root

@@ -1,6 +1,7 @@
 import { once, setMaxListeners } from 'node:events'
 import {
   type Connection,
+  type IdentifyResult,
   InvalidPeerIdError,
   type PeerId,
   type PeerInfo,
@@ -35,8 +36,6 @@ interface DhtClientOptions {
   queryTimeoutMs?: number
   /** How long it remembers where a lookup found a peer. */
   addressLifetimeMs?: number
-  /** Where to start while the routing table is empty: it takes a server in only after a ping. */
-  firstServers?(): Iterable<string>
 }
 
 /** What a lookup asks each server on its way. Every kind of answer also names closer servers. */
@@ -71,21 +70,27 @@ export class DhtClient {
   readonly #times = new ResponseTimes()
   /** The queries under way, oldest first, with the time at which each began. */
   readonly #running = new Map<AbortController, number>()
+  /** Connected servers, to start from while the routing table is empty: it pings each one first. */
+  readonly #identified = new Set<string>()
+  readonly #news = new EventTarget()
 
   constructor(dht: KadInternals, options: DhtClientOptions = {}) {
     this.#dht = dht
     this.#options = options
     this.#found = remembering(options.addressLifetimeMs ?? ADDRESS_LIFETIME_MS)
+    setMaxListeners(0, this.#news)
     dht.components.events.addEventListener('peer:identify', this.#onIdentify)
+    dht.components.events.addEventListener('peer:disconnect', this.#onDisconnect)
+    dht.routingTable.addEventListener('peer:add', this.#onServer)
   }
 
   get knowsServer(): boolean {
-    return this.#dht.routingTable.size > 0
+    return this.#dht.routingTable.size > 0 || this.#identified.size > 0
   }
 
   async untilServerKnown(signal: AbortSignal): Promise<void> {
     if (this.knowsServer) return
-    await once(this.#dht.routingTable as EventTarget, 'peer:add', { signal }).catch(() => {})
+    await once(this.#news, 'server', { signal }).catch(() => {})
     signal.throwIfAborted()
   }
 
@@ -96,9 +101,7 @@ export class DhtClient {
     question: Question = { type: FIND_NODE },
   ): Promise<FoundPeer[]> {
     const nearby = this.#dht.routingTable.closestPeers(sha256(key), { count: SEED_COUNT })
-    const names = [...(nearby.length > 0 ? nearby : (this.#options.firstServers?.() ?? []))].map(
-      String,
-    )
+    const names = nearby.length > 0 ? nearby.map(String) : [...this.#identified]
     // With nobody else to ask, as when a group's one hub was slow, the stalled get another try.
     if (names.every((name) => this.#stalled.has(name))) this.#stalled.clear()
     const seeds = await Promise.all(names.map((name) => this.#contact(name)))
@@ -161,12 +164,24 @@ export class DhtClient {
   /** Ends the queries that their lookups left behind, and stops listening to the node. */
   close(): void {
     this.#dht.components.events.removeEventListener('peer:identify', this.#onIdentify)
+    this.#dht.components.events.removeEventListener('peer:disconnect', this.#onDisconnect)
+    this.#dht.routingTable.removeEventListener('peer:add', this.#onServer)
     for (const query of this.#running.keys()) query.abort()
   }
 
-  readonly #onIdentify = ({ detail }: CustomEvent<{ peerId: PeerId }>): void => {
-    this.#stalled.delete(`${detail.peerId}`)
+  readonly #onIdentify = ({ detail }: CustomEvent<IdentifyResult>): void => {
+    const { peerId, protocols, connection } = detail
+    this.#stalled.delete(`${peerId}`)
+    if (!protocols.includes(this.#dht.protocol) || connection.status !== 'open') return
+    this.#identified.add(`${peerId}`)
+    this.#onServer()
   }
+
+  readonly #onDisconnect = ({ detail }: CustomEvent<PeerId>): void => {
+    this.#identified.delete(`${detail}`)
+  }
+
+  readonly #onServer = (): void => void this.#news.dispatchEvent(new Event('server'))
 
   /** A peer's addresses: where a lookup found it, and what the peer store still has. */
   async #contact(name: string): Promise<PeerInfo> {

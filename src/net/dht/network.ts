@@ -32,6 +32,8 @@ export interface KademliaNetworkOptions extends NetworkFigures {
 export interface KademliaNetwork extends Required<Network> {
   /** The receiver of the last send that failed, if it answered and did not keep the records. */
   refusedBy(): string | undefined
+  /** Waits for a server, and makes the first lookups before a hash needs them. It never rejects. */
+  explore(): Promise<void>
   /** Closes the idle streams and stops listening to the node. Stop the Republisher first. */
   close(): void
 }
@@ -67,11 +69,10 @@ export function kademliaNetwork(
   requireDelay('replyTimeoutMs', replyTimeoutMs)
   requireDelay('queryTimeoutMs', queryTimeoutMs)
 
-  const client: DhtClient = new DhtClient(dht, {
+  const client = new DhtClient(dht, {
     queryTimeoutMs,
     // Twice as long, because records routed at a region's last moment are sent after it.
     addressLifetimeMs: 2 * regionTtlMs,
-    firstServers: () => servers.connected,
   })
   const sender = new RecordSender(dht, client, replyTimeoutMs)
   const regions = new RegionMap({
@@ -97,7 +98,7 @@ export function kademliaNetwork(
     hasPeers: () => !servers.isAlone,
     knownReceivers: (hash, count) => regions.known(hash, count),
     async receivers(hash, count, options) {
-      if (!client.knowsServer && servers.connected.size === 0) return []
+      if (!client.knowsServer) return []
       // Servers drop a record that has no address, and that is no fault of theirs.
       return addresses().length === 0 ? [] : regions.closest(hash, count, options)
     },
@@ -117,6 +118,15 @@ export function kademliaNetwork(
         closest.map((each) => sender.isListedAt(each, hash, signal)),
       )
       return answers.flatMap((answer) => (answer.status === 'fulfilled' ? [answer.value] : []))
+    },
+    async explore() {
+      const { signal } = closing
+      // kad-dht looks up the node's own id at this moment too, so the two share their dials.
+      const ownKey = dht.components.peerId.toMultihash().bytes
+      await client
+        .untilServerKnown(signal)
+        .then(() => regions.closest(ownKey, KADEMLIA.k, { signal }))
+        .catch(() => {})
     },
     close() {
       closing.abort()

@@ -14,6 +14,7 @@ import type { Multiaddr } from '@multiformats/multiaddr'
 import { createLibp2p, type Libp2pOptions, type ServiceFactoryMap } from 'libp2p'
 import type { Lifetime } from '../../runtime/lifetime.js'
 import { isOnThisMachine, peerIdOf, peerIdsIn } from '../addresses.js'
+import { clientOf } from '../dht/client.js'
 import { type Group, groupGate } from '../group.js'
 import { trustedListeners } from '../nat/hub-relay.js'
 import { type Reachability, type ReachabilityInit, reachability } from '../nat/reachability.js'
@@ -138,6 +139,8 @@ export async function startNode<Extra extends ServiceMap>(
       ...(options.services as Libp2pOptions['services']),
     },
   })
+  // Made now, so that it hears of the first server.
+  clientOf(node.services.dht)
   await node.start()
   life.defer(() => node.stop())
   const { onShutOut } = options

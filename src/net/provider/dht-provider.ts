@@ -70,6 +70,11 @@ export class DhtProvider {
     return this.#addresses.settled.length > 0
   }
 
+  /** Call it when the node joins its network ahead of `start`. */
+  explore(): void {
+    void this.#network.explore()
+  }
+
   /** Announcing begins a moment later, once the node's listeners are open. */
   start(): void {
     this.#addresses.start()
