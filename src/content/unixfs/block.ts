@@ -48,10 +48,6 @@ export function idOfDigest(digest: Uint8Array): BlockId {
   return idOfMultihash(Buffer.concat([Buffer.from(SHA2_256_PREFIX, 'hex'), digest]))
 }
 
-export function digestOfId(id: BlockId): Uint8Array {
-  return Buffer.from(id.slice(SHA2_256_PREFIX.length), 'hex')
-}
-
 export function idOfMultihash(multihash: Uint8Array): BlockId {
   return Buffer.from(multihash.buffer, multihash.byteOffset, multihash.length).toString('hex')
 }

@@ -1,7 +1,7 @@
 import { hash } from 'node:crypto'
 import { GroupedWrites } from '@softstate/core/internal'
 import { type Datastore, Key } from 'interface-datastore'
-import { type BlockId, digestOfId, idOfDigest } from '../../content/unixfs/block.js'
+import { type BlockId, idOfDigest } from '../../content/unixfs/block.js'
 
 const PREFIX = '/softstate/files/'
 /** A record's first byte. Both versions have the same layout. */
@@ -100,8 +100,12 @@ function checksum(stamp: string, body: Uint8Array): Buffer {
 }
 
 function encodeRecord(stamp: string, version: number, chunks: readonly BlockId[]): Uint8Array {
-  const body = Buffer.concat([Uint8Array.of(version), ...chunks.map(digestOfId)])
-  return Buffer.concat([body, checksum(stamp, body)])
+  // In one buffer, behind the stamp that the checksum covers too: an import writes one for each file.
+  const whole = Buffer.allocUnsafe(stamp.length + 1 + chunks.length * DIGEST_BYTES + CHECKSUM_BYTES)
+  let end = whole.writeUInt8(version, whole.write(stamp))
+  for (const id of chunks) end += whole.write(id.slice(-2 * DIGEST_BYTES), end, 'hex')
+  whole.write(hash('sha256', whole.subarray(0, end)), end, 'hex')
+  return whole.subarray(stamp.length)
 }
 
 function decodeRecord(stamp: string, record: Uint8Array): BlockId[] | undefined {
