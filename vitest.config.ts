@@ -1,16 +1,33 @@
+import { readdirSync, readFileSync } from 'node:fs'
 import { availableParallelism } from 'node:os'
 import { defineConfig } from 'vitest/config'
 import { coreSourceAliases } from './test/support/core-source.js'
 
+/** A file that replaces a module, or changes or measures its process, needs a process of its own. */
+const USES_PROCESS =
+  /vi\.(mock|doMock)\(|syncBuiltinESMExports|liveBytes|PGlite|process\.(chdir|umask|memoryUsage|getActiveResourcesInfo)/
+
+const files = readdirSync(new URL('test', import.meta.url), { recursive: true, encoding: 'utf8' })
+  .filter((file) => file.endsWith('.test.ts'))
+  .map((file) => `test/${file}`)
+const isolated = files.filter((file) =>
+  USES_PROCESS.test(readFileSync(new URL(file, import.meta.url), 'utf8')),
+)
+const shared = files.filter((file) => !isolated.includes(file))
+
 export default defineConfig({
   resolve: { alias: coreSourceAliases },
   test: {
-    include: ['test/**/*.test.ts'],
-    setupFiles: ['src/cli/polyfill.ts'],
+    setupFiles: ['src/cli/polyfill.ts', 'test/support/between-files.ts'],
     // More than a small machine has cores, since many tests wait for a node or a process.
     maxWorkers: Math.max(5, availableParallelism() - 1),
     // Generous, because many tests start real nodes and no test measures speed.
     testTimeout: 60_000,
     hookTimeout: 60_000,
+    projects: [
+      { extends: true, test: { name: 'isolated', include: isolated } },
+      // Loading and compiling libp2p anew would cost most of these files more than their tests do.
+      { extends: true, test: { name: 'shared', include: shared, isolate: false } },
+    ],
   },
 })
