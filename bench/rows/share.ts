@@ -1,9 +1,11 @@
 import { spawnSync } from 'node:child_process'
 import { createHash } from 'node:crypto'
+import { once } from 'node:events'
 import { readFileSync } from 'node:fs'
+import { type AddressInfo, createServer } from 'node:net'
 import { join } from 'node:path'
 import type { Kubo } from '../../interop/support/kubo.js'
-import { withCleanups } from '../../src/runtime/cleanups.js'
+import { type Cleanups, withCleanups } from '../../src/runtime/cleanups.js'
 import { type Figure, type Measurement, type Row, reading } from '../row.js'
 import {
   largeFile,
@@ -17,6 +19,7 @@ const LARGE_BYTES = 600_000_000
 const IPFS_BIN = process.env.IPFS_BIN ?? 'ipfs'
 /** Only shortens the wait for the disk, when blocks are stored. */
 const UNSYNCED = { 'Datastore.Spec.mounts.0.sync': false }
+const ANY_PEER_ID = '12D3KooWLD1qUP22Y1B9zEnRrPUSg4Uqxm7sCbxj9nwrXYBVZreh'
 const TICKS_PER_SECOND = 100
 
 /** User and system time of all its threads. Linux only. */
@@ -75,6 +78,15 @@ function afterStartUp(wholeSeconds: number, startUpSeconds: number, root: string
   return { metrics: { cpuSeconds: wholeSeconds - startUpSeconds, wholeSeconds }, answer: root }
 }
 
+/** A share joins its network while it imports. Kubo has none in this row, so this one never answers. */
+async function silentPeer(cleanups: Cleanups): Promise<{ address: string }> {
+  const server = createServer((socket) => socket.on('error', () => {}).resume())
+  await once(server.listen(0, '127.0.0.1'), 'listening')
+  cleanups.defer(() => server.close())
+  const { port } = server.address() as AddressInfo
+  return { address: `/ip4/127.0.0.1/tcp/${port}/p2p/${ANY_PEER_ID}` }
+}
+
 /** Each process runs until it prints the root. What it spends before it reads a file is told apart. */
 export const importRow: Row<string> = {
   name: 'share-import',
@@ -82,7 +94,7 @@ export const importRow: Row<string> = {
   contenders: {
     softstate: (folder) =>
       withCleanups(async (cleanups) => {
-        const share = await startShare(cleanups, folder, await startOneKubo(cleanups))
+        const share = await startShare(cleanups, folder, await silentPeer(cleanups))
         await share.waitForStderr('Importing')
         const startUpSeconds = cpuSecondsOf(share.pid)
         const { root } = await share.waitForEvent('ready')

@@ -1,4 +1,4 @@
-import { cpSync, rmSync } from 'node:fs'
+import { cpSync, rmSync, truncateSync } from 'node:fs'
 import { join } from 'node:path'
 import { generateKeyPair } from '@libp2p/crypto/keys'
 import { Republisher } from '@softstate/core'
@@ -7,7 +7,7 @@ import { CID } from 'multiformats/cid'
 import { expect, onTestFinished, test, vi } from 'vitest'
 import { followFolder, previewShare, shareFolder } from '../../src/apps/index.js'
 import { cidOf } from '../support/cids.js'
-import { startTestnet } from '../support/dht.js'
+import { countMessages, startTestnet } from '../support/dht.js'
 import { writeFiles } from '../support/files.js'
 import { until } from '../support/gossip.js'
 import { temporaryFolder } from '../support/temporary-folder.js'
@@ -112,6 +112,18 @@ test('edits with no peer in reach leave nothing waiting, and the last root is an
   await testnet.addServer({ privateKey, addresses: { listen: [address.split('/p2p')[0]] } })
   await until(() => site.all('announced').length > 0)
   expect(site.all('announced')).toEqual([{ type: 'announced', root: site.root(), blocks: 2 }])
+})
+
+test('it meets the servers while the folder is still read, and announces nothing yet', async () => {
+  const { addresses, servers } = await startTestnet(3)
+  const messages = countMessages(servers)
+  const folder = folderWith('one')
+  truncateSync(join(folder, 'a.txt'), 2 ** 40)
+  const site = await share(folder, { peers: [`${addresses[0]}`], start: false })
+  site.start().catch(() => {})
+  await until(() => site.status().peers === 3)
+  expect(site.status()).toMatchObject({ ready: false, joined: true })
+  expect(messages.ADD_PROVIDER).toBe(0)
 })
 
 test('a start that is refused or aborted dials nobody, and frees the state folder', async () => {
