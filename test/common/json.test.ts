@@ -43,12 +43,42 @@ test('what JSON holds comes out as from JSON.stringify', () => {
     { gone: undefined, method() {}, list: [undefined], shared, again: shared },
     [new Date(0), new URL('http://localhost/'), Buffer.from('a'), new Uint8Array(0)],
     Object.assign(new Map(), { toJSON: () => [] }),
-    Object.assign(new Money(), { currency: 'EUR' }),
+    [Object('boxed'), Uint8Array.of(1)],
     [new (class Empty {})(), Object.create(null), runInNewContext('({})')],
   ]
   const isSame = (value) => strictJson(value, 'body') === JSON.stringify(value)
   expect(values.filter(isSame)).toHaveLength(values.length)
   fc.assert(fc.property(fc.jsonValue(), isSame), { seed: 1 })
+})
+
+test('a class’s getters are kept, and checked as fields are', () => {
+  class Price extends Money {
+    currency = 'EUR'
+    get rate() {
+      throw new Error('not loaded')
+    }
+  }
+  expect(strictJson([new Price()], 'body')).toBe('[{"currency":"EUR","cents":5}]')
+  const giving = (give) =>
+    new (class extends Price {
+      get extra() {
+        return give(this)
+      }
+    })()
+  expect(() =>
+    strictJson(
+      giving(() => new Set()),
+      'body',
+    ),
+  ).toThrow('body.extra is an instance of Set')
+  expect(() =>
+    strictJson(
+      giving((self) => self),
+      'body',
+    ),
+  ).toThrow('circular')
+  const endless = () => giving(() => [endless(), endless()])
+  expect(() => strictJson(endless(), 'body')).toThrow('getters 100 levels deep')
 })
 
 test('a cycle is refused', () => {

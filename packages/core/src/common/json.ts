@@ -26,6 +26,8 @@ type ArrayForm<List extends readonly unknown[]> = List[number][] extends List
 
 /** JSON leaves out their contents, whatever members they have besides. */
 const CONTAINERS = ['[object Map]', '[object Set]', '[object Error]', '[object Promise]']
+/** A getter that makes a new instance, as `inverse` does, would be followed without end. */
+const DEEPEST_GETTER = 100
 
 interface StrictOptions {
   /** Also refuses a `Buffer` or a typed array, which would come back as an object of numbers. */
@@ -36,7 +38,7 @@ interface StrictOptions {
 
 /**
  * As `JSON.stringify`, but it refuses what that would turn into `{}` or `null`. `toJSON` is
- * honoured, and members that are `undefined` or methods are dropped.
+ * honoured, a class's getters are kept, and members that are `undefined` or methods are dropped.
  *
  * @throws {TypeError} With the place, starting from `name`: "result.items[2].tags is a Set, ...".
  */
@@ -47,6 +49,7 @@ export function strictJson(
 ): string | undefined {
   const holders: object[] = []
   const keys: string[] = []
+  let copies: Map<object, object> | undefined
   return JSON.stringify(root, function (this: Record<string, unknown>, key, value: unknown) {
     // JSON.stringify walks depth first, so the objects entered since this one are finished.
     const entered = holders.lastIndexOf(this)
@@ -59,7 +62,18 @@ export function strictJson(
     if (replacement) return replacement
     let loss = value === null && this[key] instanceof Date ? 'an invalid Date' : lossOf(value)
     if (refusesBytes && ArrayBuffer.isView(this[key])) loss = `a ${this[key].constructor.name}`
-    if (loss === undefined) return isQueryResult(value) ? withoutInternals(value) : value
+    if (loss === undefined) {
+      if (isQueryResult(value)) return withoutInternals(value)
+      if (!isInstance(value)) return value
+      // One copy for each, or JSON.stringify would not see a cycle.
+      copies ??= new Map()
+      if (!copies.has(value)) copies.set(value, withGetters(value))
+      const copy = copies.get(value)
+      if (copy === value || depth < DEEPEST_GETTER) return copy
+      throw new TypeError(
+        `${name} has getters ${DEEPEST_GETTER} levels deep. Give their class a toJSON`,
+      )
+    }
     const steps = keys.map((step, at) => (at === 0 ? name : stepInto(holders[at], step)))
     throw new TypeError(`${steps.join('')} is ${loss}, which JSON cannot hold`)
   })
@@ -103,6 +117,28 @@ function inheritsMembers(value: object): boolean {
   if (prototype === null || Object.getPrototypeOf(prototype) === null) return false
   const hasMembers = Reflect.ownKeys(prototype).some((key) => key !== 'constructor')
   return hasMembers || inheritsMembers(prototype)
+}
+
+/** Whether it is of a class with getters or methods, and JSON would write it field by field. */
+function isInstance(value: unknown): value is object {
+  if (typeof value !== 'object' || value === null || Array.isArray(value)) return false
+  return inheritsMembers(value) && !ArrayBuffer.isView(value)
+}
+
+/** A type cannot tell a getter from a field, so `JsonForm` promises both. */
+function withGetters(instance: object): object {
+  const got = new Map<string, unknown>()
+  let prototype = Object.getPrototypeOf(instance)
+  for (; Object.getPrototypeOf(prototype) !== null; prototype = Object.getPrototypeOf(prototype)) {
+    for (const [name, { get }] of Object.entries(Object.getOwnPropertyDescriptors(prototype))) {
+      try {
+        if (get && !got.has(name)) got.set(name, Reflect.get(instance, name))
+      } catch {
+        // It has no value to lose, as for a relation that was not loaded.
+      }
+    }
+  }
+  return got.size === 0 ? instance : { ...instance, ...Object.fromEntries(got) }
 }
 
 /** A result of `pg` carries the driver's parsers, in members that start with an underscore. */
