@@ -50,7 +50,10 @@ async function expectUndone({ url, notes }, expected, request = {}) {
   expect(await notes()).toEqual([])
 }
 
-test.each([idempotentExpress, idempotentFastify])('%o refuses SQLite by name', async (adapter) => {
+test.each([
+  ['Express', idempotentExpress],
+  ['Fastify', (...args) => idempotentFastify(Fastify(), ...args)],
+])('the adapter for %s refuses SQLite by name', async (_name, adapter) => {
   const inbox = await Inbox.open({
     store: sqliteStore(new Database(':memory:'), { namespace: 'a' }),
   })
@@ -93,15 +96,39 @@ describe('Express', () => {
     await expectKept(await start(answer), expected)
   })
 
-  test('after next(), the answer of later middleware is kept', async () => {
-    const after = [(_, res) => res.send('later')]
-    await expectKept(await start((_req, _res, next) => next(), { after }), { text: 'later' })
+  const sorry = (_error, _req, res, _next) => res.redirect(303, '/sorry')
+
+  test.each([undefined, 'route'])('next(%s) without an answer rolls back', async (how) => {
+    const later = vi.fn(() => Promise.reject(declined()))
+    const passOn = (_req, _res, next) => next(how)
+    await expectUndone(await start(passOn, { after: [later, sorry] }), { status: 303 })
+    const text = expect.stringContaining('next() without an answer')
+    await expectUndone(await start(passOn, { after: [later] }), { status: 500, text })
+    expect(later).not.toHaveBeenCalled()
   })
 
-  test('after next(), an error of later middleware rolls back, though it becomes a 4xx', async () => {
-    const after = [() => Promise.reject(declined())]
-    const server = await start((_req, _res, next) => next(), { after })
-    await expectUndone(server, { status: 402, text: 'Handled: declined' })
+  test('a Router in the handler has its 4xx kept, and its throw rolled back', async () => {
+    const through = (last) => express.Router().use((_req, _res, next) => next(), last)
+    const refusing = through((_, res) => res.status(402).send('no'))
+    await expectKept(await start(refusing), { status: 402, text: 'no' })
+    const throwing = through(() => Promise.reject(declined()))
+    await expectUndone(await start(throwing, { after: [sorry] }), { status: 303 })
+  })
+
+  test('next() after an answer reaches later middleware once that is committed', async () => {
+    const seen = []
+    const answer = (_, res, next) => {
+      res.status(402).send('no')
+      next()
+    }
+    const server = await start(answer, { after: [async () => seen.push(await server.notes())] })
+    await expectKept(server, { status: 402, text: 'no' })
+    await expect.poll(() => seen).toEqual([['charge']])
+  })
+
+  test('a GET’s handler hears the end of its request', async () => {
+    const { url } = await start((req, res) => void req.on('end', () => res.send('over')).resume())
+    expect((await post(url, { method: 'GET', body: null })).text).toBe('over')
   })
 
   test.each([
@@ -270,7 +297,11 @@ describe('Fastify', () => {
     const app = Fastify(server)
     setUp(app)
     const handler = charging(database, answer)
-    app.post('/', route, idempotentFastify(database.inbox, handler, { scope: () => 1, ...options }))
+    app.post(
+      '/',
+      route,
+      idempotentFastify(app, database.inbox, handler, { scope: () => 1, ...options }),
+    )
     if (!server.http2) return { ...database, app, url: await listenFastify(app) }
     onTestFinished(() => app.close())
     return { ...database, url: await app.listen({ port: 0, host: '127.0.0.1' }) }
@@ -331,6 +362,7 @@ describe('Fastify', () => {
       ['the default error handler', undefined, 402],
       ['one that answers 4xx', (_error, _request, reply) => reply.code(400).send('no'), 400],
       ['one that redirects', (_error, _request, reply) => reply.redirect('/sorry', 303), 303],
+      ['one that writes to raw', (_error, _request, reply) => void reply.raw.end(), 200],
     ])('with %s', async (_name, errorHandler, status) => {
       const route = { [hook]: failOnCharge, errorHandler }
       await expectUndone(await start(() => ({ charged: true }), { route }), { status })
@@ -396,6 +428,32 @@ describe('Fastify', () => {
     await expectUndone(server, { status: 500, text: expect.stringContaining('took over') })
     server.app.server.closeAllConnections()
     await server.notes()
+  })
+
+  test.each(['', 'one', 'x'.repeat(200_000)])(
+    'inject and HTTP/2 leave body %# unread',
+    async (body) => {
+      const setUp = (app) =>
+        app.addContentTypeParser('a/b', (_, stream, done) => done(null, stream))
+      const headers = { 'idempotency-key': 'k', 'content-type': 'a/b' }
+      const echo = (request) => text(request.raw)
+      const { app } = await start(echo, { setUp })
+      const payload = Readable.from([Buffer.from(body)])
+      expect((await app.inject({ method: 'POST', url: '/', headers, payload })).body).toBe(body)
+      const session = connectHttp2((await start(echo, { setUp, server: { http2: true } })).url)
+      expect(await text(session.request({ ':method': 'POST', ...headers }).end(body))).toBe(body)
+      session.close()
+    },
+  )
+
+  test('app may be above the route’s plugin, but not beside it', async () => {
+    const [app, inbox] = [Fastify(), await Inbox.open()]
+    const routeOf = (owner) => idempotentFastify(owner, inbox, () => 'done', { scope: () => 1 })
+    app.register(async (plugin) => plugin.post('/above', routeOf(app)))
+    app.post('/beside', routeOf(Fastify()))
+    const send = (url) => app.inject({ method: 'POST', url, headers: { 'idempotency-key': url } })
+    expect((await send('/above')).body).toBe('done')
+    expect((await send('/beside')).body).toContain('instance that has the route')
   })
 
   test('inject and HTTP/2 work', async () => {

@@ -36,7 +36,7 @@ app.post('/', idempotentExpress(inbox, () => {}, {}))
 
 const fastify = Fastify()
 type Charge = { Body: { amount: number }; Reply: { id: number } }
-fastify.post<Charge>('/', { schema: {} }, idempotentFastify(inbox, async function (request, reply, { transaction }) {
+fastify.post<Charge>('/', { schema: {} }, idempotentFastify(fastify, inbox, async function (request, reply, { transaction }) {
   true satisfies Same<typeof transaction, PoolClient>
   true satisfies Same<typeof request.body, { amount: number }>
   this.log.info('charging')
@@ -44,10 +44,11 @@ fastify.post<Charge>('/', { schema: {} }, idempotentFastify(inbox, async functio
   reply.send({ id: 'one' })
   return { id: 1 }
 }, { scope: (request) => request.ip }))
-fastify.post<Charge>('/', idempotentFastify(inbox, async (_, reply) => reply.code(201).send({ id: 1 }), { scope: () => 1 }))
+fastify.post<Charge>('/', idempotentFastify(fastify, inbox, async (_, reply) => reply.code(201).send({ id: 1 }), { scope: () => 1 }))
 // @ts-expect-error
-fastify.post<Charge>('/', idempotentFastify(inbox, async () => ({ id: 'one' }), { scope: () => 1 }))
+fastify.post<Charge>('/', idempotentFastify(fastify, inbox, async () => ({ id: 'one' }), { scope: () => 1 }))
 const handler = idempotentFastify(
+  fastify,
   inbox,
   (request: FastifyRequest, reply: FastifyReply, { transaction }) => {
     true satisfies Same<typeof transaction, 'orm'>
@@ -56,7 +57,8 @@ const handler = idempotentFastify(
   { scope: (request) => request.ip, transact },
 )
 fastify.route({ method: 'POST', url: '/', handler })
-Fastify({ http2: true }).post<{ Body: string }>('/', idempotentFastify(inbox, async (request) => request.raw.stream.id, { scope: () => 1 }))
+const http2 = Fastify({ http2: true })
+http2.post<{ Body: string }>('/', idempotentFastify(http2, inbox, async (request) => request.raw.stream.id, { scope: () => 1 }))
 `
 
 test('the adapters fit the frameworks’ types, and a handler keeps those of its route', async () => {

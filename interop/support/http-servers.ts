@@ -115,7 +115,7 @@ export const SERVERS = {
       return body
     }
     const scope = (request) => request.headers.user
-    app.all('/*', idempotentFastify(inbox, handler, { scope, ...options }))
+    app.all('/*', idempotentFastify(app, inbox, handler, { scope, ...options }))
     app.setErrorHandler((error, _, reply) => reply.code(500).send(`Handled: ${error.message}`))
     return listenFastify(app)
   },

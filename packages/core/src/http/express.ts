@@ -14,6 +14,10 @@ interface ExpressRequest extends NodeRequest {
 
 type Next = (error?: unknown) => void
 
+/** Express tells nobody of later middleware's errors, so its answer could be that of a failure. */
+const MUST_ANSWER =
+  'An idempotent handler called next() without an answer, and was rolled back. Answer in the handler, or call a Router from it'
+
 type Handler<Transaction, Request, Response> = (
   request: Request,
   response: Response,
@@ -66,23 +70,27 @@ export function idempotentExpress<Transaction>(
   const route = new NodeRoute('idempotentExpress', inbox, options)
 
   return async (request, response, next) => {
-    let wentOn = false
+    let goOn: (() => void) | undefined
     const answer = await route.serve(request, response, {
       method: request.method,
       target: request.originalUrl,
       rawRequest: request,
       rawResponse: response,
       setHeader: (name, value) => response.setHeader(name, value),
-      // Express tells nobody of later middleware's errors, so the status is the only sign of one.
-      answersError: (status) => wentOn && status >= 400,
       run(context, run) {
-        // With no error, the request goes on, and whatever answers it does so under the hold.
+        goOn = undefined
         const catchErrors = (pass: Next): Next =>
           run.guard({
             next(error?: unknown) {
               const isError = error && error !== 'route' && error !== 'router'
-              if (!isError) wentOn = true
-              if (!isError || !run.fail(error)) pass(error)
+              if (!isError && response.headersSent) {
+                // Middleware that follows an answer, such as a logger, is no part of the transaction.
+                if (run.isSent) pass(error)
+                else goOn = () => pass(error)
+                return
+              }
+              const failure = isError ? error : new TypeError(MUST_ANSWER)
+              if (!run.fail(failure)) pass(failure)
             },
           }).next
         // `sendFile`, `render` and `format` report their errors here.
@@ -90,8 +98,9 @@ export function idempotentExpress<Transaction>(
         return handler(request, run.guard(response), catchErrors(next), context)
       },
     })
+    if (answer === undefined) return goOn?.()
     // Middleware that limits a request's time may have answered meanwhile.
-    if (answer === undefined || response.headersSent) return
+    if (response.headersSent) return
     response.statusCode = answer.status
     setHeaders(response, answer.headers)
     response.end(answer.body)

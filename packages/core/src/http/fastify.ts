@@ -7,10 +7,18 @@ import type { NodeRequest } from './node-body.js'
 import { type AdapterOptions, type HeaderOwner, NodeRoute } from './node-route.js'
 import type { RouteResponse } from './responses.js'
 
+interface FastifyApp {
+  addHook(
+    name: 'onError',
+    hook: (request: unknown, reply: object, error: unknown, done: () => void) => void,
+  ): unknown
+}
+
 interface FastifyRequest {
   readonly method: string
   readonly originalUrl: string
   readonly raw: NodeRequest
+  readonly server: object
 }
 
 interface FastifyReply extends HeaderOwner {
@@ -34,11 +42,15 @@ type RouteHandler<Request, Reply, Result, Server> = (
   reply: Reply,
 ) => Promise<Awaited<Result>>
 
+const watchedApps = new WeakSet<FastifyApp>()
+const failedReplies = new WeakSet<object>()
+
 /**
- * As `idempotent`, for a handler of Fastify 5, which gets its transaction after `reply`.
+ * As `idempotent`, for a handler of Fastify 5, which gets its transaction after `reply`. `app` is
+ * the instance that gets the route.
  *
  * @example
- * app.post('/charges', { schema }, idempotentFastify(inbox, async (request, reply, { transaction }) => {
+ * app.post('/charges', { schema }, idempotentFastify(app, inbox, async (request, reply, { transaction }) => {
  *   const { rows } = await transaction.query('INSERT INTO charges ... RETURNING id')
  *   return reply.code(201).send(rows[0])
  * }, { scope: (request) => userOf(request) }))
@@ -52,6 +64,7 @@ export function idempotentFastify<
   Result,
   Server,
 >(
+  app: FastifyApp,
   inbox: Inbox<Transaction>,
   handler: Handler<Transaction, Request, Reply, Result, Server>,
   options: AdapterOptions<Transaction, Request, Reply> & { transact?: undefined },
@@ -64,19 +77,27 @@ export function idempotentFastify<
   Result,
   Server,
 >(
+  app: FastifyApp,
   inbox: Inbox<unknown>,
   handler: Handler<Transaction, Request, Reply, Result, Server>,
   options: AdapterOptions<Transaction, Request, Reply> & { transact: Transact<Transaction> },
 ): RouteHandler<Request, Reply, Result, Server>
 export function idempotentFastify<Transaction>(
+  app: FastifyApp,
   inbox: Inbox<unknown>,
   handler: Handler<Transaction, FastifyRequest, FastifyReply, unknown, unknown>,
   options: AdapterOptions<Transaction, FastifyRequest, FastifyReply>,
 ): RouteHandler<FastifyRequest, FastifyReply, unknown, unknown> {
+  if (typeof app?.addHook !== 'function') throw new TypeError('app must be a Fastify instance')
   requireFunction('handler', handler)
   const route = new NodeRoute('idempotentFastify', inbox, options)
+  watchErrors(app)
 
   return async function (request, reply) {
+    // A plugin's instance inherits from its parent's, as it does the hooks.
+    const { server } = request
+    if (app !== server && !Object.prototype.isPrototypeOf.call(app, server))
+      throw new TypeError('app must be the Fastify instance that has the route, or one above it')
     const send = reply.send.bind(reply) as (payload: unknown) => unknown
     const takesGzip = acceptsGzip(request.raw)
     let sentError: unknown
@@ -88,7 +109,7 @@ export function idempotentFastify<Transaction>(
         rawRequest: request.raw,
         rawResponse: reply.raw,
         setHeader: (name, value) => reply.header(name, value),
-        answersError: () => hasReachedErrorHandler(reply),
+        answersError: () => failedReplies.has(reply),
         run: async (context, run) => {
           let hasSent = false
           const sendHeld = (payload: unknown): unknown => {
@@ -138,12 +159,14 @@ async function replay(reply: FastifyReply, kept: RouteResponse, takesGzip: boole
   reply.raw.end(body)
 }
 
-/** A failed hook's error goes straight to the error handler, and no public member shows that. */
-function hasReachedErrorHandler(reply: FastifyReply): boolean {
-  return Object.getOwnPropertySymbols(reply).some(
-    (key) =>
-      key.description === 'fastify.reply.nextErrorHandler' && Reflect.get(reply, key) !== undefined,
-  )
+/** A failed hook's error goes to the error handler without passing `send`. Only `onError` shows it. */
+function watchErrors(app: FastifyApp): void {
+  if (watchedApps.has(app)) return
+  app.addHook('onError', (_request, reply, _error, done) => {
+    failedReplies.add(reply)
+    done()
+  })
+  watchedApps.add(app)
 }
 
 function headerOf({ headers }: RouteResponse, wanted: string): string | undefined {

@@ -7,11 +7,12 @@ import type { Route } from './route.js'
 /** The members that the adapters use of Node's `IncomingMessage`, or of its twin for HTTP/2. */
 export interface NodeRequest {
   readonly headers: Record<string, string | string[] | undefined>
+  readonly complete?: boolean
   readonly destroyed: boolean
   readonly readableDidRead: boolean
   readonly readableEnded: boolean
   readonly readableLength: number
-  read(): unknown
+  read(size: number): unknown
   unshift(chunk: Uint8Array): void
   resume(): unknown
   on(event: string, listener: () => void): unknown
@@ -46,13 +47,10 @@ function peek<Transaction>(
   stream: NodeRequest,
   route: Route<Transaction>,
 ): Uint8Array | Promise<Uint8Array | RouteResponse> {
-  // No public member says so before `end` is emitted, after which nothing can be put back.
-  const hasArrived = (): boolean => Reflect.get(stream, '_readableState').ended
+  // Listening to an empty stream that has arrived would emit its `end` before the handler listens.
   const isEmpty = stream.headers['content-length'] === '0'
-  if (isEmpty || (hasArrived() && stream.readableLength === 0)) return new Uint8Array()
+  if (isEmpty || (stream.complete && stream.readableLength === 0)) return new Uint8Array()
   return new Promise((resolve) => {
-    const chunks: Uint8Array[] = []
-    let length = 0
     const finish = (outcome: Uint8Array | RouteResponse): void => {
       clearTimeout(timer)
       stream.removeListener('readable', take)
@@ -62,23 +60,31 @@ function peek<Transaction>(
     }
     const cutShort = (): void => finish(problem(400, "The request's body was cut short"))
     const take = (): void => {
-      while (stream.readableLength > 0) {
-        const chunk = stream.read() as Uint8Array
-        chunks.push(chunk)
-        length += chunk.length
-      }
-      if (length > route.maxBodyBytes) finish(route.tooLarge())
-      else if (hasArrived()) {
-        const body = Buffer.concat(chunks)
-        stream.unshift(body)
-        finish(body)
-      }
+      const body = wholeBodyOf(stream, route.maxBodyBytes)
+      if (stream.readableLength > route.maxBodyBytes) finish(route.tooLarge())
+      else if (body) finish(body)
     }
     const timer = setTimeout(() => finish(route.tooSlow()), route.bodyTimeoutMs)
     if (stream.destroyed) return cutShort()
     stream.on('readable', take)
     stream.on('close', cutShort)
   })
+}
+
+/** For a `readable` event. It leaves the bytes in the stream, and gives them once all have arrived. */
+function wholeBodyOf(stream: NodeRequest, mostBytes: number): Uint8Array | undefined {
+  // With nothing to read, the event tells of the end.
+  if (stream.readableLength === 0) return new Uint8Array()
+  while (stream.readableLength <= mostBytes) {
+    // Only a stream that has ended gives fewer bytes than it is asked for.
+    const asked = stream.readableLength + 1
+    const bytes = stream.read(asked) as Uint8Array | null
+    if (bytes === null) break
+    // At once, or `end` would be emitted.
+    stream.unshift(bytes)
+    if (bytes.length < asked) return bytes
+  }
+  return undefined
 }
 
 function describeParsed(parsed: Parsed, contentType: string | undefined): string {

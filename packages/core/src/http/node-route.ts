@@ -21,8 +21,8 @@ export interface Exchange<Transaction> {
   rawResponse: NodeResponse
   /** Sets a header in the framework's own way. */
   setHeader(name: string, value: NonNullable<NodeHeaders[string]>): void
-  /** Whether the held answer is to an error that arose past the handler, in a hook or middleware. */
-  answersError(status: number): boolean
+  /** Whether the held answer is to an error that arose past the handler, in a hook. */
+  answersError?(): boolean
   /** Calls the user's handler. */
   run(context: HandlerContext<Transaction>, run: HeldRun): unknown
 }
@@ -61,7 +61,8 @@ export class NodeRoute<Transaction, Request extends object, Response extends Hea
   ): Promise<RouteResponse | undefined> {
     const { method, target, rawRequest } = exchange
     const key = rawRequest.headers['idempotency-key']?.toString()
-    const scope = isSafe(method) ? undefined : await this.#scope(request, response)
+    // Awaited for every method, so that Node has parsed the end of a request that has no body.
+    const scope = await (isSafe(method) ? undefined : this.#scope(request, response))
     const contentType = rawRequest.headers['content-type']?.toString()
     const head = { method, target, key, scope, contentType }
     const body = this.#route.refusalOf(head) ?? (await bodyOf(rawRequest, request, this.#route))
@@ -132,6 +133,10 @@ export class HeldRun {
     })
   }
 
+  get isSent(): boolean {
+    return this.#state === 'sent'
+  }
+
   /** What the handler gets in place of `response`: after a rollback it can no longer answer. */
   guard<Response extends object>(response: Response): Response {
     return withMute(response, () => this.#state === 'abandoned')
@@ -146,7 +151,7 @@ export class HeldRun {
   fail(error: unknown): boolean {
     this.#hasFailed = true
     this.#reject(error)
-    return this.#state !== 'sent'
+    return !this.isSent
   }
 
   /** Waits for the answer, and for the handler, which may write or throw after it has answered. */
@@ -158,7 +163,7 @@ export class HeldRun {
     ])
     if (isWhole) await Promise.race([this.#failure, handled])
     this.#handled = handled
-    const answersError = this.#exchange.answersError(status)
+    const answersError = this.#exchange.answersError?.()
     this.#answer = { status, headers: this.#headersOfHandler(headers), body, answersError }
     return this.#answer
   }

@@ -73,6 +73,8 @@ const DEFAULTS = {
   transact: undefined as unknown,
   onStoreError: (_error: unknown): void => {},
 }
+/** A stream of Node's gives at most 1 GiB at once. */
+const MOST_BODY_BYTES = 2 ** 29
 const DEFAULT_HANDLER_MS = 60_000
 /** A request that has no answer from the store this long after its `waitMs` gets 503. */
 const STORE_PATIENCE_MS = 2500
@@ -102,6 +104,7 @@ export class Route<Transaction> {
     if (typeof settings.requireKey !== 'boolean')
       throw new TypeError('requireKey must be a boolean')
     requireCount('maxBodyBytes', settings.maxBodyBytes)
+    requireInRange('maxBodyBytes', settings.maxBodyBytes, 0, MOST_BODY_BYTES)
     requireDelay('bodyTimeoutMs', settings.bodyTimeoutMs)
     requireInRange('waitMs', settings.waitMs, 0, LEAST_DEFAULT_RETENTION_MS)
     requireTimeout('timeoutMs', settings.timeoutMs)
