@@ -1,4 +1,5 @@
 import { expect, test } from 'vitest'
+import { Inbox } from '../../src/index.js'
 import { idempotent } from '../../src/stores/http.js'
 import { sqliteStore } from '../../src/stores/sqlite.js'
 import { expectFixtureReplay, fixture, routeCases } from '../../test/http/route-cases.js'
@@ -42,6 +43,30 @@ export function routeSqliteCases(Database) {
     for (const key of ['a', 'b']) await trial.route(post({ key }))
     await trial.expectRows(['only', 'run 1'])
   })
+
+  test.each(['run', 'get', 'all', 'iterate', 'exec'])(
+    'a failure is seen in %s past the transaction, prepared before the Inbox opened',
+    async (method) => {
+      const database = onDriver(Database, '').newLedger().database
+      database.exec('CREATE UNIQUE INDEX entries ON ledger (entry)')
+      const sql = "INSERT INTO ledger VALUES ('twice') RETURNING entry"
+      const insert = database.prepare(sql)
+      const inbox = await Inbox.open({ store: sqliteStore(database, { namespace: 'app' }) })
+      function handler() {
+        insert.all()
+        try {
+          Array.from(method === 'exec' ? database.exec(sql) : insert[method]())
+          return { status: 201 }
+        } catch {
+          return { status: 409 }
+        }
+      }
+      const route = idempotent(inbox, handler, { scope })
+      expect(await seen(route(post()))).toMatchObject({ status: 409, isReplay: false })
+      expect(await seen(route(post()))).toMatchObject({ status: 409, isReplay: true })
+      expect(rowsOf(database)).toEqual([])
+    },
+  )
 
   test('a database that stays locked gives 503', async () => {
     const trial = await routeOn(backend, undefined, { waitMs: 0, requireKey: false })

@@ -96,7 +96,7 @@ export function sqliteCases(Database, importLine) {
     expect(rowsOf(database)).toEqual(['retry'])
   })
 
-  test.each(['COMMIT', 'ROLLBACK; BEGIN'])(
+  test.each(['COMMIT', 'ROLLBACK', 'ROLLBACK; BEGIN'])(
     'a handler that sends %s past its transaction leaves nothing',
     async (sql) => {
       const { database } = newLedger()
@@ -106,6 +106,17 @@ export function sqliteCases(Database, importLine) {
       expect([await inbox.has('a'), rowsOf(database)]).toEqual([false, []])
     },
   )
+
+  test('after an error that rolled back, a statement from before the handler writes nothing', async () => {
+    const { database } = newLedger()
+    const inbox = await open(database)
+    const clash = database.prepare('INSERT OR ROLLBACK INTO softstate_format VALUES (2)')
+    const insert = database.prepare("INSERT INTO ledger VALUES ('outside')")
+    const methods = [insert.run, database.exec]
+    const call = inbox.receive('a', () => [swallow(() => clash.run()), insert.run()])
+    await expect(call).rejects.toMatchObject(named('TransactionEndedError'))
+    expect([rowsOf(database), insert.run, database.exec]).toEqual([[], ...methods])
+  })
 
   test('a handler may keep its statement for later messages', async () => {
     const { database } = newLedger()
@@ -359,7 +370,9 @@ export function sqliteCases(Database, importLine) {
     const { database } = newLedger()
     const inbox = await open(database)
     database.exec('PRAGMA temp_store = MEMORY')
-    await expect(inbox.receive('a', () => database.exec('COMMIT'))).rejects.toThrow('FOREIGN KEY')
+    await expect(inbox.receive('a', () => database.prepare('COMMIT').run())).rejects.toThrow(
+      'FOREIGN KEY',
+    )
     expect(await inbox.receive('a', nothing)).toBe('handled')
   })
 

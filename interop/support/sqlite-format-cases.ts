@@ -61,7 +61,7 @@ export function formatCases({ newLedger, inChild }) {
         database.exec(sqliteMigration())
         const inbox = await open(database, { ...BILLING, migrate: false })
         if (fixture) await expectFixture(inbox)
-        await expect(inbox.receive('a', () => database.exec('COMMIT'))).rejects.toThrow(
+        await expect(inbox.receive('a', () => database.prepare('COMMIT').run())).rejects.toThrow(
           'FOREIGN KEY',
         )
       }

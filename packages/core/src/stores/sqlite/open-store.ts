@@ -12,6 +12,7 @@ import { encodeId } from '../sql/layout.js'
 import { ENDED_BY_HANDLER } from '../sql/transaction-errors.js'
 import { Connection } from './connection.js'
 import { hasCode, type SqliteDatabase } from './driver.js'
+import { DriverWatch } from './driver-watch.js'
 import { Expiry } from './expiry.js'
 import { IdTable } from './id-table.js'
 import { LentDatabase } from './lent-database.js'
@@ -37,6 +38,7 @@ export class OpenSqliteStore<Database extends SqliteDatabase> implements OpenSto
   readonly #now: () => number
   readonly #ids: IdTable
   readonly #expiry: Expiry
+  readonly #watch: DriverWatch
   /** How far the clock was set forward since the stored ids were last moved. */
   #clockStepMs = 0
 
@@ -61,6 +63,7 @@ export class OpenSqliteStore<Database extends SqliteDatabase> implements OpenSto
     this.#namespace = new Namespace(database, name)
     this.#ids = new IdTable(database, this.#namespace)
     this.#expiry = new Expiry(database, this.#namespace)
+    this.#watch = new DriverWatch(database)
     const earlier = { ...defaults, ...this.#namespace.storeSettings(given) }
     this.settings = { ...earlier, ...given }
     this.#namespace.startRetention(this.settings.retentionMs, earlier.retentionMs, now())
@@ -205,11 +208,11 @@ export class OpenSqliteStore<Database extends SqliteDatabase> implements OpenSto
 
   #hold(unfinishedKey: Uint8Array | undefined, verdicts: Verdict[]): Claim<Database> {
     const connection = this.#connection
-    let lent = new LentDatabase(this.#database)
+    let lent = new LentDatabase(this.#database, this.#watch)
     const handOn = (): Database | undefined => {
       if (!lent.canHandOn) return undefined
       lent.takeBack()
-      lent = new LentDatabase(this.#database)
+      lent = new LentDatabase(this.#database, this.#watch)
       return lent.view
     }
     const commit = (result?: KeptResult): void => {

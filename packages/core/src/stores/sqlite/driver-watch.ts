@@ -1,0 +1,98 @@
+// Neither driver tells of a failed statement or an ended transaction, and a handler may run statements
+// that were prepared long before it. So while it runs, which is synchronously, the methods of the
+// driver's classes pass through a watcher. No other code can see that, and afterwards they are put back.
+import type { SqliteDatabase } from './driver.js'
+
+type Method = (this: unknown, ...args: unknown[]) => unknown
+
+export const BEHIND = Symbol('the object behind a view')
+
+export interface Watcher {
+  /** May throw, to refuse the call. `text` is what the watched database was given to `exec`. */
+  beforeCall(text: string | undefined): void
+  noteFailure(): void
+}
+
+interface Slot {
+  owner: Record<string, Method>
+  name: string
+  original: Method
+  watched: Method
+}
+
+export class DriverWatch {
+  readonly #database: SqliteDatabase
+  readonly #slots: Slot[]
+  #watcher: Watcher | undefined
+
+  constructor(database: SqliteDatabase) {
+    this.#database = database
+    const statement = database.prepare('SELECT 1')
+    this.#slots = [
+      ...['exec', 'prepare'].map((name) => this.#slotOf(database, name)),
+      ...['run', 'get', 'all', 'iterate'].map((name) => this.#slotOf(statement, name)),
+    ]
+  }
+
+  start(watcher: Watcher): void {
+    this.#watcher = watcher
+    for (const slot of this.#slots) {
+      slot.original = slot.owner[slot.name]
+      slot.owner[slot.name] = slot.watched
+    }
+  }
+
+  stop(): void {
+    this.#watcher = undefined
+    for (const { owner, name, original } of this.#slots) owner[name] = original
+  }
+
+  #slotOf(instance: object, name: string): Slot {
+    let owner = instance as Slot['owner']
+    while (!Object.hasOwn(owner, name)) owner = Object.getPrototypeOf(owner)
+    const watch = this
+    const slot: Slot = {
+      owner,
+      name,
+      original: owner[name],
+      watched(...args) {
+        const isText = name === 'exec' && this === watch.#database
+        watch.#watcher?.beforeCall(isText ? `${args[0]}` : undefined)
+        const value = watch.#call(slot.original, this, args)
+        return name === 'iterate' ? watch.#watchRows(value as object) : value
+      },
+    }
+    return slot
+  }
+
+  #watchRows(rows: object): object {
+    return intercept(rows, (method, args) => this.#call(method, rows, args))
+  }
+
+  #call(method: Method, target: unknown, args: unknown[]): unknown {
+    try {
+      return method.apply(target, args)
+    } catch (error) {
+      this.#watcher?.noteFailure()
+      throw error
+    }
+  }
+}
+
+/** `around` must call each method on `target` itself, since native ones refuse a proxy for `this`. */
+export function intercept<Target extends object>(
+  target: Target,
+  around: (method: Method, args: unknown[]) => unknown,
+): Target {
+  return new Proxy(target, {
+    get(_, name, view) {
+      // In a list, since the bare target would be given as the view.
+      const member: unknown = name === BEHIND ? () => [target] : Reflect.get(target, name)
+      if (typeof member !== 'function' || name === 'constructor') return member
+      return (...args: unknown[]) => {
+        const value = around(member as Method, args)
+        return value === target ? view : value
+      }
+    },
+  })
+}
