@@ -1,6 +1,8 @@
 import { Key } from 'interface-datastore'
 import { CID } from 'multiformats/cid'
 import { BadContentError } from '../../content/unixfs/read-node.js'
+import { statOf } from '../../files/io/disk.js'
+import { stampOf } from '../../files/io/stamps.js'
 import { restAfterCheck } from '../../files/sync/attempt.js'
 import type { HolderSearch } from '../../files/sync/holder-search.js'
 import { isSameVersion, LatestVersion } from '../../files/sync/latest-version.js'
@@ -52,6 +54,8 @@ export class Updater {
   #isFirstRound = true
   /** When the whole folder is next checked for local changes. */
   #lookAtMs = 0
+  /** Of the folder itself, as the last round left it. */
+  #folderStamp: string | undefined
   #loop: Loop | undefined
 
   constructor(init: UpdaterInit) {
@@ -127,7 +131,7 @@ export class Updater {
 
   /** Does what is due, and returns how long to rest. */
   async round(): Promise<number> {
-    const { copy, plan, claim, setAside, signal } = this.#init
+    const { copy, claim, setAside, signal } = this.#init
     if (this.#chase.latest === undefined) return Infinity
     const hasFailed = this.#failure !== undefined
     await this.#awaitRun()
@@ -137,10 +141,8 @@ export class Updater {
     if (this.#isFirstRound) await this.#takeUpKept(this.#chase.latest)
     await this.#awaitRun()
     const startedAtMs = performance.now()
-    // An update checks only what it changes, but the user's command is to find the version alone.
     const isInPlace = this.inPlace !== undefined && !hasFailed
-    const isLookDue =
-      !isInPlace || startedAtMs >= this.#lookAtMs || !!plan.onVersion || !!this.inPlace?.heldBack
+    const isLookDue = !isInPlace || this.#isLookDue()
     const isIntact = isInPlace && (!isLookDue || (await copy.isIntact(signal)))
     if (isInPlace && !isIntact) await copy.recover(signal)
     const restMs = restAfterCheck(performance.now() - startedAtMs, this.inPlace?.files)
@@ -153,10 +155,21 @@ export class Updater {
         await this.#putInPlace(this.#kept, signal, true)
     })
     this.#failure = undefined
+    this.#folderStamp = stampAt(this.#init.plan.folder)
     if (isLookDue) this.#lookAtMs = performance.now() + restMs
     // What is held back is asked for again at once, and for as long as it takes.
     const isWaiting = this.inPlace?.heldBack && this.#chase.latest !== this.#refused?.version
     return isWaiting ? 0 : Math.max(0, this.#lookAtMs - performance.now())
+  }
+
+  /**
+   * An update checks only what it changes. But the user's command is to find the version alone, and
+   * one `stat` tells of a folder that was emptied or replaced.
+   */
+  #isLookDue(): boolean {
+    const { folder, onVersion } = this.#init.plan
+    if (onVersion || this.inPlace?.heldBack) return true
+    return performance.now() >= this.#lookAtMs || stampAt(folder) !== this.#folderStamp
   }
 
   /** The folder is left alone, and not even looked at, while the user's command runs. */
@@ -244,4 +257,9 @@ export class Updater {
       wasStalled = isStalled
     }, SAMPLE_MS)
   }
+}
+
+function stampAt(path: string): string | undefined {
+  const stats = statOf(path)
+  return stats && stampOf(stats)
 }

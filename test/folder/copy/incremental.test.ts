@@ -8,6 +8,7 @@ import { DIRECT } from '../../../src/files/io/disk.js'
 import { FolderCopy } from '../../../src/files/sync/folder-copy.js'
 import { openStateDatastore } from '../../../src/stores/state-datastore.js'
 import { Blocks } from '../../support/content.js'
+import { startOrigin } from '../../support/mirrors.js'
 import { seededRandom } from '../../support/random.js'
 import { snapshot, summaries } from '../../support/snapshot.js'
 import { temporaryFolder } from '../../support/temporary-folder.js'
@@ -230,4 +231,18 @@ test('a name is refused that a shard of the previous version has already', async
   const version = (...links) => ({ root: shard(links), path: [], name: 'content' })
   await update(version(kept))
   await expect(update(version(kept, ['01twice', blocks.raw('two')]))).rejects.toThrow('twice')
+})
+
+test('an update fills a folder that was emptied or deleted since the last look', async () => {
+  const { blocks, publish, mirror } = await startOrigin()
+  const filesOf = (edited) => ({ 'sub/kept': 'same', edited })
+  await publish(await blocks.import(filesOf('first')))
+  const { dir, next, all } = await mirror()
+  await next('mirrored')
+  for (const gone of ['sub', '.']) {
+    fs.rmSync(join(dir, gone), { recursive: true })
+    await next('mirrored', await publish(await blocks.import(filesOf(gone))))
+    expect(snapshot(dir, { own: false })).toEqual(filesOf(gone))
+  }
+  expect(all('update-failed')).toEqual([])
 })
