@@ -47,9 +47,17 @@ export async function layOutDirectory(
   return layOutShard(path, entries, 0, previous, mode)
 }
 
-export function directoryBlocks(layout: DirectoryLayout, blocks: NodeBlock[] = []): NodeBlock[] {
+/** Without the shards that it shares with `other`, which is another state of the directory. */
+export function directoryBlocks(
+  layout: DirectoryLayout,
+  other?: DirectoryLayout,
+  blocks: NodeBlock[] = [],
+): NodeBlock[] {
+  if (layout === other) return blocks
   blocks.push(layout.block)
-  for (const shard of layout.shards?.values() ?? []) directoryBlocks(shard, blocks)
+  layout.shards?.forEach((shard, slot) => {
+    directoryBlocks(shard, other?.shards?.get(slot), blocks)
+  })
   return blocks
 }
 

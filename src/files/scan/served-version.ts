@@ -1,6 +1,7 @@
 import { join } from 'node:path'
 import type { CID } from 'multiformats/cid'
-import { type Block, type BlockId, cidOf } from '../../content/unixfs/block.js'
+import { type BlockId, cidOf } from '../../content/unixfs/block.js'
+import { directoryBlocks } from '../../content/unixfs/directory-layout.js'
 import { CHUNK_BYTES } from '../../content/unixfs/file-layout.js'
 import type { Calls } from '../io/disk.js'
 import { codeOf, isPassing, isShortage } from '../io/faults.js'
@@ -100,7 +101,7 @@ export abstract class ServedVersion {
     { folder, onlyFile, calls }: Selection,
     { gone, come }: TreeDifference,
   ): FolderChange {
-    const oldRoot = this.top?.link
+    const [oldRoot, oldTree] = [this.top?.link, this.tree]
     const top = nodeAt(tree, onlyFile ?? '')
     this.top = top?.kind === 'skipped' ? undefined : top
     this.tree = tree
@@ -119,11 +120,14 @@ export abstract class ServedVersion {
       if (node.kind === 'file' || node.kind === 'symlink') this.files++
       if (node.kind === 'file') this.bytes += node.sizeBytes
     }
-    // The directory around a single file is not shared.
-    const sharedBlocksOf = (node: TreeNode): readonly Block[] =>
-      onlyFile !== undefined && node.path === '' ? [] : blocksOf(node)
-    const goneBlocks = gone.flatMap(sharedBlocksOf)
-    const change = this.blocks.replace(goneBlocks, come.flatMap(sharedBlocksOf))
+    const blocksNotIn = (other: DirectoryNode | undefined) => (node: TreeNode) => {
+      if (node.kind !== 'directory') return blocksOf(node)
+      // The directory around a single file is not shared.
+      if (onlyFile !== undefined && node.path === '') return []
+      return directoryBlocks(node.layout, layoutAt(other, node.path))
+    }
+    const goneBlocks = gone.flatMap(blocksNotIn(tree))
+    const change = this.blocks.replace(goneBlocks, come.flatMap(blocksNotIn(oldTree)))
     if (this.top?.link.id !== oldRoot?.id) {
       const evicted = new Set(change.evicted)
       const retired = goneBlocks.filter(({ id }) => evicted.delete(id))
@@ -169,4 +173,9 @@ function firstOf(nodes: ReadonlyMap<string, { reason: string }>): Entries {
   const entries: Entries['entries'] = []
   for (const [path, { reason }] of nodes) if (entries.push({ path, reason }) === MOST_LISTED) break
   return { count: nodes.size, entries }
+}
+
+function layoutAt(tree: DirectoryNode | undefined, path: string) {
+  const node = nodeAt(tree, path)
+  return node?.kind === 'directory' ? node.layout : undefined
 }

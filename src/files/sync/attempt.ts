@@ -12,7 +12,7 @@ import { makeRoom } from './room.js'
 import type { Version } from './source.js'
 import type { Part } from './staging.js'
 import type { SwapInit } from './swap.js'
-import { type Entry, measure, type Totals, type Tree } from './tree.js'
+import { type Entry, measure, measureForGood, type Totals, type Tree } from './tree.js'
 
 /** While folders are still missing, the files that are known are begun after this long. */
 const FIRST_PARTIAL_PLAN_MS = 1_000
@@ -77,7 +77,7 @@ export class Attempt {
     await this.#rest(top, listing.queue, waits.next(), 'working')
     for (let isStalled = false; ; ) {
       const [isListed, before] = [listing.queue.isDone, this.#standing(top)]
-      const totals = measure(top)
+      const totals = isListed ? measureForGood(top) : measure(top)
       if (isListed && !approve(totals)) return undefined
       const [startedAtMs, nodes] = [performance.now(), listing.nodes]
       const changes = await this.#plan(top)

@@ -18,7 +18,7 @@ import { Records } from './records.js'
 import type { Version } from './source.js'
 import { type Destination, Staging } from './staging.js'
 import { type Foreign, Swap, type SwapInit } from './swap.js'
-import { measure, measureForGood, type Totals, type Tree } from './tree.js'
+import { measure, type Totals, type Tree } from './tree.js'
 
 /** A holder sent a false block or broke the protocol, and is not asked for ten minutes. */
 export interface HolderDroppedEvent {
@@ -256,8 +256,7 @@ export class FolderCopy {
     if (isWhole) previous.notePlaced(tree.top)
     else previous.forget()
     this.#inPlace = { tree, heldBack, ...(!isWhole && { filling: attempt.filling }) }
-    const totals = isWhole ? measureForGood(tree.top) : measure(tree.top)
-    return { ...totals, isWrapped: tree.isWrapped, heldBack }
+    return { ...measure(tree.top), isWrapped: tree.isWrapped, heldBack }
   }
 
   #fromDisk<Result>(

@@ -24,7 +24,7 @@ export interface Entry extends Link {
   lacksShards?: boolean
   /** A folder's first block. */
   shard?: Shard
-  /** Of a folder in a whole version, which later versions may share. */
+  /** Of a folder in a version that is wholly listed, which later versions may share. */
   totals?: Totals
 }
 
