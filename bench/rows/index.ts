@@ -4,6 +4,7 @@ import { behindNatRow } from './behind-nat.js'
 import { bloomRows } from './bloom.js'
 import { coldStartRows } from './cold-start.js'
 import { dedupeKeyRow, dedupeLogsRow, dedupeRow, dedupeStateRow } from './dedupe.js'
+import { editRows } from './edit.js'
 import { exactRows } from './exact.js'
 import { gatewayRows } from './gateway.js'
 import { getRows } from './get.js'
@@ -44,5 +45,6 @@ export const rows: Row<unknown>[] = [
   importRow,
   behindNatRow,
   ...getRows,
+  ...editRows,
   ...gatewayRows,
 ] as Row<unknown>[]
