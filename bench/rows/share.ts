@@ -1,12 +1,12 @@
 import { spawnSync } from 'node:child_process'
 import { createHash } from 'node:crypto'
 import { once } from 'node:events'
-import { readFileSync } from 'node:fs'
 import { type AddressInfo, createServer } from 'node:net'
 import { join } from 'node:path'
 import type { Kubo } from '../../interop/support/kubo.js'
 import { type Cleanups, withCleanups } from '../../src/runtime/cleanups.js'
 import { type Figure, type Measurement, type Row, reading } from '../row.js'
+import { cpuSecondsOf } from '../support/cpu.js'
 import {
   largeFile,
   smallFiles,
@@ -20,13 +20,6 @@ const IPFS_BIN = process.env.IPFS_BIN ?? 'ipfs'
 /** Only shortens the wait for the disk, when blocks are stored. */
 const UNSYNCED = { 'Datastore.Spec.mounts.0.sync': false }
 const ANY_PEER_ID = '12D3KooWLD1qUP22Y1B9zEnRrPUSg4Uqxm7sCbxj9nwrXYBVZreh'
-const TICKS_PER_SECOND = 100
-
-/** User and system time of all its threads. Linux only. */
-function cpuSecondsOf(pid: number): number {
-  const fields = readFileSync(`/proc/${pid}/stat`, 'utf8').split(') ')[1].split(' ')
-  return (Number(fields[11]) + Number(fields[12])) / TICKS_PER_SECOND
-}
 
 function ratio(label: string, metric: string): Figure {
   return { label, unit: '×', value: ({ softstate, kubo }) => softstate[metric] / kubo[metric] }
