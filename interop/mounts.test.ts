@@ -77,6 +77,21 @@ test.each([
   await eventually(async () => (await verdictAt(origin.ready.status)).level).toBe('good')
 })
 
+test('mirrors keep an unmounted disk whose parent is renamed, running or stopped', async () => {
+  const { top, sh, share, mirror, listCopy } = await setUp()
+  writeFiles(top, { 'site/a/page': 'page', 'disk/photo': 'photo' })
+  sh('mkdir site/a/photos; mount --bind disk site/a/photos')
+  const origin = await share()
+  await (await mirror(origin)).waitForEvent('mirrored')
+  const below = (name) => ['', '/page', '/photos', '/photos/photo'].map((path) => name + path)
+  sh('umount site/a/photos; mv site/a site/b')
+  await eventually(listCopy).toEqual(below('b'))
+  await origin.stop()
+  sh('mv site/b site/c')
+  await (await share()).waitForStderr('cannot read c/photos: its disk is not mounted')
+  await eventually(listCopy).toEqual(below('c'))
+})
+
 test('a new reader gets all but the part whose disk is unmounted', async () => {
   const { top, sh, share } = await setUp()
   writeFiles(top, { 'site/page': 'page', 'disk/photo': 'photo' })

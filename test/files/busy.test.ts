@@ -1,12 +1,12 @@
 import * as fs from 'node:fs'
-import { join } from 'node:path'
+import { dirname, join } from 'node:path'
 import { expect, onTestFinished, test, vi } from 'vitest'
 import { getContent } from '../../src/apps/index.js'
 import { shareFolder } from '../../src/apps/share/share-folder.js'
 import { shareVerdict } from '../../src/apps/share/verdict.js'
 import { writeFiles } from '../support/files.js'
 import { temporaryFolder } from '../support/temporary-folder.js'
-import { contentsOf, eventually, followed, followPath, importFolder } from './support.js'
+import { contentsOf, eventually, followed, followPath, idOf, importFolder } from './support.js'
 
 /** Saves the states in turn, without end. Gives the way to stop. */
 function keepSaving(file, ...states) {
@@ -69,3 +69,59 @@ test('both ends name a busy file, and get fails without it', async () => {
   ).rejects.toThrow('"busy"')
   expect(fs.existsSync(join(dir, 'busy'))).toBe(false)
 }, 60_000)
+
+test.each(['w', 'w+'])(
+  'a file that a writer (%s) has cut short waits for its close',
+  async (flags) => {
+    const { path, folder, busy } = await followed({ dump: 'the old dump', quiet: '1' })
+    const writer = fs.openSync(join(path, 'dump'), flags)
+    fs.writeSync(writer, 'half')
+    writeFiles(path, { quiet: '2' })
+    await eventually(() => folder.blocks.has(idOf('2'))).toBe(true)
+    expect(await contentsOf(folder)).toEqual({ dump: 'not served', quiet: '2' })
+    expect(busy).toEqual(['dump'])
+    fs.closeSync(writer)
+    await eventually(() => contentsOf(folder)).toMatchObject({ dump: 'half' })
+  },
+)
+
+test('a file that was emptied by an unseen writer waits longer than others', async () => {
+  const { path, folder, busy } = await followed({ dump: 'old' }, { settleMs: 40 })
+  writeFiles(path, { dump: '' })
+  await eventually(() => folder.blocks.has(idOf(''))).toBe(true)
+  expect(busy).toEqual(['dump'])
+})
+
+test('an open log, and an open database, are published as they change', async () => {
+  const { path, folder } = await followed({ log: 'rotated', db: 'old page' })
+  const [log, db] = [fs.openSync(join(path, 'log'), 'a'), fs.openSync(join(path, 'db'), 'r+')]
+  const fresh = fs.openSync(join(path, 'fresh'), 'w')
+  onTestFinished(() => [log, db, fresh].forEach(fs.closeSync))
+  fs.ftruncateSync(log)
+  fs.writeSync(db, 'new', 0)
+  for (const text of ['1', '11']) {
+    for (const file of [log, fresh]) fs.writeSync(file, '1')
+    await eventually(() => contentsOf(folder)).toEqual({ log: text, fresh: text, db: 'new page' })
+  }
+})
+
+test('a share of a busy single file waits for it, and after a restart keeps its name', async () => {
+  const file = join(temporaryFolder(), 'dump')
+  const options = { stateDir: temporaryFolder(), settleMs: 50 }
+  const onEvent = ({ source }) => source === 'delay' && stop()
+  const stop = keepSaving(file, '')
+  const first = await shareFolder(file, { ...options, onEvent })
+  const { root } = first.status().folder
+  await eventually(() => first.status().naming.servers).toBeGreaterThan(0)
+  await first.stop()
+
+  const stopAgain = keepSaving(file, '')
+  const events = []
+  const second = await shareFolder(file, { ...options, onEvent: (event) => events.push(event) })
+  onTestFinished(() => second.stop())
+  await eventually(() => events).toContainEqual({ type: 'ready', root })
+  expect(shareVerdict(second.status()).next).toContain('Let its writer finish')
+  stopAgain()
+  writeFiles(dirname(file), { dump: 'whole' })
+  await eventually(() => second.status().folder.bytes).toBe(5)
+})

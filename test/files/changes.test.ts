@@ -61,7 +61,7 @@ test.each([1, 2, 3])('after random changes it equals a fresh import (seed %i)', 
   const random = seededRandom(seed)
   const pick = (items) => items[Math.floor(random() * items.length)]
   const watchersBefore = watcherCount()
-  const { path, folder } = await followed({})
+  const { path, folder } = await followed({}, { allowEmpty: true })
   const somePath = () =>
     join(path, ...Array.from({ length: pick([1, 2, 2, 3]) }, () => pick(['a', 'b', 'c'])))
   const steps = [

@@ -90,7 +90,7 @@ test('a file that keeps failing keeps its entry, holds up no other, and is tried
 })
 
 test('a lasting I/O error never drops what an earlier root may have had', async () => {
-  const { path, folder, changes } = await followed({ 'old/file': 'text' })
+  const { path, folder, changes } = await followed({ old: 'text' })
   fail('EIO', ['open'], /renamed$/)
   fs.renameSync(join(path, 'old'), join(path, 'renamed'))
   const restarting = importFolder(path)

@@ -94,6 +94,51 @@ test('that holds across restarts, for what lies below too, and a return needs no
   expect((await runOnce()).folder.progress).toMatchObject({ files: 4, hashedFiles: 0 })
 })
 
+test('an unreadable entry goes along with a renamed folder, running or stopped', async () => {
+  const { path, store, chmod, runOnce } = setUp()
+  const { folder, unreadable } = await followPath(path, { store })
+  const deep = folder.cidAt('dir/deep')
+  chmod('dir/deep', 0)
+  await eventually(() => unreadable).toHaveLength(1)
+  fs.renameSync(join(path, 'dir'), join(path, 'moved'))
+  await eventually(() => folder.cidAt('moved/a')).toBeDefined()
+  expect(folder.cidAt('moved/deep')).toEqual(deep)
+  await folder.stop()
+
+  fs.renameSync(join(path, 'moved'), join(path, 'dir'))
+  fs.renameSync(join(path, 'dir/deep'), join(path, 'dir/shut'))
+  expect((await runOnce()).folder.cidAt('dir/shut')).toEqual(deep)
+  chmod('dir/shut', 0o755)
+})
+
+test('a folder that is emptied while it is shared is no version, unless that is allowed', async () => {
+  const { path } = setUp({ a: 'a' })
+  const [plain, allowed] = [await followPath(path), await followPath(path, { allowEmpty: true })]
+  fs.rmSync(join(path, 'a'))
+  await eventually(() => plain.faults).toEqual([expect.stringContaining('it is empty')])
+  expect(plain.changes.map(({ root }) => root)).toEqual([undefined])
+  await eventually(() => allowed.changes[0]?.root).toBeDefined()
+  expect(allowed.folder.files).toBe(0)
+})
+
+test.each([
+  [
+    'a bare mount point',
+    (path) => fs.readdirSync(path).map((name) => fs.rmSync(join(path, name), { recursive: true })),
+  ],
+  ['a shut folder', (_, chmod) => chmod('dir', 0)],
+])('state with hashes and no listings, as 0.2.0 left it, waits for %s', async (_, takeAway) => {
+  const { path, store, chmod, runOnce } = setUp()
+  const lastRoot = (await runOnce()).folder.root
+  for await (const key of store.queryKeys({ prefix: '/softstate/last-version/' })) store.delete(key)
+  takeAway(join(path, 'dir'), chmod)
+  for (const _restart of [1, 2]) {
+    const { folder } = await runOnce({ lastRoot })
+    expect([folder.root, folder.goneBecause]).toEqual([undefined, expect.stringContaining('"dir"')])
+  }
+  expect((await runOnce({ lastRoot, allowEmpty: true })).folder.files).toBe(2)
+})
+
 test('excluding or removing an unreadable entry deletes it, and one never shared is left out', async () => {
   const { path, store, chmod, runOnce } = setUp()
   await runOnce()
@@ -184,6 +229,7 @@ test('a last version of format 1 is read', async () => {
     undefined,
     undefined,
   ])
+  expect(last.formerPaths.of('moved', '12 1700000000000000000')).toBe('dir')
   // Its mount point, which is no mount on this machine.
   await expect(last.checkMount('/usr', false)).rejects.toThrow('its disk is not mounted')
 })

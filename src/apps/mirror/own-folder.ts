@@ -17,10 +17,12 @@ export const STAGING_NAME = `${OWN_PREFIX}parts`
 
 const FOLDER_KEY = new Key('/mirror/folder')
 /** `identity` is the folder's inode and time of birth. `mount`, from version 2, is where its disk is. */
-const FOLDER = new VersionedJson<{ path: string; identity: string; mount: string }>({
+const FOLDER = new VersionedJson<{ path: string; identity: string; mount?: string }>({
   version: 2,
-  parse: ({ path, identity, mount = '/' }) =>
-    typeof path === 'string' && typeof identity === 'string' && typeof mount === 'string'
+  parse: ({ path, identity, mount }) =>
+    typeof path === 'string' &&
+    typeof identity === 'string' &&
+    (mount === undefined || typeof mount === 'string')
       ? { path, identity, mount }
       : undefined,
 })
@@ -82,10 +84,13 @@ function mountPointOf(path: string, mounts = mountsWithin('/')): string {
 }
 
 /** A bare mount point looks like a new folder, and the disk beneath it is seldom meant for the content. */
-function requireMounted(mount: string, folder: string): void {
-  if (mountPointOf(mount) === mount) return
+function requireMounted(mount: string | undefined, folder: string): void {
+  if (mount !== undefined && mountPointOf(mount) === mount) return
+  const disk = mount
+    ? `The disk at ${mount} is not`
+    : `${folder} is not as it was, so its disk may not be`
   throw new UnmountedError(
-    `The disk at ${mount} is not mounted, and the mirror waits for it. To fill ${folder} without it, make the folder ${STAGING_NAME} in there.`,
+    `${disk} mounted, and the mirror waits for it. To fill ${folder} without it, make the folder ${STAGING_NAME} in there.`,
   )
 }
 

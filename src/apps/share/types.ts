@@ -21,7 +21,7 @@ export interface ShareSettings extends HolderSettings {
   exclude?: readonly string[]
   /** Record which entries are executable or owner-only, only the first, or neither. Default: `'all'`. */
   modes?: Modes
-  /** Let a folder that is empty at the start replace a version that had files. */
+  /** Let a folder with no files replace a version that had files. */
   allowEmpty?: boolean
   /** Which blocks are announced: all, the roots of files and folders, or the root. Default: `'all'`. */
   provide?: 'all' | 'entities' | 'roots'

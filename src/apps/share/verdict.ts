@@ -1,5 +1,5 @@
 import { UNMOUNTED } from '../../files/io/faults.js'
-import { EMPTY_FOLDER } from '../../files/scan/shared-folder.js'
+import { EMPTY_FOLDER, MAY_BE_UNMOUNTED } from '../../files/scan/shared-folder.js'
 import { BUSY } from '../../files/scan/tree.js'
 import { bad, good, type Verdict, waiting } from '../../runtime/verdict.js'
 import { count } from '../../runtime/words.js'
@@ -9,6 +9,9 @@ import type { ShareStatus } from './types.js'
 /** Is my content findable, and am I keeping up? */
 export function shareVerdict(status: ShareStatus): Verdict {
   const { folder, delayedBy, leftOut, unreadable, busy, naming } = status
+  if (!status.ready && delayedBy !== undefined) {
+    return waiting('Not findable yet', `Cannot read ${delayedBy}.`, 'It is tried again.')
+  }
   if (!status.ready) {
     return waiting('Not findable yet', `${folder.path} is being read.`, 'Wait until it is hashed.')
   }
@@ -54,7 +57,7 @@ export function shareVerdict(status: ShareStatus): Verdict {
     return bad(
       'Not all served: a file keeps changing',
       `${unrested[0].path} has not rested${unrested.length > 1 ? `, nor have ${count(unrested.length - 1)} more` : ''}. Mirrors keep the last whole state, and other changes go out.`,
-      'Let it rest for the --settle time, share a snapshot of it, or --exclude it.',
+      'Let its writer finish, share a snapshot of it, or --exclude it. Write a log with >>, not >.',
     )
   }
   if (naming.pending) {
@@ -82,7 +85,9 @@ export function shareVerdict(status: ShareStatus): Verdict {
 }
 
 export function cureForAbsence({ goneBecause }: ShareStatus): string {
-  return goneBecause === EMPTY_FOLDER || goneBecause === UNMOUNTED
+  if (goneBecause === BUSY)
+    return 'The name still leads to the last version. Let its writer finish.'
+  return [EMPTY_FOLDER, UNMOUNTED, MAY_BE_UNMOUNTED].some((cause) => goneBecause?.startsWith(cause))
     ? 'The name still leads to the last version. Put the files back, or pass --allow-empty.'
     : 'Put it back, or make it readable.'
 }

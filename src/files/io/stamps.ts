@@ -21,6 +21,11 @@ export function namedStampOf(path: string, stats: BigIntStats): string {
   return hash('sha256', facts, 'buffer').toString('base64url', 0, 18)
 }
 
+/** What stays through a rename. An inode is soon used again, so its time of birth is part of it. */
+export function identityOf({ ino, birthtimeNs }: BigIntStats): string {
+  return `${ino} ${birthtimeNs}`
+}
+
 /** Whether these would give one path the same stamp. */
 export function isSameState(a: BigIntStats, b: BigIntStats): boolean {
   return a.ino === b.ino && a.size === b.size && a.mtimeNs === b.mtimeNs && a.ctimeNs === b.ctimeNs

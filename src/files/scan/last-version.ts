@@ -8,6 +8,9 @@ import type { DirectoryNode as Listing } from '../../content/unixfs/read-node.js
 import { findPath, nodesFrom } from '../../content/unixfs/reader.js'
 import { VersionedJson } from '../../runtime/versioned-json.js'
 import { UnmountedError } from '../io/faults.js'
+import { isWithin } from '../io/mounts.js'
+import { identityOf } from '../io/stamps.js'
+import { FormerPaths } from './former-paths.js'
 import type { ServedVersion } from './served-version.js'
 import { type DirectoryNode, hasFiles, isUnreadableAt, nodeAt } from './tree.js'
 
@@ -48,7 +51,9 @@ const HEAD = new VersionedJson<Head>({
  * that cannot be read from one that was deleted, and say what it was.
  */
 export class LastVersion {
+  readonly formerPaths = new FormerPaths()
   readonly #store: Datastore
+  #tree: DirectoryNode | undefined
   #head: Head | undefined
   readonly #stored = new Set<BlockId>()
   readonly #mounts = new Map<string, Mount>()
@@ -70,6 +75,7 @@ export class LastVersion {
   async load(): Promise<void> {
     this.#head = await HEAD.get(this.#store, HEAD_KEY)
     for (const mount of this.#head?.mounts ?? []) this.#mounts.set(mount.path, mount)
+    await this.formerPaths.load(this.#store)
     for await (const key of this.#store.queryKeys({ prefix: LISTINGS })) {
       this.#stored.add(key.baseNamespace())
     }
@@ -84,6 +90,14 @@ export class LastVersion {
     return this.#head && findPath(load, linkTo(this.#head.root), path.split('/'))
   }
 
+  /** A folder was renamed, or one above it. The mount points at and below it went along. */
+  moveMounts(from: string, to: string): void {
+    for (const mount of this.#head?.mounts ?? []) {
+      const path = to + mount.path.slice(from.length)
+      if (isWithin(mount.path, from)) this.#mounts.set(path, { ...mount, path })
+    }
+  }
+
   /**
    * Call it for each directory before it is listed.
    *
@@ -92,8 +106,8 @@ export class LastVersion {
   async checkMount(path: string, isMounted: boolean, mayBeBare = false): Promise<void> {
     const known = this.#mounts.get(path)
     if (isMounted ? known && this.#seenMounted.has(path) : !known) return
-    const { ino, birthtimeNs, birthtimeMs } = await stat(path, { bigint: true })
-    const identity = `${ino} ${birthtimeNs}`
+    const stats = await stat(path, { bigint: true })
+    const identity = identityOf(stats)
     if (isMounted || !known) {
       // The first identity stays: if the disk went a moment ago, this one is the bare directory's.
       this.#mounts.set(path, { path, identity, ...known, seenAtMs: Date.now() })
@@ -102,7 +116,7 @@ export class LastVersion {
     }
     this.#seenMounted.delete(path)
     // A sandbox mounts a directory on itself. One that is new and has entries took the disk's place.
-    const isReplaced = birthtimeMs > known.seenAtMs && (await readdir(path)).length > 0
+    const isReplaced = stats.birthtimeMs > known.seenAtMs && (await readdir(path)).length > 0
     if (identity !== known.identity && !isReplaced && !mayBeBare) throw new UnmountedError()
     this.#mounts.delete(path)
   }
@@ -118,15 +132,20 @@ export class LastVersion {
       hasFiles: hasFiles(tree),
       mounts: [...this.#mounts.values()],
     }
-    if (JSON.stringify(head) === JSON.stringify(this.#head)) return
+    if (tree === this.#tree && JSON.stringify(head) === JSON.stringify(this.#head)) return
     const fresh = [...this.#unstoredIn(tree)]
     const below = await this.#listingsBelow([...served.unreadableNodes].map(({ link }) => link.id))
-    const stale = [...this.#stored].filter((id) => !served.blocks.has(id) && !below.has(id))
+    // The listing around a single file is not served.
+    const isKept = (id: BlockId) => served.blocks.has(id) || below.has(id) || id === head.root
+    const stale = [...this.#stored].filter((id) => !isKept(id))
     const batch = this.#store.batch()
     for (const { id, bytes } of fresh) batch.put(keyOf(id), bytes)
     batch.put(HEAD_KEY, HEAD.encode(head))
     for (const id of stale) batch.delete(keyOf(id))
+    const adoptPaths = this.formerPaths.write(batch, tree)
     await batch.commit()
+    adoptPaths()
+    this.#tree = tree
     this.#head = head
     for (const { id } of fresh) this.#stored.add(id)
     for (const id of stale) this.#stored.delete(id)

@@ -20,7 +20,7 @@ const MOST_CLOCK_LAG_MS = 600_000
 const COARSE_TICK_MS = 2_000
 const LOOKS_AT_A_LOG = 4
 /** A SHA-256 of zeros, which no bytes are known to have. Readers hold such a file back, and say so. */
-const NO_CONTENT: Link = { id: `1220${'00'.repeat(32)}`, codec: RAW, totalBytes: 1 }
+export const NO_CONTENT: Link = { id: `1220${'00'.repeat(32)}`, codec: RAW, totalBytes: 1 }
 
 interface Sighting {
   node: FileNode
@@ -59,13 +59,17 @@ export class FreshFiles {
     this.#restedAtMs = Math.max(this.#restedAtMs, performance.now() + leftMs)
   }
 
-  /** Waits until each could have rested. Gives the tree without the states that did not, and their paths. */
+  /**
+   * Waits until each could have rested. Gives the tree without the `unfinished` files and the states
+   * that did not rest, and the paths of the latter.
+   */
   async confirm(
     tree: DirectoryNode,
     before: DirectoryNode | undefined,
+    unfinished: FileNode[],
   ): Promise<{ tree: DirectoryNode; unrested: string[] }> {
-    if (this.#sightings.size === 0) return { tree, unrested: [] }
-    await this.#wait(this.#restedAtMs - performance.now())
+    for (const { path } of unfinished) this.#sightings.delete(path)
+    if (this.#sightings.size > 0) await this.#wait(this.#restedAtMs - performance.now())
     const standIns = new Map<string, TreeNode | undefined>()
     const changed: Sighting[] = []
     for (const [path, sighting] of this.#sightings) {
@@ -78,19 +82,13 @@ export class FreshFiles {
     }
     const logs = await this.#logsAmong(changed)
     for (const { node } of changed) {
-      if (!logs.has(node)) standIns.set(node.path, this.#standIn(node, nodeAt(before, node.path)))
+      if (!logs.has(node)) standIns.set(node.path, standIn(node, nodeAt(before, node.path)))
     }
     const unrested = [...standIns.keys()]
-    if (unrested.length === 0) return { tree, unrested }
-    const changes = unrested.reduce<Changes>(withChange, new Map())
+    for (const node of unfinished) standIns.set(node.path, standIn(node, nodeAt(before, node.path)))
+    if (standIns.size === 0) return { tree, unrested }
+    const changes = [...standIns.keys()].reduce<Changes>(withChange, new Map())
     return { tree: (await replaced(tree, changes, standIns)) as DirectoryNode, unrested }
-  }
-
-  #standIn({ name, path }: FileNode, before: TreeNode | undefined): TreeNode {
-    // A single file is the root itself, which has to be served.
-    const isOnlyFile = path === this.#selection.onlyFile
-    if (before && (isOnlyFile || ('reason' in before && before.reason === BUSY))) return before
-    return { kind: 'unreadable', name, path, reason: BUSY, link: NO_CONTENT }
   }
 
   /** A log is longer after each change, and still has the bytes that were read. */
@@ -108,9 +106,7 @@ export class FreshFiles {
     const logs = new Set<FileNode>()
     for (const { node } of growing.keys()) {
       // Every file begins with no bytes, so an empty state shows nothing.
-      const end = node.sizeBytes > 0 && node.blocks.findLast((block) => 'offset' in block)
-      const path = this.#selection.absolute(node.path)
-      if (end && (await readBlock(path, end).catch(() => undefined))) logs.add(node)
+      if (node.sizeBytes > 0 && (await stillHas(this.#selection, node))) logs.add(node)
     }
     return logs
   }
@@ -128,6 +124,17 @@ export class FreshFiles {
   #wait(delayMs: number): Promise<void> {
     return sleep(Math.max(delayMs, 0), undefined, { signal: this.#signal })
   }
+}
+
+/** Whether the file on disk has the last block of this state in its place, as one that grew does. */
+export async function stillHas(selection: Selection, { path, blocks }: FileNode): Promise<boolean> {
+  const end = blocks.findLast((block) => 'offset' in block)
+  return !!end && !!(await readBlock(selection.absolute(path), end).catch(() => undefined))
+}
+
+function standIn({ name, path }: FileNode, before: TreeNode | undefined): TreeNode {
+  if (before && 'reason' in before && before.reason === BUSY) return before
+  return { kind: 'unreadable', name, path, reason: BUSY, link: NO_CONTENT }
 }
 
 async function replaced(

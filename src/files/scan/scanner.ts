@@ -13,8 +13,8 @@ import {
   UnshareableError,
 } from '../io/faults.js'
 import { hashFile } from '../io/reading.js'
-import { isSameState, namedStampOf } from '../io/stamps.js'
-import { type Found, walk } from '../io/walk.js'
+import { identityOf, isSameState, namedStampOf } from '../io/stamps.js'
+import { type Found, joinPath, walk } from '../io/walk.js'
 import { type Changes, type Work, withChange } from './change-queue.js'
 import type { FileIndex } from './file-index.js'
 import type { LastVersion } from './last-version.js'
@@ -25,7 +25,7 @@ import { type DirectoryNode, type FileNode, nodesOf, type TreeNode } from './tre
 
 const FILES_AT_ONCE = 8
 const LOG = 'each new root is written to it, which would make another without end'
-const TOP = { name: '', path: '' }
+const TOP = { name: '', path: '', formerPath: '' }
 
 export interface ScanProgress {
   /** Looked at so far. */
@@ -60,6 +60,11 @@ export interface Scan {
   faults: Map<string, unknown>
   /** The latest change time of all that was looked at, short of the future. */
   lastWriteMs: number
+}
+
+interface Traced extends Found {
+  /** Where the last version had it, or would have. It differs from `path` after a rename. */
+  formerPath: string
 }
 
 /** One pass over the changed parts of a folder. */
@@ -110,12 +115,14 @@ export class Scanner {
   }
 
   async #directory(
-    { name, path, stats }: Pick<Found, 'name' | 'path' | 'stats'>,
+    { name, path, stats, formerPath }: Pick<Traced, 'name' | 'path' | 'stats' | 'formerPath'>,
     previous: DirectoryNode | undefined,
     changes: Changes,
   ): Promise<DirectoryNode> {
     const { selection, last, allowEmpty, signal, onDirectory } = this.#options
     const named = previous && changes !== 'all' ? changes : undefined
+    if (formerPath !== path)
+      last.moveMounts(selection.absolute(formerPath), selection.absolute(path))
     if (!named) {
       await last.checkMount(
         selection.absolute(path),
@@ -127,7 +134,8 @@ export class Scanner {
     const known = (named ?? previous?.children)?.keys()
     const options = { signal, width: this.#width, known, onlyKnown: named !== undefined }
     let changed: Map<string, TreeNode> | undefined
-    await walk(selection, path, options, async (found) => {
+    await walk(selection, path, options, async (listed) => {
+      const found = Object.assign(listed, { formerPath: this.#formerPathOf(listed, formerPath) })
       const before = previous?.children.get(found.name)
       const after = await this.#entry(found, before, named?.get(found.name)).catch((error) =>
         this.#afterFault(found, before, error),
@@ -139,15 +147,23 @@ export class Scanner {
     })
     // The folder itself has no stats here, and so no mode.
     const mode = stats && keptMode(Number(stats.mode), true, selection.modes)
-    if (previous && !changed && previous.mode === mode) return previous
+    const identity = stats && identityOf(stats)
+    if (previous && !changed && previous.mode === mode && previous.identity === identity)
+      return previous
     const children = changed ?? previous?.children ?? new Map<string, TreeNode>()
     const entries = [...children.values()].filter((child) => child.kind !== 'skipped')
     const layout = await layOutDirectory(path, entries, previous?.layout, mode)
-    return { kind: 'directory', name, path, link: layout.link, children, mode, layout }
+    return { kind: 'directory', name, path, link: layout.link, children, mode, layout, identity }
+  }
+
+  #formerPathOf({ name, path, stats }: Found, formerParent: string): string {
+    // Some disks have no inode numbers.
+    const known = stats?.ino && this.#options.last.formerPaths.of(path, identityOf(stats))
+    return known || joinPath(formerParent, name)
   }
 
   async #entry(
-    found: Found,
+    found: Traced,
     before: TreeNode | undefined,
     changes: Changes = 'all',
   ): Promise<TreeNode | undefined> {
@@ -172,12 +188,13 @@ export class Scanner {
   }
 
   async #afterFault(
-    found: Found,
+    found: Traced,
     before: TreeNode | undefined,
     error: unknown,
   ): Promise<TreeNode | undefined> {
-    const { name, path, isListed } = found
-    this.#options.signal.throwIfAborted()
+    const { name, path, formerPath, stats, isListed } = found
+    const { last, signal } = this.#options
+    signal.throwIfAborted()
     if (isShortage(error)) throw error
     if (isPassing(error)) this.#faults.set(path, error)
     // What a watcher names may simply have been deleted. What was just listed has vanished.
@@ -186,9 +203,10 @@ export class Scanner {
     if (before && (isPassing(error) || ('reason' in before && before.reason === reason)))
       return before
     const wasShared = (isPassing(error) || isUnreadable(error)) && before?.kind !== 'skipped'
-    const link = wasShared && (before?.link ?? (await this.#options.last.linkAt(path)))
+    const moved = wasShared && formerPath !== path ? await last.linkAt(formerPath) : undefined
+    const link = wasShared && (moved ?? before?.link ?? (await last.linkAt(path)))
     return link
-      ? { kind: 'unreadable', name, path, reason, link }
+      ? { kind: 'unreadable', name, path, reason, link, identity: stats && identityOf(stats) }
       : { kind: 'skipped', name, path, reason }
   }
 

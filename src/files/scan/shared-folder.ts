@@ -3,7 +3,7 @@ import type { Datastore } from 'interface-datastore'
 import type { CID } from 'multiformats/cid'
 import { cidOf } from '../../content/unixfs/block.js'
 import { Loop } from '../../runtime/loop.js'
-import { describeFault, UnmountedError, UnreadableError } from '../io/faults.js'
+import { describeFault, RestlessError, UnmountedError, UnreadableError } from '../io/faults.js'
 import { restAfterWalk } from '../io/walk.js'
 import { BusyFiles } from './busy-files.js'
 import { ChangeQueue, type Work } from './change-queue.js'
@@ -28,14 +28,16 @@ import { Watchers } from './watchers.js'
 
 const LONGEST_REST_MS = 5_000
 const POLL_INTERVAL_MS = 1_000
+const MOST_NAMED = 5
+const DENIED = 'permission denied'
 
 export type { FolderChange }
 
 export const EMPTY_FOLDER = 'it is empty, and its last version was not'
+export const MAY_BE_UNMOUNTED = 'files of its last version are gone, and may belong in'
 
-class EmptyError extends UnreadableError {
-  override message = EMPTY_FOLDER
-}
+/** The folder can be read, and is not taken for a version unless `allowEmpty` says so. */
+class EmptyError extends UnreadableError {}
 
 interface SharedFolderOptions {
   selection: Selection
@@ -46,7 +48,7 @@ interface SharedFolderOptions {
   settleMs: number
   /** The shortest rest between two polls. Default: a second. */
   pollIntervalMs?: number
-  /** Serve a folder that is found empty at the start, or on its return. */
+  /** Let a folder with no files replace a version that had some. */
   allowEmpty?: boolean
   onChange(change: FolderChange): void
   /** Once for each thing that cannot be shared, until its state changes. */
@@ -77,6 +79,8 @@ export class SharedFolder extends ServedVersion {
   readonly #last: LastVersion
   /** The last root that was served, in this run or an earlier one. */
   #lastRoot: CID | undefined
+  /** The files of a last version that an older release made, and left no listings of. */
+  #unlistedStamps: string[] = []
   #saveFault: string | undefined
   #running: Promise<unknown> = Promise.resolve()
 
@@ -123,7 +127,7 @@ export class SharedFolder extends ServedVersion {
 
   /**
    * Imports the folder. Rejects if the folder itself cannot be read, or on `stop`. With the
-   * `lastRoot` of an earlier run, a folder that is empty or unmounted is gone, and has no root.
+   * `lastRoot` of an earlier run, what is empty, unmounted or busy is gone, and has no root.
    */
   import(lastRoot?: CID): Promise<void> {
     this.#lastRoot = lastRoot
@@ -173,8 +177,11 @@ export class SharedFolder extends ServedVersion {
   async #import(): Promise<void> {
     await this.#index.load()
     await this.#last.load()
-    const tree = await this.#scan({ changes: 'all', isRescan: false }).catch((error) => {
-      const isAway = error instanceof EmptyError || error instanceof UnmountedError
+    if (this.#last.hasFiles === undefined) this.#unlistedStamps = [...this.#index.stamps()]
+    // With a last version to keep its name at, the start waits for nothing.
+    const work: Work = { changes: 'all', isRescan: false }
+    const tree = await this.#scan(work, !this.#lastRoot).catch((error) => {
+      const isAway = [EmptyError, UnmountedError, RestlessError].some((is) => error instanceof is)
       if (!isAway || !this.#lastRoot) throw error
       this.goneBecause = error.message
       this.#options.onFault('folder', error.message)
@@ -184,20 +191,35 @@ export class SharedFolder extends ServedVersion {
     await this.#save()
   }
 
-  async #scan(work: Work): Promise<DirectoryNode> {
-    const tree = await this.#scanner.next(this.tree, work)
-    // A folder that was emptied in plain sight is a version. One that is found so is more likely
-    // the wrong disk, or a deploy that failed.
-    const isFoundEmpty = !this.tree && !hasFiles(tree) && this.#last.hasFiles !== false
-    const wouldReplace = isFoundEmpty && this.#lastRoot?.equals(cidOf(tree.link)) === false
-    if (wouldReplace && !this.#options.allowEmpty) throw new EmptyError()
+  async #scan(work: Work, mayWait = true): Promise<DirectoryNode> {
+    const tree = await this.#scanner.next(this.tree, work, mayWait)
+    const wouldReplace = this.#lastRoot?.equals(cidOf(tree.link)) === false
+    if (wouldReplace && !this.#options.allowEmpty) this.#requireFiles(tree)
+    this.#unlistedStamps = []
     return tree
+  }
+
+  #requireFiles(tree: DirectoryNode): void {
+    // That is most likely the wrong disk, a slip, or a deploy that failed.
+    if (!hasFiles(tree) && this.#last.hasFiles !== false) throw new EmptyError(EMPTY_FOLDER)
+    if (this.#unlistedStamps.length === 0) return
+    // A stamp does not tell where its file was, so no part can be kept as it was: all waits.
+    const nodes = [...nodesOf(tree)]
+    const present = new Set(stampsOf(nodes))
+    const bare = nodes.filter((node) =>
+      node.kind === 'directory'
+        ? node.children.size === 0
+        : 'reason' in node && node.reason === DENIED,
+    )
+    if (bare.length === 0 || this.#unlistedStamps.every((stamp) => present.has(stamp))) return
+    const paths = bare.slice(0, MOST_NAMED).map(({ path }) => path)
+    throw new EmptyError(`${MAY_BE_UNMOUNTED} "${paths.join('" or "')}"`)
   }
 
   async #save(): Promise<void> {
     const { selection, onFault } = this.#options
     this.#lastRoot = this.root ?? this.#lastRoot
-    if (this.tree && selection.onlyFile === undefined) {
+    if (this.tree) {
       const saving = this.#last.save(this, this.tree, selection.folder)
       const fault = await saving.catch(describeFault)
       // Each poll tries again.

@@ -47,6 +47,8 @@ export interface DirectoryNode extends Located, DirectoryEntry {
   readonly children: ReadonlyMap<string, TreeNode>
   readonly mode: number | undefined
   readonly layout: DirectoryLayout
+  /** See `identityOf`. The shared folder itself has none. */
+  readonly identity: string | undefined
 }
 
 /**
@@ -55,6 +57,7 @@ export interface DirectoryNode extends Located, DirectoryEntry {
  */
 export interface UnreadableNode extends Located, DirectoryEntry {
   readonly kind: 'unreadable'
+  readonly identity?: string
   readonly reason: string
 }
 

@@ -11,8 +11,9 @@ import {
 import { readBlock } from '../io/reading.js'
 import { type ChangeQueue, covers, type Work } from './change-queue.js'
 import { FreshFiles } from './resting.js'
+import { Rewrites } from './rewrites.js'
 import { type Scan, Scanner, type ScannerOptions, type ScanProgress } from './scanner.js'
-import { blocksOf, compareTrees, type DirectoryNode, nodeAt } from './tree.js'
+import { BUSY, blocksOf, compareTrees, type DirectoryNode, nodeAt } from './tree.js'
 
 const FIRST_HOLD_MS = 100
 const LONGEST_HOLD_MS = 2_000
@@ -52,12 +53,14 @@ export class VersionScanner {
   }
   lastScanMs = 0
   readonly #options: VersionScannerOptions
+  readonly #rewrites: Rewrites
   readonly #logs = new Set<string>()
   #versionsOfLogs = 0
   #lag: Lag = { unread: new Map() }
 
   constructor(options: VersionScannerOptions) {
     this.#options = options
+    this.#rewrites = new Rewrites(options.selection, options.last, options.settleMs)
   }
 
   get delayedBy(): string | undefined {
@@ -70,21 +73,28 @@ export class VersionScanner {
     return this.#lag.unread.has(path)
   }
 
-  /** @throws When the folder is gone, or on abort. */
-  async next(before: DirectoryNode | undefined, work: Work): Promise<DirectoryNode> {
+  /** @throws When the folder is gone, on abort, and for a busy single file unless it `mayWait`. */
+  async next(
+    before: DirectoryNode | undefined,
+    work: Work,
+    mayWait: boolean,
+  ): Promise<DirectoryNode> {
     const { selection, queue, signal, onDelay } = this.#options
     for (const holds = new Backoff(FIRST_HOLD_MS, LONGEST_HOLD_MS); ; queue.join(work)) {
       let heldBy: Fault | undefined
       try {
         const scan = await this.#scanInQuiet(before, work, holds.failures > 0)
         if (!scan) continue
-        heldBy = this.#faultToWaitFor(before, scan, holds.failures)
+        const busy = busyOnlyFile(scan, selection.onlyFile)
+        if (busy && !mayWait) throw busy[1]
+        heldBy = this.#faultToWaitFor(before, scan, holds.failures) ?? busy
         if (!heldBy) {
           requireOnlyFile(scan.tree, selection.onlyFile)
           if (before && (await this.#findsLogs(before, scan.tree))) continue
           const untried = [...this.#lag.unread].filter(([path]) => !covers(work.changes, path))
           this.#lag = { unread: new Map([...untried, ...scan.faults]) }
-          queue.retry([...this.#lag.unread.keys()])
+          // No watcher tells when a writer closes its file.
+          queue.retry([...this.#lag.unread.keys(), ...this.#rewrites.keepBusyOf(scan.tree)])
           return scan.tree
         }
       } catch (error) {
@@ -123,7 +133,8 @@ export class VersionScanner {
     const mayBeHalf = differs || scan.faults.size > 0
     if (mayBeHalf && (await queue.settleAgain(signal, startMs))) return undefined
     if (!differs) return scan
-    const { tree, unrested } = await fresh.confirm(scan.tree, before)
+    const unfinished = await this.#rewrites.unfinishedIn(scan.tree, before)
+    const { tree, unrested } = await fresh.confirm(scan.tree, before, unfinished)
     for (const path of unrested) queue.suspect(path)
     return unrested.length > 0 && (await selection.hasMoved()) ? undefined : { ...scan, tree }
   }
@@ -163,6 +174,14 @@ export class VersionScanner {
     for (const { path } of changed) this.#logs.add(path)
     return true
   }
+}
+
+/** A single file is the root itself, so nothing can stand in for it. */
+function busyOnlyFile({ tree, faults }: Scan, onlyFile: string | undefined): Fault | undefined {
+  const node = onlyFile === undefined ? undefined : nodeAt(tree, onlyFile)
+  if (!node || !('reason' in node)) return undefined
+  const isBusy = node.reason === BUSY || faults.get(node.path) instanceof RestlessError
+  return isBusy ? [node.path, new RestlessError(BUSY)] : undefined
 }
 
 /** A single file that is left out leaves nothing to share. */

@@ -3,6 +3,7 @@ import {
   mkdirSync,
   readdirSync,
   readFileSync,
+  realpathSync,
   renameSync,
   rmSync,
   symlinkSync,
@@ -187,6 +188,21 @@ test('local changes are set aside, and nothing is written through a link', async
   expect(setAsideFiles.map(({ to }) => to).sort()).toEqual(
     [newest.to, ...Object.values(kept)].sort(),
   )
+})
+
+test('the stored format 1, which names no disk, waits for a folder that is not as it was', async () => {
+  const { blocks, publish, mirror } = await startOrigin()
+  const root = await publish(await blocks.import(FILES))
+  const place = { dir: realpathSync(temporaryFolder()), stateDir: temporaryFolder() }
+  const datastore = await openStateDatastore(place.stateDir)
+  const record = { version: 1, path: place.dir, identity: '2 1' }
+  await datastore.db.put('/mirror/folder', Buffer.from(JSON.stringify(record)))
+  await datastore.close()
+  const { next } = await mirror({}, place)
+  expect((await next('update-failed')).reason).toContain('its disk may not be mounted')
+  expect(readdirSync(place.dir)).toEqual([])
+  mkdirSync(join(place.dir, '.softstate-parts'))
+  await next('mirrored', root)
 })
 
 test('the stored format 2 waits for its disk, and keeps what the last release set aside', async () => {
