@@ -1,7 +1,7 @@
 import type { Multiaddr } from '@multiformats/multiaddr'
 import { announcedAddresses } from '../dht/network.js'
 import type { KadInternals } from '../internals.js'
-import { type Reachability, reachabilityOf } from '../nat/reachability.js'
+import { reachabilityOf } from '../nat/reachability.js'
 import { isDecided } from '../nat/status.js'
 
 /** libp2p opens its listeners after the services have started, all at about the same moment. */
@@ -11,85 +11,62 @@ const EVENTS = ['transport:listening', 'transport:close', 'self:peer:update'] as
 /**
  * Reports the node's addresses, sorted: once after the start, and again when they have changed.
  * It waits for them to settle, since they arrive one by one and a relay's may drop out briefly.
+ *
+ * @param onSettled `areKept` says whether the node still has them all. One that is missing gets time to come back.
  */
-export class AddressWatcher {
-  readonly #dht: KadInternals
-  readonly #settleMs: number
-  readonly #onSettled: (addresses: Multiaddr[]) => void
-  #settled: Multiaddr[] | undefined
-  #lastSeen: string | undefined
-  #timer: ReturnType<typeof setTimeout> | undefined
-  #isStopped = false
-  #reachability: Reachability | undefined
-  #isDecided = false
-  readonly #waiting: Array<() => void> = []
-
-  constructor(dht: KadInternals, settleMs: number, onSettled: (addresses: Multiaddr[]) => void) {
-    this.#dht = dht
-    this.#settleMs = settleMs
-    this.#onSettled = onSettled
-  }
-
-  /** The addresses last reported. */
-  get settled(): Multiaddr[] {
-    return this.#settled ?? []
-  }
-
-  start(): void {
-    if (this.#isStopped) return
-    for (const type of EVENTS) this.#dht.components.events.addEventListener(type, this.#onChange)
-    this.#reachability = reachabilityOf(this.#dht.components)
-    this.#reachability?.addEventListener('change', this.#onChange)
-    this.#settleIn(LISTENERS_SETTLE_MS)
-  }
-
-  stop(): void {
-    this.#isStopped = true
-    clearTimeout(this.#timer)
-    for (const type of EVENTS) this.#dht.components.events.removeEventListener(type, this.#onChange)
-    this.#reachability?.removeEventListener('change', this.#onChange)
-    for (const resume of this.#waiting.splice(0)) resume()
-  }
-
-  /** Whether the node still has all of `addresses`. One that is missing gets time to come back. */
-  async keeps(addresses: Multiaddr[]): Promise<boolean> {
-    const hasAll = (): boolean => {
-      const current = new Set(this.#current().map(String))
-      return addresses.every((address) => current.has(`${address}`))
-    }
-    if (addresses === this.#settled && !this.#isStopped && !hasAll()) {
-      // libp2p has no event for an address that expires, and is slow with the others.
-      this.#onChange()
-      await new Promise<void>((resume) => this.#waiting.push(resume))
-    }
-    return hasAll()
-  }
-
-  readonly #onChange = (event?: Event): void => {
-    const seen = this.#current().join(' ')
-    if (seen === this.#lastSeen) return
-    this.#lastSeen = seen
-    const hasOpened = event?.type === 'transport:listening' || event?.type === 'change'
-    const isStarting = this.#settled === undefined || (this.settled.length === 0 && hasOpened)
-    this.#settleIn(isStarting ? LISTENERS_SETTLE_MS : this.#settleMs)
-  }
-
-  #settleIn(delayMs: number): void {
-    clearTimeout(this.#timer)
-    this.#timer = setTimeout(() => {
-      const addresses = this.#current()
-      this.#lastSeen = addresses.join(' ')
-      for (const resume of this.#waiting.splice(0)) resume()
-      if (this.#lastSeen === this.#settled?.join(' ')) return
-      this.#settled = addresses
-      this.#onSettled(addresses)
-    }, delayMs)
-  }
+export function watchAddresses(
+  dht: KadInternals,
+  { settleMs, signal }: { settleMs: number; signal: AbortSignal },
+  onSettled: (addresses: Multiaddr[], areKept: () => Promise<boolean>) => void,
+): void {
+  if (signal.aborted) return
+  const reachability = reachabilityOf(dht.components)
+  const waiting: Array<() => void> = []
+  let wasDecided = false
+  let settled: Multiaddr[] | undefined
+  let lastSeen: string | undefined
+  let timer = setTimeout(settle, LISTENERS_SETTLE_MS)
 
   /** None until the node knows how it is reached, or every record would be sent twice. */
-  #current(): Multiaddr[] {
-    this.#isDecided ||= this.#reachability === undefined || isDecided(this.#reachability.status())
-    if (!this.#isDecided) return []
-    return announcedAddresses(this.#dht).sort((a, b) => (`${a}` < `${b}` ? -1 : 1))
+  function current(): Multiaddr[] {
+    wasDecided ||= reachability === undefined || isDecided(reachability.status())
+    return wasDecided ? announcedAddresses(dht).sort((a, b) => (`${a}` < `${b}` ? -1 : 1)) : []
   }
+
+  function onChange(event?: Event): void {
+    const seen = current().join(' ')
+    if (seen === lastSeen) return
+    lastSeen = seen
+    const hasOpened = event?.type === 'transport:listening' || event?.type === 'change'
+    const isStarting = settled === undefined || (settled.length === 0 && hasOpened)
+    clearTimeout(timer)
+    timer = setTimeout(settle, isStarting ? LISTENERS_SETTLE_MS : settleMs)
+  }
+
+  function settle(): void {
+    const addresses = current()
+    lastSeen = addresses.join(' ')
+    for (const resume of waiting.splice(0)) resume()
+    if (lastSeen === settled?.join(' ')) return
+    settled = addresses
+    const hasAll = (): boolean => {
+      const now = new Set(current().map(String))
+      return addresses.every((address) => now.has(`${address}`))
+    }
+    onSettled(addresses, async () => {
+      if (addresses === settled && !signal.aborted && !hasAll()) {
+        // libp2p has no event for an address that expires, and is slow with the others.
+        onChange()
+        await new Promise<void>((resume) => waiting.push(resume))
+      }
+      return hasAll()
+    })
+  }
+
+  for (const type of EVENTS) dht.components.events.addEventListener(type, onChange, { signal })
+  reachability?.addEventListener('change', onChange, { signal })
+  signal.addEventListener('abort', () => {
+    clearTimeout(timer)
+    for (const resume of waiting.splice(0)) resume()
+  })
 }

@@ -5,13 +5,13 @@ import { requireDelay } from '@softstate/core/internal'
 import { type KademliaNetwork, kademliaNetwork, type NetworkFigures } from '../dht/network.js'
 import { WINDOW_RECORDS } from '../dht/record-sender.js'
 import { internalsOf } from '../internals.js'
-import { AddressWatcher } from './address-watcher.js'
+import { watchAddresses } from './address-watcher.js'
 
-export interface DhtProviderOptions
+interface DhtProviderOptions
   extends Omit<RepublisherOptions, 'network' | 'progress'>,
     NetworkFigures {
   /** The store for records that carry `addresses`. Without one, each start announces everything. */
-  progress?(addresses: Multiaddr[]): ProgressStore | undefined
+  progress?(addresses: Multiaddr[]): Required<ProgressStore> | undefined
   /** Records carry these addresses from now on. */
   onAddresses?(addresses: Multiaddr[]): void
   /** How long the node's addresses must stay the same before a change counts. Default: 5 s. */
@@ -26,27 +26,33 @@ export class DhtProvider {
   /** Tell it what is added and evicted, also before `start`. Leave its start and stop to this. */
   readonly republisher: Republisher
   readonly #network: KademliaNetwork
-  readonly #addresses: AddressWatcher
-  readonly #progress: DhtProviderOptions['progress']
+  /** Announcing begins a moment later, once the node's listeners are open. */
+  readonly start: () => void
+  readonly #stopping = new AbortController()
+  #addresses: Multiaddr[] = []
 
   /** @throws {TypeError | RangeError} For a setting unknown or out of range. */
   constructor(dht: KadDHT, options: DhtProviderOptions) {
     const { progress, onAddresses, addressSettleMs = 5_000, ...rest } = options
     const { regionTtlMs, replyTimeoutMs, queryTimeoutMs, batchSize, ...runtime } = rest
     requireDelay('addressSettleMs', addressSettleMs, 0)
-    this.#progress = progress
-    this.#addresses = new AddressWatcher(internalsOf(dht), addressSettleMs, (addresses) => {
-      this.changeScope()
-      this.republisher.start()
-      onAddresses?.(addresses)
-    })
+    const watching = { settleMs: addressSettleMs, signal: this.#stopping.signal }
+    this.start = () =>
+      watchAddresses(internalsOf(dht), watching, (addresses, areKept) => {
+        this.#addresses = addresses
+        // Nothing is sent without an address, so such a time leaves the saved progress alone.
+        const store = addresses.length === 0 ? undefined : progress?.(addresses)
+        this.republisher.changeScope(store && savingOnlyIf(areKept, store))
+        this.republisher.start()
+        onAddresses?.(addresses)
+      })
     this.#network = kademliaNetwork(
       { services: { dht } },
       {
         regionTtlMs,
         replyTimeoutMs,
         queryTimeoutMs,
-        addresses: () => this.#addresses.settled,
+        addresses: () => this.#addresses,
         onPeer: () => this.republisher.peersAvailable(),
       },
     )
@@ -67,7 +73,7 @@ export class DhtProvider {
   }
 
   get hasAddress(): boolean {
-    return this.#addresses.settled.length > 0
+    return this.#addresses.length > 0
   }
 
   /** Call it when the node joins its network ahead of `start`. */
@@ -75,38 +81,20 @@ export class DhtProvider {
     void this.#network.explore()
   }
 
-  /** Announcing begins a moment later, once the node's listeners are open. */
-  start(): void {
-    this.#addresses.start()
-  }
-
   /** Saves the progress. Call it while the node still has its addresses. */
   async stop(): Promise<void> {
-    this.#addresses.stop()
-    try {
-      await this.republisher.stop()
-    } finally {
-      this.#network.close()
-    }
+    this.#stopping.abort()
+    await this.republisher.stop().finally(this.#network.close)
   }
+}
 
-  /** Asks `progress` for a store again, and announces anew whatever that does not vouch for. */
-  changeScope(): void {
-    const addresses = this.#addresses.settled
-    // Nothing is sent without an address, so such a time leaves the saved progress alone.
-    const store = addresses.length === 0 ? undefined : this.#progress?.(addresses)
-    this.republisher.changeScope(store && this.#savingOnlyAt(addresses, store))
+/** To drop the last saves is safe: the store is then as a crash would have left it. */
+function savingOnlyIf(
+  maySave: () => Promise<boolean>,
+  store: Required<ProgressStore>,
+): ProgressStore {
+  const save: ProgressStore['save'] = async (update) => {
+    if (await maySave()) await store.save(update)
   }
-
-  /** To drop the last saves is safe: the store is then as a crash would have left it. */
-  #savingOnlyAt(addresses: Multiaddr[], store: ProgressStore): ProgressStore {
-    return {
-      cursor: () => store.cursor(),
-      accepted: () => store.accepted(),
-      dueTimes: store.dueTimes?.bind(store),
-      save: async (update) => {
-        if (await this.#addresses.keeps(addresses)) await store.save(update)
-      },
-    }
-  }
+  return { ...store, save }
 }
