@@ -206,6 +206,28 @@ describe('on PostgreSQL', () => {
     expect(await pg.column(pool, 'SELECT entry FROM ledger')).toEqual(Array(4).fill('postgres/own'))
   })
 
+  test('a function that is created and dropped while its group runs passes nothing on', async () => {
+    const { pool, open } = await pg.ledgerAt(server.url, { max: 2 })
+    const both = [await pool.connect(), await pool.connect()]
+    for (const client of both)
+      await client.query("SET app.tenant = 'own'").then(() => client.release())
+    async function handler({ id }, { transaction }) {
+      await transaction.query(`INSERT INTO ledger ${STATE}`)
+      if (id !== '1') return
+      await pool.query(ENTER)
+      await transaction.query('SELECT enter()')
+      await pool.query('DROP FUNCTION enter')
+    }
+    const inbox = await open()
+    await inbox.consume(messagesOf(numbered(4)).source(), handler, GROUPS)
+    expect(await pg.column(pool, 'SELECT entry FROM ledger')).toEqual(Array(4).fill('postgres/own'))
+    const record = (_, { transaction }) =>
+      transaction.query('INSERT INTO ledger VALUES (txid_current())')
+    await pool.query('TRUNCATE ledger')
+    await (await open()).consume(messagesOf(numbered(4, 'later')).source(), record, GROUPS)
+    expect(await pg.column(pool, 'SELECT DISTINCT entry FROM ledger')).toHaveLength(1)
+  })
+
   test.each([
     ['an Outbox, a trigger and plain extensions', 'SELECT gen_salt($$md5$$)', 1],
     ['a function in C', 'SELECT * FROM dblink_get_connections()', 4],

@@ -41,18 +41,29 @@ const rowsOf = (table: string): string => `FROM pg_catalog.${table} WHERE oid >=
 const USES = `FROM pg_catalog.pg_depend
   WHERE refclassid = 'pg_catalog.pg_proc'::regclass AND refobjid >= ${FIRST_USER_OID}`
 
+const ENTRIES_READ = `pg_catalog.pg_stat_get_xact_tuples_returned('pg_catalog.pg_proc_oid_index'::regclass)`
+/**
+ * A function that was created and dropped leaves no row to see, but its index entry stays for as long
+ * as a transaction that could have called it. So a scan reads more entries than it finds rows. The
+ * terms are evaluated in order, and the open limit keeps the planner to the index.
+ */
+const NONE_DROPPED = `${ENTRIES_READ} + (
+  SELECT count(*) FROM (SELECT oid ${rowsOf('pg_proc')} ORDER BY oid LIMIT (SELECT 1e9)) AS found
+) = ${ENTRIES_READ}`
+
 /**
  * It differs once anything that `READ` looks at is added, changed or removed. Each such change writes
  * the object's dependencies anew, and one scan of those is quicker to plan than one of each catalog.
  * It is null above `READ COMMITTED`, where a transaction runs the newest functions but reads the
- * catalog as it was.
+ * catalog as it was, and while there is a trace of a dropped function.
  */
-const VERSION = `(SELECT count(*) || '/' || sum(xmin::text::bigint) FROM (
+const VERSION = `CASE WHEN current_setting('transaction_isolation') = 'read committed'
+  AND ${NONE_DROPPED} THEN (SELECT count(*) || '/' || sum(xmin::text::bigint) FROM (
   SELECT xmin ${rowsOf('pg_proc')} UNION ALL SELECT xmin ${USES} UNION ALL
   SELECT xmin FROM pg_catalog.pg_depend WHERE objid >= ${FIRST_USER_OID}
     AND classid = ANY ('{${CALLERS.map(([table]) => `pg_catalog.${table}`)}}'::regclass[]::oid[])
     AND (deptype <> 'i' OR classid = 'pg_catalog.pg_rewrite'::regclass)
-) AS versions WHERE current_setting('transaction_isolation') = 'read committed')`
+) AS versions) END`
 
 /** One statement, so that the version is that of what was read. */
 const READ = `SELECT json_build_object('version', ${VERSION},
@@ -118,7 +129,9 @@ export class Setters {
   async #readOn(connection: Connection): Promise<SettingRules> {
     const textOf = async (query: string): Promise<string> =>
       (await connection.run<{ text: string }>(query)).rows[0].text
-    const version: string | null = await textOf(`SELECT ${VERSION} AS text`)
+    const readVersion = (): Promise<string | null> => textOf(`SELECT ${VERSION} AS text`)
+    // The first scan clears the traces that no transaction needs any more.
+    const version = (await readVersion()) ?? (await readVersion())
     if (version === null) return ANY_MAY_SET
     if (version !== this.#known.version) {
       const catalog: Catalog = JSON.parse(await textOf(READ))
@@ -149,7 +162,7 @@ function rulesOf({ version, callsBuiltIn, routines }: Catalog): SettingRules {
       if (source.includes(name)) setters.add(routines[at])
     }
   }
-  if (callsBuiltIn) return ANY_MAY_SET
+  if (callsBuiltIn || version === null) return ANY_MAY_SET
   return {
     maySet(statement) {
       const text = statement.toUpperCase()
