@@ -86,6 +86,16 @@ test('a step that leaves the clock behind is stored too', async () => {
   expect(await (await datastore.openInbox()).has('m1')).toBe(true)
 })
 
+test('Bloom mode keeps its ids when the clock is set forward', () => {
+  const seen = new Deduplicator({ mode: 'bloom', retentionMs: 60 * MINUTE_MS })
+  seen.markSeen('m1')
+  setForward(TODAY_MS)
+  pass(59 * MINUTE_MS)
+  expect(seen.markSeen('m1')).toBe(false)
+  pass(MINUTE_MS)
+  expect(seen.markSeen('m1')).toBe(true)
+})
+
 test('a Deduplicator keeps its ids, imported ones too, when the clock is set forward', () => {
   const seen = new Deduplicator({ retentionMs: 60 * MINUTE_MS })
   seen.importSeen([{ id: 'saved', seenAtMs: TODAY_MS }])

@@ -67,6 +67,15 @@ export class BloomSet {
     return true
   }
 
+  /** Moves the times up to `untilMs` along with a clock that was set forward. */
+  postpone(untilMs: number, byMs: number): void {
+    for (const generation of this.#generations) {
+      if (generation.firstAtMs <= untilMs) generation.firstAtMs += byMs
+      if (generation.lastAtMs <= untilMs) generation.lastAtMs += byMs
+      else generation.lastAtMs = Math.max(generation.lastAtMs, untilMs + byMs)
+    }
+  }
+
   /** An estimate, which takes each generation's ids as evenly spread over its time. */
   countNewerThan(timeMs: number): number {
     let total = 0

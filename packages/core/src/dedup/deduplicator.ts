@@ -58,7 +58,7 @@ export class Deduplicator {
     this.#set = emptySet(this.#settings)
     if (now !== undefined) return
     this.#clock = new SystemClock()
-    this.#clock.onStep = (untilMs, stepMs) => this.#exact?.postpone(untilMs, stepMs)
+    this.#clock.onStep = (untilMs, stepMs) => this.#set.postpone(untilMs, stepMs)
   }
 
   /** Whether the id is live. Changes nothing. */
