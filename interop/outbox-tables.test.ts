@@ -6,7 +6,7 @@ import { gate, HOUR_MS, idsOf, openOutbox, range, until, withIds } from '../test
 import { type PostgresServer, startPostgres } from './support/postgres.js'
 import { column, ledgerAt, poolFor, write } from './support/postgres-ledger.js'
 import { transact } from './support/postgres-transact.js'
-import { fixtureSql, named, refuse } from './support/sql.js'
+import { expectDeadLetters, fixtureSql, named, refuse } from './support/sql.js'
 
 let server: PostgresServer
 beforeAll(async () => {
@@ -174,6 +174,13 @@ describe('the tables', () => {
     const types = { getTypeParser: (oid) => (text) => (oid === 25 ? text : { oid }) }
     const { pool } = await ledgerAt(server.url, { types })
     await expectWorking(await outboxOn(pool))
+  })
+
+  test('with the dead letters of the fixture open whole', async () => {
+    const { pool } = await ledgerAt(server.url)
+    await pool.query(fixtureSql('postgres-outbox-v1'))
+    await pool.query(fixtureSql('dead-letters-v1', 'postgres.sql'))
+    await expectDeadLetters(await outboxOn(pool, { namespace: 'dead', migrate: false }))
   })
 
   test('of the fixture open whole', async () => {

@@ -1,7 +1,7 @@
 import { setImmediate as nextTurn } from 'node:timers/promises'
 import { expect, onTestFinished, test, vi } from 'vitest'
 import { sqliteMigration, sqliteStore } from '../../src/stores/sqlite.js'
-import { DAY_MS, fixtureSql, named, numbered } from './sql.js'
+import { DAY_MS, expectDeadLetters, fixtureSql, named, numbered } from './sql.js'
 import { column, open, openOutbox, rowsOf, write } from './sqlite.js'
 
 const PATIENT = { timeout: 20_000 }
@@ -154,6 +154,12 @@ export function sqliteOutboxCases({ newLedger, inChild }) {
     expect(await drain(outbox)).toMatchObject(
       numbered(2).map((id) => ({ id, attempts: 0, body: new Uint8Array() })),
     )
+  })
+
+  test('dead letters of format 1 open whole', async () => {
+    const { database } = newLedger()
+    database.exec(fixtureSql('sqlite-outbox-v1') + fixtureSql('dead-letters-v1', 'sqlite.sql'))
+    await expectDeadLetters(await openOutbox(database, { namespace: 'dead', migrate: false }))
   })
 
   test('format 1 opens whole', async () => {
