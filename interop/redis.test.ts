@@ -448,6 +448,30 @@ describe('with a server of its own', () => {
     expect((await openOn(client)).settings.retentionMs).toBe(30_000)
   })
 
+  test('commands do not pile up for a server that hangs', async () => {
+    const server = await startRedis()
+    const client = await connect(server.url)
+    onTestFinished(() => {
+      server.signal('SIGCONT')
+      client.destroy()
+      return server.stop()
+    })
+    const inbox = await openOn(client, { timeoutMs: 500 })
+    const batchOf = (name) => Array.from({ length: 1000 }, (_, at) => `${name}/${at}`)
+    const flood = (round) =>
+      Array.from({ length: 20 }, (_, batch) =>
+        inbox.receiveBatch(batchOf(`${round}/${batch}`), refuse).catch((error) => error.message),
+      )
+    server.signal('SIGSTOP')
+    for (const round of [1, 2]) await Promise.all(flood(round))
+    for (const message of await Promise.all(flood(3))) expect(message).toContain('yet to answer')
+    server.signal('SIGCONT')
+    await vi.waitUntil(
+      async () => (await inbox.receive('m1', nothing).catch(nothing)) === 'handled',
+      30_000,
+    )
+  })
+
   test('a server that is out of memory gives its reason', async () => {
     const client = await start()
     const inbox = await openOn(client)

@@ -4,12 +4,15 @@ import type { Link } from './clients.js'
 
 /** So that the deadline measures the server, and not the size of a batch. */
 const COMMANDS_PER_ROUND = 2048
+/** A client keeps each command until it is answered, however long ago its caller gave up. */
+const MOST_OVERDUE = 20_000
 const KEYS_PER_SCAN = '1000'
 
 /** Pipelines one command for each key, and fails promptly if the server is down or stalled. */
 export class Pipeline {
   readonly #link: Link
   readonly #timeoutMs: number
+  #overdue = 0
 
   constructor(link: Link, timeoutMs: number) {
     this.#link = link
@@ -21,9 +24,16 @@ export class Pipeline {
     try {
       for (let first = 0; first < keys.length; first += COMMANDS_PER_ROUND) {
         if (!this.#link.isConnected()) throw new Error('the client is not connected')
+        if (this.#overdue >= MOST_OVERDUE)
+          throw new Error(`the server has yet to answer ${this.#overdue} earlier commands`)
         const round = keys.slice(first, first + COMMANDS_PER_ROUND)
         const sent = round.map((key) => this.#link.send(key, command(key)))
-        replies.push(...(await this.#beforeDeadline(Promise.all(sent))))
+        try {
+          replies.push(...(await this.#beforeDeadline(Promise.all(sent))))
+        } catch (error) {
+          this.#countUntilAnswered(sent)
+          throw error
+        }
       }
     } catch (error) {
       throw new StoreFailedError('Redis failed', error)
@@ -60,6 +70,12 @@ export class Pipeline {
   askEveryServer(args: string[]): Promise<unknown[]> {
     const asked = this.#link.masters().map((send) => send(args))
     return Promise.all(asked.map((reply) => this.#beforeDeadline(reply).catch(() => undefined)))
+  }
+
+  #countUntilAnswered(sent: Promise<unknown>[]): void {
+    const answered = (): number => this.#overdue--
+    this.#overdue += sent.length
+    for (const reply of sent) reply.then(answered, answered)
   }
 
   #beforeDeadline<Replies>(replies: Promise<Replies>): Promise<Replies> {
