@@ -199,6 +199,7 @@ export async function openHolder(init: HolderInit): Promise<Holder> {
 
   function update(change: BlockChange): void {
     announcements.update(change)
+    if (change.added.length > 0) serving.blocksAdded()
     // The root may be back before the next timed check, and is news then.
     if (announced.root === undefined) reported.findability = undefined
   }

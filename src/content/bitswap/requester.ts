@@ -118,6 +118,13 @@ export class Requester {
     }
   }
 
+  /** Answers the unmet wants whose blocks are held by now. */
+  revive(): void {
+    if (!this.#wantlist.hasUnmet) return
+    this.#wantlist.revive((id) => this.#serving.source.has(id, this.#peer))
+    void this.#answer()
+  }
+
   /** The only way to tell a peer that its wants are lost. It sends them anew when it reconnects. */
   disconnect(reason: Error): void {
     this.#connection.abort(reason)
@@ -188,8 +195,7 @@ export class Requester {
     if (this.#reviver || !this.#wantlist.hasUnmet || !this.#isOpen) return
     this.#reviver = setTimeout(() => {
       this.#reviver = undefined
-      this.#wantlist.revive((id) => this.#serving.source.has(id, this.#peer))
-      void this.#answer()
+      this.revive()
     }, REVIVE_INTERVAL_MS).unref()
   }
 

@@ -7,9 +7,13 @@ export const MOST_RESPONSES_AT_ONCE = 64
 const LIMITS = { mostRequestBytes: 128 * 1024 * 1024, idleAfterMs: 120_000 }
 const READER_FOR_MS = 60_000
 const MOST_READERS = 10_000
+/** Blocks that come within this time share one look at the unmet wants, and one response. */
+const GATHER_MS = 5
 
 export interface BitswapServer {
   status(): ServingStatus
+  /** Call it when the source has new blocks: peers may be waiting for them. */
+  blocksAdded(): void
   /** Whether it has no stream open, but for those on which it has long asked for nothing. */
   isIdle(connection: Connection): boolean
 }
@@ -27,6 +31,7 @@ export async function serveBitswap(
   // The peers share the turns to be answered, and the memory for their requests.
   const inTurn = inTurns(MOST_RESPONSES_AT_ONCE)
   let requestBytes = 0
+  let reviver: NodeJS.Timeout | undefined
 
   function admit(connection: Connection): Requester {
     const requester = new Requester(connection, {
@@ -67,6 +72,12 @@ export async function serveBitswap(
   await node.handle(BITSWAP_PROTOCOL, listen, { maxInboundStreams: MOST_STREAMS_PER_CONNECTION })
   return {
     status: () => ({ readers: [...readers.keys()].length, ...totals }),
+    blocksAdded() {
+      reviver ??= setTimeout(() => {
+        reviver = undefined
+        for (const requester of requesters.values()) requester.revive()
+      }, GATHER_MS).unref()
+    },
     isIdle: (connection) =>
       connection.streams.every((stream) => requesters.get(connection)?.idleStreams.has(stream)),
   }
