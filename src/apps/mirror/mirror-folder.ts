@@ -9,6 +9,7 @@ import { launch, type Opened } from '../../runtime/launch.js'
 import type { Lifetime } from '../../runtime/lifetime.js'
 import { openHolder } from '../holder/holder.js'
 import { keptName, type Pointer } from '../names/kept-name.js'
+import { openFellows } from './fellows.js'
 import { openMirrorCopy } from './mirror-copy.js'
 import { UnmountedError } from './own-folder.js'
 import { type MirrorPlan, planMirror } from './plan.js'
@@ -70,6 +71,7 @@ async function openMirror(
   holdings.onChange = (added, evicted) => holder.update({ added, evicted })
   const { node, republisher } = holder
   const search = new HolderSearch({ node, fetcher, named, owner, signal })
+  const meetFellows = await openFellows({ node, fetcher, source: plan.id, life })
   const updater = new Updater({ ...opened, search, signal, emit })
   const onVersion = (pointer: Pointer): void => updater.offer(versionOf(plan, pointer))
   const onUnsaved = (root: CID, error: unknown): void => updater.noteUnsaved(root, error)
@@ -86,6 +88,7 @@ async function openMirror(
     await name?.restore()
     runs.start(staleAfterMs)
     await holder.start(() => emit({ type: 'ready', root: updater.status().latest }))
+    life.spawn(meetFellows)
     life.spawn(() => search.run())
     life.spawn(() => updater.run())
     if (name) life.spawn(() => name.follow())

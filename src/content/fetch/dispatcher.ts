@@ -1,6 +1,7 @@
 import QuickLRU from 'quick-lru'
 import { Backoff } from '../../runtime/loop.js'
 import type { BlockId, Link } from '../unixfs/block.js'
+import { type Route, Swarm } from './swarm.js'
 import type { WantEntry } from './wire.js'
 
 const MIB = 1024 * 1024
@@ -41,6 +42,8 @@ export interface BlockRequest {
 }
 
 interface Want {
+  /** Counts up. */
+  number: number
   requests: BlockRequest[]
   link: Link
   bytes: number
@@ -50,9 +53,15 @@ interface Want {
   lackedBy: Holder[]
   /** Those that have said that they lack it. */
   deniedBy: Holder[]
+  /** The swarm's answer, as of that count of its changes. */
+  route?: Route
+  routedAt: number
+  /** The fellow that owes it by its route. */
+  routedTo?: Holder
 }
 
 interface Holder {
+  peer: string
   owed: Set<Want>
   owedBytes: number
   /** What it has sent, fading over `RATE_PERIOD_MS`. */
@@ -72,8 +81,12 @@ interface Holder {
 export class Dispatcher {
   readonly #now: () => number
   readonly #holders = new Map<string, Holder>()
+  readonly #swarm = new Swarm()
+  /** The holders that owed blocks after the last `dispatch`, but for sources that are slow. */
+  #owing: string[] = []
   readonly #wants = new Map<BlockId, Want>()
-  readonly #queued = new Set<Want>()
+  #queued = new Set<Want>()
+  #isQueueMixed = false
   readonly #missing = new Set<Want>()
   readonly #recent = new QuickLRU<BlockId, true>({ maxSize: RECENT_WANTS })
   readonly #cancelled = new QuickLRU<BlockId, true>({
@@ -81,9 +94,11 @@ export class Dispatcher {
     onEviction: () => (this.#forgotAtMs = this.#now()),
   })
   #forgotAtMs = Number.NEGATIVE_INFINITY
+  #wantedBytes = 0
   #requests = 0
   #missingRequests = 0
   #turn = 0
+  #wantCount = 0
   #tickedAtMs: number
   readonly #retries = new Backoff(FIRST_RETRY_MS, LONGEST_RETRY_MS)
   /** When the missing blocks are asked for again. */
@@ -102,6 +117,10 @@ export class Dispatcher {
 
   get wanted(): number {
     return this.#wants.size
+  }
+
+  get fellows(): number {
+    return this.#swarm.size
   }
 
   /** The requests for blocks that no holder has, or else for all that are wanted. Oldest first. */
@@ -132,7 +151,18 @@ export class Dispatcher {
     const { link, bytes } = request
     let want = this.#wants.get(link.id)
     if (want === undefined) {
-      want = { requests: [], link, bytes, askedAtMs: 0, askedOf: [], lackedBy: [], deniedBy: [] }
+      want = {
+        number: this.#wantCount++,
+        requests: [],
+        link,
+        bytes,
+        askedAtMs: 0,
+        askedOf: [],
+        lackedBy: [],
+        deniedBy: [],
+        routedAt: -1,
+      }
+      this.#wantedBytes += bytes
       this.#wants.set(link.id, want)
       this.#queued.add(want)
     }
@@ -161,6 +191,7 @@ export class Dispatcher {
 
   addHolder(peer: string): void {
     this.#holders.set(peer, {
+      peer,
       owed: new Set(),
       owedBytes: 0,
       recentBytes: 0,
@@ -172,18 +203,28 @@ export class Dispatcher {
     this.#requeueMissing()
   }
 
+  /** That holder fetches the same blocks. `self` is this node, as the holder knows it. */
+  makeFellow(peer: string, self: string): void {
+    this.#swarm.add(peer, self)
+  }
+
   removeHolder(peer: string): void {
+    this.#swarm.remove(peer)
     const holder = this.#holders.get(peer)
     this.#holders.delete(peer)
     for (const want of holder?.owed ?? []) this.#giveBack(want, holder as Holder)
-    for (const want of this.#wants.values())
+    for (const want of this.#wants.values()) {
+      want.lackedBy = want.lackedBy.filter((each) => each !== holder)
       want.deniedBy = want.deniedBy.filter((each) => each !== holder)
+    }
+    if (this.#sources().length === 0)
+      for (const each of this.#holders.keys()) this.#recallRouted(each)
   }
 
-  /** The holder that has been of no use for longest, if that is `forMs` or more. */
+  /** The source that has been of no use for longest, if that is `forMs` or more. */
   idlest(forMs: number): string | undefined {
-    const [first] = [...this.#holders].sort(([, a], [, b]) => a.deliveredAtMs - b.deliveredAtMs)
-    return first && this.#now() - first[1].deliveredAtMs >= forMs ? first[0] : undefined
+    const [first] = this.#sources().sort((a, b) => a.deliveredAtMs - b.deliveredAtMs)
+    return first && this.#now() - first.deliveredAtMs >= forMs ? first.peer : undefined
   }
 
   heard(peer: string): void {
@@ -200,6 +241,7 @@ export class Dispatcher {
       holder.recentBytes += block.length
       holder.deliveredAtMs = this.#now()
       holder.isSlow = false
+      this.#swarm.delivered(peer, block.length)
       this.#release(want, holder)
     }
     for (const other of want.askedOf) other.isSlow ||= other.deliveredAtMs < want.askedAtMs
@@ -211,6 +253,7 @@ export class Dispatcher {
   lacks(peer: string, id: BlockId): void {
     const [holder, want] = [this.#holders.get(peer), this.#wants.get(id)]
     if (!holder || !want || !holder.owed.has(want)) return
+    this.#swarm.lacks(peer)
     if (!want.deniedBy.includes(holder)) want.deniedBy.push(holder)
     this.#giveBack(want, holder)
   }
@@ -224,9 +267,11 @@ export class Dispatcher {
     for (const holder of holders) {
       holder.recentBytes *= fading
       if (holder.owed.size === 0 || nowMs - holder.heardAtMs < SILENCE_MS) continue
-      holder.isSlow = true
       const isGivenUp = nowMs - holder.heardAtMs >= LONGEST_SILENCE_MS
       for (const want of holder.owed) {
+        // A fellow is silent for as long as its own source takes, which the swarm judges.
+        if (want.routedTo === holder) continue
+        holder.isSlow = true
         const isUntried = (other: Holder) => !want.lackedBy.includes(other) && !other.owed.has(want)
         if (isGivenUp || holders.some(isUntried)) this.#giveBack(want, holder)
       }
@@ -242,8 +287,13 @@ export class Dispatcher {
     isBusy?: (peer: string) => boolean | undefined,
   ): Array<[peer: string, entries: WantEntry[]]> {
     const holders = [...this.#holders.values()]
+    for (const peer of this.#swarm.advance(this.#now(), this.#owing)) this.#recallRouted(peer)
+    this.#swarm.noteWanted(this.#wants.size, this.#wantedBytes)
     this.#shareOut(holders)
     for (const holder of holders) if (holder.owed.size === 0) this.#overtake(holder, holders)
+    this.#owing = holders
+      .filter(({ peer, owed, isSlow }) => owed.size > 0 && (!isSlow || this.#swarm.has(peer)))
+      .map(({ peer }) => peer)
     const messages: Array<[string, WantEntry[]]> = []
     for (const [peer, { unsent }] of this.#holders) {
       if (unsent.size === 0 || isBusy?.(peer)) continue
@@ -261,20 +311,76 @@ export class Dispatcher {
   #shareOut(holders: Holder[]): void {
     // Waiting for a quarter of the window to be free makes for fewer and fuller messages.
     const open = new Set(holders.filter((holder) => loadOf(holder) <= 0.75))
-    for (const want of this.#queued) {
-      if (open.size === 0) return
-      const able = holders.filter((holder) => !want.lackedBy.includes(holder))
-      if (able.length === 0) this.#markMissing(want)
-      const isSlowEnough = able.every((holder) => holder.isSlow)
-      let best: Holder | undefined
-      for (const holder of able) {
-        if (!open.has(holder) || (holder.isSlow && !isSlowEnough)) continue
-        if (best === undefined || loadOf(holder) < loadOf(best)) best = holder
-      }
+    // A block has only one route, so a small window there would keep nothing for other holders.
+    const routable = new Set(holders.filter((holder) => this.#takesRouted(holder, 0.75)))
+    const hasSource = this.#sources().length > 0
+    for (const want of this.#inOrder()) {
+      if (open.size === 0 && routable.size === 0) return
+      // With no source to step in, nobody is waited for.
+      const route = hasSource ? this.#routeOf(want) : undefined
+      const fellow = route && this.#holders.get(route.peer)
+      const best = fellow ?? this.#choose(want, holders, open)
       if (best === undefined) continue
+      // The fellow may be waiting for this node's share, so that must not wait for room there.
+      if (route && !(route.isAwaited ? routable.has(best) : this.#takesRouted(best, 1.5))) continue
       this.#queued.delete(want)
-      this.#ask(want, best)
+      this.#ask(want, best, route)
       if (loadOf(best) >= 1) open.delete(best)
+      if (!this.#takesRouted(best, 1)) routable.delete(best)
+    }
+  }
+
+  #takesRouted(holder: Holder, belowLoad: number): boolean {
+    const isFellow = this.#swarm.isShared && this.#swarm.has(holder.peer)
+    return isFellow && loadOf(holder, LARGEST_WINDOW_BYTES) < belowLoad
+  }
+
+  /** Fellows wait for this node's share in the order of the requests, so it is fetched in that order. */
+  #inOrder(): Set<Want> {
+    if (this.#swarm.isShared && this.#isQueueMixed) {
+      this.#queued = new Set([...this.#queued].sort((a, b) => a.number - b.number))
+      this.#isQueueMixed = false
+    }
+    return this.#queued
+  }
+
+  #requeue(want: Want): void {
+    if (want.askedOf.length > 0) return
+    this.#queued.add(want)
+    this.#isQueueMixed = true
+  }
+
+  /** Once a source has failed to send a block, a fellow would only wait for it too. */
+  #routeOf(want: Want): Route | undefined {
+    if (want.routedAt !== this.#swarm.changes) want.route = this.#swarm.routeOf(want.link.id)
+    want.routedAt = this.#swarm.changes
+    const isSource = ({ peer }: Holder) => !this.#swarm.has(peer)
+    return want.lackedBy.some(isSource) || want.deniedBy.some(isSource) ? undefined : want.route
+  }
+
+  /** The least loaded of the best kind that is left: a source, else a fellow, else one that is slow. */
+  #choose(want: Want, holders: Holder[], open: Set<Holder>): Holder | undefined {
+    let [best, bestKind]: [Holder | undefined, number] = [undefined, Infinity]
+    for (const holder of holders) {
+      const kind = holder.isSlow ? 2 : Number(this.#swarm.has(holder.peer))
+      if (kind > bestKind || want.lackedBy.includes(holder)) continue
+      if (kind < bestKind) [best, bestKind] = [undefined, kind]
+      if (open.has(holder) && (best === undefined || loadOf(holder) < loadOf(best))) best = holder
+    }
+    if (bestKind === Infinity) this.#markMissing(want)
+    return best
+  }
+
+  #sources(): Holder[] {
+    return [...this.#holders.values()].filter(({ peer }) => !this.#swarm.has(peer))
+  }
+
+  #recallRouted(peer: string): void {
+    const fellow = this.#holders.get(peer) as Holder
+    for (const want of fellow.owed) {
+      if (want.routedTo !== fellow) continue
+      this.#cancel(want, fellow)
+      this.#requeue(want)
     }
   }
 
@@ -282,24 +388,30 @@ export class Dispatcher {
   #overtake(idle: Holder, holders: Holder[]): void {
     const dueMs = this.#now() - OVERTAKE_AFTER_MS
     for (const want of holders.flatMap(({ owed }) => [...owed].reverse())) {
-      if (want.askedAtMs > dueMs || want.lackedBy.includes(idle)) continue
+      if (want.routedTo || want.askedAtMs > dueMs || want.lackedBy.includes(idle)) continue
       this.#ask(want, idle)
       if (loadOf(idle) >= 1) return
     }
   }
 
-  #ask(want: Want, holder: Holder): void {
+  #ask(want: Want, holder: Holder, route?: Route): void {
+    if (route) want.routedTo = holder
     want.askedAtMs = this.#now()
     if (holder.owed.size === 0) holder.heardAtMs = want.askedAtMs
     want.askedOf.push(holder)
     holder.owed.add(want)
     holder.owedBytes += want.bytes
-    holder.unsent.set(want.link.id, { link: want.link, turn: this.#turn++ })
+    holder.unsent.set(want.link.id, {
+      link: want.link,
+      turn: this.#turn++,
+      isAwaited: route?.isAwaited,
+    })
   }
 
   #release(want: Want, holder: Holder): void {
     if (!holder.owed.delete(want)) return
     holder.owedBytes -= want.bytes
+    if (want.routedTo === holder) want.routedTo = undefined
     want.askedOf = want.askedOf.filter((each) => each !== holder)
   }
 
@@ -313,7 +425,7 @@ export class Dispatcher {
   #giveBack(want: Want, holder: Holder): void {
     this.#cancel(want, holder)
     want.lackedBy.push(holder)
-    if (want.askedOf.length === 0) this.#queued.add(want)
+    this.#requeue(want)
   }
 
   #markMissing(want: Want): void {
@@ -334,6 +446,7 @@ export class Dispatcher {
     if (this.#missing.delete(want)) this.#missingRequests -= want.requests.length
     this.#queued.delete(want)
     this.#wants.delete(want.link.id)
+    this.#wantedBytes -= want.bytes
     if (this.#wants.size === 0) {
       this.#retries.reset()
       this.#retryAtMs = 0
@@ -344,7 +457,7 @@ export class Dispatcher {
 }
 
 /** At 1 its window is full. */
-function loadOf({ owed, owedBytes, recentBytes }: Holder): number {
-  const windowBytes = Math.min(LEAST_WINDOW_BYTES + recentBytes, LARGEST_WINDOW_BYTES)
+function loadOf({ owed, owedBytes, recentBytes }: Holder, leastBytes = LEAST_WINDOW_BYTES): number {
+  const windowBytes = Math.min(leastBytes + recentBytes, LARGEST_WINDOW_BYTES)
   return Math.max(owedBytes / windowBytes, owed.size / MOST_WANTS_AT_HOLDER)
 }

@@ -7,6 +7,8 @@ import { encodeWants, MessageSplitter, readResponse, type WantEntry } from './wi
 
 const TICK_MS = 100
 const MOST_HOLDERS = 16
+/** They have places of their own, so that they cannot crowd out the origin. */
+export const MOST_FELLOWS = 32
 /** With no place left, a holder that has sent nothing for this long makes way for a new one. */
 const REPLACE_AFTER_MS = 5_000
 const SHUNNED = { maxAge: 600_000, maxSize: 10_000 }
@@ -77,18 +79,24 @@ export class Fetcher {
   /** Whether it is worth connecting to that peer. */
   wouldAdd(peer: string): boolean {
     if (this.#lines.has(peer) || this.#shunned.has(peer)) return false
-    return this.holders < MOST_HOLDERS || this.#dispatcher.idlest(REPLACE_AFTER_MS) !== undefined
+    return this.#hasPlace || this.#dispatcher.idlest(REPLACE_AFTER_MS) !== undefined
   }
 
   /** @param connection A direct one, or one through a hub that carries files. */
   add(connection: Connection): void {
     const peer = `${connection.remotePeer}`
     if (!this.wouldAdd(peer) || connection.status !== 'open') return
-    if (this.holders === MOST_HOLDERS) this.#remove(this.#dispatcher.idlest(0) as string)
-    const sender = new Sender(connection)
-    this.#lines.set(peer, { connection, sender, isSending: false, unreadBytes: 0 })
-    this.#dispatcher.addHolder(peer)
-    this.#dispatchSoon()
+    if (!this.#hasPlace) this.#remove(this.#dispatcher.idlest(0) as string)
+    this.#open(peer, connection)
+  }
+
+  /** A peer that fetches the same blocks and serves them. `self` is the id of this node. */
+  addFellow(connection: Connection, self: string): void {
+    const peer = `${connection.remotePeer}`
+    this.#removeClosed()
+    if (this.#shunned.has(peer) || this.#dispatcher.fellows >= MOST_FELLOWS) return
+    if (!this.#lines.has(peer)) this.#open(peer, connection)
+    this.#dispatcher.makeFellow(peer, self)
   }
 
   /** Give it each inbound Bitswap stream. It returns false for one that is no holder's. */
@@ -125,6 +133,17 @@ export class Fetcher {
     this.#lines.clear()
   }
 
+  get #hasPlace(): boolean {
+    return this.holders - this.#dispatcher.fellows < MOST_HOLDERS
+  }
+
+  #open(peer: string, connection: Connection): void {
+    const sender = new Sender(connection)
+    this.#lines.set(peer, { connection, sender, isSending: false, unreadBytes: 0 })
+    this.#dispatcher.addHolder(peer)
+    this.#dispatchSoon()
+  }
+
   #read(peer: string, message: Uint8Array): void {
     readResponse(message, {
       onLacking: (id) => this.#dispatcher.lacks(peer, id),
@@ -145,9 +164,7 @@ export class Fetcher {
     this.#isDue = true
     setImmediate(() => {
       this.#isDue = false
-      for (const [peer, { connection }] of this.#lines) {
-        if (connection.status !== 'open') this.#remove(peer)
-      }
+      this.#removeClosed()
       const messages = this.#dispatcher.dispatch((peer) => this.#lines.get(peer)?.isSending)
       for (const [peer, entries] of messages) void this.#send(peer, entries)
       for (const wake of this.#waiting.splice(0, this.room)) wake()
@@ -179,6 +196,12 @@ export class Fetcher {
     this.#shunned.set(peer, true)
     this.#remove(peer)
     this.#onShunned(peer, reason)
+  }
+
+  #removeClosed(): void {
+    for (const [peer, { connection }] of this.#lines) {
+      if (connection.status !== 'open') this.#remove(peer)
+    }
   }
 
   #remove(peer: string): void {

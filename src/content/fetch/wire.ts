@@ -15,6 +15,8 @@ export interface WantEntry {
   link: Link
   /** Counts up, so that the oldest wants are answered first. Undefined cancels the want. */
   turn?: number
+  /** The holder is to send the block once it has it, and not to say that it lacks it. */
+  isAwaited?: boolean
 }
 
 export interface ResponseListener {
@@ -24,13 +26,13 @@ export interface ResponseListener {
 }
 
 export function encodeWants(wants: readonly WantEntry[]): Uint8Array {
-  const entries = wants.map(({ link, turn }) => ({
+  const entries = wants.map(({ link, turn, isAwaited }) => ({
     // Always a CIDv1, since peers keep blocks by their hash. Both codecs fit in one byte.
     cid: Buffer.from(`01${link.codec.toString(16)}${link.id}`, 'hex'),
     priority: turn === undefined ? 0 : HIGHEST_PRIORITY - (turn % HIGHEST_PRIORITY),
     cancel: turn === undefined,
     asksIfHeld: false,
-    sendDontHave: turn !== undefined,
+    sendDontHave: turn !== undefined && !isAwaited,
   }))
   return Request.encode({ wantlist: { entries, full: false } })
 }
