@@ -20,6 +20,7 @@ import { republisherStall } from './republisher.js'
 import { routeRows } from './route.js'
 import { schedulerRows } from './scheduler.js'
 import { importRow, serveRow } from './share.js'
+import { swarmRows } from './swarm.js'
 
 /** Every contender's process loads this list, so a row imports heavy modules where it uses them. */
 export const rows: Row<unknown>[] = [
@@ -46,5 +47,6 @@ export const rows: Row<unknown>[] = [
   behindNatRow,
   ...getRows,
   ...editRows,
+  ...swarmRows,
   ...gatewayRows,
 ] as Row<unknown>[]

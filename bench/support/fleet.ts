@@ -20,7 +20,7 @@ export interface Fleet {
   origin: Cli
   /** Of the first version. */
   root: string
-  startMirrors(count: number): Cli[]
+  startMirrors(count: number, flags?: string[]): Cli[]
   /** The bytes of blocks that the origin has sent so far. */
   sentBytes(): Promise<number>
   /** Throws unless that mirror's folder equals the origin's, byte by byte. */
@@ -42,18 +42,18 @@ export async function startFleet(
     return cli
   }
   const [hub] = (await start('hub', access).waitForEvent('ready')).addresses
-  const flags = bytesPerSecond ? await limitedLine(cleanups, bytesPerSecond) : []
-  const origin = start('share', folder, '--peer', hub, ...flags)
+  const line = bytesPerSecond ? await limitedLine(cleanups, bytesPerSecond) : []
+  const origin = start('share', folder, '--peer', hub, ...line)
   const { name, status } = await origin.waitForEvent('ready')
   const { root } = await origin.waitForEvent('announced')
   const copies = new Map<Cli, string>()
   return {
     origin,
     root,
-    startMirrors: (count) =>
+    startMirrors: (count, flags = []) =>
       Array.from({ length: count }, () => {
         const copy = join(home, `mirror-${copies.size}`)
-        const mirror = start('mirror', name, copy, '--peer', hub)
+        const mirror = start('mirror', name, copy, '--peer', hub, ...flags)
         copies.set(mirror, copy)
         return mirror
       }),

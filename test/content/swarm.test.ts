@@ -11,6 +11,7 @@ interface Member {
   /** Bytes a second, for all its readers together. */
   rate?: number
   startMs?: number
+  meetsAfterMs?: number
   /** From then on it does nothing, and its connections stay. */
   stallMs?: number
   killMs?: number
@@ -32,6 +33,7 @@ function simulate({ blocks, bytes }: typeof LARGE, origin: Member, mirrors: Memb
   const nodes = [{ holds: () => true, ...origin }, ...mirrors].map((member, index) => ({
     rate: 10 * MB,
     startMs: 0,
+    meetsAfterMs: 0,
     ...member,
     peer: `${index}`,
     held: new Set(ids.filter((_, at) => member.holds?.(at))),
@@ -47,8 +49,8 @@ function simulate({ blocks, bytes }: typeof LARGE, origin: Member, mirrors: Memb
   const isUp = (node: Node) =>
     nowMs >= node.startMs && nowMs < (node.stallMs ?? node.killMs ?? Infinity)
 
-  function start(node: Node): void {
-    for (const other of nodes) {
+  function meet(node: Node, others: Node[]): void {
+    for (const other of others) {
       if (other === node || other.startMs > nowMs || node.wants.has(+other.peer)) continue
       if (node.knows?.(+other.peer) === false || other.knows?.(+node.peer) === false) continue
       for (const [one, two] of [
@@ -57,9 +59,14 @@ function simulate({ blocks, bytes }: typeof LARGE, origin: Member, mirrors: Memb
       ]) {
         one.wants.set(+two.peer, new Map())
         one.dispatcher.addHolder(two.peer)
-        if (two !== nodes[0]) one.dispatcher.makeFellow(two.peer, one.peer)
+        if (two !== nodes[0]) one.dispatcher.makeFellow(two.peer)
       }
     }
+  }
+
+  function start(node: Node): void {
+    node.dispatcher.beginMeeting(node.peer)
+    meet(node, [nodes[0]])
     for (const id of node === nodes[0] ? [] : ids.filter((id) => !node.held.has(id))) {
       const link = { id, codec: 0x55, totalBytes: bytes }
       node.dispatcher.request({ link, bytes, path: '', onBlock: () => node.held.add(id) })
@@ -97,6 +104,13 @@ function simulate({ blocks, bytes }: typeof LARGE, origin: Member, mirrors: Memb
   for (; nowMs < 40_000 && healthy.some(({ endMs }) => endMs === Infinity); nowMs += STEP_MS) {
     for (const node of nodes) {
       if (nowMs === node.startMs) start(node)
+      if (nowMs === node.startMs + node.meetsAfterMs) {
+        meet(
+          node,
+          nodes.filter((other) => nowMs >= other.startMs + other.meetsAfterMs),
+        )
+        node.dispatcher.endMeeting()
+      }
       if (nowMs === node.killMs) for (const each of nodes) each.dispatcher.removeHolder(node.peer)
     }
     for (const node of nodes.filter(isUp)) {
@@ -123,6 +137,7 @@ const FAST = { rate: 100 * MB }
 test.each<[string, Member[], number, number]>([
   ['start together', times(8), 1.05, 25],
   ['start a second apart', times(8).map((_, at) => ({ startMs: at * 1_000 })), 1.3, 33],
+  ['meet only after 10 s', times(8, { meetsAfterMs: 10_000 }), 1.3, 38],
   ['lose one', [{ killMs: 5_000 }, ...times(7)], 1.1, 28],
   ['have one that stalls', [{ stallMs: 5_000 }, ...times(7)], 1.1, 30],
   ['have one that never begins', [{ stallMs: 0 }, ...times(7)], 1.1, 30],

@@ -12,11 +12,13 @@ import type { Lifetime } from '../../runtime/lifetime.js'
 import { Backoff, Loop } from '../../runtime/loop.js'
 
 const MEETING_TIMEOUT_MS = 60_000
-const FIRST_RETRY_MS = 5_000
-/** For fellows whose connection was lost. A new one dials by itself. */
-const MEET_AGAIN_MS = 600_000
+/** A new fellow dials by itself. It looks again for those that it missed, or whose connection was lost. */
+const FIRST_PAUSE_MS = 1_000
+const LONGEST_PAUSE_MS = 600_000
 /** Records outlive their mirrors, so there are more dials than places. */
 const MOST_DIALS = 2 * MOST_FELLOWS
+/** The first search ends after these, even if no server takes the record. */
+const MOST_FIRST_LOOKUPS = 3
 const HELD = Uint8Array.of(1)
 
 interface FellowsInit {
@@ -43,26 +45,35 @@ export async function openFellows(init: FellowsInit): Promise<() => Promise<void
   await node.handle(badgeOf(node.peerId), (stream) => stream.abort(new Error('Only a name')))
   node.addEventListener('peer:identify', ({ detail: { peerId, protocols, connection } }) => {
     // Through a hub, the fellows would only move the load there.
-    if (connection.direct && protocols.includes(badgeOf(peerId)))
-      fetcher.addFellow(connection, `${node.peerId}`)
+    if (connection.direct && protocols.includes(badgeOf(peerId))) fetcher.addFellow(connection)
   })
 
+  fetcher.meeting.beginMeeting(`${node.peerId}`)
   let meeting: Loop | undefined
+  let isAnnounced = false
   const provider = new DhtProvider(dht, {
     holdings: { origin: () => [key.multihash.bytes], coverage: () => HELD },
     // Of two that start together, the one whose record is stored last then finds the other.
-    onEvent: (event) => event.type === 'sent' && event.accepted > 0 && meeting?.wake(),
+    onEvent(event) {
+      if (event.type === 'seeded') announce()
+      if (event.type !== 'sent' || event.accepted === 0) return
+      isAnnounced = true
+      meeting?.wake()
+    },
   })
   life.defer(() => provider.stop())
-  const dialling = new Set<string>()
+  /** Now, and not when the sweep or a retry comes to it. */
+  const announce = (): void => void provider.republisher.refresh(key.multihash.bytes)
+  const dialling = new Map<string, Promise<unknown>>()
 
   function dial(peer: PeerInfo): void {
     const id = `${peer.id}`
     if (peer.id.equals(node.peerId) || dialling.has(id) || dialling.size >= MOST_DIALS) return
-    dialling.add(id)
-    void inTime((signal) => reachability.connect(peer, { signal }))
-      .catch(() => {})
-      .then(() => dialling.delete(id))
+    const connecting = inTime((signal) => reachability.connect(peer, { signal })).catch(() => {})
+    dialling.set(
+      id,
+      connecting.then(() => dialling.delete(id)),
+    )
   }
 
   function inTime(work: (signal: AbortSignal) => Promise<unknown>): Promise<unknown> {
@@ -72,11 +83,15 @@ export async function openFellows(init: FellowsInit): Promise<() => Promise<void
 
   return () => {
     provider.start()
-    provider.republisher.added(key.multihash.bytes)
-    const retry = new Backoff(FIRST_RETRY_MS, MEET_AGAIN_MS)
-    meeting = new Loop({ signal: life.signal, unref: true, retry }, async () => {
-      await inTime((signal) => lookUpProviders(dht, key, { signal, onProvider: dial }))
-      return MEET_AGAIN_MS
+    const pauses = new Backoff(FIRST_PAUSE_MS, LONGEST_PAUSE_MS)
+    meeting = new Loop({ signal: life.signal, unref: true }, async () => {
+      const isLast = isAnnounced || pauses.failures >= MOST_FIRST_LOOKUPS
+      const lookUp = (signal: AbortSignal) =>
+        lookUpProviders(dht, key, { signal, onProvider: dial })
+      await inTime(lookUp).catch(() => {})
+      if (!isAnnounced) announce()
+      if (isLast) void Promise.all(dialling.values()).then(() => fetcher.meeting.endMeeting())
+      return pauses.next()
     })
     return meeting.done
   }

@@ -44,6 +44,8 @@ export interface BlockRequest {
 interface Want {
   /** Counts up. */
   number: number
+  /** This node's, for a want that was made during the meeting. */
+  rank: number
   requests: BlockRequest[]
   link: Link
   bytes: number
@@ -87,6 +89,7 @@ export class Dispatcher {
   readonly #wants = new Map<BlockId, Want>()
   #queued = new Set<Want>()
   #isQueueMixed = false
+  #isMeeting = false
   readonly #missing = new Set<Want>()
   readonly #recent = new QuickLRU<BlockId, true>({ maxSize: RECENT_WANTS })
   readonly #cancelled = new QuickLRU<BlockId, true>({
@@ -153,6 +156,7 @@ export class Dispatcher {
     if (want === undefined) {
       want = {
         number: this.#wantCount++,
+        rank: this.#isMeeting ? this.#swarm.ownRankOf(link.id) : 0,
         requests: [],
         link,
         bytes,
@@ -165,6 +169,7 @@ export class Dispatcher {
       this.#wantedBytes += bytes
       this.#wants.set(link.id, want)
       this.#queued.add(want)
+      this.#isQueueMixed ||= this.#isMeeting
     }
     want.requests.push(request)
     this.#requests++
@@ -203,9 +208,32 @@ export class Dispatcher {
     this.#requeueMissing()
   }
 
-  /** That holder fetches the same blocks. `self` is this node, as the holder knows it. */
-  makeFellow(peer: string, self: string): void {
-    this.#swarm.add(peer, self)
+  /**
+   * Until `endMeeting`, it begins with the blocks that are likeliest to be its share, so that little
+   * is fetched twice before the fellows know each other. `self` is this node's id.
+   */
+  beginMeeting(self: string): void {
+    this.#swarm.join(self)
+    this.#isMeeting = true
+  }
+
+  endMeeting(): void {
+    this.#isQueueMixed ||= this.#isMeeting
+    this.#isMeeting = false
+  }
+
+  /** That holder fetches the same blocks. What it is first in rank for is no longer asked of a source. */
+  makeFellow(peer: string): void {
+    this.#swarm.add(peer)
+    this.#swarm.noteWanted(this.#wants.size, this.#wantedBytes)
+    for (const source of this.#sources()) {
+      for (const want of source.owed) {
+        const route = this.#routeOf(want)
+        if (route?.peer !== peer || !route.isAwaited) continue
+        this.#cancel(want, source)
+        this.#requeue(want)
+      }
+    }
   }
 
   removeHolder(peer: string): void {
@@ -337,8 +365,9 @@ export class Dispatcher {
 
   /** Fellows wait for this node's share in the order of the requests, so it is fetched in that order. */
   #inOrder(): Set<Want> {
-    if (this.#swarm.isShared && this.#isQueueMixed) {
-      this.#queued = new Set([...this.#queued].sort((a, b) => a.number - b.number))
+    if (this.#isQueueMixed && (this.#isMeeting || this.#swarm.isShared)) {
+      const order = (a: Want, b: Want) => (this.#isMeeting ? b.rank - a.rank : a.number - b.number)
+      this.#queued = new Set([...this.#queued].sort(order))
       this.#isQueueMixed = false
     }
     return this.#queued

@@ -90,13 +90,19 @@ export class Fetcher {
     this.#open(peer, connection)
   }
 
-  /** A peer that fetches the same blocks and serves them. `self` is the id of this node. */
-  addFellow(connection: Connection, self: string): void {
+  /** Tell it when the first search for fellows begins, and when that has ended. */
+  get meeting(): Pick<Dispatcher, 'beginMeeting' | 'endMeeting'> {
+    return this.#dispatcher
+  }
+
+  /** A peer that fetches the same blocks and serves them. */
+  addFellow(connection: Connection): void {
     const peer = `${connection.remotePeer}`
     this.#removeClosed()
     if (this.#shunned.has(peer) || this.#dispatcher.fellows >= MOST_FELLOWS) return
     if (!this.#lines.has(peer)) this.#open(peer, connection)
-    this.#dispatcher.makeFellow(peer, self)
+    this.#dispatcher.makeFellow(peer)
+    this.#dispatchSoon()
   }
 
   /** Give it each inbound Bitswap stream. It returns false for one that is no holder's. */

@@ -63,9 +63,12 @@ export class Swarm {
   }
 
   /** @param self This node, as its fellows know it. */
-  add(peer: string, self: string): void {
-    if (this.has(peer)) return
+  join(self: string): void {
     this.#ownSeed = seedOf(self)
+  }
+
+  add(peer: string): void {
+    if (this.has(peer)) return
     this.#fellows.set(peer, { seed: seedOf(peer), mayBeAhead: true, behindMs: 0 })
     this.changes++
   }
@@ -88,10 +91,15 @@ export class Swarm {
     this.changes++
   }
 
+  /** The higher, the likelier that the block is this node's share, whoever its fellows are. */
+  ownRankOf(id: BlockId): number {
+    return rankOf(numberOf(id), this.#ownSeed)
+  }
+
   /** Undefined if it is for this node to fetch the block from a source. */
   routeOf(id: BlockId): Route | undefined {
     if (!this.#isShared) return undefined
-    const block = Number.parseInt(id.slice(-8), 16)
+    const block = numberOf(id)
     const ownRank = rankOf(block, this.#ownSeed)
     let [route, highest]: [Route | undefined, number] = [undefined, -1]
     for (const [peer, { seed, mayBeAhead, passedOverUntilMs }] of this.#fellows) {
@@ -168,6 +176,8 @@ export class Swarm {
     return this.#isPaceKnown ? (bytes * this.#pace.busyMs) / (this.#pace.bytes + 1) : undefined
   }
 }
+
+const numberOf = (id: BlockId): number => Number.parseInt(id.slice(-8), 16)
 
 const seedOf = (peer: string): number => createHash('sha256').update(peer).digest().readUInt32BE()
 
