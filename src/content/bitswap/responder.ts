@@ -73,7 +73,8 @@ export async function serveBitswap(
   return {
     status: () => ({ readers: [...readers.keys()].length, ...totals }),
     blocksAdded() {
-      reviver ??= setTimeout(() => {
+      if (reviver) return
+      reviver = setTimeout(() => {
         reviver = undefined
         for (const requester of requesters.values()) requester.revive()
       }, GATHER_MS).unref()
