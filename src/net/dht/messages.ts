@@ -31,32 +31,39 @@ const MAX_PEER_ID_BYTES = 44
 const MOST_ADDRESSES_PARSED = 64
 
 const KEY_FIELD_TAG = 0x12
+const KEY_HEADER_BYTES = 2
 
 /** Writes the ADD_PROVIDER messages of one provider. */
 export class RecordEncoder {
   /** Protobuf fields may come in any order, so all but the key are encoded once. */
   readonly #shared: Uint8Array
+  /** By the key's length. */
+  readonly #heads: Uint8Array[] = []
 
   constructor(id: Uint8Array, addresses: Uint8Array[]) {
     this.#shared = Request.encode({ type: ADD_PROVIDER, providers: [{ id, addresses } as Peer] })
   }
 
   get maxRecordBytes(): number {
-    return this.#recordOf(new Uint8Array(MAX_KEY_BYTES)).reduce(
-      (sum, { length }) => sum + length,
-      0,
-    )
+    return this.#headFor(MAX_KEY_BYTES).length + MAX_KEY_BYTES
   }
 
   /** One buffer: a record for each key, then the question whether `probe` was stored. */
   window(keys: readonly Uint8Array[], probe: Uint8Array): Uint8Array {
-    return concat([...keys.flatMap(this.#recordOf), encodeRequest(GET_PROVIDERS, probe)])
+    const pieces: Uint8Array[] = []
+    for (const key of keys) pieces.push(this.#headFor(key.length), key)
+    pieces.push(encodeRequest(GET_PROVIDERS, probe))
+    return concat(pieces)
   }
 
-  readonly #recordOf = (key: Uint8Array): Uint8Array[] => {
-    const keyHeader = Uint8Array.of(KEY_FIELD_TAG, key.length)
-    const length = this.#shared.length + keyHeader.length + key.length
-    return [varint.encode(length), this.#shared, keyHeader, key]
+  /** All of a record that comes before its key. */
+  #headFor(keyBytes: number): Uint8Array {
+    this.#heads[keyBytes] ??= concat([
+      varint.encode(this.#shared.length + KEY_HEADER_BYTES + keyBytes),
+      this.#shared,
+      Uint8Array.of(KEY_FIELD_TAG, keyBytes),
+    ])
+    return this.#heads[keyBytes]
   }
 }
 
