@@ -153,7 +153,9 @@ export class LastVersion {
 
   *#unstoredIn(directory: DirectoryNode): Generator<NodeBlock> {
     if (this.#stored.has(directory.link.id)) return
-    yield* directoryBlocks(directory.layout).filter(({ id }) => !this.#stored.has(id))
+    const saved = nodeAt(this.#tree, directory.path)
+    const savedLayout = saved?.kind === 'directory' ? saved.layout : undefined
+    yield* directoryBlocks(directory.layout, savedLayout).filter(({ id }) => !this.#stored.has(id))
     for (const child of directory.children.values()) {
       if (child.kind === 'directory') yield* this.#unstoredIn(child)
     }

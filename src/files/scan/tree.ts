@@ -123,9 +123,13 @@ export function compareTrees(
   if (after) difference.come.push(after)
   const oldChildren = before?.kind === 'directory' ? before.children : undefined
   const newChildren = after?.kind === 'directory' ? after.children : undefined
+  let keptNames = 0
   oldChildren?.forEach((child, name) => {
-    compareTrees(child, newChildren?.get(name), difference)
+    const next = newChildren?.get(name)
+    if (next) keptNames++
+    compareTrees(child, next, difference)
   })
+  if (keptNames === newChildren?.size) return difference
   newChildren?.forEach((child, name) => {
     if (!oldChildren?.has(name)) compareTrees(undefined, child, difference)
   })
