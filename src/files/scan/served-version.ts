@@ -149,6 +149,7 @@ export abstract class ServedVersion {
   async read(id: BlockId, peer: string): Promise<Uint8Array | undefined> {
     if (id === this.top?.link.id) this.#past.admit(peer)
     const past = this.blocks.has(id) ? undefined : this.#past.blockFor(id, peer)
+    const { tree } = this
     let tried = 0
     let fault: unknown
     for (const source of past ? [past] : this.blocks.sourcesOf(id)) {
@@ -156,7 +157,8 @@ export abstract class ServedVersion {
       try {
         const bytes = await readBlock(join(this.#folder, source.path), source, this.#calls)
         if (bytes) return bytes
-        if (!past) this.onMiss(source.path, true)
+        // A miss says nothing of a version that came during the read.
+        if (!past) this.onMiss(source.path, tree === this.tree)
       } catch (error) {
         if (codeOf(error) && isPassing(error)) fault = error
         if (!past && !isShortage(error)) this.onMiss(source.path, false)
