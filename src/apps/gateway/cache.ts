@@ -13,7 +13,8 @@ import { dirname, join } from 'node:path'
 import { LRUCache } from 'lru-cache'
 import { LARGEST_MESSAGE_BYTES } from '../../content/bitswap/messages.js'
 import type { BlockId } from '../../content/unixfs/block.js'
-import { canVerify, isBlock } from '../../content/unixfs/hashes.js'
+import { canVerify } from '../../content/unixfs/hashes.js'
+import { expectRereading, isStillBlock } from '../../content/unixfs/rereading.js'
 import { isPassing } from '../../files/io/faults.js'
 import { shareThread } from '../../files/io/walk.js'
 import { describeSystemError } from '../../runtime/errors.js'
@@ -122,7 +123,7 @@ export class BlockCache {
     if (kept !== undefined) return kept
     try {
       const block = readBlock(this.#pathOf(kind, id), bufferFor)
-      if (block && isBlock(id, block)) {
+      if (block && isStillBlock(id, block)) {
         if (block.length <= LARGEST_IN_MEMORY_BYTES) this.#memory.set(id, block)
         return block
       }
@@ -133,7 +134,7 @@ export class BlockCache {
     return undefined
   }
 
-  /** Never throws. */
+  /** Takes a verified block. Never throws. */
   put(id: BlockId, block: Uint8Array, kind: Kind): void {
     const size = bytesOnDisk(block.length)
     if (this.has(id) || size > this.mostBytes * (1 - NODES_SHARE)) return
@@ -143,6 +144,7 @@ export class BlockCache {
       mkdirSync(dirname(path), { recursive: true, mode: 0o700 })
       writeFileSync(path, block, { mode: 0o600 })
       this.#held[kind].set(id, true, { size })
+      expectRereading(id, block)
       this.problem = undefined
     } catch (error) {
       this.#remove(path)

@@ -3,6 +3,7 @@ import { readdir, realpath, statfs } from 'node:fs/promises'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { type BlockId, blockIdOf, type FileBlock } from '../../content/unixfs/block.js'
 import { CHUNK_BYTES } from '../../content/unixfs/file-layout.js'
+import { expectRereading, isStillBlock } from '../../content/unixfs/rereading.js'
 import { type Calls, callsFor, type OpenFile, POOLED } from './disk.js'
 import { RestlessError, UnshareableError } from './faults.js'
 import { isSameState } from './stamps.js'
@@ -128,7 +129,9 @@ async function hashChunks(
     signal.throwIfAborted()
     const chunk = buffer.subarray(0, Math.min(CHUNK_BYTES, sizeBytes - offset))
     if (!(await fill(handle, chunk, offset))) return undefined
-    chunks.push(blockIdOf(chunk))
+    const id = blockIdOf(chunk)
+    expectRereading(id, chunk)
+    chunks.push(id)
     onBytes(chunk.length)
   }
   return chunks
@@ -169,7 +172,7 @@ export function readBlock(
   const read = async (handle: OpenFile): Promise<Buffer | undefined> => {
     const bytes = Buffer.allocUnsafe(block.length)
     const isWhole = await fill(handle, bytes, block.offset)
-    return isWhole && blockIdOf(bytes) === block.id ? bytes : undefined
+    return isWhole && isStillBlock(block.id, bytes) ? bytes : undefined
   }
   return withOpened(path, read, calls)
 }

@@ -3,6 +3,7 @@ import { LARGEST_MESSAGE_BYTES } from '../../content/bitswap/messages.js'
 import type { BlockId, Link } from '../../content/unixfs/block.js'
 import { inlineBytes, isBlock, isInline } from '../../content/unixfs/hashes.js'
 import { isRaw, readNode, type UnixFsNode } from '../../content/unixfs/read-node.js'
+import { isStillBlock } from '../../content/unixfs/rereading.js'
 import { readAt } from '../io/disk.js'
 import type { Frame, Records } from './records.js'
 
@@ -145,7 +146,7 @@ export class Holdings {
     const block = framed(frame, allocate)
     const data = block.subarray(frame.head.length, frame.head.length + frame.dataBytes)
     if (place && !readAt(place.file.path, place.offset, data)) return undefined
-    return isBlock(id, block) ? block : undefined
+    return isStillBlock(id, block) ? block : undefined
   }
 
   #frame(id: BlockId): Frame | undefined {
