@@ -22,8 +22,13 @@ export const MOST_IDLE_STREAMS = 4
 const LINGER_MS = 1_000
 const REVIVE_INTERVAL_MS = 1_000
 const SEND_ATTEMPTS = 3
-/** A response is closed at this size, so with its last block it stays under the protocol's 4 MiB. */
-const FULL_RESPONSE_BYTES = 512 * 1024
+/**
+ * A response is closed at one of these sizes, so with its last block it stays under the protocol's
+ * 4 MiB. The larger saves a fifth of the CPU, and would hold up all else on a slow connection.
+ */
+const FULL_RESPONSE_BYTES = { usual: 512 * 1024, fast: 1536 * 1024 }
+/** A peer is fast once it has taken more than a socket buffers, and no response took longer. */
+const FAST_PEER = { bytes: 16 * 1024 * 1024, responseMs: 100 }
 const MOST_WANTS_PER_RESPONSE = 1_024
 /** Or a slow source would be silent for so long that the peer gives up on it. */
 const LONGEST_GATHERING_MS = 250
@@ -61,6 +66,7 @@ export class Requester {
   readonly #sender: Sender
   readonly #events = new EventTarget()
   #streamBytes = 0
+  #quicklyTakenBytes = 0
   #room: Promise<unknown> | undefined
   #paused: Stream | undefined
   #isAnswering = false
@@ -172,10 +178,16 @@ export class Requester {
 
   /** Ends only when the peer has taken the response, so no block is read before it can be sent. */
   async #respond(): Promise<void> {
-    const answers = await takeAnswers(this.#wantlist, this.#serving.source, this.#peer)
+    const fullBytes =
+      FULL_RESPONSE_BYTES[this.#quicklyTakenBytes < FAST_PEER.bytes ? 'usual' : 'fast']
+    const answers = await takeAnswers(this.#wantlist, this.#serving.source, this.#peer, fullBytes)
     if (answers.size === 0) return
+    const startedAtMs = performance.now()
     try {
-      await this.#sender.send(encodeResponse([...answers.values()]))
+      const response = encodeResponse([...answers.values()])
+      this.#quicklyTakenBytes += response.length
+      await this.#sender.send(response)
+      if (performance.now() - startedAtMs > FAST_PEER.responseMs) this.#quicklyTakenBytes = 0
     } catch (error) {
       for (const want of answers.keys()) this.#wantlist.putBack(want)
       throw error
@@ -212,13 +224,14 @@ async function takeAnswers(
   wantlist: Wantlist,
   source: BlockSource,
   peer: string,
+  fullBytes: number,
 ): Promise<Map<Want, Answer>> {
   const answers = new Map<Want, Answer>()
   const dueAtMs = performance.now() + LONGEST_GATHERING_MS
   const read = (want: Want) => (want.wantsBytes ? source.read(want.id, peer) : undefined)
   let [taken, bytes] = [0, 0]
-  while (wantlist.size > 0 && taken < MOST_WANTS_PER_RESPONSE && bytes < FULL_RESPONSE_BYTES) {
-    const wants = takeWants(wantlist, source, FULL_RESPONSE_BYTES - bytes)
+  while (wantlist.size > 0 && taken < MOST_WANTS_PER_RESPONSE && bytes < fullBytes) {
+    const wants = takeWants(wantlist, source, fullBytes - bytes)
     const blocks = await Promise.all(wants.map(read))
     for (const [index, want] of wants.entries()) {
       const data = blocks[index]
