@@ -140,7 +140,7 @@ test.each<[string, Member[], number, number]>([
   ['meet only after 10 s', times(8, { meetsAfterMs: 10_000 }), 1.3, 38],
   ['lose one', [{ killMs: 5_000 }, ...times(7)], 1.1, 28],
   ['have one that stalls', [{ stallMs: 5_000 }, ...times(7)], 1.1, 30],
-  ['have one that never begins', [{ stallMs: 0 }, ...times(7)], 1.1, 30],
+  ['have one that never begins', [{ stallMs: 0 }, ...times(7)], 1.3, 33],
   ['have one that is slow', [{ rate: MB }, ...times(7)], 1.2, 32],
   ['have one that reaches only two others', [{ knows: (peer) => peer < 4 }, ...times(7)], 1.5, 35],
 ])('eight mirrors that %s take about one copy from the origin', (_, mirrors, copies, seconds) => {

@@ -270,6 +270,7 @@ export class Dispatcher {
       holder.deliveredAtMs = this.#now()
       holder.isSlow = false
       this.#swarm.delivered(peer, block.length)
+      if (want.routedTo === holder && !want.route?.isAwaited) this.#swarm.noteAhead(peer, 'yes')
       this.#release(want, holder)
     }
     for (const other of want.askedOf) other.isSlow ||= other.deliveredAtMs < want.askedAtMs
@@ -281,7 +282,7 @@ export class Dispatcher {
   lacks(peer: string, id: BlockId): void {
     const [holder, want] = [this.#holders.get(peer), this.#wants.get(id)]
     if (!holder || !want || !holder.owed.has(want)) return
-    this.#swarm.lacks(peer)
+    this.#swarm.noteAhead(peer, 'no')
     if (!want.deniedBy.includes(holder)) want.deniedBy.push(holder)
     this.#giveBack(want, holder)
   }
@@ -425,6 +426,7 @@ export class Dispatcher {
 
   #ask(want: Want, holder: Holder, route?: Route): void {
     if (route) want.routedTo = holder
+    if (route && !route.isAwaited) this.#swarm.noteAhead(holder.peer, 'asked')
     want.askedAtMs = this.#now()
     if (holder.owed.size === 0) holder.heardAtMs = want.askedAtMs
     want.askedOf.push(holder)

@@ -11,6 +11,8 @@ const LEAST_MEASURED_BYTES = MIB
 const PACE_PERIOD_MS = 2_000
 /** A fellow may fall behind by `ms`, and by the time that the sources need for `bytes`. */
 const PATIENCE = { ms: 1_000, bytes: 2 * MIB, mostMs: 30_000 }
+/** A longer time between two looks was this node's own delay. */
+const LONGEST_STEP_MS = 150
 const PASSED_OVER_MS = 10_000
 
 /** The fellow that a block is to come from. */
@@ -22,8 +24,8 @@ export interface Route {
 
 interface Fellow {
   seed: number
-  /** It has denied nothing yet, so it may have begun earlier. */
-  mayBeAhead: boolean
+  /** Whether it began earlier, and so has this node's share. One block of that is asked for first. */
+  isAhead: 'unknown' | 'asked' | 'yes' | 'no'
   /** The time for which it left the sources idle, less what its blocks would have taken them. */
   behindMs: number
   passedOverUntilMs?: number
@@ -54,10 +56,6 @@ export class Swarm {
     return this.#isShared
   }
 
-  get #isPaceKnown(): boolean {
-    return this.#pace.allBytes >= LEAST_MEASURED_BYTES
-  }
-
   has(peer: string): boolean {
     return this.#fellows.has(peer)
   }
@@ -69,7 +67,7 @@ export class Swarm {
 
   add(peer: string): void {
     if (this.has(peer)) return
-    this.#fellows.set(peer, { seed: seedOf(peer), mayBeAhead: true, behindMs: 0 })
+    this.#fellows.set(peer, { seed: seedOf(peer), isAhead: 'unknown', behindMs: 0 })
     this.changes++
   }
 
@@ -85,7 +83,7 @@ export class Swarm {
     this.#isShared = isShared
     this.#pace = { busyMs: 0, bytes: 0, allBytes: 0 }
     for (const fellow of this.#fellows.values()) {
-      fellow.mayBeAhead = true
+      fellow.isAhead = 'unknown'
       fellow.behindMs = 0
     }
     this.changes++
@@ -102,12 +100,13 @@ export class Swarm {
     const block = numberOf(id)
     const ownRank = rankOf(block, this.#ownSeed)
     let [route, highest]: [Route | undefined, number] = [undefined, -1]
-    for (const [peer, { seed, mayBeAhead, passedOverUntilMs }] of this.#fellows) {
+    for (const [peer, { seed, isAhead, passedOverUntilMs }] of this.#fellows) {
       const rank = rankOf(block, seed)
       if (rank <= highest || passedOverUntilMs !== undefined) continue
       const isAwaited = rank > ownRank
-      // The next in rank had this node's share before it came. But the sources are tried first.
-      if (!isAwaited && !(mayBeAhead && this.#isPaceKnown)) continue
+      // The next in rank had this node's share before it came.
+      const mayBeAhead = isAhead === 'unknown' || isAhead === 'yes'
+      if (!isAwaited && !mayBeAhead) continue
       route = { peer, isAwaited }
       highest = rank
     }
@@ -117,21 +116,24 @@ export class Swarm {
   delivered(peer: string, blockBytes: number): void {
     const [fellow, bytes] = [this.#fellows.get(peer), blockBytes + BLOCK_COST_BYTES]
     if (fellow) {
-      // Those that are waited for have to match the sources together, and not each alone.
-      const savedMs = (this.#sourceMsFor(bytes) ?? Infinity) * Math.max(1, this.#owingFellows)
-      fellow.behindMs = Math.max(0, fellow.behindMs - savedMs)
+      // None is behind while they match the sources together, and neither is one that does its part.
+      const savedMs = this.#sourceMsFor(bytes) ?? PATIENCE.ms
+      for (const each of this.#fellows.values()) {
+        const times = each === fellow ? Math.max(1, this.#owingFellows) : 1
+        each.behindMs = Math.max(0, each.behindMs - savedMs * times)
+      }
       return
     }
-    const wasKnown = this.#isPaceKnown
     this.#pace.bytes += bytes
     this.#pace.allBytes += bytes
-    if (this.#isPaceKnown !== wasKnown) this.changes++
   }
 
-  lacks(peer: string): void {
+  /** What happened to a want for a block of this node's own share. */
+  noteAhead(peer: string, news: 'asked' | 'yes' | 'no'): void {
     const fellow = this.#fellows.get(peer)
-    if (!fellow?.mayBeAhead) return
-    fellow.mayBeAhead = false
+    if (!fellow || fellow.isAhead === news || fellow.isAhead === 'no') return
+    if (news === 'asked' && fellow.isAhead === 'yes') return
+    fellow.isAhead = news
     this.changes++
   }
 
@@ -163,7 +165,7 @@ export class Swarm {
   #fallBehind(peer: string, byMs: number): boolean {
     const fellow = this.#fellows.get(peer) as Fellow
     if (fellow.passedOverUntilMs !== undefined) return false
-    fellow.behindMs += byMs
+    fellow.behindMs += Math.min(byMs, LONGEST_STEP_MS)
     const patienceMs = PATIENCE.ms + (this.#sourceMsFor(PATIENCE.bytes) ?? 0)
     if (fellow.behindMs < Math.min(patienceMs, PATIENCE.mostMs)) return false
     fellow.behindMs = 0
@@ -173,7 +175,8 @@ export class Swarm {
   }
 
   #sourceMsFor(bytes: number): number | undefined {
-    return this.#isPaceKnown ? (bytes * this.#pace.busyMs) / (this.#pace.bytes + 1) : undefined
+    const { allBytes, busyMs, bytes: recentBytes } = this.#pace
+    return allBytes < LEAST_MEASURED_BYTES ? undefined : (bytes * busyMs) / (recentBytes + 1)
   }
 }
 
