@@ -9,22 +9,10 @@ import { encodeWants, MessageSplitter, readResponse } from '../../src/content/fe
 import { blockIdOf, cidOf } from '../../src/content/unixfs/block.js'
 import { readNode } from '../../src/content/unixfs/read-node.js'
 import { Blocks } from '../support/content.js'
+import { mutationsOf } from '../support/mutations.js'
 import { noise } from '../support/snapshot.js'
 
 const SEED = { seed: 12, numRuns: 3000 }
-
-/** One of the samples, with a few bytes changed, put in or taken out. */
-const mutationsOf = (samples) =>
-  fc
-    .tuple(
-      fc.constantFrom(...samples),
-      fc.array(fc.tuple(fc.nat(), fc.nat(3), fc.uint8Array({ maxLength: 3 })), { maxLength: 4 }),
-    )
-    .map(([sample, edits]) => {
-      const bytes = [...sample]
-      for (const [at, cut, added] of edits) bytes.splice(at % (bytes.length + 1), cut, ...added)
-      return Buffer.from(bytes)
-    })
 
 const linkOf = (n, codec = 0x55) => ({ id: blockIdOf(Buffer.from(`${n}`)), codec, totalBytes: 0 })
 

@@ -6,6 +6,7 @@ import type { Datastore } from 'interface-datastore'
 import type { BlockSource } from '../../content/bitswap/requester.js'
 import { serveBitswap } from '../../content/bitswap/responder.js'
 import type { Fetcher } from '../../content/fetch/fetcher.js'
+import { servePatches } from '../../content/patch/responder.js'
 import { isPassing, isShortage } from '../../files/io/faults.js'
 import { farthestReachingFirst, isOnThisMachine } from '../../net/addresses.js'
 import { requireWithResolvers } from '../../net/node/base-options.js'
@@ -94,6 +95,7 @@ export async function openHolder(init: HolderInit): Promise<Holder> {
   const servers = connectedServers(node, network.protocol)
   const source = outlastingShortages(init.served, signal)
   const serving = await serveBitswap(fetcher ? alsoFetching(node, fetcher) : node, source)
+  await servePatches(node, source, serving.countSent)
   tidyVisitors(node, serving, signal)
 
   const announcements = new BlockAnnouncements({

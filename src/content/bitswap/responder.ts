@@ -14,6 +14,8 @@ export interface BitswapServer {
   status(): ServingStatus
   /** Call it when the source has new blocks: peers may be waiting for them. */
   blocksAdded(): void
+  /** For what a peer was sent by another protocol. */
+  countSent(peer: string, bytes: number): void
   /** Whether it has no stream open, but for those on which it has long asked for nothing. */
   isIdle(connection: Connection): boolean
 }
@@ -33,15 +35,19 @@ export async function serveBitswap(
   let requestBytes = 0
   let reviver: NodeJS.Timeout | undefined
 
+  function countSent(peer: string, bytes: number): void {
+    if (!readers.has(peer)) totals.visits++
+    readers.set(peer, true)
+    totals.bytes += bytes
+  }
+
   function admit(connection: Connection): Requester {
     const requester = new Requester(connection, {
       source,
       idleAfterMs,
       onSent(peer, bytes) {
-        if (!readers.has(peer)) totals.visits++
-        readers.set(peer, true)
         totals.blocks++
-        totals.bytes += bytes
+        countSent(peer, bytes)
       },
       inTurn,
       onResize: (byBytes) => {
@@ -71,6 +77,7 @@ export async function serveBitswap(
   }
   await node.handle(BITSWAP_PROTOCOL, listen, { maxInboundStreams: MOST_STREAMS_PER_CONNECTION })
   return {
+    countSent,
     status: () => ({ readers: [...readers.keys()].length, ...totals }),
     blocksAdded() {
       if (reviver) return
