@@ -1,5 +1,6 @@
 import QuickLRU from 'quick-lru'
 import { Backoff } from '../../runtime/loop.js'
+import type { Place } from '../patch/patcher.js'
 import type { BlockId, Link } from '../unixfs/block.js'
 import { type Route, Swarm } from './swarm.js'
 import type { WantEntry } from './wire.js'
@@ -37,6 +38,8 @@ export interface BlockRequest {
   bytes: number
   /** What it belongs to, for the report that it is missing. */
   path: string
+  /** Given, the block may be patched. */
+  place?: Place
   /** Gets the verified block, which is valid only during the call. It must not throw. */
   onBlock(block: Uint8Array): void
 }
@@ -79,14 +82,17 @@ interface Holder {
 /**
  * Decides which holder is asked for which block. It does no I/O and owns no timer. A want is
  * queued, then owed by one holder or more, or else missing: every holder lacks it, for now.
+ * Before it is queued it may be *diverted*: left to someone who tries to make the block otherwise.
  */
 export class Dispatcher {
   readonly #now: () => number
+  readonly #divert: (request: BlockRequest) => boolean
   readonly #holders = new Map<string, Holder>()
   readonly #swarm = new Swarm()
   /** The holders that owed blocks after the last `dispatch`, but for sources that are slow. */
   #owing: string[] = []
   readonly #wants = new Map<BlockId, Want>()
+  readonly #diverted = new Set<Want>()
   #queued = new Set<Want>()
   #isQueueMixed = false
   #isMeeting = false
@@ -107,8 +113,10 @@ export class Dispatcher {
   /** When the missing blocks are asked for again. */
   #retryAtMs = 0
 
-  constructor(now: () => number) {
+  /** @param divert After true, it owes a later call of `made` or `takeBack`. */
+  constructor(now: () => number, divert: (request: BlockRequest) => boolean = () => false) {
     this.#now = now
+    this.#divert = divert
     this.#tickedAtMs = now()
   }
 
@@ -168,7 +176,7 @@ export class Dispatcher {
       }
       this.#wantedBytes += bytes
       this.#wants.set(link.id, want)
-      this.#queued.add(want)
+      this.#begin(want, request)
       this.#isQueueMixed ||= this.#isMeeting
     }
     want.requests.push(request)
@@ -188,6 +196,30 @@ export class Dispatcher {
 
   isMissing(id: BlockId): boolean {
     return this.#missing.has(this.#wants.get(id) as Want)
+  }
+
+  isDiverted(id: BlockId): boolean {
+    return this.#diverted.has(this.#wants.get(id) as Want)
+  }
+
+  /** Hands a verified block that came from no holder to those that asked for it. */
+  made(id: BlockId, block: Uint8Array): void {
+    const want = this.#wants.get(id)
+    if (want === undefined) return
+    this.#end(want)
+    for (const request of want.requests) request.onBlock(block)
+  }
+
+  /** Queues a diverted want. With `isDenied`, every holder has just said that it lacks the block. */
+  takeBack(id: BlockId, isDenied: boolean): void {
+    const want = this.#wants.get(id) as Want
+    if (!this.#diverted.delete(want)) return
+    if (isDenied) {
+      want.lackedBy = [...this.#holders.values()]
+      want.deniedBy = [...this.#holders.values()]
+    }
+    this.#queued.add(want)
+    this.#isQueueMixed ||= this.#isMeeting
   }
 
   cancelAll(): void {
@@ -332,6 +364,11 @@ export class Dispatcher {
     return messages
   }
 
+  #begin(want: Want, request: BlockRequest): void {
+    if (this.#divert(request)) this.#diverted.add(want)
+    else this.#queued.add(want)
+  }
+
   #mayBeLate(id: BlockId): boolean {
     const hasForgotten = this.#now() - this.#forgotAtMs < LATEST_ANSWER_MS
     return hasForgotten || this.#recent.has(id) || this.#cancelled.has(id)
@@ -467,7 +504,7 @@ export class Dispatcher {
   }
 
   #requeueMissing(): void {
-    for (const want of this.#missing) this.#queued.add(want)
+    for (const want of this.#missing) this.#begin(want, want.requests[0])
     this.#missing.clear()
     this.#missingRequests = 0
   }
@@ -475,6 +512,7 @@ export class Dispatcher {
   #end(want: Want): void {
     for (const holder of want.askedOf) this.#cancel(want, holder)
     if (this.#missing.delete(want)) this.#missingRequests -= want.requests.length
+    this.#diverted.delete(want)
     this.#queued.delete(want)
     this.#wants.delete(want.link.id)
     this.#wantedBytes -= want.bytes

@@ -2,6 +2,8 @@ import type { Connection, Stream, StreamMessageEvent } from '@libp2p/interface'
 import QuickLRU from 'quick-lru'
 import { describeError } from '../../runtime/errors.js'
 import { Sender } from '../bitswap/sender.js'
+import { Asker } from '../patch/asker.js'
+import { Patcher } from '../patch/patcher.js'
 import { type BlockRequest, Dispatcher } from './dispatcher.js'
 import { encodeWants, MessageSplitter, readResponse, type WantEntry } from './wire.js'
 
@@ -17,17 +19,34 @@ const MOST_UNREAD_BYTES = 64 * 1024 * 1024
 interface Line {
   connection: Connection
   sender: Sender
+  asker: Asker
   isSending: boolean
   unreadBytes: number
 }
 
-/** Asks the holders that it is given for blocks over Bitswap, and checks each against its hash. */
+/** Asks the holders that it is given for blocks by Bitswap or as patches, and checks each against its hash. */
 export class Fetcher {
-  /** Of the verified blocks that were wanted. */
-  readonly fetched = { blocks: 0, bytes: 0, lastAtMs: Number.NEGATIVE_INFINITY }
+  /** Of the verified blocks that were wanted. `bytes` came from holders, and `reusedBytes` from older files. */
+  readonly fetched = { blocks: 0, bytes: 0, reusedBytes: 0, lastAtMs: Number.NEGATIVE_INFINITY }
   /** Called when a block is wanted, and none was. */
   onFirstWant: (() => void) | undefined
-  readonly #dispatcher = new Dispatcher(() => performance.now())
+  readonly #dispatcher = new Dispatcher(
+    () => performance.now(),
+    (request) => this.#patcher.add(request),
+  )
+  readonly #patcher: Patcher = new Patcher({
+    isWanted: (id) => this.#dispatcher.isDiverted(id),
+    onAnswer: (bytes) => (this.fetched.bytes += bytes),
+    onRebuilt: (id, block, reusedBytes) => {
+      this.#dispatcher.made(id, block)
+      this.#count(0, reusedBytes)
+      this.#dispatchSoon()
+    },
+    onGivenUp: (id, isDenied) => {
+      this.#dispatcher.takeBack(id, isDenied)
+      this.#dispatchSoon()
+    },
+  })
   readonly #lines = new Map<string, Line>()
   readonly #shunned = new QuickLRU<string, true>(SHUNNED)
   readonly #onShunned: (peer: string, reason: string) => void
@@ -73,6 +92,7 @@ export class Fetcher {
 
   cancelAll(): void {
     this.#dispatcher.cancelAll()
+    this.#patcher.clear()
     this.#dispatchSoon()
   }
 
@@ -115,6 +135,7 @@ export class Fetcher {
       const before = splitter.heldBytes
       try {
         this.#dispatcher.heard(peer)
+        line.asker.heard(data.byteLength)
         if (data instanceof Uint8Array) splitter.push(data)
         else for (const chunk of data) splitter.push(chunk)
         line.unreadBytes += splitter.heldBytes - before
@@ -136,6 +157,8 @@ export class Fetcher {
   stop(): void {
     clearTimeout(this.#ticker)
     this.#dispatcher.cancelAll()
+    this.#patcher.clear()
+    for (const { asker } of this.#lines.values()) this.#patcher.removeHolder(asker)
     this.#lines.clear()
   }
 
@@ -144,8 +167,9 @@ export class Fetcher {
   }
 
   #open(peer: string, connection: Connection): void {
-    const sender = new Sender(connection)
-    this.#lines.set(peer, { connection, sender, isSending: false, unreadBytes: 0 })
+    const [sender, asker] = [new Sender(connection), new Asker(connection)]
+    this.#lines.set(peer, { connection, sender, asker, isSending: false, unreadBytes: 0 })
+    this.#patcher.addHolder(asker)
     this.#dispatcher.addHolder(peer)
     this.#dispatchSoon()
   }
@@ -156,13 +180,17 @@ export class Fetcher {
       onBlock: (id, block) => {
         const verdict = id === undefined ? 'false' : this.#dispatcher.delivered(peer, id, block)
         if (verdict === 'false') throw new Error('A block does not match its hash')
-        if (verdict === 'late') return
-        this.fetched.blocks++
-        this.fetched.bytes += block.length
-        this.fetched.lastAtMs = performance.now()
+        if (verdict === 'wanted') this.#count(block.length, 0)
       },
     })
     this.#dispatchSoon()
+  }
+
+  #count(bytes: number, reusedBytes: number): void {
+    this.fetched.blocks++
+    this.fetched.bytes += bytes
+    this.fetched.reusedBytes += reusedBytes
+    this.fetched.lastAtMs = performance.now()
   }
 
   #dispatchSoon(): void {
@@ -211,7 +239,9 @@ export class Fetcher {
   }
 
   #remove(peer: string): void {
-    void this.#lines.get(peer)?.sender.close()
+    const line = this.#lines.get(peer)
+    void line?.sender.close()
+    if (line) this.#patcher.removeHolder(line.asker)
     this.#lines.delete(peer)
     this.#dispatcher.removeHolder(peer)
     this.#dispatchSoon()

@@ -1,3 +1,4 @@
+import type { OlderFile } from '../../content/patch/search.js'
 import { isInline } from '../../content/unixfs/hashes.js'
 import { at, badContent, isRaw, type UnixFsNode } from '../../content/unixfs/read-node.js'
 import {
@@ -15,6 +16,7 @@ import type { Entry, WantedFile } from './tree.js'
 /** A file on its way. */
 interface Fill extends WantedFile {
   part: Part
+  older: OlderFile | undefined
   writtenBytes: number
 }
 
@@ -60,7 +62,8 @@ export class Filling {
   *#files(files: readonly WantedFile[]): Generator<Step | undefined> {
     for (const { path, entry } of files) {
       const part = this.#staging.partOf(entry)
-      const fill = { path, entry, part, writtenBytes: 0 }
+      const older = this.#job.olderFiles.find(path, entry.size ?? entry.totalBytes)
+      const fill = { path, entry, part, older, writtenBytes: 0 }
       yield this.#step(fill, { link: entry, offset: 0, size: entry.size ?? Number.NaN })
     }
   }
@@ -89,7 +92,8 @@ export class Filling {
       this.#accept(fill, piece, known, false)
       return undefined
     }
-    return { link, path, use: (node) => this.#accept(fill, piece, node, true) }
+    const use = (node: UnixFsNode): void => this.#accept(fill, piece, node, true)
+    return { link, path, place: fill.older && { older: fill.older, offset }, use }
   }
 
   #accept(fill: Fill, piece: Piece, found: UnixFsNode, hasData: boolean): void {

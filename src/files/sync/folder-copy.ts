@@ -14,6 +14,7 @@ import { Inventory } from './inventory.js'
 import { type Job, NotOnDiskError, withController } from './job.js'
 import { Listing } from './listing.js'
 import { Lookahead } from './lookahead.js'
+import { OlderFiles } from './older-files.js'
 import { Records } from './records.js'
 import type { Version } from './source.js'
 import { type Destination, Staging } from './staging.js'
@@ -77,6 +78,7 @@ export class FolderCopy {
   readonly #into: SwapInit
   readonly #owner: string | undefined
   readonly #lookahead: Lookahead
+  readonly #olderFiles: OlderFiles
   readonly #inventory: Inventory
   #attempt: Attempt | undefined
   #inPlace: InPlace | undefined
@@ -109,7 +111,8 @@ export class FolderCopy {
     this.fetcher = new Fetcher((peerId, reason) =>
       life.emit({ type: 'holder-dropped', peerId, reason }),
     )
-    this.#lookahead = new Lookahead(this.fetcher, this.holdings)
+    this.#olderFiles = new OlderFiles(this.#into)
+    this.#lookahead = new Lookahead(this.fetcher, this.holdings, this.#olderFiles)
     life.defer(() => this.fetcher.stop())
     life.defer(() => records.flush())
   }
@@ -277,7 +280,15 @@ export class FolderCopy {
     return withController(stopped, (ending) => {
       const fail = (error: unknown): void => ending.abort(error)
       const early = (id: BlockId) => this.#lookahead.get(id)
-      return work({ supply, holdings: this.holdings, early, signal: ending.signal, fail })
+      const olderFiles = this.#olderFiles
+      return work({
+        supply,
+        holdings: this.holdings,
+        early,
+        olderFiles,
+        signal: ending.signal,
+        fail,
+      })
     })
   }
 

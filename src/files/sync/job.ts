@@ -1,4 +1,5 @@
 import { setMaxListeners } from 'node:events'
+import type { BlockRequest } from '../../content/fetch/dispatcher.js'
 import type { Fetcher } from '../../content/fetch/fetcher.js'
 import type { BlockId, Link } from '../../content/unixfs/block.js'
 import { isBlock } from '../../content/unixfs/hashes.js'
@@ -6,6 +7,7 @@ import { at, isRaw, readNode, type UnixFsNode } from '../../content/unixfs/read-
 import { Pause } from '../../runtime/loop.js'
 import { shareThread } from '../io/walk.js'
 import type { Holdings } from './holdings.js'
+import type { OlderFiles } from './older-files.js'
 
 const LARGEST_USUAL_BLOCK_BYTES = 1024 * 1024 + 1024
 const USUAL_NODE_BYTES = 16 * 1024
@@ -18,6 +20,7 @@ export interface Job {
   holdings: Holdings
   /** A verified block that came before it was needed. */
   early(id: BlockId): Uint8Array | undefined
+  olderFiles: OlderFiles
   signal: AbortSignal
   fail(error: unknown): void
 }
@@ -25,7 +28,7 @@ export interface Job {
 export class NotOnDiskError extends Error {}
 
 /** A block that is needed. */
-export interface Step {
+export interface Step extends Pick<BlockRequest, 'place'> {
   link: Link
   /** Inside the folder. */
   path: string
@@ -104,7 +107,7 @@ export class StepQueue {
     }
   }
 
-  #take({ link, path, use }: Step): void {
+  #take({ link, path, place, use }: Step): void {
     const { holdings, supply, signal, fail } = this.#job
     const held = isEmptyBlock(link) ? NO_BYTES : holdings.peek(link.id)
     if (held !== undefined) return void at(path, () => use(readNode(link, held)))
@@ -120,7 +123,7 @@ export class StepQueue {
     }
     const early = this.#job.early(link.id)
     if (early) onBlock(early)
-    else supply.request({ link, path, bytes: likelyBytes(link), onBlock })
+    else supply.request({ link, path, place, bytes: likelyBytes(link), onBlock })
   }
 }
 

@@ -16,8 +16,9 @@ export interface FetchProgress {
   wholeFiles: number
   bytes: number
   writtenBytes: number
-  /** The verified blocks that came from the network in this run. */
+  /** The verified blocks that were fetched or patched in this run. */
   fetchedBlocks: number
+  /** What came from the network for those. */
   fetchedBytes: number
   bytesPerSecond: number
   /** Undefined while that cannot be told. */
@@ -47,7 +48,7 @@ export interface HeldBackEvent {
 export class ProgressMeter {
   readonly #copy: FolderCopy
   readonly #fetcher: Fetcher
-  #samples: Array<{ atMs: number; bytes: number }> = []
+  #samples: Array<{ atMs: number; bytes: number; gainedBytes: number }> = []
   #idleAtMs = performance.now()
 
   constructor(copy: FolderCopy, fetcher: Fetcher) {
@@ -62,17 +63,20 @@ export class ProgressMeter {
     this.#samples = this.#samples.filter((each) => each.atMs > atMs - RATE_PERIOD_MS)
     // With no recent sample the process was suspended, and no holder is to blame for that time.
     if (wants.wanted === 0 || this.#samples.length === 0) this.#idleAtMs = atMs
-    this.#samples.push({ atMs, bytes: fetched.bytes })
+    const gainedBytes = fetched.bytes + fetched.reusedBytes
+    this.#samples.push({ atMs, bytes: fetched.bytes, gainedBytes })
     const [first] = this.#samples
-    const bytesPerMs = (fetched.bytes - first.bytes) / Math.max(atMs - first.atMs, 1)
-    const isKnown = progress.isListed && bytesPerMs > 0
+    const periodMs = Math.max(atMs - first.atMs, 1)
+    const bytesPerMs = (fetched.bytes - first.bytes) / periodMs
+    const gainedPerMs = (gainedBytes - first.gainedBytes) / periodMs
+    const isKnown = progress.isListed && gainedPerMs > 0
     return {
       ...progress,
       fetchedBlocks: fetched.blocks,
       fetchedBytes: fetched.bytes,
       bytesPerSecond: Math.round(bytesPerMs * 1000),
       remainingMs: isKnown
-        ? Math.round((progress.bytes - progress.writtenBytes) / bytesPerMs)
+        ? Math.round((progress.bytes - progress.writtenBytes) / gainedPerMs)
         : undefined,
       holders,
       stalledMs: Math.round(atMs - Math.max(this.#idleAtMs, fetched.lastAtMs)),
