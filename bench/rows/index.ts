@@ -16,6 +16,7 @@ import {
   inboxSqliteRow,
 } from './inbox-sql.js'
 import { outboxRows } from './outbox.js'
+import { patchRows } from './patch.js'
 import { republisherStall } from './republisher.js'
 import { routeRows } from './route.js'
 import { schedulerRows } from './scheduler.js'
@@ -48,5 +49,6 @@ export const rows: Row<unknown>[] = [
   ...getRows,
   ...editRows,
   ...swarmRows,
+  ...patchRows,
   ...gatewayRows,
 ] as Row<unknown>[]
