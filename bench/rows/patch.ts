@@ -100,7 +100,7 @@ const rsync: Copier = async ({ cleanups, home, origin, copy, wire }) => {
   cleanups.defer(() => void daemon.close())
   const port = await portThrough(cleanups, (daemon.address() as AddressInfo).port, wire)
   const source = `rsync://127.0.0.1:${port}/origin/`
-  const pull = () => promisify(execFile)('rsync', ['-r', '--fsync', source, copy])
+  const pull = () => promisify(execFile)('rsync', ['-r', '--ignore-times', '--fsync', source, copy])
   await pull()
   return pull
 }
