@@ -85,7 +85,7 @@ test('a dial fails if another peer answers', async () => {
     .getMultiaddrs()[0]
     .decapsulateCode(421)
     .encapsulate(`/p2p/${absent.peerId}`)
-  await expect(dialler.dial(address)).rejects.toMatchObject({ name: 'UnexpectedPeerError' })
+  await expect(dialler.dial(address)).rejects.toThrow(`expected remote identity ${absent.peerId}`)
 })
 
 test('a client with no certificate, with two, or with one that its peer did not sign, is turned away', async () => {

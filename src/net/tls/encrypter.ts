@@ -1,11 +1,12 @@
 import { constants } from 'node:crypto'
 import type { Socket } from 'node:net'
 import * as tls from 'node:tls'
-import type {
-  ConnectionEncrypter,
-  MessageStream,
-  SecureConnectionOptions,
-  SecuredConnection,
+import {
+  type ConnectionEncrypter,
+  type MessageStream,
+  type SecureConnectionOptions,
+  type SecuredConnection,
+  UnexpectedPeerError,
 } from '@libp2p/interface'
 import { raceSignal } from 'race-signal'
 import { type NodeComponents, needsSocket, socketOf, withEncrypters } from '../internals.js'
@@ -88,10 +89,10 @@ class SocketTls implements ConnectionEncrypter {
     })
   }
 
-  /** The upgrader checks that the peer is the one dialled, and the transport closes a failed socket. */
+  /** The transport closes a failed socket. */
   async #secure(
     connection: MessageStream,
-    { signal }: SecureConnectionOptions = {},
+    { signal, remotePeer: expected }: SecureConnectionOptions = {},
     shakeHands: (
       socket: Socket,
       settings: tls.TlsOptions & tls.ConnectionOptions,
@@ -117,6 +118,12 @@ class SocketTls implements ConnectionEncrypter {
     const certificate = secure.getPeerX509Certificate()
     carryOver(connection, secure)
     const remotePeer = await peerOf(certificate)
+    // The upgrader would see it too, but only after a group's proofs.
+    if (expected && !expected.equals(remotePeer)) {
+      throw new UnexpectedPeerError(
+        `The peer ${remotePeer} does not match expected remote identity ${expected}`,
+      )
+    }
     if (connection.status !== 'open') throw new Error('The peer hung up during the handshake')
     return { connection, remotePeer, streamMuxer: muxers.get(secure.alpnProtocol || NO_MUXER) }
   }
