@@ -15,7 +15,7 @@ const folderOf = (names) =>
 async function sharedFiles(folder, ...exclude) {
   const { selection } = await planShare(folder, { exclude })
   const paths = []
-  for await (const { kind, path } of listShared(selection)) if (kind === 'file') paths.push(path)
+  for await (const { type, path } of listShared(selection)) if (type === 'file') paths.push(path)
   expect(selection.unusedGlobs()).toEqual([])
   return paths
 }

@@ -37,13 +37,14 @@ export async function importFolder(path, options = {}) {
     allowEmpty,
     // Off unless asked for, so that it hides no fault of the watchers.
     pollIntervalMs: pollIntervalMs ?? 3_600_000,
-    onDanglingLink: (link) => dangling.push(link),
     onChange: (change) => changes.push(change),
-    onOutsideLink() {},
-    onSkipped: (skippedPath, reason) => skipped.push(`${skippedPath}: ${reason}`),
-    onUnreadable: (path, reason) => unreadable.push(`${path}: ${reason}`),
-    onBusy: (path) => busy.push(path),
-    onFault: (source, reason) => faults.push(`${source}: ${reason}`),
+    emit(event) {
+      if (event.type === 'dangling-link') dangling.push(event.path)
+      if (event.type === 'skipped') skipped.push(`${event.path}: ${event.reason}`)
+      if (event.type === 'unreadable') unreadable.push(`${event.path}: ${event.reason}`)
+      if (event.type === 'busy') busy.push(event.path)
+      if (event.type === 'fault') faults.push(`${event.source}: ${event.reason}`)
+    },
   })
   onTestFinished(() => folder.stop())
   await folder.import(lastRoot)

@@ -29,11 +29,11 @@ test('after a change of address, progress is saved under the new one, spelled as
   onTestFinished(() => announcements.stop())
   announcements.start()
   await until(() => !announcements.isBusy)
-  const accepted = () => announcements.republisher.status().recordsAccepted
+  const accepted = () => announcements.provider.republisher.status().recordsAccepted
   const before = accepted()
 
   await node.components.transportManager.listen([multiaddr('/ip4/127.0.0.1/tcp/0')])
-  await until(() => accepted() > before && announcements.republisher.status().findable)
+  await until(() => accepted() > before && announcements.provider.republisher.status().findable)
   await announcements.stop()
   const head = JSON.parse(Buffer.from(await store.get(new Key('/softstate/progress/head'))))
   const addresses = node.getMultiaddrs().map(String).sort()

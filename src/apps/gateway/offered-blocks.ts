@@ -1,9 +1,14 @@
 import type { CID } from 'multiformats/cid'
-import { type BlockId, idOfMultihash, type Link } from '../../content/unixfs/block.js'
+import {
+  type BlockChange,
+  type BlockId,
+  idOfMultihash,
+  type Link,
+} from '../../content/unixfs/block.js'
 import { isRaw, readNode } from '../../content/unixfs/read-node.js'
 import { shareThread } from '../../files/io/walk.js'
 import { Loop } from '../../runtime/loop.js'
-import type { Announced, BlockChange } from '../holder/announcing.js'
+import type { Announced } from '../holder/announcing.js'
 import type { BlockCache } from './cache.js'
 
 /** What a block links to. Nothing, if it is not valid UnixFS. */

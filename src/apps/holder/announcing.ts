@@ -1,7 +1,12 @@
-import type { Republisher, RepublisherEvent } from '@softstate/core'
+import type { RepublisherEvent } from '@softstate/core'
 import type { Datastore } from 'interface-datastore'
 import type { CID } from 'multiformats/cid'
-import { type BlockId, idOfMultihash, multihashOfId } from '../../content/unixfs/block.js'
+import {
+  type BlockChange,
+  type BlockId,
+  idOfMultihash,
+  multihashOfId,
+} from '../../content/unixfs/block.js'
 import { peerIdOf } from '../../net/addresses.js'
 import type { DhtNode } from '../../net/node/node.js'
 import { datastoreProgress } from '../../net/provider/datastore-progress.js'
@@ -29,11 +34,6 @@ export interface Announced {
   readonly blocks: { ids(): Iterable<BlockId>; has(id: BlockId): boolean; readonly size: number }
 }
 
-export interface BlockChange {
-  added: readonly BlockId[]
-  evicted: readonly BlockId[]
-}
-
 interface BlockAnnouncementsInit {
   node: DhtNode
   announced: Announced
@@ -51,9 +51,8 @@ interface BlockAnnouncementsInit {
  * the status and keeps nothing for each version, so edits cost no memory while no peer is in reach.
  */
 export class BlockAnnouncements {
-  readonly republisher: Republisher
+  readonly provider: DhtProvider
   readonly #init: BlockAnnouncementsInit
-  readonly #provider: DhtProvider
   #state: 'off' | 'gathering' | 'sending' | 'auditing' | 'announced' = 'off'
   readonly #gathered = new Set<BlockId>()
   #firstAcceptedAtMs: number | undefined
@@ -68,7 +67,7 @@ export class BlockAnnouncements {
     const scope = (): string =>
       [protocol, ...peerIds, ...node.getMultiaddrs().map(String).sort()].join(' ')
     this.#init = init
-    this.#provider = new DhtProvider(node.services.dht, {
+    this.provider = new DhtProvider(node.services.dht, {
       holdings: {
         origin: () => multihashesOf(announced.blocks.ids()),
         coverage: (hash) => (announced.blocks.has(idOfMultihash(hash)) ? HELD : NOT_HELD),
@@ -79,7 +78,6 @@ export class BlockAnnouncements {
         kind === 'embedded' ? undefined : datastoreProgress(store, { scope: scope() }),
       onEvent: (event) => this.#onEvent(event),
     })
-    this.republisher = this.#provider.republisher
   }
 
   /** Whether some block of the present root still waits for a peer. */
@@ -87,16 +85,8 @@ export class BlockAnnouncements {
     return this.#state !== 'off' && this.#state !== 'announced'
   }
 
-  get refusedBy(): string | undefined {
-    return this.#provider.refusedBy
-  }
-
-  explore(): void {
-    this.#provider.explore()
-  }
-
   start(): void {
-    this.#provider.start()
+    this.provider.start()
     this.#queue([...this.#init.announced.blocks.ids()])
   }
 
@@ -111,7 +101,7 @@ export class BlockAnnouncements {
     this.#state = 'off'
     clearTimeout(this.#gatherTimer)
     clearTimeout(this.#checkTimer)
-    await this.#provider.stop()
+    await this.provider.stop()
   }
 
   #passOnGathered(): void {
@@ -121,18 +111,18 @@ export class BlockAnnouncements {
     const added: BlockId[] = []
     for (const id of this.#gathered) {
       if (this.#init.announced.blocks.has(id)) added.push(id)
-      else this.republisher.evicted(multihashOfId(id))
+      else this.provider.republisher.evicted(multihashOfId(id))
     }
     this.#gathered.clear()
     if (added.length <= MOST_SENT_AHEAD) {
-      for (const hash of multihashesOf(added)) this.republisher.added(hash)
+      for (const hash of multihashesOf(added)) this.provider.republisher.added(hash)
     }
     this.#queue(added)
   }
 
   #queue(ids: readonly BlockId[]): void {
     this.#state = 'sending'
-    this.republisher.addedAll(multihashesOf(ids)).then(
+    this.provider.republisher.addedAll(multihashesOf(ids)).then(
       () => this.#checkSoon(),
       // It rejects only on `stop`.
       () => {},
@@ -149,8 +139,8 @@ export class BlockAnnouncements {
     // After a restart all may be announced already. One record shows that peers still listen.
     // Without an address it would wait for the next start, and go out ahead of the saved progress.
     const hasStarted = event.type === 'seeded' && event.reason === 'start'
-    if (hasStarted && this.#provider.hasAddress && announced.root) {
-      this.republisher.refresh(announced.root.multihash.bytes)
+    if (hasStarted && this.provider.hasAddress && announced.root) {
+      this.provider.republisher.refresh(announced.root.multihash.bytes)
     }
     this.#checkSoon()
   }
@@ -161,7 +151,7 @@ export class BlockAnnouncements {
     this.#checkTimer ??= setTimeout(() => {
       this.#checkTimer = undefined
       const { root, blocks } = this.#init.announced
-      const { findable, announced, inFlight, audit } = this.republisher.status()
+      const { findable, announced, inFlight, audit } = this.provider.republisher.status()
       const isSent = (findable || audit?.verdict === 'missing') && announced >= blocks.size
       if (this.#state === 'gathering' || (root !== undefined && !isSent)) return
       // The first report counts the peers that accepted, so the slower ones get a moment to answer.
@@ -169,7 +159,7 @@ export class BlockAnnouncements {
       if (root !== undefined && this.#state === 'sending') {
         this.#state = 'auditing'
         this.#auditEndMs = performance.now() + AUDIT_WAIT_MS
-        this.republisher.audit(root.multihash.bytes)
+        this.provider.republisher.audit(root.multihash.bytes)
         return this.#checkSoon()
       }
       const isAuditing = this.#state === 'auditing' && audit?.verdict === 'pending'

@@ -7,6 +7,7 @@ import type { BlockSource } from '../../content/bitswap/requester.js'
 import { serveBitswap } from '../../content/bitswap/responder.js'
 import type { Fetcher } from '../../content/fetch/fetcher.js'
 import { servePatches } from '../../content/patch/responder.js'
+import type { BlockChange } from '../../content/unixfs/block.js'
 import { isPassing, isShortage } from '../../files/io/faults.js'
 import { farthestReachingFirst, isOnThisMachine } from '../../net/addresses.js'
 import { requireWithResolvers } from '../../net/node/base-options.js'
@@ -18,7 +19,7 @@ import type { Lifetime } from '../../runtime/lifetime.js'
 import { Loop } from '../../runtime/loop.js'
 import { Ports } from '../../runtime/ports.js'
 import { withSecret } from '../../runtime/secret.js'
-import { type Announced, BlockAnnouncements, type BlockChange } from './announcing.js'
+import { type Announced, BlockAnnouncements } from './announcing.js'
 import type { HolderPlan } from './plan.js'
 import type { HolderEvent, HolderStatus } from './types.js'
 import { tidyVisitors } from './visitors.js'
@@ -111,7 +112,7 @@ export async function openHolder(init: HolderInit): Promise<Holder> {
     },
   })
   life.defer(() => announcements.stop())
-  const { republisher } = announcements
+  const { republisher } = announcements.provider
   const reported: { findability?: string; reachability?: string; refusedBy?: string } = {}
   let checking: Loop | undefined
   let hasJoined = false
@@ -121,7 +122,7 @@ export async function openHolder(init: HolderInit): Promise<Holder> {
     // The embedded servers are no round trip away.
     if (embedded) return
     membership.join()
-    announcements.explore()
+    announcements.provider.explore()
     hasJoined = true
   }
 
@@ -176,7 +177,7 @@ export async function openHolder(init: HolderInit): Promise<Holder> {
     const isAudited = !announcements.isBusy && sending.audit?.verdict === 'found'
     // With no root nothing may be held, which the republisher counts as all findable.
     const isHeld = announced.root !== undefined
-    const { refusedBy = '' } = announcements
+    const { refusedBy = '' } = announcements.provider
     const isRefused = (sending.offline || sending.failing > 0) && servers.has(refusedBy)
     return {
       findable: isHeld && sending.findable && isAudited && reach.reachable && !cutOff,

@@ -1,8 +1,7 @@
 import { Key } from 'interface-datastore'
 import { CID } from 'multiformats/cid'
 import { BadContentError } from '../../content/unixfs/read-node.js'
-import { statOf } from '../../files/io/disk.js'
-import { stampOf } from '../../files/io/stamps.js'
+import { stampAt } from '../../files/io/stamps.js'
 import { restAfterCheck } from '../../files/sync/attempt.js'
 import type { HolderSearch } from '../../files/sync/holder-search.js'
 import { isSameVersion, LatestVersion } from '../../files/sync/latest-version.js'
@@ -10,10 +9,9 @@ import { asMissing, type Missing, ProgressMeter } from '../../files/sync/progres
 import type { Version } from '../../files/sync/source.js'
 import { describeError } from '../../runtime/errors.js'
 import { Backoff, Loop } from '../../runtime/loop.js'
-import { VersionedJson } from '../../runtime/versioned-json.js'
+import { isText, isTexts, parsesAs, shaped, VersionedJson } from '../../runtime/versioned-json.js'
 import type { MirrorCopy } from './mirror-copy.js'
 import { hasFilesToLose, UnmountedError } from './own-folder.js'
-import type { MirrorPlan } from './plan.js'
 import type { MirrorEvent, UpdateStatus } from './types.js'
 
 const SAMPLE_MS = 500
@@ -23,14 +21,10 @@ const STALL_WARNING_MS = 30_000
 const IN_PLACE_KEY = new Key('/mirror/in-place')
 const IN_PLACE = new VersionedJson<{ root: string; path: readonly string[]; name: string }>({
   version: 1,
-  parse({ root, path, name }) {
-    const isPath = Array.isArray(path) && [name, ...path].every((each) => typeof each === 'string')
-    return isPath ? { root: `${CID.parse(`${root}`)}`, path, name: `${name}` } : undefined
-  },
+  parse: shaped({ root: parsesAs(CID.parse), path: isTexts, name: isText }),
 })
 
 interface UpdaterInit extends MirrorCopy {
-  plan: MirrorPlan
   search: HolderSearch
   signal: AbortSignal
   emit(event: MirrorEvent): void
@@ -257,9 +251,4 @@ export class Updater {
       wasStalled = isStalled
     }, SAMPLE_MS)
   }
-}
-
-function stampAt(path: string): string | undefined {
-  const stats = statOf(path)
-  return stats && stampOf(stats)
 }

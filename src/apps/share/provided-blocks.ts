@@ -1,7 +1,7 @@
 import type { CID } from 'multiformats/cid'
-import type { Block } from '../../content/unixfs/block.js'
+import type { Block, BlockChange } from '../../content/unixfs/block.js'
 import { BlockTable } from '../../files/scan/block-table.js'
-import type { FolderChange, SharedFolder } from '../../files/scan/shared-folder.js'
+import type { SharedFolder } from '../../files/scan/shared-folder.js'
 import { blocksOf, compareTrees, type TreeNode } from '../../files/scan/tree.js'
 
 export const PROVIDE_CHOICES = ['all', 'entities', 'roots'] as const
@@ -28,15 +28,13 @@ export class ProvidedBlocks {
    * Call it after the import, and with each change. It compares trees and not blocks, since a block
    * that the folder already has can become a root, as a file's first chunk does when the file is cut.
    */
-  update(change: FolderChange = { root: this.root, added: [], evicted: [] }): FolderChange {
+  update(change: BlockChange = { added: [], evicted: [] }): BlockChange {
     if (this.#choice === 'all') return change
     const [before, after] = [this.#tree, this.#folder.top]
     this.#tree = after
-    if (this.#choice === 'roots') {
-      return { ...change, ...this.blocks.replace(rootOf(before), rootOf(after)) }
-    }
+    if (this.#choice === 'roots') return this.blocks.replace(rootOf(before), rootOf(after))
     const { gone, come } = compareTrees(before, after)
-    return { ...change, ...this.blocks.replace(gone.flatMap(entityOf), come.flatMap(entityOf)) }
+    return this.blocks.replace(gone.flatMap(entityOf), come.flatMap(entityOf))
   }
 }
 

@@ -5,10 +5,10 @@ import type { CID } from 'multiformats/cid'
 import { idOfMultihash } from '../../content/unixfs/block.js'
 import { isOwnerOnly } from '../../content/unixfs/modes.js'
 import { describeFault, isUnreadable } from '../../files/io/faults.js'
-import { listShared } from '../../files/scan/listing.js'
-import type { Selection } from '../../files/scan/selection.js'
+import { listShared, type SharedEntry } from '../../files/scan/listing.js'
+import type { Selection, SelectionEvent } from '../../files/scan/selection.js'
 import { SharedFolder } from '../../files/scan/shared-folder.js'
-import { nodesOf, pointsOutside } from '../../files/scan/tree.js'
+import { nodesOf } from '../../files/scan/tree.js'
 import { launch, type Opened } from '../../runtime/launch.js'
 import type { Lifetime } from '../../runtime/lifetime.js'
 import { shareStateFolder } from '../../runtime/locations.js'
@@ -18,14 +18,7 @@ import { openHolder } from '../holder/holder.js'
 import { openOwnName } from '../names/own-name.js'
 import { planShare, type SharePlan } from './plan.js'
 import { ProvidedBlocks } from './provided-blocks.js'
-import type {
-  SelectionEvent,
-  Share,
-  ShareEvent,
-  ShareOptions,
-  ShareSettings,
-  ShareStatus,
-} from './types.js'
+import type { Share, ShareEvent, ShareOptions, ShareSettings, ShareStatus } from './types.js'
 
 /** An empty file, which tells a state folder from those that 0.1 named after the real path. */
 const NAMED_AS_GIVEN = 'named-as-given'
@@ -50,11 +43,6 @@ export async function shareFolder(directory: string, options: ShareOptions = {})
   })
 }
 
-type SharedEntry =
-  | { type: 'file'; path: string; bytes: number }
-  | { type: 'directory'; path: string }
-  | { type: 'symlink'; path: string; target: string }
-
 /** Lists what `shareFolder` would share. It reads no file, writes no state, and dials nobody. */
 export async function* previewShare(
   directory: string,
@@ -64,16 +52,7 @@ export async function* previewShare(
   await selection.ownLogs.load(stateDir)
   const modes: number[] = []
   try {
-    for await (const entry of listShared(selection)) {
-      const { kind: type, mode, ...fields } = { mode: undefined, ...entry }
-      yield { type, ...fields } as SharedEntry | SelectionEvent
-      if (mode !== undefined) modes.push(mode)
-      if (entry.kind !== 'symlink') continue
-      const { path, target } = entry
-      if (pointsOutside(entry)) yield { type: 'outside-link', path, target }
-      else if (await selection.leavesOutTargetOf(path, target))
-        yield { type: 'dangling-link', path, target }
-    }
+    yield* listShared(selection, modes)
   } catch (error) {
     throw explained(error, selection)
   }
@@ -110,17 +89,9 @@ async function openShare(
   await selection.ownLogs.remember(stateDir, plan.logs)
   let servedRoot: CID | undefined
   const folder = new SharedFolder({
-    selection,
+    ...plan,
     store,
-    rescanIntervalMs: plan.rescanIntervalMs,
-    settleMs: plan.settleMs,
-    allowEmpty: plan.allowEmpty,
-    onSkipped: (path, reason) => emit({ type: 'skipped', path, reason }),
-    onUnreadable: (path, reason) => emit({ type: 'unreadable', path, reason }),
-    onBusy: (path) => emit({ type: 'busy', path }),
-    onOutsideLink: (path, target) => emit({ type: 'outside-link', path, target }),
-    onDanglingLink: (path, target) => emit({ type: 'dangling-link', path, target }),
-    onFault: (source, reason) => emit({ type: 'fault', source, reason }),
+    emit,
     onChange(change) {
       holder.update(provided.update(change))
       if (change.root && !change.root.equals(servedRoot)) publish('changed', change.root)
@@ -146,12 +117,8 @@ async function openShare(
     provided.update()
     servedRoot = folder.root
     const files = [...nodesOf(folder.tree)].filter((node) => node.kind === 'file')
-    if (folder.tree)
-      for (const remark of remarksOn(
-        selection,
-        files.map(({ mode }) => mode),
-      ))
-        emit(remark)
+    const modes = files.map(({ mode }) => mode)
+    if (folder.tree) for (const remark of remarksOn(selection, modes)) emit(remark)
     await beforeJoining?.(status().folder, { signal })
     signal.throwIfAborted()
     await holder.start(() => publish('ready', (folder.root ?? name.lastRoot) as CID))

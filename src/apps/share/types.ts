@@ -1,5 +1,8 @@
 import type { CID } from 'multiformats/cid'
-import type { Modes } from '../../content/unixfs/modes.js'
+import type { ScanProgress } from '../../files/scan/scanner.js'
+import type { SelectionSettings } from '../../files/scan/selection.js'
+import type { Entries } from '../../files/scan/served-version.js'
+import type { FolderEvent } from '../../files/scan/shared-folder.js'
 import type { RunOptions } from '../../runtime/lifetime.js'
 import type {
   BlockStatus,
@@ -12,15 +15,7 @@ import type {
 import type { OwnNameEvent, OwnNameStatus } from '../names/own-name.js'
 
 /** With neither `peers` nor `public`, the share starts DHT servers of its own on loopback. */
-export interface ShareSettings extends HolderSettings {
-  /** Also share names that start with a dot. */
-  hidden?: boolean
-  /** Globs of the hidden names to share. */
-  include?: readonly string[]
-  /** Globs of what to leave out. */
-  exclude?: readonly string[]
-  /** Record which entries are executable or owner-only, only the first, or neither. Default: `'all'`. */
-  modes?: Modes
+export interface ShareSettings extends HolderSettings, SelectionSettings {
   /** Let a folder with no files replace a version that had files. */
   allowEmpty?: boolean
   /** Which blocks are announced: all, the roots of files and folders, or the root. Default: `'all'`. */
@@ -57,38 +52,18 @@ export type ShareEvent =
   | { type: 'ready'; root: string }
   /** A new root is served. */
   | { type: 'changed'; root: string }
-  /** Sharing goes on, and the work is tried again. */
-  | { type: 'fault'; source: 'folder' | 'delay' | 'index' | 'listings' | 'watcher'; reason: string }
-  /** It was shared, and cannot be read. The root has it as it was, so mirrors keep their copies. */
-  | { type: 'unreadable'; path: string; reason: string }
-  /** The file does not rest, or is overwritten before readers can fetch it. */
-  | { type: 'busy'; path: string }
-  | SelectionEvent
+  | FolderEvent
   | OwnNameEvent
   | HolderEvent
-
-/** What the user may not expect to be shared, or to be left out. */
-export type SelectionEvent =
-  | { type: 'skipped'; path: string; reason: string }
-  /** A link is never followed, but its text shows a path outside the folder. */
-  | { type: 'outside-link'; path: string; target: string }
-  /** A link leads to something hidden or excluded, so for a reader it leads nowhere. */
-  | { type: 'dangling-link'; path: string; target: string }
-  | { type: 'unused-exclude'; glob: string }
-  | { type: 'unused-include'; glob: string }
-  /** What is left out only for its dot: the first path of each name, up to a hundred names. */
-  | { type: 'hidden'; paths: string[] }
-  /** Only its owner may read any of the files, and so it will be with their copies. */
-  | { type: 'owner-only' }
 
 export interface ShareStatus extends HolderStatus, OwnNameStatus {
   provide: NonNullable<ShareSettings['provide']>
   /** `root` is undefined until the folder is read, and while it cannot be. */
   folder: FolderStatus
   /** What should be shared and cannot be, with the first hundred of them. */
-  leftOut: { count: number; entries: ReadonlyArray<{ path: string; reason: string }> }
+  leftOut: Entries
   /** What was shared and cannot be read, likewise. The root has it as it was. */
-  unreadable: ShareStatus['leftOut']
+  unreadable: Entries
   /** The files that do not rest, or were overwritten before readers could fetch them in the last two minutes. */
   busy: string[]
   /** A path and its fault, while a passing fault keeps the root behind the disk. */
@@ -96,5 +71,5 @@ export interface ShareStatus extends HolderStatus, OwnNameStatus {
   /** Why the folder cannot be read, while it cannot. */
   goneBecause: string | undefined
   /** The reading that is under way, if any. */
-  scan: { files: number; hashedFiles: number; hashedBytes: number; begunBytes: number } | undefined
+  scan: Omit<ScanProgress, 'isScanning'> | undefined
 }

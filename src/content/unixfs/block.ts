@@ -27,6 +27,11 @@ export interface NodeBlock {
 
 export type Block = FileBlock | NodeBlock
 
+export interface BlockChange {
+  added: readonly BlockId[]
+  evicted: readonly BlockId[]
+}
+
 /** What a parent needs to point at a block. */
 export interface Link {
   readonly id: BlockId

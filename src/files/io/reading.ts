@@ -6,7 +6,7 @@ import { CHUNK_BYTES } from '../../content/unixfs/file-layout.js'
 import { expectRereading, isStillBlock } from '../../content/unixfs/rereading.js'
 import { type Calls, callsFor, type OpenFile, POOLED } from './disk.js'
 import { RestlessError, UnshareableError } from './faults.js'
-import { isSameState } from './stamps.js'
+import { coarseTickMs, isSameState } from './stamps.js'
 import { type Listed, listedAs } from './walk.js'
 
 // Every `path` here is absolute, and had no symbolic link in it when the folder was located.
@@ -14,7 +14,6 @@ import { type Listed, listedAs } from './walk.js'
 const IS_LINUX = process.platform === 'linux'
 const HASH_ATTEMPTS = 4
 const FINE_TICK_MS = 20
-const COARSE_TICK_MS = 2_000
 /** Linux writes a changed page back after half a minute, or ten when it is told to save power. */
 const WRITTEN_BACK_AFTER_MS = 600_000
 /** From this size, flushing a file now costs less than reading it a second time. */
@@ -192,7 +191,7 @@ async function fill(handle: OpenFile, buffer: Buffer, offset: number): Promise<b
  * that tick is over means that no write can hide behind the stats that were taken.
  */
 async function outwaitTimestamp(stats: BigIntStats, signal: AbortSignal): Promise<void> {
-  const tickMs = stats.ctimeNs % 1_000_000_000n === 0n ? COARSE_TICK_MS : FINE_TICK_MS
+  const tickMs = coarseTickMs(stats) || FINE_TICK_MS
   const ageMs = Date.now() - Number(stats.ctimeMs)
   if (Math.abs(ageMs) < tickMs) await sleep(tickMs - ageMs, undefined, { signal })
 }

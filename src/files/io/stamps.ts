@@ -1,6 +1,7 @@
 import { hash } from 'node:crypto'
 import type { BigIntStats } from 'node:fs'
 import { posix } from 'node:path'
+import { statOf } from './disk.js'
 
 // A stamp names one state of one file: a write changes the ctime, which no program can set back.
 // Both spellings are stored, the first by a copy and the second by a share.
@@ -8,6 +9,16 @@ import { posix } from 'node:path'
 export function stampOf({ ino, size, mtimeNs, ctimeNs }: BigIntStats): string {
   return [ino, size, mtimeNs, ctimeNs].join(' ')
 }
+
+/** Undefined if nothing is there. */
+export function stampAt(path: string): string | undefined {
+  const stats = statOf(path)
+  return stats && stampOf(stats)
+}
+
+/** The step of a disk's clock, if it keeps only whole seconds. Otherwise 0. */
+export const coarseTickMs = ({ ctimeNs }: BigIntStats): number =>
+  ctimeNs % 1_000_000_000n === 0n ? 2_000 : 0
 
 export function sizeInStamp(stamp: string): bigint {
   return BigInt(stamp.split(' ')[1])

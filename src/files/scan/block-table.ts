@@ -1,4 +1,4 @@
-import type { Block, BlockId } from '../../content/unixfs/block.js'
+import type { Block, BlockChange, BlockId } from '../../content/unixfs/block.js'
 
 /** Says where each block is. Equal content in many places is one block with many sources. */
 export class BlockTable<Source extends { id: BlockId } = Block> {
@@ -22,10 +22,7 @@ export class BlockTable<Source extends { id: BlockId } = Block> {
   }
 
   /** Swaps sources, and says which ids got their first one and which lost their last. */
-  replace(
-    gone: Iterable<Source>,
-    come: Iterable<Source>,
-  ): { added: BlockId[]; evicted: BlockId[] } {
+  replace(gone: Iterable<Source>, come: Iterable<Source>): BlockChange {
     const leaving = new Set(gone)
     const added: BlockId[] = []
     // Additions go first, so that content which only moved is neither added nor evicted.

@@ -1,16 +1,12 @@
 import { hash } from 'node:crypto'
 import { type Batch, type Datastore, Key } from 'interface-datastore'
-import { VersionedJson } from '../../runtime/versioned-json.js'
+import { isText, shaped, VersionedJson } from '../../runtime/versioned-json.js'
 import type { DirectoryNode } from './tree.js'
 
 const PREFIX = '/softstate/last-version/identities/'
 const keyOf = (path: string): Key => new Key(PREFIX + hash('sha256', path, 'base64url'), false)
 
-const RECORD = new VersionedJson<{ path: string; identity: string }>({
-  version: 1,
-  parse: ({ path, identity }) =>
-    typeof path === 'string' && typeof identity === 'string' ? { path, identity } : undefined,
-})
+const RECORD = new VersionedJson({ version: 1, parse: shaped({ path: isText, identity: isText }) })
 
 /** Where the last version had each folder and unreadable entry, so that a rename can be followed. */
 export class FormerPaths {

@@ -6,13 +6,13 @@ import type { BlockId, Link, NodeBlock } from '../../content/unixfs/block.js'
 import { directoryBlocks } from '../../content/unixfs/directory-layout.js'
 import type { DirectoryNode as Listing } from '../../content/unixfs/read-node.js'
 import { findPath, nodesFrom } from '../../content/unixfs/reader.js'
-import { VersionedJson } from '../../runtime/versioned-json.js'
+import { isNumber, isText, shaped, VersionedJson } from '../../runtime/versioned-json.js'
 import { UnmountedError } from '../io/faults.js'
 import { isWithin } from '../io/mounts.js'
 import { identityOf } from '../io/stamps.js'
 import { FormerPaths } from './former-paths.js'
 import type { ServedVersion } from './served-version.js'
-import { type DirectoryNode, hasFiles, isUnreadableAt, nodeAt } from './tree.js'
+import { type DirectoryNode, hasFiles, isUnreadableAt, layoutAt, nodeAt } from './tree.js'
 
 const HEAD_KEY = new Key('/softstate/last-version/head')
 const LISTINGS = '/softstate/last-version/listings/'
@@ -34,16 +34,14 @@ interface Head {
   mounts: Mount[]
 }
 
+const asMount = shaped<Mount>({ path: isText, identity: isText, seenAtMs: isNumber })
 const HEAD = new VersionedJson<Head>({
   version: 1,
-  parse({ root, hasFiles, mounts }) {
-    const areMounts = (mounts as Mount[]).every(
-      ({ path, identity, seenAtMs }) =>
-        typeof path === 'string' && typeof identity === 'string' && Number.isFinite(seenAtMs),
-    )
-    const isWhole = areMounts && typeof root === 'string' && typeof hasFiles === 'boolean'
-    return isWhole ? { root, hasFiles, mounts: mounts as Mount[] } : undefined
-  },
+  parse: shaped({
+    root: isText,
+    hasFiles: (value) => typeof value === 'boolean',
+    mounts: (value): value is Mount[] => Array.isArray(value) && value.every(asMount),
+  }),
 })
 
 /**
@@ -153,9 +151,8 @@ export class LastVersion {
 
   *#unstoredIn(directory: DirectoryNode): Generator<NodeBlock> {
     if (this.#stored.has(directory.link.id)) return
-    const saved = nodeAt(this.#tree, directory.path)
-    const savedLayout = saved?.kind === 'directory' ? saved.layout : undefined
-    yield* directoryBlocks(directory.layout, savedLayout).filter(({ id }) => !this.#stored.has(id))
+    const saved = layoutAt(this.#tree, directory.path)
+    yield* directoryBlocks(directory.layout, saved).filter(({ id }) => !this.#stored.has(id))
     for (const child of directory.children.values()) {
       if (child.kind === 'directory') yield* this.#unstoredIn(child)
     }

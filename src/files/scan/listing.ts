@@ -3,37 +3,44 @@ import { access, readlink } from 'node:fs/promises'
 import { describeFault, SPECIAL_FILE } from '../io/faults.js'
 import { type Found, walk } from '../io/walk.js'
 import { OWN_LOG } from './own-logs.js'
-import type { Selection } from './selection.js'
+import type { Selection, SelectionEvent } from './selection.js'
 
-type Shared =
-  | { kind: 'file'; path: string; bytes: number; mode: number }
-  | { kind: 'directory'; path: string }
-  | { kind: 'symlink'; path: string; target: string }
-  | { kind: 'skipped'; path: string; reason: string }
+export type SharedEntry =
+  | { type: 'file'; path: string; bytes: number }
+  | { type: 'directory'; path: string }
+  | { type: 'symlink'; path: string; target: string }
 
-/** What a scan would share, in order and without reading any file. */
-export async function* listShared(selection: Selection, directory = ''): AsyncGenerator<Shared> {
+/** What a scan would share, in order and without reading any file. It fills `fileModes`. */
+export async function* listShared(
+  selection: Selection,
+  fileModes: number[] = [],
+  directory = '',
+): AsyncGenerator<SharedEntry | SelectionEvent> {
   const entries: Found[] = []
   await walk(selection, directory, {}, (found) => entries.push(found))
-  if (directory !== '') yield { kind: 'directory', path: directory }
+  if (directory !== '') yield { type: 'directory', path: directory }
   for (const { name, path, stats, error } of entries.sort((a, b) => (a.name < b.name ? -1 : 1))) {
     const absolutePath = selection.absolute(path)
     try {
       if (error) throw error
       if (stats?.isDirectory()) {
-        yield* listShared(selection, path)
+        yield* listShared(selection, fileModes, path)
       } else if (stats?.isSymbolicLink()) {
-        yield { kind: 'symlink', path, target: await readlink(absolutePath) }
+        const target = await readlink(absolutePath)
+        yield { type: 'symlink', path, target }
+        const remark = await selection.remarkOnLink(path, target)
+        if (remark) yield remark
       } else if (stats && selection.ownLogs.has(path, stats)) {
-        yield { kind: 'skipped', path, reason: OWN_LOG }
+        yield { type: 'skipped', path, reason: OWN_LOG }
       } else if (stats?.isFile()) {
         await access(absolutePath, constants.R_OK)
-        yield { kind: 'file', path, bytes: Number(stats.size), mode: Number(stats.mode) }
+        fileModes.push(Number(stats.mode))
+        yield { type: 'file', path, bytes: Number(stats.size) }
       } else if (stats) {
-        yield { kind: 'skipped', path, reason: SPECIAL_FILE }
+        yield { type: 'skipped', path, reason: SPECIAL_FILE }
       }
     } catch (error) {
-      yield { kind: 'skipped', path, reason: describeFault(error, name) }
+      yield { type: 'skipped', path, reason: describeFault(error, name) }
     }
   }
 }

@@ -7,17 +7,16 @@ import { layOutDirectory } from '../../content/unixfs/directory-layout.js'
 import { type Calls, callsFor, POOLED } from '../io/disk.js'
 import { codeOf } from '../io/faults.js'
 import { readBlock } from '../io/reading.js'
-import { isSameState } from '../io/stamps.js'
+import { coarseTickMs, isSameState } from '../io/stamps.js'
 import { type Changes, withChange } from './change-queue.js'
 import type { Selection } from './selection.js'
-import { BUSY, type DirectoryNode, type FileNode, nodeAt, type TreeNode } from './tree.js'
+import { BUSY, blocksOf, type DirectoryNode, type FileNode, nodeAt, type TreeNode } from './tree.js'
 
 // A scan can catch a file between its truncation and its write, and no reading tells that from an
 // empty file. So a state goes into a version only once the file has stayed in it for a while.
 
 /** How far the clock of a disk that may be another machine's is taken to lag. */
 const MOST_CLOCK_LAG_MS = 600_000
-const COARSE_TICK_MS = 2_000
 const LOOKS_AT_A_LOG = 4
 /** A SHA-256 of zeros, which no bytes are known to have. Readers hold such a file back, and say so. */
 export const NO_CONTENT: Link = { id: `1220${'00'.repeat(32)}`, codec: RAW, totalBytes: 1 }
@@ -49,7 +48,7 @@ export class FreshFiles {
       this.#callsOfDevice.get(stats.dev) ??
       (await callsFor(dirname(this.#selection.absolute(node.path))))
     this.#callsOfDevice.set(stats.dev, calls)
-    const tickMs = stats.ctimeNs % 1_000_000_000n === 0n ? COARSE_TICK_MS : 0
+    const tickMs = coarseTickMs(stats)
     // Only Linux tells a local disk from the others.
     const mayLag = calls === POOLED && process.platform === 'linux'
     const ageMs = seenAtMs - Number(stats.ctimeMs) - (mayLag ? MOST_CLOCK_LAG_MS : tickMs)
@@ -106,7 +105,7 @@ export class FreshFiles {
     const logs = new Set<FileNode>()
     for (const { node } of growing.keys()) {
       // Every file begins with no bytes, so an empty state shows nothing.
-      if (node.sizeBytes > 0 && (await stillHas(this.#selection, node))) logs.add(node)
+      if (node.sizeBytes > 0 && (await readEnd(this.#selection, node))) logs.add(node)
     }
     return logs
   }
@@ -126,10 +125,10 @@ export class FreshFiles {
   }
 }
 
-/** Whether the file on disk has the last block of this state in its place, as one that grew does. */
-export async function stillHas(selection: Selection, { path, blocks }: FileNode): Promise<boolean> {
-  const end = blocks.findLast((block) => 'offset' in block)
-  return !!end && !!(await readBlock(selection.absolute(path), end).catch(() => undefined))
+/** The last block of this state, if the file on disk has it in its place, as one that grew does. */
+export async function readEnd(selection: Selection, node: TreeNode): Promise<Buffer | undefined> {
+  const end = blocksOf(node).findLast((block) => 'offset' in block)
+  return end && readBlock(selection.absolute(node.path), end).catch(() => undefined)
 }
 
 function standIn({ name, path }: FileNode, before: TreeNode | undefined): TreeNode {

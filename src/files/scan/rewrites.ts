@@ -1,7 +1,7 @@
 import { lstat } from 'node:fs/promises'
 import { writersWithin } from '../io/writers.js'
 import type { LastVersion } from './last-version.js'
-import { NO_CONTENT, stillHas } from './resting.js'
+import { NO_CONTENT, readEnd } from './resting.js'
 import type { Selection } from './selection.js'
 import { compareTrees, type DirectoryNode, type FileNode, nodeAt, type TreeNode } from './tree.js'
 
@@ -76,7 +76,7 @@ export class Rewrites {
     const { earlier } = change
     if (earlier?.kind === 'skipped') return false
     if (earlier?.kind === 'file')
-      return earlier.sizeBytes > 0 && !(await stillHas(this.#selection, earlier))
+      return earlier.sizeBytes > 0 && !(await readEnd(this.#selection, earlier))
     // Of an earlier run's file, only the link is known.
     const link = earlier?.link ?? (await this.#last.linkAt(node.path))
     change.isNew = link === undefined

@@ -182,9 +182,8 @@ export class Scanner {
     const bytes = await readlink(selection.absolute(path), 'buffer')
     const layout = layOutSymlink(path, bytes)
     if (before?.kind === 'symlink' && before.link.id === layout.link.id) return before
-    const target = bytes.toString()
-    const isDangling = await selection.leavesOutTargetOf(path, target)
-    return { kind: 'symlink', name, path, target, isDangling, ...layout }
+    const remark = await selection.remarkOnLink(path, bytes.toString())
+    return { kind: 'symlink', name, path, remark, ...layout }
   }
 
   async #afterFault(

@@ -13,14 +13,32 @@ import { OwnLogs } from './own-logs.js'
 
 const MOST_HIDDEN_NAMES = 100
 
-interface SelectionOptions {
-  /** Also share what starts with a dot. */
+/** What the user may not expect to be shared, or to be left out. */
+export type SelectionEvent =
+  | { type: 'skipped'; path: string; reason: string }
+  /** A link is never followed, but its text shows a path outside the folder. */
+  | { type: 'outside-link'; path: string; target: string }
+  /** A link leads to something hidden or excluded, so for a reader it leads nowhere. */
+  | { type: 'dangling-link'; path: string; target: string }
+  | { type: 'unused-exclude'; glob: string }
+  | { type: 'unused-include'; glob: string }
+  /** What is left out only for its dot: the first path of each name, up to a hundred names. */
+  | { type: 'hidden'; paths: string[] }
+  /** Only its owner may read any of the files, and so it will be with their copies. */
+  | { type: 'owner-only' }
+
+export interface SelectionSettings {
+  /** Also share names that start with a dot. */
   hidden?: boolean
-  /** Globs of the hidden names that are shared. */
+  /** Globs of the hidden names to share. */
   include?: readonly string[]
-  /** Globs of what is left out, whatever lets it in. */
+  /** Globs of what to leave out, whatever lets it in. */
   exclude?: readonly string[]
+  /** Record which entries are executable or owner-only, only the first, or neither. Default: `'all'`. */
   modes?: Modes
+}
+
+interface SelectionOptions extends SelectionSettings {
   /** Real, absolute paths that are never shared. */
   privatePaths?: readonly string[]
   /** A name that starts with one of these is never shared, wherever it is. */
@@ -38,6 +56,8 @@ export class Selection implements Folder {
   folder: string
   /** If the path leads to a file, its name in `folder`. It never turns into a whole folder. */
   onlyFile: string | undefined
+  /** The way to read all that is in the folder, if no other mount is. */
+  calls: Calls | undefined
   readonly modes: Modes
   readonly ownLogs = new OwnLogs()
   /** The first path of each name that was left out only for its dot, up to a hundred names. */
@@ -54,8 +74,6 @@ export class Selection implements Folder {
   readonly #privatePrefixes: readonly string[]
   #identity: string | undefined
   #mounts: Map<string, string> | undefined
-  /** For all of the folder, if it is on one disk. */
-  #calls: Calls | undefined
 
   /** @throws If `path` leads nowhere. */
   constructor(path: string, options: SelectionOptions = {}) {
@@ -83,18 +101,13 @@ export class Selection implements Folder {
   async locate(): Promise<boolean> {
     const { folder, onlyFile, identity, mounts } = await this.#find()
     const isOneDisk = mounts && [...mounts.keys()].every((path) => path === folder)
-    this.#calls = isOneDisk ? await callsFor(folder) : undefined
+    this.calls = isOneDisk ? await callsFor(folder) : undefined
     const hasMoved = (await this.#ignoreFiles.haveChanged()) || identity !== this.#identity
     this.folder = folder
     this.onlyFile = onlyFile
     this.#identity = identity
     this.#mounts = mounts
     return hasMoved
-  }
-
-  /** The way to read all that is in the folder, if no other mount is. */
-  get calls(): Calls | undefined {
-    return this.#calls
   }
 
   /** Whether `locate` would find another directory, or none. */
@@ -132,21 +145,24 @@ export class Selection implements Folder {
     return `${first} is ${this.#isHidden(first, true) ? 'a hidden name' : `listed in a ${IGNORE_FILE}`}`
   }
 
-  /** Whether a link leads to, or through, something in the folder that is left out on purpose. */
-  async leavesOutTargetOf(path: string, target: string): Promise<boolean> {
+  /** Undefined for a link that stays in the folder, and leads to or through nothing that is left out. */
+  async remarkOnLink(path: string, target: string): Promise<SelectionEvent | undefined> {
+    if (posix.isAbsolute(target) || posix.join(path, '..', target).split('/')[0] === '..')
+      return { type: 'outside-link', path, target }
     const named = resolve(this.absolute(path), '..', target)
     const reached = await realpath(named).catch(() => named)
-    return [named, reached].some((absolutePath) => {
+    const isDangling = [named, reached].some((absolutePath) => {
       const names = relative(this.folder, absolutePath).split(sep)
       if (names[0] === '' || names[0] === '..') return false
       return names.some((_, last) => !this.includes(names.slice(0, last + 1).join('/')))
     })
+    return isDangling ? { type: 'dangling-link', path, target } : undefined
   }
 
   /** The names in a directory. That of a single file need not be readable, and may be large. */
   async list(directory: string): Promise<Listed[]> {
     if (this.onlyFile !== undefined) return [{ name: this.onlyFile, calls: POOLED }]
-    const listed = await listDirectory(this.absolute(directory), this.#calls)
+    const listed = await listDirectory(this.absolute(directory), this.calls)
     const dotted = listed.map(({ name }) => name).filter((name) => name.startsWith('.'))
     const rules = dotted.includes(IGNORE_FILE) ? joinPath(directory, IGNORE_FILE) : undefined
     await this.#ignoreFiles.load(directory, rules && this.absolute(rules))

@@ -1,6 +1,6 @@
 import { join } from 'node:path'
 import type { CID } from 'multiformats/cid'
-import { type BlockId, cidOf } from '../../content/unixfs/block.js'
+import { type BlockChange, type BlockId, cidOf } from '../../content/unixfs/block.js'
 import { directoryBlocks } from '../../content/unixfs/directory-layout.js'
 import { CHUNK_BYTES } from '../../content/unixfs/file-layout.js'
 import type { Calls } from '../io/disk.js'
@@ -13,6 +13,7 @@ import {
   BUSY,
   blocksOf,
   type DirectoryNode,
+  layoutAt,
   nodeAt,
   type TreeDifference,
   type TreeNode,
@@ -25,14 +26,12 @@ const MOST_LISTED = 100
 export interface Entries {
   count: number
   /** The first hundred. A directory is one entry. */
-  entries: { path: string; reason: string }[]
+  entries: ReadonlyArray<{ path: string; reason: string }>
 }
 
-export interface FolderChange {
+export interface FolderChange extends BlockChange {
   /** Undefined while the folder itself cannot be read. */
   root: CID | undefined
-  added: readonly BlockId[]
-  evicted: readonly BlockId[]
 }
 
 /** The version of a folder that is being served: its tree, its totals and its blocks. */
@@ -172,12 +171,7 @@ export abstract class ServedVersion {
 }
 
 function firstOf(nodes: ReadonlyMap<string, { reason: string }>): Entries {
-  const entries: Entries['entries'] = []
+  const entries: Array<Entries['entries'][number]> = []
   for (const [path, { reason }] of nodes) if (entries.push({ path, reason }) === MOST_LISTED) break
   return { count: nodes.size, entries }
-}
-
-function layoutAt(tree: DirectoryNode | undefined, path: string) {
-  const node = nodeAt(tree, path)
-  return node?.kind === 'directory' ? node.layout : undefined
 }

@@ -10,7 +10,7 @@ import { ChangeQueue, type Work } from './change-queue.js'
 import { FileIndex } from './file-index.js'
 import { LastVersion } from './last-version.js'
 import type { ScanProgress } from './scanner.js'
-import type { Selection } from './selection.js'
+import type { Selection, SelectionEvent } from './selection.js'
 import { type FolderChange, ServedVersion } from './served-version.js'
 import {
   BUSY,
@@ -20,7 +20,6 @@ import {
   isUnreadableAt,
   nodeAt,
   nodesOf,
-  pointsOutside,
   stampsOf,
 } from './tree.js'
 import { VersionScanner } from './version-scanner.js'
@@ -31,7 +30,14 @@ const POLL_INTERVAL_MS = 1_000
 const MOST_NAMED = 5
 const DENIED = 'permission denied'
 
-export type { FolderChange }
+export type FolderEvent =
+  /** Sharing goes on, and the work is tried again. For a `delay`, the reason is `delayedBy`. */
+  | { type: 'fault'; source: 'folder' | 'delay' | 'index' | 'listings' | 'watcher'; reason: string }
+  /** It was shared, and cannot be read. The root has it as it was, so mirrors keep their copies. */
+  | { type: 'unreadable'; path: string; reason: string }
+  /** The file does not rest, or is overwritten before readers can fetch it. */
+  | { type: 'busy'; path: string }
+  | SelectionEvent
 
 export const EMPTY_FOLDER = 'it is empty, and its last version was not'
 export const MAY_BE_UNMOUNTED = 'files of its last version are gone, and may belong in'
@@ -51,18 +57,8 @@ interface SharedFolderOptions {
   /** Let a folder with no files replace a version that had some. */
   allowEmpty?: boolean
   onChange(change: FolderChange): void
-  /** Once for each thing that cannot be shared, until its state changes. */
-  onSkipped(path: string, reason: string): void
-  /** The same, for what was shared and cannot be read. */
-  onUnreadable(path: string, reason: string): void
-  /** A file does not rest, or readers keep coming too late for its bytes. */
-  onBusy(path: string): void
-  /** A link is never followed, but its text shows a path that the user did not choose to share. */
-  onOutsideLink(path: string, target: string): void
-  /** A link leads to something hidden or excluded, so for a reader it leads nowhere. */
-  onDanglingLink(path: string, target: string): void
-  /** Sharing goes on after each of these. For a `delay`, the reason is `delayedBy`. */
-  onFault(source: 'index' | 'listings' | 'watcher' | 'folder' | 'delay', reason: string): void
+  /** What is said of an entry is said once, until its state changes. */
+  emit(event: FolderEvent): void
 }
 
 /** A folder as IPFS content, kept up to date. File data is never copied. */
@@ -87,25 +83,21 @@ export class SharedFolder extends ServedVersion {
   constructor(options: SharedFolderOptions) {
     super()
     this.#options = options
-    this.#index = new FileIndex(options.store, (error) =>
-      options.onFault('index', describeFault(error)),
-    )
+    this.#index = new FileIndex(options.store, (error) => this.#fault('index', error))
     this.#last = new LastVersion(options.store)
     this.#queue = new ChangeQueue(options.rescanIntervalMs, options.settleMs)
     this.#scanner = new VersionScanner({
-      selection: options.selection,
+      ...options,
       index: this.#index,
       last: this.#last,
-      allowEmpty: options.allowEmpty,
       queue: this.#queue,
-      settleMs: options.settleMs,
       signal: this.#stopper.signal,
       onDirectory: (path) => this.#watchers.watch(path),
-      onDelay: (reason) => options.onFault('delay', reason),
+      onDelay: (reason) => this.#fault('delay', reason),
     })
     this.#watchers = new Watchers(options.selection, {
       onEvent: (path) => this.#queue.add(path),
-      onFault: (error) => options.onFault('watcher', describeFault(error)),
+      onFault: (error) => this.#fault('watcher', error),
     })
     setMaxListeners(0, this.#stopper.signal)
   }
@@ -164,9 +156,13 @@ export class SharedFolder extends ServedVersion {
     if (hasOtherBytes && file?.kind === 'file') {
       // The file's stamp may be as it was, so the stamp is forgotten.
       this.#index.delete(file.stamp)
-      if (this.#busyFiles.noteMiss(path, file.stamp)) this.#options.onBusy(path)
+      if (this.#busyFiles.noteMiss(path, file.stamp)) this.#options.emit({ type: 'busy', path })
     }
     this.#suspect(path)
+  }
+
+  #fault(source: Extract<FolderEvent, { type: 'fault' }>['source'], cause: unknown): void {
+    this.#options.emit({ type: 'fault', source, reason: describeFault(cause) })
   }
 
   /** An entry that keeps failing is left to its retries, which spare a sick disk. */
@@ -184,7 +180,7 @@ export class SharedFolder extends ServedVersion {
       const isAway = [EmptyError, UnmountedError, RestlessError].some((is) => error instanceof is)
       if (!isAway || !this.#lastRoot) throw error
       this.goneBecause = error.message
-      this.#options.onFault('folder', error.message)
+      this.#fault('folder', error)
       return undefined
     })
     this.#adopt(tree, true)
@@ -217,13 +213,12 @@ export class SharedFolder extends ServedVersion {
   }
 
   async #save(): Promise<void> {
-    const { selection, onFault } = this.#options
     this.#lastRoot = this.root ?? this.#lastRoot
     if (this.tree) {
-      const saving = this.#last.save(this, this.tree, selection.folder)
+      const saving = this.#last.save(this, this.tree, this.#options.selection.folder)
       const fault = await saving.catch(describeFault)
       // Each poll tries again.
-      if (fault && fault !== this.#saveFault) onFault('listings', fault)
+      if (fault && fault !== this.#saveFault) this.#fault('listings', fault)
       this.#saveFault = fault || undefined
     }
     await this.#index.save()
@@ -241,7 +236,7 @@ export class SharedFolder extends ServedVersion {
       const after = await this.#scan(work).catch((error) => {
         if (signal.aborted) return before
         this.goneBecause = describeFault(error)
-        if (before) this.#options.onFault('folder', this.goneBecause)
+        if (before) this.#fault('folder', error)
         return undefined
       })
       if (signal.aborted) return
@@ -259,7 +254,7 @@ export class SharedFolder extends ServedVersion {
   }
 
   #adopt(tree: DirectoryNode | undefined, isThorough: boolean): FolderChange {
-    const { selection, onSkipped, onUnreadable, onOutsideLink, onDanglingLink } = this.#options
+    const { selection, emit } = this.#options
     const { gone, come } = compareTrees(this.tree, tree)
     const change = this.replace(tree, selection, { gone, come })
     // This also covers a directory that went between its watch and its listing, and is in no tree.
@@ -275,14 +270,10 @@ export class SharedFolder extends ServedVersion {
       for (const stamp of stale) this.#index.delete(stamp)
     }
     for (const node of come) {
-      if (node.kind === 'skipped') onSkipped(node.path, node.reason)
-      if (node.kind === 'unreadable') {
-        if (node.reason === BUSY) this.#options.onBusy(node.path)
-        else onUnreadable(node.path, node.reason)
-      }
-      if (node.kind !== 'symlink') continue
-      if (pointsOutside(node)) onOutsideLink(node.path, node.target)
-      else if (node.isDangling) onDanglingLink(node.path, node.target)
+      if (node.kind === 'symlink' && node.remark) emit(node.remark)
+      if (!('reason' in node)) continue
+      const { kind: type, path, reason } = node
+      emit(reason === BUSY ? { type: 'busy', path } : { type, path, reason })
     }
     return change
   }

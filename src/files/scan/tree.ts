@@ -1,4 +1,3 @@
-import { posix } from 'node:path'
 import type { Block } from '../../content/unixfs/block.js'
 import {
   type DirectoryEntry,
@@ -6,6 +5,7 @@ import {
   directoryBlocks,
 } from '../../content/unixfs/directory-layout.js'
 import { parentsIn } from './globs.js'
+import type { SelectionEvent } from './selection.js'
 
 // A scan never changes a node. It makes new ones along the changed paths and keeps the rest, so
 // the old tree is served until the new one is whole, and equal nodes are the same object.
@@ -36,9 +36,7 @@ export interface FileNode extends Located, DirectoryEntry {
 
 interface SymlinkNode extends Located, DirectoryEntry {
   readonly kind: 'symlink'
-  readonly target: string
-  /** It leads to something in the folder that is not shared. */
-  readonly isDangling: boolean
+  readonly remark: SelectionEvent | undefined
   readonly blocks: readonly Block[]
 }
 
@@ -82,6 +80,14 @@ export function nodeAt(tree: DirectoryNode | undefined, path: string): TreeNode 
   return node
 }
 
+export function layoutAt(
+  tree: DirectoryNode | undefined,
+  path: string,
+): DirectoryLayout | undefined {
+  const node = nodeAt(tree, path)
+  return node?.kind === 'directory' ? node.layout : undefined
+}
+
 export function* nodesOf(node: TreeNode | undefined): Generator<TreeNode> {
   if (node) yield node
   if (node?.kind === 'directory') for (const child of node.children.values()) yield* nodesOf(child)
@@ -100,10 +106,6 @@ export function hasFiles(tree: DirectoryNode): boolean {
 
 export function* stampsOf(nodes: Iterable<TreeNode>): Generator<string> {
   for (const node of nodes) if (node.kind === 'file') yield node.stamp
-}
-
-export function pointsOutside({ path, target }: Pick<SymlinkNode, 'path' | 'target'>): boolean {
-  return posix.isAbsolute(target) || posix.join(path, '..', target).split('/')[0] === '..'
 }
 
 /** The blocks of this node alone, without those of a directory's children. */

@@ -8,12 +8,11 @@ import {
   RestlessError,
   UnshareableError,
 } from '../io/faults.js'
-import { readBlock } from '../io/reading.js'
 import { type ChangeQueue, covers, type Work } from './change-queue.js'
-import { FreshFiles } from './resting.js'
+import { FreshFiles, readEnd } from './resting.js'
 import { Rewrites } from './rewrites.js'
 import { type Scan, Scanner, type ScannerOptions, type ScanProgress } from './scanner.js'
-import { BUSY, blocksOf, compareTrees, type DirectoryNode, nodeAt } from './tree.js'
+import { BUSY, compareTrees, type DirectoryNode, nodeAt } from './tree.js'
 
 const FIRST_HOLD_MS = 100
 const LONGEST_HOLD_MS = 2_000
@@ -164,9 +163,8 @@ export class VersionScanner {
     const changed = compareTrees(before, after).come.filter(({ kind }) => kind !== 'directory')
     let areLogs = changed.length > 0
     for (const node of changed) {
-      const end = areLogs && blocksOf(node).findLast((block) => 'offset' in block)
-      const path = this.#options.selection.absolute(node.path)
-      const bytes = end && (await readBlock(path, end).catch(() => undefined))
+      const bytes: false | Buffer | undefined =
+        areLogs && (await readEnd(this.#options.selection, node))
       areLogs = !!bytes && bytes.includes(`${cidOf(before.link)}`)
     }
     this.#versionsOfLogs = areLogs ? this.#versionsOfLogs + 1 : 0

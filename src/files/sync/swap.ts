@@ -3,7 +3,7 @@ import { copyFile } from 'node:fs/promises'
 import { describeSystemError } from '../../runtime/errors.js'
 import { statOf, syncFile } from '../io/disk.js'
 import { codeOf } from '../io/faults.js'
-import { stampOf } from '../io/stamps.js'
+import { stampAt } from '../io/stamps.js'
 import { inParallel, shareThread } from '../io/walk.js'
 import type { Change } from './comparison.js'
 import { changeMode } from './copy-modes.js'
@@ -39,7 +39,7 @@ export class Swap {
     await this.#prepare(changes, signal)
     signal.throwIfAborted()
     await before?.()
-    await this.make(changes)
+    await this.#makeAll(changes)
   }
 
   /** All that takes long or needs room, so that the swap itself is only renames. */
@@ -72,7 +72,7 @@ export class Swap {
   }
 
   /** It does not stop half way for an abort, which would leave a mix of two versions. */
-  async make(changes: readonly Change[]): Promise<void> {
+  async #makeAll(changes: readonly Change[]): Promise<void> {
     const { records, folder } = this.#init
     for (const [index, change] of changes.entries()) {
       await (index % RECORDS_AT_ONCE === 0 ? records.flush() : shareThread())
@@ -107,11 +107,11 @@ export class Swap {
   /** What the user has touched since the comparison is left to the next one. */
   #setMode({ path, mode, stamp }: Extract<Change, { type: 'mode' }>, absolute: string): void {
     const { records } = this.#init
-    if (!(stamp ? hasStamp(absolute, stamp) : statOf(absolute)?.isDirectory())) return
+    if (!(stamp ? stampAt(absolute) === stamp : statOf(absolute)?.isDirectory())) return
     changeMode(absolute, mode)
-    const [placed, stats] = [records.placed(path), statOf(absolute)]
-    if (stamp && stats && placed?.stamp === stamp)
-      records.setPlaced(path, { ...placed, stamp: stampOf(stats) })
+    const placed = records.placed(path)
+    if (stamp && placed?.stamp === stamp)
+      records.setPlaced(path, { ...placed, stamp: stampAt(absolute) })
   }
 
   #put(change: Put, absolute: string): void {
@@ -126,7 +126,7 @@ export class Swap {
       else if (entry.type === 'symlink') fs.symlinkSync(entry.target as string, at)
       else fs.mkdirSync(at, staging.modes.of(entry))
     }
-    if (stamp !== undefined && hasStamp(absolute, stamp)) {
+    if (stamp !== undefined && stampAt(absolute) === stamp) {
       const from = file?.path ?? staging.sparePath()
       if (file === undefined) create(from)
       fs.renameSync(from, absolute)
@@ -139,21 +139,15 @@ export class Swap {
         create(absolute)
       }
     }
-    const stats = file && statOf(absolute)
-    records.setPlaced(path, { forms: [formOf(entry)], stamp: stats && stampOf(stats) })
+    records.setPlaced(path, { forms: [formOf(entry)], stamp: file && stampAt(absolute) })
     if (file === undefined || this.#copies.has(change)) return
     file.path = absolute
     staging.release(entry)
   }
 }
 
-function hasStamp(path: string, stamp: string): boolean {
-  const stats = statOf(path)
-  return stats !== undefined && stampOf(stats) === stamp
-}
-
 function removeFile(path: string, stamp: string): boolean {
-  if (hasStamp(path, stamp)) fs.unlinkSync(path)
+  if (stampAt(path) === stamp) fs.unlinkSync(path)
   return statOf(path) === undefined
 }
 
