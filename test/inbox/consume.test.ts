@@ -211,24 +211,29 @@ describe('dead letters', () => {
     expect([log.acked, handler.mock.calls.length]).toEqual([['a1', 'a2'], 2])
   })
 
-  test('a body that JSON cannot hold is kept, and one that nothing can says what is stuck', async () => {
+  test('a body that JSON cannot hold is kept, and one that nothing can ends it', async () => {
     const [inbox, deadLetters] = [await Inbox.open(), await Outbox.open()]
-    const [stop, onError] = [new AbortController(), vi.fn()]
     const { source, messages, log } = messagesOf(['a1', 'a2', 'b1', 'b2'])
     messages[0].body = { amount: Infinity }
     messages[2].body = { reply: Promise.resolve() }
-    const options = { maxAttempts: 1, deadLetters, onError, signal: stop.signal }
+    const options = { maxAttempts: 1, deadLetters }
     const consuming = inbox.consume(source(), ({ id }) => id[1] === '1' && fail(), options)
-    await pass(1000)
-    stop.abort()
-    await finish(consuming)
+    await expect(finish(consuming)).rejects.toThrow(
+      /"b1" could not be stored as a dead letter.*holds back key "b".*body\.reply/,
+    )
     expect(log).toMatchObject({ acked: ['a1', 'a2'], handedBack: ['b1', 'b2'] })
     expect(await deadLetters.list({ state: 'dead' })).toMatchObject([
       { body: { amount: Infinity } },
     ])
-    expect(onError.mock.lastCall[0].message).toMatch(
-      /"b1" could not be stored as a dead letter.*holds back key "b".*body\.reply/,
-    )
+  })
+
+  test('an Outbox that was closed ends it, with nothing acknowledged', async () => {
+    const [inbox, deadLetters] = [await Inbox.open(), await Outbox.open()]
+    await deadLetters.close()
+    const { source, log } = messagesOf(['a1', 'a2'])
+    const consuming = inbox.consume(source(), fail, { maxAttempts: 1, deadLetters })
+    await expect(finish(consuming)).rejects.toThrow(/"a1".*The Outbox is closed/)
+    expect(log).toMatchObject({ acked: [], handedBack: ['a1', 'a2'] })
   })
 
   test('an outage uses up no attempts, even if a handler meets it first', async () => {

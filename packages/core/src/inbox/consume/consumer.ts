@@ -16,6 +16,8 @@ import { runTurn, type TurnEnd } from './turn.js'
 const READ_AHEAD = [256, 10_000]
 /** For a promise of the source's, which a dead connection could leave unsettled. */
 const SOURCE_TIMEOUT_MS = 10_000
+/** The Outbox refuses the letter itself, or is closed, so no later try could store it. */
+const LASTING_REFUSALS = ['TypeError', 'RangeError', 'OutboxClosedError']
 
 /** A message, from when it is read until it is acknowledged or handed back. */
 interface Held<Message> {
@@ -208,6 +210,9 @@ export class Consumer<Transaction, Message extends SourceMessage> {
       const holds = item.key === undefined ? '' : ` and holds back key ${JSON.stringify(key ?? '')}`
       const text = `${which} could not be stored as a dead letter, so it stays unacknowledged${holds}`
       const error = new Error(`${text}: ${Object(cause).message ?? cause}`, { cause })
+      // Its key's later messages would fill the read-ahead, and then hold up every key, unseen.
+      if (this.#state !== 'stopped' && LASTING_REFUSALS.includes(Object(cause).name))
+        this.#fail(error)
       return { results: ['outage'], error }
     }
   }
