@@ -181,6 +181,17 @@ test('close waits for handlers, and leaves a topic that the node had joined befo
   expect(() => subscribeWithInbox({ ...init, onMessage() {} })).toThrow('onError')
 })
 
+test('an onMessage that awaits close is told why not', async () => {
+  const pubsub = Object.assign(new EventTarget(), { getTopics: () => [], subscribe() {} })
+  const { promise: error, resolve: onError } = Promise.withResolvers()
+  const onMessage = () => subscription.close()
+  const subscription = subscribeWithInbox({ pubsub, topic, onMessage, onError })
+  const detail = { topic, type: 'unsigned', data: Buffer.from('a') }
+  pubsub.dispatchEvent(new CustomEvent('message', { detail }))
+  expect(`${await error}`).toMatch(/TypeError: onMessage cannot await close/)
+  await subscription.close()
+})
+
 test('with no inbox given, one with a cap drops the repeats', async () => {
   const open = vi.spyOn(Inbox, 'open')
   const handled = []

@@ -1,4 +1,5 @@
 // What the `softstate` package builds on besides the public names. It may change in any release.
+export { Callbacks, outwait } from './common/callbacks.js'
 export { timeoutError, withDeadline } from './common/deadline.js'
 export { GroupedWrites } from './common/grouped-writes.js'
 export * from './common/options.js'

@@ -2,7 +2,7 @@ import type { GossipSub, Message, PublishResult } from '@libp2p/gossipsub'
 import type { PeerId } from '@libp2p/interface'
 import { sha256 } from '@noble/hashes/sha2.js'
 import { Inbox } from '@softstate/core'
-import { requireCount, requireFunction } from '@softstate/core/internal'
+import { Callbacks, outwait, requireCount, requireFunction } from '@softstate/core/internal'
 
 export interface InboxSubscriptionInit {
   /** A started gossipsub service. */
@@ -37,6 +37,7 @@ export interface InboxSubscription {
 /** Without a cap, a flood of ids would fill the Inbox and shut out every honest message. */
 const DEFAULT_CAP = 100_000
 const BUSY_PAUSE_MS = 100
+const AWAITS_ITSELF = 'onMessage cannot await close(), which waits for it. Listening has stopped'
 
 class SubscriptionClosedError extends Error {
   override name = 'SubscriptionClosedError'
@@ -71,7 +72,8 @@ export function subscribeWithInbox(init: InboxSubscriptionInit): InboxSubscripti
   }
 
   const opened = init.inbox ?? Inbox.open({ maxTrackedMessages: DEFAULT_CAP })
-  const pending = new Set<Promise<void>>()
+  const pending = new Set<Promise<unknown>>()
+  const handlers = new Callbacks()
   let pendingBytes = 0
   let isClosed = false
 
@@ -96,7 +98,8 @@ export function subscribeWithInbox(init: InboxSubscriptionInit): InboxSubscripti
       onError(new SubscriptionFullError(`Dropped a message of ${bytes} bytes: ${load}`), message)
       return
     }
-    const work = receive(message)
+    const work = handlers
+      .follow(receive(message))
       .catch((error) => onError(error, message))
       .finally(() => {
         pending.delete(work)
@@ -125,7 +128,7 @@ export function subscribeWithInbox(init: InboxSubscriptionInit): InboxSubscripti
       pubsub.removeEventListener('message', onDelivery)
       if (ownsTopic && isSubscribed()) pubsub.unsubscribe(topic)
       ownsTopic = false
-      await Promise.allSettled(pending)
+      await outwait(Promise.allSettled(pending), [handlers], AWAITS_ITSELF)
     },
   }
 }

@@ -1,4 +1,5 @@
 import { eitherSignal } from '../common/abort-signals.js'
+import { Callbacks, outwait } from '../common/callbacks.js'
 import { requireFunction } from '../common/options.js'
 import type { MessageId } from '../dedup/config.js'
 import { outcomesOf } from './batch.js'
@@ -15,6 +16,9 @@ const JOINED_PATIENCE_MS = 10_000
 
 const MUST_BE_SYNCHRONOUS =
   'handler must be synchronous on this store: other code would run inside its transaction'
+
+const AWAITS_ITSELF =
+  'A handler cannot await close(), which waits for that handler. The Inbox closes once it has ended'
 
 const NO_TRANSACTION: Claim<never> = { verdicts: ['claimed'], commit() {}, release() {} }
 
@@ -33,7 +37,7 @@ export interface Delivery<Transaction, Answer> {
   limits?: ReceiveOptions
   split?: SplitLimits
   /** Takes the claim in a transaction that is not the store's own. */
-  claim?(ids: MessageId[]): Promise<Claim<Transaction>>
+  claim?(ids: MessageId[], handlerMs: number): Promise<Claim<Transaction>>
   /** Runs the user's handler. It is called if any verdict is `'claimed'`. */
   handle(
     context: HandlerContext<Transaction>,
@@ -77,6 +81,7 @@ export class CallPath<Transaction> {
   readonly #store: OpenStore<Transaction>
   readonly #sent: SentMarks
   readonly #handlerTimeoutMs: number
+  readonly #handlers = new Callbacks()
   readonly #waits = new SharedWaits()
   readonly #shedding = new Shedding()
   /** The claims of calls that gave up before the store answered, until they are released. */
@@ -154,7 +159,7 @@ export class CallPath<Transaction> {
     this.#closed ??= this.#untilIdle()
       .then(() => Promise.all(this.#abandoned))
       .then(() => this.#store.close())
-    return this.#closed
+    return outwait(this.#closed, [this.#handlers], AWAITS_ITSELF)
   }
 
   /**
@@ -184,10 +189,11 @@ export class CallPath<Transaction> {
     if (ids.length === 0 && !delivery.isBare) return { verdicts: [], commit() {}, release() {} }
     call.throwIfStopped()
     place?.noteAsking()
-    if (delivery.claim) return delivery.claim(ids)
-    if (delivery.isBare) return this.#store.begin?.(call.waitSignal) ?? NO_TRANSACTION
+    const handlerMs = call.undoableHandlerMs(this.#handlerTimeoutMs)
+    if (delivery.claim) return delivery.claim(ids, handlerMs)
+    if (delivery.isBare) return this.#store.begin?.(call.waitSignal, handlerMs) ?? NO_TRANSACTION
     const { ordered = false, isGroup } = delivery
-    return this.#store.claim(ids, { ordered, signal: call.waitSignal, wasBusy, isGroup })
+    return this.#store.claim(ids, { ordered, signal: call.waitSignal, wasBusy, isGroup, handlerMs })
   }
 
   #claimAndUseInOneGo(passage: Passage<Transaction>): Eventually<Finding | undefined> {
@@ -260,7 +266,10 @@ export class CallPath<Transaction> {
     // A transaction is what other calls queue for, so only then does shedding this one help them.
     if (canUndo && this.#pendingClaims > 0) this.#shedding.requireTimeLeft(call)
     const context = new ClaimContext(claim, call)
-    const handler = () => delivery.handle(context, verdicts, claim)
+    const handler = (): unknown => {
+      const result = delivery.handle(context, verdicts, claim)
+      return isThenable(result) ? this.#handlers.follow(result) : result
+    }
     const value = call.runHandler(handler, canUndo, this.#handlerTimeoutMs)
     if (!isThenable(value)) {
       if (canUndo) call.throwIfOverdue()

@@ -71,6 +71,12 @@ export class Call {
     return this.#waitLeftMs > 0
   }
 
+  /** The longest that a handler which can be undone may run. */
+  undoableHandlerMs(defaultMs: number): number {
+    const split = this.#split
+    return split ? (split.handlerMs ?? split.undoableHandlerMs) : (this.timeoutMs ?? defaultMs)
+  }
+
   throwIfStopped(): void {
     this.#stop?.signal.throwIfAborted()
   }
@@ -135,9 +141,8 @@ export class Call {
     }
     if (!isThenable(value)) return value
     if (this.#split) {
-      const { handlerMs, undoableHandlerMs } = this.#split
-      const limitMs = handlerMs ?? (canUndo ? undoableHandlerMs : Infinity)
-      this.#setDeadline('The handler, limited by timeoutMs,', limitMs)
+      const limitMs = canUndo ? this.undoableHandlerMs(defaultMs) : this.#split.handlerMs
+      this.#setDeadline('The handler, limited by timeoutMs,', limitMs ?? Infinity)
     } else if (this.timeoutMs === undefined && canUndo) {
       this.#setDeadline('The handler, limited by handlerTimeoutMs,', defaultMs)
     }

@@ -280,7 +280,8 @@ export class Inbox<Transaction = unknown> {
    * @example
    * await inbox.consume(source, ({ body }, { transaction }) => save(transaction, body), { signal })
    *
-   * @throws What the source threw, once the running messages are finished.
+   * @throws What the source threw, or why a dead letter can never be stored, once the running
+   * messages are finished.
    */
   async consume<Message extends SourceMessage>(
     source: AsyncIterable<Message>,
@@ -373,9 +374,11 @@ export class Inbox<Transaction = unknown> {
   }
 
   /**
-   * Stops each `consume`, and waits for the calls in flight, so a handler must not await it. Those of
-   * `receiveWithin` get 10 s, and then go on without it. Later calls reject with an error named
-   * `InboxClosedError`. The datastore or Redis client stays open.
+   * Stops each `consume`, and waits for the calls in flight. Those of `receiveWithin` get 10 s, and
+   * then go on without it. Later calls reject with an error named `InboxClosedError`. The datastore or
+   * Redis client stays open.
+   *
+   * @throws {TypeError} To a handler that awaits it. The Inbox closes all the same.
    */
   close(): Promise<void> {
     this.#closing.abort()

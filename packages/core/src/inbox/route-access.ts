@@ -61,10 +61,10 @@ export class RouteAccess<Transaction> {
       split: call,
       claim:
         transact &&
-        ((ids) =>
+        ((ids, handlerMs) =>
           callerClaim(
             transact,
-            (transaction) => store.join(transaction, ids),
+            (transaction) => store.join(transaction, ids, handlerMs),
             () => running,
           )),
       handle(context) {

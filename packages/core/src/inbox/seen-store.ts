@@ -62,7 +62,10 @@ export interface OpenStore<Transaction = unknown> {
    * For a store with transactions: a claim of no id, for a request without a key. Its one verdict is
    * `'claimed'`, or `'busy'` if no transaction can begin now.
    */
-  begin?(signal: AbortSignal | undefined): Claim<Transaction> | Promise<Claim<Transaction>>
+  begin?(
+    signal: AbortSignal | undefined,
+    handlerMs?: number,
+  ): Claim<Transaction> | Promise<Claim<Transaction>>
   /**
    * For a synchronous store that another process can lock. `work` claims, handles and commits. The
    * store calls it once, when `claim` would not block, or rejects without calling it. `ids` are
@@ -78,7 +81,7 @@ export interface OpenStore<Transaction = unknown> {
    * adds the ids to that transaction, and its `release` undoes all since the claim. With no id, it is
    * as from `begin`.
    */
-  join?(transaction: CallerTransaction, ids: MessageId[]): Promise<JoinedClaim>
+  join?(transaction: CallerTransaction, ids: MessageId[], handlerMs?: number): Promise<JoinedClaim>
   /** Stores an id as handled, whether or not it is reserved. A result that it has stays. */
   record(id: MessageId): void | Promise<void>
   /** Whether the id is handled and live. Changes nothing. */
@@ -108,6 +111,11 @@ export interface ClaimOptions {
   wasBusy?: boolean
   /** Each id has a handler of its own, and they run in turn. */
   isGroup?: boolean
+  /**
+   * A handler with a transaction is given up within this time, which may be `Infinity`. A server that
+   * hears nothing for longer may take the consumer for gone.
+   */
+  handlerMs?: number
 }
 
 /** A SQL transaction that the caller began. */

@@ -1,3 +1,4 @@
+import { outwait } from '../common/callbacks.js'
 import { GroupedWrites } from '../common/grouped-writes.js'
 import {
   requireChoice,
@@ -29,6 +30,8 @@ import type {
 import { RunningSender } from './sender.js'
 
 const MOST_LISTED = 10_000
+const AWAITS_ITSELF =
+  'A send cannot await stop() or close(), which wait for that send. The sender stops once it has ended'
 
 /** The Outbox was used after `close`. */
 export class OutboxClosedError extends Error {
@@ -128,7 +131,7 @@ export class Outbox<Body = unknown> {
     const sender = new RunningSender(this.#store, send, options, this.#observers)
     this.#senders.add(sender)
     void sender.stopped.then(() => this.#senders.delete(sender))
-    return { stop: () => sender.stop() }
+    return { stop: () => outwait(sender.stop(), [sender.sends], AWAITS_ITSELF) }
   }
 
   /** For a sender with `ackTimeoutMs`: the message is done. False for a repeated or unknown id. */
@@ -199,12 +202,15 @@ export class Outbox<Body = unknown> {
   }
 
   /**
-   * Stops the senders, and waits for the sends and calls in flight, so `send` must not await it. Later
-   * calls reject with an `OutboxClosedError`. The pool or database stays open.
+   * Stops the senders, and waits for the sends and calls in flight. Later calls reject with an
+   * `OutboxClosedError`. The pool or database stays open.
+   *
+   * @throws {TypeError} To a send that awaits it. The Outbox closes all the same.
    */
   close(): Promise<void> {
     this.#closing ??= this.#close()
-    return this.#closing
+    const sends = [...this.#senders].map(({ sends }) => sends)
+    return outwait(this.#closing, sends, AWAITS_ITSELF)
   }
 
   /** The sends in flight may still add and acknowledge. */

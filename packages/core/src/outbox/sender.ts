@@ -1,4 +1,5 @@
 // Drives a Dispatch with the clock, the store and the user's `send`.
+import { Callbacks } from '../common/callbacks.js'
 import { timeoutError } from '../common/deadline.js'
 import { requireCount, requireDelay, requireFunction, withDefaults } from '../common/options.js'
 import { isPermanent, readBackoff, requireMaxAttempts } from '../common/retries.js'
@@ -18,6 +19,7 @@ const DEFAULTS = {
 
 export class RunningSender<Body> {
   readonly stopped: Promise<void>
+  readonly sends = new Callbacks()
   readonly #store: OpenOutboxStore
   readonly #send: Send<Body>
   readonly #onError: DeliverOptions<Body>['onError']
@@ -132,7 +134,7 @@ export class RunningSender<Body> {
       } catch (error) {
         sending = Promise.reject(error)
       }
-      Promise.resolve(sending).then(
+      this.sends.follow(sending).then(
         () => {
           if (this.#dispatch.onSent(flight)) this.#report(flight, 'sent')
           this.#goOn(flight)

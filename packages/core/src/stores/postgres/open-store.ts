@@ -16,7 +16,13 @@ import type { Placement } from './migrations.js'
 import { Namespace } from './namespace.js'
 import { OwnClaim } from './own-claim.js'
 import { Setters, type SettingRules } from './setters.js'
-import { CLAIM_NOTHING, type ClaimRow, readAnswer, type Statements } from './statements.js'
+import {
+  CLAIM_NOTHING,
+  type ClaimRow,
+  readAnswer,
+  type Statements,
+  withIdleLimit,
+} from './statements.js'
 
 /** How long a copy waits for the outcome of the first before it is busy. */
 const COPY_WAIT_MS = 100
@@ -73,11 +79,11 @@ export class OpenPostgresStore<Client extends PostgresClient> implements OpenSto
   }
 
   async claim(ids: MessageId[], options: ClaimOptions): Promise<Claim<Client>> {
-    const { ordered, signal, wasBusy } = options
+    const { ordered, signal, wasBusy, handlerMs } = options
     this.#expiry.noteIds(ids.length)
     const rules = options.isGroup ? await this.#setters.read() : undefined
     if (ids.length === 1) {
-      const statement = this.#statements.claimOne(ids[0], this.settings)
+      const statement = withIdleLimit(this.#statements.claimOne(ids[0], this.settings), handlerMs)
       try {
         for (let tries = 0; ; tries++) {
           const claim = await this.#begin(ids[0], statement, signal, true, rules)
@@ -91,22 +97,22 @@ export class OpenPostgresStore<Client extends PostgresClient> implements OpenSto
     }
     const waitMs = wasBusy ? 1 : COPY_WAIT_MS
     const statement = this.#statements.claimMany(ids, this.settings, ordered, waitMs)
-    return this.#begin(ids[0], statement, signal, false, rules)
+    return this.#begin(ids[0], withIdleLimit(statement, handlerMs), signal, false, rules)
   }
 
-  begin(signal: AbortSignal | undefined): Promise<Claim<Client>> {
-    return this.#begin('', CLAIM_NOTHING, signal, true, undefined)
+  begin(signal: AbortSignal | undefined, handlerMs?: number): Promise<Claim<Client>> {
+    return this.#begin('', withIdleLimit(CLAIM_NOTHING, handlerMs), signal, true, undefined)
   }
 
-  join(transaction: CallerTransaction, ids: MessageId[]): Promise<JoinedClaim> {
+  join(transaction: CallerTransaction, ids: MessageId[], handlerMs?: number): Promise<JoinedClaim> {
     this.#expiry.noteIds(ids.length)
     const statements = this.#statements
-    return joinedClaim(
-      transaction,
+    const claim =
       ids.length === 0
         ? CLAIM_NOTHING
-        : statements.claimMany(ids, this.settings, false, COPY_WAIT_MS),
-      (result) => statements.keep(ids[0], result),
+        : statements.claimMany(ids, this.settings, false, COPY_WAIT_MS)
+    return joinedClaim(transaction, withIdleLimit(claim, handlerMs), (result) =>
+      statements.keep(ids[0], result),
     )
   }
 

@@ -12,6 +12,22 @@ const VERDICTS: Record<string, Verdict> = { c: 'claimed', d: 'duplicate', b: 'bu
 /** In the place of a claim, for a transaction that is for no id. */
 export const CLAIM_NOTHING = "SELECT 'c' AS answer"
 
+const IDLE_LIMIT = "'idle_in_transaction_session_timeout'"
+/** A consumer that is alive ends its transaction first, and gives the better error. */
+const IDLE_MARGIN_MS = 2000
+const LONGEST_IDLE_MS = 2 ** 31 - 1
+
+/**
+ * Makes a claim also have the server end its transaction if the consumer falls silent past the
+ * handler's deadline, as when its machine vanishes. A stricter limit of the session's stays.
+ */
+export function withIdleLimit(claim: string, handlerMs = Infinity): string {
+  const ms = Math.ceil(handlerMs) + IDLE_MARGIN_MS
+  if (ms > LONGEST_IDLE_MS) return claim
+  return `${claim}, CASE WHEN current_setting(${IDLE_LIMIT})::interval NOT BETWEEN '1ms' AND '${ms}ms'
+    THEN set_config(${IDLE_LIMIT}, '${ms}', true) END`
+}
+
 export interface ClaimRow {
   answer: string
 }
