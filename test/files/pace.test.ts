@@ -8,7 +8,7 @@ function setUp() {
   const spy = vi.spyOn(performance, 'now').mockImplementation(() => clock.nowMs)
   onTestFinished(() => spy.mockRestore())
   const fetcher = {
-    fetched: { blocks: 0, bytes: 0, lastAtMs: 0 },
+    fetched: { blocks: 0, bytes: 0, reusedBytes: 0, lastAtMs: 0 },
     wants: { wanted: 1, missing: 0, outstanding: () => [] },
     holders: 2,
   }
@@ -21,7 +21,7 @@ test('progress has the rate and the time left, and a suspended process is no sta
   const meter = new ProgressMeter({ progress }, fetcher)
   meter.sample()
   clock.nowMs = 2_000
-  fetcher.fetched = { blocks: 10, bytes: 10e6, lastAtMs: 2_000 }
+  fetcher.fetched = { blocks: 10, bytes: 10e6, reusedBytes: 0, lastAtMs: 2_000 }
   expect(describeProgress(meter.sample())).toBe(
     '10 MB of 100 MB, 5 MB/s, 18 s left; 1 of 3 files, from 2 holders',
   )

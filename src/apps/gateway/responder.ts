@@ -8,8 +8,9 @@ import { describeSystemError } from '../../runtime/errors.js'
 import { BodySender, type Reply } from './body-sender.js'
 import type { BlockCache } from './cache.js'
 import type { Reading } from './reading.js'
-import { Refusal, type Resource, type Site } from './site.js'
+import { Refusal, type Resource } from './site.js'
 import type { RequestCounts } from './types.js'
+import type { Versions } from './versions.js'
 
 /** Of those that cannot be answered at once. Each may hold a block. */
 const MOST_OPEN_REQUESTS = 2048
@@ -20,12 +21,7 @@ const REQUEST_ENDED = new Error('The request has ended')
 
 interface ResponderInit {
   cache: BlockCache
-  versions: {
-    readonly current: Site | undefined
-    /** Rejects with a `Refusal` if none comes in time. */
-    first(signal: AbortSignal): Promise<Site>
-    reading(site: Site, signal: AbortSignal): Reading
-  }
+  versions: Versions
   admits(host: string | undefined): boolean
 }
 

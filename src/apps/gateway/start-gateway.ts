@@ -3,8 +3,7 @@ import { LONGEST_TIMER_MS, requireInRange } from '@softstate/core/internal'
 import { Fetcher } from '../../content/fetch/fetcher.js'
 import { HolderSearch } from '../../files/sync/holder-search.js'
 import { OnDemandBlocks } from '../../files/sync/on-demand.js'
-import { planSource, type Source, versionOf } from '../../files/sync/source.js'
-import { nameOf } from '../../net/names/target.js'
+import { planSource, type Source, type Version } from '../../files/sync/source.js'
 import { InvalidOptionsError, requireShapes } from '../../runtime/invalid-options.js'
 import { launch, type Opened } from '../../runtime/launch.js'
 import type { Lifetime } from '../../runtime/lifetime.js'
@@ -12,7 +11,7 @@ import { gatewayStateFolder } from '../../runtime/locations.js'
 import { holdStateFolder } from '../../runtime/state-folder.js'
 import { openHolder } from '../holder/holder.js'
 import { type HolderPlan, planHolder } from '../holder/plan.js'
-import { keptName, type Pointer } from '../names/kept-name.js'
+import { keptName } from '../names/kept-name.js'
 import { BlockCache } from './cache.js'
 import { type HttpPlan, listen, planHttp } from './listener.js'
 import { linksIn, OfferedBlocks } from './offered-blocks.js'
@@ -67,7 +66,7 @@ async function openGateway(
   plan: GatewayPlan,
   life: Lifetime<GatewayEvent>,
 ): Promise<Opened<Gateway>> {
-  const { stateDir, target, named, timeoutMs } = plan
+  const { stateDir, owner, named, timeoutMs } = plan
   const { emit, signal } = life
   const store = await holdStateFolder(stateDir, life)
   const cache: BlockCache = new BlockCache(join(stateDir, 'cache'), plan.cacheBytes, {
@@ -76,8 +75,7 @@ async function openGateway(
   })
   await cache.claim()
   const offered = new OfferedBlocks(cache, signal)
-  const fetcher = new Fetcher((peerId, reason) => emit({ type: 'holder-dropped', peerId, reason }))
-  life.defer(() => fetcher.stop())
+  const fetcher = new Fetcher(life)
   const holder = await openHolder({
     plan,
     store,
@@ -91,7 +89,6 @@ async function openGateway(
   })
   offered.onChange = holder.update
   const { node, republisher } = holder
-  const owner = target.kind === 'name' ? target.name : undefined
   const search = new HolderSearch({ node, fetcher, named, owner, signal })
   const network = new OnDemandBlocks({
     fetcher,
@@ -113,19 +110,15 @@ async function openGateway(
     },
   })
   const currentRoot = (): string | undefined => versions.current?.version.root.toString()
-  const onVersion = (pointer: Pointer): void => versions.offer(versionOf(plan, pointer))
+  const onVersion = (version: Version): void => versions.offer(version)
   const onUnsaved = (_: unknown, error: unknown): void => cache.giveWay(error)
-  const name =
-    target.kind === 'name'
-      ? keptName({ node, target, store, life, onVersion, onUnsaved })
-      : undefined
+  const name = keptName({ node, source: plan, store, life, onVersion, onUnsaved })
   const responder: Responder = new Responder({ cache, versions, admits: (host) => admits(host) })
   const { url, admits } = await listen(plan.http, life, responder.respond)
 
   async function start(): Promise<void> {
     await cache.restore(signal)
-    if (target.kind === 'cid') onVersion({ root: target.cid, path: [] })
-    await name?.restore()
+    await name.restore()
     await holder.start(() => {
       const root = currentRoot()
       isReady = true
@@ -133,7 +126,7 @@ async function openGateway(
       if (root !== undefined) emit({ type: 'serving', root })
     })
     life.spawn(() => search.run())
-    if (name) life.spawn(() => name.follow())
+    life.spawn(name.follow)
   }
 
   function status(): GatewayStatus {
@@ -141,9 +134,7 @@ async function openGateway(
     return {
       ...holder.status(),
       url,
-      source: plan.id,
-      name: owner && nameOf(owner),
-      naming: name?.status(),
+      ...name.status(),
       root: currentRoot(),
       requests: { ...responder.counts },
       problem: responder.problem,

@@ -1,7 +1,7 @@
-import type { HolderDroppedEvent } from '../../files/sync/folder-copy.js'
+import type { HolderDroppedEvent } from '../../content/fetch/fetcher.js'
 import type { RunOptions } from '../../runtime/lifetime.js'
 import type { HolderEvent, HolderSettings, HolderStatus, RunningHolder } from '../holder/types.js'
-import type { KeptNameEvent, KeptNameStatus } from '../names/kept-name.js'
+import type { KeptNameEvent, SourceStatus } from '../names/kept-name.js'
 
 /** It needs `peers` or `public`, unless the target is a share's address. */
 export interface GatewaySettings extends HolderSettings {
@@ -46,13 +46,8 @@ export interface RequestCounts {
   savedBytes: number
 }
 
-export interface GatewayStatus extends HolderStatus {
+export interface GatewayStatus extends HolderStatus, SourceStatus {
   url: string
-  /** `/ipns/<name>` or `/ipfs/<cid>`, with the path. */
-  source: string
-  /** Undefined for a CID. */
-  name: string | undefined
-  naming: KeptNameStatus | undefined
   /** The version that is served. */
   root: string | undefined
   requests: RequestCounts

@@ -1,6 +1,5 @@
-import { setMaxListeners } from 'node:events'
+import { EventEmitter, once, setMaxListeners } from 'node:events'
 import { withDeadline } from '@softstate/core/internal'
-import { raceSignal } from 'race-signal'
 import { isSameVersion } from '../../files/sync/latest-version.js'
 import type { Version } from '../../files/sync/source.js'
 import type { OfferedBlocks } from './offered-blocks.js'
@@ -20,7 +19,7 @@ interface VersionsInit {
 export class Versions {
   current: Site | undefined
   readonly #init: VersionsInit
-  readonly #waiting = new Set<(site: Site) => void>()
+  readonly #offers = new EventEmitter().setMaxListeners(0)
   #opening: AbortController | undefined
 
   constructor(init: VersionsInit) {
@@ -36,24 +35,17 @@ export class Versions {
     this.current = site
     offered.begin(version.root)
     onServing(version)
-    for (const wake of this.#waiting) wake(site)
+    this.#offers.emit('site', site)
     void this.#fetchTop(site)
   }
 
-  async first(signal: AbortSignal): Promise<Site> {
-    let wake = (_: Site): void => {}
-    const first = new Promise<Site>((resolve) => {
-      wake = resolve
-    })
-    this.#waiting.add(wake)
-    try {
-      const limits = { timeoutMs: this.#init.timeoutMs, what: 'The lookup', signal }
-      return await withDeadline(limits, (signal) => raceSignal(first, signal))
-    } catch {
-      throw new Refusal(504, 'No version of the name has been found yet')
-    } finally {
-      this.#waiting.delete(wake)
-    }
+  /** Rejects with a `Refusal` if none comes in time. */
+  first(signal: AbortSignal): Promise<Site> {
+    const limits = { timeoutMs: this.#init.timeoutMs, what: 'The lookup', signal }
+    return withDeadline(limits, (signal) => once(this.#offers, 'site', { signal })).then(
+      ([site]) => site,
+      () => Promise.reject(new Refusal(504, 'No version of the name has been found yet')),
+    )
   }
 
   reading(site: Site, signal: AbortSignal): Reading {

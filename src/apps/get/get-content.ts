@@ -5,8 +5,8 @@ import { BadContentError } from '../../content/unixfs/read-node.js'
 import { FolderCopy, type Synced } from '../../files/sync/folder-copy.js'
 import { LatestVersion } from '../../files/sync/latest-version.js'
 import { asMissing } from '../../files/sync/progress.js'
-import { startReadingNode } from '../../files/sync/reading-node.js'
-import { planSource, type Source, type Version, versionOf } from '../../files/sync/source.js'
+import { startReadingNode, type TimedSource } from '../../files/sync/reading-node.js'
+import { planSource, type Version, versionOf } from '../../files/sync/source.js'
 import { MissingBlocksError, TimeLimit } from '../../files/sync/time-limit.js'
 import type { NameRecord } from '../../net/names/record.js'
 import { nameWatcher } from '../../net/names/watch.js'
@@ -32,7 +32,7 @@ export async function getContent(target: string, options: GetOptions = {}): Prom
   requireChoice('modes', modes, MODES)
   requireInRange('timeoutMs', timeoutMs, 1, Number.POSITIVE_INFINITY)
   if (dir === '') throw new InvalidOptionsError('The folder to write into needs a name')
-  const source = planSource(target, network)
+  const source = { ...planSource(target, network), timeoutMs }
 
   const life = new Lifetime<GetEvent>(options)
   const result = await life.run(async () => {
@@ -41,8 +41,7 @@ export async function getContent(target: string, options: GetOptions = {}): Prom
     const copy = new FolderCopy({ ...work, owner: source.owner?.toString(), modes, life })
     await copy.recover(life.signal)
     try {
-      const settings = { ...options, timeoutMs, folder: work.folder }
-      const got = await download(source, settings, copy, life)
+      const got = await download(source, { ...work, isNested: dir === undefined }, copy, life)
       outcome = 'whole'
       return got
     } catch (error) {
@@ -60,24 +59,23 @@ export async function getContent(target: string, options: GetOptions = {}): Prom
 }
 
 async function download(
-  source: Source,
-  options: GetOptions & { timeoutMs: number; folder: string },
+  source: TimedSource,
+  { folder, isNested }: { folder: string; isNested: boolean },
   copy: FolderCopy,
   life: Lifetime<GetEvent>,
 ): Promise<GetResult> {
   const { target } = source
-  const { dir, folder, timeoutMs } = options
   const { signal, emit } = life
   const { fetcher } = copy
   const reading = await startReadingNode(source, fetcher, life)
   const { node, search } = reading
 
   const chase = new LatestVersion(copy, search)
-  const offer = (record: Pick<NameRecord, 'root' | 'path'>): void =>
-    chase.offer({ ...versionOf(source, record), isNested: dir === undefined })
-  if (target.kind === 'cid') offer({ root: target.cid, path: [] })
+  const offer = (pointer: Parameters<typeof versionOf>[1]): void =>
+    chase.offer({ ...versionOf(source, pointer), isNested })
+  if (target.kind === 'cid') offer(target)
   else {
-    const record = await reading.resolve(target, timeoutMs)
+    const record = await reading.resolve(target)
     offer(record)
     const onRecord = (heard: NameRecord, isNews: boolean): void => {
       if (isNews && heard.sequence >= record.sequence) offer(heard)
@@ -85,11 +83,10 @@ async function download(
     life.spawn(nameWatcher(node, target, { signal, onRecord }).run)
   }
 
-  const limit = new TimeLimit({ copy, reading, sourceId: source.id, timeoutMs, emit })
-  const stopped = AbortSignal.any([signal, limit.signal])
+  const limit = new TimeLimit({ copy, reading, source, life })
   let begun: Version | undefined
   const syncLatest = () =>
-    chase.run(stopped, async (version, signal) => {
+    chase.run(limit.signal, async (version, signal) => {
       if (version !== begun) emit({ type: 'fetching', root: `${version.root}` })
       begun = version
       search.lookFor(version.root)

@@ -1,6 +1,6 @@
+import type { HolderDroppedEvent } from '../../content/fetch/fetcher.js'
 import type { Modes } from '../../content/unixfs/modes.js'
-import type { HolderDroppedEvent } from '../../files/sync/folder-copy.js'
-import type { HeldBackEvent } from '../../files/sync/progress.js'
+import type { CopyResult, HeldBackEvent } from '../../files/sync/progress.js'
 import type { ReadingEvent } from '../../files/sync/reading-node.js'
 import type { ProgressEvent } from '../../files/sync/time-limit.js'
 import type { NetworkOptions } from '../../net/node/network.js'
@@ -28,14 +28,4 @@ export type GetEvent =
   | HolderDroppedEvent
   | FailedEvent
 
-export interface GetResult {
-  root: string
-  /** The folder or the file, as an absolute path. */
-  path: string
-  /** Of all the content, with what was there already. Symbolic links count as files. */
-  files: number
-  bytes: number
-  /** What came from the network in this call. */
-  fetchedBlocks: number
-  fetchedBytes: number
-}
+export type GetResult = CopyResult

@@ -1,12 +1,10 @@
 import { createHash } from 'node:crypto'
-import { mkdir, realpath, rename, rm, rmdir } from 'node:fs/promises'
+import { realpath, rename, rm, rmdir } from 'node:fs/promises'
 import { dirname, join, resolve } from 'node:path'
 import type { Datastore } from 'interface-datastore'
-import { statOf } from '../../files/io/disk.js'
-import { claimCopyFormat } from '../../files/sync/records.js'
+import { makeFolder, statOf } from '../../files/io/disk.js'
+import { holdCopyState } from '../../files/sync/records.js'
 import { GET_PREFIX } from '../../files/sync/tree.js'
-import { describeSystemError } from '../../runtime/errors.js'
-import { holdStateFolder } from '../../runtime/state-folder.js'
 
 /** `unfinished`: the work folder is worth keeping. `abandoned`: the download failed, and it is not. */
 export type Outcome = 'whole' | 'unfinished' | 'abandoned'
@@ -27,14 +25,11 @@ interface WorkFolder {
 export async function openWorkFolder(
   dir: string,
   sourceId: string,
-  owner: Parameters<typeof holdStateFolder>[1],
+  owner: Parameters<typeof holdCopyState>[1],
   outcome: () => Outcome,
 ): Promise<WorkFolder> {
   const given = resolve(dir)
-  const firstMade = await mkdir(given, { recursive: true }).catch((cause) => {
-    const reason = cause.code === 'EEXIST' ? 'it is not a folder' : describeSystemError(cause)
-    throw new Error(`Cannot write into "${dir}": ${reason}`, { cause })
-  })
+  const firstMade = makeFolder(given, `Cannot write into "${dir}"`)
   // A failure removes the target again, if it was made for this download and is empty.
   owner.defer(async () => {
     if (firstMade === undefined || outcome() === 'whole') return
@@ -57,8 +52,7 @@ export async function openWorkFolder(
     await rename(path, spent)
     await rm(spent, { recursive: true, force: true })
   })
-  const store = await holdStateFolder(path, owner)
-  await claimCopyFormat(store, path)
+  const store = await holdCopyState(path, owner)
   isHeld = true
   return { folder, stagingPath: join(path, 'parts'), store }
 }

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises'
-import type { Libp2p, PrivateKey } from '@libp2p/interface'
+import type { PrivateKey } from '@libp2p/interface'
 import { multiaddr } from '@multiformats/multiaddr'
 import type { Republisher } from '@softstate/core'
 import type { Datastore } from 'interface-datastore'
@@ -93,9 +93,9 @@ export async function openHolder(init: HolderInit): Promise<Holder> {
       plan.isListenChosen || confined ? [] : (await ports.choose([ALL_INTERFACES])).map(String),
   })
   const { reachability } = node.services
-  const servers = connectedServers(node, network.protocol)
+  const { servers } = membership
   const source = outlastingShortages(init.served, signal)
-  const serving = await serveBitswap(fetcher ? alsoFetching(node, fetcher) : node, source)
+  const serving = await serveBitswap(node, source, { fetcher })
   await servePatches(node, source, serving.countSent)
   tidyVisitors(node, serving, signal)
 
@@ -210,16 +210,6 @@ export async function openHolder(init: HolderInit): Promise<Holder> {
   return { node, privateKey, republisher, joinEarly, start, update, status }
 }
 
-/** The ids of the connected peers that serve the DHT, kept up to date. */
-function connectedServers(node: Libp2p, protocol: string): ReadonlySet<string> {
-  const servers = new Set<string>()
-  node.addEventListener('peer:identify', ({ detail }) => {
-    if (detail.protocols.includes(protocol)) servers.add(`${detail.peerId}`)
-  })
-  node.addEventListener('peer:disconnect', ({ detail }) => servers.delete(`${detail}`))
-  return servers
-}
-
 /**
  * A reader such as Kubo does not ask again. So a want is answered once descriptors or memory are
  * back, and a read that meets another passing fault is tried a few times.
@@ -239,20 +229,5 @@ export function outlastingShortages(source: BlockSource, signal: AbortSignal): B
         }
       }
     },
-  }
-}
-
-/** Wants and blocks come in under one protocol, which can have only one handler. */
-function alsoFetching(node: Libp2p, fetcher: Fetcher): Pick<Libp2p, 'handle'> {
-  return {
-    handle: (protocol, serve, options) =>
-      node.handle(
-        protocol,
-        (stream, connection) => {
-          fetcher.listen(stream, connection)
-          return serve(stream, connection)
-        },
-        options,
-      ),
   }
 }

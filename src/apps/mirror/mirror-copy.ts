@@ -1,9 +1,8 @@
 import { join } from 'node:path'
 import type { Datastore } from 'interface-datastore'
 import { FolderCopy } from '../../files/sync/folder-copy.js'
-import { claimCopyFormat } from '../../files/sync/records.js'
+import { holdCopyState } from '../../files/sync/records.js'
 import type { Lifetime } from '../../runtime/lifetime.js'
-import { holdStateFolder } from '../../runtime/state-folder.js'
 import { ignoresOf, storedIgnoreList } from './ignore-list.js'
 import { folderClaim, STAGING_NAME } from './own-folder.js'
 import type { MirrorPlan } from './plan.js'
@@ -29,8 +28,7 @@ export async function openMirrorCopy(
 ): Promise<MirrorCopy> {
   const { folder, stateDir, modes, adopt, onVersion } = given
   const { emit, signal } = life
-  const store = await holdStateFolder(stateDir, life)
-  await claimCopyFormat(store, stateDir)
+  const store = await holdCopyState(stateDir, life)
   const ignores = given.ignoreList ? given.ignores : ignoresOf(await storedIgnoreList(store))
   const plan = { ...given, ignores }
   const setAside = new SetAside(folder, stateDir, emit)
@@ -46,12 +44,5 @@ export async function openMirrorCopy(
     setAside: setAside.shelve,
   })
   const runs = await VersionRuns.open({ folder, store, onVersion, signal, emit })
-  return {
-    plan,
-    store,
-    copy,
-    setAside,
-    runs,
-    claim: folderClaim(plan, store, copy.records),
-  }
+  return { plan, store, copy, setAside, runs, claim: folderClaim(plan, store, copy.records) }
 }

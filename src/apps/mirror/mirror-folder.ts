@@ -3,12 +3,11 @@ import { requireDelay } from '@softstate/core/internal'
 import type { CID } from 'multiformats/cid'
 import { idOfMultihash } from '../../content/unixfs/block.js'
 import { HolderSearch } from '../../files/sync/holder-search.js'
-import { versionOf } from '../../files/sync/source.js'
-import { nameOf } from '../../net/names/target.js'
+import type { Version } from '../../files/sync/source.js'
 import { launch, type Opened } from '../../runtime/launch.js'
 import type { Lifetime } from '../../runtime/lifetime.js'
 import { openHolder } from '../holder/holder.js'
-import { keptName, type Pointer } from '../names/kept-name.js'
+import { keptName } from '../names/kept-name.js'
 import { openFellows } from './fellows.js'
 import { openMirrorCopy } from './mirror-copy.js'
 import { UnmountedError } from './own-folder.js'
@@ -43,7 +42,7 @@ async function openMirror(
   staleAfterMs: number,
   life: Lifetime<MirrorEvent>,
 ): Promise<Opened<Mirror>> {
-  const { folder, stateDir, target, owner, named } = plan
+  const { folder, stateDir, owner, named } = plan
   const { emit, signal } = life
   const opened = await openMirrorCopy(plan, life)
   const { store, copy, setAside, runs, claim } = opened
@@ -73,25 +72,21 @@ async function openMirror(
   const search = new HolderSearch({ node, fetcher, named, owner, signal })
   const meetFellows = await openFellows({ node, fetcher, source: plan.id, life })
   const updater = new Updater({ ...opened, search, signal, emit })
-  const onVersion = (pointer: Pointer): void => updater.offer(versionOf(plan, pointer))
+  const onVersion = (version: Version): void => updater.offer(version)
   const onUnsaved = (root: CID, error: unknown): void => updater.noteUnsaved(root, error)
-  const name =
-    target.kind === 'name'
-      ? keptName({ node, target, store, life, onVersion, onUnsaved })
-      : undefined
-  if (target.kind === 'cid') onVersion({ root: target.cid, path: [] })
+  const name = keptName({ node, source: plan, store, life, onVersion, onUnsaved })
 
   async function start(): Promise<void> {
     if (isMounted) await copy.recover(signal)
     await setAside.moveOut()
     await updater.restore()
-    await name?.restore()
+    await name.restore()
     runs.start(staleAfterMs)
     await holder.start(() => emit({ type: 'ready', root: updater.status().latest }))
     life.spawn(meetFellows)
     life.spawn(() => search.run())
     life.spawn(() => updater.run())
-    if (name) life.spawn(() => name.follow())
+    life.spawn(name.follow)
   }
 
   function status(): MirrorStatus {
@@ -99,9 +94,7 @@ async function openMirror(
     const held = holder.status()
     return {
       ...held,
-      source: plan.id,
-      name: owner && nameOf(owner),
-      naming: name?.status(),
+      ...name.status(),
       folder: { path: folder, root: version?.root.toString(), files, bytes, blocks: holdings.size },
       update: {
         ...updater.status(),

@@ -8,12 +8,11 @@ import { statOf } from '../../files/io/disk.js'
 import type { Change } from '../../files/sync/comparison.js'
 import { FolderCopy } from '../../files/sync/folder-copy.js'
 import { startReadingNode } from '../../files/sync/reading-node.js'
-import { claimCopyFormat, Records } from '../../files/sync/records.js'
-import { versionOf } from '../../files/sync/source.js'
+import { holdCopyState, Records } from '../../files/sync/records.js'
+import type { Version } from '../../files/sync/source.js'
 import { TimeLimit } from '../../files/sync/time-limit.js'
 import { Lifetime } from '../../runtime/lifetime.js'
-import { holdStateFolder } from '../../runtime/state-folder.js'
-import { keptName, type Pointer } from '../names/kept-name.js'
+import { keptName } from '../names/kept-name.js'
 import { ignoresOf, storedIgnoreList } from './ignore-list.js'
 import { openMirrorCopy } from './mirror-copy.js'
 import { hasFilesToLose, isOwnFolder } from './own-folder.js'
@@ -73,41 +72,37 @@ async function runToEnd<Result>(
 }
 
 async function update(plan: Plan, life: Life): Promise<MirrorOnceResult> {
-  const { target, timeoutMs } = plan
-  const { emit } = life
+  const { target } = plan
   const opened = await openMirrorCopy(plan, life)
   const { store, copy, runs, claim } = opened
   await claim()
   await copy.recover(life.signal)
   const reading = await startReadingNode(plan, copy.fetcher, life)
   const { node, search } = reading
-  const limit = new TimeLimit({ copy, reading, sourceId: plan.id, timeoutMs, emit })
-  const signal = AbortSignal.any([life.signal, limit.signal])
+  const limit = new TimeLimit({ copy, reading, source: plan, life })
+  const { signal } = limit
   let refusal: Error | undefined
   function onUpdate(event: MirrorOnceEvent): void {
     if (event.type === 'update-failed') refusal = new BadContentError(event.reason)
     else if (event.type === 'empty-refused') refusal = emptyRefused(event.root)
-    else emit(event)
+    else life.emit(event)
   }
   const updater = new Updater({ ...opened, search, signal, emit: onUpdate })
   await updater.restore()
 
   const offers = new EventTarget()
   let isPlaced = false
-  function onVersion(pointer: Pointer): void {
-    if (!isPlaced) updater.offer(versionOf(plan, pointer))
+  function onVersion(version: Version): void {
+    if (!isPlaced) updater.offer(version)
     offers.dispatchEvent(new Event('offer'))
   }
-  if (target.kind === 'cid') onVersion({ root: target.cid, path: [] })
-  else {
-    // The stored record keeps it from going back, but cannot show that the folder is up to date.
-    const record = await reading.resolve(target, timeoutMs)
-    const onUnsaved = (_: unknown, error: unknown): void => life.fail(error)
-    const name = keptName({ node, target, store, life, onVersion, onUnsaved })
-    await name.restore()
-    if (name.offer(record)) await once(offers, 'offer', { signal })
-    life.spawn(() => name.follow())
-  }
+  // The stored record keeps it from going back, but cannot show that the folder is up to date.
+  const record = target.kind === 'name' && (await reading.resolve(target))
+  const onUnsaved = (_: unknown, error: unknown): void => life.fail(error)
+  const name = keptName({ node, source: plan, store, life, onVersion, onUnsaved })
+  await name.restore()
+  if (record && name.offer(record)) await once(offers, 'offer', { signal })
+  life.spawn(name.follow)
 
   const { version, files, bytes } = await limit.watch(async () => {
     for (;;) {
@@ -126,7 +121,7 @@ async function update(plan: Plan, life: Life): Promise<MirrorOnceResult> {
 }
 
 async function preview(plan: Plan, life: Life): Promise<MirrorPreview> {
-  const { target, stateDir, modes, timeoutMs } = plan
+  const { stateDir, modes } = plan
   const work = await mkdtemp(join(tmpdir(), 'softstate-preview-'))
   life.defer(() => rm(work, { recursive: true, force: true }))
   const found = statOf(plan.folder)
@@ -134,10 +129,9 @@ async function preview(plan: Plan, life: Life): Promise<MirrorPreview> {
     throw new Error(`Cannot mirror into ${plan.folder}: it is not a folder`)
   const folder = found ? plan.folder : join(work, 'empty')
   if (!found) await mkdir(folder)
-  const store = await holdStateFolder(join(work, 'state'), life)
+  const store = await holdCopyState(join(work, 'state'), life)
   const stagingPath = join(work, 'parts')
-  const earlier = statOf(join(stateDir, 'datastore')) && (await holdStateFolder(stateDir, life))
-  if (earlier) await claimCopyFormat(earlier, stateDir)
+  const earlier = statOf(join(stateDir, 'datastore')) && (await holdCopyState(stateDir, life))
   const ignores = ignoresOf(plan.ignoreList ?? (earlier && (await storedIgnoreList(earlier))))
   const isOwn = earlier && (await isOwnFolder(plan.folder, earlier, new Records(earlier)))
   const rules = { modes, ignores, isAdopting: plan.adopt || !isOwn, setAside() {} }
@@ -145,15 +139,10 @@ async function preview(plan: Plan, life: Life): Promise<MirrorPreview> {
   // The records of an earlier run tell the mirror's own files from the user's.
   if (earlier) await copy.records.copyFrom(new Records(earlier))
   const reading = await startReadingNode(plan, copy.fetcher, life)
-  const pointer =
-    target.kind === 'cid'
-      ? { root: target.cid, path: [] }
-      : await reading.resolve(target, timeoutMs)
-  reading.search.lookFor(pointer.root)
-  const limit = new TimeLimit({ copy, reading, sourceId: plan.id, timeoutMs, emit: life.emit })
-  const signal = AbortSignal.any([life.signal, limit.signal])
-  const { files, changes } = await limit.watch(() => copy.preview(versionOf(plan, pointer), signal))
-  const root = `${pointer.root}`
+  const version = await reading.version()
+  const limit = new TimeLimit({ copy, reading, source: plan, life })
+  const { files, changes } = await limit.watch(() => copy.preview(version, limit.signal))
+  const root = `${version.root}`
   if (files === 0 && !plan.allowEmpty && hasFilesToLose({ folder, ignores }))
     throw emptyRefused(root)
   return {

@@ -1,15 +1,13 @@
-import { mkdirSync, readdirSync } from 'node:fs'
+import { readdirSync } from 'node:fs'
 import { dirname } from 'node:path'
 import { type Datastore, Key } from 'interface-datastore'
-import { statOf } from '../../files/io/disk.js'
-import { codeOf } from '../../files/io/faults.js'
+import { makeFolder, statOf } from '../../files/io/disk.js'
 import { isMountPoint, mountsWithin } from '../../files/io/mounts.js'
 import { sizeInStamp } from '../../files/io/stamps.js'
 import { OF_THE_DISK } from '../../files/sync/comparison.js'
 import type { Records } from '../../files/sync/records.js'
 import { OWN_PREFIX } from '../../files/sync/tree.js'
-import { describeSystemError } from '../../runtime/errors.js'
-import { VersionedJson } from '../../runtime/versioned-json.js'
+import { isText, shaped, VersionedJson } from '../../runtime/versioned-json.js'
 import { storeIgnoreList } from './ignore-list.js'
 import type { MirrorPlan } from './plan.js'
 
@@ -19,12 +17,11 @@ const FOLDER_KEY = new Key('/mirror/folder')
 /** `identity` is the folder's inode and time of birth. `mount`, from version 2, is where its disk is. */
 const FOLDER = new VersionedJson<{ path: string; identity: string; mount?: string }>({
   version: 2,
-  parse: ({ path, identity, mount }) =>
-    typeof path === 'string' &&
-    typeof identity === 'string' &&
-    (mount === undefined || typeof mount === 'string')
-      ? { path, identity, mount }
-      : undefined,
+  parse: shaped({
+    path: isText,
+    identity: isText,
+    mount: (value) => value === undefined || isText(value),
+  }),
 })
 
 type Place = Pick<MirrorPlan, 'folder' | 'ignores'>
@@ -47,7 +44,7 @@ export function folderClaim(
     if (!(await isOwnFolder(folder, store, records))) {
       const saved = await FOLDER.get(store, FOLDER_KEY)
       if (saved?.path === folder) requireMounted(saved.mount, folder)
-      makeFolder(folder)
+      makeFolder(folder, `Cannot mirror into ${folder}`)
       if (!plan.adopt && hasContents(plan)) {
         throw new Error(
           `${folder} has files, and is not this mirror's own. A mirror replaces all that is in its folder: give a new or empty one, or take it over with --adopt.`,
@@ -92,15 +89,6 @@ function requireMounted(mount: string | undefined, folder: string): void {
   throw new UnmountedError(
     `${disk} mounted, and the mirror waits for it. To fill ${folder} without it, make the folder ${STAGING_NAME} in there.`,
   )
-}
-
-function makeFolder(folder: string): void {
-  try {
-    mkdirSync(folder, { recursive: true })
-  } catch (cause) {
-    const reason = codeOf(cause) === 'EEXIST' ? 'it is not a folder' : describeSystemError(cause)
-    throw new Error(`Cannot mirror into ${folder}: ${reason}`, { cause })
-  }
 }
 
 /** Whether the folder has anything at its top that a version could replace. */

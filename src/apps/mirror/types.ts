@@ -1,7 +1,12 @@
 import type { CID } from 'multiformats/cid'
+import type { HolderDroppedEvent } from '../../content/fetch/fetcher.js'
 import type { Modes } from '../../content/unixfs/modes.js'
-import type { HolderDroppedEvent } from '../../files/sync/folder-copy.js'
-import type { FetchProgress, HeldBackEvent, Missing } from '../../files/sync/progress.js'
+import type {
+  CopyResult,
+  FetchProgress,
+  HeldBackEvent,
+  Missing,
+} from '../../files/sync/progress.js'
 import type { ProgressEvent } from '../../files/sync/time-limit.js'
 import type { CallOptions, RunOptions } from '../../runtime/lifetime.js'
 import type {
@@ -12,7 +17,7 @@ import type {
   HolderStatus,
   RunningHolder,
 } from '../holder/types.js'
-import type { KeptNameEvent, KeptNameStatus } from '../names/kept-name.js'
+import type { KeptNameEvent, SourceStatus } from '../names/kept-name.js'
 
 /** It needs `peers` or `public`, unless the target is a share's address. */
 export interface MirrorSettings extends HolderSettings {
@@ -46,15 +51,7 @@ export interface MirrorOnceOptions extends MirrorSettings, CallOptions<MirrorOnc
 
 export type MirrorOnceEvent = MirrorEvent | ProgressEvent
 
-export interface MirrorOnceResult {
-  root: string
-  /** The folder's real path. */
-  path: string
-  files: number
-  bytes: number
-  /** What came from the network in this call. */
-  fetchedBlocks: number
-  fetchedBytes: number
+export interface MirrorOnceResult extends CopyResult {
   /** `onVersion` was due, and was called. */
   ran: boolean
 }
@@ -147,12 +144,7 @@ export interface UpdateStatus {
   fetchedBytes: number
 }
 
-export interface MirrorStatus extends HolderStatus {
-  /** `/ipns/<name>` or `/ipfs/<cid>`, with the path. */
-  source: string
-  /** Undefined for a CID. */
-  name: string | undefined
-  naming: KeptNameStatus | undefined
+export interface MirrorStatus extends HolderStatus, SourceStatus {
   /** `root` is the version that is in place. `blocks` are those held, of any version. */
   folder: FolderStatus
   update: UpdateStatus

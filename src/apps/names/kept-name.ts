@@ -1,15 +1,14 @@
 import { type Datastore, Key } from 'interface-datastore'
 import { CID } from 'multiformats/cid'
+import { type Source, type Version, versionOf } from '../../files/sync/source.js'
 import { type KeeperStatus, NameKeeper } from '../../net/names/keeper.js'
 import { isNewer, type NameRecord, readNameRecord } from '../../net/names/record.js'
-import { type NameTarget, nameOf } from '../../net/names/target.js'
+import { nameOf } from '../../net/names/target.js'
 import { type NameLink, nameWatcher } from '../../net/names/watch.js'
 import type { DhtNode } from '../../net/node/node.js'
 import type { Lifetime } from '../../runtime/lifetime.js'
 import { Backoff, Loop } from '../../runtime/loop.js'
 import { isText, isTexts, parsesAs, shaped, VersionedJson } from '../../runtime/versioned-json.js'
-
-export type Pointer = Pick<NameRecord, 'root' | 'path'>
 
 /** `record` is the signed record, in base64. */
 const SAVED = new VersionedJson({
@@ -25,16 +24,22 @@ const SAVED = new VersionedJson({
 /** The name cannot be looked up for now. Once for each outage. */
 export type KeptNameEvent = { type: 'name-not-found'; reason: string }
 
-/** How the name's record is kept, and how the next would be heard. */
-export type KeptNameStatus = KeeperStatus & NameLink
+export interface SourceStatus {
+  /** `/ipns/<name>` or `/ipfs/<cid>`, with the path. */
+  source: string
+  /** Undefined for a CID. */
+  name: string | undefined
+  /** How the name's record is kept, and how the next would be heard. */
+  naming: (KeeperStatus & NameLink) | undefined
+}
 
 interface KeptNameInit {
   node: DhtNode
-  target: NameTarget
+  source: Source
   store: Datastore
   life: Pick<Lifetime<KeptNameEvent>, 'signal' | 'emit' | 'spawn'>
   /** Never with an older version than before, in this run or an earlier one. */
-  onVersion(version: Pointer): void
+  onVersion(version: Version): void
   /** That version is not acted on until its record can be saved, which is tried again. */
   onUnsaved(root: CID, error: unknown): void
 }
@@ -46,15 +51,28 @@ interface KeptName {
   offer(record: NameRecord): boolean
   /** Until the abort. */
   follow(): Promise<void>
-  status(): KeptNameStatus
+  status(): SourceStatus
 }
 
-/** Follows another node's name, and keeps its newest record on disk, and at the servers while it is valid. */
+/**
+ * Follows another node's name, and keeps its newest record on disk, and at the servers while it is
+ * valid. A CID stands for a name with one version and no record.
+ */
 export function keptName(init: KeptNameInit): KeptName {
-  const { node, target, store, life, onVersion, onUnsaved } = init
+  const { node, source, store, life, onVersion, onUnsaved } = init
+  const { target } = source
+  if (target.kind === 'cid') {
+    return {
+      restore: async () => onVersion(versionOf(source, target)),
+      offer: () => false,
+      follow: async () => {},
+      status: () => ({ source: source.id, name: undefined, naming: undefined }),
+    }
+  }
+  const name = nameOf(target.name)
   const { signal, emit } = life
   // One for each name ever held, so that coming back to a name cannot lead to an older version.
-  const key = new Key(`/mirror/name/${nameOf(target.name)}`)
+  const key = new Key(`/mirror/name/${name}`)
   let newest: NameRecord | undefined
   let leastSequence = 0n
 
@@ -72,7 +90,7 @@ export function keptName(init: KeptNameInit): KeptName {
     const { root, path, sequence, bytes } = newest as NameRecord
     const record = Buffer.from(bytes).toString('base64')
     await SAVED.put(store, key, { sequence: `${sequence}`, root: `${root}`, path, record })
-    onVersion({ root, path })
+    onVersion(versionOf(source, { root, path }))
     return Infinity
   })
   life.spawn(() => saving.done)
@@ -85,7 +103,7 @@ export function keptName(init: KeptNameInit): KeptName {
       const saved = await SAVED.get(store, key)
       if (saved === undefined) return
       leastSequence = BigInt(saved.sequence)
-      onVersion({ root: CID.parse(saved.root), path: saved.path })
+      onVersion(versionOf(source, { root: CID.parse(saved.root), path: saved.path }))
       const bytes = Buffer.from(saved.record, 'base64')
       // The record may have expired.
       newest = await readNameRecord(target.name, bytes).catch(() => undefined)
@@ -96,6 +114,10 @@ export function keptName(init: KeptNameInit): KeptName {
       return newest === record
     },
     follow: watcher.run,
-    status: () => ({ ...keeper.status(), ...watcher.status() }),
+    status: () => ({
+      source: source.id,
+      name,
+      naming: { ...keeper.status(), ...watcher.status() },
+    }),
   }
 }

@@ -12,7 +12,7 @@ import {
 import { inParallel, joinPath } from '../../files/io/walk.js'
 import { OnDemandBlocks } from '../../files/sync/on-demand.js'
 import { startReadingNode } from '../../files/sync/reading-node.js'
-import { planSource, versionOf } from '../../files/sync/source.js'
+import { planSource } from '../../files/sync/source.js'
 import { MOST_ENTRIES, tooManyEntries } from '../../files/sync/tree.js'
 import { refuseAllButNetwork } from '../../net/node/network.js'
 import { InvalidOptionsError } from '../../runtime/invalid-options.js'
@@ -86,20 +86,11 @@ async function find(text: string, options: ReadOptions): Promise<Found> {
   refuseAllButNetwork(network)
   requireInRange('timeoutMs', timeoutMs, 1, Number.POSITIVE_INFINITY)
   const source = planSource(text, network)
-  const { target } = source
   const life = new Lifetime<ReadEvent>(options)
   return life.run(async () => {
-    const fetcher = new Fetcher((peerId, reason) =>
-      life.emit({ type: 'holder-dropped', peerId, reason }),
-    )
-    life.defer(() => fetcher.stop())
-    const reading = await startReadingNode(source, fetcher, life)
-    const pointer =
-      target.kind === 'cid'
-        ? { root: target.cid, path: [] }
-        : await reading.resolve(target, timeoutMs)
-    const { root, path: names, name } = versionOf(source, pointer)
-    reading.search.lookFor(root)
+    const fetcher = new Fetcher(life)
+    const reading = await startReadingNode({ ...source, timeoutMs }, fetcher, life)
+    const { root, path: names, name } = await reading.version()
     const blocks = new OnDemandBlocks({ fetcher, search: reading, timeoutMs })
     const { load, ahead } = blocks.reader(life.signal)
     const path = names.join('/')

@@ -1,4 +1,4 @@
-import type { HolderDroppedEvent } from '../../files/sync/folder-copy.js'
+import type { HolderDroppedEvent } from '../../content/fetch/fetcher.js'
 import type { ReadingEvent } from '../../files/sync/reading-node.js'
 import type { NetworkOptions } from '../../net/node/network.js'
 import type { CallOptions, FailedEvent } from '../../runtime/lifetime.js'

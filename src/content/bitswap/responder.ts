@@ -10,6 +10,11 @@ const MOST_READERS = 10_000
 /** Blocks that come within this time share one look at the unmet wants, and one response. */
 const GATHER_MS = 5
 
+interface ServerOptions extends Partial<typeof LIMITS> {
+  /** Hears each stream too: wants and blocks come in under one protocol, which has one handler. */
+  fetcher?: { listen(stream: Stream, connection: Connection): unknown }
+}
+
 export interface BitswapServer {
   status(): ServingStatus
   /** Call it when the source has new blocks: peers may be waiting for them. */
@@ -24,7 +29,7 @@ export interface BitswapServer {
 export async function serveBitswap(
   node: Pick<Libp2p, 'handle'>,
   source: BlockSource,
-  limits: Partial<typeof LIMITS> = {},
+  { fetcher, ...limits }: ServerOptions = {},
 ): Promise<BitswapServer> {
   const { mostRequestBytes, idleAfterMs } = { ...LIMITS, ...limits }
   const readers = new QuickLRU<string, true>({ maxSize: MOST_READERS, maxAge: READER_FOR_MS })
@@ -72,6 +77,7 @@ export async function serveBitswap(
   }
 
   const listen = async (stream: Stream, connection: Connection): Promise<void> => {
+    fetcher?.listen(stream, connection)
     if (connection.status !== 'open') return
     await (requesters.get(connection) ?? admit(connection)).listen(stream)
   }
@@ -92,13 +98,13 @@ export async function serveBitswap(
 }
 
 /** Runs so many jobs at once, and the others in order. libp2p's `Queue` costs timers and events for each. */
-function inTurns(atOnce: number): (work: () => Promise<void>) => Promise<void> {
+export function inTurns(atOnce: number): <Result>(work: () => Promise<Result>) => Promise<Result> {
   const waiting: Array<() => void> = []
   let jobs = 0
   return async (work) => {
     if (++jobs > atOnce) await new Promise<void>((resolve) => waiting.push(resolve))
     try {
-      await work()
+      return await work()
     } finally {
       jobs--
       waiting.shift()?.()

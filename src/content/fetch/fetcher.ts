@@ -1,6 +1,7 @@
 import type { Connection, Stream, StreamMessageEvent } from '@libp2p/interface'
 import QuickLRU from 'quick-lru'
 import { describeError } from '../../runtime/errors.js'
+import type { Lifetime } from '../../runtime/lifetime.js'
 import { Sender } from '../bitswap/sender.js'
 import { Asker } from '../patch/asker.js'
 import { Patcher } from '../patch/patcher.js'
@@ -15,6 +16,15 @@ export const MOST_FELLOWS = 32
 const REPLACE_AFTER_MS = 5_000
 const SHUNNED = { maxAge: 600_000, maxSize: 10_000 }
 const MOST_UNREAD_BYTES = 64 * 1024 * 1024
+
+/** A holder sent a false block or broke the protocol, and is not asked for ten minutes. */
+export interface HolderDroppedEvent {
+  type: 'holder-dropped'
+  peerId: string
+  reason: string
+}
+
+type Life = Pick<Lifetime<HolderDroppedEvent>, 'emit' | 'defer'>
 
 interface Line {
   connection: Connection
@@ -49,15 +59,15 @@ export class Fetcher {
   })
   readonly #lines = new Map<string, Line>()
   readonly #shunned = new QuickLRU<string, true>(SHUNNED)
-  readonly #onShunned: (peer: string, reason: string) => void
+  readonly #life: Life
   /** Set only while blocks are wanted, so that an idle holder does not wake. */
   #ticker: NodeJS.Timeout | undefined
   #waiting: Array<() => void> = []
   #isDue = false
 
-  /** @param onShunned A holder sent what it should not, and is not asked again for a while. */
-  constructor(onShunned: (peer: string, reason: string) => void) {
-    this.#onShunned = onShunned
+  constructor(life: Life) {
+    this.#life = life
+    life.defer(() => this.#stop())
   }
 
   get holders(): number {
@@ -154,7 +164,7 @@ export class Fetcher {
     return true
   }
 
-  stop(): void {
+  #stop(): void {
     clearTimeout(this.#ticker)
     this.#dispatcher.cancelAll()
     this.#patcher.clear()
@@ -229,7 +239,7 @@ export class Fetcher {
     if (!this.#lines.has(peer)) return
     this.#shunned.set(peer, true)
     this.#remove(peer)
-    this.#onShunned(peer, reason)
+    this.#life.emit({ type: 'holder-dropped', peerId: peer, reason })
   }
 
   #removeClosed(): void {

@@ -1,11 +1,11 @@
 import { once } from 'node:events'
 import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises'
 import type { Connection, Libp2p, Stream } from '@libp2p/interface'
-import { Queue } from '@libp2p/utils'
 import { TokenBucket } from '@softstate/core/internal'
 import * as lengthPrefixed from 'it-length-prefixed'
 import QuickLRU from 'quick-lru'
 import type { BlockSource } from '../bitswap/requester.js'
+import { inTurns } from '../bitswap/responder.js'
 import {
   answerTo,
   decodeQuestion,
@@ -41,7 +41,7 @@ export async function servePatches(
     ...LIMITS,
     ...limits,
   }
-  const turns = new Queue<Uint8Array>({ concurrency: MOST_READS_AT_ONCE })
+  const inTurn = inTurns(MOST_READS_AT_ONCE)
   const allowances = new QuickLRU<string, TokenBucket>({ maxSize: MOST_PACED_PEERS })
   let heldBytes = 0
 
@@ -91,7 +91,7 @@ export async function servePatches(
         await pace(peer, signal)
         idle.refresh()
         const question = decodeQuestion(message.subarray())
-        const bytes = await turns.add(() => answer(question, peer))
+        const bytes = await inTurn(() => answer(question, peer))
         hold('questions', -lengthPrefixed.encode.single(message).byteLength)
         hold('answers', bytes.length)
         stream.send(lengthPrefixed.encode.single(bytes))

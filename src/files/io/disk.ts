@@ -1,6 +1,7 @@
 import * as fs from 'node:fs'
 import { lstat, open, statfs } from 'node:fs/promises'
 import { promisify } from 'node:util'
+import { describeSystemError } from '../../runtime/errors.js'
 import { codeOf } from './faults.js'
 
 // For a small file, the trips to the thread pool cost several times what the calls do. So a share
@@ -71,6 +72,16 @@ export function statOf(path: string | Buffer): fs.BigIntStats | undefined {
   } catch (error) {
     if (codeOf(error) === 'ENOTDIR') return undefined
     throw error
+  }
+}
+
+/** Gives the first folder that it had to make, if any. An error's message begins with `refusal`. */
+export function makeFolder(path: string, refusal: string): string | undefined {
+  try {
+    return fs.mkdirSync(path, { recursive: true })
+  } catch (cause) {
+    const reason = codeOf(cause) === 'EEXIST' ? 'it is not a folder' : describeSystemError(cause)
+    throw new Error(`${refusal}: ${reason}`, { cause })
   }
 }
 

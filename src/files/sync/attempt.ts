@@ -2,16 +2,16 @@ import type { Denial } from '../../content/fetch/dispatcher.js'
 import type { BlockId } from '../../content/unixfs/block.js'
 import { Backoff } from '../../runtime/loop.js'
 import { restAfterWalk } from '../io/walk.js'
-import { type Change, Comparison, type Previous } from './comparison.js'
+import { type Change, Comparison } from './comparison.js'
 import { Filling } from './filling.js'
 import { splitChanges } from './holding-back.js'
+import type { Inventory } from './inventory.js'
 import type { Job, StepQueue } from './job.js'
 import { Listing } from './listing.js'
 import { borrowBlocks } from './pieces.js'
 import { makeRoom } from './room.js'
 import type { Version } from './source.js'
-import type { Part } from './staging.js'
-import type { SwapInit } from './swap.js'
+import type { Destination, Part } from './staging.js'
 import { type Entry, measure, measureForGood, type Totals, type Tree } from './tree.js'
 
 /** While folders are still missing, the files that are known are begun after this long. */
@@ -29,8 +29,8 @@ type Standing = 'working' | 'held-up' | 'overdue'
 
 interface AttemptInit {
   job: Job
-  into: SwapInit
-  previous: Previous
+  into: Destination
+  previous: Inventory
   /** The id of the peer whose name is followed. */
   owner: string | undefined
   /** The top of the version that was last put in place. */

@@ -5,10 +5,11 @@ import { DIRECT, statOf } from '../io/disk.js'
 import { codeOf } from '../io/faults.js'
 import { stampOf } from '../io/stamps.js'
 import { type Folder, joinPath, type Listed, listedAs, shareThread, walk } from '../io/walk.js'
+import type { Inventory } from './inventory.js'
 import type { Job } from './job.js'
 import { hasContent } from './pieces.js'
 import { type Form, linkOfForm } from './records.js'
-import type { Destination } from './staging.js'
+import type { Destination, Foreign } from './staging.js'
 import {
   type Entry,
   formOf,
@@ -30,31 +31,23 @@ export type Change =
   | { type: 'remove-folder'; path: string }
   /** What should be at or below `path` is not known in full, so nothing is taken from there. */
   | { type: 'unlisted'; path: string; entry: Entry }
-  /** Something of the user's. `bytes` is its path if that is not UTF-8. */
-  | { type: 'foreign'; path: string; bytes?: Buffer }
+  | ({ type: 'foreign' } & Foreign)
 
 type Visit = (name: string, path: string, stats: BigIntStats) => Promise<void>
-
-/** The version that the folder is taken to hold, so that what a tree shares with it is passed over. */
-export interface Previous {
-  readonly top: Entry | undefined
-  /** The user has been at work in the folder. From now on there is no `top`. */
-  forget(): void
-}
 
 /** Compares a folder with a tree, and changes nothing in it. It follows no symbolic link. */
 export class Comparison {
   readonly #job: Job
   readonly #into: Destination
   readonly #folder: Folder
-  readonly #previous: Previous | undefined
+  readonly #previous: Inventory | undefined
   /** What was hashed in this job: the stamp of the file then, and the form that it had. */
   readonly #hashed = new Map<string, string>()
   #changes: Change[] = []
   /** These come last, so that what the old version refers to stays for as long as can be. */
   #leftovers: Change[] = []
 
-  constructor(job: Job, into: Destination, previous?: Previous) {
+  constructor(job: Job, into: Destination, previous?: Inventory) {
     this.#job = job
     this.#previous = previous
     this.#into = into

@@ -1,7 +1,7 @@
 import type { Datastore } from 'interface-datastore'
 import type { CID } from 'multiformats/cid'
-import { Fetcher } from '../../content/fetch/fetcher.js'
-import { type BlockId, cidOf } from '../../content/unixfs/block.js'
+import { Fetcher, type HolderDroppedEvent } from '../../content/fetch/fetcher.js'
+import { cidOf } from '../../content/unixfs/block.js'
 import type { Modes } from '../../content/unixfs/modes.js'
 import type { Lifetime } from '../../runtime/lifetime.js'
 import { statOf } from '../io/disk.js'
@@ -17,16 +17,9 @@ import { Lookahead } from './lookahead.js'
 import { OlderFiles } from './older-files.js'
 import { Records } from './records.js'
 import type { Version } from './source.js'
-import { type Destination, Staging } from './staging.js'
-import { type Foreign, Swap, type SwapInit } from './swap.js'
+import { type Destination, type Foreign, Staging } from './staging.js'
+import { Swap } from './swap.js'
 import { measure, type Totals, type Tree } from './tree.js'
-
-/** A holder sent a false block or broke the protocol, and is not asked for ten minutes. */
-export interface HolderDroppedEvent {
-  type: 'holder-dropped'
-  peerId: string
-  reason: string
-}
 
 export interface FolderCopyInit extends Pick<Destination, 'ignores' | 'isAdopting'> {
   /** It exists. */
@@ -75,7 +68,7 @@ export class FolderCopy {
   readonly holdings: Holdings
   readonly records: Records
   readonly staging: Staging
-  readonly #into: SwapInit
+  readonly #into: Destination
   readonly #owner: string | undefined
   readonly #lookahead: Lookahead
   readonly #olderFiles: OlderFiles
@@ -89,32 +82,25 @@ export class FolderCopy {
   #isSyncing = false
 
   constructor(init: FolderCopyInit) {
-    const { folder, stagingPath, store, modes = 'all', owner, life, setAside } = init
-    const records = new Records(store)
-    this.records = records
-    this.holdings = new Holdings(records)
-    const staging = new Staging(stagingPath, this.holdings, modes, setAside !== undefined)
-    this.staging = staging
-    const onForeign = setAside ?? this.#refuse
+    const { stagingPath, store, modes = 'all', owner, life, setAside, ...place } = init
+    const isExclusive = setAside !== undefined
+    this.records = new Records(store)
+    this.holdings = new Holdings(this.records)
+    this.staging = new Staging(stagingPath, this.holdings, modes, isExclusive)
     this.#into = {
-      folder,
-      records,
-      staging,
-      onForeign,
-      isExclusive: setAside !== undefined,
-      ignores: init.ignores,
-      isAdopting: init.isAdopting,
+      ...place,
+      records: this.records,
+      staging: this.staging,
+      isExclusive,
+      onForeign: setAside ?? this.#refuse,
       requireFolder: this.#requireFolder,
     }
     this.#owner = owner
     this.#inventory = new Inventory(this.holdings, this.#into)
-    this.fetcher = new Fetcher((peerId, reason) =>
-      life.emit({ type: 'holder-dropped', peerId, reason }),
-    )
+    this.fetcher = new Fetcher(life)
     this.#olderFiles = new OlderFiles(this.#into)
     this.#lookahead = new Lookahead(this.fetcher, this.holdings, this.#olderFiles)
-    life.defer(() => this.fetcher.stop())
-    life.defer(() => records.flush())
+    life.defer(() => this.records.flush())
   }
 
   /** Of the last `sync`. Until it `isListed`, more may turn up. */
@@ -277,18 +263,10 @@ export class FolderCopy {
     supply: Fetcher | undefined,
     work: (job: Job) => Promise<Result>,
   ): Promise<Result> {
+    const sources = { supply, holdings: this.holdings, olderFiles: this.#olderFiles }
     return withController(stopped, (ending) => {
       const fail = (error: unknown): void => ending.abort(error)
-      const early = (id: BlockId) => this.#lookahead.get(id)
-      const olderFiles = this.#olderFiles
-      return work({
-        supply,
-        holdings: this.holdings,
-        early,
-        olderFiles,
-        signal: ending.signal,
-        fail,
-      })
+      return work({ ...sources, early: this.#lookahead.blocks, signal: ending.signal, fail })
     })
   }
 

@@ -1,7 +1,6 @@
 import type { BlockId } from '../../content/unixfs/block.js'
 import { joinPath } from '../io/walk.js'
 import { BlockTable } from '../scan/block-table.js'
-import type { Previous } from './comparison.js'
 import type { Filling } from './filling.js'
 import type { BlockIndex, Holdings, Place } from './holdings.js'
 import { indexFile, indexPaths } from './pieces.js'
@@ -19,7 +18,7 @@ interface Source {
  * Knows which blocks each placed file has, and sets the holdings and the records by that. While it
  * knows the version that the folder holds, the next one costs only the paths that differ.
  */
-export class Inventory implements Previous {
+export class Inventory {
   /** The version that was last indexed, unless the folder may have changed in other ways than by a swap. */
   #indexed: Entry | undefined
   /** The version that the folder holds, as far as is known. */
@@ -35,10 +34,12 @@ export class Inventory implements Previous {
     this.#into = into
   }
 
+  /** The version that the folder is taken to hold, so that what a tree shares with it is passed over. */
   get top(): Entry | undefined {
     return this.#indexed === this.#placed ? this.#placed : undefined
   }
 
+  /** The user has been at work in the folder. From now on there is no `top`. */
   forget(): void {
     this.#indexed = undefined
     this.#placed = undefined

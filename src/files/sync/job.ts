@@ -18,8 +18,8 @@ export interface Job {
   /** Without one, a block that is not on disk fails the job with a `NotOnDiskError`. */
   supply: Fetcher | undefined
   holdings: Holdings
-  /** A verified block that came before it was needed. */
-  early(id: BlockId): Uint8Array | undefined
+  /** The verified blocks that came before they were needed. */
+  early: { get(id: BlockId): Uint8Array | undefined }
   olderFiles: OlderFiles
   signal: AbortSignal
   fail(error: unknown): void
@@ -121,7 +121,7 @@ export class StepQueue {
       }
       this.#finishOne()
     }
-    const early = this.#job.early(link.id)
+    const early = this.#job.early.get(link.id)
     if (early) onBlock(early)
     else supply.request({ link, path, place, bytes: likelyBytes(link), onBlock })
   }

@@ -1,3 +1,4 @@
+import { LRUCache } from 'lru-cache'
 import QuickLRU from 'quick-lru'
 import type { BlockRequest } from '../../content/fetch/dispatcher.js'
 import type { Fetcher } from '../../content/fetch/fetcher.js'
@@ -28,14 +29,17 @@ interface Branch extends Pick<BlockRequest, 'place'> {
  * comparing a large folder takes seconds, and by then the origin may have overwritten a file again.
  */
 export class Lookahead {
+  /** Verified. */
+  readonly blocks = new LRUCache<BlockId, Uint8Array>({
+    max: MOST_KEPT.blocks,
+    maxSize: MOST_KEPT.bytes,
+    sizeCalculation: ({ length }) => Math.max(length, 1),
+  })
   readonly #fetcher: Fetcher
   readonly #holdings: Holdings
   readonly #olderFiles: OlderFiles
-  /** Verified, and oldest first. */
-  readonly #blocks = new Map<BlockId, Uint8Array>()
   /** The first state in which each was seen. */
   readonly #newFiles = new QuickLRU<string, BlockId>({ maxSize: MOST_KEPT.blocks })
-  #bytes = 0
   #version: Version | undefined
   #left = { ...MOST_PER_VERSION }
 
@@ -43,10 +47,6 @@ export class Lookahead {
     this.#olderFiles = olderFiles
     this.#fetcher = fetcher
     this.#holdings = holdings
-  }
-
-  get(id: BlockId): Uint8Array | undefined {
-    return this.#blocks.get(id)
   }
 
   start(version: Version): void {
@@ -61,8 +61,7 @@ export class Lookahead {
       this.start(this.#version)
     } else {
       this.#version = undefined
-      this.#blocks.clear()
-      this.#bytes = 0
+      this.blocks.clear()
     }
   }
 
@@ -76,7 +75,7 @@ export class Lookahead {
 
   #visit(found: Branch): void {
     const { link, path } = found
-    const [kept, bytes] = [this.#blocks.get(link.id), likelyBytes(link)]
+    const [kept, bytes] = [this.blocks.get(link.id), likelyBytes(link)]
     const isHeld = !kept && (isInline(link.id) || this.#holdings.has(link.id))
     if (isHeld || this.#left.blocks === 0 || this.#left.bytes < bytes) return
     const branch = isRaw(link) && !found.isInFile ? this.#asFile(found, link.totalBytes) : found
@@ -84,7 +83,7 @@ export class Lookahead {
     this.#left.blocks--
     this.#left.bytes -= bytes
     const onBlock = (block: Uint8Array): void => {
-      this.#keep(link.id, block)
+      if (!kept) this.blocks.set(link.id, Buffer.from(block))
       this.#visitAll(() => this.#branchesBelow(branch, block))
     }
     if (kept) onBlock(kept)
@@ -131,16 +130,5 @@ export class Lookahead {
       if (this.#newFiles.get(path) === branch.link.id) return undefined
     }
     return { ...branch, isInFile: true, place: older && { older, offset: 0 } }
-  }
-
-  #keep(id: BlockId, block: Uint8Array): void {
-    if (this.#blocks.has(id)) return
-    this.#blocks.set(id, Buffer.from(block))
-    this.#bytes += block.length
-    for (const [oldest, { length }] of this.#blocks) {
-      if (this.#bytes <= MOST_KEPT.bytes && this.#blocks.size <= MOST_KEPT.blocks) return
-      this.#blocks.delete(oldest)
-      this.#bytes -= length
-    }
   }
 }

@@ -29,6 +29,18 @@ export interface FetchProgress {
   stalledMs: number
 }
 
+export interface CopyResult {
+  root: string
+  /** The folder or the file, as an absolute path. */
+  path: string
+  /** Of all the content, with what was there already. Symbolic links count as files. */
+  files: number
+  bytes: number
+  /** What came from the network in this call. */
+  fetchedBlocks: number
+  fetchedBytes: number
+}
+
 /** What no holder has sent. */
 export interface Missing {
   /** How many files and folders lack a block, as far as is known. */

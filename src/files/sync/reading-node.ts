@@ -10,7 +10,7 @@ import { type DhtNode, startNode } from '../../net/node/node.js'
 import type { Lifetime } from '../../runtime/lifetime.js'
 import { duration } from '../../runtime/words.js'
 import { HolderSearch } from './holder-search.js'
-import type { Source } from './source.js'
+import { type Source, type Version, versionOf } from './source.js'
 
 const NAME_RETRY_MS = 1_000
 
@@ -19,21 +19,27 @@ export type ReadingEvent = { type: 'name-not-found'; reason: string } | PeerEven
 
 type Life = Pick<Lifetime<ReadingEvent>, 'signal' | 'emit' | 'defer' | 'spawn' | 'fail'>
 
+/** `timeoutMs` is how long to go on while no record of the name comes, or no wanted block. */
+export type TimedSource = Source & { timeoutMs: number }
+
 export interface ReadingNode {
   node: DhtNode
   search: HolderSearch
   /** Why blocks may fail to come. */
   readonly problem: string | undefined
   /** @throws {NameNotFoundError} */
-  resolve(target: NameTarget, timeoutMs: number): Promise<NameRecord>
+  resolve(target: NameTarget): Promise<NameRecord>
+  /** What the source leads to now. Its holders are looked for. */
+  version(): Promise<Version>
 }
 
 /** A node that only fetches, for a command that ends by itself. It serves and announces nothing. */
 export async function startReadingNode(
-  { network, origin, owner, named }: Source,
+  source: TimedSource,
   fetcher: Fetcher,
   life: Life,
 ): Promise<ReadingNode> {
+  const { target, network, origin, owner, named, timeoutMs } = source
   const { node, membership } = await startNode(network, life, { origin, onShutOut: life.fail })
   await node.handle(
     BITSWAP_PROTOCOL,
@@ -47,6 +53,7 @@ export async function startReadingNode(
   membership.join()
   const search = new HolderSearch({ node, fetcher, named, owner, signal: life.signal })
   life.spawn(() => search.run())
+  const resolve = (name: NameTarget) => resolveInTime(node, name, timeoutMs, life)
   return {
     node,
     search,
@@ -54,7 +61,12 @@ export async function startReadingNode(
       const isCutOff = origin === undefined && !membership.status().joined
       return isCutOff ? 'No DHT server was reached.' : search.problem
     },
-    resolve: (target, timeoutMs) => resolveInTime(node, target, timeoutMs, life),
+    resolve,
+    async version() {
+      const version = versionOf(source, target.kind === 'name' ? await resolve(target) : target)
+      search.lookFor(version.root)
+      return version
+    },
   }
 }
 

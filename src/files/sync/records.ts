@@ -1,6 +1,7 @@
 import { GroupedWrites } from '@softstate/core/internal'
 import { type Datastore, Key } from 'interface-datastore'
 import type { BlockId, Link } from '../../content/unixfs/block.js'
+import { holdStateFolder } from '../../runtime/state-folder.js'
 import { VersionedJson } from '../../runtime/versioned-json.js'
 import type { GuardedLevelDatastore } from '../../stores/level/guarded-datastore.js'
 
@@ -10,10 +11,11 @@ const HEADER_BYTES = 8
 const FORMAT_KEY = new Key('/copy-format')
 const FORMAT = new VersionedJson<object>({ version: 1, parse: () => ({}) })
 
-/** @throws If a newer softstate wrote the records in `store`. */
-export async function claimCopyFormat(store: Datastore, where: string): Promise<void> {
-  if ((await FORMAT.get(store, FORMAT_KEY, where)) === undefined)
-    await FORMAT.put(store, FORMAT_KEY, {})
+/** Holds the state folder of a copy. It throws if a newer softstate wrote the records there. */
+export const holdCopyState: typeof holdStateFolder = async (folder, owner) => {
+  const store = await holdStateFolder(folder, owner)
+  if (!(await FORMAT.get(store, FORMAT_KEY, folder))) await FORMAT.put(store, FORMAT_KEY, {})
+  return store
 }
 
 /** A DAG-PB block without the file's data that it carries. That lies in the file. */

@@ -22,6 +22,8 @@ export interface Source {
   label: string
 }
 
+export type Pointer = Pick<NameRecord, 'root' | 'path'>
+
 export interface Version {
   root: CID
   /** Leads from the root to what is copied. */
@@ -51,9 +53,8 @@ export function planSource(text: string, options: NetworkOptions): Source {
   return { target, network, owner, origin, named, id, label: target.path.at(-1) ?? start }
 }
 
-export function versionOf(
-  { target, label }: Source,
-  { root, path }: Pick<NameRecord, 'root' | 'path'>,
-): Version {
+/** @param pointer A record of the source's name, or the source's own CID. */
+export function versionOf({ target, label }: Source, pointer: Pointer | { cid: CID }): Version {
+  const { root, path } = 'cid' in pointer ? { root: pointer.cid, path: [] } : pointer
   return { root, path: [...path, ...target.path], name: label }
 }

@@ -31,6 +31,9 @@ export interface Part extends HeldFile {
   syncing?: Promise<void>
 }
 
+/** Something of the user's. `bytes` is its path if that is not UTF-8. */
+export type Foreign = { path: string; bytes?: Buffer }
+
 /** Where a copy is made. */
 export interface Destination {
   folder: string
@@ -44,6 +47,11 @@ export interface Destination {
   isAdopting?: boolean
   /** Throws if `folder` is now another than it was, as when its disk is unmounted. */
   requireFolder(): void
+  /**
+   * Moves something of the user's out of the way, or throws. Unless the folder `isExclusive`, what
+   * the user has touched since the comparison comes here only if it is in the way.
+   */
+  onForeign(foreign: Foreign): void
 }
 
 /** Where files are put together: on the same disk as their destination, and for the owner's eyes alone. */

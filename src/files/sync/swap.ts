@@ -15,36 +15,27 @@ const FILES_AT_ONCE = 16
 const RECORDS_AT_ONCE = 4_096
 
 type Put = Extract<Change, { type: 'put' }>
-export type Foreign = Omit<Extract<Change, { type: 'foreign' }>, 'type'>
-
-export interface SwapInit extends Destination {
-  /**
-   * Moves something of the user's out of the way, or throws. Unless the folder `isExclusive`, what
-   * the user has touched since the comparison comes here only if it is in the way.
-   */
-  onForeign(foreign: Foreign): void
-}
 
 /** Makes the changes of a comparison, once every file that they need is whole in the staging folder. */
 export class Swap {
-  readonly #init: SwapInit
+  readonly #into: Destination
   /** For the second and later paths of equal files. */
   readonly #copies = new Map<Put, HeldFile>()
 
-  constructor(init: SwapInit) {
-    this.#init = init
+  constructor(into: Destination) {
+    this.#into = into
   }
 
   async run(changes: Change[], signal: AbortSignal, before?: () => Promise<void>): Promise<void> {
     await this.#prepare(changes, signal)
     signal.throwIfAborted()
     await before?.()
-    await this.#makeAll(changes)
+    await this.make(changes)
   }
 
   /** All that takes long or needs room, so that the swap itself is only renames. */
   async #prepare(changes: readonly Change[], signal: AbortSignal): Promise<void> {
-    const { staging, records } = this.#init
+    const { staging, records } = this.#into
     const used = new Set<HeldFile>()
     await inParallel(changes, FILES_AT_ONCE, async (change) => {
       signal.throwIfAborted()
@@ -72,8 +63,8 @@ export class Swap {
   }
 
   /** It does not stop half way for an abort, which would leave a mix of two versions. */
-  async #makeAll(changes: readonly Change[]): Promise<void> {
-    const { records, folder } = this.#init
+  async make(changes: readonly Change[]): Promise<void> {
+    const { records, folder } = this.#into
     for (const [index, change] of changes.entries()) {
       await (index % RECORDS_AT_ONCE === 0 ? records.flush() : shareThread())
       try {
@@ -88,7 +79,7 @@ export class Swap {
   }
 
   #make(change: Change, absolute: string): void {
-    const { onForeign, isExclusive, ignores } = this.#init
+    const { onForeign, isExclusive, ignores } = this.#into
     if (change.type === 'put') {
       this.#put(change, absolute)
     } else if (change.type === 'mode') {
@@ -106,7 +97,7 @@ export class Swap {
 
   /** What the user has touched since the comparison is left to the next one. */
   #setMode({ path, mode, stamp }: Extract<Change, { type: 'mode' }>, absolute: string): void {
-    const { records } = this.#init
+    const { records } = this.#into
     if (!(stamp ? stampAt(absolute) === stamp : statOf(absolute)?.isDirectory())) return
     changeMode(absolute, mode)
     const placed = records.placed(path)
@@ -115,12 +106,12 @@ export class Swap {
   }
 
   #put(change: Put, absolute: string): void {
-    const { records, staging, onForeign } = this.#init
+    const { records, staging, onForeign } = this.#into
     const { path, entry, stamp } = change
     const file =
       entry.type === 'file' ? (this.#copies.get(change) ?? staging.partOf(entry)) : undefined
     // A file comes from the staging folder, which goes away with the disk.
-    if (file === undefined) this.#init.requireFolder()
+    if (file === undefined) this.#into.requireFolder()
     const create = (at: string): void => {
       if (file !== undefined) moveWithoutReplacing(file.path, at)
       else if (entry.type === 'symlink') fs.symlinkSync(entry.target as string, at)

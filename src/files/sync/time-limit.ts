@@ -1,3 +1,4 @@
+import type { Lifetime } from '../../runtime/lifetime.js'
 import { duration } from '../../runtime/words.js'
 import type { FolderCopy } from './folder-copy.js'
 import {
@@ -7,7 +8,7 @@ import {
   type Missing,
   ProgressMeter,
 } from './progress.js'
-import type { ReadingNode } from './reading-node.js'
+import type { ReadingNode, TimedSource } from './reading-node.js'
 import type { Version } from './source.js'
 
 const PROGRESS_MS = 200
@@ -29,36 +30,33 @@ export type ProgressEvent = { type: 'progress' } & FetchProgress
 interface TimeLimitInit {
   copy: FolderCopy
   reading: Pick<ReadingNode, 'problem'>
-  sourceId: string
-  timeoutMs: number
-  emit(event: ProgressEvent): void
+  source: TimedSource
+  life: Pick<Lifetime<ProgressEvent>, 'signal' | 'emit'>
 }
 
 /** Reports the progress of a copy that must end, and decides when it is given up. */
 export class TimeLimit {
+  /** Aborts with a `MissingBlocksError`, or when `life` ends. */
+  readonly signal: AbortSignal
   readonly #init: TimeLimitInit
   readonly #giveUp = new AbortController()
   #held: { sinceMs: number; version: Version; count: number } | undefined
 
   constructor(init: TimeLimitInit) {
     this.#init = init
-  }
-
-  /** Aborts with a `MissingBlocksError`. */
-  get signal(): AbortSignal {
-    return this.#giveUp.signal
+    this.signal = AbortSignal.any([init.life.signal, this.#giveUp.signal])
   }
 
   async watch<Result>(work: () => Promise<Result>): Promise<Result> {
-    const { copy, reading, sourceId, timeoutMs, emit } = this.#init
+    const { copy, reading, source, life } = this.#init
     const meter = new ProgressMeter(copy, copy.fetcher)
     const timer = setInterval(() => {
       const progress = meter.sample()
-      emit({ type: 'progress', ...progress })
-      if (progress.stalledMs < timeoutMs || this.signal.aborted) return
+      life.emit({ type: 'progress', ...progress })
+      if (progress.stalledMs < source.timeoutMs || this.signal.aborted) return
       const missing = meter.missing()
-      const what = describeMissing(missing, sourceId)
-      const problem = `No provider sent a block for ${duration(timeoutMs)}. Missing: ${what}. ${reading.problem ?? ''}`
+      const what = describeMissing(missing, source.id)
+      const problem = `No provider sent a block for ${duration(source.timeoutMs)}. Missing: ${what}. ${reading.problem ?? ''}`
       this.#giveUp.abort(new MissingBlocksError(problem.trim(), missing))
     }, PROGRESS_MS)
     return work().finally(() => clearInterval(timer))
@@ -70,11 +68,11 @@ export class TimeLimit {
    * @throws {MissingBlocksError} Once as much has been held back for the whole timeout.
    */
   noteHeldBack(version: Version, missing: Missing): void {
-    const { sourceId, timeoutMs } = this.#init
+    const { source } = this.#init
     const held = this.#held
     const sinceMs = held && missing.count >= held.count ? held.sinceMs : performance.now()
-    if (version !== held?.version && performance.now() - sinceMs >= timeoutMs)
-      throw new MissingBlocksError(describeHeldBack(missing, sourceId), missing)
+    if (version !== held?.version && performance.now() - sinceMs >= source.timeoutMs)
+      throw new MissingBlocksError(describeHeldBack(missing, source.id), missing)
     this.#held = { sinceMs, version, count: missing.count }
   }
 }

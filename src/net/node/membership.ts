@@ -54,6 +54,8 @@ function isRefusal(problem: PeerProblem | undefined): boolean {
 
 /** A node's place in a DHT: it dials the network's peers, and knows what keeps it out. */
 export class Membership {
+  /** The ids of the connected peers that serve the DHT. */
+  readonly servers = new Set<string>()
   readonly #node: ReachingNode
   readonly #network: NetworkChoice
   readonly #life: Run
@@ -77,6 +79,7 @@ export class Membership {
     this.#options = options
     this.#unidentified = new Set(network.peers.map(peerIdOf))
     node.addEventListener('peer:identify', ({ detail }) => this.#identified(detail))
+    node.addEventListener('peer:disconnect', ({ detail }) => this.servers.delete(`${detail}`))
     node.services.reachability.addEventListener('change', this.#verdictWait.wake)
     node.services.reachability.addEventListener('relayed', ({ detail }) =>
       life.emit({ type: 'peer-relayed', peerId: `${detail}` }),
@@ -173,6 +176,7 @@ export class Membership {
     const isFirstWord = this.#unidentified.delete(peerId)
     if (protocols.includes(protocol)) {
       this.#hasJoined = true
+      this.servers.add(peerId)
       this.#problems.delete(peerId)
     } else if (isFirstWord) {
       const others = protocols.filter((other) => other.includes('/kad/')).slice(0, 3)

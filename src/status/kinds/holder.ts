@@ -8,8 +8,8 @@ import type {
   RunningHolder,
 } from '../../apps/holder/types.js'
 import { REACHED_FROM } from '../../apps/holder/verdict.js'
-import type { KeptNameStatus } from '../../apps/names/kept-name.js'
 import type { KeeperStatus } from '../../net/names/keeper.js'
+import type { NameLink } from '../../net/names/watch.js'
 import { count, counted, dueIn, duration, size } from '../../runtime/words.js'
 import type { Figure, Line, Metric, Report, StatusSource, Table, ViewBody } from '../types.js'
 import { addressLine, describeGroup, figure, historyPlot } from '../view.js'
@@ -77,7 +77,7 @@ export function withoutFolder(
   return isAbsolute ? path.slice(folderPath.length) : path
 }
 
-export function describeOrigin({ link }: KeptNameStatus): string {
+export function describeOrigin({ link }: NameLink): string {
   if (link === 'direct') return 'Connected'
   return `Away, or out of reach${link === 'dht' ? '; the DHT still has its name' : ''}`
 }
