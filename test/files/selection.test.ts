@@ -1,9 +1,10 @@
 import * as fs from 'node:fs'
 import { join } from 'node:path'
 import { fileURLToPath } from 'node:url'
-import { expect, test } from 'vitest'
+import { expect, onTestFinished, test, vi } from 'vitest'
 import { previewShare } from '../../src/apps/index.js'
 import { OwnLogs } from '../../src/files/scan/own-logs.js'
+import { Selection } from '../../src/files/scan/selection.js'
 import { writeFiles } from '../support/files.js'
 import { temporaryFolder } from '../support/temporary-folder.js'
 import { contentsOf, eventually, followed, followPath, idOf, importFolder } from './support.js'
@@ -135,8 +136,37 @@ test('an edit of .ipfsignore takes effect, before a file that is written with it
   writeFiles(path, { 'sub/new': 'new', '.ipfsignore': 'old\nnew' })
   await eventually(() => contentsOf(folder)).toEqual({ page: 'page', sub: null })
   expect(changes.flatMap(({ added }) => added)).not.toContain(idOf('new'))
-  fs.rmSync(join(path, '.ipfsignore'))
+  writeFiles(path, { '.ipfsignore': '' })
   await eventually(() => folder.files).toBe(3)
+})
+
+test('a rebuild that brings .ipfsignore back last lets nothing out', async () => {
+  const files = { page: 'old', secret: 'secret', '.ipfsignore': 'secret' }
+  const { path, folder, changes } = await followed(files, { pollIntervalMs: 20 })
+  for (const name of Object.keys(files)) fs.rmSync(join(path, name))
+  await eventually(() => folder.goneBecause).toContain('empty')
+  writeFiles(path, { secret: 'secret', page: 'new' })
+  await eventually(() => folder.blocks.has(idOf('new'))).toBe(true)
+  expect(changes.flatMap(({ added }) => added)).not.toContain(idOf('secret'))
+})
+
+test('a deleted .ipfsignore holds for ten minutes from the start of a rebuild', async () => {
+  const clock = vi.spyOn(performance, 'now')
+  onTestFinished(() => clock.mockRestore())
+  const path = folderOf([], { '.ipfsignore': 'secret' })
+  const selection = new Selection(path)
+  async function lookAt(minute) {
+    clock.mockReturnValue(minute * 60_000)
+    const isStale = await selection.locate()
+    await selection.list('')
+    return { isStale, isShared: selection.includes('secret') }
+  }
+  await lookAt(0)
+  fs.rmSync(join(path, '.ipfsignore'))
+  for (const minute of [5, 10, 15, 20]) await lookAt(minute)
+  writeFiles(path, { secret: 'secret' })
+  expect(await lookAt(29)).toEqual({ isStale: false, isShared: false })
+  expect(await lookAt(30)).toEqual({ isStale: true, isShared: true })
 })
 
 test("an earlier run's log stays out under any name, in a dry run too, until it is replaced", async () => {

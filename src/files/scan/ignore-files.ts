@@ -7,11 +7,21 @@ import { parentsIn } from './globs.js'
 
 export const IGNORE_FILE = '.ipfsignore'
 const LARGEST_BYTES = 1024 * 1024
+/** A rebuild deletes the file with all else, and may bring it back after what it names. */
+const OUTLASTS_DELETION_MS = 600_000
+
+interface RuleFile {
+  path: string
+  stamp: string
+  rules: Ignore
+  /** When its rules end, once the file is gone. */
+  lapsesAtMs?: number
+}
 
 /** The rules of each `.ipfsignore` in a folder, which mean what they do in a `.gitignore`. */
 export class IgnoreFiles {
   /** By the directory that holds the file. */
-  readonly #rules = new Map<string, { path: string; stamp: string; rules: Ignore }>()
+  readonly #rules = new Map<string, RuleFile>()
 
   get isEmpty(): boolean {
     return this.#rules.size === 0
@@ -19,10 +29,15 @@ export class IgnoreFiles {
 
   /**
    * @param path Of the directory's file, if it has one. It may be a link, as to `.gitignore`.
+   * @param isBare The directory is empty, so a rebuild has yet to begin.
    * @throws If the rules cannot be read. Nothing in the directory may be shared without them.
    */
-  async load(directory: string, path: string | undefined): Promise<void> {
-    if (path === undefined) return void this.#rules.delete(directory)
+  async load(directory: string, path: string | undefined, isBare = false): Promise<void> {
+    if (path === undefined) {
+      const gone = this.#rules.get(directory)
+      if (gone && (isBare || gone.lapsesAtMs === undefined)) gone.lapsesAtMs = lapseTime()
+      return
+    }
     try {
       const stats = await stat(path, { bigint: true })
       const rules = ignore({ ignorecase: false, allowRelativePaths: true })
@@ -40,9 +55,12 @@ export class IgnoreFiles {
     for (const [directory, file] of this.#rules) {
       const stamp = await stat(file.path, { bigint: true }).then(stampOf, codeOf)
       haveChanged ||= stamp !== file.stamp
-      // The old rules of a file that is still there hold until `load` has read the new ones.
-      if (stamp === 'ENOENT') this.#rules.delete(directory)
-      else file.stamp = stamp
+      // The old rules hold until `load` has read the new ones.
+      file.stamp = stamp
+      if (stamp === 'ENOENT') file.lapsesAtMs ??= lapseTime()
+      if (performance.now() < (file.lapsesAtMs ?? Infinity)) continue
+      this.#rules.delete(directory)
+      haveChanged = true
     }
     return haveChanged
   }
@@ -57,6 +75,8 @@ export class IgnoreFiles {
     return false
   }
 }
+
+const lapseTime = (): number => performance.now() + OUTLASTS_DELETION_MS
 
 async function readRules(path: string, stats: BigIntStats): Promise<string> {
   if (!stats.isFile()) throw new UnreadableError('it is not a file')

@@ -165,7 +165,7 @@ export class Selection implements Folder {
     const listed = await listDirectory(this.absolute(directory), this.calls)
     const dotted = listed.map(({ name }) => name).filter((name) => name.startsWith('.'))
     const rules = dotted.includes(IGNORE_FILE) ? joinPath(directory, IGNORE_FILE) : undefined
-    await this.#ignoreFiles.load(directory, rules && this.absolute(rules))
+    await this.#ignoreFiles.load(directory, rules && this.absolute(rules), listed.length === 0)
     for (const name of dotted) if (name !== IGNORE_FILE) this.#noteIfHidden(name, directory)
     return listed
   }
