@@ -17,7 +17,7 @@ export function shareVerdict(status: ShareStatus): Verdict {
   }
   if (folder.root === undefined) {
     return bad(
-      'Not served: the folder is gone',
+      `Not served: the folder is ${status.goneBecause === EMPTY_FOLDER ? 'empty' : 'gone'}`,
       `Cannot read ${folder.path}: ${status.goneBecause}.`,
       `${cureForAbsence(status)} Sharing then resumes by itself.`,
     )
