@@ -138,7 +138,7 @@ test('the rescan catches what no watcher reports', async ({ onTestFinished }) =>
 })
 
 test('a flood of events turns into one scan of everything', async () => {
-  const queue = new ChangeQueue(3_600_000, 0)
+  const queue = new ChangeQueue(3_600_000, 0, () => false)
   for (let event = 0; event < 20_000; event++) queue.add(`file-${event}`)
   expect(await queue.take(0, new AbortController().signal)).toMatchObject({ changes: 'all' })
 })

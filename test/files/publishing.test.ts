@@ -17,7 +17,7 @@ describe('settling', () => {
   function inVirtualTime(rescanIntervalMs = 3_600_000) {
     vi.useFakeTimers()
     onTestFinished(() => void vi.useRealTimers())
-    const queue = new ChangeQueue(rescanIntervalMs, 2_000)
+    const queue = new ChangeQueue(rescanIntervalMs, 2_000, (path) => path === 'busy')
     const startMs = performance.now()
     const takenAfterMs = queue.take(0, signal).then(() => performance.now() - startMs)
     async function eachSecond(seconds, step) {
@@ -39,6 +39,21 @@ describe('settling', () => {
   test('a folder that never rests is handed over after 30 seconds', async () => {
     const { queue, eachSecond } = inVirtualTime()
     expect(await eachSecond(100, () => queue.add('a'))).toBe(30_000)
+  })
+
+  test('a busy file waits for its own quiet', async () => {
+    const { queue, eachSecond } = inVirtualTime()
+    expect(await eachSecond(10, () => queue.add('busy'))).toBe(11_000)
+  })
+
+  test('a busy file keeps no other change waiting', async () => {
+    const { queue, eachSecond } = inVirtualTime()
+    let second = 0
+    const step = () => {
+      queue.add('busy')
+      if (second++ === 5) queue.add('a')
+    }
+    expect(await eachSecond(100, step)).toBe(7_000)
   })
 
   test('a difference that is noticed again and again is one change', async () => {

@@ -30,11 +30,15 @@ export class ChangeQueue {
   readonly #settleMs: number
   readonly #rescanIntervalMs: number
   readonly #longestWaitMs: number
+  readonly #isBusy: (path: string) => boolean
   readonly #pause = new Pause()
   readonly #retries = new Backoff(FIRST_RETRY_MS, LONGEST_RETRY_MS)
   #changes: Changes | undefined
   #events = 0
   #quietAtMs = 0
+  /** Busy files wait for their own quiet, and keep no other change waiting. */
+  #busyQuietAtMs = 0
+  #areAllBusy = true
   /** When `#changes` are handed over, quiet or not. */
   #overdueAtMs = 0
   /** What was last handed over, until the next `take`. */
@@ -43,7 +47,9 @@ export class ChangeQueue {
   #pollAtMs = Infinity
   #retry: { atMs: number; paths: string[] } | undefined
 
-  constructor(rescanIntervalMs: number, settleMs: number) {
+  /** @param isBusy Whether the served version lists the path as a file that does not rest. */
+  constructor(rescanIntervalMs: number, settleMs: number, isBusy: (path: string) => boolean) {
+    this.#isBusy = isBusy
     this.#settleMs = settleMs
     this.#rescanIntervalMs = rescanIntervalMs
     this.#longestWaitMs = Math.max(settleMs * SETTLES_PER_INTERVAL, SHORTEST_INTERVAL_MS)
@@ -52,7 +58,10 @@ export class ChangeQueue {
 
   /** Something was written just now. An undefined `path` is an event that is only counted. */
   add(path: string | undefined): void {
-    if (path !== undefined) this.wasWrittenAt(Date.now())
+    if (path !== undefined) {
+      if (this.#isBusy(path)) this.#busyQuietAtMs = performance.now() + this.#settleMs
+      else this.wasWrittenAt(Date.now())
+    }
     this.#note(path)
   }
 
@@ -84,9 +93,11 @@ export class ChangeQueue {
   async take(restMs: number, signal: AbortSignal): Promise<Work | undefined> {
     this.#taken = undefined
     const restedAtMs = performance.now() + restMs
+    const quietAtMs = (): number =>
+      Math.max(this.#quietAtMs, this.#areAllBusy ? this.#busyQuietAtMs : 0)
     const dueAtMs = (): number =>
       this.#changes
-        ? Math.min(this.#quietAtMs, this.#overdueAtMs)
+        ? Math.min(quietAtMs(), this.#overdueAtMs)
         : Math.min(this.#retry?.atMs ?? Infinity, this.#rescanAtMs, this.#pollAtMs)
     await this.#waitUntil(() => Math.max(dueAtMs(), restedAtMs), signal)
     if (signal.aborted) return undefined
@@ -124,11 +135,16 @@ export class ChangeQueue {
     work.isPoll = false
     this.#changes = undefined
     this.#events = 0
+    this.#areAllBusy = true
   }
 
   #note(path: string | undefined): void {
     const changed = ++this.#events > MOST_EVENTS ? '' : path
     if (changed === undefined) return
+    if (this.#areAllBusy && !this.#isBusy(changed)) {
+      this.#areAllBusy = false
+      this.#pause.wake()
+    }
     if (!this.#changes) {
       this.#overdueAtMs = performance.now() + this.#longestWaitMs
       this.#pause.wake()

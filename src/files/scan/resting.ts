@@ -10,7 +10,15 @@ import { readBlock } from '../io/reading.js'
 import { coarseTickMs, isSameState } from '../io/stamps.js'
 import { type Changes, withChange } from './change-queue.js'
 import type { Selection } from './selection.js'
-import { BUSY, blocksOf, type DirectoryNode, type FileNode, nodeAt, type TreeNode } from './tree.js'
+import {
+  BUSY,
+  blocksOf,
+  type DirectoryNode,
+  type FileNode,
+  isBusy,
+  nodeAt,
+  type TreeNode,
+} from './tree.js'
 
 // A scan can catch a file between its truncation and its write, and no reading tells that from an
 // empty file. So a state goes into a version only once the file has stayed in it for a while.
@@ -132,7 +140,7 @@ export async function readEnd(selection: Selection, node: TreeNode): Promise<Buf
 }
 
 function standIn({ name, path }: FileNode, before: TreeNode | undefined): TreeNode {
-  if (before && 'reason' in before && before.reason === BUSY) return before
+  if (before && isBusy(before)) return before
   return { kind: 'unreadable', name, path, reason: BUSY, link: NO_CONTENT }
 }
 

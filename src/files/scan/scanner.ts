@@ -21,7 +21,7 @@ import type { LastVersion } from './last-version.js'
 import { OWN_LOG } from './own-logs.js'
 import type { FreshFiles } from './resting.js'
 import type { Selection } from './selection.js'
-import { type DirectoryNode, type FileNode, nodesOf, type TreeNode } from './tree.js'
+import { type DirectoryNode, type FileNode, isBusy, nodesOf, type TreeNode } from './tree.js'
 
 const FILES_AT_ONCE = 8
 const LOG = 'each new root is written to it, which would make another without end'
@@ -58,7 +58,7 @@ export interface Scan {
   tree: DirectoryNode
   /** The entries that met a passing fault. Each is in the tree as it was before. */
   faults: Map<string, unknown>
-  /** The latest change time of all that was looked at, short of the future. */
+  /** The latest change time of all that was looked at, short of the future. Busy files do not count. */
   lastWriteMs: number
 }
 
@@ -171,7 +171,7 @@ export class Scanner {
     const { name, path, stats, error } = found
     if (error) throw error
     if (!stats) return undefined
-    const writtenMs = Number(stats.ctimeMs)
+    const writtenMs = isBusy(before) ? 0 : Number(stats.ctimeMs)
     if (writtenMs > this.#lastWriteMs && writtenMs <= Date.now()) this.#lastWriteMs = writtenMs
     if (stats.isDirectory())
       return this.#directory(found, before?.kind === 'directory' ? before : undefined, changes)

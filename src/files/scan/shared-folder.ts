@@ -17,6 +17,7 @@ import {
   compareTrees,
   type DirectoryNode,
   hasFiles,
+  isBusy,
   isUnreadableAt,
   nodeAt,
   nodesOf,
@@ -85,7 +86,9 @@ export class SharedFolder extends ServedVersion {
     this.#options = options
     this.#index = new FileIndex(options.store, (error) => this.#fault('index', error))
     this.#last = new LastVersion(options.store)
-    this.#queue = new ChangeQueue(options.rescanIntervalMs, options.settleMs)
+    this.#queue = new ChangeQueue(options.rescanIntervalMs, options.settleMs, (path) =>
+      isBusy(nodeAt(this.tree, path)),
+    )
     this.#scanner = new VersionScanner({
       ...options,
       index: this.#index,

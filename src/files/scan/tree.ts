@@ -72,6 +72,9 @@ export interface TreeDifference {
   come: TreeNode[]
 }
 
+export const isBusy = (node: TreeNode | undefined): boolean =>
+  node?.kind === 'unreadable' && node.reason === BUSY
+
 export function nodeAt(tree: DirectoryNode | undefined, path: string): TreeNode | undefined {
   let node: TreeNode | undefined = tree
   for (const name of path === '' ? [] : path.split('/')) {
