@@ -5,7 +5,7 @@ import { ROOT, typeErrors } from './support/project.js'
 
 const PROGRAM = `
 import express from 'express'
-import Fastify, { type FastifyReply, type FastifyRequest } from 'fastify'
+import Fastify, { type FastifyReply, type FastifyRequest, type FastifyTypeProvider } from 'fastify'
 import type { PoolClient } from 'pg'
 import type { Inbox } from '../../dist/index.js'
 import { idempotentExpress, idempotentFastify, type Transact } from '../../dist/stores/http.js'
@@ -31,6 +31,17 @@ export const apart: express.RequestHandler = idempotentExpress(
   },
   { scope: (req) => req.get('user'), transact },
 )
+declare const validate: express.RequestHandler
+const userOf = (req: express.Request) => req.get('user')
+app.post('/:id', idempotentExpress(inbox, (req, res) => {
+  true satisfies Same<typeof req.query, express.Request['query']>
+  // @ts-expect-error
+  res.nothing()
+  res.status(201).json(req.body)
+}, { scope: (req, res) => req.get('user') ?? res.locals.user }))
+express.Router().post('/', validate, idempotentExpress(inbox, (req, res) => res.json(req.body), { scope: userOf }))
+app.use(idempotentExpress(inbox, (req, res) => res.json(req.body), { scope: (req) => req.ip, transact }))
+app.post('/:id', idempotentExpress(inbox, (req: express.Request<{ id: string }, unknown, number>, res) => res.json(req.body + 1), { scope: userOf }))
 // @ts-expect-error
 app.post('/', idempotentExpress(inbox, () => {}, {}))
 
@@ -57,8 +68,28 @@ const handler = idempotentFastify(
   { scope: (request) => request.ip, transact },
 )
 fastify.route({ method: 'POST', url: '/', handler })
+const ipOf = (request: FastifyRequest) => request.ip
+fastify.post<Charge>('/', idempotentFastify(fastify, inbox, async (request) => ({ id: request.body.amount }), { scope: ipOf }))
+fastify.post('/', idempotentFastify(fastify, inbox, async (request, reply) => reply.code(201).send(request.id), { scope: (request) => request.ip }))
+const typed = idempotentFastify(fastify, inbox, async (request: FastifyRequest<Charge>) => ({ id: request.body.amount }), { scope: ipOf })
+fastify.post<Charge>('/', typed)
+// @ts-expect-error
+fastify.post<{ Body: string }>('/', typed)
+
+interface ByExample extends FastifyTypeProvider { validator: this['schema'] }
+const schema = { body: { amount: 1 }, params: { id: '' }, querystring: { dry: true }, headers: { tenant: '' } }
+const provided = fastify.withTypeProvider<ByExample>()
+provided.post('/:id', { schema }, idempotentFastify(provided, inbox, async (request, reply) => {
+  true satisfies Same<typeof request.body, { amount: number }>
+  true satisfies Same<typeof request.params, { id: string }>
+  true satisfies Same<typeof request.query, { dry: boolean }>
+  request.headers.tenant satisfies string
+  return reply.code(201).send(request.ip)
+}, { scope: ipOf }))
+
 const http2 = Fastify({ http2: true })
 http2.post<{ Body: string }>('/', idempotentFastify(http2, inbox, async (request) => request.raw.stream.id, { scope: () => 1 }))
+http2.post('/', idempotentFastify(http2, inbox, async (request) => request.raw.stream.id, { scope: () => 1 }))
 `
 
 test('the adapters fit the frameworks’ types, and a handler keeps those of its route', async () => {

@@ -25,8 +25,16 @@ type Handler<Transaction, Request, Response> = (
   context: HandlerContext<Transaction>,
 ) => unknown
 
-type Middleware<Request, Response> = (
-  request: Request,
+/**
+ * A route's own request and response are not yet known while its handler is checked, but their `app`
+ * is, and an Express application is a function of both.
+ */
+type ArgumentOf<App, Index extends 0 | 1, Least> = App extends (...args: infer Args) => unknown
+  ? Extract<Args[Index], Least & { app: unknown }>
+  : Least
+
+type Middleware<Request, Response, App = unknown> = (
+  request: Request & { app?: App },
   response: Response,
   next: Next,
 ) => Promise<void>
@@ -44,23 +52,25 @@ type Middleware<Request, Response> = (
  */
 export function idempotentExpress<
   Transaction,
-  Request extends ExpressRequest,
-  Response extends NodeResponse,
+  App,
+  Request extends ExpressRequest = ArgumentOf<App, 0, ExpressRequest>,
+  Response extends NodeResponse = ArgumentOf<App, 1, NodeResponse>,
 >(
   inbox: Inbox<Transaction>,
   handler: Handler<Transaction, Request, Response>,
   options: AdapterOptions<Transaction, Request, Response> & { transact?: undefined },
-): Middleware<Request, Response>
+): Middleware<Request, Response, App>
 /** With `transact`, the handler gets your ORM's transaction. */
 export function idempotentExpress<
   Transaction,
-  Request extends ExpressRequest,
-  Response extends NodeResponse,
+  App,
+  Request extends ExpressRequest = ArgumentOf<App, 0, ExpressRequest>,
+  Response extends NodeResponse = ArgumentOf<App, 1, NodeResponse>,
 >(
   inbox: Inbox<unknown>,
   handler: Handler<Transaction, Request, Response>,
   options: AdapterOptions<Transaction, Request, Response> & { transact: Transact<Transaction> },
-): Middleware<Request, Response>
+): Middleware<Request, Response, App>
 export function idempotentExpress<Transaction>(
   inbox: Inbox<unknown>,
   handler: Handler<Transaction, ExpressRequest, NodeResponse>,

@@ -29,6 +29,27 @@ interface FastifyReply extends HeaderOwner {
   send(...payload: never): unknown
 }
 
+/** The request and the reply of any route of `App`. */
+type ArgumentsOf<App> = App extends {
+  setErrorHandler(
+    handler: (
+      error: never,
+      request: infer Request extends FastifyRequest,
+      reply: infer Reply extends FastifyReply,
+    ) => never,
+  ): unknown
+}
+  ? { request: Request; reply: Reply }
+  : { request: FastifyRequest; reply: FastifyReply }
+
+/** Without a route's type argument its request cannot be inferred, but what its schema types can. */
+interface Validated<Body, Params, Query, Headers> {
+  body: Body
+  params: Params
+  query: Query
+  headers: Headers
+}
+
 type Handler<Transaction, Request, Reply, Result, Server> = (
   this: Server,
   request: Request,
@@ -59,29 +80,43 @@ const failedReplies = new WeakSet<object>()
  */
 export function idempotentFastify<
   Transaction,
-  Request extends FastifyRequest,
-  Reply extends FastifyReply,
+  App extends FastifyApp,
   Result,
   Server,
+  Body,
+  Params,
+  Query,
+  Headers,
+  Request extends FastifyRequest = ArgumentsOf<App>['request'] &
+    Validated<Body, Params, Query, Headers>,
+  Reply extends FastifyReply = ArgumentsOf<App>['reply'],
 >(
-  app: FastifyApp,
+  app: App,
   inbox: Inbox<Transaction>,
   handler: Handler<Transaction, Request, Reply, Result, Server>,
-  options: AdapterOptions<Transaction, Request, Reply> & { transact?: undefined },
-): RouteHandler<Request, Reply, Result, Server>
+  options: AdapterOptions<Transaction, NoInfer<Request>, NoInfer<Reply>> & { transact?: undefined },
+): RouteHandler<Request & Validated<Body, Params, Query, Headers>, Reply, Result, Server>
 /** With `transact`, the handler gets your ORM's transaction. */
 export function idempotentFastify<
   Transaction,
-  Request extends FastifyRequest,
-  Reply extends FastifyReply,
+  App extends FastifyApp,
   Result,
   Server,
+  Body,
+  Params,
+  Query,
+  Headers,
+  Request extends FastifyRequest = ArgumentsOf<App>['request'] &
+    Validated<Body, Params, Query, Headers>,
+  Reply extends FastifyReply = ArgumentsOf<App>['reply'],
 >(
-  app: FastifyApp,
+  app: App,
   inbox: Inbox<unknown>,
   handler: Handler<Transaction, Request, Reply, Result, Server>,
-  options: AdapterOptions<Transaction, Request, Reply> & { transact: Transact<Transaction> },
-): RouteHandler<Request, Reply, Result, Server>
+  options: AdapterOptions<Transaction, NoInfer<Request>, NoInfer<Reply>> & {
+    transact: Transact<Transaction>
+  },
+): RouteHandler<Request & Validated<Body, Params, Query, Headers>, Reply, Result, Server>
 export function idempotentFastify<Transaction>(
   app: FastifyApp,
   inbox: Inbox<unknown>,
