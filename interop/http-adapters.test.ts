@@ -205,6 +205,11 @@ describe('Express', () => {
     body.part.fields = body
     return { body }
   }
+  const keepBytes = (req, _res, rawBody) => Object.assign(req, { rawBody })
+  const addId = (req, _res, next) => {
+    req.body.push(crypto.randomUUID())
+    next()
+  }
   const spentStream = Readable.from([]).resume()
   test.each([
     ['parts that refer to each other', [keeping(linkedParts)], 'a', 'b'],
@@ -216,6 +221,8 @@ describe('Express', () => {
     ['text', [express.text({ type })], 'a', 'b'],
     ['raw', [express.raw({ type })], Buffer.of(254), Buffer.of(255)],
     ['rawBody', [keeping((rawBody) => ({ rawBody }))], 'a', 'b'],
+    ['an empty rawBody', [keeping((body) => ({ body, rawBody: Buffer.of() }))], 'a', 'b'],
+    ['a validator that adds an id', [express.json({ verify: keepBytes }), addId], '[1]', '[2]'],
     ['uploads', [keeping((file) => ({ body: {}, file: { buffer: Buffer.from(file) } }))], 'a', 'b'],
   ])('bodies are told apart with %s', async (_name, before, body, other) => {
     const server = await start((_, res) => res.send('done'), { before })

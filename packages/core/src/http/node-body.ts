@@ -89,8 +89,10 @@ function wholeBodyOf(stream: NodeRequest, mostBytes: number): Uint8Array | undef
 
 function describeParsed(parsed: Parsed, contentType: string | undefined): string {
   const { file, files } = parsed
+  // A validator may have put the time or a new id in `body`, so the bytes that were sent come first.
+  const hasSentBytes = parsed.rawBody instanceof Uint8Array && parsed.rawBody.length > 0
   // A parser that only collects the bytes leaves a form's boundary in them.
-  const [body, rawBody] = [parsed.body, parsed.rawBody].map((value) => {
+  const [body, rawBody] = [hasSentBytes ? undefined : parsed.body, parsed.rawBody].map((value) => {
     if (value instanceof Uint8Array) return withoutBoundary(value, contentType)
     if (typeof value !== 'string' || !contentType?.startsWith('multipart/')) return value
     return withoutBoundary(Buffer.from(value), contentType)
