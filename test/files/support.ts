@@ -5,6 +5,7 @@ import { expect, onTestFinished } from 'vitest'
 import { blockIdOf, idOfMultihash } from '../../src/content/unixfs/block.js'
 import { Selection } from '../../src/files/scan/selection.js'
 import { SharedFolder } from '../../src/files/scan/shared-folder.js'
+import { Lifetime } from '../../src/runtime/lifetime.js'
 import { writeFiles } from '../support/files.js'
 import { temporaryFolder } from '../support/temporary-folder.js'
 
@@ -29,6 +30,15 @@ export async function importFolder(path, options = {}) {
   const faults = []
   const unreadable = []
   const busy = []
+  const life = new Lifetime({
+    onEvent(event) {
+      if (event.type === 'dangling-link') dangling.push(event.path)
+      if (event.type === 'skipped') skipped.push(`${event.path}: ${event.reason}`)
+      if (event.type === 'unreadable') unreadable.push(`${event.path}: ${event.reason}`)
+      if (event.type === 'busy') busy.push(event.path)
+      if (event.type === 'fault') faults.push(`${event.source}: ${event.reason}`)
+    },
+  })
   const folder = new SharedFolder({
     selection: new Selection(path, selection),
     store: store ?? new MemoryDatastore(),
@@ -38,16 +48,13 @@ export async function importFolder(path, options = {}) {
     // Off unless asked for, so that it hides no fault of the watchers.
     pollIntervalMs: pollIntervalMs ?? 3_600_000,
     onChange: (change) => changes.push(change),
-    emit(event) {
-      if (event.type === 'dangling-link') dangling.push(event.path)
-      if (event.type === 'skipped') skipped.push(`${event.path}: ${event.reason}`)
-      if (event.type === 'unreadable') unreadable.push(`${event.path}: ${event.reason}`)
-      if (event.type === 'busy') busy.push(event.path)
-      if (event.type === 'fault') faults.push(`${event.source}: ${event.reason}`)
-    },
+    life,
   })
-  onTestFinished(() => folder.stop())
-  await folder.import(lastRoot)
+  const follow = folder.follow.bind(folder)
+  Object.assign(folder, { follow: () => life.spawn(follow), stop: life.stop })
+  const importing = life.run(() => folder.import(lastRoot))
+  onTestFinished(() => importing.then(life.stop, () => {}))
+  await importing
   return { folder, changes, skipped, faults, dangling, unreadable, busy }
 }
 

@@ -1,13 +1,4 @@
-import {
-  closeSync,
-  fstatSync,
-  mkdirSync,
-  openSync,
-  readSync,
-  rmSync,
-  statSync,
-  writeFileSync,
-} from 'node:fs'
+import { fstatSync, mkdirSync, readSync, rmSync, statSync, writeFileSync } from 'node:fs'
 import { chmod, mkdir, readdir } from 'node:fs/promises'
 import { dirname, join } from 'node:path'
 import { LRUCache } from 'lru-cache'
@@ -15,6 +6,7 @@ import { LARGEST_MESSAGE_BYTES } from '../../content/bitswap/messages.js'
 import type { BlockId } from '../../content/unixfs/block.js'
 import { canVerify } from '../../content/unixfs/hashes.js'
 import { expectRereading, isStillBlock } from '../../content/unixfs/rereading.js'
+import { READ_FLAGS, withFile } from '../../files/io/disk.js'
 import { isPassing } from '../../files/io/faults.js'
 import { shareThread } from '../../files/io/walk.js'
 import { describeSystemError } from '../../runtime/errors.js'
@@ -86,8 +78,7 @@ export class BlockCache {
       if (id === undefined || !canVerify(id)) continue
       const { size, mtimeMs } = statSync(join(this.#folder, path))
       found.push({ kind: kind as Kind, id, size, mtimeMs })
-      await shareThread()
-      signal.throwIfAborted()
+      await shareThread(signal)
     }
     for (const { kind, id, size } of found.sort((a, b) => a.mtimeMs - b.mtimeMs))
       this.#held[kind].set(id, true, { size: bytesOnDisk(size) })
@@ -203,13 +194,10 @@ function bytesOnDisk(bytes: number): number {
 }
 
 function readBlock(path: string, bufferFor: (bytes: number) => Buffer): Buffer | undefined {
-  const file = openSync(path, 'r')
-  try {
+  return withFile(path, READ_FLAGS, (file) => {
     const { size } = fstatSync(file)
     if (size > LARGEST_MESSAGE_BYTES) return undefined
     const block = size > LARGEST_IN_MEMORY_BYTES ? bufferFor(size) : Buffer.allocUnsafeSlow(size)
     return block.subarray(0, readSync(file, block, 0, size, 0))
-  } finally {
-    closeSync(file)
-  }
+  })
 }

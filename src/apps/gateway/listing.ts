@@ -2,7 +2,7 @@ import escapeHtml from 'escape-html'
 import type { NamedLink } from '../../content/unixfs/block.js'
 import { badContent, type DirectoryNode, isRaw } from '../../content/unixfs/read-node.js'
 import { readDirectory } from '../../content/unixfs/reader.js'
-import { shareThread } from '../../files/io/walk.js'
+import { inParallel, joinPath, shareThread } from '../../files/io/walk.js'
 import { BlockTimeoutError } from '../../files/sync/on-demand.js'
 import { count, counted, size } from '../../runtime/words.js'
 import { isEntryName, isHidden } from './paths.js'
@@ -37,7 +37,7 @@ export async function listFolder(
     if (isRaw(link)) return row(name, '', size(link.totalBytes))
     try {
       if (unknown === 0 || reading.isAtHand(link)) {
-        const node = await reading.load(link, path === '' ? name : `${path}/${name}`)
+        const node = await reading.load(link, joinPath(path, name))
         if (isHidden(node)) return ''
         if (node.type === 'directory') return row(name, '/', '')
         return row(name, '', node.type === 'file' ? size(node.size) : 'link')
@@ -49,14 +49,10 @@ export async function listFolder(
     return ''
   }
 
-  const queue = entries.entries()
-  const work = async (): Promise<void> => {
-    for (const [index, entry] of queue) {
-      rows[index] = await rowOf(entry)
-      await shareThread()
-    }
-  }
-  await Promise.all(Array.from({ length: LOADS_AT_ONCE }, work))
+  await inParallel([...entries.entries()], LOADS_AT_ONCE, async ([index, entry]) => {
+    rows[index] = await rowOf(entry)
+    await shareThread()
+  })
   const title = escapeHtml(path === '' ? '/' : `/${path}/`)
   const note = `<p>${counted(unknown, 'entry', 'entries')} cannot be fetched now.</p>\n`
   const page = `<!doctype html>

@@ -19,25 +19,22 @@ import {
   realPathOnceMade,
   requirePeriod,
 } from '../holder/plan.js'
-import { PROVIDE_CHOICES, type ProvideChoice } from './provided-blocks.js'
+import { PROVIDE_CHOICES } from './provided-blocks.js'
 import type { ShareSettings } from './types.js'
 
 const LONGEST_SETTLE_MS = 3_600_000
 const DAY_MS = 24 * 3_600_000
 
+type Defaulted = 'allowEmpty' | 'provide' | 'nameLifetimeMs' | 'rescanIntervalMs' | 'settleMs'
+
 /** The settings, checked and with their defaults. Making it starts nothing and writes nothing. */
-export interface SharePlan extends HolderPlan {
+export interface SharePlan extends HolderPlan, Required<Pick<ShareSettings, Defaulted>> {
   /** Absolute, and through the symbolic links that the user named. */
   path: string
   realPath: string
   selection: Selection
   /** The files in the folder that this process's output goes to. */
   logs: string[]
-  allowEmpty: boolean
-  provide: ProvideChoice
-  nameLifetimeMs: number
-  rescanIntervalMs: number
-  settleMs: number
 }
 
 export async function planShare(directory: string, settings: ShareSettings): Promise<SharePlan> {

@@ -91,15 +91,13 @@ async function openShare(
   const folder = new SharedFolder({
     ...plan,
     store,
-    emit,
+    life,
     onChange(change) {
       holder.update(provided.update(change))
       if (change.root && !change.root.equals(servedRoot)) publish('changed', change.root)
       servedRoot = change.root
     },
   })
-  life.defer(() => folder.stop())
-  signal.addEventListener('abort', () => void folder.stop())
   const provided = new ProvidedBlocks(folder, plan.provide)
   const holder = await openHolder({ plan, store, life, served: folder, announced: provided })
   const { node, privateKey, republisher } = holder

@@ -44,6 +44,11 @@ export class Fetcher {
     () => performance.now(),
     (request) => this.#patcher.add(request),
   )
+  /** How many blocks are wanted, and how many of those no holder has. */
+  readonly wants: Pick<Dispatcher, 'wanted' | 'missing' | 'outstanding' | 'isMissing' | 'denial'> =
+    this.#dispatcher
+  /** Tell it when the first search for fellows begins, and when that has ended. */
+  readonly meeting: Pick<Dispatcher, 'beginMeeting' | 'endMeeting'> = this.#dispatcher
   readonly #patcher: Patcher = new Patcher({
     isWanted: (id) => this.#dispatcher.isDiverted(id),
     onAnswer: (bytes) => (this.fetched.bytes += bytes),
@@ -77,11 +82,6 @@ export class Fetcher {
   /** How many more requests to make before the next `whenRoom()`. */
   get room(): number {
     return this.#dispatcher.room
-  }
-
-  /** How many blocks are wanted, and how many of those no holder has. */
-  get wants(): Pick<Dispatcher, 'wanted' | 'missing' | 'outstanding' | 'isMissing' | 'denial'> {
-    return this.#dispatcher
   }
 
   whenRoom(): Promise<void> {
@@ -118,11 +118,6 @@ export class Fetcher {
     if (!this.wouldAdd(peer) || connection.status !== 'open') return
     if (!this.#hasPlace) this.#remove(this.#dispatcher.idlest(0) as string)
     this.#open(peer, connection)
-  }
-
-  /** Tell it when the first search for fellows begins, and when that has ended. */
-  get meeting(): Pick<Dispatcher, 'beginMeeting' | 'endMeeting'> {
-    return this.#dispatcher
   }
 
   /** A peer that fetches the same blocks and serves them. */

@@ -10,7 +10,7 @@ import { codeOf } from './faults.js'
 
 const { O_RDONLY, O_WRONLY, O_NOFOLLOW, O_NONBLOCK } = fs.constants
 /** Without O_NONBLOCK, a file that was just swapped for a named pipe would hang the open. */
-const READ_FLAGS = O_RDONLY | O_NOFOLLOW | O_NONBLOCK
+export const READ_FLAGS = O_RDONLY | O_NOFOLLOW | O_NONBLOCK
 /** Linux's magic numbers of ext4, XFS, Btrfs, ZFS, F2FS, overlayfs and tmpfs. */
 const LOCAL_FILE_SYSTEMS = [
   0xef53, 0x58465342, 0x9123683e, 0x2fc12fc1, 0xf2f52010, 0x794c7630, 0x01021994,
@@ -85,17 +85,28 @@ export function makeFolder(path: string, refusal: string): string | undefined {
   }
 }
 
+/** Follows no link, and closes the file again. One that it makes is for its owner alone. */
+export function withFile<Result>(
+  path: string,
+  flags: number,
+  use: (file: number) => Result,
+): Result {
+  const file = fs.openSync(path, flags | O_NOFOLLOW, 0o600)
+  try {
+    return use(file)
+  } finally {
+    fs.closeSync(file)
+  }
+}
+
 /** Fills `into`. False if the file is gone, is too short, or is not a plain file any more. */
 export function readAt(path: string, offset: number, into: Uint8Array): boolean {
-  let file: number | undefined
   try {
-    file = fs.openSync(path, READ_FLAGS)
-    return fs.readSync(file, into, 0, into.length, offset) === into.length
+    const read = (file: number) => fs.readSync(file, into, 0, into.length, offset)
+    return withFile(path, READ_FLAGS, read) === into.length
   } catch (error) {
     if (/^E(NOENT|NOTDIR|ISDIR|LOOP|ACCES|SPIPE|NXIO)$/.test(codeOf(error))) return false
     throw error
-  } finally {
-    if (file !== undefined) fs.closeSync(file)
   }
 }
 

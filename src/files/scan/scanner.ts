@@ -25,6 +25,7 @@ import { type DirectoryNode, type FileNode, isBusy, nodesOf, type TreeNode } fro
 
 const FILES_AT_ONCE = 8
 const LOG = 'each new root is written to it, which would make another without end'
+export const NO_PROGRESS = { files: 0, hashedFiles: 0, hashedBytes: 0, begunBytes: 0 }
 const TOP = { name: '', path: '', formerPath: '' }
 
 export interface ScanProgress {
@@ -83,13 +84,7 @@ export class Scanner {
   constructor(options: ScannerOptions, work: Work, isFrugal: boolean) {
     this.#options = options
     this.#work = work
-    this.progress = {
-      files: 0,
-      hashedFiles: 0,
-      hashedBytes: 0,
-      begunBytes: 0,
-      isScanning: !work.isPoll,
-    }
+    this.progress = { ...NO_PROGRESS, isScanning: !work.isPoll }
     this.#width = isFrugal ? 1 : FILES_AT_ONCE
   }
 

@@ -1,7 +1,7 @@
-import { setMaxListeners } from 'node:events'
 import type { Datastore } from 'interface-datastore'
 import type { CID } from 'multiformats/cid'
 import { cidOf } from '../../content/unixfs/block.js'
+import type { Lifetime } from '../../runtime/lifetime.js'
 import { Loop } from '../../runtime/loop.js'
 import { describeFault, RestlessError, UnmountedError, UnreadableError } from '../io/faults.js'
 import { restAfterWalk } from '../io/walk.js'
@@ -59,7 +59,7 @@ interface SharedFolderOptions {
   allowEmpty?: boolean
   onChange(change: FolderChange): void
   /** What is said of an entry is said once, until its state changes. */
-  emit(event: FolderEvent): void
+  life: Pick<Lifetime<FolderEvent>, 'signal' | 'emit' | 'defer'>
 }
 
 /** A folder as IPFS content, kept up to date. File data is never copied. */
@@ -71,7 +71,6 @@ export class SharedFolder extends ServedVersion {
   readonly #queue: ChangeQueue
   readonly #watchers: Watchers
   readonly #scanner: VersionScanner
-  readonly #stopper = new AbortController()
   readonly #index: FileIndex
   readonly #last: LastVersion
   /** The last root that was served, in this run or an earlier one. */
@@ -79,7 +78,6 @@ export class SharedFolder extends ServedVersion {
   /** The files of a last version that an older release made, and left no listings of. */
   #unlistedStamps: string[] = []
   #saveFault: string | undefined
-  #running: Promise<unknown> = Promise.resolve()
 
   constructor(options: SharedFolderOptions) {
     super()
@@ -94,7 +92,7 @@ export class SharedFolder extends ServedVersion {
       index: this.#index,
       last: this.#last,
       queue: this.#queue,
-      signal: this.#stopper.signal,
+      signal: options.life.signal,
       onDirectory: (path) => this.#watchers.watch(path),
       onDelay: (reason) => this.#fault('delay', reason),
     })
@@ -102,7 +100,8 @@ export class SharedFolder extends ServedVersion {
       onEvent: (path) => this.#queue.add(path),
       onFault: (error) => this.#fault('watcher', error),
     })
-    setMaxListeners(0, this.#stopper.signal)
+    options.life.defer(() => this.#index.save())
+    options.life.defer(() => this.#watchers.close())
   }
 
   get progress(): ScanProgress {
@@ -121,59 +120,11 @@ export class SharedFolder extends ServedVersion {
   }
 
   /**
-   * Imports the folder. Rejects if the folder itself cannot be read, or on `stop`. With the
+   * Imports the folder. Rejects if the folder itself cannot be read, or on abort. With the
    * `lastRoot` of an earlier run, what is empty, unmounted or busy is gone, and has no root.
    */
-  import(lastRoot?: CID): Promise<void> {
+  async import(lastRoot?: CID): Promise<void> {
     this.#lastRoot = lastRoot
-    const importing = this.#import()
-    this.#running = importing.catch(() => {})
-    return importing
-  }
-
-  /** Reports each change since the import began, until `stop`. */
-  async follow(): Promise<void> {
-    const { selection, pollIntervalMs = POLL_INTERVAL_MS } = this.#options
-    // No watcher tells of a swapped parent, or of a link that leads elsewhere.
-    const moves = new Loop(
-      { signal: this.#stopper.signal, firstDelayMs: pollIntervalMs },
-      async () => {
-        if (!this.tree || (await selection.hasMoved())) this.#suspect('')
-        return pollIntervalMs
-      },
-    )
-    const following = this.#follow(pollIntervalMs)
-    this.#running = Promise.allSettled([following, moves.done])
-    await following
-  }
-
-  async stop(): Promise<void> {
-    this.#stopper.abort()
-    await this.#running
-    this.#watchers.close()
-    await this.#index.save()
-  }
-
-  protected onMiss(path: string, hasOtherBytes: boolean): void {
-    const file = nodeAt(this.tree, path)
-    if (hasOtherBytes && file?.kind === 'file') {
-      // The file's stamp may be as it was, so the stamp is forgotten.
-      this.#index.delete(file.stamp)
-      if (this.#busyFiles.noteMiss(path, file.stamp)) this.#options.emit({ type: 'busy', path })
-    }
-    this.#suspect(path)
-  }
-
-  #fault(source: Extract<FolderEvent, { type: 'fault' }>['source'], cause: unknown): void {
-    this.#options.emit({ type: 'fault', source, reason: describeFault(cause) })
-  }
-
-  /** An entry that keeps failing is left to its retries, which spare a sick disk. */
-  #suspect(path: string): void {
-    if (!this.#scanner.isUnread(path)) this.#queue.suspect(path)
-  }
-
-  async #import(): Promise<void> {
     await this.#index.load()
     await this.#last.load()
     if (this.#last.hasFiles === undefined) this.#unlistedStamps = [...this.#index.stamps()]
@@ -188,6 +139,62 @@ export class SharedFolder extends ServedVersion {
     })
     this.#adopt(tree, true)
     await this.#save()
+  }
+
+  /** Reports each change since the import began, until the abort. */
+  async follow(): Promise<void> {
+    const { selection, life, pollIntervalMs = POLL_INTERVAL_MS } = this.#options
+    const { signal } = life
+    // No watcher tells of a swapped parent, or of a link that leads elsewhere.
+    new Loop({ signal, firstDelayMs: pollIntervalMs }, async () => {
+      if (!this.tree || (await selection.hasMoved())) this.#suspect('')
+      return pollIntervalMs
+    })
+    for (let restMs = 0, sawAll = true; ; ) {
+      // Any look at everything counts as a poll, so a large folder is walked by its rescans alone.
+      const walkMs = this.progress.hashedFiles === 0 ? this.#scanner.lastScanMs : 0
+      if (sawAll) this.#queue.pollIn(Math.max(pollIntervalMs, restAfterWalk(walkMs, this.files)))
+      const work = await this.#queue.take(restMs, signal)
+      if (!work) return
+      const before = this.tree
+      const after = await this.#scan(work).catch((error) => {
+        if (signal.aborted) return before
+        this.goneBecause = describeFault(error)
+        if (before) this.#fault('folder', error)
+        return undefined
+      })
+      if (signal.aborted) return
+      if (after) this.goneBecause = undefined
+      sawAll = work.changes === 'all'
+      const oldRoot = this.top?.link.id
+      const change = this.#adopt(after, work.isRescan || !before)
+      // Under the same root, the blocks of an entry go when it becomes unreadable, and come back.
+      const blocksDiffer = change.added.length + change.evicted.length > 0
+      if (this.top?.link.id !== oldRoot || blocksDiffer) this.#options.onChange(change)
+      await this.#save()
+      // A large file that is written without end must not keep a core busy.
+      restMs = Math.min(this.#scanner.lastScanMs / 2, LONGEST_REST_MS)
+    }
+  }
+
+  protected onMiss(path: string, hasOtherBytes: boolean): void {
+    const file = nodeAt(this.tree, path)
+    if (hasOtherBytes && file?.kind === 'file') {
+      // The file's stamp may be as it was, so the stamp is forgotten.
+      this.#index.delete(file.stamp)
+      if (this.#busyFiles.noteMiss(path, file.stamp))
+        this.#options.life.emit({ type: 'busy', path })
+    }
+    this.#suspect(path)
+  }
+
+  #fault(source: Extract<FolderEvent, { type: 'fault' }>['source'], cause: unknown): void {
+    this.#options.life.emit({ type: 'fault', source, reason: describeFault(cause) })
+  }
+
+  /** An entry that keeps failing is left to its retries, which spare a sick disk. */
+  #suspect(path: string): void {
+    if (!this.#scanner.isUnread(path)) this.#queue.suspect(path)
   }
 
   async #scan(work: Work, mayWait = true): Promise<DirectoryNode> {
@@ -227,37 +234,8 @@ export class SharedFolder extends ServedVersion {
     await this.#index.save()
   }
 
-  async #follow(pollIntervalMs: number): Promise<void> {
-    const { signal } = this.#stopper
-    for (let restMs = 0, sawAll = true; ; ) {
-      // Any look at everything counts as a poll, so a large folder is walked by its rescans alone.
-      const walkMs = this.progress.hashedFiles === 0 ? this.#scanner.lastScanMs : 0
-      if (sawAll) this.#queue.pollIn(Math.max(pollIntervalMs, restAfterWalk(walkMs, this.files)))
-      const work = await this.#queue.take(restMs, signal)
-      if (!work) return
-      const before = this.tree
-      const after = await this.#scan(work).catch((error) => {
-        if (signal.aborted) return before
-        this.goneBecause = describeFault(error)
-        if (before) this.#fault('folder', error)
-        return undefined
-      })
-      if (signal.aborted) return
-      if (after) this.goneBecause = undefined
-      sawAll = work.changes === 'all'
-      const oldRoot = this.top?.link.id
-      const change = this.#adopt(after, work.isRescan || !before)
-      // Under the same root, the blocks of an entry go when it becomes unreadable, and come back.
-      const blocksDiffer = change.added.length + change.evicted.length > 0
-      if (this.top?.link.id !== oldRoot || blocksDiffer) this.#options.onChange(change)
-      await this.#save()
-      // A large file that is written without end must not keep a core busy.
-      restMs = Math.min(this.#scanner.lastScanMs / 2, LONGEST_REST_MS)
-    }
-  }
-
   #adopt(tree: DirectoryNode | undefined, isThorough: boolean): FolderChange {
-    const { selection, emit } = this.#options
+    const { selection, life } = this.#options
     const { gone, come } = compareTrees(this.tree, tree)
     const change = this.replace(tree, selection, { gone, come })
     // This also covers a directory that went between its watch and its listing, and is in no tree.
@@ -273,10 +251,10 @@ export class SharedFolder extends ServedVersion {
       for (const stamp of stale) this.#index.delete(stamp)
     }
     for (const node of come) {
-      if (node.kind === 'symlink' && node.remark) emit(node.remark)
+      if (node.kind === 'symlink' && node.remark) life.emit(node.remark)
       if (!('reason' in node)) continue
       const { kind: type, path, reason } = node
-      emit(reason === BUSY ? { type: 'busy', path } : { type, path, reason })
+      life.emit(reason === BUSY ? { type: 'busy', path } : { type, path, reason })
     }
     return change
   }

@@ -11,7 +11,13 @@ import {
 import { type ChangeQueue, covers, type Work } from './change-queue.js'
 import { FreshFiles, readEnd } from './resting.js'
 import { Rewrites } from './rewrites.js'
-import { type Scan, Scanner, type ScannerOptions, type ScanProgress } from './scanner.js'
+import {
+  NO_PROGRESS,
+  type Scan,
+  Scanner,
+  type ScannerOptions,
+  type ScanProgress,
+} from './scanner.js'
 import { BUSY, compareTrees, type DirectoryNode, nodeAt } from './tree.js'
 
 const FIRST_HOLD_MS = 100
@@ -43,13 +49,7 @@ interface VersionScannerOptions extends Omit<ScannerOptions, 'logs' | 'fresh'> {
 /** Scans until it has a tree that may be published. A passing fault never removes anything from it. */
 export class VersionScanner {
   /** Of the scan that is under way, or else of the last one. */
-  progress: ScanProgress = {
-    files: 0,
-    hashedFiles: 0,
-    hashedBytes: 0,
-    begunBytes: 0,
-    isScanning: false,
-  }
+  progress: ScanProgress = { ...NO_PROGRESS, isScanning: false }
   lastScanMs = 0
   readonly #options: VersionScannerOptions
   readonly #rewrites: Rewrites

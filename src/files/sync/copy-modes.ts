@@ -2,7 +2,6 @@ import * as fs from 'node:fs'
 import { isOwnerOnly, keptMode, type Modes } from '../../content/unixfs/modes.js'
 import type { Entry } from './tree.js'
 
-const { O_RDONLY, O_NOFOLLOW, O_NONBLOCK } = fs.constants
 const OWNER_MAY_RUN = 0o100
 const SETGID = 0o2000
 
@@ -58,15 +57,5 @@ export class CopyModes {
 
   #kept({ mode, type }: Entry): number | undefined {
     return mode === undefined ? undefined : keptMode(mode, type === 'directory', this.#modes)
-  }
-}
-
-/** It follows no link. */
-export function changeMode(path: string, mode: number): void {
-  const file = fs.openSync(path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK)
-  try {
-    fs.fchmodSync(file, mode)
-  } finally {
-    fs.closeSync(file)
   }
 }

@@ -28,10 +28,7 @@ export interface Job {
 export class NotOnDiskError extends Error {}
 
 /** A block that is needed. */
-export interface Step extends Pick<BlockRequest, 'place'> {
-  link: Link
-  /** Inside the folder. */
-  path: string
+export interface Step extends Pick<BlockRequest, 'link' | 'path' | 'place'> {
   /** A file's data is valid only during the call. It may add more steps, or throw. */
   use(node: UnixFsNode): void
 }

@@ -3,7 +3,7 @@ import QuickLRU from 'quick-lru'
 import type { BlockRequest } from '../../content/fetch/dispatcher.js'
 import type { Fetcher } from '../../content/fetch/fetcher.js'
 import { SMALLEST_PATCHED_BYTES } from '../../content/patch/patcher.js'
-import type { BlockId, Link } from '../../content/unixfs/block.js'
+import type { BlockId } from '../../content/unixfs/block.js'
 import { isInline } from '../../content/unixfs/hashes.js'
 import { isRaw, linkTo, readNode } from '../../content/unixfs/read-node.js'
 import { piecesBelow } from '../../content/unixfs/reader.js'
@@ -17,9 +17,7 @@ const MOST_PER_VERSION = { blocks: 512, bytes: 8 * 1024 * 1024 }
 const MOST_KEPT = { blocks: 4_096, bytes: 32 * 1024 * 1024 }
 
 /** `names` lead from `link` to what is copied. `path` is inside that. */
-interface Branch extends Pick<BlockRequest, 'place'> {
-  link: Link
-  path: string
+interface Branch extends Pick<BlockRequest, 'link' | 'path' | 'place'> {
   names: readonly string[]
   isInFile?: boolean
 }

@@ -8,13 +8,13 @@ import type { Modes } from '../../content/unixfs/modes.js'
 import { isRaw } from '../../content/unixfs/read-node.js'
 import { describeSystemError } from '../../runtime/errors.js'
 import { DirectWriter } from '../io/direct-writer.js'
-import { statOf, syncFile } from '../io/disk.js'
+import { statOf, syncFile, withFile } from '../io/disk.js'
 import { CopyModes } from './copy-modes.js'
 import type { HeldFile, Holdings } from './holdings.js'
 import { keyOf, linkOfKey, type Records } from './records.js'
 import type { Folding } from './tree.js'
 
-const { O_WRONLY, O_CREAT, O_EXCL, O_NOFOLLOW } = fs.constants
+const { O_WRONLY, O_CREAT, O_EXCL } = fs.constants
 /** A large file goes to the disk while it is fetched, so that its last sync has little left to do. */
 const SYNC_EVERY_BYTES = 32 * 1024 * 1024
 /** What comes after this much of a file goes past the page cache, unless the copy is served. */
@@ -146,19 +146,12 @@ export class Staging {
   write(part: Part, link: Link, offset: number, data: Uint8Array): void {
     try {
       // One that was deleted meanwhile is not made anew, for it would have holes.
-      const file = fs.openSync(
-        part.path,
-        O_WRONLY | O_NOFOLLOW | (part.exists ? 0 : O_CREAT | O_EXCL),
-        0o600,
-      )
-      part.exists = true
-      try {
+      withFile(part.path, O_WRONLY | (part.exists ? 0 : O_CREAT | O_EXCL), (file) => {
+        part.exists = true
         for (let done = 0; done < data.length; ) {
           done += fs.writeSync(file, data, done, data.length - done, offset + done)
         }
-      } finally {
-        fs.closeSync(file)
-      }
+      })
     } catch (cause) {
       throw this.#cannotWrite(cause)
     }

@@ -1,12 +1,11 @@
 import * as fs from 'node:fs'
 import { copyFile } from 'node:fs/promises'
 import { describeSystemError } from '../../runtime/errors.js'
-import { statOf, syncFile } from '../io/disk.js'
+import { READ_FLAGS, statOf, syncFile, withFile } from '../io/disk.js'
 import { codeOf } from '../io/faults.js'
 import { stampAt } from '../io/stamps.js'
 import { inParallel, shareThread } from '../io/walk.js'
 import type { Change } from './comparison.js'
-import { changeMode } from './copy-modes.js'
 import type { HeldFile } from './holdings.js'
 import type { Destination } from './staging.js'
 import { formOf } from './tree.js'
@@ -99,7 +98,7 @@ export class Swap {
   #setMode({ path, mode, stamp }: Extract<Change, { type: 'mode' }>, absolute: string): void {
     const { records } = this.#into
     if (!(stamp ? stampAt(absolute) === stamp : statOf(absolute)?.isDirectory())) return
-    changeMode(absolute, mode)
+    withFile(absolute, READ_FLAGS, (file) => fs.fchmodSync(file, mode))
     const placed = records.placed(path)
     if (stamp && placed?.stamp === stamp)
       records.setPlaced(path, { ...placed, stamp: stampAt(absolute) })
