@@ -5,7 +5,7 @@ import { type RetentionPeriod, withRetention } from '../sql/retentions.js'
 import { type Connection, sqlState } from './connection.js'
 import { INBOX_FORMAT } from './inbox-format.js'
 import { ensureFormat, type Placement } from './migrations.js'
-import { boundedLife, Statements } from './statements.js'
+import { boundedLife, IDLE_LIMIT, Statements } from './statements.js'
 
 /** An unknown setting, before PostgreSQL 14, and one that the server's system cannot honour. */
 const CANNOT_WATCH = ['42704', '22023']
@@ -38,7 +38,8 @@ export class Namespace {
     const schema = await ensureFormat(connection, INBOX_FORMAT, placement)
     const row = await findOrAdd(connection, schema, name)
     const number = Number(row.number)
-    const statements = new Statements({ schema, namespace: number, begin, role: row.role })
+    const idleMs = Math.round(1000 * Number(row.idle))
+    const statements = new Statements({ schema, namespace: number, begin, role: row.role, idleMs })
     const namespace = new Namespace(schema, number, statements)
     const before = { ...defaults, ...decodeSettings(row.settings) }
     const settings = { ...before, ...given }
@@ -87,7 +88,7 @@ export class Namespace {
   }
 }
 
-type NamespaceRow = Record<'number' | 'settings' | 'role', string>
+type NamespaceRow = Record<'number' | 'settings' | 'role' | 'idle', string>
 
 async function findOrAdd(
   connection: Connection,
@@ -100,7 +101,8 @@ async function findOrAdd(
       added AS (
         INSERT INTO ${schema}.softstate_namespaces (number, name)
         SELECT $2, $1 WHERE NOT EXISTS (TABLE found) ON CONFLICT DO NOTHING RETURNING *
-      ) SELECT number::text, settings::text, current_setting('role') AS role
+      ) SELECT number::text, settings::text, current_setting('role') AS role,
+        extract(epoch FROM current_setting('${IDLE_LIMIT}')::interval)::text AS idle
       FROM (TABLE found UNION ALL TABLE added) AS either`,
       [name, namespaceNumber(name, attempt)],
     )

@@ -16,13 +16,7 @@ import type { Placement } from './migrations.js'
 import { Namespace } from './namespace.js'
 import { OwnClaim } from './own-claim.js'
 import { Setters, type SettingRules } from './setters.js'
-import {
-  CLAIM_NOTHING,
-  type ClaimRow,
-  readAnswer,
-  type Statements,
-  withIdleLimit,
-} from './statements.js'
+import { CLAIM_NOTHING, type ClaimRow, readAnswer, type Statements } from './statements.js'
 
 /** How long a copy waits for the outcome of the first before it is busy. */
 const COPY_WAIT_MS = 100
@@ -80,10 +74,11 @@ export class OpenPostgresStore<Client extends PostgresClient> implements OpenSto
 
   async claim(ids: MessageId[], options: ClaimOptions): Promise<Claim<Client>> {
     const { ordered, signal, wasBusy, handlerMs } = options
+    const limited = (claim: string): string => this.#statements.withIdleLimit(claim, handlerMs)
     this.#expiry.noteIds(ids.length)
     const rules = options.isGroup ? await this.#setters.read() : undefined
     if (ids.length === 1) {
-      const statement = withIdleLimit(this.#statements.claimOne(ids[0], this.settings), handlerMs)
+      const statement = limited(this.#statements.claimOne(ids[0], this.settings))
       try {
         for (let tries = 0; ; tries++) {
           const claim = await this.#begin(ids[0], statement, signal, true, rules)
@@ -97,11 +92,12 @@ export class OpenPostgresStore<Client extends PostgresClient> implements OpenSto
     }
     const waitMs = wasBusy ? 1 : COPY_WAIT_MS
     const statement = this.#statements.claimMany(ids, this.settings, ordered, waitMs)
-    return this.#begin(ids[0], withIdleLimit(statement, handlerMs), signal, false, rules)
+    return this.#begin(ids[0], limited(statement), signal, false, rules)
   }
 
   begin(signal: AbortSignal | undefined, handlerMs?: number): Promise<Claim<Client>> {
-    return this.#begin('', withIdleLimit(CLAIM_NOTHING, handlerMs), signal, true, undefined)
+    const statement = this.#statements.withIdleLimit(CLAIM_NOTHING, handlerMs)
+    return this.#begin('', statement, signal, true, undefined)
   }
 
   join(transaction: CallerTransaction, ids: MessageId[], handlerMs?: number): Promise<JoinedClaim> {
@@ -111,7 +107,7 @@ export class OpenPostgresStore<Client extends PostgresClient> implements OpenSto
       ids.length === 0
         ? CLAIM_NOTHING
         : statements.claimMany(ids, this.settings, false, COPY_WAIT_MS)
-    return joinedClaim(transaction, withIdleLimit(claim, handlerMs), (result) =>
+    return joinedClaim(transaction, statements.withIdleLimit(claim, handlerMs), (result) =>
       statements.keep(ids[0], result),
     )
   }

@@ -12,21 +12,10 @@ const VERDICTS: Record<string, Verdict> = { c: 'claimed', d: 'duplicate', b: 'bu
 /** In the place of a claim, for a transaction that is for no id. */
 export const CLAIM_NOTHING = "SELECT 'c' AS answer"
 
-const IDLE_LIMIT = "'idle_in_transaction_session_timeout'"
+export const IDLE_LIMIT = 'idle_in_transaction_session_timeout'
 /** A consumer that is alive ends its transaction first, and gives the better error. */
 const IDLE_MARGIN_MS = 2000
 const LONGEST_IDLE_MS = 2 ** 31 - 1
-
-/**
- * Makes a claim also have the server end its transaction if the consumer falls silent past the
- * handler's deadline, as when its machine vanishes. A stricter limit of the session's stays.
- */
-export function withIdleLimit(claim: string, handlerMs = Infinity): string {
-  const ms = Math.ceil(handlerMs) + IDLE_MARGIN_MS
-  if (ms > LONGEST_IDLE_MS) return claim
-  return `${claim}, CASE WHEN current_setting(${IDLE_LIMIT})::interval NOT BETWEEN '1ms' AND '${ms}ms'
-    THEN set_config(${IDLE_LIMIT}, '${ms}', true) END`
-}
 
 export interface ClaimRow {
   answer: string
@@ -59,6 +48,8 @@ interface Place {
   begin: string
   /** The setting `role` of the pool's sessions. */
   role: string
+  /** Their `IDLE_LIMIT`, or 0 for none. Asking for it in each claim would add a quarter to its cost. */
+  idleMs: number
 }
 
 /** The SQL for one namespace. It names the schema, since a handler may change the search path. */
@@ -80,8 +71,10 @@ export class Statements {
   readonly #namespace: number
   readonly #lockSeed: number
   readonly #takeOwnRole: string
+  readonly #longestIdleMs: number
 
-  constructor({ schema, namespace, begin, role }: Place) {
+  constructor({ schema, namespace, begin, role, idleMs }: Place) {
+    this.#longestIdleMs = idleMs || LONGEST_IDLE_MS
     this.begin = begin
     this.#schema = schema
     this.#namespace = namespace
@@ -115,6 +108,15 @@ export class Statements {
   claimMany(ids: MessageId[], settings: StoreSettings, ordered: boolean, waitMs: number): string {
     return `SELECT ${this.#schema}.softstate_claim_many(
       ${this.#namespace}, '{${ids.map(hexId)}}', ${lifeOf(settings)}, ${!!ordered}, ${waitMs}) AS answer`
+  }
+
+  /**
+   * Makes a claim also have the server end its transaction if the consumer falls silent past the
+   * handler's deadline, as when its machine vanishes. A stricter limit of the session's stays.
+   */
+  withIdleLimit(claim: string, handlerMs = Infinity): string {
+    const ms = Math.ceil(handlerMs) + IDLE_MARGIN_MS
+    return ms > this.#longestIdleMs ? claim : `${claim}, set_config('${IDLE_LIMIT}', '${ms}', true)`
   }
 
   /** The handler may have taken a role with no right to these tables. Its commit still has it. */
