@@ -112,18 +112,17 @@ export function asMissing(heldBack: ReadonlyMap<string, string>): Missing {
   return { count: heldBack.size, entries }
 }
 
-/** Such as `"a/b.txt" (block bafk…), and 3 more`. */
-export function describeMissing({ count: total, entries }: Missing, top: string): string {
-  const named = entries.map(({ path, cid }) =>
-    path === '' ? `${top} (block ${cid})` : `"${path}" (block ${cid})`,
+/** Such as `"a/b.txt" (block bafk…), and 3 more`. A busy file's block is a placeholder, and says nothing. */
+export function describeMissing(missing: Missing, top: string, withBlocks = true): string {
+  const named = missing.entries.map(
+    ({ path, cid }) => (path === '' ? top : `"${path}"`) + (withBlocks ? ` (block ${cid})` : ''),
   )
-  return (
-    named.join(', ') + (total > entries.length ? `, and ${count(total - entries.length)} more` : '')
-  )
+  const others = missing.count - named.length
+  return named.join(', ') + (others > 0 ? `, and ${count(others)} more` : '')
 }
 
 export function describeHeldBack(missing: Missing, top: string): string {
-  return `No holder has ${describeMissing(missing, top)}: it keeps changing at the origin, or cannot be read there. The rest is in place.`
+  return `No holder has ${describeMissing(missing, top, false)}: it keeps changing at the origin, or cannot be read there. The rest is in place.`
 }
 
 export function describeProgress(progress: FetchProgress): string {

@@ -27,7 +27,7 @@ export function mirrorSource(mirror: Mirror): StatusSource<WithForecast<MirrorSt
       ['Source', source],
       ['Origin', naming && describeOrigin(naming)],
       ['Newest root', update.latest === folder.root ? undefined : update.latest],
-      ['Held back', update.heldBack && describeMissing(update.heldBack, source)],
+      ['Held back', update.heldBack && describeMissing(update.heldBack, source, false)],
     ],
     metrics: ({ update, naming }) => [
       ['softstate_in_step', update.state === 'in-step', '1 if the folder holds the newest version'],
