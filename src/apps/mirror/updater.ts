@@ -138,8 +138,8 @@ export class Updater {
     const isInPlace = this.inPlace !== undefined && !hasFailed
     const isLookDue = !isInPlace || this.#isLookDue()
     const isIntact = isInPlace && (!isLookDue || (await copy.isIntact(signal)))
-    if (isInPlace && !isIntact) await copy.recover(signal)
     const restMs = restAfterCheck(performance.now() - startedAtMs, this.inPlace?.files)
+    if (isInPlace && !isIntact) await copy.recover(signal)
     await this.#chase.run(signal, async (latest, signal) => {
       // If the origin has taken a version back, what was fetched of that must go.
       const isInStep =
