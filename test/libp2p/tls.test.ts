@@ -1,6 +1,7 @@
 import { randomBytes, X509Certificate } from 'node:crypto'
 import { once } from 'node:events'
 import { connect } from 'node:net'
+import { setImmediate as nextTurn } from 'node:timers/promises'
 import * as tls from 'node:tls'
 import { generateKeyPair } from '@libp2p/crypto/keys'
 import { peerIdFromPrivateKey } from '@libp2p/peer-id'
@@ -65,6 +66,20 @@ test.each([
   expect(Buffer.concat(received).equals(Buffer.concat([message, message.subarray(0, 100)]))).toBe(
     true,
   )
+})
+
+test('a connection that is aborted while it closes lets go of its socket', async () => {
+  const [dialler, listener] = await Promise.all([TLS, TLS].map(nodeWith))
+  const { maConn } = await dialler.dial(listener.getMultiaddrs())
+  const errors = []
+  maConn.socket.on('error', (error) => errors.push(error.message))
+  const closed = new Promise((resolve) => maConn.socket.on('close', resolve))
+  await nextTurn()
+  const closing = maConn.sendClose()
+  await new Promise(process.nextTick)
+  maConn.abort(new Error('Given up'))
+  expect(errors).toEqual([])
+  await Promise.all([closing, closed])
 })
 
 test('TLS lets no stranger into a group', async () => {

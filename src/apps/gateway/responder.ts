@@ -119,7 +119,8 @@ export class Responder {
     }
     if (response.headersSent) {
       // A plain close could pass for the body's end, behind a proxy that drops the length.
-      if (response.socket) response.socket.resetAndDestroy()
+      // A socket that is reset while it shuts down would never close.
+      if (response.socket?.writable) response.socket.resetAndDestroy()
       else response.destroy()
       return
     }

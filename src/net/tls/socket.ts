@@ -39,6 +39,10 @@ export function carryOver(stream: MessageStream, secure: TLSSocket): void {
   writeThrough(connection, secure)
   connection.sendPause = () => secure.pause()
   connection.sendResume = () => secure.resume()
+  // A socket that is reset while it shuts down never closes, and Node then spins for ever at exit.
+  // The connection guards against that by the plain socket's state, which no longer tells.
+  const reset = connection.sendReset.bind(connection)
+  connection.sendReset = (error) => (secure.writableEnded ? void secure.destroy() : reset(error))
   connection.sendClose = async (options) => {
     if (secure.destroyed) return
     secure.destroySoon()
