@@ -3,7 +3,7 @@ import { dirname } from 'node:path'
 import { type Datastore, Key } from 'interface-datastore'
 import { makeFolder, statOf } from '../../files/io/disk.js'
 import { isMountPoint, mountsWithin } from '../../files/io/mounts.js'
-import { sizeInStamp } from '../../files/io/stamps.js'
+import { identityOf, sizeInStamp } from '../../files/io/stamps.js'
 import { OF_THE_DISK } from '../../files/sync/comparison.js'
 import type { Records } from '../../files/sync/records.js'
 import { OWN_PREFIX } from '../../files/sync/tree.js'
@@ -40,7 +40,7 @@ export function folderClaim(
   const { folder } = plan
   let claimed: string | undefined
   return async () => {
-    if (identityOf(folder) === claimed) return
+    if (identityOf(statOf(folder)) === claimed) return
     if (!(await isOwnFolder(folder, store, records))) {
       const saved = await FOLDER.get(store, FOLDER_KEY)
       if (saved?.path === folder) requireMounted(saved.mount, folder)
@@ -53,7 +53,7 @@ export function folderClaim(
     }
     // Stored here, so that a refused run changes no list, and no folder is owned without its list.
     if (plan.ignoreList) await storeIgnoreList(store, plan.ignoreList)
-    const identity = identityOf(folder)
+    const identity = identityOf(statOf(folder))
     await FOLDER.put(store, FOLDER_KEY, { path: folder, identity, mount: mountPointOf(folder) })
     claimed = identity
   }
@@ -65,14 +65,9 @@ export async function isOwnFolder(
   records: Records,
 ): Promise<boolean> {
   const saved = await FOLDER.get(store, FOLDER_KEY)
-  if (saved?.identity === identityOf(folder)) return true
+  if (saved?.identity === identityOf(statOf(folder))) return true
   // After a restore from a backup, or on a disk whose inodes do not last.
   return saved?.path === folder && holdsOwnFile(folder, records)
-}
-
-function identityOf(folder: string): string {
-  const { ino, birthtimeNs } = statOf(folder) ?? {}
-  return `${ino} ${birthtimeNs}`
 }
 
 function mountPointOf(path: string, mounts = mountsWithin('/')): string {

@@ -33,8 +33,8 @@ export function namedStampOf(path: string, stats: BigIntStats): string {
 }
 
 /** What stays through a rename. An inode is soon used again, so its time of birth is part of it. */
-export function identityOf({ ino, birthtimeNs }: BigIntStats): string {
-  return `${ino} ${birthtimeNs}`
+export function identityOf(stats: BigIntStats | undefined): string {
+  return `${stats?.ino} ${stats?.birthtimeNs}`
 }
 
 /** Whether these would give one path the same stamp. */
