@@ -40,7 +40,7 @@ const holderOf = (blocks, change = (answer, _question) => answer) => ({
 })
 
 /** Follows an edit. `cost` counts the answers, and the blocks that were given up. */
-async function follow(old, edited, holdersOf = (blocks) => [holderOf(blocks)]) {
+async function follow(old, edited, holdersOf = (blocks) => [holderOf(blocks)], isDue = false) {
   const leaves = piecesOf(edited, BLOCK_BYTES)
   const blocks = new Map(leaves.map((leaf) => [blockIdOf(leaf), leaf]))
   const wanted = new Set(blocks.keys())
@@ -55,6 +55,7 @@ async function follow(old, edited, holdersOf = (blocks) => [holderOf(blocks)]) {
   }
   const patcher = new Patcher({
     isWanted: (id) => wanted.has(id),
+    isDueFromFellow: () => isDue,
     onAnswer: (bytes) => (outcome.cost += bytes),
     onRebuilt(id, block) {
       if (Buffer.compare(block, blocks.get(id)) !== 0) ended.reject(new Error('A false block'))
@@ -96,6 +97,17 @@ describe('an edit of 5 MiB costs little more than its new bytes', () => {
     const { cost } = await follow(Buffer.from(old.join('')), Buffer.from(edited.join('')))
     expect(cost / KIB).toBeLessThan(200)
   })
+})
+
+test.each([
+  ['much', 64 * KIB, { rebuilt: 0, givenUp: 40 }],
+  ['little', KIB, { rebuilt: 40, givenUp: 0 }],
+])("a fellow's block of which %s is new", async (_, newBytes, expected) => {
+  const parts = piecesOf(OLD, BLOCK_BYTES).flatMap((each) => [
+    each.subarray(0, -newBytes),
+    each.subarray(-newBytes).map((byte) => ~byte),
+  ])
+  expect(await follow(OLD, Buffer.concat(parts), undefined, true)).toMatchObject(expected)
 })
 
 describe('holders', () => {

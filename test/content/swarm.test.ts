@@ -188,3 +188,25 @@ test('a block that the origin lacks is denied by all, and not waited for', () =>
     expect(dispatcher.denial('0')).toBe('by-owner')
   }
 })
+
+test('each block is due from a fellow for one of two mirrors', () => {
+  const ids = Array.from({ length: 20 }, (_, n) =>
+    createHash('sha256').update(`${n}`).digest('hex'),
+  )
+  const [first, second] = ['ab', 'ba'].map(([self, fellow]) => {
+    const dispatcher = new Dispatcher(
+      () => 0,
+      () => true,
+    )
+    dispatcher.beginMeeting(self)
+    for (const peer of ['origin', fellow]) dispatcher.addHolder(peer)
+    for (const id of ids) {
+      const link = { id, codec: 0x55, totalBytes: MB }
+      dispatcher.request({ link, bytes: MB, path: '', onBlock() {} })
+    }
+    expect(ids.filter((id) => dispatcher.isDueFromFellow(id))).toEqual([])
+    dispatcher.makeFellow(fellow)
+    return ids.map((id) => dispatcher.isDueFromFellow(id))
+  })
+  expect(first).toEqual(second.map((isDue) => !isDue))
+})

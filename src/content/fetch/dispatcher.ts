@@ -202,6 +202,12 @@ export class Dispatcher {
     return this.#diverted.has(this.#wants.get(id) as Want)
   }
 
+  /** Whether it is another's share, so that this node would wait for that fellow. */
+  isDueFromFellow(id: BlockId): boolean {
+    const want = this.#wants.get(id)
+    return want !== undefined && this.#routeOf(want)?.isAwaited === true
+  }
+
   /** Hands a verified block that came from no holder to those that asked for it. */
   made(id: BlockId, block: Uint8Array): void {
     const want = this.#wants.get(id)

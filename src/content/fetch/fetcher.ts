@@ -51,6 +51,7 @@ export class Fetcher {
   readonly meeting: Pick<Dispatcher, 'beginMeeting' | 'endMeeting'> = this.#dispatcher
   readonly #patcher: Patcher = new Patcher({
     isWanted: (id) => this.#dispatcher.isDiverted(id),
+    isDueFromFellow: (id) => this.#dispatcher.isDueFromFellow(id),
     onAnswer: (bytes) => (this.fetched.bytes += bytes),
     onRebuilt: (id, block, reusedBytes) => {
       this.#dispatcher.made(id, block)

@@ -27,6 +27,8 @@ const MOST_NEW_FILES = 16
 /** Shares of a block that were found. From the first its neighbours are tried, from the second it is patched. */
 const AKIN_FROM = 1 / 32
 const PATCHED_FROM = 1 / 8
+/** Below this share a block is left to a fellow, or else each would take its gaps from the source. */
+const PATCHED_BY_ALL_FROM = 3 / 4
 const LONGEST_TURN_MS = 10
 
 /** Where a block lies in its file, and an older file that may have much of that. */
@@ -41,6 +43,8 @@ interface Wanted extends Range {
 
 interface PatcherPorts {
   isWanted(id: BlockId): boolean
+  /** Given up, it would come from a fellow, at no cost to a source. */
+  isDueFromFellow(id: BlockId): boolean
   /** The block is verified, and valid only during the call. So many of its bytes are from the older file. */
   onRebuilt(id: BlockId, block: Uint8Array, reusedBytes: number): void
   /** It is to be fetched whole, unless every holder has denied it. */
@@ -208,6 +212,7 @@ export class Patcher {
     const { block, gaps, ...lead } = step.value
     const found = 1 - bytesIn(gaps) / length
     if (found < PATCHED_FROM) return found < AKIN_FROM ? undefined : lead
+    if (found < PATCHED_BY_ALL_FROM && this.#ports.isDueFromFellow(id)) return lead
     if (gaps.length > 0) {
       const answer = await this.#ask({ id, ranges: gaps }, attempt)
       if (answer === undefined) return lead
