@@ -189,24 +189,38 @@ test('a block that the origin lacks is denied by all, and not waited for', () =>
   }
 })
 
-test('each block is due from a fellow for one of two mirrors', () => {
+/** One of two mirrors, with twenty blocks left to its patcher. */
+function patching(self: string, fellow: string, now = () => 0) {
   const ids = Array.from({ length: 20 }, (_, n) =>
     createHash('sha256').update(`${n}`).digest('hex'),
   )
-  const [first, second] = ['ab', 'ba'].map(([self, fellow]) => {
-    const dispatcher = new Dispatcher(
-      () => 0,
-      () => true,
-    )
-    dispatcher.beginMeeting(self)
-    for (const peer of ['origin', fellow]) dispatcher.addHolder(peer)
-    for (const id of ids) {
-      const link = { id, codec: 0x55, totalBytes: MB }
-      dispatcher.request({ link, bytes: MB, path: '', onBlock() {} })
-    }
-    expect(ids.filter((id) => dispatcher.isDueFromFellow(id))).toEqual([])
-    dispatcher.makeFellow(fellow)
-    return ids.map((id) => dispatcher.isDueFromFellow(id))
-  })
-  expect(first).toEqual(second.map((isDue) => !isDue))
+  const dispatcher = new Dispatcher(now, () => true)
+  dispatcher.beginMeeting(self)
+  for (const peer of ['origin', fellow]) dispatcher.addHolder(peer)
+  for (const id of ids) {
+    const link = { id, codec: 0x55, totalBytes: MB }
+    dispatcher.request({ link, bytes: MB, path: '', onBlock() {} })
+  }
+  dispatcher.makeFellow(fellow)
+  const due = ids.filter((id) => dispatcher.isDueFromFellow(id))
+  return { dispatcher, due, own: ids.filter((id) => !due.includes(id)) }
+}
+
+test('a block is due from a fellow for one of two mirrors', () => {
+  expect(patching('a', 'b').due).toEqual(patching('b', 'a').own)
+})
+
+test('a fellow falls behind only once this mirror has patched its own share', () => {
+  let nowMs = 0
+  const { dispatcher, due, own } = patching('a', 'b', () => nowMs)
+  const askedWithin = (ms: number) => {
+    const asked = new Set<string>()
+    for (const endMs = nowMs + ms; nowMs < endMs; nowMs += STEP_MS)
+      for (const [peer] of dispatcher.dispatch()) asked.add(peer)
+    return [...asked]
+  }
+  for (const id of due) dispatcher.takeBack(id, false)
+  expect(askedWithin(5_000)).toEqual(['b'])
+  for (const id of own) dispatcher.made(id, new Uint8Array())
+  expect(askedWithin(2_000)).toContain('origin')
 })

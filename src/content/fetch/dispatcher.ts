@@ -89,7 +89,7 @@ export class Dispatcher {
   readonly #divert: (request: BlockRequest) => boolean
   readonly #holders = new Map<string, Holder>()
   readonly #swarm = new Swarm()
-  /** The holders that owed blocks after the last `dispatch`, but for sources that are slow. */
+  /** The holders that owed blocks after the last `dispatch`, but for slow sources and patching fellows. */
   #owing: string[] = []
   readonly #wants = new Map<BlockId, Want>()
   readonly #diverted = new Set<Want>()
@@ -358,8 +358,12 @@ export class Dispatcher {
     this.#swarm.noteWanted(this.#wants.size, this.#wantedBytes)
     this.#shareOut(holders)
     for (const holder of holders) if (holder.owed.size === 0) this.#overtake(holder, holders)
+    // While this node is still patching, so are its fellows, and none is behind.
+    const isPatching = this.#diverted.size > 0
     this.#owing = holders
-      .filter(({ peer, owed, isSlow }) => owed.size > 0 && (!isSlow || this.#swarm.has(peer)))
+      .filter(
+        ({ peer, owed, isSlow }) => owed.size > 0 && !(this.#swarm.has(peer) ? isPatching : isSlow),
+      )
       .map(({ peer }) => peer)
     const messages: Array<[string, WantEntry[]]> = []
     for (const [peer, { unsent }] of this.#holders) {
