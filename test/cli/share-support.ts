@@ -9,7 +9,8 @@ import { temporaryFolder } from '../support/temporary-folder.js'
 export function setUp(files = { 'a.txt': 'alpha', 'sub/b.txt': 'beta' }) {
   const folder = writeFiles(temporaryFolder(), files)
   const home = temporaryFolder()
-  const env = { HOME: home, XDG_STATE_HOME: home }
+  // From Node 22 on, every command keeps compiled code in the cache folder.
+  const env = { HOME: home, XDG_STATE_HOME: home, XDG_CACHE_HOME: temporaryFolder() }
   return {
     folder,
     home,

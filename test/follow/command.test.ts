@@ -116,6 +116,8 @@ test.each(['SIGTERM', 'SIGKILL'])(
     const follower = await startFollower([sender.address, '--', 'sh', '-c', script])
     await sender.say(1, 'a')
     await follower.waitForStderr(/^up/)
+    // The run can speak before the follower has learnt its id. An answer shows that it has.
+    await follower.report()
     // This waits for the end of stderr, which every process of the run holds open.
     expect((await follower.stop(how)).stderr).not.toContain('survived')
   },
