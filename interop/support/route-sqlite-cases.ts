@@ -44,18 +44,26 @@ export function routeSqliteCases(Database) {
     await trial.expectRows(['only', 'run 1'])
   })
 
-  test.each(['run', 'get', 'all', 'iterate', 'exec'])(
-    'a failure is seen in %s past the transaction, prepared before the Inbox opened',
-    async (method) => {
+  test.each(
+    ['run', 'get', 'all', 'iterate', 'exec'].flatMap((method) => [
+      [method, 'prepared'],
+      [method, 'bound'],
+    ]),
+  )(
+    'a failure is seen in %s past the transaction, %s before the Inbox opened',
+    async (method, how) => {
       const database = onDriver(Database, '').newLedger().database
       database.exec('CREATE UNIQUE INDEX entries ON ledger (entry)')
       const sql = "INSERT INTO ledger VALUES ('twice') RETURNING entry"
       const insert = database.prepare(sql)
+      const [owner, ...args] = method === 'exec' ? [database, sql] : [insert]
+      const again =
+        how === 'bound' ? owner[method].bind(owner, ...args) : () => owner[method](...args)
       const inbox = await Inbox.open({ store: sqliteStore(database, { namespace: 'app' }) })
       function handler() {
         insert.all()
         try {
-          Array.from(method === 'exec' ? database.exec(sql) : insert[method]())
+          Array.from(again())
           return { status: 201 }
         } catch {
           return { status: 409 }

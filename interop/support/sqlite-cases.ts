@@ -118,6 +118,39 @@ export function sqliteCases(Database, importLine) {
     expect([rowsOf(database), insert.run, database.exec]).toEqual([[], ...methods])
   })
 
+  test.each([
+    ['the write', (clash) => () => clash.run()],
+    ['both', (clash) => clash.run.bind(clash)],
+    ['both, with a read', (clash) => clash.all.bind(clash)],
+  ])('nor does it with methods that were bound before the Inbox opened: %s', async (_, bind) => {
+    const { database } = newLedger()
+    database.exec('CREATE TABLE taken (id PRIMARY KEY); INSERT INTO taken VALUES (1)')
+    const clash = bind(database.prepare('INSERT OR ROLLBACK INTO taken VALUES (1) RETURNING id'))
+    const statement = database.prepare('INSERT INTO ledger VALUES (?)')
+    const insert = statement.run.bind(statement)
+    const inbox = await open(database)
+    const handler = () => [1, 2].map(() => [swallow(clash), insert('outside')])
+    const call = inbox.receive('a', handler)
+    await expect(call).rejects.toMatchObject(named('TransactionEndedError'))
+    expect(await inbox.receive('a', () => insert('retry'))).toBe('handled')
+    expect(rowsOf(database)).toEqual(['retry'])
+  })
+
+  test('the driver’s error is in a handler what it is elsewhere, and its class is left as it was', async () => {
+    const { database } = newLedger()
+    const inbox = await open(database)
+    const fail = () => {
+      try {
+        database.exec('SELECT absent')
+      } catch (error) {
+        return [Object.entries(error), Object.getOwnPropertyNames(Object.getPrototypeOf(error))]
+      }
+    }
+    const outside = fail()
+    expect((await inbox.once('a', fail))[0]).toEqual(outside[0])
+    expect(fail()).toEqual(outside)
+  })
+
   test('a handler may keep its statement for later messages', async () => {
     const { database } = newLedger()
     const inbox = await open(database)

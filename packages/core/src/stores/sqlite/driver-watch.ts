@@ -1,7 +1,9 @@
 // Neither driver tells of a failed statement or an ended transaction, and a handler may run statements
 // that were prepared long before it. So while it runs, which is synchronously, the methods of the
 // driver's classes pass through a watcher. No other code can see that, and afterwards they are put back.
-import type { SqliteDatabase } from './driver.js'
+// A method that was bound earlier passes no watcher, so its failure is heard as the driver makes the error.
+import { isInTransaction, type SqliteDatabase } from './driver.js'
+import { ErrorTap } from './error-tap.js'
 
 type Method = (this: unknown, ...args: unknown[]) => unknown
 
@@ -11,6 +13,8 @@ export interface Watcher {
   /** May throw, to refuse the call. `text` is what the watched database was given to `exec`. */
   beforeCall(text: string | undefined): void
   noteFailure(): void
+  /** A failure has rolled the transaction back. The one that is open now must not be committed. */
+  noteRollback(): void
 }
 
 interface Slot {
@@ -23,10 +27,14 @@ interface Slot {
 export class DriverWatch {
   readonly #database: SqliteDatabase
   readonly #slots: Slot[]
+  readonly #errors: ErrorTap
+  readonly #begin: () => unknown
   #watcher: Watcher | undefined
 
   constructor(database: SqliteDatabase) {
     this.#database = database
+    this.#errors = new ErrorTap(database, () => this.#onDriverError())
+    this.#begin = database.exec.bind(database, 'BEGIN')
     const statement = database.prepare('SELECT 1')
     this.#slots = [
       ...['exec', 'prepare'].map((name) => this.#slotOf(database, name)),
@@ -36,6 +44,7 @@ export class DriverWatch {
 
   start(watcher: Watcher): void {
     this.#watcher = watcher
+    this.#errors.start()
     for (const slot of this.#slots) {
       slot.original = slot.owner[slot.name]
       slot.owner[slot.name] = slot.watched
@@ -45,6 +54,19 @@ export class DriverWatch {
   stop(): void {
     this.#watcher = undefined
     for (const { owner, name, original } of this.#slots) owner[name] = original
+    this.#errors.stop()
+  }
+
+  #onDriverError(): void {
+    this.#watcher?.noteFailure()
+    if (isInTransaction(this.#database)) return
+    this.#watcher?.noteRollback()
+    try {
+      // A bound method cannot be refused, and outside a transaction it would commit what it writes.
+      this.#begin()
+    } catch {
+      // The database is closed, and takes no write.
+    }
   }
 
   #slotOf(instance: object, name: string): Slot {

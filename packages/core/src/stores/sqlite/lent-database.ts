@@ -17,7 +17,7 @@ export class LentDatabase<Database extends SqliteDatabase> implements Watcher {
   readonly #database: Database
   readonly #watch: DriverWatch
   #isOver = false
-  #triedToEnd = false
+  #isEnded = false
 
   constructor(database: Database, watch: DriverWatch) {
     this.#database = database
@@ -39,12 +39,16 @@ export class LentDatabase<Database extends SqliteDatabase> implements Watcher {
 
   beforeCall(text: string | undefined): void {
     // Not sent, since the rest of the text would run outside any transaction.
-    if (text !== undefined && endsTransaction(text, 'sqlite')) this.#triedToEnd = true
+    if (text !== undefined && endsTransaction(text, 'sqlite')) this.#isEnded = true
     this.requireIntact()
   }
 
   noteFailure(): void {
     this.hasFailed = true
+  }
+
+  noteRollback(): void {
+    this.#isEnded = true
   }
 
   requireIntact(): void {
@@ -57,6 +61,6 @@ export class LentDatabase<Database extends SqliteDatabase> implements Watcher {
   }
 
   get #isIntact(): boolean {
-    return !this.#triedToEnd && isInTransaction(this.#database)
+    return !this.#isEnded && isInTransaction(this.#database)
   }
 }
