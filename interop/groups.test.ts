@@ -1,6 +1,6 @@
 import { execFile, execFileSync } from 'node:child_process'
 import { randomBytes } from 'node:crypto'
-import { existsSync, readdirSync } from 'node:fs'
+import { existsSync, readdirSync, readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { fileURLToPath } from 'node:url'
 import { promisify } from 'node:util'
@@ -78,7 +78,7 @@ test('a client that has only the plain addresses gets no protocol from the hub o
   await expectFetched(outside, folder, ready.name, ...peer)
 })
 
-test('a share behind a router that randomises ports is relayed, to a reader and a mirror', async () => {
+test('a share behind a router that randomises ports is relayed, to a reader and a mirror, patches too', async () => {
   const home = await internet.addHome({ randomisesPorts: true })
   const away = await internet.addHome()
   const { peer, folder, share, ready, relay } = await startGroup(
@@ -89,10 +89,18 @@ test('a share behind a router that randomises ports is relayed, to a reader and 
   expect(await expectFetched(away, folder, ready.name, ...peer)).toContain('relayed by the hub')
   expect((await relay()).relayedBytes).toBeGreaterThan(FILE_BYTES)
 
-  const mirror = start(away, 'mirror', ready.name, join(temporaryFolder(), 'copy'), ...peer)
+  const copy = join(temporaryFolder(), 'copy')
+  const mirror = start(away, 'mirror', ready.name, copy, ...peer)
   await mirror.waitForEvent('mirrored', { root: ready.root })
-  writeFiles(folder, { 'b.txt': 'edited' })
+  const { relayedBytes } = await relay()
+  // An insert at the start changes every block, so only patches can make this cheap.
+  const shifted = Buffer.concat([Buffer.from('new'), readFileSync(join(folder, 'a.bin'))])
+  writeFiles(folder, { 'a.bin': shifted, 'b.txt': 'edited' })
   await mirror.waitForEvent('mirrored', { root: (await share.waitForEvent('changed')).root })
+  execFileSync('diff', ['-r', '-x', '.softstate-*', folder, copy])
+  const patchBytes = (await relay()).relayedBytes - relayedBytes
+  expect(patchBytes).toBeGreaterThan(0)
+  expect(patchBytes).toBeLessThan(FILE_BYTES / 20)
   expect(await statusAt(home, ready.status)).toMatchObject({
     reachability: { kind: 'relayed', relayedPeers: 1 },
   })
