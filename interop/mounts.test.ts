@@ -33,6 +33,7 @@ async function setUp() {
     listCopy,
     share: (...flags) =>
       start(['share', join(top, 'site'), '--settle', '100ms', ...peer, ...flags], { within }),
+    dryRun: () => runCli(['share', join(top, 'site'), '--dry-run'], { env, within }),
     mirror: ({ ready }) => start(['mirror', ready.name, copy, ...peer]),
   }
 }
@@ -41,7 +42,7 @@ test.each([
   ['another file system', 'mount -t tmpfs disk disk'],
   ['a bind mount from the same one', 'true'],
 ])('mirrors keep a subfolder whose disk is unmounted: %s', async (_name, makeDisk) => {
-  const { top, sh, share, mirror, listCopy } = await setUp()
+  const { top, sh, share, dryRun, mirror, listCopy } = await setUp()
   writeFiles(top, { 'site/page': 'page' })
   const mount = 'mount --bind disk "site/my disk"'
   sh(`mkdir disk "site/my disk"; ${makeDisk}; echo photo > disk/photo; ${mount}`)
@@ -55,6 +56,9 @@ test.each([
       level: 'bad',
       detail: expect.stringContaining('my disk (its disk is not mounted)'),
     })
+    const { stdout, stderr } = await dryRun()
+    expect(stdout).toEqual(kept.slice(2))
+    expect(stderr.join()).toContain('cannot read my disk: its disk is not mounted. Mirrors keep')
     sh(`echo new > site/${newFile}`)
     kept.push(newFile)
     await eventually(listCopy).toEqual(kept)

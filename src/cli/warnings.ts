@@ -48,6 +48,8 @@ function describeWarning(event: Event): string | undefined {
       return `cannot read ${event.path}: ${event.reason}. Mirrors keep their copies. To delete it there, remove it or --exclude it.`
     case 'busy':
       return `${event.path} keeps changing, so readers cannot fetch it. They keep its last whole state, or go without.`
+    case 'deleted-ignore-file':
+      return `${event.path} is gone, and its rules still hold. To lift them, put an empty file in its place.`
     case 'owner-only':
       return 'only their owner may read these files, and so it will be with their copies. For a web server, pass --modes exec. Modes hide nothing from a peer that may fetch.'
     case 'unused-include':

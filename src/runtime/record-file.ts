@@ -1,5 +1,7 @@
 // Apart from versioned-json.ts, so that `softstate/libp2p` loads nothing from `node:`.
 import { readFile, rename, rm, writeFile } from 'node:fs/promises'
+import { join } from 'node:path'
+import { isDeepStrictEqual } from 'node:util'
 import { StoreFailedError } from '@softstate/core'
 import type { VersionedJson } from './versioned-json.js'
 
@@ -24,6 +26,35 @@ export async function writeRecordFile<Value extends object>(
   value: Value,
 ): Promise<void> {
   await replaceFile(path, format.encode(value))
+}
+
+/** A record beside a state folder's datastore, so that a dry run can read it without the lock. */
+export class RecordFile<Value extends object> {
+  /** As it was last read or written. */
+  value: Value
+  readonly #name: string
+  readonly #format: VersionedJson<Value>
+  #path: string | undefined
+
+  /** @param empty Stands for a file that is absent. */
+  constructor(name: string, format: VersionedJson<Value>, empty: Value) {
+    this.#name = name
+    this.#format = format
+    this.value = empty
+  }
+
+  /** Until this is called, the record is in memory only. */
+  async read(stateFolder: string): Promise<void> {
+    this.#path = join(stateFolder, this.#name)
+    this.value = (await readRecordFile(this.#path, this.#format)) ?? this.value
+  }
+
+  /** Hold the state folder's lock first. An equal value is not written again. */
+  async write(value: Value): Promise<void> {
+    if (isDeepStrictEqual(value, this.value)) return
+    if (this.#path !== undefined) await writeRecordFile(this.#path, this.#format, value)
+    this.value = value
+  }
 }
 
 /**

@@ -8,6 +8,8 @@ interface RecordFormat<Value> {
   version: number
   /** The field that holds it. Default: `version`. */
   versionField?: string
+  /** A longer record is damaged. Default: 1 MiB. */
+  maxBytes?: number
   /** Checks a record of this or an earlier version. Gives undefined, or throws, if it is damaged. */
   parse(fields: Record<string, unknown>, version: number): Value | undefined
 }
@@ -35,6 +37,11 @@ export function shaped<Value>(checks: { [Name in keyof Value]: Check<Value[Name]
   }
 }
 
+/** For an array of objects that have a check for each field. */
+export function listOf<Item>(checks: Parameters<typeof shaped<Item>>[0]): Check<Item[]> {
+  return (value): value is Item[] => Array.isArray(value) && value.every(shaped(checks))
+}
+
 /**
  * A small stored record: one JSON object that names its version. Reading throws
  * `StoreVersionError` for a later version, and `StoreDamagedError` for anything else unreadable.
@@ -43,7 +50,7 @@ export class VersionedJson<Value extends object> {
   readonly #format: Required<RecordFormat<Value>>
 
   constructor(format: RecordFormat<Value>) {
-    this.#format = { versionField: 'version', ...format }
+    this.#format = { versionField: 'version', maxBytes: MAX_RECORD_BYTES, ...format }
   }
 
   encode(value: Value): Uint8Array {
@@ -53,10 +60,10 @@ export class VersionedJson<Value extends object> {
 
   /** @param where Names the record in an error. */
   decode(bytes: Uint8Array, where: string): Value {
-    const { versionField, version: latest, parse } = this.#format
+    const { versionField, version: latest, maxBytes, parse } = this.#format
     let cause: unknown
     try {
-      const fields = bytes.length <= MAX_RECORD_BYTES && JSON.parse(new TextDecoder().decode(bytes))
+      const fields = bytes.length <= maxBytes && JSON.parse(new TextDecoder().decode(bytes))
       const version = fields?.[versionField]
       const isVersion = Number.isInteger(version) && version >= 1
       if (isVersion && version > latest) {

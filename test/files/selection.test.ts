@@ -1,11 +1,12 @@
 import * as fs from 'node:fs'
 import { join } from 'node:path'
 import { fileURLToPath } from 'node:url'
-import { expect, onTestFinished, test, vi } from 'vitest'
+import { expect, test } from 'vitest'
 import { previewShare } from '../../src/apps/index.js'
+import { IgnoreFiles } from '../../src/files/scan/ignore-files.js'
 import { OwnLogs } from '../../src/files/scan/own-logs.js'
-import { Selection } from '../../src/files/scan/selection.js'
 import { writeFiles } from '../support/files.js'
+import { startShare } from '../support/shares.js'
 import { temporaryFolder } from '../support/temporary-folder.js'
 import { contentsOf, eventually, followed, followPath, idOf, importFolder } from './support.js'
 
@@ -150,28 +151,46 @@ test('a rebuild that brings .ipfsignore back last lets nothing out', async () =>
   expect(changes.flatMap(({ added }) => added)).not.toContain(idOf('secret'))
 })
 
-test('a deleted .ipfsignore holds for ten minutes from the start of a rebuild', async () => {
-  const clock = vi.spyOn(performance, 'now')
-  onTestFinished(() => clock.mockRestore())
-  const path = folderOf([], { '.ipfsignore': 'secret' })
-  const selection = new Selection(path)
-  async function lookAt(minute) {
-    clock.mockReturnValue(minute * 60_000)
-    const isStale = await selection.locate()
-    await selection.list('')
-    return { isStale, isShared: selection.includes('secret') }
-  }
-  await lookAt(0)
-  fs.rmSync(join(path, '.ipfsignore'))
-  for (const minute of [5, 10, 15, 20]) await lookAt(minute)
-  writeFiles(path, { secret: 'secret' })
-  expect(await lookAt(29)).toEqual({ isStale: false, isShared: false })
-  expect(await lookAt(30)).toEqual({ isStale: true, isShared: true })
+test('a deleted .ipfsignore holds after a restart, in a dry run too, until an empty one comes', async () => {
+  const path = folderOf(['page', 'sub/secret'], { 'sub/.ipfsignore': 'secret' })
+  const stateDir = temporaryFolder()
+  await (await startShare(path, { stateDir })).stop()
+  fs.rmSync(join(path, 'sub'), { recursive: true })
+  await (await startShare(path, { stateDir })).stop()
+  writeFiles(path, { 'sub/secret': 'secret' })
+  const share = await startShare(path, { stateDir })
+  expect(share.cidAt('sub/secret')).toBeUndefined()
+  const warning = { type: 'deleted-ignore-file', path: 'sub/.ipfsignore' }
+  const previewed = []
+  for await (const entry of previewShare(path, { stateDir })) previewed.push(entry)
+  expect(previewed.slice(1)).toEqual([{ type: 'directory', path: 'sub' }, warning])
+
+  await share.change(() => writeFiles(path, { 'sub/.ipfsignore': '' }))
+  await share.stop()
+  expect(share.events.filter(({ type }) => type === warning.type)).toEqual([warning])
+  fs.rmSync(join(path, 'sub/.ipfsignore'))
+  expect((await startShare(path, { stateDir })).cidAt('sub/secret')).toBeDefined()
+})
+
+test('the largest rules are stored, and those of format 1 are read', async () => {
+  const path = folderOf([], { '.ipfsignore': 'secret\n'.padEnd(1024 * 1024, '\n') })
+  const [written, read, fixture] = [1, 2, 3].map(() => new IgnoreFiles())
+  const stateDir = temporaryFolder()
+  await written.restore(stateDir)
+  await written.load('', join(path, '.ipfsignore'))
+  await written.save()
+  await read.restore(stateDir)
+  expect(read.ignores('secret', false)).toBe(true)
+  await fixture.restore(fileURLToPath(new URL('../fixtures/ignore-rules-v1', import.meta.url)))
+  const paths = ['a.key', 'sub/a.key', 'sub/public.key', 'page']
+  expect(paths.filter((each) => fixture.ignores(each, false))).toEqual(['a.key', 'sub/a.key'])
 })
 
 test("an earlier run's log stays out under any name, in a dry run too, until it is replaced", async () => {
   const [path, stateDir] = [folderOf(['page', 'log']), temporaryFolder()]
-  await new OwnLogs().remember(stateDir, [join(path, 'log'), '/dev/null'])
+  const logs = new OwnLogs()
+  await logs.restore(stateDir)
+  await logs.remember([join(path, 'log'), '/dev/null'])
   fs.renameSync(join(path, 'log'), join(path, 'log.1'))
   writeFiles(path, { log: 'a file of the user' })
   const previewed = []
@@ -182,7 +201,7 @@ test("an earlier run's log stays out under any name, in a dry run too, until it 
 
 test('the logs of format 1 are read', async () => {
   const logs = new OwnLogs()
-  await logs.load(fileURLToPath(new URL('../fixtures/own-logs-v1', import.meta.url)))
+  await logs.restore(fileURLToPath(new URL('../fixtures/own-logs-v1', import.meta.url)))
   expect([
     logs.has('any', { ino: 7n, birthtimeNs: 1_700_000_000_000_000_000n }),
     logs.has('any', { ino: 7n, birthtimeNs: 1n }),

@@ -1,10 +1,12 @@
 import * as fs from 'node:fs'
 import { join } from 'node:path'
+import { fileURLToPath } from 'node:url'
 import { MemoryDatastore } from 'datastore-core/memory'
 import { Key } from 'interface-datastore'
 import { expect, onTestFinished, test, vi } from 'vitest'
 import { cidOf } from '../../src/content/unixfs/block.js'
 import { LastVersion } from '../../src/files/scan/last-version.js'
+import { MountPoints } from '../../src/files/scan/mount-points.js'
 import { writeFiles } from '../support/files.js'
 import { serveMadeUpShare } from '../support/share-status.js'
 import { temporaryFolder } from '../support/temporary-folder.js'
@@ -230,8 +232,12 @@ test('a last version of format 1 is read', async () => {
     undefined,
   ])
   expect(last.formerPaths.of('moved', '12 1700000000000000000')).toBe('dir')
-  // Its mount point, which is no mount on this machine.
-  await expect(last.checkMount('/usr', false)).rejects.toThrow('its disk is not mounted')
+})
+
+test('mount points of format 1 are read', async () => {
+  const mounts = new MountPoints()
+  await mounts.restore(fileURLToPath(new URL('../fixtures/mount-points-v1', import.meta.url)))
+  await expect(mounts.check('/usr', false)).rejects.toThrow('its disk is not mounted')
 })
 
 test('a last version of a newer format is refused', async () => {

@@ -48,14 +48,18 @@ export async function* previewShare(
   directory: string,
   settings: ShareSettings = {},
 ): AsyncGenerator<SharedEntry | SelectionEvent> {
-  const { selection, stateDir } = await planShare(directory, settings)
-  await selection.ownLogs.load(stateDir)
+  const { selection, stateDir, allowEmpty } = await planShare(directory, settings)
+  await selection.restore(stateDir)
   const modes: number[] = []
   try {
+    await selection.locate()
+    await selection.requireMounted('', allowEmpty)
     yield* listShared(selection, modes)
   } catch (error) {
     throw explained(error, selection)
   }
+  for (const path of selection.ignoreFiles.newlyDeleted())
+    yield { type: 'deleted-ignore-file', path }
   yield* remarksOn(selection, modes)
 }
 
@@ -85,8 +89,8 @@ async function openShare(
   const { selection, stateDir } = plan
   const { emit, signal } = life
   const store = await holdStateFolder(stateDir, life)
-  await selection.ownLogs.load(stateDir)
-  await selection.ownLogs.remember(stateDir, plan.logs)
+  await selection.restore(stateDir)
+  await selection.ownLogs.remember(plan.logs)
   let servedRoot: CID | undefined
   const folder = new SharedFolder({
     ...plan,

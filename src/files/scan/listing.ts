@@ -1,6 +1,6 @@
 import { constants } from 'node:fs'
 import { access, readlink } from 'node:fs/promises'
-import { describeFault, SPECIAL_FILE } from '../io/faults.js'
+import { describeFault, SPECIAL_FILE, UnmountedError } from '../io/faults.js'
 import { type Found, walk } from '../io/walk.js'
 import { OWN_LOG } from './own-logs.js'
 import type { Selection, SelectionEvent } from './selection.js'
@@ -24,6 +24,7 @@ export async function* listShared(
     try {
       if (error) throw error
       if (stats?.isDirectory()) {
+        await selection.requireMounted(path)
         yield* listShared(selection, fileModes, path)
       } else if (stats?.isSymbolicLink()) {
         const target = await readlink(absolutePath)
@@ -40,7 +41,8 @@ export async function* listShared(
         yield { type: 'skipped', path, reason: SPECIAL_FILE }
       }
     } catch (error) {
-      yield { type: 'skipped', path, reason: describeFault(error, name) }
+      const type = error instanceof UnmountedError ? 'unreadable' : 'skipped'
+      yield { type, path, reason: describeFault(error, name) }
     }
   }
 }

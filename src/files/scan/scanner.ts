@@ -114,17 +114,11 @@ export class Scanner {
     previous: DirectoryNode | undefined,
     changes: Changes,
   ): Promise<DirectoryNode> {
-    const { selection, last, allowEmpty, signal, onDirectory } = this.#options
+    const { selection, allowEmpty, signal, onDirectory } = this.#options
     const named = previous && changes !== 'all' ? changes : undefined
     if (formerPath !== path)
-      last.moveMounts(selection.absolute(formerPath), selection.absolute(path))
-    if (!named) {
-      await last.checkMount(
-        selection.absolute(path),
-        selection.isMountPoint(path),
-        allowEmpty && path === '',
-      )
-    }
+      selection.mountPoints.move(selection.absolute(formerPath), selection.absolute(path))
+    if (!named) await selection.requireMounted(path, allowEmpty)
     if (!previous || !(named || this.#work.isPoll)) onDirectory(path)
     const known = (named ?? previous?.children)?.keys()
     const options = { signal, width: this.#width, known, onlyKnown: named !== undefined }

@@ -9,6 +9,7 @@ import { listDirectory } from '../io/reading.js'
 import { type Folder, joinPath, type Listed } from '../io/walk.js'
 import { Glob, parentsIn } from './globs.js'
 import { IGNORE_FILE, IgnoreFiles } from './ignore-files.js'
+import { MountPoints } from './mount-points.js'
 import { OwnLogs } from './own-logs.js'
 
 const MOST_HIDDEN_NAMES = 100
@@ -20,6 +21,10 @@ export type SelectionEvent =
   | { type: 'outside-link'; path: string; target: string }
   /** A link leads to something hidden or excluded, so for a reader it leads nowhere. */
   | { type: 'dangling-link'; path: string; target: string }
+  /** It was shared, and cannot be read. The root has it as it was, so mirrors keep their copies. */
+  | { type: 'unreadable'; path: string; reason: string }
+  /** The rules of that `.ipfsignore` still hold. */
+  | { type: 'deleted-ignore-file'; path: string }
   | { type: 'unused-exclude'; glob: string }
   | { type: 'unused-include'; glob: string }
   /** What is left out only for its dot: the first path of each name, up to a hundred names. */
@@ -60,6 +65,8 @@ export class Selection implements Folder {
   calls: Calls | undefined
   readonly modes: Modes
   readonly ownLogs = new OwnLogs()
+  readonly ignoreFiles = new IgnoreFiles()
+  readonly mountPoints = new MountPoints()
   /** The first path of each name that was left out only for its dot, up to a hundred names. */
   readonly hiddenPaths = new Map<string, string>()
   /** Not normalized: to the system, `link/..` is the parent of the link's target. */
@@ -67,7 +74,6 @@ export class Selection implements Folder {
   readonly #hidden: boolean
   readonly #inclusions: Glob[]
   readonly #exclusions: Glob[]
-  readonly #ignoreFiles = new IgnoreFiles()
   readonly #privatePaths: Set<string>
   /** Where the path must not come to lead. A user may choose to keep state above the folder. */
   readonly #forbidden: string[]
@@ -93,6 +99,12 @@ export class Selection implements Folder {
     this.#privatePrefixes = options.privatePrefixes ?? []
   }
 
+  /** Reads what earlier runs found out about the folder. It needs no lock, and writes nothing. */
+  async restore(stateFolder: string): Promise<void> {
+    for (const part of [this.ownLogs, this.ignoreFiles, this.mountPoints])
+      await part.restore(stateFolder)
+  }
+
   /**
    * Follows the path anew, and says whether it leads to another directory, mounts or rules than before.
    *
@@ -102,7 +114,7 @@ export class Selection implements Folder {
     const { folder, onlyFile, identity, mounts } = await this.#find()
     const isOneDisk = mounts && [...mounts.keys()].every((path) => path === folder)
     this.calls = isOneDisk ? await callsFor(folder) : undefined
-    const hasMoved = (await this.#ignoreFiles.haveChanged()) || identity !== this.#identity
+    const hasMoved = (await this.ignoreFiles.haveChanged()) || identity !== this.#identity
     this.folder = folder
     this.onlyFile = onlyFile
     this.#identity = identity
@@ -118,9 +130,16 @@ export class Selection implements Folder {
     )
   }
 
-  /** As of the last `locate`. */
-  isMountPoint(directory: string): boolean {
-    return isMountPoint(this.absolute(directory), this.#mounts)
+  /**
+   * Call it before a directory is listed. It goes by the mounts of the last `locate`.
+   *
+   * @param allowEmpty The folder itself may be a bare mount point.
+   * @throws {UnmountedError} For the bare mount point of a disk that was shared.
+   */
+  requireMounted(directory: string, allowEmpty = false): Promise<void> {
+    const path = this.absolute(directory)
+    const mayBeBare = allowEmpty && directory === ''
+    return this.mountPoints.check(path, isMountPoint(path, this.#mounts), mayBeBare)
   }
 
   /** Whether it is shared as a file or as a directory. `path` is relative, with `/` between names. */
@@ -130,7 +149,7 @@ export class Selection implements Folder {
 
   includesAs(path: string, isDirectory: boolean): boolean {
     if (this.#isHidden(path, isDirectory)) return false
-    return this.#ignoreFiles.isEmpty || !this.#ignoreFiles.ignores(path, isDirectory)
+    return this.ignoreFiles.isEmpty || !this.ignoreFiles.ignores(path, isDirectory)
   }
 
   /** The rule that leaves out this path, or a folder above it. The disk is not asked whether it exists. */
@@ -165,7 +184,7 @@ export class Selection implements Folder {
     const listed = await listDirectory(this.absolute(directory), this.calls)
     const dotted = listed.map(({ name }) => name).filter((name) => name.startsWith('.'))
     const rules = dotted.includes(IGNORE_FILE) ? joinPath(directory, IGNORE_FILE) : undefined
-    await this.#ignoreFiles.load(directory, rules && this.absolute(rules), listed.length === 0)
+    await this.ignoreFiles.load(directory, rules && this.absolute(rules))
     for (const name of dotted) if (name !== IGNORE_FILE) this.#noteIfHidden(name, directory)
     return listed
   }
@@ -203,7 +222,7 @@ export class Selection implements Folder {
   #noteIfHidden(name: string, directory: string): void {
     if (this.hiddenPaths.has(name) || this.hiddenPaths.size >= MOST_HIDDEN_NAMES) return
     const path = joinPath(directory, name)
-    const isChosen = this.#isExcluded(path) || this.#ignoreFiles.ignores(path, true)
+    const isChosen = this.#isExcluded(path) || this.ignoreFiles.ignores(path, true)
     if (!isChosen && this.#isHidden(path, true)) this.hiddenPaths.set(name, path)
   }
 

@@ -34,8 +34,6 @@ const DENIED = 'permission denied'
 export type FolderEvent =
   /** Sharing goes on, and the work is tried again. For a `delay`, the reason is `delayedBy`. */
   | { type: 'fault'; source: 'folder' | 'delay' | 'index' | 'listings' | 'watcher'; reason: string }
-  /** It was shared, and cannot be read. The root has it as it was, so mirrors keep their copies. */
-  | { type: 'unreadable'; path: string; reason: string }
   /** The file does not rest, or is overwritten before readers can fetch it. */
   | { type: 'busy'; path: string }
   | SelectionEvent
@@ -224,14 +222,21 @@ export class SharedFolder extends ServedVersion {
 
   async #save(): Promise<void> {
     this.#lastRoot = this.root ?? this.#lastRoot
-    if (this.tree) {
-      const saving = this.#last.save(this, this.tree, this.#options.selection.folder)
-      const fault = await saving.catch(describeFault)
-      // Each poll tries again.
-      if (fault && fault !== this.#saveFault) this.#fault('listings', fault)
-      this.#saveFault = fault || undefined
-    }
+    const fault = await this.#saveVersion().catch(describeFault)
+    // Each poll tries again.
+    if (fault && fault !== this.#saveFault) this.#fault('listings', fault)
+    this.#saveFault = fault || undefined
     await this.#index.save()
+  }
+
+  async #saveVersion(): Promise<void> {
+    const { tree } = this
+    const { ignoreFiles, mountPoints, folder } = this.#options.selection
+    await ignoreFiles.save()
+    if (!tree) return
+    // First, since only the last version's paths can trace a mount point that has been renamed.
+    await mountPoints.save(folder, (path) => !!nodeAt(tree, path) || isUnreadableAt(tree, path))
+    await this.#last.save(this, tree)
   }
 
   #adopt(tree: DirectoryNode | undefined, isThorough: boolean): FolderChange {
@@ -249,6 +254,8 @@ export class SharedFolder extends ServedVersion {
       const stale = new Set(prunesAll ? this.#index.stamps() : stampsOf(removed))
       for (const stamp of stampsOf(prunesAll ? nodesOf(tree) : come)) stale.delete(stamp)
       for (const stamp of stale) this.#index.delete(stamp)
+      for (const path of selection.ignoreFiles.newlyDeleted())
+        life.emit({ type: 'deleted-ignore-file', path })
     }
     for (const node of come) {
       if (node.kind === 'symlink' && node.remark) life.emit(node.remark)
