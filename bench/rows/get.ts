@@ -1,8 +1,8 @@
 import { execFileSync } from 'node:child_process'
 import { join } from 'node:path'
-import { freePort } from '../../interop/support/free-port.js'
 import { type Cleanups, withCleanups } from '../../src/runtime/cleanups.js'
 import { Cli, runCli } from '../../test/support/cli.js'
+import { freePort } from '../../test/support/free-port.js'
 import { advantage, type Measurement, type Row, reading } from '../row.js'
 import {
   largeFile,

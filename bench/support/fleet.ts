@@ -1,8 +1,8 @@
 import { execFileSync } from 'node:child_process'
 import { join } from 'node:path'
-import { freePort } from '../../interop/support/free-port.js'
 import type { Cleanups } from '../../src/runtime/cleanups.js'
 import { Cli } from '../../test/support/cli.js'
+import { freePort } from '../../test/support/free-port.js'
 import { temporaryFolder } from './sharing.js'
 import { throttle } from './throttle.js'
 

@@ -4,7 +4,7 @@ import { existsSync } from 'node:fs'
 import { mkdtemp, rm, writeFile } from 'node:fs/promises'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
-import { freePort } from './free-port.js'
+import { freePort } from '../../test/support/free-port.js'
 
 const HOST = '127.0.0.1'
 /** The one on the path switches to the user `rabbitmq`, and drops the environment. */

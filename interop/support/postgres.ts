@@ -6,7 +6,7 @@ import { tmpdir } from 'node:os'
 import { join } from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { promisify } from 'node:util'
-import { freePort } from './free-port.js'
+import { freePort } from '../../test/support/free-port.js'
 
 const HOST = '127.0.0.1'
 const DEBIAN_VERSIONS = '/usr/lib/postgresql'

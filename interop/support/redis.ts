@@ -5,7 +5,7 @@ import { tmpdir } from 'node:os'
 import { join } from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { createClient } from '@redis/client'
-import { freePort } from './free-port.js'
+import { freePort } from '../../test/support/free-port.js'
 
 const HOST = '127.0.0.1'
 const SLOTS = 16_384

@@ -3,7 +3,7 @@ import { once } from 'node:events'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { fileURLToPath } from 'node:url'
 import { openPool } from '../../bench/support/sql-drivers.js'
-import { freePort } from './free-port.js'
+import { freePort } from '../../test/support/free-port.js'
 
 const SERVER = fileURLToPath(new URL('route-server.mjs', import.meta.url))
 const CLIENTS = 8

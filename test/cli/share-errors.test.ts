@@ -11,6 +11,7 @@ import { IDENTITY_FILE, loadIdentity } from '../../src/runtime/identity.js'
 import { Lifetime } from '../../src/runtime/lifetime.js'
 import { Ports } from '../../src/runtime/ports.js'
 import { cidOf } from '../support/cids.js'
+import { freeAddress } from '../support/free-port.js'
 import { temporaryFolder } from '../support/temporary-folder.js'
 import { holdPort, setUp } from './share-support.js'
 
@@ -169,9 +170,7 @@ describe('the kept port', () => {
 
   test.each([0, 1])('is kept beside a fixed port on that host (in place %i)', async (place) => {
     const folder = temporaryFolder()
-    const { port, release } = await holdPort()
-    await release()
-    const fixed = multiaddr(`/ip4/127.0.0.1/tcp/${port}`)
+    const fixed = multiaddr(await freeAddress())
     const listen = [multiaddr('/ip4/127.0.0.1/tcp/0')]
     listen.splice(place, 0, fixed)
     const chooseBoth = async () => (await chooseForOneRun(listen, folder, expect.fail)).map(String)

@@ -3,6 +3,7 @@ import { createServer } from 'node:net'
 import { onTestFinished } from 'vitest'
 import { Cli, runCli } from '../support/cli.js'
 import { writeFiles } from '../support/files.js'
+import { freePort } from '../support/free-port.js'
 import { temporaryFolder } from '../support/temporary-folder.js'
 
 /** A folder to share, and ways to run the bin that keep its state out of the user's home. */
@@ -24,8 +25,8 @@ export function setUp(files = { 'a.txt': 'alpha', 'sub/b.txt': 'beta' }) {
 }
 
 /** Holds a loopback port until `release`, or the end of the test. */
-export async function holdPort(wanted = 0) {
-  const server = createServer().listen(wanted, '127.0.0.1')
+export async function holdPort(wanted) {
+  const server = createServer().listen(wanted ?? (await freePort()), '127.0.0.1')
   await once(server, 'listening')
   onTestFinished(() => void server.close())
   return { port: server.address().port, release: () => once(server.close(), 'close') }

@@ -8,6 +8,7 @@ import { createTestnet } from '../../src/net/testnet/index.js'
 import { cidOf } from '../support/cids.js'
 import { BIN } from '../support/cli.js'
 import { writeFiles } from '../support/files.js'
+import { freeAddress } from '../support/free-port.js'
 import { holdPort, setUp } from './share-support.js'
 
 async function startTestnet(size) {
@@ -62,7 +63,7 @@ test.each(['sweep', 'jitter'])(
 
 test('after a SIGKILL it has the same address, and refills the embedded network', async () => {
   const { share, run } = setUp()
-  const first = share('--json')
+  const first = share('--json', '--listen', await freeAddress())
   const before = await first.waitForEvent('ready')
   await first.waitForEvent('announced')
   await first.stop('SIGKILL')
@@ -78,8 +79,9 @@ test('saved progress counts on the same network, and not on another', async () =
   const { share } = setUp()
   const { addresses: home } = await startTestnet(1)
   const { addresses: away } = await startTestnet(1)
+  const listen = await freeAddress()
   async function recordsSent(peer) {
-    const cli = share('--json', '--peer', `${peer}`)
+    const cli = share('--json', '--listen', listen, '--peer', `${peer}`)
     const ready = await cli.waitForEvent('ready')
     await cli.waitForEvent('announced')
     const { republisher } = await statusOf(ready)
@@ -105,9 +107,7 @@ test('what was added while it was stopped is announced at the restart', async ()
 
 test('it says that a peer is unreachable, and announces once the peer is up', async () => {
   const privateKey = await generateKeyPair('Ed25519')
-  const { port, release } = await holdPort()
-  await release()
-  const listen = `/ip4/127.0.0.1/tcp/${port}`
+  const listen = await freeAddress()
   const cli = setUp().share('--json', '--peer', `${listen}/p2p/${peerIdFromPrivateKey(privateKey)}`)
   await cli.waitForEvent('ready')
   await cli.waitForStderr(

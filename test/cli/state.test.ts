@@ -7,6 +7,7 @@ import { expect, onTestFinished, test } from 'vitest'
 import { startFollower, startSender } from '../follow/support.js'
 import { BIN, Cli } from '../support/cli.js'
 import { writeFiles } from '../support/files.js'
+import { freeAddress } from '../support/free-port.js'
 import { until } from '../support/gossip.js'
 import { temporaryFolder } from '../support/temporary-folder.js'
 import { setUp } from './share-support.js'
@@ -19,8 +20,11 @@ const onLinux = test.runIf(process.platform === 'linux')
 const deleted = (state) => `error: The state folder ${state} was deleted or replaced`
 const peerOf = ({ addresses }) => addresses[0].split('/').at(-1)
 
-function startShare(path, home, { cwd, env } = {}) {
-  const cli = new Cli(['share', path, '--json'], { cwd, env: { XDG_STATE_HOME: home, ...env } })
+function startShare(path, home, { cwd, env, flags = [] } = {}) {
+  const cli = new Cli(['share', path, '--json', ...flags], {
+    cwd,
+    env: { XDG_STATE_HOME: home, ...env },
+  })
   onTestFinished(async () => void (await cli.stop('SIGKILL')))
   return cli
 }
@@ -81,7 +85,7 @@ onLinux('the state of 0.1 is adopted, and a deploy keeps the peer id', async () 
   copy('share', join(shares, `${basename(first)}-${digest}`))
   copy('follow', join(home, 'softstate/follow', RELEASED_PEER))
 
-  const before = startShare(link, home)
+  const before = startShare(link, home, { flags: ['--listen', await freeAddress()] })
   const ready = await before.waitForEvent('ready')
   expect(peerOf(ready)).toBe(RELEASED_PEER)
   const follower = await startFollower([ready.addresses[0]], home)

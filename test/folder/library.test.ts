@@ -9,6 +9,7 @@ import { followFolder, previewShare, shareFolder } from '../../src/apps/index.js
 import { cidOf } from '../support/cids.js'
 import { countMessages, startTestnet } from '../support/dht.js'
 import { writeFiles } from '../support/files.js'
+import { freeAddress } from '../support/free-port.js'
 import { until } from '../support/gossip.js'
 import { temporaryFolder } from '../support/temporary-folder.js'
 
@@ -73,7 +74,7 @@ test('a share reports its versions, a follower gets each, and nothing is printed
 test('a share that is restored from a backup is followed at once, and a restart is no version', async () => {
   const { addresses } = await startTestnet(1)
   const [folder, stateDir, backup] = [folderWith('one'), temporaryFolder(), temporaryFolder()]
-  const options = { stateDir, peers: addresses.map(String) }
+  const options = { stateDir, peers: addresses.map(String), listen: [await freeAddress()] }
   const original = await share(folder, options)
   const first = original.root()
   const follower = await follow(original)
@@ -99,7 +100,8 @@ test('a share that is restored from a backup is followed at once, and a restart 
 test('edits with no peer in reach leave nothing waiting, and the last root is announced', async () => {
   const testnet = await startTestnet(0)
   const privateKey = await generateKeyPair('Ed25519')
-  const server = await testnet.addServer({ privateKey })
+  const kept = { privateKey, addresses: { listen: [await freeAddress()] } }
+  const server = await testnet.addServer(kept)
   const [address] = server.getMultiaddrs().map(String)
   await server.stop()
   const waits = ['announce', 'announceAll'].map((name) => vi.spyOn(Republisher.prototype, name))
@@ -109,7 +111,7 @@ test('edits with no peer in reach leave nothing waiting, and the last root is an
   expect(site.status()).toMatchObject({ findable: false, republisher: { held: 2 } })
   for (const spy of waits) expect(spy).not.toHaveBeenCalled()
 
-  await testnet.addServer({ privateKey, addresses: { listen: [address.split('/p2p')[0]] } })
+  await testnet.addServer(kept)
   await until(() => site.all('announced').length > 0)
   expect(site.all('announced')).toEqual([{ type: 'announced', root: site.root(), blocks: 2 }])
 })
@@ -198,11 +200,19 @@ test('a preview lists entries and warnings', async () => {
 
 test('a share that restarts while its peer is down sends only the root once that is back', async () => {
   const testnet = await startTestnet(0)
-  const kept = { privateKey: await generateKeyPair('Ed25519'), datastore: new MemoryDatastore() }
+  const kept = {
+    privateKey: await generateKeyPair('Ed25519'),
+    datastore: new MemoryDatastore(),
+    addresses: { listen: [await freeAddress()] },
+  }
   const first = await testnet.addServer(kept)
   const address = first.getMultiaddrs()[0]
   const folder = writeFiles(temporaryFolder(), { a: 'a', b: 'b', c: 'c' })
-  const options = { peers: [`${address}`], stateDir: temporaryFolder() }
+  const options = {
+    peers: [`${address}`],
+    stateDir: temporaryFolder(),
+    listen: [await freeAddress()],
+  }
   const before = await share(folder, options)
   await until(() => before.all('announced').length > 0)
   const rootDueAtMs = ({ inspect, root }) => inspect(CID.parse(root())).dueAtMs
@@ -212,10 +222,7 @@ test('a share that restarts while its peer is down sends only the root once that
 
   const after = await share(folder, options)
   await until(() => after.all('peer-unreachable').length > 0 && !after.status().republisher.seeding)
-  await testnet.addServer({
-    ...kept,
-    addresses: { listen: [`${address.decapsulateCode(421)}`] },
-  })
+  await testnet.addServer(kept)
   await until(() => after.all('announced').length > 0)
   expect(after.status().republisher.recordsAccepted).toBe(1)
   expect(rootDueAtMs(after)).toBeCloseTo(dueAtMs, -1)

@@ -2,6 +2,7 @@ import { writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { expect, onTestFinished, test } from 'vitest'
 import { Cli, runCli } from '../support/cli.js'
+import { freeAddress } from '../support/free-port.js'
 import { temporaryFolder } from '../support/temporary-folder.js'
 import { startFollower } from './support.js'
 
@@ -9,14 +10,14 @@ test('follow prints each version of a real share once, across a SIGKILL of the s
   const [folder, home] = [temporaryFolder(), temporaryFolder()]
   const env = { XDG_STATE_HOME: home }
   const write = (text) => writeFileSync(join(folder, 'note.txt'), text)
-  async function startShare() {
-    const cli = new Cli(['share', folder, '--json'], { env })
+  async function startShare(...flags) {
+    const cli = new Cli(['share', folder, '--json', ...flags], { env })
     onTestFinished(() => cli.stop('SIGKILL'))
     return { cli, ...(await cli.waitForEvent('ready')) }
   }
 
   write('first')
-  const before = await startShare()
+  const before = await startShare('--listen', await freeAddress())
   const follower = await startFollower([before.addresses[0]], home)
   await follower.waitForStdout(before.root)
   write('the second')

@@ -5,6 +5,7 @@ import { NAME_PROTOCOL } from '../../src/net/names/owner.js'
 import { signNameRecord } from '../../src/net/names/record.js'
 import { cidOf } from '../support/cids.js'
 import { Cli } from '../support/cli.js'
+import { freePort } from '../support/free-port.js'
 import { addressOf, startGossipNode, until } from '../support/gossip.js'
 import { temporaryFolder } from '../support/temporary-folder.js'
 
@@ -16,6 +17,7 @@ export const recordOf = (key, sequence, content) =>
 /** A followed peer that says just what the test tells it to. */
 export async function startSender({ privateKey, port } = {}) {
   privateKey ??= await generateKeyPair('Ed25519')
+  port ??= await freePort()
   const node = await startGossipNode({ privateKey, port, pubsub: null })
   const streams = []
   await node.handle(NAME_PROTOCOL, (stream) => void streams.push(stream))
@@ -32,7 +34,7 @@ export async function startSender({ privateKey, port } = {}) {
     send,
     privateKey,
     address: `${address}`,
-    port: address.getComponents()[1].value,
+    port,
     say: async (version, content) => send((await recordOf(privateKey, version, content)).bytes),
     untilAlone: () => until(() => node.getPeers().length === 0),
   }

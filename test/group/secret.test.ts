@@ -8,6 +8,7 @@ import { parseTarget } from '../../src/net/names/target.js'
 import { hubSource } from '../../src/status/kinds/hub.js'
 import { eventually } from '../support/dht.js'
 import { writeFiles } from '../support/files.js'
+import { freeAddress } from '../support/free-port.js'
 import { startShare } from '../support/shares.js'
 import { temporaryFolder } from '../support/temporary-folder.js'
 import { hubWith, OTHER_SECRET, plainOf, SECRET, secretOf } from './support.js'
@@ -177,7 +178,7 @@ test("a target's secret cannot go with an open peer either", async () => {
 
 test("a mirror in a share's own group turns red when the share changes its secret", async () => {
   const [folder, stateDir] = [writeFiles(temporaryFolder(), { a: 'a' }), temporaryFolder()]
-  const share = await startShare(folder, { stateDir, closed: true })
+  const share = await startShare(folder, { stateDir, closed: true, listen: [await freeAddress()] })
   const copy = temporaryFolder()
   const mirror = await mirrorFolder(share.status().addresses[0], copy, {
     stateDir: temporaryFolder(),
@@ -191,13 +192,14 @@ test("a mirror in a share's own group turns red when the share changes its secre
 })
 
 test("a peer's problem has the latest cause, when a hub comes back with another peer id", async () => {
-  const hub = await hubWith({ secret: SECRET })
+  const options = { secret: SECRET, listen: [await freeAddress()] }
+  const hub = await hubWith(options)
   const share = await startShare(writeFiles(temporaryFolder(), { a: 'a' }), {
     peers: [hub.address],
   })
   const reason = () => share.status().peerProblems[0]?.reason
   await hub.stop()
   await eventually(reason).toMatch('ECONNREFUSED')
-  await hubWith({ secret: SECRET, listen: [hub.address.split('/p2p/')[0]] })
+  await hubWith(options)
   await eventually(reason).toMatch('does not match expected remote identity')
 })

@@ -6,6 +6,7 @@ import { holdPort, setUp } from '../cli/share-support.js'
 import { Cli } from '../support/cli.js'
 import { eventually } from '../support/dht.js'
 import { writeFiles } from '../support/files.js'
+import { freeAddress } from '../support/free-port.js'
 import { startClient } from '../support/shares.js'
 
 function start(home, ...args) {
@@ -18,7 +19,7 @@ const getJson = async (url) => (await fetch(url)).json()
 
 test('identity, port, records, addresses and names outlast a SIGKILL, with the share gone', async () => {
   const { folder, home, share, run } = setUp()
-  const first = start(home, 'hub')
+  const first = start(home, 'hub', '--listen', await freeAddress())
   const { addresses } = await first.waitForEvent('ready')
   expect(addresses).toEqual([expect.stringMatching(/^\/ip4\/127\.0\.0\.1\/tcp\/\d+\/p2p\/\w+$/)])
   const peer = ['--peer', addresses[0]]

@@ -8,15 +8,10 @@ import { reachability, sweepingDHT } from '../../src/net/index.js'
 import { holdPort } from '../cli/share-support.js'
 import { cidOf } from '../support/cids.js'
 import { eventually, startTestnet } from '../support/dht.js'
+import { freePort } from '../support/free-port.js'
 
 const UNPROVEN = { reachable: false, problem: { cause: 'announced-address-unproven' } }
 const at = (port) => `/ip4/127.0.0.1/tcp/${port}`
-
-async function freePort() {
-  const { port, release } = await holdPort()
-  await release()
-  return port
-}
 
 async function start(listenPort, announced, options = {}) {
   const testnet = await startTestnet(1)

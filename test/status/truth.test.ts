@@ -5,11 +5,12 @@ import { expect, onTestFinished, test } from 'vitest'
 import { mirrorFolder } from '../../src/apps/index.js'
 import { mirrorVerdict } from '../../src/apps/mirror/verdict.js'
 import { hubRelay } from '../../src/net/index.js'
-import { holdPort, setUp } from '../cli/share-support.js'
+import { setUp } from '../cli/share-support.js'
 import { startFollower, startSender } from '../follow/support.js'
 import { cidOf } from '../support/cids.js'
 import { eventually, startTestnet } from '../support/dht.js'
 import { writeFiles } from '../support/files.js'
+import { freeAddress } from '../support/free-port.js'
 import { startShare } from '../support/shares.js'
 import { temporaryFolder } from '../support/temporary-folder.js'
 
@@ -19,7 +20,8 @@ const getText = async (url) => (await fetch(url)).text()
 test('a share is red while its only server is down, and refills it when it is back', async () => {
   const testnet = await startTestnet(0)
   const privateKey = await generateKeyPair('Ed25519')
-  const server = await testnet.addServer({ privateKey })
+  const kept = { privateKey, addresses: { listen: [await freeAddress()] } }
+  const server = await testnet.addServer(kept)
   const address = `${server.getMultiaddrs()[0]}`
   const { share, run } = setUp()
   const cli = share('--json', '--peer', address)
@@ -42,7 +44,7 @@ test('a share is red while its only server is down, and refills it when it is ba
   expect(await getText(`${status}metrics`)).toContain('softstate_findable 0\n')
   expect((await run('status')).stdout[0]).toMatch(/^Not findable: offline/)
 
-  await testnet.addServer({ privateKey, addresses: { listen: [address.split('/p2p')[0]] } })
+  await testnet.addServer(kept)
   await eventually(() => getText(`${status}metrics`)).toContain('softstate_findable 1\n')
   expect((await run('find', `${cidOf('beta')}`, '--peer', address)).code).toBe(0)
 })
@@ -80,10 +82,8 @@ test('a mirror names its dead hub within seconds, though the origin stays connec
 test('a closed port, a wrong peer id and a wrong protocol each get their cause and next step', async () => {
   const [address] = (await startTestnet(1)).addresses.map(String)
   const stranger = `/p2p/${peerIdFromPrivateKey(await generateKeyPair('Ed25519'))}`
-  const { port, release } = await holdPort()
-  await release()
   const cases = [
-    [[`/ip4/127.0.0.1/tcp/${port}${stranger}`], 'nothing listens on that port', 'Start that peer'],
+    [[`${await freeAddress()}${stranger}`], 'nothing listens on that port', 'Start that peer'],
     [[address.replace(/\/p2p.*/, stranger)], 'another peer id', 'Copy the address anew'],
     [
       [address, '--protocol', '/x/kad/1'],
