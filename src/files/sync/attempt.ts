@@ -134,7 +134,7 @@ export class Attempt {
     const isSpare = (part: Part) => !!job.supply && !this.filling.isAskedFor(part)
     makeRoom(into, puts, isSpare, this.listing.queue.isDone)
     if (into.isAdopting) await this.#borrow(changes)
-    job.olderFiles.expect(changes.filter((change) => change.type === 'remove'))
+    job.olderFiles.expect(changes)
     this.filling.add(puts.filter(({ entry }) => entry.type === 'file'))
     return changes
   }

@@ -134,17 +134,21 @@ export class Comparison {
   }
 
   async #isEqual(entry: Entry, path: string, stats: BigIntStats): Promise<boolean> {
-    const { records, isExclusive, isAdopting } = this.#into
+    const { records, isExclusive, isAdopting, owner } = this.#into
     const [form, placed] = [formOf(entry), records.placed(path)]
     const stamp = stats.isFile() ? stampOf(stats) : undefined
-    if (stamp !== undefined && stamp === placed?.stamp) return placed.forms[0] === form
+    if (stamp !== undefined && stamp === placed?.stamp) {
+      if (placed.forms[0] !== form) return false
+      if (owner && placed.owner !== owner) records.setPlaced(path, { forms: [form], stamp, owner })
+      return true
+    }
     if (entry.size !== undefined && entry.size !== Number(stats.size)) return false
     const mayFetch = !isExclusive || (isAdopting === true && !placed && !!this.#job.supply)
     if (!(await this.#hasForm(path, stats, form, mayFetch))) return false
     const isOwn = isExclusive || placed?.forms.includes(form)
     const isRecorded = placed?.forms.length === 1 && placed.forms[0] === form && stamp === undefined
     if (isOwn && !isRecorded) {
-      records.setPlaced(path, { forms: [form], stamp })
+      records.setPlaced(path, { forms: [form], stamp, owner })
       this.#previous?.forget()
     }
     return true

@@ -21,15 +21,13 @@ import { type Destination, type Foreign, Staging } from './staging.js'
 import { Swap } from './swap.js'
 import { measure, type Totals, type Tree } from './tree.js'
 
-export interface FolderCopyInit extends Pick<Destination, 'ignores' | 'isAdopting'> {
+export interface FolderCopyInit extends Pick<Destination, 'ignores' | 'isAdopting' | 'owner'> {
   /** It exists. */
   folder: string
   /** On the same disk. It is made when needed. */
   stagingPath: string
   store: Datastore
   modes?: Modes
-  /** The id of the peer whose name is followed. */
-  owner?: string
   life: Pick<Lifetime<HolderDroppedEvent>, 'emit' | 'defer'>
   /**
    * Given, the folder is to hold the content alone, and this moves what is the user's out of the
@@ -69,7 +67,6 @@ export class FolderCopy {
   readonly records: Records
   readonly staging: Staging
   readonly #into: Destination
-  readonly #owner: string | undefined
   readonly #lookahead: Lookahead
   readonly #olderFiles: OlderFiles
   readonly #inventory: Inventory
@@ -82,7 +79,7 @@ export class FolderCopy {
   #isSyncing = false
 
   constructor(init: FolderCopyInit) {
-    const { stagingPath, store, modes = 'all', owner, life, setAside, ...place } = init
+    const { stagingPath, store, modes = 'all', life, setAside, ...place } = init
     const isExclusive = setAside !== undefined
     this.records = new Records(store)
     this.holdings = new Holdings(this.records)
@@ -95,7 +92,6 @@ export class FolderCopy {
       onForeign: setAside ?? this.#refuse,
       requireFolder: this.#requireFolder,
     }
-    this.#owner = owner
     this.#inventory = new Inventory(this.holdings, this.#into)
     this.fetcher = new Fetcher(life)
     this.#olderFiles = new OlderFiles(this.#into)
@@ -124,7 +120,7 @@ export class FolderCopy {
 
   /** The holders deny all that the `sync` under way lacks. */
   get isDenied(): boolean {
-    return this.fetcher.wants.denial(this.#owner) !== undefined
+    return this.fetcher.wants.denial(this.#into.owner) !== undefined
   }
 
   /** Only a newer version, or another holder, can help it on. */
@@ -227,7 +223,7 @@ export class FolderCopy {
       job,
       into,
       previous,
-      owner: this.#owner,
+      owner: this.#into.owner,
       inPlace: inPlace?.tree.top.id,
       isOverdue: (top, denial) => this.#holdUp.isOver(top, denial, keepsWholeVersion),
     })

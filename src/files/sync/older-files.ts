@@ -3,7 +3,8 @@ import { posix } from 'node:path'
 import { SMALLEST_PATCHED_BYTES } from '../../content/patch/patcher.js'
 import type { OlderFile } from '../../content/patch/search.js'
 import { readAt, statOf } from '../io/disk.js'
-import { sizeInStamp } from '../io/stamps.js'
+import { sizeInStamp, stampAt, stampOf } from '../io/stamps.js'
+import type { Change } from './comparison.js'
 import type { Destination } from './staging.js'
 
 /** A file that goes is taken for the earlier state of a new one if their sizes are within this factor. */
@@ -14,14 +15,22 @@ const MOST_LEAVING = 1_000
 export class OlderFiles {
   readonly #into: Destination
   #leaving: Array<{ path: string; size: number }> = []
+  /** The stamps of the files that a comparison has found to be as they were placed. */
+  #checked = new Map<string, string>()
 
   constructor(into: Destination) {
     this.#into = into
   }
 
   /** A file that is to be removed may have been renamed and edited. */
-  expect(removed: ReadonlyArray<{ path: string; stamp: string }>): void {
-    this.#leaving = removed
+  expect(changes: readonly Change[]): void {
+    this.#checked = new Map()
+    for (const change of changes) {
+      if ((change.type === 'put' || change.type === 'remove') && change.stamp !== undefined)
+        this.#checked.set(change.path, change.stamp)
+    }
+    this.#leaving = changes
+      .filter((change) => change.type === 'remove')
       .map(({ path, stamp }) => ({ path, size: Number(sizeInStamp(stamp)) }))
       .filter(({ size }) => size >= SMALLEST_PATCHED_BYTES)
       .sort((a, b) => b.size - a.size)
@@ -46,22 +55,25 @@ export class OlderFiles {
   }
 
   /**
-   * What is asked for tells a holder what the file lacks. So it is never one that the user keeps
-   * beside the content, nor one that a symbolic link leads to.
+   * What is asked for tells a holder what the file lacks. So it has only bytes that were published
+   * under the same name: none of the user's, and none of another share's.
    */
   #open(path: string | undefined, newSize: number): OlderFile | undefined {
-    const { folder, records, isAdopting, ignores } = this.#into
-    if (path === undefined || ignores?.(path) || !(isAdopting || records.placed(path)))
-      return undefined
+    const { folder, records, owner, ignores } = this.#into
+    if (path === undefined || owner === undefined || ignores?.(path)) return undefined
+    const placed = records.placed(path)
+    if (placed?.owner !== owner) return undefined
     const absolute = `${folder}/${path}`
     try {
       const stats = statOf(absolute)
       const isInside = realpathSync.native(absolute) === `${realpathSync.native(folder)}/${path}`
       if (!isInside || !stats?.isFile()) return undefined
+      const stamp = stampOf(stats)
+      if (stamp !== placed.stamp && stamp !== this.#checked.get(path)) return undefined
       return {
         size: Number(stats.size),
         newSize,
-        read: (offset, into) => tryReading(absolute, offset, into),
+        read: (offset, into) => tryReading(absolute, stamp, offset, into),
       }
     } catch {
       return undefined
@@ -70,9 +82,10 @@ export class OlderFiles {
 }
 
 /** What cannot be read is fetched. If the disk has a lasting fault, the copy meets it there. */
-function tryReading(path: string, offset: number, into: Uint8Array): boolean {
+function tryReading(path: string, stamp: string, offset: number, into: Uint8Array): boolean {
   try {
-    return readAt(path, offset, into)
+    // The user may write to it at any time.
+    return readAt(path, offset, into) && stampAt(path) === stamp
   } catch {
     return false
   }

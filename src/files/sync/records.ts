@@ -34,6 +34,8 @@ export interface Placed {
   forms: Form[]
   /** As long as the file has this stamp, it has the first form. */
   stamp?: string
+  /** The peer under whose name each of the forms was published, if that is known. */
+  owner?: string
 }
 
 export const keyOf = ({ codec, id }: Link): string => `${codec.toString(16)}-${id}`

@@ -43,6 +43,8 @@ export interface Destination {
   isExclusive: boolean
   /** What is at such a path, in the folder or in a version, is passed over. */
   ignores?(path: string): boolean
+  /** The id of the peer whose name is followed. */
+  owner?: string
   /** Files that the copy did not place are likely to be the content's, or near it. */
   isAdopting?: boolean
   /** Throws if `folder` is now another than it was, as when its disk is unmounted. */

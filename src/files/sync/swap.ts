@@ -54,9 +54,13 @@ export class Swap {
     for (const [index, change] of changes.entries()) {
       if (index % RECORDS_AT_ONCE === 0) await records.flush()
       if (change.type !== 'put') continue
-      const { forms = [], stamp } = records.placed(change.path) ?? {}
+      const { forms = [], stamp, owner } = records.placed(change.path) ?? {}
       const either = new Set([...forms, formOf(change.entry)])
-      records.setPlaced(change.path, { forms: [...either], stamp })
+      records.setPlaced(change.path, {
+        forms: [...either],
+        stamp,
+        owner: owner === this.#into.owner ? owner : undefined,
+      })
     }
     await records.flush()
   }
@@ -105,7 +109,7 @@ export class Swap {
   }
 
   #put(change: Put, absolute: string): void {
-    const { records, staging, onForeign } = this.#into
+    const { records, staging, onForeign, owner } = this.#into
     const { path, entry, stamp } = change
     const file =
       entry.type === 'file' ? (this.#copies.get(change) ?? staging.partOf(entry)) : undefined
@@ -129,7 +133,7 @@ export class Swap {
         create(absolute)
       }
     }
-    records.setPlaced(path, { forms: [formOf(entry)], stamp: file && stampAt(absolute) })
+    records.setPlaced(path, { forms: [formOf(entry)], stamp: file && stampAt(absolute), owner })
     if (file === undefined || this.#copies.has(change)) return
     file.path = absolute
     staging.release(entry)
