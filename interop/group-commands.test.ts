@@ -6,6 +6,7 @@ import { cidOf } from '../test/support/cids.js'
 import { Cli, runCli } from '../test/support/cli.js'
 import { eventually } from '../test/support/dht.js'
 import { writeFiles } from '../test/support/files.js'
+import { freeAddress } from '../test/support/free-port.js'
 import { temporaryFolder } from '../test/support/temporary-folder.js'
 
 const ROUTES = ['', 'status.json', 'view.json', 'healthz', 'metrics']
@@ -21,7 +22,7 @@ const textOf = async (url) => (await fetch(url)).text()
 const verdictAt = async (page) => JSON.parse(await textOf(`${page}healthz`))
 
 test('a group at work shows its secret only in its addresses, and a new secret shuts members out', async () => {
-  const hubArgs = ['hub', '--json', '--state', temporaryFolder()]
+  const hubArgs = ['hub', '--json', '--state', temporaryFolder(), '--listen', await freeAddress()]
   const hub = start([...hubArgs, '--closed'])
   const hubReady = await hub.waitForEvent('ready')
   const [address] = hubReady.addresses

@@ -7,16 +7,18 @@ import { setUp } from '../test/cli/share-support.js'
 import { cidOf } from '../test/support/cids.js'
 import { eventually } from '../test/support/dht.js'
 import { writeFiles } from '../test/support/files.js'
+import { freeAddress } from '../test/support/free-port.js'
 import { startShare } from '../test/support/shares.js'
 import { temporaryFolder } from '../test/support/temporary-folder.js'
 
 const REFUSED = 'Not all findable: records are refused'
 
 async function hubWith(options = {}) {
-  const hub = await startHub({ stateDir: temporaryFolder(), ...options })
+  const listen = [await freeAddress()]
+  const hub = await startHub({ stateDir: temporaryFolder(), listen, ...options })
   onTestFinished(() => hub.stop())
   const { addresses, peerId } = hub.status()
-  return { ...hub, peerId, address: addresses[0], listen: [addresses[0].split('/p2p')[0]] }
+  return { ...hub, peerId, address: addresses[0], listen }
 }
 
 const filesNamed = (length) => Object.fromEntries(Array.from({ length }, (_, at) => [at, `${at}`]))
@@ -37,7 +39,7 @@ test.each([
 
     await hub.stop()
     await eventually(verdict).toMatchObject({ headline: 'Not findable: offline' })
-    await hubWith({ stateDir: hub.stateDir })
+    await hubWith({ stateDir: hub.stateDir, listen: hub.listen })
     await cli.waitForEvent('findable')
   },
 )

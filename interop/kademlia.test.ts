@@ -15,6 +15,7 @@ import {
   startTestnet,
   withHashCode,
 } from '../test/support/dht.js'
+import { freeAddress } from '../test/support/free-port.js'
 import { type KuboSwarm, startKubo } from './support/kubo.js'
 
 let swarm: KuboSwarm
@@ -59,10 +60,13 @@ test('when every Kubo comes back without its records, an audit has them sent aga
     onTestFinished(() => Promise.all([first.stop(), second.stop()]))
     return [first, second]
   }
-  const servers = await startServers([])
-  const settings = servers.map(({ repo, address }) => ({
+  const ports = [await freeAddress(), await freeAddress()].map((address) => ({
+    'Addresses.Swarm': [address],
+  }))
+  const servers = await startServers(ports)
+  const settings = servers.map(({ repo }, place) => ({
     Identity: JSON.parse(readFileSync(join(repo, 'config'), 'utf8')).Identity,
-    'Addresses.Swarm': [address.split('/p2p/')[0]],
+    ...ports[place],
   }))
   // With as many servers as replicas, losing them all is no reason by itself to send again.
   const node = await startSweeper(await startTestnet(0), {

@@ -4,6 +4,7 @@ import { join } from 'node:path'
 import { expect, onTestFinished, test } from 'vitest'
 import { Cli, runCli } from '../test/support/cli.js'
 import { writeFiles } from '../test/support/files.js'
+import { freeAddress } from '../test/support/free-port.js'
 import { temporaryFolder } from '../test/support/temporary-folder.js'
 import { startKubo } from './support/kubo.js'
 
@@ -27,7 +28,8 @@ const resolve = (kubo, name) => kubo.ipfs('name', 'resolve', '--nocache', `/ipns
 test('Kubo resolves the newest root after an edit and after a restart, and with the share down', async () => {
   const [server, other] = await kubos(2)
   const [start, folder] = [commands(), writeFiles(temporaryFolder(), { a: '1' })]
-  const share = () => start('share', folder, '--peer', server.address, '--settle', '50ms')
+  const flags = ['--peer', server.address, '--settle', '50ms', '--listen', await freeAddress()]
+  const share = () => start('share', folder, ...flags)
   const first = share()
   const { name, root } = await first.waitForEvent('ready')
   await first.waitForEvent('named')
@@ -51,7 +53,7 @@ test('Kubo resolves the newest root after an edit and after a restart, and with 
 
 test("a hub keeps Kubo's records and name, for find, follow and another Kubo", async () => {
   const start = commands()
-  const first = start('hub')
+  const first = start('hub', '--listen', await freeAddress())
   const { addresses } = await first.waitForEvent('ready')
   const config = {
     'Routing.Type': 'dhtclient',

@@ -6,6 +6,7 @@ import { fileURLToPath } from 'node:url'
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest'
 import { Cli, runCli } from '../test/support/cli.js'
 import { ODD_NAMES, writeFiles } from '../test/support/files.js'
+import { freeAddress } from '../test/support/free-port.js'
 import { temporaryFolder } from '../test/support/temporary-folder.js'
 import { type KuboSwarm, startKubo } from './support/kubo.js'
 
@@ -58,7 +59,7 @@ test('Kubo finds and fetches a source tree, also after an edit and after a resta
   fs.cpSync(inProject('node_modules/libp2p'), join(folder, 'libp2p'), { recursive: true })
   const peerFlags = ['--peer', swarm.addresses[0]]
 
-  const first = share(folder, stateHome, ...peerFlags)
+  const first = share(folder, stateHome, ...peerFlags, '--listen', await freeAddress())
   const ready = await first.waitForEvent('ready')
   const peerId = ready.addresses[0].split('/').at(-1)
   await expectFindable(folder, await first.waitForEvent('announced'), peerId)

@@ -5,6 +5,7 @@ import type { Browser } from 'playwright-core'
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest'
 import { cidOf } from '../test/support/cids.js'
 import { Cli } from '../test/support/cli.js'
+import { freeAddress } from '../test/support/free-port.js'
 import { temporaryFolder } from '../test/support/temporary-folder.js'
 import { launchChromium } from './support/chromium.js'
 
@@ -28,7 +29,15 @@ async function startShare() {
   mkdirSync(folder)
   writeFileSync(join(folder, `${MARKUP}.txt`), 'hello')
   writeFileSync(join(folder, 'plain.txt'), 'plain')
-  const args = ['share', folder, '--json', '--state', temporaryFolder()]
+  const args = [
+    'share',
+    folder,
+    '--json',
+    '--state',
+    temporaryFolder(),
+    '--listen',
+    await freeAddress(),
+  ]
   const cli = start(...args)
   const restart = () => cli.stop().then(() => start(...args))
   return { cli, folder, restart, ...(await cli.waitForEvent('ready')) }
