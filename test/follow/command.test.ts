@@ -1,6 +1,6 @@
 import { readFileSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
-import { expect, test } from 'vitest'
+import { expect, onTestFinished, test, vi } from 'vitest'
 import { temporaryFolder } from '../support/temporary-folder.js'
 import { rootOf, startFollower, startSender } from './support.js'
 
@@ -116,9 +116,41 @@ test.each(['SIGTERM', 'SIGKILL'])(
     const follower = await startFollower([sender.address, '--', 'sh', '-c', script])
     await sender.say(1, 'a')
     await follower.waitForStderr(/^up/)
-    // The run can speak before the follower has learnt its id. An answer shows that it has.
-    await follower.report()
     // This waits for the end of stderr, which every process of the run holds open.
     expect((await follower.stop(how)).stderr).not.toContain('survived')
   },
 )
+
+test('a SIGKILL in the instant in which a run starts ends the run', async () => {
+  const sender = await startSender()
+  const folder = temporaryFolder()
+  const script = 'read id <"$0/id"; kill -s KILL $id; sleep 5; echo survived'
+  const follower = await startFollower([sender.address, '--', 'sh', '-c', script, folder])
+  writeFileSync(join(folder, 'id'), `${follower.pid}\n`)
+  // The follower may be dead before it has closed the stream.
+  await sender.say(1, 'a').catch(() => {})
+  const { code, stderr } = await follower.exited
+  expect(code).toBeNull()
+  expect(stderr).not.toContain('survived')
+})
+
+test('a run gets variables whose names no shell takes, and Node’s own', async () => {
+  const sender = await startSender()
+  vi.stubEnv('app.mode-1', 'kept')
+  vi.stubEnv('NODE_ENV', 'staging')
+  onTestFinished(() => vi.unstubAllEnvs())
+  const script = 'console.log("got", process.env["app.mode-1"], process.env.NODE_ENV)'
+  const follower = await startFollower([sender.address, '--', process.execPath, '-e', script])
+  await sender.say(1, 'a')
+  expect(await follower.waitForStderr(/^got/)).toBe('got kept staging')
+})
+
+test('a run whose guard is killed has failed', async () => {
+  const sender = await startSender()
+  const script = 'echo guard $PPID; exec sleep 5'
+  const follower = await startFollower([sender.address, '--', 'sh', '-c', script])
+  await sender.say(1, 'a')
+  process.kill(Number((await follower.waitForStderr(/^guard/)).slice(6)), 'SIGKILL')
+  await follower.waitForStderr('its guard was ended')
+  expect((await follower.stop()).stdout).toEqual([])
+})
