@@ -24,6 +24,7 @@ export default defineConfig({
     // Generous, because many tests start real nodes and no test measures speed.
     testTimeout: 60_000,
     hookTimeout: 60_000,
+    expect: { poll: { timeout: 20_000 } },
     projects: [
       { extends: true, test: { name: 'isolated', include: isolated } },
       // Loading and compiling libp2p anew would cost most of these files more than their tests do.

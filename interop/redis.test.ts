@@ -272,7 +272,7 @@ describe.each([
     await (await openFor(60_000)).receive('m1', nothing)
     const dying = await connectTo(servers)
     const raising = openFor(3_600_000, dying)
-    await vi.waitUntil(async () => (await client.pTTL('softstate:app:s:m1')) > 60_000)
+    await vi.waitUntil(async () => (await client.pTTL('softstate:app:s:m1')) > 60_000, 10_000)
     dying.destroy()
     await expect(raising).rejects.toMatchObject(failed)
     await client.set('softstate:app:s:missed', '1', { PX: 60_000 })
@@ -348,7 +348,7 @@ describe.each([
       })
       expect(await client.get('softstate:app:s:m1')).toBe(`${value}`)
     }
-    await vi.waitUntil(async () => (await inbox.receive('new 0', nothing)) === 'handled')
+    await vi.waitUntil(async () => (await inbox.receive('new 0', nothing)) === 'handled', 10_000)
     await client.hSet('softstate:app:s:m2', 'a', 'b')
     await expect(inbox.receive('m2', refuse)).rejects.toThrow('WRONGTYPE')
     for (const [format, name] of [

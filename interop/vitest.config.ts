@@ -11,6 +11,7 @@ export default defineConfig({
     setupFiles: ['../src/cli/polyfill.ts'],
     testTimeout: 180_000,
     hookTimeout: 180_000,
+    expect: { poll: { timeout: 20_000 } },
     projects: [
       { extends: true, test: { name: 'default', exclude: [...defaultExclude, NEEDS_NODE_24] } },
       { extends: true, test: { name: 'node24', include: [NEEDS_NODE_24] } },

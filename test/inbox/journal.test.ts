@@ -1,6 +1,6 @@
 import fc from 'fast-check'
 import { Key } from 'interface-datastore'
-import { expect, test, vi } from 'vitest'
+import { expect, test } from 'vitest'
 import { Deduplicator } from '../../packages/core/src/index.js'
 import { seededRandom } from '../support/random.js'
 import { nothing, numbered, refuse } from './contract.js'
@@ -67,7 +67,7 @@ test.each(['write', 'close', 'open'])(
     if (step === 'write') await inbox.receive('later', nothing)
     else if (step === 'close') await inbox.close()
     else await datastore.openInbox(options)
-    await vi.waitFor(() => expect(datastore.storedBytes).toBeLessThan(100))
+    await expect.poll(() => datastore.storedBytes).toBeLessThan(100)
   },
 )
 

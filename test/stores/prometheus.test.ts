@@ -46,7 +46,7 @@ test('an Outbox’s backlog and sends stand beside an Inbox’s', async () => {
   outbox.deliver(({ body }) => {
     if (body === 'bad') throw new PermanentError('refused')
   })
-  await vi.waitFor(async () => expect(await outbox.stats()).toMatchObject({ pending: 1, dead: 1 }))
+  await expect.poll(() => outbox.stats()).toMatchObject({ pending: 1, dead: 1 })
   const stats = vi.spyOn(outbox, 'stats')
   expect((await registry.metrics()).split('\n')).toEqual(
     expect.arrayContaining([
