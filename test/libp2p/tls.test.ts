@@ -7,7 +7,7 @@ import { generateKeyPair } from '@libp2p/crypto/keys'
 import { peerIdFromPrivateKey } from '@libp2p/peer-id'
 import fc from 'fast-check'
 import { createLibp2p } from 'libp2p'
-import { expect, onTestFinished, test } from 'vitest'
+import { expect, onTestFinished, test, vi } from 'vitest'
 import { closedGroup } from '../../src/net/group.js'
 import { baseNodeOptions } from '../../src/net/node/base-options.js'
 import { certificateFor, peerOf } from '../../src/net/tls/certificate.js'
@@ -25,13 +25,19 @@ async function nodeWith(services) {
   return node
 }
 
-/** A bare TLS client that has chosen the protocol, and shows `credentials`. */
-async function bareClient(node, credentials) {
+/** A socket that has chosen TLS. */
+async function bareSocket(node) {
   const port = Number(`${node.getMultiaddrs()[0]}`.split('/')[4])
   const socket = connect(port, '127.0.0.1')
   onTestFinished(() => void socket.destroy())
   socket.write('\x13/multistream/1.0.0\n\x0b/tls/1.0.0\n')
   for (let heard = ''; !heard.includes('/tls/'); ) heard += (await once(socket, 'data'))[0]
+  return socket
+}
+
+/** A bare TLS client that shows `credentials`. */
+async function bareClient(node, credentials) {
+  const socket = await bareSocket(node)
   const options = { socket, rejectUnauthorized: false, ALPNProtocols: ['/yamux/1.0.0'] }
   const secure = tls.connect({ ...options, ...credentials }).on('error', () => {})
   return { socket, closed: new Promise((resolve) => secure.resume().on('close', resolve)) }
@@ -82,6 +88,27 @@ test('a connection that is aborted while it closes lets go of its socket', async
   await Promise.all([closing, closed])
 })
 
+test('a handshake that is aborted as its peer hangs up lets go of its socket', async () => {
+  const node = await nodeWith(TLS)
+  const upgrade = vi.spyOn(node.components.upgrader, 'upgradeInbound')
+  const socket = (await bareSocket(node)).on('error', () => {})
+  const [connection] = upgrade.mock.calls[0]
+  // Only now has TLS the socket.
+  await expect.poll(() => connection.socket.listenerCount('data')).toBe(0)
+  const shutDown = tls.TLSSocket.prototype._final
+  const abortInShutdown = vi.spyOn(tls.TLSSocket.prototype, '_final')
+  onTestFinished(() => abortInShutdown.mockRestore())
+  abortInShutdown.mockImplementation(function (done) {
+    shutDown.call(this, done)
+    if (this.remotePort === localPort)
+      process.nextTick(() => connection.abort(new Error('Given up')))
+  })
+  const { localPort } = socket
+  socket.end()
+  await once(connection.socket, 'close')
+  expect(connection.status).toBe('aborted')
+})
+
 test('TLS lets no stranger into a group', async () => {
   const member = await nodeWith({ ...TLS, group: closedGroup(SECRET) })
   const [open, other] = await Promise.all(
@@ -128,6 +155,17 @@ test.each(['Ed25519', 'secp256k1'])('a certificate names its %s peer', async (ty
   const key = await generateKeyPair(type)
   const peer = await peerOf(new X509Certificate((await certificateFor(key)).cert))
   expect(`${peer}`).toBe(`${peerIdFromPrivateKey(key)}`)
+})
+
+test.each([
+  ['1969-12-31', 'is not valid until Jan  1 00:00:00 1970 GMT'],
+  ['4096-01-02', 'has expired'],
+])('on %s a certificate %s', async (today, reason) => {
+  const { cert } = await certificateFor(await generateKeyPair('Ed25519'))
+  const clock = vi.spyOn(Date, 'now').mockReturnValue(Date.parse(today))
+  const checked = peerOf(new X509Certificate(cert))
+  clock.mockRestore()
+  await expect(checked).rejects.toThrow(reason)
 })
 
 test('a damaged certificate that is signed anew never names another peer', async () => {

@@ -57,8 +57,7 @@ export async function certificateFor(identity: PrivateKey): Promise<{ key: strin
 }
 
 /**
- * The peer that vouches for the certificate's key. The date from which it is valid is not checked:
- * peers make theirs as they start, so a machine whose clock is behind could reach nobody.
+ * The peer that vouches for the certificate's key.
  *
  * @throws If none does.
  */
@@ -67,6 +66,8 @@ export async function peerOf(certificate: X509Certificate | undefined): Promise<
   const refusal = (reason: string): Error => new Error(`The peer's certificate ${reason}`)
   if (certificate.issuerCertificate) throw refusal('is one of several')
   if (!certificate.verify(certificate.publicKey)) throw refusal('is not signed by its own key')
+  if (Date.parse(certificate.validFrom) > Date.now())
+    throw refusal(`is not valid until ${certificate.validFrom}: check the clocks of both machines`)
   if (Date.parse(certificate.validTo) < Date.now()) throw refusal('has expired')
   const fields = childrenOf(childrenOf(decodeElements(certificate.raw)[0])[0])
   let signedKey: Buffer | undefined

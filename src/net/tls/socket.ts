@@ -14,6 +14,8 @@ export function takeSocket(connection: MessageStream): Socket {
   socket.pause().removeAllListeners('data')
   if (readBuffer.length > 0) socket.unshift(readBuffer.slice())
   readBuffer.consume(readBuffer.length)
+  // TLS shuts the socket down if the peer hangs up, and it must not be reset then: see `carryOver`.
+  ;(connection as TcpConnection).sendReset = () => void socket.destroy()
   return socket
 }
 
@@ -41,7 +43,7 @@ export function carryOver(stream: MessageStream, secure: TLSSocket): void {
   connection.sendResume = () => secure.resume()
   // A socket that is reset while it shuts down never closes, and Node then spins for ever at exit.
   // The connection guards against that by the plain socket's state, which no longer tells.
-  const reset = connection.sendReset.bind(connection)
+  const reset = Object.getPrototypeOf(connection).sendReset.bind(connection)
   connection.sendReset = (error) => (secure.writableEnded ? void secure.destroy() : reset(error))
   connection.sendClose = async (options) => {
     if (secure.destroyed) return
