@@ -6,7 +6,7 @@ import { shareFolder } from '../../src/apps/share/share-folder.js'
 import { shareVerdict } from '../../src/apps/share/verdict.js'
 import { writeFiles } from '../support/files.js'
 import { temporaryFolder } from '../support/temporary-folder.js'
-import { contentsOf, eventually, followed, followPath, idOf, importFolder } from './support.js'
+import { contentsOf, eventually, followed, followPath, idOf, importFolder, MIB } from './support.js'
 
 /** Saves the states in turn, without end. Gives the way to stop. */
 function keepSaving(file, ...states) {
@@ -92,16 +92,45 @@ test('a file that was emptied by an unseen writer waits longer than others', asy
   expect(busy).toEqual(['dump'])
 })
 
-test('an open log, and an open database, are published as they change', async () => {
-  const { path, folder } = await followed({ log: 'rotated', db: 'old page' })
-  const [log, db] = [fs.openSync(join(path, 'log'), 'a'), fs.openSync(join(path, 'db'), 'r+')]
-  const fresh = fs.openSync(join(path, 'fresh'), 'w')
-  onTestFinished(() => [log, db, fresh].forEach(fs.closeSync))
-  fs.ftruncateSync(log)
+test('an open log, however it was restarted, and an open database are published as they change', async () => {
+  const files = { appended: 'rotated', 'app.log': 'last run', db: 'old page' }
+  const { path, folder, busy } = await followed(files)
+  const open = (name, flags) => fs.openSync(join(path, name), flags)
+  const [db, ...logs] = [open('db', 'r+'), open('appended', 'a'), open('app.log', 'w')]
+  onTestFinished(() => [db, ...logs].forEach(fs.closeSync))
+  fs.ftruncateSync(logs[0])
   fs.writeSync(db, 'new', 0)
   for (const text of ['1', '11']) {
-    for (const file of [log, fresh]) fs.writeSync(file, '1')
-    await eventually(() => contentsOf(folder)).toEqual({ log: text, fresh: text, db: 'new page' })
+    for (const log of logs) fs.writeSync(log, '1')
+    const expected = { appended: text, 'app.log': text, db: 'new page' }
+    await eventually(() => contentsOf(folder)).toEqual(expected)
+  }
+  expect(busy).not.toContain('app.log')
+})
+
+test.each(['before', 'after'])(
+  'a new file, begun %s the start, waits for its close',
+  async (when) => {
+    const path = writeFiles(temporaryFolder(), { quiet: 'quiet' })
+    const early = when === 'after' && (await followPath(path))
+    const writer = fs.openSync(join(path, 'upload'), 'w')
+    fs.writeSync(writer, Buffer.alloc(MIB))
+    const { folder } = early || (await followPath(path))
+    await eventually(() => folder.cidAt('upload')).toBeDefined()
+    expect(folder.busy).toEqual(['upload'])
+    fs.closeSync(writer)
+    await eventually(() => folder.blocks.has(idOf(Buffer.alloc(MIB)))).toBe(true)
+  },
+)
+
+test('a new file that stays open and small is taken for a log, after a restart of its writer too', async () => {
+  const { path, folder } = await followed({ quiet: 'quiet' }, { settleMs: 20 })
+  for (const text of ['first run', 'second']) {
+    const writer = fs.openSync(join(path, 'output'), 'w')
+    fs.writeSync(writer, text)
+    await eventually(() => folder.blocks.has(idOf(text)))
+      .toBe(true)
+      .finally(() => fs.closeSync(writer))
   }
 })
 

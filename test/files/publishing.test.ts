@@ -56,6 +56,32 @@ describe('settling', () => {
     expect(await eachSecond(100, step)).toBe(7_000)
   })
 
+  test.each([1, 5, 29])('nor does one that is not listed as busy yet, at second %i', async (at) => {
+    const { queue, eachSecond } = inVirtualTime()
+    let second = 0
+    const step = () => {
+      for (const path of ['db', 'journal']) queue.add(path)
+      if (second++ === at) queue.add('a')
+    }
+    expect(await eachSecond(100, step)).toBe(at * 1_000 + 2_000)
+  })
+
+  test('a deletion waits for the large file that is copied after it', async () => {
+    const { queue, eachSecond } = inVirtualTime()
+    queue.add('deleted')
+    expect(await eachSecond(10, () => queue.add('large'))).toBe(11_000)
+  })
+
+  test('a deploy beside a log that never rests has its own 30 seconds', async () => {
+    const { queue, eachSecond } = inVirtualTime()
+    let second = 0
+    const step = () => {
+      queue.add('log')
+      if (second++ >= 25) queue.add(`page ${second}`)
+    }
+    expect(await eachSecond(100, step)).toBe(55_000)
+  })
+
   test('a difference that is noticed again and again is one change', async () => {
     const { queue, eachSecond } = inVirtualTime()
     expect(await eachSecond(10, () => queue.suspect('a'))).toBe(2_000)

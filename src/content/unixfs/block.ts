@@ -2,6 +2,7 @@ import { hash } from 'node:crypto'
 import * as dagPb from '@ipld/dag-pb'
 import type { UnixFS } from 'ipfs-unixfs'
 import { CID } from 'multiformats/cid'
+import { code as RAW } from 'multiformats/codecs/raw'
 import * as Digest from 'multiformats/hashes/digest'
 
 const SHA2_256_PREFIX = '1220'
@@ -39,6 +40,9 @@ export interface Link {
   /** Of the block and of every block below it. */
   readonly totalBytes: number
 }
+
+/** Stands for a busy file: a SHA-256 of zeros, which no bytes are known to have. */
+export const NO_CONTENT: Link = { id: SHA2_256_PREFIX + '00'.repeat(32), codec: RAW, totalBytes: 1 }
 
 export interface NamedLink {
   readonly name: string

@@ -22,6 +22,13 @@ export interface Work {
   isPoll?: boolean
 }
 
+/** Writes to one path, with no pause as long as the settling time. */
+interface Run {
+  sinceMs: number
+  lastMs: number
+  isRestless: boolean
+}
+
 /**
  * Gathers changed paths, and hands them over once the folder has been quiet for `settleMs` or a
  * poll or a rescan is due. So a burst of writes makes one version, and not one of each state on the way.
@@ -30,7 +37,7 @@ export class ChangeQueue {
   readonly #settleMs: number
   readonly #rescanIntervalMs: number
   readonly #longestWaitMs: number
-  readonly #isBusy: (path: string) => boolean
+  readonly #isListedBusy: (path: string) => boolean
   readonly #pause = new Pause()
   readonly #retries = new Backoff(FIRST_RETRY_MS, LONGEST_RETRY_MS)
   #changes: Changes | undefined
@@ -38,7 +45,10 @@ export class ChangeQueue {
   #quietAtMs = 0
   /** Busy files wait for their own quiet, and keep no other change waiting. */
   #busyQuietAtMs = 0
-  #areAllBusy = true
+  /** The other changed paths, oldest first. Each stays until the scan that covers it is over. */
+  readonly #waiting = new Set<string>()
+  readonly #runs = new Map<string, Run>()
+  #firstChangeAtMs = 0
   /** When `#changes` are handed over, quiet or not. */
   #overdueAtMs = 0
   /** What was last handed over, until the next `take`. */
@@ -47,9 +57,9 @@ export class ChangeQueue {
   #pollAtMs = Infinity
   #retry: { atMs: number; paths: string[] } | undefined
 
-  /** @param isBusy Whether the served version lists the path as a file that does not rest. */
-  constructor(rescanIntervalMs: number, settleMs: number, isBusy: (path: string) => boolean) {
-    this.#isBusy = isBusy
+  /** @param isListedBusy Whether the served version lists the path as a file that does not rest. */
+  constructor(rescanIntervalMs: number, settleMs: number, isListedBusy: (path: string) => boolean) {
+    this.#isListedBusy = isListedBusy
     this.#settleMs = settleMs
     this.#rescanIntervalMs = rescanIntervalMs
     this.#longestWaitMs = Math.max(settleMs * SETTLES_PER_INTERVAL, SHORTEST_INTERVAL_MS)
@@ -59,10 +69,16 @@ export class ChangeQueue {
   /** Something was written just now. An undefined `path` is an event that is only counted. */
   add(path: string | undefined): void {
     if (path !== undefined) {
-      if (this.#isBusy(path)) this.#busyQuietAtMs = performance.now() + this.#settleMs
+      this.#extendRun(path)
+      if (this.isBusy(path)) this.#busyQuietAtMs = performance.now() + this.#settleMs
       else this.wasWrittenAt(Date.now())
     }
     this.#note(path)
+  }
+
+  /** Whether writes to `path` keep no other change waiting. */
+  isBusy(path: string): boolean {
+    return this.#runOf(path)?.isRestless || this.#isListedBusy(path)
   }
 
   /** `path` differs from the served version. It goes on doing so while its change waits. */
@@ -92,9 +108,10 @@ export class ChangeQueue {
   /** Waits at least `restMs`. Resolves with undefined on abort. */
   async take(restMs: number, signal: AbortSignal): Promise<Work | undefined> {
     this.#taken = undefined
+    for (const path of this.#waiting) if (!covers(this.#changes, path)) this.#waiting.delete(path)
     const restedAtMs = performance.now() + restMs
     const quietAtMs = (): number =>
-      Math.max(this.#quietAtMs, this.#areAllBusy ? this.#busyQuietAtMs : 0)
+      Math.max(this.#quietAtMs, this.#waiting.size === 0 ? this.#busyQuietAtMs : 0)
     const dueAtMs = (): number =>
       this.#changes
         ? Math.min(quietAtMs(), this.#overdueAtMs)
@@ -110,7 +127,7 @@ export class ChangeQueue {
     const isRescan = nowMs >= this.#rescanAtMs
     if (isRescan) this.#rescanAtMs = nowMs + this.#rescanIntervalMs
     const isPoll = !isRescan && !this.#changes
-    if (isRescan || nowMs >= this.#pollAtMs) this.#note('')
+    if (isRescan || nowMs >= this.#pollAtMs) this.#gather('')
     const work = { changes: new Map(), isRescan, overdueAtMs: this.#overdueAtMs }
     this.join(work)
     this.#taken = { ...work, isPoll }
@@ -135,18 +152,47 @@ export class ChangeQueue {
     work.isPoll = false
     this.#changes = undefined
     this.#events = 0
-    this.#areAllBusy = true
+    for (const path of this.#runs.keys()) if (!this.#runOf(path)) this.#runs.delete(path)
+  }
+
+  #runOf(path: string): Run | undefined {
+    const run = this.#runs.get(path)
+    return run && performance.now() - run.lastMs < this.#settleMs ? run : undefined
+  }
+
+  /**
+   * A large file that is copied after a deletion belongs to the same change, which must wait for it.
+   * One that was being written before all that waits, as a log or a database is, does not.
+   */
+  #extendRun(path: string): void {
+    const nowMs = performance.now()
+    const run = this.#runOf(path) ?? { sinceMs: nowMs, lastMs: nowMs, isRestless: false }
+    if (this.#runs.size < MOST_EVENTS) this.#runs.set(path, run)
+    run.lastMs = nowMs
+    if (run.sinceMs === nowMs || nowMs - run.sinceMs < this.#settleMs) return
+    const [oldest = path] = this.#waiting
+    run.isRestless ||= oldest === path
+    if (run.isRestless) this.#waiting.delete(path)
   }
 
   #note(path: string | undefined): void {
     const changed = ++this.#events > MOST_EVENTS ? '' : path
     if (changed === undefined) return
-    if (this.#areAllBusy && !this.#isBusy(changed)) {
-      this.#areAllBusy = false
+    this.#gather(changed)
+    if (this.isBusy(changed)) return
+    if (this.#waiting.size === 0) {
+      // The time that busy files have waited must not cut this change in half.
+      const fromMs = Math.min(performance.now(), this.#firstChangeAtMs + this.#longestWaitMs)
+      this.#overdueAtMs = fromMs + this.#longestWaitMs
       this.#pause.wake()
     }
+    this.#waiting.add(changed)
+  }
+
+  #gather(changed: string): void {
     if (!this.#changes) {
-      this.#overdueAtMs = performance.now() + this.#longestWaitMs
+      this.#firstChangeAtMs = performance.now()
+      this.#overdueAtMs = this.#firstChangeAtMs + this.#longestWaitMs
       this.#pause.wake()
     }
     this.#changes = withChange(this.#changes, changed)

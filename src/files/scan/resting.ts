@@ -1,8 +1,7 @@
 import type { BigIntStats } from 'node:fs'
 import { dirname } from 'node:path'
 import { setTimeout as sleep } from 'node:timers/promises'
-import { code as RAW } from 'multiformats/codecs/raw'
-import type { Link } from '../../content/unixfs/block.js'
+import { NO_CONTENT } from '../../content/unixfs/block.js'
 import { layOutDirectory } from '../../content/unixfs/directory-layout.js'
 import { type Calls, callsFor, POOLED } from '../io/disk.js'
 import { codeOf } from '../io/faults.js'
@@ -26,8 +25,6 @@ import {
 /** How far the clock of a disk that may be another machine's is taken to lag. */
 const MOST_CLOCK_LAG_MS = 600_000
 const LOOKS_AT_A_LOG = 4
-/** A SHA-256 of zeros, which no bytes are known to have. Readers hold such a file back, and say so. */
-export const NO_CONTENT: Link = { id: `1220${'00'.repeat(32)}`, codec: RAW, totalBytes: 1 }
 
 interface Sighting {
   node: FileNode

@@ -15,13 +15,13 @@ import {
 import { hashFile } from '../io/reading.js'
 import { identityOf, isSameState, namedStampOf } from '../io/stamps.js'
 import { type Found, joinPath, walk } from '../io/walk.js'
-import { type Changes, type Work, withChange } from './change-queue.js'
+import { type ChangeQueue, type Changes, type Work, withChange } from './change-queue.js'
 import type { FileIndex } from './file-index.js'
 import type { LastVersion } from './last-version.js'
 import { OWN_LOG } from './own-logs.js'
 import type { FreshFiles } from './resting.js'
 import type { Selection } from './selection.js'
-import { type DirectoryNode, type FileNode, isBusy, nodesOf, type TreeNode } from './tree.js'
+import { type DirectoryNode, type FileNode, nodesOf, type TreeNode } from './tree.js'
 
 const FILES_AT_ONCE = 8
 const LOG = 'each new root is written to it, which would make another without end'
@@ -44,6 +44,7 @@ export interface ScannerOptions {
   selection: Selection
   index: FileIndex
   last: LastVersion
+  queue: ChangeQueue
   /** The folder is shared even if it is a bare mount point. */
   allowEmpty?: boolean
   signal: AbortSignal
@@ -156,12 +157,13 @@ export class Scanner {
     before: TreeNode | undefined,
     changes: Changes = 'all',
   ): Promise<TreeNode | undefined> {
-    const { selection, logs } = this.#options
+    const { selection, logs, queue } = this.#options
     const { name, path, stats, error } = found
     if (error) throw error
     if (!stats) return undefined
-    const writtenMs = isBusy(before) ? 0 : Number(stats.ctimeMs)
-    if (writtenMs > this.#lastWriteMs && writtenMs <= Date.now()) this.#lastWriteMs = writtenMs
+    const writtenMs = Number(stats.ctimeMs)
+    if (writtenMs > this.#lastWriteMs && writtenMs <= Date.now() && !queue.isBusy(path))
+      this.#lastWriteMs = writtenMs
     if (stats.isDirectory())
       return this.#directory(found, before?.kind === 'directory' ? before : undefined, changes)
     if (logs.has(path)) throw new UnshareableError(LOG)

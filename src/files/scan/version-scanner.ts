@@ -8,7 +8,7 @@ import {
   RestlessError,
   UnshareableError,
 } from '../io/faults.js'
-import { type ChangeQueue, covers, type Work } from './change-queue.js'
+import { covers, type Work } from './change-queue.js'
 import { FreshFiles, readEnd } from './resting.js'
 import { Rewrites } from './rewrites.js'
 import {
@@ -42,7 +42,6 @@ interface Lag {
 
 interface VersionScannerOptions extends Omit<ScannerOptions, 'logs' | 'fresh'> {
   settleMs: number
-  queue: ChangeQueue
   onDelay(reason: string): void
 }
 
