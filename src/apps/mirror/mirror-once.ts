@@ -10,7 +10,7 @@ import { FolderCopy } from '../../files/sync/folder-copy.js'
 import { startReadingNode } from '../../files/sync/reading-node.js'
 import { holdCopyState, Records } from '../../files/sync/records.js'
 import type { Version } from '../../files/sync/source.js'
-import { TimeLimit } from '../../files/sync/time-limit.js'
+import { MissingBlocksError, TimeLimit } from '../../files/sync/time-limit.js'
 import { Lifetime } from '../../runtime/lifetime.js'
 import { keptName } from '../names/kept-name.js'
 import { ignoresOf, storedIgnoreList } from './ignore-list.js'
@@ -104,7 +104,7 @@ async function update(plan: Plan, life: Life): Promise<MirrorOnceResult> {
   if (record && name.offer(record)) await once(offers, 'offer', { signal })
   life.spawn(name.follow)
 
-  const { version, files, bytes } = await limit.watch(async () => {
+  const placing = limit.watch(async () => {
     for (;;) {
       await updater.round()
       if (refusal) throw refusal
@@ -112,6 +112,13 @@ async function update(plan: Plan, life: Life): Promise<MirrorOnceResult> {
       if (inPlace?.heldBack) limit.noteHeldBack(inPlace.version, inPlace.heldBack)
       else if (inPlace) return inPlace
     }
+  })
+  const { version, files, bytes } = await placing.catch(async (error) => {
+    // A file that stays busy fails the update, and must not keep the others from being deployed.
+    isPlaced = true
+    if (error instanceof MissingBlocksError && updater.inPlace?.heldBack)
+      await runs.runIfDue(life.signal)
+    throw error
   })
   isPlaced = true
   const { blocks: fetchedBlocks, bytes: fetchedBytes } = copy.fetcher.fetched

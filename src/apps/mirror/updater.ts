@@ -4,6 +4,7 @@ import { BadContentError } from '../../content/unixfs/read-node.js'
 import { stampAt } from '../../files/io/stamps.js'
 import { restAfterCheck } from '../../files/sync/attempt.js'
 import type { HolderSearch } from '../../files/sync/holder-search.js'
+import { areAllBusy } from '../../files/sync/holding-back.js'
 import { isSameVersion, LatestVersion } from '../../files/sync/latest-version.js'
 import { asMissing, type Missing, ProgressMeter } from '../../files/sync/progress.js'
 import type { Version } from '../../files/sync/source.js'
@@ -213,19 +214,21 @@ export class Updater {
     search.lookFor(version.root)
     this.#fetching = version
     let heldBack: Missing | undefined
+    let isRunnable = true
     const sampler = this.#watchForStall(root)
     try {
       const synced = await copy.sync(version, {
         signal,
         approve: ({ files }) => mayBeEmpty || files > 0,
-        beforeSwap: async () => {
-          await runs.beforeSwap(version, signal)
+        beforeSwap: async (isIdle) => {
+          await runs.beforeSwap(version, isIdle, signal)
           await IN_PLACE.put(store, IN_PLACE_KEY, { root, path: version.path, name: version.name })
           this.#kept = version
         },
       })
       if (synced === undefined) return false
       heldBack = synced.heldBack.size > 0 ? asMissing(synced.heldBack) : undefined
+      isRunnable = !heldBack || areAllBusy(synced.heldBack)
       this.inPlace = { version, files: synced.files, bytes: synced.bytes, heldBack }
       await setAside.moveOut()
       // Not `signal`: a newer version must not keep this one from being reported.
@@ -237,7 +240,7 @@ export class Updater {
     if (isNews && !heldBack) this.#versionsMirrored++
     if (heldBack) emit({ type: 'held-back', root, missing: heldBack })
     else emit({ type: isNews ? 'mirrored' : 'restored', root })
-    if (!heldBack) runs.placed(version)
+    if (isRunnable) runs.placed(version)
     return true
   }
 

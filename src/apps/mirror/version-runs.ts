@@ -70,8 +70,12 @@ export class VersionRuns {
     this.#timer ??= setTimeout(() => run.ending.abort(reason), limitMs)
   }
 
-  /** Awaited before the folder is changed. Nothing runs from then until `placed`. */
-  async beforeSwap(version: Version, signal: AbortSignal): Promise<void> {
+  /**
+   * Awaited before the folder is changed. Nothing runs from then until `placed`.
+   *
+   * @param isIdle The folder will stay as it is, so the last run stands for that version too.
+   */
+  async beforeSwap(version: Version, isIdle: boolean, signal: AbortSignal): Promise<void> {
     const isOther = this.#whole === undefined || contentOf(this.#whole) !== contentOf(version)
     while (this.#run) await this.idle(isOther)
     signal.throwIfAborted()
@@ -80,12 +84,13 @@ export class VersionRuns {
     if (isOther) this.#problem = undefined
     if (isOther) this.#retries.reset()
     if (this.#handled === contentOf(version)) return
+    if (isIdle && this.#handled !== undefined) return this.#noteHandled(version)
     // A run for the new one may fail half way, so a return to the old one must be run again.
     await this.#init.store.delete(HANDLED_KEY)
     this.#handled = undefined
   }
 
-  /** All of that version is in the folder. */
+  /** All of that version is in the folder, but for its busy files. */
   placed(version: Version): void {
     this.#whole = version
     if (this.#staleAfterMs === undefined || this.#run) return
@@ -96,14 +101,13 @@ export class VersionRuns {
 
   /** False if nothing was due. It rejects as `onVersion` does. */
   async runIfDue(signal: AbortSignal): Promise<boolean> {
-    const { folder, store, onVersion, emit } = this.#init
+    const { folder, onVersion, emit } = this.#init
     const version = this.#due
     if (version === undefined) return false
-    const [root, content] = [`${version.root}`, contentOf(version)]
+    const root = `${version.root}`
     signal.throwIfAborted()
     await onVersion?.({ root, path: folder }, { signal })
-    await HANDLED.put(store, HANDLED_KEY, { content, folder })
-    this.#handled = content
+    await this.#noteHandled(version)
     this.#problem = undefined
     emit({ type: 'ran', root })
     return true
@@ -120,6 +124,12 @@ export class VersionRuns {
   get #due(): Version | undefined {
     const version = this.#init.onVersion && this.#whole
     return version && contentOf(version) !== this.#handled ? version : undefined
+  }
+
+  async #noteHandled(version: Version): Promise<void> {
+    const { folder, store } = this.#init
+    await HANDLED.put(store, HANDLED_KEY, { content: contentOf(version), folder })
+    this.#handled = contentOf(version)
   }
 
   #begin(): void {

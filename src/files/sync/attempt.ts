@@ -4,7 +4,7 @@ import { Backoff } from '../../runtime/loop.js'
 import { restAfterWalk } from '../io/walk.js'
 import { type Change, Comparison } from './comparison.js'
 import { Filling } from './filling.js'
-import { splitChanges } from './holding-back.js'
+import { areAllBusy, splitChanges } from './holding-back.js'
 import type { Inventory } from './inventory.js'
 import type { Job, StepQueue } from './job.js'
 import { Listing } from './listing.js'
@@ -89,7 +89,8 @@ export class Attempt {
       const isSettled = this.#standing(top) === before && listing.nodes === nodes
       const standing = isSettled ? before : 'working'
       const isNews = split.ready.length > 0 || top.id !== inPlace
-      if (standing === 'overdue' && isNews && approve(measure(top))) return split
+      const isDue = standing === 'overdue' || (isListed && areAllBusy(split.heldBack))
+      if (isDue && isNews && approve(measure(top))) return split
       this.isBlocked = standing !== 'working'
       const restMs = isListed ? restAfterCheck(performance.now() - startedAtMs) : waits.next()
       isStalled = await this.#rest(top, (isListed ? filling : listing).queue, restMs, standing)

@@ -8,7 +8,7 @@ import { statOf } from '../io/disk.js'
 import { Attempt } from './attempt.js'
 import { type Change, Comparison } from './comparison.js'
 import type { Filling } from './filling.js'
-import { HoldUp, splitChanges } from './holding-back.js'
+import { areAllBusy, HoldUp, splitChanges } from './holding-back.js'
 import { Holdings } from './holdings.js'
 import { Inventory } from './inventory.js'
 import { type Job, NotOnDiskError, withController } from './job.js'
@@ -40,8 +40,12 @@ export interface SyncOptions {
   signal: AbortSignal
   /** Asked once all of the version is listed that can be. With false, the folder is left as it is. */
   approve?(totals: Totals): boolean
-  /** Awaited once all that is to be placed is on disk, before the folder is changed. */
-  beforeSwap?(): Promise<void>
+  /**
+   * Awaited once all that is to be placed is on disk, before the folder is changed.
+   *
+   * @param isIdle The version differs from the folder only in that files are busy.
+   */
+  beforeSwap?(isIdle: boolean): Promise<void>
 }
 
 export interface Synced extends Totals {
@@ -231,7 +235,8 @@ export class FolderCopy {
     const plan = await attempt.run(version, approve)
     if (plan === undefined) return undefined
     const { tree, ready, heldBack } = plan
-    await new Swap(into).run(ready, job.signal, beforeSwap).catch((error) => {
+    const before = async () => beforeSwap?.(ready.length === 0 && areAllBusy(heldBack))
+    await new Swap(into).run(ready, job.signal, before).catch((error) => {
       // An abort comes before the first change, and a failure may come after it.
       if (error !== job.signal.reason) previous.forget()
       throw error

@@ -1,5 +1,5 @@
 import type { Denial } from '../../content/fetch/dispatcher.js'
-import { type BlockId, cidOf } from '../../content/unixfs/block.js'
+import { type BlockId, cidOf, NO_CONTENT } from '../../content/unixfs/block.js'
 import type { Change } from './comparison.js'
 import type { Filling } from './filling.js'
 
@@ -27,6 +27,13 @@ export class HoldUp {
     this.#sinceMs ??= performance.now()
     return performance.now() - this.#sinceMs >= PATIENCE_MS
   }
+}
+
+/** Whether something is held back, and only what the origin lists as busy. No wait can bring that. */
+export function areAllBusy(heldBack: ReadonlyMap<string, string>): boolean {
+  const busy = `${cidOf(NO_CONTENT)}`
+  for (const cid of heldBack.values()) if (cid !== busy) return false
+  return heldBack.size > 0
 }
 
 /** The changes that can be made now, and the CID of what each other path waits for. */

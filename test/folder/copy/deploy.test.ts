@@ -3,9 +3,11 @@ import { chmodSync, existsSync, readFileSync, rmSync, statSync } from 'node:fs'
 import { join } from 'node:path'
 import { fixedSize } from 'ipfs-unixfs-importer/chunker'
 import { balanced } from 'ipfs-unixfs-importer/layout'
-import { expect, test, vi } from 'vitest'
+import { expect, onTestFinished, test, vi } from 'vitest'
 import { mirrorOnce, previewMirror } from '../../../src/apps/index.js'
 import { mirrorVerdict } from '../../../src/apps/mirror/verdict.js'
+import { cidOf, NO_CONTENT } from '../../../src/content/unixfs/block.js'
+import { HoldUp } from '../../../src/files/sync/holding-back.js'
 import { openStateDatastore } from '../../../src/stores/state-datastore.js'
 import { idOf } from '../../support/content.js'
 import { eventually } from '../../support/dht.js'
@@ -59,6 +61,24 @@ test('each version is run once it is in place, nothing is placed meanwhile, and 
   await release({ a: '1' })
   await again.next('ran', first)
   expect(seen.map(([root]) => root)).toEqual([first, second, first])
+})
+
+test('a busy file holds up neither the others nor the command, and alone is no cause for a run', async () => {
+  const { blocks, publish, mirror, place, update } = await setUp()
+  const patience = vi.spyOn(HoldUp.prototype, 'isOver').mockReturnValue(false)
+  onTestFinished(() => patience.mockRestore())
+  const busy = cidOf(NO_CONTENT)
+  const release = (page, dump) => publish(blocks.directory({ page: blocks.raw(page), dump }))
+  const seen = []
+  const onVersion = ({ path }) => void seen.push(snapshot(path, { own: false }))
+  const { running, next } = await mirror({ onVersion }, place)
+  await next('ran', await release('1', blocks.raw('old')))
+  await next('held-back', await release('1', busy))
+  await next('ran', await release('2', busy))
+  await running.stop()
+  await release('3', busy)
+  await expect(update({ onVersion, timeoutMs: 3_000 })).rejects.toThrow('"dump"')
+  expect(seen).toEqual(['1', '2', '3'].map((page) => ({ page, dump: 'old' })))
 })
 
 test('a failed run is a bad verdict, and is tried again even while a newer version cannot be had', async () => {
