@@ -211,7 +211,7 @@ describe('Express', () => {
     next()
   }
   const spentStream = Readable.from([]).resume()
-  test.each([
+  const parsers = [
     ['parts that refer to each other', [keeping(linkedParts)], 'a', 'b'],
     ['no parser', [], 'a', 'b'],
     ['a parser of another type', [express.urlencoded()], 'a', 'b'],
@@ -224,10 +224,52 @@ describe('Express', () => {
     ['an empty rawBody', [keeping((body) => ({ body, rawBody: Buffer.of() }))], 'a', 'b'],
     ['a validator that adds an id', [express.json({ verify: keepBytes }), addId], '[1]', '[2]'],
     ['uploads', [keeping((file) => ({ body: {}, file: { buffer: Buffer.from(file) } }))], 'a', 'b'],
-  ])('bodies are told apart with %s', async (_name, before, body, other) => {
+  ]
+  async function expectToldApart(before, first, other) {
     const server = await start((_, res) => res.send('done'), { before })
-    await expectKept(server, { text: 'done' }, { body })
-    expect((await post(server.url, { body: other })).status).toBe(422)
+    await expectKept(server, { text: 'done' }, first)
+    expect((await post(server.url, other)).status).toBe(422)
+  }
+  const toDisk = () => ({ body: {}, files: [{ path: crypto.randomUUID() }] })
+  const stripping = (req, _res, next) => {
+    req.body = []
+    next()
+  }
+  const hasty = (req, _res, next) => {
+    req.once('data', () => stripping(req, _res, next))
+  }
+  const long = 'x'.repeat(500_000)
+
+  test.each([
+    ...parsers,
+    ['a validator that adds an id, and no rawBody', [express.json(), addId], '[1]', '[2]'],
+    ['a validator that drops a field', [express.json(), stripping], '[1]', '[2]'],
+    ['an upload to disk', [keeping(toDisk)], 'a', 'b'],
+    ['a parser that goes on before the end', [hasty], `${long}a`, `${long}b`],
+  ])('bodies are told apart with %s', (_name, before, body, other) =>
+    expectToldApart(before, { body }, { body: other }),
+  )
+
+  /** Such a request's bytes have passed before anything shows that they matter. */
+  const lateKey = (req, _res, next) => {
+    req.headers['idempotency-key'] = 'k'
+    next()
+  }
+  test.each(parsers)(
+    'if middleware sets the key, so they are with %s',
+    (_name, before, body, other) =>
+      expectToldApart([lateKey, ...before], { body, key: null }, { body: other, key: null }),
+  )
+
+  test('a parsed body of no stated length has the limits on size and time', async () => {
+    const limits = { maxBodyBytes: 10, bodyTimeoutMs: 300 }
+    const whole = await start((_, res) => res.end(), { before: [express.json()], ...limits })
+    const padded = new Blob([`[${' '.repeat(10)}]`]).stream()
+    expect((await post(whole.url, { body: padded, duplex: 'half' })).status).toBe(413)
+    const { url } = await start((_, res) => res.end(), { before: [hasty], ...limits })
+    const socket = connect(Number(new URL(url).port), '127.0.0.1')
+    socket.write('POST / HTTP/1.1\r\nHost: a\r\nIdempotency-Key: k\r\nContent-Length: 2\r\n\r\n{')
+    expect(await text(socket)).toMatch(/^HTTP\/1.1 408/)
   })
 
   test.each(['raw', 'text'])('a form that is read as %s is a repeat', async (parser) => {
@@ -242,9 +284,10 @@ describe('Express', () => {
     ['is nowhere', () => ({})],
     ['went to disk', () => ({ body: {}, files: [{ path: 'upload' }] })],
     ['is a Blob', (body) => ({ body: new Blob([body]) })],
-  ])('a body that %s is an error', async (_name, keep) => {
-    const server = await start((_, res) => res.end(), { before: [keeping(keep)] })
-    await expectUndone(server, { status: 500, text: expect.stringContaining('cannot be compared') })
+  ])('if middleware sets the key, a body that %s is an error', async (_name, keep) => {
+    const server = await start((_, res) => res.end(), { before: [lateKey, keeping(keep)] })
+    const text = expect.stringContaining('cannot be compared')
+    await expectUndone(server, { status: 500, text }, { key: null })
   })
 
   test('the path is that of the request, wherever the route is mounted', async () => {
@@ -461,6 +504,33 @@ describe('Fastify', () => {
     const send = (url) => app.inject({ method: 'POST', url, headers: { 'idempotency-key': url } })
     expect((await send('/above')).body).toBe('done')
     expect((await send('/beside')).body).toContain('instance that has the route')
+  })
+
+  test('a validator that adds an id changes no repeat, by HTTP/1, HTTP/2 or inject', async () => {
+    const validatorCompiler = () => (body) => ({ value: { ...body, id: crypto.randomUUID() } })
+    const route = { schema: { body: {} }, validatorCompiler }
+    const setUp = (app) => app.addHook('onRequest', () => nextTurn())
+    const startOne = (server) => start(() => 'done', { route, setUp, server })
+    const [plain, injected, http2] = [
+      await startOne({}),
+      await startOne({}),
+      await startOne({ http2: true }),
+    ]
+    const headers = { 'idempotency-key': 'k', 'content-type': 'application/json' }
+    const session = connectHttp2(http2.url)
+    const statusesOf = async (body) => {
+      const stream = session.request({ ':method': 'POST', ...headers }).end(body)
+      return [
+        (await once(stream.resume(), 'response'))[0][':status'],
+        (await post(plain.url, { body })).status,
+        (await injected.app.inject({ method: 'POST', url: '/', headers, body })).statusCode,
+      ]
+    }
+    const statuses = []
+    for (const body of ['{"a":1}', '{"a":1}', '{"a":2}']) statuses.push(await statusesOf(body))
+    session.close()
+    expect(statuses).toEqual([200, 200, 422].map((status) => Array(3).fill(status)))
+    for (const { notes } of [plain, injected, http2]) expect(await notes()).toHaveLength(1)
   })
 
   test('inject and HTTP/2 work', async () => {

@@ -6,11 +6,16 @@ import { type NodeResponse, setHeaders } from './held-response.js'
 import type { NodeRequest } from './node-body.js'
 import { type AdapterOptions, type HeaderOwner, NodeRoute } from './node-route.js'
 import type { RouteResponse } from './responses.js'
+import { noteUnreadBody } from './sent-body.js'
 
 interface FastifyApp {
   addHook(
     name: 'onError',
     hook: (request: unknown, reply: object, error: unknown, done: () => void) => void,
+  ): unknown
+  addHook(
+    name: 'onRequest',
+    hook: (request: { raw: NodeRequest }, reply: unknown, done: () => void) => void,
   ): unknown
 }
 
@@ -126,7 +131,7 @@ export function idempotentFastify<Transaction>(
   if (typeof app?.addHook !== 'function') throw new TypeError('app must be a Fastify instance')
   requireFunction('handler', handler)
   const route = new NodeRoute('idempotentFastify', inbox, options)
-  watchErrors(app)
+  watch(app)
 
   return async function (request, reply) {
     // A plugin's instance inherits from its parent's, as it does the hooks.
@@ -194,9 +199,13 @@ async function replay(reply: FastifyReply, kept: RouteResponse, takesGzip: boole
   reply.raw.end(body)
 }
 
-/** A failed hook's error goes to the error handler without passing `send`. Only `onError` shows it. */
-function watchErrors(app: FastifyApp): void {
+function watch(app: FastifyApp): void {
   if (watchedApps.has(app)) return
+  app.addHook('onRequest', (request, _reply, done) => {
+    noteUnreadBody(request.raw)
+    done()
+  })
+  // A failed hook's error goes to the error handler without passing `send`. Only `onError` shows it.
   app.addHook('onError', (_request, reply, _error, done) => {
     failedReplies.add(reply)
     done()

@@ -3,15 +3,13 @@ import { strictJson } from '../common/json.js'
 import { fingerprintOf, withoutBoundary } from './identity.js'
 import { problem, type RouteResponse } from './responses.js'
 import type { Route } from './route.js'
+import { type IncomingStream, type SentBody, sentBodyOf } from './sent-body.js'
 
 /** The members that the adapters use of Node's `IncomingMessage`, or of its twin for HTTP/2. */
-export interface NodeRequest {
-  readonly headers: Record<string, string | string[] | undefined>
+export interface NodeRequest extends IncomingStream {
   readonly complete?: boolean
   readonly destroyed: boolean
-  readonly readableDidRead: boolean
   readonly readableEnded: boolean
-  readonly readableLength: number
   read(size: number): unknown
   unshift(chunk: Uint8Array): void
   resume(): unknown
@@ -35,11 +33,28 @@ export async function bodyOf<Transaction>(
   const declared = stream.headers['content-length']
   if (Number(declared) > route.maxBodyBytes) return route.tooLarge()
   if (!stream.readableDidRead) return peek(stream, route)
+  const sent = sentBodyOf(stream)
+  // Otherwise it flows past a handler that means to read it.
+  if (sent && (stream.readableEnded || parsed.body !== undefined)) return restOf(sent, route)
+  // The key was set by middleware, or no server of Node's made the request, as on AWS Lambda.
   const bytes = Buffer.from(describeParsed(parsed, stream.headers['content-type']?.toString()))
   if (declared === undefined && bytes.length > route.maxBodyBytes) return route.tooLarge()
   // The description can be longer than the body was, and must not count against the limit.
-  const digest = Buffer.from(fingerprintOf('', '', bytes))
-  return bytes.length < digest.length ? bytes : digest
+  return bytes.length <= route.maxBodyBytes ? bytes : Buffer.from(fingerprintOf('', '', bytes))
+}
+
+/** A parser of forms may be done before the last bytes have arrived. */
+async function restOf<Transaction>(
+  sent: SentBody,
+  route: Route<Transaction>,
+): Promise<Uint8Array | RouteResponse> {
+  let timer: ReturnType<typeof setTimeout> | undefined
+  const tooSlow = new Promise<RouteResponse>((resolve) => {
+    timer = setTimeout(() => resolve(route.tooSlow()), route.bodyTimeoutMs)
+  })
+  const body = await Promise.race([sent(), tooSlow])
+  clearTimeout(timer)
+  return body ?? route.tooLarge()
 }
 
 /** Reads a body that no parser took, and puts it back for the handler. */

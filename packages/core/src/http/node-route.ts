@@ -6,6 +6,7 @@ import { HeldResponse, type NodeHeaders, type NodeResponse } from './held-respon
 import { bodyOf, type NodeRequest } from './node-body.js'
 import type { RouteResponse } from './responses.js'
 import { isSafe, MAX_RESPONSE_BYTES, Route, type RouteOptions, type Scope } from './route.js'
+import { noteBodies } from './sent-body.js'
 import { shadow, withMute } from './shadow.js'
 
 export interface AdapterOptions<Transaction, Request, Response> extends RouteOptions<Transaction> {
@@ -51,6 +52,7 @@ export class NodeRoute<Transaction, Request extends object, Response extends Hea
         `${adapter} cannot use a SQLite store, whose handlers must answer synchronously: use idempotent(), or PostgreSQL`,
       )
     }
+    noteBodies(this.#route.maxBodyBytes)
   }
 
   /** Sends the handler's answer, or resolves with the replay or the refusal to send instead. */
