@@ -96,13 +96,7 @@ export function idempotent<Transaction, Rest extends unknown[]>(
     const response = await route.answer({ ...head, body }, (claimed, isKept) => {
       // Without the first's signal, which fires when the client hangs up.
       const copy = new Request(url, { method, headers, body: bodyInit(body) })
-      const context = {
-        body,
-        transaction: claimed.transaction,
-        get signal() {
-          return claimed.signal
-        },
-      }
+      const context = new BodyContext(claimed, body)
       return after(handler(copy, context, ...rest), (given) => {
         requireObject("The handler's response", given)
         if (!isFetchResponse(given)) return fromPlain(given)
@@ -114,6 +108,30 @@ export function idempotent<Transaction, Rest extends unknown[]>(
       }) as RouteResponse | PromiseLike<RouteResponse>
     })
     return response === unread?.standIn ? unread.given : toResponse(response)
+  }
+}
+
+class BodyContext<Transaction> implements RequestContext<Transaction> {
+  /**
+   * An own member, so that a spread has it. All share the getter: one that is made for each request
+   * would keep that request alive until a full collection.
+   */
+  static readonly #signal = {
+    enumerable: true,
+    get(this: BodyContext<unknown>): AbortSignal {
+      return this.#claimed.signal
+    },
+  }
+  declare readonly signal: AbortSignal
+  readonly transaction: Transaction
+  readonly body: Uint8Array
+  readonly #claimed: HandlerContext<Transaction>
+
+  constructor(claimed: HandlerContext<Transaction>, body: Uint8Array) {
+    this.transaction = claimed.transaction
+    this.body = body
+    this.#claimed = claimed
+    Object.defineProperty(this, 'signal', BodyContext.#signal)
   }
 }
 
