@@ -43,7 +43,9 @@ export function distinctIds(batch: readonly MessageId[]): DistinctIds {
 
 /** An outcome for each message. A later copy of an id that was handled is a duplicate. */
 export function outcomesOf(verdicts: Verdict[], positions?: number[]): InboxOutcome[] {
-  const outcomes = verdicts.map((verdict) => (verdict === 'claimed' ? 'handled' : verdict))
+  // Not `map`, whose array changes its kind once optimised, so that its callers are compiled again.
+  const outcomes: InboxOutcome[] = []
+  for (const verdict of verdicts) outcomes.push(verdict === 'claimed' ? 'handled' : verdict)
   if (positions === undefined) return outcomes
   return positions.map((position) => {
     const outcome = outcomes[position]

@@ -6,6 +6,8 @@
 import { StoreDamagedError } from '../../inbox/store-errors.js'
 import type { Connection } from './connection.js'
 import type { Format, Found } from './migrations.js'
+import { CATALOG_VERSION } from './setters.js'
+import { CHECK_INTERVAL, IDLE_LIMIT } from './statements.js'
 
 // From version 1 no row is rewritten. Its consumers delete by `expires_at`, which would cut short a
 // raised retention, so they lose that name together with their procedure, and fail.
@@ -99,6 +101,8 @@ BEGIN
     coalesce(encode(stored.fingerprint, 'hex'), '-'), coalesce(encode(stored.bytes, 'hex'), '-'));
 END $body$`
 
+const LIFE_END = `coalesce(moment + life_ms * interval '1 millisecond', 'infinity')`
+
 /**
  * Answers with a letter for each id: c(laimed), d(uplicate) or b(usy). A single duplicate is as from
  * `softstate_find`. It gives up on a busy id without failing the transaction.
@@ -108,7 +112,7 @@ const CLAIM_MANY = `(
 ) RETURNS text LANGUAGE plpgsql SET lock_timeout = 1 SET enable_seqscan = off AS $body$
 DECLARE
   moment timestamptz := clock_timestamp();
-  expiry timestamptz := coalesce(moment + life_ms * interval '1 millisecond', 'infinity');
+  expiry timestamptz := ${LIFE_END};
   total integer := cardinality(hex_ids);
   -- For each id: true if its row was added, false if it had one, and null if it is locked.
   added boolean[];
@@ -176,29 +180,35 @@ BEGIN
   RETURN answer;
 END $body$`
 
+const FIND_ONE = `@schema.softstate_find(space, decode(hex_id, 'hex'),
+      CASE WHEN renews THEN ${LIFE_END} END, true)`
+
 /**
  * As `softstate_claim_many` for one id, with the transaction's id after a `c`. An advisory lock shows
  * at once whether another such claim has the id, so it needs no subtransaction. Against the claims
  * that take none, as a batch's would fill the server's table of locks, it fails.
+ *
+ * It also sets those of the transaction's two limits that are not null, which costs less here than in
+ * the caller's text. Each transaction sets up anew every expression that it reaches, so they are few.
  */
-const CLAIM_ONE = `(space integer, hex_id text, life_ms float8, renews boolean, lock_seed integer)
-RETURNS text LANGUAGE plpgsql SET lock_timeout = 5 AS $body$
+const CLAIM_ONE = `(
+  space integer, hex_id text, life_ms float8, renews boolean, lock_seed integer,
+  check_ms text, idle_ms text
+) RETURNS text LANGUAGE plpgsql SET lock_timeout = 5 AS $body$
 DECLARE
   moment timestamptz := clock_timestamp();
-  expiry timestamptz := coalesce(moment + life_ms * interval '1 millisecond', 'infinity');
-  is_free boolean := pg_try_advisory_xact_lock(hashtextextended(hex_id, lock_seed));
-  answer text;
+  limits text := CASE WHEN check_ms IS NOT NULL THEN set_config('${CHECK_INTERVAL}', check_ms, true) END
+    || CASE WHEN idle_ms IS NOT NULL THEN set_config('${IDLE_LIMIT}', idle_ms, true) END;
 BEGIN
-  IF is_free THEN
+  IF pg_try_advisory_xact_lock(hashtextextended(hex_id, lock_seed)) THEN
     INSERT INTO @schema.softstate_ids (kept_until, namespace, id, seen_at)
-    VALUES (expiry, space, decode(hex_id, 'hex'), moment) ON CONFLICT DO NOTHING;
+    VALUES (${LIFE_END}, space, decode(hex_id, 'hex'), moment)
+    ON CONFLICT DO NOTHING;
     IF FOUND THEN RETURN 'c,' || txid_current()::text; END IF;
+    RETURN coalesce(${FIND_ONE},
+      @schema.softstate_claim_many(space, ARRAY[hex_id], life_ms, renews, false, 1));
   END IF;
-  answer := @schema.softstate_find(space, decode(hex_id, 'hex'), CASE WHEN renews THEN expiry END, true);
-  IF answer IS NULL AND is_free THEN
-    answer := @schema.softstate_claim_many(space, ARRAY[hex_id], life_ms, renews, false, 1);
-  END IF;
-  RETURN coalesce(answer, 'b');
+  RETURN coalesce(${FIND_ONE}, 'b');
 END $body$`
 
 /**
@@ -217,6 +227,12 @@ BEGIN
   RETURN set_config('role', then_role, true);
 END $body$`
 
+/** Each group asks, and planning the question takes twice as long as answering it. */
+const READ_CATALOG_VERSION = `() RETURNS text LANGUAGE plpgsql STABLE AS $body$
+BEGIN
+  RETURN ${CATALOG_VERSION};
+END $body$`
+
 const REFUSE_COMMIT = `() RETURNS void LANGUAGE plpgsql AS $body$
 BEGIN
   RAISE 'A handler must not commit its own transaction';
@@ -232,6 +248,7 @@ export const INBOX_FORMAT: Format = {
     softstate_claim_many: CLAIM_MANY,
     softstate_claim_one: CLAIM_ONE,
     softstate_keep: KEEP,
+    softstate_catalog_version: READ_CATALOG_VERSION,
     softstate_refuse_commit: REFUSE_COMMIT,
   },
   refuseDamage,

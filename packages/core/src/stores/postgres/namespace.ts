@@ -5,12 +5,10 @@ import { type RetentionPeriod, withRetention } from '../sql/retentions.js'
 import { type Connection, sqlState } from './connection.js'
 import { INBOX_FORMAT } from './inbox-format.js'
 import { ensureFormat, type Placement } from './migrations.js'
-import { boundedLife, IDLE_LIMIT, Statements } from './statements.js'
+import { boundedLife, IDLE_LIMIT, Statements, WATCHED_BEGIN } from './statements.js'
 
 /** An unknown setting, before PostgreSQL 14, and one that the server's system cannot honour. */
 const CANNOT_WATCH = ['42704', '22023']
-/** Otherwise a server in a long query holds the ids of a client that is gone until it ends. */
-const WATCHED_BEGIN = 'BEGIN; SET LOCAL client_connection_check_interval = 50'
 /** At a stricter level, consumers that start together would fail each other. */
 const READ_COMMITTED = 'SET TRANSACTION ISOLATION LEVEL READ COMMITTED'
 

@@ -51,7 +51,7 @@ export class OpenPostgresStore<Client extends PostgresClient> implements OpenSto
   ) {
     this.settings = settings
     this.#connections = connections
-    this.#setters = new Setters(connections)
+    this.#setters = new Setters(connections, namespace.statements.catalogVersion)
     this.#namespace = namespace
     this.#statements = namespace.statements
     this.#expiry = new Expiry(connections, namespace.statements.removeExpired)
@@ -74,14 +74,13 @@ export class OpenPostgresStore<Client extends PostgresClient> implements OpenSto
 
   async claim(ids: MessageId[], options: ClaimOptions): Promise<Claim<Client>> {
     const { ordered, signal, wasBusy, handlerMs } = options
-    const limited = (claim: string): string => this.#statements.withIdleLimit(claim, handlerMs)
     this.#expiry.noteIds(ids.length)
     const rules = options.isGroup ? await this.#setters.read() : undefined
     if (ids.length === 1) {
-      const statement = limited(this.#statements.claimOne(ids[0], this.settings))
+      const opening = this.#statements.briefOpening(ids[0], this.settings, handlerMs)
       try {
         for (let tries = 0; ; tries++) {
-          const claim = await this.#begin(ids[0], statement, signal, true, rules)
+          const claim = await this.#begin(ids[0], opening, signal, true, rules)
           const pauseMs = COPY_PAUSES_MS[tries]
           if (claim.verdicts[0] !== 'busy' || wasBusy || pauseMs === undefined) return claim
           await new Promise((resolve) => setTimeout(resolve, pauseMs))
@@ -92,12 +91,12 @@ export class OpenPostgresStore<Client extends PostgresClient> implements OpenSto
     }
     const waitMs = wasBusy ? 1 : COPY_WAIT_MS
     const statement = this.#statements.claimMany(ids, this.settings, ordered, waitMs)
-    return this.#begin(ids[0], limited(statement), signal, false, rules)
+    return this.#begin(ids[0], this.#statements.opening(statement, handlerMs), signal, false, rules)
   }
 
   begin(signal: AbortSignal | undefined, handlerMs?: number): Promise<Claim<Client>> {
-    const statement = this.#statements.withIdleLimit(CLAIM_NOTHING, handlerMs)
-    return this.#begin('', statement, signal, true, undefined)
+    const opening = this.#statements.opening(CLAIM_NOTHING, handlerMs)
+    return this.#begin('', opening, signal, true, undefined)
   }
 
   join(transaction: CallerTransaction, ids: MessageId[], handlerMs?: number): Promise<JoinedClaim> {
@@ -147,13 +146,12 @@ export class OpenPostgresStore<Client extends PostgresClient> implements OpenSto
 
   async #begin(
     firstId: MessageId,
-    claimStatement: string,
+    opening: string,
     signal: AbortSignal | undefined,
     isBrief: boolean,
     rules: SettingRules | undefined,
   ): Promise<Claim<Client>> {
     const connections = this.#connections
-    const opening = `${this.#statements.begin}; ${claimStatement}`
     const { connection, opened } = await connections.borrow(signal, isBrief ? opening : undefined)
     const { rows } =
       opened ??

@@ -52,12 +52,12 @@ const NONE_DROPPED = `${ENTRIES_READ} + (
 ) = ${ENTRIES_READ}`
 
 /**
- * It differs once anything that `READ` looks at is added, changed or removed. Each such change writes
- * the object's dependencies anew, and one scan of those is quicker to plan than one of each catalog.
+ * It differs once anything that `readCatalog` looks at is added, changed or removed. Each such change
+ * writes the object's dependencies anew, and one scan of those is quicker than one of each catalog.
  * It is null above `READ COMMITTED`, where a transaction runs the newest functions but reads the
  * catalog as it was, and while there is a trace of a dropped function.
  */
-const VERSION = `CASE WHEN current_setting('transaction_isolation') = 'read committed'
+export const CATALOG_VERSION = `CASE WHEN current_setting('transaction_isolation') = 'read committed'
   AND ${NONE_DROPPED} THEN (SELECT count(*) || '/' || sum(xmin::text::bigint) FROM (
   SELECT xmin ${rowsOf('pg_proc')} UNION ALL SELECT xmin ${USES} UNION ALL
   SELECT xmin FROM pg_catalog.pg_depend WHERE objid >= ${FIRST_USER_OID}
@@ -66,7 +66,7 @@ const VERSION = `CASE WHEN current_setting('transaction_isolation') = 'read comm
 ) AS versions) END`
 
 /** One statement, so that the version is that of what was read. */
-const READ = `SELECT json_build_object('version', ${VERSION},
+const readCatalog = (version: string): string => `SELECT json_build_object('version', ${version},
   'callsBuiltIn', EXISTS (
     SELECT FROM (${CALLERS.map(([table, calls]) => `SELECT ${calls} ${rowsOf(table)}`).join(' UNION ALL ')})
       AS callers (calls)
@@ -108,12 +108,15 @@ const ANY_MAY_SET: SettingRules = { maySet: () => true, check: '' }
 
 export class Setters {
   readonly #connections: Pick<Connections, 'use'>
+  readonly #version: string
   #known: { version: string | null; rules: SettingRules } = { version: null, rules: ANY_MAY_SET }
   #reading: Promise<SettingRules> | undefined
   #readAtMs = -Infinity
 
-  constructor(connections: Pick<Connections, 'use'>) {
+  /** `version` is SQL that gives `CATALOG_VERSION`. */
+  constructor(connections: Pick<Connections, 'use'>, version: string) {
     this.#connections = connections
+    this.#version = version
   }
 
   /** If the catalog cannot be read, any statement may set. */
@@ -129,19 +132,22 @@ export class Setters {
   async #readOn(connection: Connection): Promise<SettingRules> {
     const textOf = async (query: string): Promise<string> =>
       (await connection.run<{ text: string }>(query)).rows[0].text
-    const readVersion = (): Promise<string | null> => textOf(`SELECT ${VERSION} AS text`)
+    const readVersion = (): Promise<string | null> => textOf(`SELECT ${this.#version} AS text`)
     // The first scan clears the traces that no transaction needs any more.
     const version = (await readVersion()) ?? (await readVersion())
     if (version === null) return ANY_MAY_SET
     if (version !== this.#known.version) {
-      const catalog: Catalog = JSON.parse(await textOf(READ))
-      this.#known = { version: catalog.version, rules: rulesOf(catalog) }
+      const catalog: Catalog = JSON.parse(await textOf(readCatalog(this.#version)))
+      this.#known = { version: catalog.version, rules: rulesOf(catalog, this.#version) }
     }
     return this.#known.rules
   }
 }
 
-function rulesOf({ version, callsBuiltIn, routines }: Catalog): SettingRules {
+function rulesOf(
+  { version, callsBuiltIn, routines }: Catalog,
+  presentVersion: string,
+): SettingRules {
   const setters = new Set(
     routines.filter(
       ({ source, isKnown }) =>
@@ -168,7 +174,7 @@ function rulesOf({ version, callsBuiltIn, routines }: Catalog): SettingRules {
       const text = statement.toUpperCase()
       return NAMES_BUILT_IN.test(statement) || names.some((name) => text.includes(name))
     },
-    check: `SELECT (CASE WHEN ${VERSION} = '${version}' THEN '0'
+    check: `SELECT (CASE WHEN ${presentVersion} = '${version}' THEN '0'
       ELSE 'The catalog changed while messages shared a transaction' END)::integer;`,
   }
 }

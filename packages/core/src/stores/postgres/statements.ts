@@ -12,6 +12,11 @@ const VERDICTS: Record<string, Verdict> = { c: 'claimed', d: 'duplicate', b: 'bu
 /** In the place of a claim, for a transaction that is for no id. */
 export const CLAIM_NOTHING = "SELECT 'c' AS answer"
 
+export const CHECK_INTERVAL = 'client_connection_check_interval'
+const CHECK_MS = 50
+/** Otherwise a server in a long query holds the ids of a client that is gone until it ends. */
+export const WATCHED_BEGIN = `BEGIN; SET LOCAL ${CHECK_INTERVAL} = ${CHECK_MS}`
+
 export const IDLE_LIMIT = 'idle_in_transaction_session_timeout'
 /** A consumer that is alive ends its transaction first, and gives the better error. */
 const IDLE_MARGIN_MS = 2000
@@ -27,14 +32,14 @@ export interface Answer extends Pick<Claim, 'verdicts' | 'results'> {
 }
 
 export function readAnswer({ answer }: ClaimRow): Answer {
+  if (answer.startsWith('c,')) return { verdicts: ['claimed'], xid: answer.slice('c,'.length) }
   const [letters, ...rest] = answer.split(',')
-  const verdicts = letters.split('').map((letter) => VERDICTS[letter])
-  if (letters !== 'd') return { verdicts, xid: rest[0] }
+  if (letters !== 'd') return { verdicts: Array.from(letters, (letter) => VERDICTS[letter]) }
   const [json, fingerprint, bytes = null] = rest.map((hex) =>
     hex === '-' ? null : Buffer.from(hex, 'hex'),
   )
   const result = keptResult(json?.toString() ?? null, fingerprint?.toString() ?? null, bytes)
-  return { verdicts, results: [result] }
+  return { verdicts: ['duplicate'], results: [result] }
 }
 
 export function boundedLife(retentionMs: number): number {
@@ -54,8 +59,6 @@ interface Place {
 
 /** The SQL for one namespace. It names the schema, since a handler may change the search path. */
 export class Statements {
-  /** Begins a message's transaction. */
-  readonly begin: string
   /**
    * A cursor `WITH HOLD` is run by `COMMIT`, so while this one is open no commit can succeed. And
    * closing it fails if the transaction has failed, or is no longer the one that opened it.
@@ -67,6 +70,8 @@ export class Statements {
    * every namespace, so that one which is no longer used is emptied too.
    */
   readonly removeExpired: string
+  readonly catalogVersion: string
+  readonly #begin: string
   readonly #schema: string
   readonly #namespace: number
   readonly #lockSeed: number
@@ -75,13 +80,14 @@ export class Statements {
 
   constructor({ schema, namespace, begin, role, idleMs }: Place) {
     this.#longestIdleMs = idleMs || LONGEST_IDLE_MS
-    this.begin = begin
+    this.#begin = begin
     this.#schema = schema
     this.#namespace = namespace
     // Advisory locks belong to the whole database, and another schema may have the same namespace.
     this.#lockSeed = namespaceNumber(`${schema}.${namespace}`)
     this.#takeOwnRole = `SELECT set_config('softstate.role', current_setting('role'), true),
       set_config('role', convert_from(decode(${hexOf(role)}, 'hex'), 'UTF8'), true)`
+    this.catalogVersion = `${schema}.softstate_catalog_version()`
     this.openGuard = `DECLARE softstate_guard NO SCROLL CURSOR WITH HOLD FOR
       SELECT ${schema}.softstate_refuse_commit()`
     // At a stricter level it would fail, and fail handlers, over rows that it only passes by.
@@ -100,9 +106,16 @@ export class Statements {
       ) SELECT FROM due`
   }
 
-  /** It waits for no lock, and may fail where `claimMany` would answer. */
-  claimOne(id: MessageId, settings: StoreSettings): string {
-    return `SELECT ${this.#schema}.softstate_claim_one(${this.#namespace}, '${hexId(id)}', ${lifeOf(settings)}, ${this.#lockSeed}) AS answer`
+  /** Begins a transaction with `claim`. */
+  opening(claim: string, handlerMs: number | undefined): string {
+    return `${this.#begin}; ${this.withIdleLimit(claim, handlerMs)}`
+  }
+
+  /** As `opening` with a `claimMany` of one id. It waits for no lock, and may fail in its place. */
+  briefOpening(id: MessageId, settings: StoreSettings, handlerMs: number | undefined): string {
+    const checkMs = this.#begin === WATCHED_BEGIN ? CHECK_MS : undefined
+    const limits = `${textOf(checkMs)}, ${textOf(this.#idleLimitMs(handlerMs))}`
+    return `BEGIN; SELECT ${this.#schema}.softstate_claim_one(${this.#namespace}, '${hexId(id)}', ${lifeOf(settings)}, ${this.#lockSeed}, ${limits}) AS answer`
   }
 
   claimMany(ids: MessageId[], settings: StoreSettings, ordered: boolean, waitMs: number): string {
@@ -114,9 +127,9 @@ export class Statements {
    * Makes a claim also have the server end its transaction if the consumer falls silent past the
    * handler's deadline, as when its machine vanishes. A stricter limit of the session's stays.
    */
-  withIdleLimit(claim: string, handlerMs = Infinity): string {
-    const ms = Math.ceil(handlerMs) + IDLE_MARGIN_MS
-    return ms > this.#longestIdleMs ? claim : `${claim}, set_config('${IDLE_LIMIT}', '${ms}', true)`
+  withIdleLimit(claim: string, handlerMs: number | undefined): string {
+    const ms = this.#idleLimitMs(handlerMs)
+    return ms === undefined ? claim : `${claim}, set_config('${IDLE_LIMIT}', '${ms}', true)`
   }
 
   /** The handler may have taken a role with no right to these tables. Its commit still has it. */
@@ -136,6 +149,11 @@ export class Statements {
     return `DELETE ${this.#fromLive(id)}`
   }
 
+  #idleLimitMs(handlerMs = Infinity): number | undefined {
+    const ms = Math.ceil(handlerMs) + IDLE_MARGIN_MS
+    return ms > this.#longestIdleMs ? undefined : ms
+  }
+
   #fromLive(id: MessageId): string {
     return `FROM ${this.#schema}.softstate_ids
       WHERE namespace = ${this.#namespace} AND id = decode('${hexId(id)}', 'hex')
@@ -146,6 +164,10 @@ export class Statements {
 /** The arguments `life_ms` and `renews`. */
 function lifeOf({ retentionMs, expiry }: StoreSettings): string {
   return `${boundedLife(retentionMs) === Infinity ? 'NULL' : retentionMs}, ${expiry === 'last-seen'}`
+}
+
+function textOf(ms: number | undefined): string {
+  return ms === undefined ? 'NULL' : `'${ms}'`
 }
 
 function hexId(id: MessageId): string {
