@@ -4,7 +4,6 @@ import { SMALLEST_PATCHED_BYTES } from '../../content/patch/patcher.js'
 import type { OlderFile } from '../../content/patch/search.js'
 import { readAt, statOf } from '../io/disk.js'
 import { sizeInStamp, stampAt, stampOf } from '../io/stamps.js'
-import type { Change } from './comparison.js'
 import type { Destination } from './staging.js'
 
 /** A file that goes is taken for the earlier state of a new one if their sizes are within this factor. */
@@ -23,14 +22,15 @@ export class OlderFiles {
   }
 
   /** A file that is to be removed may have been renamed and edited. */
-  expect(changes: readonly Change[]): void {
+  expect(changes: ReadonlyArray<{ type: string; path: string; stamp?: string }>): void {
     this.#checked = new Map()
-    for (const change of changes) {
-      if ((change.type === 'put' || change.type === 'remove') && change.stamp !== undefined)
-        this.#checked.set(change.path, change.stamp)
+    const removed: Array<{ path: string; stamp: string }> = []
+    for (const { type, path, stamp } of changes) {
+      if (stamp === undefined || type === 'mode') continue
+      this.#checked.set(path, stamp)
+      if (type === 'remove') removed.push({ path, stamp })
     }
-    this.#leaving = changes
-      .filter((change) => change.type === 'remove')
+    this.#leaving = removed
       .map(({ path, stamp }) => ({ path, size: Number(sizeInStamp(stamp)) }))
       .filter(({ size }) => size >= SMALLEST_PATCHED_BYTES)
       .sort((a, b) => b.size - a.size)
