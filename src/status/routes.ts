@@ -6,6 +6,7 @@ import { InvalidOptionsError } from '../runtime/invalid-options.js'
 import { withoutSecrets } from '../runtime/secret.js'
 import { lookUp } from './look-up.js'
 import { METRICS_CONTENT_TYPE, toMetrics } from './metrics.js'
+import { isFromOwnUser } from './own-user.js'
 import type { Report, StatusSource } from './types.js'
 import { toView } from './view.js'
 
@@ -38,6 +39,9 @@ const HEADERS = {
 /** Any port, so that a forwarded one works. It is the name that gives away a rebound domain. */
 const LOOPBACK_HOST = /^(127\.0\.0\.1|localhost|\[::1\])(:\d+)?$/i
 
+const NOT_YOURS =
+  'This node is in a closed group, so only its own user and root may read its status.'
+
 export function statusRoutes(source: StatusSource, report: () => Report): RequestListener {
   return async (request, response) => {
     const reply = await route(source, report, request).catch((error) =>
@@ -59,16 +63,21 @@ async function route(
     return refusal(405, 'This server is read-only.')
   }
   const [path] = (request.url ?? '').split('?')
-  if (path === '/status.json') return json(report())
-  if (path === '/view.json') return json(toView(report(), source))
+  const mayRead = async (): Promise<boolean> =>
+    !source.status().closedGroup || isFromOwnUser(request.socket)
   if (path === '/healthz') {
     const { verdict } = report()
-    return json(verdict, verdict.level === 'bad' ? 503 : 200)
+    // A headline names no file, hash or peer.
+    const shown = (await mayRead()) ? verdict : { ...verdict, detail: NOT_YOURS, next: undefined }
+    return json(shown, verdict.level === 'bad' ? 503 : 200)
   }
   if (path === '/metrics') {
     const body = await toMetrics(report(), source)
     return { status: 200, type: METRICS_CONTENT_TYPE, body }
   }
+  if (!(await mayRead())) return refusal(403, NOT_YOURS)
+  if (path === '/status.json') return json(report())
+  if (path === '/view.json') return json(toView(report(), source))
   if (path.startsWith('/cid/')) {
     return json(lookUp(percentDecode(path.slice('/cid/'.length)), source))
   }
@@ -78,7 +87,7 @@ async function route(
   return { status: 200, type: `${type}; charset=utf-8`, body }
 }
 
-/** Every user of the machine can read the routes, so a group's secret is in none. */
+/** What the routes give is passed on to logs and monitors, so a group's secret is in none. */
 function json(value: object, status = 200): Reply {
   return { status, type: 'application/json', body: `${withoutSecrets(JSON.stringify(value))}\n` }
 }

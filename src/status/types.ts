@@ -5,6 +5,7 @@ import type { Verdict } from '../runtime/verdict.js'
 /** What the status of every command has. */
 export interface CommonStatus {
   peers: number
+  closedGroup: boolean
 }
 
 export interface Totals {

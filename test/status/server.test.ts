@@ -1,4 +1,5 @@
 import { once } from 'node:events'
+import { existsSync } from 'node:fs'
 import { get } from 'node:http'
 import { json } from 'node:stream/consumers'
 import fc from 'fast-check'
@@ -206,3 +207,14 @@ test('a port that was asked for and is taken is an error', async () => {
   const port = Number(new URL((await serveMadeUpShare()).url).port)
   await expect(serveMadeUpShare({ port })).rejects.toThrow(new RegExp(`port ${port}.*in use`))
 })
+
+test.each(['127.0.0.1', ...(existsSync('/proc/net/tcp6') ? ['::ffff:127.0.0.1'] : [])])(
+  'in a closed group its own user reads it from %s',
+  async (host) => {
+    const { url, state } = await serveMadeUpShare()
+    state.closedGroup = true
+    expect(
+      await statusOf(`${url}status.json`, { hostname: host, headers: { host: 'localhost' } }),
+    ).toBe(200)
+  },
+)

@@ -129,6 +129,7 @@ async function listen(
         following: `${target.name}`,
         ...link,
         peers: node.getPeers().length,
+        closedGroup: network.secret !== undefined,
         silent: fault === 'silent',
         peerProblems: typeof fault === 'object' ? [fault, ...peerProblems] : peerProblems,
         naming: network.kind === 'embedded' ? undefined : { name: nameOf(target.name), problem },

@@ -41,6 +41,7 @@ export interface FollowStatus extends Omit<NameLink, 'problem'> {
   following: string
   /** The share and DHT servers, as far as they are connected. */
   peers: number
+  closedGroup: boolean
   /** Only when it follows through a DHT. */
   naming?: { name: string; problem: string | undefined }
   /** Two repeats in a row have not come. */
