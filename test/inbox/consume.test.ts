@@ -1,5 +1,7 @@
+import { MemoryDatastore } from 'datastore-core/memory'
 import { afterEach, beforeEach, describe, expect, test, vi } from 'vitest'
 import { Inbox, Outbox, PermanentError, StoreFailedError } from '../../packages/core/src/index.js'
+import { datastoreStore } from '../../src/stores/datastore/index.js'
 import { openOnPool, sleep } from './pooled-store.js'
 import { messagesOf, numbered } from './sources.js'
 
@@ -225,6 +227,26 @@ describe('dead letters', () => {
     expect(await deadLetters.list({ state: 'dead' })).toMatchObject([
       { body: { amount: Infinity } },
     ])
+  })
+
+  test("one whose id another Inbox's letter has ends it, and is not acknowledged", async () => {
+    const deadLetters = await Outbox.open()
+    async function consumeAs(namespace, { source }) {
+      const store = datastoreStore(new MemoryDatastore(), { namespace })
+      return (await Inbox.open({ store })).consume(source(), fail, { maxAttempts: 1, deadLetters })
+    }
+    await finish(consumeAs('billing', messagesOf(['a1'])))
+    await finish(consumeAs('billing', messagesOf(['a1'])))
+    const other = messagesOf(['a1'])
+    await expect(finish(consumeAs('shipping', other))).rejects.toThrow(/"a1".*another Inbox/)
+    expect(other.log).toMatchObject({ acked: [], handedBack: ['a1'] })
+    expect(await deadLetters.list({ state: 'dead' })).toMatchObject([{ id: 'a1', to: 'billing' }])
+  })
+
+  test.each([{ id: 5 }, { id: '5', key: {} }])('copies with %o make one letter', async (flaw) => {
+    const [inbox, deadLetters] = [await Inbox.open(), await Outbox.open()]
+    await finish(inbox.consume(messagesOf(['a1', 'a2'], flaw).source(), fail, { deadLetters }))
+    expect(await deadLetters.list({ state: 'dead' })).toMatchObject([{ id: '5' }])
   })
 
   test('an Outbox that was closed ends it, with nothing acknowledged', async () => {

@@ -451,9 +451,23 @@ function operatorCases(backend: Backend): void {
       { bytes, count: 2n ** 70n, map: new Map([[1, new Set([Number.NaN])]]) },
       { plain: 1, '~': 'bigint', contents: { '~': 'number', contents: '1' } },
       '~',
+      Buffer.from('hello'),
+      { text: Buffer.from('hello'), at: new Date(5), never: new Date(Number.NaN) },
     ]
     for (const body of bodies) await outbox.addDead({ body }, { attempts: 1, error: 'no' })
-    expect((await outbox.list({ state: 'dead' })).map(({ body }) => body)).toEqual(bodies)
+    expect((await outbox.list({ state: 'dead' })).map(({ body }) => body)).toStrictEqual(bodies)
+  })
+
+  test('refuses a dead letter whose id another message has', async () => {
+    const { outbox } = await startTrial(backend)
+    const bury = (id, to) => outbox.addDead({ id, to, body: 1 }, { attempts: 1, error: 'no' })
+    await outbox.add({ id: 'outgoing', to: 'billing', body: 1 })
+    await bury('letter', 'billing')
+    await bury('letter', 'billing')
+    await expect(bury('letter', 'shipping')).rejects.toThrow('Its id is taken')
+    await expect(bury('letter')).rejects.toThrow('Its id is taken')
+    await expect(bury('outgoing', 'billing')).rejects.toThrow('Its id is taken')
+    expect(await outbox.stats()).toMatchObject({ pending: 1, dead: 1 })
   })
 
   test('counts as pending what is in flight, delayed or held back', async () => {

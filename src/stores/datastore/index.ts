@@ -29,6 +29,7 @@ export function datastoreStore(
   const encodedNamespace = encodeNamespace(namespace)
   return {
     name: 'a datastore (datastoreStore)',
+    namespace,
     open: (context) =>
       OpenDatastoreStore.open(new SegmentStore(datastore, encodedNamespace), context),
   }

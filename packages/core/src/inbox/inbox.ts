@@ -57,6 +57,7 @@ export class Inbox<Transaction = unknown> {
   readonly #sent: SentMarks
   readonly #path: CallPath<Transaction>
   readonly #closing = new AbortController()
+  #namespace: string | undefined
   #own: OwnSettings
   #settings: InboxSettings
   /** The store's settings that `#settings` was made from. */
@@ -109,9 +110,12 @@ export class Inbox<Transaction = unknown> {
     handlerTimeoutMs = DEFAULT_HANDLER_TIMEOUT_MS,
     ...config
   }: InboxOptions<Transaction> = {}): Promise<Inbox<Transaction>> {
+    if ('open' in config) throw new TypeError('Give the store as { store }')
     // A bare datastore may have an `open` too.
     if (store !== undefined && (typeof store?.open !== 'function' || 'queryKeys' in store)) {
-      throw new TypeError('store must be a SeenStore, as from datastoreStore() or redisStore()')
+      throw new TypeError(
+        'store must be a SeenStore, as from postgresStore(), sqliteStore(), redisStore() or datastoreStore()',
+      )
     }
     const clock = new SystemClock()
     const now = givenNow === undefined ? clock.now : givenNow
@@ -138,6 +142,7 @@ export class Inbox<Transaction = unknown> {
       now,
       handlerTimeoutMs,
     )
+    inbox.#namespace = store?.namespace
     inbox.#hasDefaultRetention =
       given.retentionMs === undefined &&
       defaults.retentionMs === undefined &&
@@ -293,7 +298,12 @@ export class Inbox<Transaction = unknown> {
     }
     this.#path.checkHandler(handler)
     this.#requireExact('consume')
-    const consumer = new Consumer(this.#path, this.#store, handler, readOptions(options))
+    const consumer = new Consumer(
+      this.#path,
+      this.#store,
+      handler,
+      readOptions(options, this.#namespace),
+    )
     return this.#path.whileOpen(() => consumer.run(source, this.#closing.signal))
   }
 

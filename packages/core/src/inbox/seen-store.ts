@@ -10,6 +10,8 @@ import type { DeduplicatorStats } from '../dedup/deduplicator.js'
 export interface SeenStore<Transaction = unknown> {
   /** For errors, such as an Outbox's refusal of it. */
   readonly name?: string
+  /** Tells this Inbox's dead letters from another's. */
+  readonly namespace?: string
   /** Its own defaults, which the user's `defaults` override. */
   readonly defaults?: Partial<StoreSettings>
   /** Resolves once the store answers for every stored id. */

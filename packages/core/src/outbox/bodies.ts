@@ -12,7 +12,10 @@ const TAG = '~'
 const REVIVERS: Record<string, (contents: never) => unknown> = {
   number: Number,
   bigint: BigInt,
-  bytes: (text: string) => Uint8Array.from(atob(text), (character) => character.charCodeAt(0)),
+  bytes: bytesOf,
+  // A handler that calls `toString()` would get another text from plain bytes.
+  buffer: (text: string) => Object(globalThis).Buffer?.from(text, 'base64') ?? bytesOf(text),
+  date: (text: string) => new Date(text),
   map: (entries: [unknown, unknown][]) => new Map(entries),
   set: (members: unknown[]) => new Set(members),
   object: Object.fromEntries,
@@ -27,7 +30,10 @@ export function outgoingBody(body: unknown, name: string): StoredBody {
 
 /** It also keeps what a decoder of messages may give and JSON cannot hold. */
 export function deadLetterBody(body: unknown, name: string): StoredBody {
-  if (isBytes(body)) return withinLimit(body, name, MOST_DEAD_LETTER_MIB)
+  if (isBytes(body)) {
+    const bytes = withinLimit(body, name, MOST_DEAD_LETTER_MIB)
+    return isBuffer(body) ? TAG + JSON.stringify(tagged(body, body)) : bytes
+  }
   const text = strictJson(body, name, { refusesBytes: true, replace: tagged })
   return withinLimit(text?.includes(`{"${TAG}":`) ? TAG + text : text, name, MOST_DEAD_LETTER_MIB)
 }
@@ -42,7 +48,8 @@ export function readBody(stored: StoredBody): unknown {
 
 function tagged(original: unknown, value: unknown): object | undefined {
   const as = (kind: string, contents: unknown): object => ({ [TAG]: kind, contents })
-  if (isBytes(original)) return as('bytes', base64Of(original))
+  if (isBytes(original)) return as(isBuffer(original) ? 'buffer' : 'bytes', base64Of(original))
+  if (original instanceof Date) return as('date', value ?? 'invalid')
   if (typeof value === 'bigint') return as('bigint', `${value}`)
   if (typeof value === 'number' && !Number.isFinite(value)) return as('number', `${value}`)
   if (value instanceof Map) return as('map', [...value])
@@ -54,6 +61,10 @@ function tagged(original: unknown, value: unknown): object | undefined {
 
 function hasTag(value: unknown): value is { [TAG]: string; contents: unknown } {
   return typeof value === 'object' && value !== null && Object.hasOwn(value, TAG)
+}
+
+function bytesOf(base64: string): Uint8Array {
+  return Uint8Array.from(atob(base64), (character) => character.charCodeAt(0))
 }
 
 function base64Of(bytes: Uint8Array): string {
@@ -78,4 +89,8 @@ function withinLimit(stored: StoredBody | undefined, name: string, mostMib: numb
 /** Of any realm, since a test runner may have its own. */
 function isBytes(value: unknown): value is Uint8Array {
   return ArrayBuffer.isView(value) && Object(value)[Symbol.toStringTag] === 'Uint8Array'
+}
+
+function isBuffer(bytes: Uint8Array): boolean {
+  return 'readUInt8' in bytes
 }

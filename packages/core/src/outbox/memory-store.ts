@@ -122,11 +122,16 @@ export class MemoryOutboxStore implements OpenOutboxStore {
   retry(id: string): Retried {
     const row = this.#rows.get(id)
     if (!row) return false
-    if (row.isDead && row.dueAtMs - row.addedAtMs > DEAD_LETTER_DELAY_MS / 2) return 'dead-letter'
+    if (isDeadLetter(row)) return 'dead-letter'
     if (row.isDead) row.message = { ...row.message, attempts: 0 }
     row.isDead = false
     this.#makeDue(row)
     return true
+  }
+
+  hasDeadLetter(id: string, to: string | undefined): boolean {
+    const row = this.#rows.get(id)
+    return row !== undefined && isDeadLetter(row) && row.message.to === to
   }
 
   sendNow(to: string): number {
@@ -225,4 +230,8 @@ function readUpTo(limit: number, rows: Iterable<Row>): StoredMessage[] {
     if (messages.push(message) === limit || bytes >= MOST_READ_BYTES) break
   }
   return messages
+}
+
+function isDeadLetter(row: Row): boolean {
+  return row.isDead && row.dueAtMs - row.addedAtMs > DEAD_LETTER_DELAY_MS / 2
 }

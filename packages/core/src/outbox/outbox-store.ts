@@ -28,6 +28,8 @@ export interface OpenOutboxStore {
    * A dead letter is left as it is.
    */
   retry(id: string): Retried | Promise<Retried>
+  /** Whether the id is stored as a dead letter with this recipient. */
+  hasDeadLetter(id: string, to: string | undefined): boolean | Promise<boolean>
   /** Makes the recipient's pending messages due now, and counts those that were not. */
   sendNow(to: string): number | Promise<number>
   /** By `seq`, from above `afterSeq`. It ends early with the message that reaches `MOST_READ_BYTES`. */

@@ -67,6 +67,7 @@ export class Outbox<Body = unknown> {
    * @throws An error named `StoreVersionError`, `StoreDamagedError` or `StoreFailedError`.
    */
   static async open<Body = unknown>(options: OutboxOptions = {}): Promise<Outbox<Body>> {
+    if ('open' in Object(options)) throw new TypeError('Give the store as { store }')
     const { store } = withDefaults<OutboxOptions>({ store: undefined }, options)
     if (store === undefined) return new Outbox(new MemoryOutboxStore())
     if (typeof store?.openOutbox !== 'function') {
@@ -109,14 +110,23 @@ export class Outbox<Body = unknown> {
     return ids
   }
 
-  /** Stores a dead letter, as `inbox.consume` does. It is never sent, and stays until it is discarded. */
+  /**
+   * Stores a dead letter, as `inbox.consume` does. It is never sent, and stays until it is discarded.
+   *
+   * @throws {TypeError} If its id is taken by an outgoing message, or by a letter with another `to`.
+   */
   addDead(
     message: Omit<OutgoingMessage<Body>, 'delayMs'>,
     { attempts, error }: { attempts: number; error: unknown },
   ): Promise<void> {
-    return this.#whileOpen(() => {
+    return this.#whileOpen(async () => {
       requireCount('attempts', attempts)
-      return this.#store.add([newDeadLetter(message, attempts, error)], undefined)
+      const letter = newDeadLetter(message, attempts, error)
+      await this.#store.add([letter], undefined)
+      if (await this.#store.hasDeadLetter(letter.id, letter.to)) return
+      throw new TypeError(
+        "Its id is taken by an outgoing message, or by another Inbox's dead letter. Give each Inbox's dead letters a namespace of their own",
+      )
     })
   }
 

@@ -199,10 +199,10 @@ export class Consumer<Transaction, Message extends SourceMessage> {
   }
 
   async #bury({ item, attempts }: Entry<Held<Message>>): Promise<TurnEnd> {
-    const id = item.flaw ? undefined : (item.id as string)
+    const id = letterId(item.id)
     const key = item.key?.slice(0, MAX_KEY_LENGTH) || undefined
     try {
-      const letter = { id, key, body: item.message.body ?? null }
+      const letter = { id, key, to: this.#settings.namespace, body: item.message.body ?? null }
       await this.#settings.deadLetters?.addDead(letter, { attempts, error: item.lastError })
       return { results: ['done'] }
     } catch (cause) {
@@ -266,6 +266,13 @@ function keyOf({ key }: SourceMessage): string | undefined {
   if (key === undefined || key === null) return undefined
   if (typeof key === 'string' || typeof key === 'number') return `${key}`
   throw new TypeError(`key must be a string or a number; got ${typeof key}`)
+}
+
+/** A flawed message keeps what it can of its id, so that its copies make one dead letter. */
+function letterId(id: unknown): string | undefined {
+  const text =
+    ['string', 'number', 'bigint'].includes(typeof id) && !Number.isNaN(id) ? `${id}` : ''
+  return text !== '' && text.length <= MAX_KEY_LENGTH ? text : undefined
 }
 
 function bounded(what: string, work: () => unknown): Promise<unknown> {

@@ -29,7 +29,7 @@ export interface SourceMessage<Body = unknown> {
 /** What `consume` needs of an Outbox. */
 interface DeadLetters {
   addDead(
-    message: { id?: string; key?: string; body: unknown },
+    message: { id?: string; key?: string; to?: string; body: unknown },
     end: { attempts: number; error: unknown },
   ): Promise<void>
 }
@@ -54,7 +54,10 @@ export interface ConsumeOptions<Message = SourceMessage> {
 
 export type ConsumeSettings<Message> = ReturnType<typeof readOptions<Message>>
 
-export function readOptions<Message>(options: ConsumeOptions<Message>) {
+export function readOptions<Message>(
+  options: ConsumeOptions<Message>,
+  namespace: string | undefined,
+) {
   const defaults: Required<Omit<typeof options, 'deadLetters' | 'signal'>> & typeof options = {
     concurrency: 8,
     groupSize: 1,
@@ -77,5 +80,5 @@ export function readOptions<Message>(options: ConsumeOptions<Message>) {
     const reason = deadLetters === undefined ? ', or maxAttempts would drop messages' : ''
     throw new TypeError(`deadLetters must be an Outbox${reason}`)
   }
-  return { ...settings, backoff: readBackoff(settings.backoff) }
+  return { ...settings, namespace, backoff: readBackoff(settings.backoff) }
 }

@@ -61,6 +61,7 @@ export function postgresStore<Client extends PostgresClient = PgliteClient>(
   if (typeof migrate !== 'boolean') throw new TypeError('migrate must be true or false')
   const connections = new Connections(pool, timeoutMs)
   return {
+    namespace,
     defaults: SQL_DEFAULTS,
     open: (context) => OpenPostgresStore.open(connections, name, { schema, migrate }, context),
     openOutbox: () => PostgresOutboxStore.open(connections, name, { schema, migrate }),

@@ -19,6 +19,7 @@ import { ensureFormat, type Placement } from './migrations.js'
 import { OUTBOX_FORMAT, PACKED_MESSAGE } from './outbox-format.js'
 import { addArguments, arrayOf, failureArguments, hexName, readMessages } from './outbox-values.js'
 
+const IS_LETTER = `(is_dead AND due_at > added_at + interval '${DEAD_LETTER_DELAY_MS / 2000 / 3600} hours')`
 /** Each statement must see what was committed before the lock was had. */
 const BEGIN = 'BEGIN ISOLATION LEVEL READ COMMITTED'
 const NO_TRANSACTION = '25P01'
@@ -122,15 +123,24 @@ export class PostgresOutboxStore<Client extends PostgresClient> implements OpenO
 
   async retry(id: string): Promise<Retried> {
     const isIt = `namespace = ${this.#namespace} AND id = decode('${hexName(id)}', 'hex')`
-    const isLetter = `(is_dead AND due_at > added_at + interval '${DEAD_LETTER_DELAY_MS / 2000 / 3600} hours')`
     const reply = await this.#commit(
       this.#beginLocked,
       `UPDATE ${this.#table} SET is_dead = false, attempts = CASE WHEN is_dead THEN 0 ELSE attempts END,
         due_at = CASE WHEN is_dead THEN clock_timestamp() ELSE least(due_at, clock_timestamp()) END
-      WHERE ${isIt} AND NOT ${isLetter};
-      SELECT ${isLetter}::text AS text FROM ${this.#table} WHERE ${isIt}`,
+      WHERE ${isIt} AND NOT ${IS_LETTER};
+      SELECT ${IS_LETTER}::text AS text FROM ${this.#table} WHERE ${isIt}`,
     )
     return textOf(reply) === 'true' ? 'dead-letter' : reply.rowCount > 0
+  }
+
+  async hasDeadLetter(id: string, to: string | undefined): Promise<boolean> {
+    const isTo = to === undefined ? 'IS NULL' : `= decode('${hexName(to)}', 'hex')`
+    const { rowCount } = await this.#commit(
+      BEGIN,
+      `SELECT 1 ${this.#fromStored} AND id = decode('${hexName(id)}', 'hex')
+        AND ${IS_LETTER} AND recipient ${isTo}`,
+    )
+    return rowCount > 0
   }
 
   async sendNow(to: string): Promise<number> {

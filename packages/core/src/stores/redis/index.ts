@@ -49,6 +49,7 @@ export function redisStore(
   const pipeline = new Pipeline(linkTo(client, timeoutMs), timeoutMs)
   return {
     name: 'Redis (redisStore)',
+    namespace,
     async open(context) {
       await requireScripts(pipeline, encodedNamespace)
       if (!acceptEviction) await requireNoEviction(pipeline)

@@ -45,6 +45,7 @@ export function sqliteStore<Database extends SqliteDatabase>(
   const name = encodeNamespace(namespace)
   const refuse = (error: unknown): Promise<never> => Promise.reject(failure(error))
   return {
+    namespace,
     defaults: SQL_DEFAULTS,
     open: (context) => OpenSqliteStore.open(database, name, migrate, context).catch(refuse),
     openOutbox: () => SqliteOutboxStore.open(database, name, migrate).catch(refuse),

@@ -73,6 +73,10 @@ export class SqliteOutboxStore implements OpenOutboxStore {
     return this.#write((now) => this.#messages.retry(id, now))
   }
 
+  hasDeadLetter(id: string, to: string | undefined): boolean | Promise<boolean> {
+    return this.#read(() => this.#messages.hasDeadLetter(id, to))
+  }
+
   sendNow(to: string): number | Promise<number> {
     return this.#write((now) => this.#messages.sendNow(to, now))
   }

@@ -28,6 +28,8 @@ function statementsOf(namespace: string) {
   const timedAhead = `${from('timed')} AND ${IS_READY} AND timed_at > ?`
   const inState = `${from('state')} AND id IS NOT NULL AND is_dead =`
   const update = 'UPDATE softstate_outbox SET'
+  const deadLetter = `SELECT 1 ${from('id')} AND id = ? AND is_dead
+    AND due_at - added_at > ${DEAD_LETTER_DELAY_MS / 2}`
   return {
     // `node:sqlite` binds some empty arrays as null.
     add: `INSERT INTO softstate_outbox (namespace, id, key, recipient, has_turn, is_dead, added_at,
@@ -46,8 +48,8 @@ function statementsOf(namespace: string) {
     delete: 'DELETE FROM softstate_outbox WHERE seq = ?',
     giveTurn: `${update} has_turn = 1
       WHERE seq = (SELECT min(seq) ${from('key')} AND key = ?) AND NOT has_turn`,
-    isDeadLetter: `SELECT 1 ${from('id')} AND id = ? AND is_dead
-      AND due_at - added_at > ${DEAD_LETTER_DELAY_MS / 2}`,
+    isDeadLetter: deadLetter,
+    isDeadLetterTo: `${deadLetter} AND recipient IS ?`,
     retry: `${update} due_at = min(due_at, ?), timed_at = ?, attempts = attempts * (NOT is_dead),
       is_dead = 0 WHERE ${ours} AND id = ?`,
     sendNow: `${update} due_at = ?, timed_at = ? WHERE seq IN (
@@ -132,6 +134,11 @@ export class OutboxTable {
   retry(id: string, nowMs: number): Retried {
     if (this.#statements.isDeadLetter.get(encodeId(id)) !== undefined) return 'dead-letter'
     return this.#statements.retry.run(nowMs, nowMs, encodeId(id)).changes > 0
+  }
+
+  hasDeadLetter(id: string, to: string | undefined): boolean {
+    const recipient = to === undefined ? null : encodeId(to)
+    return this.#statements.isDeadLetterTo.get(encodeId(id), recipient) !== undefined
   }
 
   sendNow(to: string, nowMs: number): number {
