@@ -10,11 +10,13 @@ if (process.argv[2] === 'lend') {
     cpSync(new URL(`../${name}`, import.meta.url), inCore(name), { recursive: true })
   }
   // The examples are to run where only the core is installed.
-  for (const name of readdirSync(inCore('examples'))) {
-    const file = inCore(`examples/${name}`)
-    writeFileSync(
-      file,
-      readFileSync(file, 'utf8').replace(/'softstate(?=['/])/g, "'@softstate/core"),
-    )
+  replaceIn('examples', /'softstate(?=['/])/g, "'@softstate/core")
+  replaceIn('docs/messages', /node_modules\/softstate\//g, 'node_modules/@softstate/core/')
+}
+
+function replaceIn(folder, pattern, replacement) {
+  for (const name of readdirSync(inCore(folder))) {
+    const file = inCore(`${folder}/${name}`)
+    writeFileSync(file, readFileSync(file, 'utf8').replace(pattern, replacement))
   }
 }
