@@ -33,7 +33,7 @@ function addingCases(backend: Backend): void {
     const { outbox, deliver, sent, counted } = await startTrial(backend)
     const ids = await outbox.add(range(10_000).map((body) => ({ body })))
     expect(new Set(ids).size).toBe(10_000)
-    expect(ids[0]).toMatch(/^[0-9a-f-]{36}$/)
+    expect(ids[0]).toMatch(/^[0-9a-f]{8}-[0-9a-f]{4}-7[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}$/)
     deliver()
     await counted({ pending: 0 })
     expect(sent.map(({ id, body }) => `${id} ${body}`).sort()).toEqual(

@@ -50,7 +50,7 @@ export function newMessage(
   if (unknown !== undefined) {
     throw new TypeError(`${name}.${unknown} is unknown: a message has ${MEMBERS.join(', ')}`)
   }
-  const { id = crypto.randomUUID(), key, to, delayMs = 0 } = given
+  const { id = newId(), key, to, delayMs = 0 } = given
   requireName(`${name}.id`, id)
   if (key !== undefined) requireName(`${name}.key`, key)
   if (to !== undefined) requireName(`${name}.to`, to)
@@ -99,4 +99,13 @@ function describe(error: unknown): string {
   } catch {
     return 'An error that cannot be written as text'
   }
+}
+
+/**
+ * A UUID of version 7, which starts with the time. Messages that are sent together then share a few
+ * pages of the index of ids, however large the backlog.
+ */
+function newId(): string {
+  const time = Date.now().toString(16).padStart(12, '0')
+  return `${time.slice(0, 8)}-${time.slice(8)}-7${crypto.randomUUID().slice(15)}`
 }

@@ -8,7 +8,7 @@ export interface OutboxOptions {
 }
 
 export interface OutgoingMessage<Body = unknown> {
-  /** Default: a new UUID. */
+  /** Default: a new UUID of version 7. */
   id?: string
   /** Messages of one key go one at a time, in order. */
   key?: string
