@@ -4,6 +4,7 @@ import * as lengthPrefixed from 'it-length-prefixed'
 import { createLibp2p } from 'libp2p'
 import { describe, expect, onTestFinished, test, vi } from 'vitest'
 import { Asker } from '../../src/content/patch/asker.js'
+import { Basis } from '../../src/content/patch/basis.js'
 import { chunksOf } from '../../src/content/patch/chunks.js'
 import {
   answerTo,
@@ -108,6 +109,22 @@ test.each([
     each.subarray(-newBytes).map((byte) => ~byte),
   ])
   expect(await follow(OLD, Buffer.concat(parts), undefined, true)).toMatchObject(expected)
+})
+
+test('a block with a few small edits is found with no index of its surroundings', () => {
+  const edits = piecesOf(cut(KIB * KIB, 2 * KIB * KIB), 300 * KIB)
+  const block = Buffer.concat(edits.map((piece) => piece.subarray(100)))
+  let readBytes = 0
+  const read = (offset, into) => {
+    readBytes += into.length
+    return OLD.copy(into, 0, offset) === into.length
+  }
+  const basis = new Basis({ size: OLD.length, newSize: OLD.length, read })
+  const matching = basis.match(chunksOf(block), { offset: KIB * KIB, length: block.length }, [])
+  let step = matching.next()
+  while (!step.done) step = matching.next()
+  expect(bytesIn(step.value.gaps)).toBeLessThan(16 * KIB)
+  expect(readBytes).toBeLessThan(2.5 * block.length)
 })
 
 describe('holders', () => {

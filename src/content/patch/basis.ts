@@ -6,6 +6,8 @@ const KIB = 1024
 /** The file is indexed in segments, and only as far as a search needs it. */
 const SEGMENT_BYTES = 256 * KIB
 const SAMPLE_BYTES = 16 * KIB
+/** After a small edit the files agree again within this much, before or after the place where they part. */
+const EDIT_REACH_BYTES = 8 * KIB
 /** A search is to cost less than the fetch that it may save: one sample is taken for so many wanted bytes. */
 const WANTED_BYTES_PER_SAMPLE = 128 * KIB
 /** Likewise, all of the file is read only if this share of its size is wanted. */
@@ -13,16 +15,16 @@ const INDEX_ALL_FROM = 1 / 4
 /** With 12 bytes each. The chunks of 2 GiB fit, and later ones take the places of others. */
 const MOST_SLOTS = 2 ** 21
 const BYTES_PER_SLOT = KIB
-/** Shares of a block. With less than that unfound, a wider search would cost more than it saves. */
+/** Shares of a block. With less than that left to find, a wider search would cost more than it saves. */
 const SEARCH_NEAR_FROM = 1 / 64
 const SEARCH_FAR_FROM = 1 / 16
 
 let scratch: Buffer | undefined
 
 /**
- * Finds the chunks of new blocks in an older file. It looks where the last ones were, nearby, as
- * far from either end, and then at samples of the whole file. It reads all of that only if a sample
- * matched and its surroundings did not.
+ * Finds the chunks of new blocks in an older file. It looks where the last ones were, around each
+ * edit, nearby, as far from either end, and then at samples of the whole file. It reads all of that
+ * only if a sample matched and its surroundings did not.
  */
 export class Basis {
   /** How much of the new file has been wanted so far. */
@@ -59,16 +61,16 @@ export class Basis {
     const { size, newSize } = this.#file
     const [likeliest, ...others] = new Set([...hints, this.#shift, 0, size - newSize])
     let shift = likeliest
-    const look = (at = shift): void => {
-      shift = search.look(at, this.#offsetOf) ?? shift
+    const look = (at = shift, onLost?: (offset: number) => void): void => {
+      shift = search.look(at, this.#offsetOf, onLost) ?? shift
       this.#shift = shift
     }
-    const lacks = (share: number): boolean => search.unfoundBytes > share * place.length
+    const lacks = (share: number): boolean => search.findableBytes > share * place.length
     const indexNearby = (): Generator<void> => {
       const start = place.offset + shift
       return this.#indexRange(start - SEGMENT_BYTES, start + place.length + SEGMENT_BYTES)
     }
-    look()
+    look(shift, this.#indexerOfEdits())
     if (!lacks(SEARCH_NEAR_FROM)) return search.result()
     yield* indexNearby()
     look()
@@ -94,6 +96,17 @@ export class Basis {
       const offset = this.#offsetOf(checksum)
       return offset !== undefined && !this.#isIndexed(offset)
     })
+  }
+
+  /** For one block. However many edits that has, no part of the file is read twice. */
+  #indexerOfEdits(): (offset: number) => void {
+    let end = 0
+    return (offset) => {
+      if (offset + EDIT_REACH_BYTES <= end || this.#isIndexed(offset)) return
+      const start = Math.max(end, offset - EDIT_REACH_BYTES)
+      end = Math.min(offset + 2 * EDIT_REACH_BYTES, this.#file.size)
+      if (start < end) this.#add(start, end - start)
+    }
   }
 
   *#indexRange(start: number, end: number): Generator<void> {

@@ -1,5 +1,5 @@
 import { type Chunk, checksumOf } from './chunks.js'
-import type { Range } from './messages.js'
+import { bytesIn, type Range } from './messages.js'
 
 /** Each further read at the same shift is four times as long. */
 const FIRST_READ_BYTES = 32 * 1024
@@ -25,7 +25,6 @@ export interface Match {
 
 /** One block, as far as it is put together. The older file is read straight into it. */
 export class Search {
-  unfoundBytes: number
   readonly #file: OlderFile
   readonly #chunks: readonly Chunk[]
   readonly #start: number
@@ -42,18 +41,32 @@ export class Search {
     this.#start = place.offset
     this.#block = Buffer.allocUnsafe(place.length)
     this.#shifts = chunks.map(() => undefined)
-    this.unfoundBytes = place.length
   }
 
-  /** Tries each unfound chunk at the shift of the last find, and then by the index. Gives the last shift. */
+  /** What a wider search may still find. The chunk at each end of a gap has an edit in it, and is nowhere. */
+  get findableBytes(): number {
+    const isInGap = (index: number): boolean => this.#shifts[index] === undefined
+    return bytesIn(
+      this.#chunks.filter((_, index) => isInGap(index - 1) && isInGap(index) && isInGap(index + 1)),
+    )
+  }
+
+  /**
+   * Tries each unfound chunk at the shift of the last find, and then by the index. Gives the last shift.
+   *
+   * @param onLost Told where in the older file each run of finds ends, so that it may index there.
+   */
   look(
     likelyShift: number,
     offsetOf: (checksum: number) => number | undefined,
+    onLost?: (offset: number) => void,
   ): number | undefined {
     let shift = likelyShift
     for (let index = 0; index < this.#chunks.length; index++) {
       if (this.#shifts[index] !== undefined || this.#take(index, shift)) continue
       const { offset, checksum } = this.#chunks[index]
+      if (index === 0 || this.#shifts[index - 1] !== undefined)
+        onLost?.(this.#start + offset + shift)
       const found = offsetOf(checksum)
       if (found === undefined || !this.#take(index, found - this.#start - offset)) continue
       shift = found - this.#start - offset
@@ -83,7 +96,6 @@ export class Search {
     if (!this.#load(index, shift, aheadBytes)) return false
     if (checksumOf(this.#block.subarray(offset, offset + length)) !== checksum) return false
     this.#shifts[index] = shift
-    this.unfoundBytes -= length
     return true
   }
 
