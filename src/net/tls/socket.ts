@@ -7,6 +7,9 @@ import type { MessageStream } from '@libp2p/interface'
 import { Uint8ArrayList } from 'uint8arraylist'
 import { type TcpConnection, writeThrough } from '../internals.js'
 
+/** Copying less than this costs less than another write. */
+const SHORTEST_LONE_WRITE_BYTES = 512 * 1024
+
 /** The connection's socket, with the bytes that nobody has read yet put back. */
 export function takeSocket(connection: MessageStream): Socket {
   const { socket, readBuffer, status } = connection as TcpConnection
@@ -39,6 +42,7 @@ export function carryOver(stream: MessageStream, secure: TLSSocket): void {
   secure.on('error', (error) => connection.abort(error))
   secure.on('drain', () => connection.safeDispatchEvent('drain'))
   writeThrough(connection, secure)
+  writeLongPiecesAlone(secure)
   connection.sendPause = () => secure.pause()
   connection.sendResume = () => secure.resume()
   // A socket that is reset while it shuts down never closes, and Node then spins for ever at exit.
@@ -49,5 +53,18 @@ export function carryOver(stream: MessageStream, secure: TLSSocket): void {
     if (secure.destroyed) return
     secure.destroySoon()
     await once(secure, 'close', { signal: options?.signal })
+  }
+}
+
+/** Node copies the pieces of a gathered write into one before it encrypts them, but not a lone piece. */
+function writeLongPiecesAlone(secure: TLSSocket): void {
+  const writeGathered = (secure._writev as NonNullable<TLSSocket['_writev']>).bind(secure)
+  secure._writev = function write(pieces, done) {
+    const long = pieces.findIndex(({ chunk }) => chunk.length >= SHORTEST_LONE_WRITE_BYTES)
+    if (long === -1 || pieces.length === 1) return writeGathered(pieces, done)
+    const count = Math.max(long, 1)
+    writeGathered(pieces.slice(0, count), (error) =>
+      error ? done(error) : write(pieces.slice(count), done),
+    )
   }
 }
