@@ -1,3 +1,4 @@
+import { BufferedFile } from './buffered-file.js'
 import { type Chunk, chunksOf } from './chunks.js'
 import { LARGEST_BLOCK_BYTES, type Range } from './messages.js'
 import { type Match, type OlderFile, Search } from './search.js'
@@ -8,6 +9,8 @@ const SEGMENT_BYTES = 256 * KIB
 const SAMPLE_BYTES = 16 * KIB
 /** After a small edit the files agree again within this much, before or after the place where they part. */
 const EDIT_REACH_BYTES = 8 * KIB
+/** How far small edits may move a block's bytes from where they are expected. */
+const DRIFT_BYTES = 64 * KIB
 /** A search is to cost less than the fetch that it may save: one sample is taken for so many wanted bytes. */
 const WANTED_BYTES_PER_SAMPLE = 128 * KIB
 /** Likewise, all of the file is read only if this share of its size is wanted. */
@@ -29,7 +32,7 @@ let scratch: Buffer | undefined
 export class Basis {
   /** How much of the new file has been wanted so far. */
   wantedBytes = 0
-  readonly #file: OlderFile
+  readonly #file: BufferedFile
   readonly #indexed = new Set<number>()
   /** By the low bits of the checksum. A collision loses a chunk, which its neighbour then finds. */
   #index: { checksums: Uint32Array; offsets: Float64Array } | undefined
@@ -39,7 +42,7 @@ export class Basis {
   #shift = 0
 
   constructor(file: OlderFile) {
-    this.#file = file
+    this.#file = new BufferedFile(file)
   }
 
   /** Valid until the next call on any file. Undefined if the file has no such range. */
@@ -70,6 +73,8 @@ export class Basis {
       const start = place.offset + shift
       return this.#indexRange(start - SEGMENT_BYTES, start + place.length + SEGMENT_BYTES)
     }
+    const likelyStart = place.offset + shift
+    this.#file.load(likelyStart - DRIFT_BYTES, likelyStart + place.length + DRIFT_BYTES)
     look(shift, this.#indexerOfEdits())
     if (!lacks(SEARCH_NEAR_FROM)) return search.result()
     yield* indexNearby()
