@@ -5,8 +5,10 @@ import { setImmediate as nextTurn } from 'node:timers/promises'
 import * as tls from 'node:tls'
 import { generateKeyPair } from '@libp2p/crypto/keys'
 import { peerIdFromPrivateKey } from '@libp2p/peer-id'
+import { yamux } from '@libp2p/yamux'
 import fc from 'fast-check'
 import { createLibp2p } from 'libp2p'
+import { Uint8ArrayList } from 'uint8arraylist'
 import { expect, onTestFinished, test, vi } from 'vitest'
 import { closedGroup } from '../../src/net/group.js'
 import { baseNodeOptions } from '../../src/net/node/base-options.js'
@@ -18,9 +20,9 @@ import { OTHER_SECRET, SECRET } from '../group/support.js'
 const TLS = { tls: tlsOnSockets }
 const FUZZ = { seed: 53594, numRuns: 200 }
 
-async function nodeWith(services) {
+async function nodeWith(services, options = {}) {
   const addresses = { listen: ['/ip4/127.0.0.1/tcp/0'] }
-  const node = await createLibp2p({ ...baseNodeOptions(), addresses, services })
+  const node = await createLibp2p({ ...baseNodeOptions(), addresses, services, ...options })
   onTestFinished(() => node.stop())
   return node
 }
@@ -54,7 +56,7 @@ test.each([
     { group: closedGroup(SECRET) },
   ],
 ])('%s carries all that was sent before the connection closes', async (encryption, ...services) => {
-  const [dialler, listener] = await Promise.all(services.map(nodeWith))
+  const [dialler, listener] = await Promise.all(services.map((each) => nodeWith(each)))
   const received = []
   await listener.handle('/sink', async (stream) => {
     for await (const piece of stream) received.push(piece.subarray())
@@ -72,6 +74,21 @@ test.each([
   expect(Buffer.concat(received).equals(Buffer.concat([message, message.subarray(0, 100)]))).toBe(
     true,
   )
+})
+
+test('long and short pieces of one write arrive in their order', async () => {
+  const streamMuxers = [yamux({ streamOptions: { initialStreamWindowSize: 4_000_000 } })]
+  const [dialler, listener] = await Promise.all([0, 1].map(() => nodeWith(TLS, { streamMuxers })))
+  const received = []
+  await listener.handle('/sink', async (stream) => {
+    for await (const piece of stream) received.push(piece.subarray())
+  })
+  const stream = await dialler.dialProtocol(listener.getMultiaddrs(), '/sink')
+  const pieces = [5, 600_000, 700_000, 3, 9, 600_000, 1].map((length) => randomBytes(length))
+  const message = Buffer.concat(pieces)
+  stream.send(Uint8ArrayList.fromUint8Arrays(pieces))
+  await expect.poll(() => Buffer.concat(received).length).toBe(message.length)
+  expect(Buffer.concat(received).equals(message)).toBe(true)
 })
 
 test('a connection that is aborted while it closes lets go of its socket', async () => {
