@@ -1,12 +1,16 @@
 import { cpSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs'
-import { join } from 'node:path'
+import { basename, join } from 'node:path'
 import { buffer } from 'node:stream/consumers'
 import { fixedSize } from 'ipfs-unixfs-importer/chunker'
 import { expect, test } from 'vitest'
+import { gatewayVerdict } from '../../src/apps/gateway/verdict.js'
 import { getContent } from '../../src/apps/index.js'
+import { linkTo } from '../../src/content/unixfs/read-node.js'
+import { findPath, nodesFrom } from '../../src/content/unixfs/reader.js'
 import { Blocks, idOf } from '../support/content.js'
 import { eventually, forever, startTestnet } from '../support/dht.js'
 import { writeFiles } from '../support/files.js'
+import { startOrigin } from '../support/mirrors.js'
 import { startShare } from '../support/shares.js'
 import { noise } from '../support/snapshot.js'
 import { temporaryFolder } from '../support/temporary-folder.js'
@@ -140,4 +144,56 @@ test('a cache of format 1 is served with no origin, and a later format is refuse
   await gateway.stop()
   writeFileSync(join(stateDir, 'cache/format.json'), '{"version":2}')
   await expect(gatewayFor(root, { peers, stateDir })).rejects.toThrow('from a newer softstate')
+})
+
+test.each([
+  ['plain', {}],
+  ['sharded', { shardSplitThresholdBytes: 1, shardFanoutBits: 2 }],
+])('what an edit of %s folders left is served with the origin down', async (_, layout) => {
+  const { blocks, publish, holder, peers } = await startOrigin()
+  const posts = Array.from({ length: 12 }, (_, at) => `blog/2024/${at}`)
+  const kept = Object.fromEntries(posts.map((path) => [path, path]))
+  await publish(await blocks.import({ ...kept, 'blog/gone': 'gone', 'cold/a': 'a' }))
+  const gateway = await gatewayFor(holder.address, { peers })
+  for (const path of [...posts, 'blog/gone']) await gateway.ask(`/${path}`)
+
+  // The version between never arrives.
+  const lost = blocks.directory({})
+  blocks.delete(idOf(lost))
+  await publish(lost)
+  await eventually(() => gateway.status().root).toBe(`${lost}`)
+  const root = await blocks.import({ ...kept, 'blog/2024/new': 'new', 'cold/b': 'b' }, layout)
+  await publish(root)
+  await eventually(() => gateway.status().root).toBe(`${root}`)
+  const way = new Set<string>()
+  const load = nodesFrom(async ({ id }) => {
+    way.add(id)
+    return blocks.get(id)
+  })
+  for (const path of posts) await findPath(load, linkTo(root), path.split('/'))
+  const cached = () => blockFiles(gateway).map((path) => basename(path))
+  await eventually(cached).toEqual(expect.arrayContaining([...way]))
+  const cold = await findPath(load, linkTo(root), ['cold'])
+  await holder.node.stop()
+  for (const path of posts) expect((await gateway.ask(`/${path}`)).text).toBe(path)
+  expect(cached()).not.toContain(cold.id)
+  expect(cached()).not.toContain(idOf(blocks.raw('new')))
+})
+
+test('a path that the version lacks is warned of, and is a bad verdict until it comes', async () => {
+  const { blocks, publish, holder, peers } = await startOrigin()
+  const root = `${await publish(await blocks.import({ 'other/a': 'a' }))}`
+  const gateway = await gatewayFor(`${holder.address}/site`, { peers })
+  await eventually(() => gateway.events).toContainEqual({
+    type: 'path-missing',
+    root,
+    path: 'site',
+  })
+  expect(gatewayVerdict(gateway.status())).toMatchObject({
+    level: 'bad',
+    detail: expect.stringContaining('"site"'),
+  })
+  await publish(await blocks.import({ 'site/a': 'a' }))
+  await eventually(async () => (await gateway.ask('/a')).text).toBe('a')
+  expect(gateway.status().missingPath).toBeUndefined()
 })

@@ -76,6 +76,7 @@ test('it is a static server, from the network and from the cache alike', async (
   const hosts = ['localhost:1', 'Files.example', 'other.example', '127.0.0.1.other.example']
   const answers = await Promise.all(hosts.map((host) => ask('/', { host })))
   expect(answers.map(({ status }) => status)).toEqual([200, 200, 403, 403])
+  expect(answers[2].text).toContain('--allow-host')
 })
 
 test('links stay within the target, what is owner-only is hidden, and names stay text', async () => {

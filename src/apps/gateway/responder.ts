@@ -46,7 +46,10 @@ export class Responder {
     try {
       const { method, url = '' } = request
       if (!this.#init.admits(request.headers.host))
-        throw new Refusal(403, 'This gateway does not answer to that host name')
+        throw new Refusal(
+          403,
+          'This gateway does not answer to that host name. To admit it, start the gateway with --allow-host <name>.',
+        )
       if (method !== 'GET' && method !== 'HEAD')
         throw new Refusal(405, 'This gateway is read-only', { allow: 'GET, HEAD' })
       const queryAt = url.indexOf('?')

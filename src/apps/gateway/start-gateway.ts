@@ -108,6 +108,8 @@ async function openGateway(
       search.lookFor(root)
       if (isReady) emit({ type: 'serving', root: `${root}` })
     },
+    onMissing: ({ root, path }) =>
+      emit({ type: 'path-missing', root: `${root}`, path: path.join('/') }),
   })
   const currentRoot = (): string | undefined => versions.current?.version.root.toString()
   const onVersion = (version: Version): void => versions.offer(version)
@@ -136,6 +138,7 @@ async function openGateway(
       url,
       ...name.status(),
       root: currentRoot(),
+      missingPath: versions.missingPath,
       requests: { ...responder.counts },
       problem: responder.problem,
       fetchedBytes: fetcher.fetched.bytes,

@@ -27,6 +27,8 @@ export type GatewayEvent =
   | { type: 'ready'; url: string; root: string | undefined }
   /** Requests are answered from this version from now on. */
   | { type: 'serving'; root: string }
+  /** That version has nothing at the target's path that may be served, so every request gets 404. */
+  | { type: 'path-missing'; root: string; path: string }
   /** Blocks cannot be cached, and are passed on all the same. Once for each outage. */
   | { type: 'cache-failed'; reason: string }
   | KeptNameEvent
@@ -50,6 +52,8 @@ export interface GatewayStatus extends HolderStatus, SourceStatus {
   url: string
   /** The version that is served. */
   root: string | undefined
+  /** The target's path, while that version has nothing there that may be served. */
+  missingPath: string | undefined
   requests: RequestCounts
   /** Why a request failed, if one did in the last minute. */
   problem: string | undefined

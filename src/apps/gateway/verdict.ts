@@ -2,6 +2,11 @@ import { bad, good, type Verdict, waiting } from '../../runtime/verdict.js'
 import { describeReach, holderProblem } from '../holder/verdict.js'
 import type { GatewayStatus } from './types.js'
 
+export function describeMissingPath(root: string, path: string): string {
+  const lack = path === '' ? 'is' : `has no "${path}", or that is`
+  return `${root} ${lack} owner-only or a symbolic link, so every request gets 404.`
+}
+
 /** Are requests answered, and could a peer get what is cached from here? */
 export function gatewayVerdict(status: GatewayStatus): Verdict {
   const { root, naming, source, problem, cache, ready, joined, cutOff } = status
@@ -12,6 +17,10 @@ export function gatewayVerdict(status: GatewayStatus): Verdict {
     return naming?.problem
       ? bad('Not serving: the name is not found', naming.problem, 'It is looked up again.')
       : waiting('Not serving yet', `${source} is being looked up.`, 'Wait a few seconds.')
+  }
+  if (status.missingPath !== undefined) {
+    const detail = describeMissingPath(root, status.missingPath)
+    return bad('Not serving: the path is not found', detail, 'Check the path with softstate ls.')
   }
   if (cache.problem) {
     const next = 'Make room on that disk, or lower --cache-size.'

@@ -1,10 +1,16 @@
 import { EventEmitter, once, setMaxListeners } from 'node:events'
 import { withDeadline } from '@softstate/core/internal'
+import type { Link } from '../../content/unixfs/block.js'
+import { BadContentError } from '../../content/unixfs/read-node.js'
 import { isSameVersion } from '../../files/sync/latest-version.js'
 import type { Version } from '../../files/sync/source.js'
+import { Backoff, Loop } from '../../runtime/loop.js'
+import { catchUp } from './catch-up.js'
 import type { OfferedBlocks } from './offered-blocks.js'
 import { Reading, type Supply } from './reading.js'
 import { Refusal, Site } from './site.js'
+
+const MOST_EARLIER_TOPS = 8
 
 interface VersionsInit {
   supply: Supply
@@ -13,14 +19,20 @@ interface VersionsInit {
   timeoutMs: number
   signal: AbortSignal
   onServing(version: Version): void
+  /** Its path leads to nothing that may be served. */
+  onMissing(version: Version): void
 }
 
 /** Holds the version that is served, to browsers and to peers alike. */
 export class Versions {
   current: Site | undefined
+  /** The path that the current version lacks, so that every request gets 404. */
+  missingPath: string | undefined
   readonly #init: VersionsInit
   readonly #offers = new EventEmitter().setMaxListeners(0)
   #opening: AbortController | undefined
+  /** Of the last version that was caught up with, and of the newest since. */
+  #tops: Link[] = []
 
   constructor(init: VersionsInit) {
     this.#init = init
@@ -33,10 +45,11 @@ export class Versions {
     if (signal.aborted || isSameVersion(version, this.current?.version)) return
     const site = new Site(version, cacheControl)
     this.current = site
+    this.missingPath = undefined
     offered.begin(version.root)
     onServing(version)
     this.#offers.emit('site', site)
-    void this.#fetchTop(site)
+    this.#open(site)
   }
 
   /** Rejects with a `Refusal` if none comes in time. */
@@ -56,13 +69,37 @@ export class Versions {
   }
 
   /** The root tells which cached blocks still count, and its fetch connects to the holders. */
-  async #fetchTop(site: Site): Promise<void> {
+  #open(site: Site): void {
     this.#opening?.abort()
     this.#opening = new AbortController()
     const { signal } = this.#opening
     setMaxListeners(0, signal)
-    // A request meets the same failure, and reports it.
-    await site.top(this.reading(site, signal)).catch(() => {})
-    if (!signal.aborted) this.#init.offered.settle()
+    const pauses = new Backoff(2_000, 60_000)
+    new Loop({ signal, unref: true }, async () => {
+      // A request meets the same failure, and reports it.
+      const isDone = await this.#fetchFolders(site, signal).catch(
+        (error) => error instanceof BadContentError,
+      )
+      if (!signal.aborted && pauses.failures === 0) this.#init.offered.settle()
+      return isDone ? Infinity : pauses.next()
+    })
+  }
+
+  async #fetchFolders(site: Site, signal: AbortSignal): Promise<boolean> {
+    const { supply, onMissing } = this.#init
+    const reading = this.reading(site, signal)
+    const link = (await site.top(reading))?.link
+    if (link === undefined) {
+      signal.throwIfAborted()
+      this.missingPath = site.version.path.join('/')
+      onMissing(site.version)
+      return true
+    }
+    const earlier = this.#tops
+    if (!earlier.some(({ id }) => id === link.id))
+      this.#tops = [...earlier.slice(0, 1), ...earlier.slice(1).slice(2 - MOST_EARLIER_TOPS), link]
+    const isDone = await catchUp({ link, earlier }, reading, supply.cache, signal)
+    if (isDone && !signal.aborted) this.#tops = [link]
+    return isDone
   }
 }
