@@ -13,6 +13,8 @@ import { noise, snapshot } from '../test/support/snapshot.js'
 import { temporaryFolder } from '../test/support/temporary-folder.js'
 
 const exec = promisify(execFile)
+const page = readFileSync(new URL('../docs/files/mirror.md', import.meta.url), 'utf8')
+const [recipe] = /#!\/bin\/sh[^`]+/.exec(page)
 
 async function shareInClosedGroup(files) {
   const hub = await startHub({ closed: true, stateDir: temporaryFolder() })
@@ -24,8 +26,6 @@ async function shareInClosedGroup(files) {
 }
 
 test('with the recipe, a reader finds one whole version behind the link, through a failure and a return', async () => {
-  const page = readFileSync(new URL('../docs/files/mirror.md', import.meta.url), 'utf8')
-  const [recipe] = /#!\/bin\/sh[^`]+/.exec(page)
   const home = writeFiles(temporaryFolder(), { 'release.sh': recipe, www: 'in the way' })
   const { blocks, publish, holder } = await startOrigin()
   const filesOf = (version) =>
@@ -55,8 +55,36 @@ test('with the recipe, a reader finds one whole version behind the link, through
   }
   clearInterval(reader)
   expect([...seen].sort()).toEqual(['40 of 1', '40 of 2', '40 of 3', '40 of 4'])
-  expect(readdirSync(join(home, 'www/releases'))).toHaveLength(3)
+  expect(readdirSync(join(home, 'www/softstate-releases'))).toHaveLength(3)
   expect((await mirror.stop()).code).toBe(0)
+})
+
+test('the recipe removes only what it made, and shared uploads outlast its releases', async () => {
+  const mine = {
+    'old/a': 'mine',
+    'next/a': 'mine',
+    'releases/0/a': 'mine',
+    'shared/uploads/a': 'mine',
+  }
+  const home = writeFiles(temporaryFolder(), { 'release.sh': recipe })
+  const www = writeFiles(join(home, 'www'), mine)
+  function release(version) {
+    writeFiles(home, { 'site/index': `${version}` })
+    return exec('sh', ['release.sh', 'site', 'www', `root${version}`], { cwd: home })
+  }
+  await release(1)
+  writeFiles(www, { 'current/stray': 'stray', 'current/uploads/b': 'upload' })
+  const first = realpathSync(join(www, 'current'))
+  for (const version of [2, 3, 4, 5])
+    expect((await release(version)).stderr).toContain('has been written to')
+  expect(snapshot(www)).toMatchObject(mine)
+  expect(readFileSync(join(first, 'stray'), 'utf8')).toBe('stray')
+  expect(readFileSync(join(www, 'current/uploads/b'), 'utf8')).toBe('upload')
+  expect(readdirSync(join(www, 'softstate-releases'))).toEqual(['1', '3', '4', '5'])
+
+  writeFiles(home, { 'site/uploads/c': 'published' })
+  await expect(release(6)).rejects.toThrow('uploads')
+  expect(readFileSync(join(www, 'current/index'), 'utf8')).toBe('5')
 })
 
 test('in a closed group, --once adopts a folder, exits as its command does, and gives that no secret', async () => {
@@ -69,7 +97,7 @@ test('in a closed group, --once adopts a folder, exits as its command does, and 
     XDG_STATE_HOME: temporaryFolder(),
   }
   const mirror = (...args) =>
-    runCli(['mirror', name, dir, '--peer', plainOf(address), '--ignore', 'uploads/', ...args], {
+    runCli(['mirror', name, dir, '--peer', plainOf(address), '--ignore', '/uploads', ...args], {
       env,
     })
   const preview = await mirror('--adopt', '--dry-run', '--', 'false')
@@ -79,12 +107,15 @@ test('in a closed group, --once adopts a folder, exits as its command does, and 
   const failed = await mirror('--adopt', '--once', '--', 'false')
   expect([failed.code, failed.stderr.at(-1)]).toEqual([1, 'error: false exited with status 1'])
   expect(snapshot(dir)).toEqual({ ...files, a: 'new' })
-  const ran = await mirror('--once', '--json', '--', 'sh', '-c', 'env; echo "last $1"', 'sh')
+  const command = ['sh', '-c', 'env; echo "last $1"', 'sh']
+  const ran = await mirror('--once', '--json', '--', ...command)
   expect(ran.code).toBe(0)
   expect(JSON.parse(ran.stdout.at(-1))).toMatchObject({ event: 'done', root, ran: true })
   expect(ran.stderr).toEqual(expect.arrayContaining([`last ${root}`, `HUB=${plainOf(address)}`]))
   expect(ran.stderr.join()).not.toContain(secretOf(address))
-  expect((await mirror('--once', '--', 'false')).code).toBe(0)
+  const again = await mirror('--once', '--', ...command)
+  expect([again.code, again.stderr]).toEqual([0, [expect.stringContaining('has already run')]])
+  expect((await mirror('--once', '--', 'false')).code).toBe(1)
 
   const later = (...args) =>
     runCli(['mirror', name, dir, '--peer', plainOf(address), ...args], { env })

@@ -1,3 +1,4 @@
+import { describeMissingPath } from '../apps/gateway/verdict.js'
 import { explainPeer } from '../apps/holder/peer-problems.js'
 import type { GatewayEvent, GetEvent, MirrorEvent, ShareEvent } from '../apps/index.js'
 import { count } from '../runtime/words.js'
@@ -12,6 +13,8 @@ export function warnOf(event: Event): void {
   const warning = describeWarning(event)
   if (warning !== undefined) printWarning(warning)
   if (event.type === 'hidden') printNote(describeHidden(event.paths))
+  if (event.type === 'run-skipped')
+    printNote(`The command has already run for ${event.root}, and is not run again`)
   if (event.type === 'peer-reached') printNote(`Reached ${event.address}`)
   if (event.type === 'peer-relayed')
     printNote(`No direct path to ${event.peerId}: relayed by the hub`)
@@ -40,6 +43,12 @@ function describeWarning(event: Event): string | undefined {
       return `${event.root} is empty, so the files stay. To take it, pass --allow-empty.`
     case 'update-failed':
       return `cannot mirror ${event.root}: ${event.reason}`
+    case 'ignored': {
+      const more = event.count - event.paths.length
+      return `published, but left out by --ignore: ${event.paths.join(', ')}${more > 0 ? ` and ${count(more)} more` : ''}. A glob that starts with / matches only at the top.`
+    }
+    case 'path-missing':
+      return describeMissingPath(event.root, event.path)
     case 'cache-failed':
       return `${event.reason}. Requests are answered all the same.`
     case 'skipped':

@@ -1,6 +1,7 @@
 import { type Datastore, Key } from 'interface-datastore'
 import { Glob, parentsIn } from '../../files/scan/globs.js'
 import { isTexts, shaped, VersionedJson } from '../../runtime/versioned-json.js'
+import type { MirrorEvent } from './types.js'
 
 export type IgnoreList = {
   globs: readonly string[]
@@ -11,6 +12,7 @@ export type IgnoreList = {
 /** Undefined if nothing is ignored. */
 export type Ignores = ((path: string) => boolean) | undefined
 
+const MOST_PATHS_NAMED = 10
 const IGNORE_KEY = new Key('/mirror/ignore')
 const IGNORE = new VersionedJson<IgnoreList>({
   version: 1,
@@ -22,6 +24,10 @@ export function ignoresOf(list: IgnoreList | undefined): Ignores {
   const globs = list.globs.map((glob) => new Glob(glob, list.bases))
   const isMatch = (path: string): boolean => globs.some((glob) => glob.matches(path))
   return (path) => isMatch(path) || parentsIn(path).some(isMatch)
+}
+
+export function ignoredEvent(root: string, paths: ReadonlySet<string>): MirrorEvent {
+  return { type: 'ignored', root, count: paths.size, paths: [...paths].slice(0, MOST_PATHS_NAMED) }
 }
 
 export async function storedIgnoreList(store: Datastore): Promise<IgnoreList | undefined> {

@@ -26,7 +26,7 @@ export async function openMirrorCopy(
   given: MirrorPlan,
   life: Pick<Lifetime<MirrorEvent>, 'signal' | 'emit' | 'defer' | 'fail'>,
 ): Promise<MirrorCopy> {
-  const { folder, stateDir, modes, adopt, onVersion } = given
+  const { folder, stateDir, modes, adopt, onVersion, onVersionId } = given
   const { emit, signal } = life
   const store = await holdCopyState(stateDir, life)
   const ignores = given.ignoreList ? given.ignores : ignoresOf(await storedIgnoreList(store))
@@ -43,6 +43,7 @@ export async function openMirrorCopy(
     owner: plan.owner?.toString(),
     setAside: setAside.shelve,
   })
-  const runs = await VersionRuns.open({ folder, store, onVersion, signal, emit })
+  const setup = `${modes} ${onVersionId}`
+  const runs = await VersionRuns.open({ folder, store, onVersion, setup, signal, emit })
   return { plan, store, copy, setAside, runs, claim: folderClaim(plan, store, copy.records) }
 }

@@ -13,7 +13,7 @@ import type { Version } from '../../files/sync/source.js'
 import { MissingBlocksError, TimeLimit } from '../../files/sync/time-limit.js'
 import { Lifetime } from '../../runtime/lifetime.js'
 import { keptName } from '../names/kept-name.js'
-import { ignoresOf, storedIgnoreList } from './ignore-list.js'
+import { ignoredEvent, ignoresOf, storedIgnoreList } from './ignore-list.js'
 import { openMirrorCopy } from './mirror-copy.js'
 import { hasFilesToLose, isOwnFolder } from './own-folder.js'
 import { type MirrorPlan, planMirror } from './plan.js'
@@ -138,7 +138,7 @@ async function preview(plan: Plan, life: Life): Promise<MirrorPreview> {
   if (!found) await mkdir(folder)
   const store = await holdCopyState(join(work, 'state'), life)
   const stagingPath = join(work, 'parts')
-  const earlier = statOf(join(stateDir, 'datastore')) && (await holdCopyState(stateDir, life))
+  const earlier = statOf(join(stateDir, 'datastore')) && (await holdForPreview(stateDir, life))
   const ignores = ignoresOf(plan.ignoreList ?? (earlier && (await storedIgnoreList(earlier))))
   const isOwn = earlier && (await isOwnFolder(plan.folder, earlier, new Records(earlier)))
   const rules = { modes, ignores, isAdopting: plan.adopt || !isOwn, setAside() {} }
@@ -148,10 +148,11 @@ async function preview(plan: Plan, life: Life): Promise<MirrorPreview> {
   const reading = await startReadingNode(plan, copy.fetcher, life)
   const version = await reading.version()
   const limit = new TimeLimit({ copy, reading, source: plan, life })
-  const { files, changes } = await limit.watch(() => copy.preview(version, limit.signal))
+  const { files, changes, ignored } = await limit.watch(() => copy.preview(version, limit.signal))
   const root = `${version.root}`
   if (files === 0 && !plan.allowEmpty && hasFilesToLose({ folder, ignores }))
     throw emptyRefused(root)
+  if (ignored.size > 0) life.emit(ignoredEvent(root, ignored))
   return {
     root,
     changes: changes.map((change) => ({
@@ -160,6 +161,14 @@ async function preview(plan: Plan, life: Life): Promise<MirrorPreview> {
       ...modesOf(change, folder),
     })),
   }
+}
+
+function holdForPreview(stateDir: string, life: Life): ReturnType<typeof holdCopyState> {
+  return holdCopyState(stateDir, life).catch((error) => {
+    if (error.cause?.name !== 'StoreInUseError') throw error
+    const next = 'Stop the mirror that runs on this folder first: a dry run reads its records.'
+    throw new Error(`${error.message}. ${next}`, { cause: error.cause })
+  })
 }
 
 function modesOf(change: Change, folder: string): { oldMode: string; newMode: string } | undefined {

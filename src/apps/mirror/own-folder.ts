@@ -9,6 +9,7 @@ import type { Records } from '../../files/sync/records.js'
 import { OWN_PREFIX } from '../../files/sync/tree.js'
 import { isText, shaped, VersionedJson } from '../../runtime/versioned-json.js'
 import { storeIgnoreList } from './ignore-list.js'
+import { requireSameSource } from './last-source.js'
 import type { MirrorPlan } from './plan.js'
 
 export const STAGING_NAME = `${OWN_PREFIX}parts`
@@ -30,10 +31,11 @@ export class UnmountedError extends Error {}
 
 /**
  * Gives a function that makes the folder if need be, and records that it is this mirror's. That
- * throws if the folder has files and is not the mirror's own, or an `UnmountedError`.
+ * throws if the folder has files and is not the mirror's own or is another name's, or an
+ * `UnmountedError`.
  */
 export function folderClaim(
-  plan: Place & Pick<MirrorPlan, 'adopt' | 'ignoreList'>,
+  plan: MirrorPlan,
   store: Datastore,
   records: Records,
 ): () => Promise<void> {
@@ -51,6 +53,7 @@ export function folderClaim(
         )
       }
     }
+    if (!plan.adopt && hasFilesToLose(plan)) await requireSameSource(store, plan)
     // Stored here, so that a refused run changes no list, and no folder is owned without its list.
     if (plan.ignoreList) await storeIgnoreList(store, plan.ignoreList)
     const identity = identityOf(statOf(folder))

@@ -19,6 +19,7 @@ export interface MirrorPlan extends Source, Omit<HolderPlan, 'origin'> {
   ignoreList: IgnoreList | undefined
   ignores: Ignores
   onVersion: OnVersion | undefined
+  onVersionId: string
 }
 
 /** Checks the settings, and refuses any other. It starts nothing and writes nothing. */
@@ -28,10 +29,11 @@ export async function planMirror(
   given: MirrorSettings,
 ): Promise<MirrorPlan> {
   const { allowEmpty = false, modes = 'all', adopt = false, ignore, ...others } = given
-  const { onVersion, ...settings } = others
+  const { onVersion, onVersionId = '', ...settings } = others
   requireShapes({ ignore }, { allowEmpty, adopt })
   requireChoice('modes', modes, MODES)
   if (onVersion !== undefined) requireFunction('onVersion', onVersion)
+  if (typeof onVersionId !== 'string') throw new TypeError('onVersionId must be a string')
   if (dir === '') throw new InvalidOptionsError('The folder to mirror into needs a name')
   if (ignore?.includes(''))
     throw new InvalidOptionsError((name) => `${name('ignore')} needs a glob`)
@@ -48,5 +50,5 @@ export async function planMirror(
   const ignoreList = ignore && { globs: [...ignore], bases: [folder, resolve(dir)] }
   const ignores = ignoresOf(ignoreList)
   const own = { folder, stateDir, allowEmpty, modes, adopt, ignoreList, ignores, onVersion }
-  return { ...holder, ...source, ...own }
+  return { ...holder, ...source, ...own, onVersionId }
 }

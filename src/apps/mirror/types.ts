@@ -25,7 +25,10 @@ export interface MirrorSettings extends HolderSettings {
   allowEmpty?: boolean
   /** Apply "executable" and "owner only", only the first, or neither. Default: `'all'`. */
   modes?: Modes
-  /** Take over a folder that has files. What differs from the version is set aside. */
+  /**
+   * Take over a folder that has files. What differs from the version is set aside. It also
+   * lets another name, or another path of it, replace the files of a mirror's folder.
+   */
   adopt?: boolean
   /**
    * Globs of paths in the folder that are neither changed nor served. The state remembers them: an
@@ -37,6 +40,8 @@ export interface MirrorSettings extends HolderSettings {
    * the call ends. It counts, across restarts, once it resolves. If it rejects, it is called again later.
    */
   onVersion?: OnVersion
+  /** Names what `onVersion` does. If this or `modes` changes, it is due for the version in place too. */
+  onVersionId?: string
 }
 
 export type OnVersion = (
@@ -108,6 +113,10 @@ export type MirrorEvent =
   | { type: 'fault'; source: 'set-aside'; reason: string }
   /** `onVersion` has gone well for that version. */
   | { type: 'ran'; root: string }
+  /** It went well for that version before this start, and is not called again. */
+  | { type: 'run-skipped'; root: string }
+  /** That version has `count` paths that are ignored, and so left out. `paths` are the first ten. */
+  | { type: 'ignored'; root: string; count: number; paths: string[] }
   /** It is called again after `retryInMs`, unless a newer version is in place by then. */
   | { type: 'run-failed'; root: string; error: unknown; retryInMs: number }
   | KeptNameEvent

@@ -11,6 +11,8 @@ import type { Version } from '../../files/sync/source.js'
 import { describeError } from '../../runtime/errors.js'
 import { Backoff, Loop } from '../../runtime/loop.js'
 import { isText, isTexts, parsesAs, shaped, VersionedJson } from '../../runtime/versioned-json.js'
+import { ignoredEvent } from './ignore-list.js'
+import { noteSource } from './last-source.js'
 import type { MirrorCopy } from './mirror-copy.js'
 import { hasFilesToLose, UnmountedError } from './own-folder.js'
 import type { MirrorEvent, UpdateStatus } from './types.js'
@@ -207,7 +209,7 @@ export class Updater {
   }
 
   async #putInPlace(version: Version, signal: AbortSignal, mayBeEmpty: boolean): Promise<boolean> {
-    const { copy, search, store, setAside, runs, emit } = this.#init
+    const { plan, copy, search, store, setAside, runs, emit } = this.#init
     const root = `${version.root}`
     const isNews = !isSameVersion(version, this.inPlace?.version) || !!this.inPlace?.heldBack
     if (!isSameVersion(version, this.#kept)) emit({ type: 'fetching', root })
@@ -222,11 +224,14 @@ export class Updater {
         approve: ({ files }) => mayBeEmpty || files > 0,
         beforeSwap: async (isIdle) => {
           await runs.beforeSwap(version, isIdle, signal)
+          await noteSource(store, plan)
           await IN_PLACE.put(store, IN_PLACE_KEY, { root, path: version.path, name: version.name })
           this.#kept = version
         },
       })
       if (synced === undefined) return false
+      if (copy.ignored.size > 0 && !isSameVersion(version, this.inPlace?.version))
+        emit(ignoredEvent(root, copy.ignored))
       heldBack = synced.heldBack.size > 0 ? asMissing(synced.heldBack) : undefined
       isRunnable = !heldBack || areAllBusy(synced.heldBack)
       this.inPlace = { version, files: synced.files, bytes: synced.bytes, heldBack }
@@ -241,6 +246,7 @@ export class Updater {
     if (heldBack) emit({ type: 'held-back', root, missing: heldBack })
     else emit({ type: isNews ? 'mirrored' : 'restored', root })
     if (isRunnable) runs.placed(version)
+    runs.reportSkipped()
     return true
   }
 

@@ -1,3 +1,4 @@
+import { createHash } from 'node:crypto'
 import { type Datastore, Key } from 'interface-datastore'
 import type { Version } from '../../files/sync/source.js'
 import { describeError } from '../../runtime/errors.js'
@@ -7,16 +8,18 @@ import { duration } from '../../runtime/words.js'
 import type { MirrorEvent, OnVersion, RunStatus } from './types.js'
 
 const HANDLED_KEY = new Key('/mirror/handled')
-/** `content` is the root, with the path that leads to what is mirrored. */
+/** `content` is the root, with the path that leads to what is mirrored. `setup` is a hash, since a command may hold a password. */
 const HANDLED = new VersionedJson({
   version: 1,
-  parse: shaped({ content: isText, folder: isText }),
+  parse: shaped({ content: isText, folder: isText, setup: isText }),
 })
 
 interface VersionRunsInit {
   folder: string
   store: Datastore
   onVersion: OnVersion | undefined
+  /** What a run depends on besides the version. One with another setup does not count. */
+  setup: string
   signal: AbortSignal
   emit(event: MirrorEvent): void
 }
@@ -37,6 +40,7 @@ export class VersionRuns {
   #timer: NodeJS.Timeout | undefined
   #problem: string | undefined
   #failedRuns = 0
+  #isFirstVersion = true
 
   private constructor(init: VersionRunsInit, handled: string | undefined) {
     this.#init = init
@@ -46,7 +50,11 @@ export class VersionRuns {
 
   static async open(init: VersionRunsInit): Promise<VersionRuns> {
     const saved = await HANDLED.get(init.store, HANDLED_KEY)
-    return new VersionRuns(init, saved?.folder === init.folder ? saved.content : undefined)
+    const own = createHash('sha256').update(init.setup).digest('hex')
+    // A mirror with no command leaves the last run standing.
+    const setup = init.onVersion ? own : (saved?.setup ?? own)
+    const counts = saved?.folder === init.folder && saved.setup === setup
+    return new VersionRuns({ ...init, setup }, counts ? saved.content : undefined)
   }
 
   /** From now on, each version is run as it is placed, and tried again if that fails. */
@@ -99,6 +107,14 @@ export class VersionRuns {
     else this.#timer ??= setTimeout(() => this.#begin(), this.#retries.next())
   }
 
+  /** Call it after `placed`, for the newest version. Only the first after a start is news. */
+  reportSkipped(): void {
+    const { onVersion, emit } = this.#init
+    if (this.#isFirstVersion && onVersion && this.#whole && !this.#due)
+      emit({ type: 'run-skipped', root: `${this.#whole.root}` })
+    this.#isFirstVersion = false
+  }
+
   /** False if nothing was due. It rejects as `onVersion` does. */
   async runIfDue(signal: AbortSignal): Promise<boolean> {
     const { folder, onVersion, emit } = this.#init
@@ -127,8 +143,8 @@ export class VersionRuns {
   }
 
   async #noteHandled(version: Version): Promise<void> {
-    const { folder, store } = this.#init
-    await HANDLED.put(store, HANDLED_KEY, { content: contentOf(version), folder })
+    const { folder, store, setup } = this.#init
+    await HANDLED.put(store, HANDLED_KEY, { content: contentOf(version), folder, setup })
     this.#handled = contentOf(version)
   }
 

@@ -19,7 +19,10 @@ export function addMirror(program: Command): void {
     .argument('<dir>', 'a new or empty folder, or the one from an earlier run')
     .argument('[command...]', 'run this once each version is in place, with its root CID last')
     .option('--once', 'bring the folder up to date, run the command if it is due, and exit')
-    .option('--adopt', 'take over a folder that has files, and set aside what differs')
+    .option(
+      '--adopt',
+      "take over a folder that has files, and set aside what differs; or another name's mirror",
+    )
     .option('--dry-run', 'list what would change, and stop')
     .option(
       '--ignore <glob>',

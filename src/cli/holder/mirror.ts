@@ -13,8 +13,16 @@ import { runCommand } from '../run-command.js'
 import { warnOf } from '../warnings.js'
 import { HolderPrinter } from './printer.js'
 
-/** These get a warning, and with `--json` an object too. */
-const WARNINGS_IN_JSON = ['set-aside', 'empty-refused', 'stalled', 'held-back', 'update-failed']
+/** These get a warning or a note, and with `--json` an object too. */
+const WARNINGS_IN_JSON = [
+  'set-aside',
+  'empty-refused',
+  'stalled',
+  'held-back',
+  'update-failed',
+  'ignored',
+  'run-skipped',
+]
 
 export interface MirrorFlags extends Flags<Omit<MirrorOptions, 'ignore'>> {
   /** False for `--no-ignore`. */
@@ -29,7 +37,8 @@ export function runMirror(target: string, dir: string, command: string[], flags:
   const { json, statusPort, once, dryRun, timeoutMs, staleAfterMs, ...rest } = flags
   const onVersion: MirrorOptions['onVersion'] =
     command.length === 0 ? undefined : ({ root }, run) => runCommand([...command, root], run.signal)
-  const options = { ...rest, ignore: rest.ignore === false ? [] : rest.ignore, onVersion }
+  const ignore = rest.ignore === false ? [] : rest.ignore
+  const options = { ...rest, ignore, onVersion, onVersionId: JSON.stringify(command) }
   if (dryRun) return preview(target, dir, { ...options, timeoutMs }, json)
   if (once) return updateOnce(target, dir, { ...options, timeoutMs }, json)
   return keepInStep(target, dir, { ...options, staleAfterMs }, flags)
@@ -37,7 +46,7 @@ export function runMirror(target: string, dir: string, command: string[], flags:
 
 async function updateOnce(target: string, dir: string, options: MirrorOnceOptions, json?: true) {
   const result = await showFetching(
-    json && ['fetching', 'mirrored', 'held-back', 'set-aside', 'ran'],
+    json && ['fetching', 'mirrored', 'held-back', 'set-aside', 'ignored', 'ran', 'run-skipped'],
     (onEvent) => mirrorOnce(target, dir, { ...options, onEvent }),
   )
   if (json) printJson({ event: 'done', ...result })

@@ -58,6 +58,10 @@ export class Attempt {
     this.#comparison = new Comparison(job, into, previous)
   }
 
+  get ignored(): ReadonlySet<string> {
+    return this.#comparison.ignored
+  }
+
   /**
    * The user may change the folder while files are fetched, so the last look comes after that. It
    * also looks while nothing comes, since the user may put back a file that no holder has.

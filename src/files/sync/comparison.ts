@@ -37,6 +37,8 @@ type Visit = (name: string, path: string, stats: BigIntStats) => Promise<void>
 
 /** Compares a folder with a tree, and changes nothing in it. It follows no symbolic link. */
 export class Comparison {
+  /** The tree's paths that were passed over since they are ignored, without those below them. */
+  readonly ignored = new Set<string>()
   readonly #job: Job
   readonly #into: Destination
   readonly #folder: Folder
@@ -99,8 +101,9 @@ export class Comparison {
     if (exists) await this.#walk(directory, this.#leftovers, visit, differing)
     for (const name of names) {
       const path = joinPath(directory, name)
-      if (!compared.has(name) && this.#folder.includes(path))
-        await this.#compare(children?.get(name) as Entry, path)
+      if (compared.has(name)) continue
+      if (this.#folder.includes(path)) await this.#compare(children?.get(name) as Entry, path)
+      else this.ignored.add(path)
     }
   }
 

@@ -110,6 +110,11 @@ export class FolderCopy {
     return { ...progress, isListed: tree !== undefined && listing?.queue.isDone === true }
   }
 
+  /** The version's paths that are ignored, of those that the last `sync` compared. Until `prune`. */
+  get ignored(): ReadonlySet<string> {
+    return this.#attempt?.ignored ?? new Set()
+  }
+
   /** No `sync` has begun since the last `prune`. */
   get isPruned(): boolean {
     return this.#attempt === undefined
@@ -175,13 +180,21 @@ export class FolderCopy {
   }
 
   /** What a `sync` would do. It fetches what it takes to compare, and leaves the folder as it is. */
-  preview(version: Version, signal: AbortSignal): Promise<Totals & { changes: Change[] }> {
+  preview(
+    version: Version,
+    signal: AbortSignal,
+  ): Promise<Totals & { changes: Change[]; ignored: ReadonlySet<string> }> {
     return this.#asJob(signal, this.fetcher, async (job) => {
       this.staging.open()
       const listing = new Listing(job, this.staging)
       const { top } = await listing.start(version)
       await listing.queue.done()
-      return { ...measure(top), changes: await new Comparison(job, this.#into).changes(top) }
+      const comparison = new Comparison(job, this.#into)
+      return {
+        ...measure(top),
+        changes: await comparison.changes(top),
+        ignored: comparison.ignored,
+      }
     })
   }
 

@@ -270,3 +270,72 @@ test('a preview has the old and the new mode', async () => {
     { action: 'mode', path: 'a', oldMode: '600', newMode: '644' },
   ])
 })
+
+test('another name or path is refused until it adopts the folder, and a CID is taken', async () => {
+  const { release, update, holder, peers, dir, place } = await setUp()
+  const blog = await startOrigin()
+  await blog.publish(await blog.blocks.import({ post: 'post' }))
+  const from = (target, options?) =>
+    mirrorOnce(target, dir, { peers, stateDir: place.stateDir, ...options })
+  const old = await release({ 'shop/cart': 'old' })
+  await release({ 'shop/cart': 'new' })
+  await update()
+  await from(old, { peers: [...peers, holder.address] })
+  const refusal = /mirror of \/ipns\/k51.*--adopt/
+  await expect(from(blog.holder.address)).rejects.toThrow(refusal)
+  await expect(from(`${holder.address}/shop`)).rejects.toThrow(refusal)
+  expect(snapshot(dir)).toEqual({ 'shop/cart': 'old' })
+  await from(blog.holder.address, { adopt: true })
+  await from(blog.holder.address)
+  await expect(update()).rejects.toThrow(refusal)
+  expect(snapshot(dir)).toEqual({ post: 'post' })
+})
+
+test('a stored name is read, and guards only a folder that has files', async () => {
+  const { release, update, place, dir } = await setUp()
+  await release({ a: '1' })
+  await update()
+  const fixture = new URL('../../fixtures/mirror-source-v1/record.json', import.meta.url)
+  const datastore = await openStateDatastore(place.stateDir)
+  await datastore.db.put('/mirror/source', readFileSync(fixture))
+  await datastore.close()
+  await expect(update()).rejects.toThrow('--adopt')
+  rmSync(join(dir, 'a'))
+  expect(await update()).toMatchObject({ files: 1 })
+})
+
+test('other modes or another command are run once, and a skipped run is reported', async () => {
+  const { release, update } = await setUp()
+  const root = await release({ a: '1' })
+  const events = []
+  const options = { onVersion() {}, onEvent: (event) => events.push(event) }
+  const changed = { ...options, modes: 'exec', onVersionId: 'other' }
+  const ran = []
+  for (const each of [options, { ...options, modes: 'exec' }, changed, {}, changed])
+    ran.push((await update(each)).ran)
+  expect(ran).toEqual([true, true, true, false, false])
+  await release({ a: '2' })
+  await update(changed)
+  expect(events.filter(({ type }) => type === 'run-skipped')).toEqual([
+    { type: 'run-skipped', root },
+  ])
+})
+
+test('published paths that are ignored are named, and a leading slash keeps to the top', async () => {
+  const { release, update, preview, dir } = await setUp({ 'uploads/u': 'mine' })
+  const root = await release({ 'docs/uploads/guide': 'guide', a: '1' })
+  const events = []
+  const onEvent = (event) => event.type === 'ignored' && events.push(event)
+  await preview({ ignore: ['uploads/'], onEvent })
+  await update({ ignore: ['uploads/'], onEvent })
+  await update({ ignore: ['/uploads'], onEvent })
+  const named = { type: 'ignored', root, count: 1, paths: ['docs/uploads'] }
+  expect(events).toEqual([named, named])
+  expect(snapshot(dir)).toEqual({ 'docs/uploads/guide': 'guide', a: '1', 'uploads/u': 'mine' })
+})
+
+test('a preview beside a running mirror says to stop that', async () => {
+  const { mirror, preview, place } = await setUp()
+  await mirror({}, place)
+  await expect(preview()).rejects.toThrow('Stop the mirror')
+})
