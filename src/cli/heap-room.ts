@@ -10,11 +10,8 @@ const CHECK_INTERVAL_MS = 2_000
  * 12 MB sent. This keeps the room above what gathers between two cheap, young collections.
  */
 export function keepHeapRoom(): void {
-  makeRoom()
-  setInterval(makeRoom, CHECK_INTERVAL_MS).unref()
-}
-
-function makeRoom(): void {
-  const percent = Math.ceil((100 * ROOM_BYTES) / getHeapStatistics().used_heap_size)
-  setFlagsFromString(`--heap-growing-percent=${Math.max(percent, LEAST_PERCENT)}`)
+  setInterval(() => {
+    const percent = Math.ceil((100 * ROOM_BYTES) / getHeapStatistics().used_heap_size)
+    setFlagsFromString(`--heap-growing-percent=${Math.max(percent, LEAST_PERCENT)}`)
+  }, CHECK_INTERVAL_MS).unref()
 }
