@@ -118,8 +118,8 @@ test('nothing is asked about a file of another share, unless this one has had it
   const place = await setUp()
   await place.update({ data: OLD })
   const [second, third] = [await setUp({ place }), await setUp({ place })]
-  expect(await second.update({ data: EDITED })).toBeGreaterThan(OLD.length)
-  await third.update({ data: EDITED })
+  expect(await second.update({ data: EDITED }, { adopt: true })).toBeGreaterThan(OLD.length)
+  await third.update({ data: EDITED }, { adopt: true })
   expect(await third.update({ data: OLD })).toBeLessThan(LITTLE_BYTES)
 })
 
