@@ -109,7 +109,7 @@ test.each([
   await expectBilled(9)
   await vi.waitFor(async () => expect(await deadLettersIn(ledger)).toHaveLength(2), PATIENTLY)
   expect((await deadLettersIn(ledger)).map(({ body }) => body)).toEqual(
-    expect.arrayContaining([new Uint8Array([0xff, 0, 0x7b]), 5]),
+    expect.arrayContaining([Buffer.of(0xff, 0, 0x7b), 5]),
   )
 
   // A handler that fails after its first write. A stop then leaves its message with the broker.
