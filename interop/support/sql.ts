@@ -44,6 +44,8 @@ export const DEAD_LETTERS = [
     body: {
       numbers: [Number.NaN, -Infinity, 2n ** 70n],
       bytes: Uint8Array.of(0, 255),
+      buffer: Buffer.of(0, 255),
+      date: new Date(5),
       map: new Map([[1, new Set(['a'])]]),
       lookalike: { '~': 'set', contents: [] },
     },
