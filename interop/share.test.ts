@@ -170,14 +170,15 @@ test('an `ipfs get` finishes across an edit, and a later reader cannot list that
 })
 
 test("a single file has Kubo's root, and its readers and bytes are counted", async () => {
-  const file = join(writeFiles(temporaryFolder(), { file: randomBytes(3 * MIB + 1) }), 'file')
+  // The last block is long enough that Kubo cannot have it from another test.
+  const file = join(writeFiles(temporaryFolder(), { file: randomBytes(3 * MIB + 32) }), 'file')
   const { root, addresses, status } = await share(file, temporaryFolder()).waitForEvent('ready')
   expect(root).toBe(await kuboRootOf(file))
   await swarm.nodes[1].ipfs('swarm', 'connect', addresses[0])
   await expectSameTree(swarm.nodes[1], root, file)
-  const { serving } = await (await fetch(`${status}status.json`)).json()
-  expect(serving).toMatchObject({ readers: 1, visits: 1, blocks: 5 })
-  expect(serving.bytes).toBeGreaterThan(3 * MIB)
+  const serving = async () => (await (await fetch(`${status}status.json`)).json()).serving
+  await expect.poll(serving).toMatchObject({ readers: 1, visits: 1, blocks: 5 })
+  expect((await serving()).bytes).toBeGreaterThan(3 * MIB)
 })
 
 test('sharing a 10 GB file, and serving a part of it, takes under 250 MB', {
