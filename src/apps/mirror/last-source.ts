@@ -13,6 +13,16 @@ export async function noteSource(store: Datastore, { owner, id }: Source): Promi
     await SOURCE.put(store, SOURCE_KEY, { source: id })
 }
 
+/** Whether the folder is taken over from another name or path, or adopted from none that is known. */
+export async function isChangingSource(
+  store: Datastore,
+  { owner, id, adopt }: Source & { adopt: boolean },
+): Promise<boolean> {
+  if (owner === undefined) return false
+  const last = (await SOURCE.get(store, SOURCE_KEY))?.source
+  return last === undefined ? adopt : last !== id
+}
+
 export async function requireSameSource(
   store: Datastore,
   { owner, id, folder }: Source & { folder: string },
@@ -20,6 +30,6 @@ export async function requireSameSource(
   const last = owner && (await SOURCE.get(store, SOURCE_KEY))?.source
   if (last === undefined || last === id) return
   throw new Error(
-    `${folder} is a mirror of ${last}, and not of ${id}. Give another folder, or pass --adopt once to replace its files. --dry-run lists them.`,
+    `${folder} is a mirror of ${last}, and not of ${id}. Give another folder, or pass --adopt once, which sets aside what differs. --dry-run lists that.`,
   )
 }

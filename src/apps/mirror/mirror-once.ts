@@ -14,6 +14,7 @@ import { MissingBlocksError, TimeLimit } from '../../files/sync/time-limit.js'
 import { Lifetime } from '../../runtime/lifetime.js'
 import { keptName } from '../names/kept-name.js'
 import { ignoredEvent, ignoresOf, storedIgnoreList } from './ignore-list.js'
+import { isChangingSource } from './last-source.js'
 import { openMirrorCopy } from './mirror-copy.js'
 import { hasFilesToLose, isOwnFolder } from './own-folder.js'
 import { type MirrorPlan, planMirror } from './plan.js'
@@ -141,10 +142,12 @@ async function preview(plan: Plan, life: Life): Promise<MirrorPreview> {
   const earlier = statOf(join(stateDir, 'datastore')) && (await holdForPreview(stateDir, life))
   const ignores = ignoresOf(plan.ignoreList ?? (earlier && (await storedIgnoreList(earlier))))
   const isOwn = earlier && (await isOwnFolder(plan.folder, earlier, new Records(earlier)))
-  const rules = { modes, ignores, isAdopting: plan.adopt || !isOwn, setAside() {} }
+  const isChanging = !!earlier && (await isChangingSource(earlier, plan))
+  const rules = { modes, ignores, isAdopting: plan.adopt || !isOwn || isChanging, setAside() {} }
   const copy = new FolderCopy({ folder, stagingPath, store, life, ...rules })
   // The records of an earlier run tell the mirror's own files from the user's.
   if (earlier) await copy.records.copyFrom(new Records(earlier))
+  if (isChanging) await copy.records.forgetPlaced()
   const reading = await startReadingNode(plan, copy.fetcher, life)
   const version = await reading.version()
   const limit = new TimeLimit({ copy, reading, source: plan, life })

@@ -12,7 +12,7 @@ import { describeError } from '../../runtime/errors.js'
 import { Backoff, Loop } from '../../runtime/loop.js'
 import { isText, isTexts, parsesAs, shaped, VersionedJson } from '../../runtime/versioned-json.js'
 import { ignoredEvent } from './ignore-list.js'
-import { noteSource } from './last-source.js'
+import { isChangingSource, noteSource } from './last-source.js'
 import type { MirrorCopy } from './mirror-copy.js'
 import { hasFilesToLose, UnmountedError } from './own-folder.js'
 import type { MirrorEvent, UpdateStatus } from './types.js'
@@ -135,6 +135,7 @@ export class Updater {
     await claim()
     if (hasFailed) await copy.recover(signal)
     await setAside.moveOut()
+    if (this.#isFirstRound) await this.#disownOtherSource()
     if (this.#isFirstRound) await this.#takeUpKept(this.#chase.latest)
     await this.#awaitRun()
     const startedAtMs = performance.now()
@@ -173,6 +174,15 @@ export class Updater {
   async #awaitRun(): Promise<void> {
     await this.#init.runs.idle(!isSameVersion(this.#chase.latest, this.inPlace?.version))
     this.#init.signal.throwIfAborted()
+  }
+
+  /** Its files may be the last copy, so they are set aside as the user's are. Their blocks stay of use. */
+  async #disownOtherSource(): Promise<void> {
+    const { store, plan, copy } = this.#init
+    if (!(await isChangingSource(store, plan))) return
+    await store.delete(IN_PLACE_KEY)
+    this.#kept = undefined
+    await copy.records.forgetPlaced()
   }
 
   /** A kill may have cut its swap short, and the newer version may never be had. */

@@ -99,6 +99,12 @@ export class Records {
     }
   }
 
+  /** From now on all that is in the folder counts as the user's. */
+  async forgetPlaced(): Promise<void> {
+    for await (const [path] of this.allPlaced()) this.setPlaced(path, undefined)
+    await this.flush()
+  }
+
   /** Takes over what another copy has placed, and the nodes that it knows. */
   async copyFrom(other: Records): Promise<void> {
     for await (const [path, placed] of other.allPlaced()) this.setPlaced(path, placed)

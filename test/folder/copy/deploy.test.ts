@@ -291,6 +291,42 @@ test('another name or path is refused until it adopts the folder, and a CID is t
   expect(snapshot(dir)).toEqual({ post: 'post' })
 })
 
+test('adopting sets aside the files of another name, as its preview lists, and reuses their blocks', async () => {
+  const { release, holder, peers, dir, place } = await setUp()
+  const blog = await startOrigin()
+  // With one last name, the two targets differ only in whose they are.
+  const from = (run, { address }, options?) =>
+    run(`${address}/site`, dir, { peers, stateDir: place.stateDir, ...options })
+  const moved = noise(50_000)
+  await release({ 'site/same': 's', 'site/index': 'shop', 'site/shop/cart': 'c', 'site/a': moved })
+  await from(mirrorOnce, holder)
+  const publish = async (files) => blog.publish(await blog.blocks.import(files))
+  await publish({ 'site/same': 's', 'site/index': 'blog', 'site/b': moved })
+  const kept = {}
+  const onEvent = ({ type, path, to }) => {
+    if (type === 'set-aside') kept[path] = to
+  }
+  const { changes } = await from(previewMirror, blog.holder, { adopt: true })
+  expect(changes.map(({ action, path }) => `${action} ${path}`).sort()).toEqual([
+    'add b',
+    'add index',
+    'set-aside a',
+    'set-aside index',
+    'set-aside shop',
+  ])
+  const { fetchedBytes } = await from(mirrorOnce, blog.holder, { adopt: true, onEvent })
+  expect(fetchedBytes).toBeLessThan(1_000)
+  expect(snapshot(dir)).toEqual(summaries({ same: 's', index: 'blog', b: moved }))
+  expect(Object.keys(kept).sort()).toEqual(['a', 'index', 'shop'])
+  expect([readFileSync(kept.index, 'utf8'), snapshot(kept.shop)]).toEqual(['shop', { cart: 'c' }])
+
+  // From then on they are this name's, even if the flag stays in a script.
+  await publish({ 'site/index': 'newer' })
+  await from(mirrorOnce, blog.holder, { adopt: true, onEvent })
+  expect([Object.keys(kept).length, readFileSync(kept.index, 'utf8')]).toEqual([3, 'shop'])
+  expect(snapshot(dir)).toEqual({ index: 'newer' })
+})
+
 test('a stored name is read, and guards only a folder that has files', async () => {
   const { release, update, place, dir } = await setUp()
   await release({ a: '1' })
