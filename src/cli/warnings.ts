@@ -56,7 +56,7 @@ function describeWarning(event: Event): string | undefined {
     case 'unreadable':
       return `cannot read ${event.path}: ${event.reason}. Mirrors keep their copies. To delete it there, remove it or --exclude it.`
     case 'busy':
-      return `${event.path} keeps changing, so readers cannot fetch it. They keep its last whole state, or go without.`
+      return `${event.path} keeps changing or is still open for writing, so readers cannot fetch it. They keep its last whole state, or go without. If it is a log, write it with >>, or name it *.log.`
     case 'deleted-ignore-file':
       return `${event.path} is gone, and its rules still hold. To lift them, put an empty file in its place.`
     case 'owner-only':

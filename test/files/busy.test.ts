@@ -1,5 +1,8 @@
+import { spawn } from 'node:child_process'
+import { once } from 'node:events'
 import * as fs from 'node:fs'
 import { dirname, join } from 'node:path'
+import { MemoryDatastore } from 'datastore-core/memory'
 import { expect, onTestFinished, test, vi } from 'vitest'
 import { getContent } from '../../src/apps/index.js'
 import { shareFolder } from '../../src/apps/share/share-folder.js'
@@ -123,15 +126,68 @@ test.each(['before', 'after'])(
   },
 )
 
-test('a new file that stays open and small is taken for a log, after a restart of its writer too', async () => {
-  const { path, folder } = await followed({ quiet: 'quiet' }, { settleMs: 20 })
-  for (const text of ['first run', 'second']) {
-    const writer = fs.openSync(join(path, 'output'), 'w')
-    fs.writeSync(writer, text)
-    await eventually(() => folder.blocks.has(idOf(text)))
-      .toBe(true)
-      .finally(() => fs.closeSync(writer))
+/** Runs a program that has the file as these descriptors, and has written `text`. Gives the way to end it. */
+function runWriter(file, descriptors, text) {
+  const output = fs.openSync(file, 'w')
+  fs.writeSync(output, text)
+  const outputs = [1, 2].map((number) => (descriptors.includes(number) ? output : 'ignore'))
+  const child = spawn('cat', { stdio: ['pipe', ...outputs] })
+  fs.closeSync(output)
+  const exit = once(child, 'exit')
+  const end = () => {
+    child.stdin.end()
+    return exit
   }
+  onTestFinished(end)
+  return end
+}
+
+test('a file stays busy for as long as it is open, however little it grows', async () => {
+  const path = writeFiles(temporaryFolder(), { reserved: '', 'resumed.zip': 'PK\0', quiet: '1' })
+  const { folder } = await followPath(path)
+  const ends = [
+    runWriter(join(path, 'stalled.txt'), [1], 'a line\n'),
+    runWriter(join(path, 'reserved'), [1], 'a line\n'),
+    runWriter(join(path, 'dump.sql'), [1, 2], 'a line\n'),
+  ]
+  const resumed = fs.openSync(join(path, 'resumed.zip'), 'a')
+  fs.writeSync(resumed, 'more')
+  const names = ['dump.sql', 'reserved', 'resumed.zip', 'stalled.txt']
+  await eventually(() => folder.busy.sort()).toEqual(names)
+
+  const { now } = Date
+  const clock = vi.spyOn(Date, 'now').mockImplementation(() => now() + 48 * 3_600_000)
+  onTestFinished(() => clock.mockRestore())
+  for (const name of names) fs.utimesSync(join(path, name), 1, 1)
+  writeFiles(path, { quiet: '2' })
+  await eventually(() => folder.blocks.has(idOf('2'))).toBe(true)
+  expect(folder.busy.sort()).toEqual(names)
+
+  fs.closeSync(resumed)
+  await Promise.all(ends.map((end) => end()))
+  await eventually(() => folder.busy).toEqual([])
+  expect(await contentsOf(folder)).toMatchObject({ 'resumed.zip': 'PK\0more' })
+})
+
+test("a program's standard error is a log, after a restart of the program too", async () => {
+  const { path, folder } = await followed({ 'out.txt': 'a run before the share began' })
+  for (const text of ['first run', 'second']) {
+    const end = runWriter(join(path, 'out.txt'), [1, 2], text)
+    await eventually(() => folder.blocks.has(idOf(text))).toBe(true)
+    await end()
+  }
+})
+
+test('an open file that still has its published content is not busy, after a restart too', async () => {
+  const store = new MemoryDatastore()
+  const { path, folder } = await followed({ pid: '1', quiet: '1' }, { store })
+  const writer = fs.openSync(join(path, 'pid'), fs.constants.O_WRONLY)
+  onTestFinished(() => fs.closeSync(writer))
+  fs.futimesSync(writer, 1, 1)
+  writeFiles(path, { quiet: '2' })
+  await eventually(() => contentsOf(folder)).toEqual({ pid: '1', quiet: '2' })
+  await folder.stop()
+  expect((await importFolder(path, { store })).busy).toEqual([])
 })
 
 test('a share of a busy single file waits for it, and after a restart keeps its name', async () => {

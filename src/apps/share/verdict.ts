@@ -56,8 +56,8 @@ export function shareVerdict(status: ShareStatus): Verdict {
   if (unrested.length > 0) {
     return bad(
       'Not all served: a file keeps changing',
-      `${unrested[0].path} has not rested${unrested.length > 1 ? `, nor have ${count(unrested.length - 1)} more` : ''}. Mirrors keep the last whole state, and other changes go out.`,
-      'Let its writer finish, share a snapshot of it, or --exclude it. Write a log with >>, not >.',
+      `${unrested[0].path} has not rested or is still open for writing${unrested.length > 1 ? `, as with ${count(unrested.length - 1)} more` : ''}. Mirrors keep the last whole state, and other changes go out.`,
+      'Let its writer finish, share a snapshot of it, or --exclude it. If it is a log, write it with >>, or name it *.log.',
     )
   }
   if (naming.pending) {

@@ -1,33 +1,40 @@
-import { constants, readdirSync, readFileSync, readlinkSync, statSync } from 'node:fs'
-import { isShortage } from './faults.js'
+import { constants, readFileSync, statSync } from 'node:fs'
 import { isWithin } from './mounts.js'
+import { descriptorsOf, ifShown, processIds } from './processes.js'
 import { shareThread } from './walk.js'
 
 const { O_WRONLY, O_RDWR, O_APPEND } = constants
 
-/** `>>` and loggers append, and `>` replaces. A database, which reads and seeks, does neither. */
-export type Writer = 'appends' | 'replaces'
+/** Of one file. */
+export interface Writers {
+  /** Each has opened it as `>>` and loggers do. */
+  append: boolean
+  /** It is the standard error of one. */
+  hasErrors: boolean
+}
 
 /**
- * The files below a real path that some process is writing from start to end, by their absolute paths.
- * Only Linux tells, and only of the processes that this one may look into.
+ * The files below a real path that some process is seen to write from start to end, by their absolute
+ * paths. A database, which reads and seeks, is not among them.
  */
-export async function writersWithin(folder: string): Promise<Map<string, Writer>> {
-  const writers = new Map<string, Writer>()
-  const ids = ifShown(() => readdirSync('/proc'))?.filter((name) => /^\d+$/.test(name))
-  for (const id of ids ?? []) {
-    for (const descriptor of ifShown(() => readdirSync(`/proc/${id}/fd`)) ?? []) {
+export async function writersWithin(folder: string): Promise<Map<string, Writers>> {
+  const writers = new Map<string, Writers>()
+  for (const id of processIds()) {
+    for (const { number, target } of descriptorsOf(id)) {
       await shareThread()
-      const path = ifShown(() => readlinkSync(`/proc/${id}/fd/${descriptor}`))
-      if (path === undefined || !isWithin(path, folder)) continue
-      const writer = ifShown(() => writerAt(id, descriptor))
-      if (writer && writers.get(path) !== 'replaces') writers.set(path, writer)
+      const way = isWithin(target, folder) && ifShown(() => wayOfWriting(id, number))
+      if (!way) continue
+      const { append = true, hasErrors = false } = writers.get(target) ?? {}
+      writers.set(target, {
+        append: append && way === 'appends',
+        hasErrors: hasErrors || number === '2',
+      })
     }
   }
   return writers
 }
 
-function writerAt(id: string, descriptor: string): Writer | undefined {
+function wayOfWriting(id: string, descriptor: string): 'appends' | 'replaces' | undefined {
   const info = readFileSync(`/proc/${id}/fdinfo/${descriptor}`, 'utf8')
   const [, position, octal] = info.match(/^pos:\s*(\d+)\s+flags:\s*(\d+)/) ?? []
   const flags = Number.parseInt(octal, 8)
@@ -35,14 +42,4 @@ function writerAt(id: string, descriptor: string): Writer | undefined {
   // Go's `os.Create` opens for reading too.
   const isAtEnd = () => Number(position) >= statSync(`/proc/${id}/fd/${descriptor}`).size
   return flags & O_WRONLY || (flags & O_RDWR && isAtEnd()) ? 'replaces' : undefined
-}
-
-/** Undefined for what has ended meanwhile, or is another user's. */
-function ifShown<Value>(read: () => Value): Value | undefined {
-  try {
-    return read()
-  } catch (error) {
-    if (isShortage(error)) throw error
-    return undefined
-  }
 }

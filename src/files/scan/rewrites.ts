@@ -1,24 +1,35 @@
 import type { BigIntStats } from 'node:fs'
 import { NO_CONTENT } from '../../content/unixfs/block.js'
 import { POOLED } from '../io/disk.js'
+import { readBlock } from '../io/reading.js'
 import { shareThread } from '../io/walk.js'
-import { type Writer, writersWithin } from '../io/writers.js'
+import { type Writers, writersWithin } from '../io/writers.js'
 import type { LastVersion } from './last-version.js'
 import { readEnd } from './resting.js'
 import type { Selection } from './selection.js'
-import { compareTrees, type DirectoryNode, type FileNode, nodeAt, type TreeNode } from './tree.js'
+import {
+  blocksOf,
+  compareTrees,
+  type DirectoryNode,
+  type FileNode,
+  nodeAt,
+  type TreeNode,
+} from './tree.js'
 
 // `pg_dump > dump.sql` empties its file and may then pause for any time, so no rest shows that it
 // is done. Were such a state published, every mirror would give up its good copy for it.
-// `server > app.log` does just the same and never ends, so only its name or time can tell it.
+// So a file that is seen open waits for its close, however long that takes, unless it is a log.
+// Neither pace nor time tells a log from a slow download: only its name or the way it was opened does.
 
 const LOG_NAME = /(^|[._-])log(\.txt)?$/i
-/** How long a writer may have nothing to show. A minute, by default. */
+/** A name that tells of no format. `mysqldump > dump.sql 2>&1` writes no log. */
+const PLAIN_NAME = /^[^.]*$|\.(txt|out|err)$/i
+/** Text has no zero among its first bytes, and nearly all else has. */
+const BYTES_THAT_TELL_TEXT = 8_000
+/** How long an unseen writer may have nothing to show. A minute, by default. */
 const SETTLES_OF_A_PAUSE = 30
-/** 10 kB a second. Copies and downloads are faster, and most logs are slower. */
+/** 10 kB a second. Below that, a file with no writer to be seen is most likely opened for each line. */
 const SLOWEST_COPY_BYTES_PER_MS = 10
-/** No dump should take this long. */
-const LONGEST_REWRITE_MS = 24 * 3_600_000
 
 interface Change {
   /** What was shared before it began. Undefined for a new file, and at the start. */
@@ -34,8 +45,6 @@ export class Rewrites {
   readonly #pauseMs: number
   /** Of the files whose present state is in no version yet. */
   readonly #changes = new Map<string, Change>()
-  /** Taken for logs, since they stayed open. No reader has a whole copy of them to lose. */
-  readonly #logs = new Set<string>()
 
   constructor(selection: Selection, last: LastVersion, settleMs: number) {
     this.#selection = selection
@@ -48,13 +57,12 @@ export class Rewrites {
     for (const path of this.#changes.keys()) {
       if (nodeAt(tree, path)?.kind !== 'unreadable') this.#changes.delete(path)
     }
-    for (const path of this.#logs) if (!nodeAt(tree, path)) this.#logs.delete(path)
     return [...this.#changes.keys()]
   }
 
   async unfinishedIn(tree: DirectoryNode, before: DirectoryNode | undefined): Promise<FileNode[]> {
     const unfinished: FileNode[] = []
-    let writers: Map<string, Writer> | undefined
+    let open: Map<string, Writers> | undefined
     for (const node of compareTrees(before, tree).come) {
       if (node.kind !== 'file' || LOG_NAME.test(node.name)) continue
       const change = this.#changes.get(node.path) ?? {
@@ -63,32 +71,49 @@ export class Rewrites {
         sinceMs: performance.now(),
       }
       this.#changes.set(node.path, change)
-      writers ??= await writersWithin(this.#selection.folder)
-      const writer = writers.get(this.#selection.absolute(node.path))
-      if (writer !== 'replaces') this.#logs.delete(node.path)
-      if (writer === 'appends') continue
-      // A writer may have ended after the file was read. What was read is then no log, but a part.
-      const isOpen = !!writer || (!!before && (await this.#hasChanged(node)))
-      if (!isOpen && node.sizeBytes > 0) continue
-      const leftMs = await this.#timeLeftMs(node, change, isOpen)
-      if (leftMs === undefined) continue
-      if (leftMs > 0) unfinished.push(node)
-      else if (writer) this.#logs.add(node.path)
+      open ??= await writersWithin(this.#selection.folder)
+      const writers = open.get(this.#selection.absolute(node.path))
+      const isUnfinished = writers
+        ? !(await this.#isLog(node, writers)) && !(await this.#isPublished(node, before))
+        : await this.#hasUnseenWriter(node, change, before)
+      if (isUnfinished) unfinished.push(node)
     }
     return unfinished
   }
 
-  /** For how much longer a file that is open or empty is held back. Undefined if it has no cause. */
-  async #timeLeftMs(node: FileNode, change: Change, isOpen: boolean): Promise<number | undefined> {
+  /** A download that is resumed appends too, so a log must also be text. */
+  async #isLog(node: FileNode, { append, hasErrors }: Writers): Promise<boolean> {
+    if (!append && !(hasErrors && PLAIN_NAME.test(node.name))) return false
+    const first = blocksOf(node).find((block) => 'offset' in block)
+    if (!first || node.sizeBytes === 0) return true
+    const bytes = await readBlock(this.#selection.absolute(node.path), first).catch(() => undefined)
+    return bytes?.subarray(0, BYTES_THAT_TELL_TEXT).includes(0) === false
+  }
+
+  async #isPublished(
+    { path, link }: FileNode,
+    before: DirectoryNode | undefined,
+  ): Promise<boolean> {
+    if (!before) return (await this.#last.linkAt(path))?.id === link.id
+    const earlier = nodeAt(before, path)
+    return earlier?.kind === 'file' && earlier.link.id === link.id
+  }
+
+  /** Such as another user's, or one that ended after the file was read. */
+  async #hasUnseenWriter(
+    node: FileNode,
+    change: Change,
+    before: DirectoryNode | undefined,
+  ): Promise<boolean> {
+    const isChanging = !!before && (await this.#hasChanged(node))
+    if (!isChanging && node.sizeBytes > 0) return false
     const heldMs = performance.now() - change.sinceMs
     const since = (ns = 0n) => Math.max(heldMs, ns > 0n ? Date.now() - Number(ns / 1_000_000n) : 0)
-    const hasLost = !change.isNew && (await this.#hasLostContent(node, change))
-    // Its writer may be one that cannot be seen, such as another user's.
-    if (!isOpen) return hasLost ? this.#pauseMs - since(node.ctimeNs) : undefined
+    if (!change.isNew && (await this.#hasLostContent(node, change)))
+      return isChanging || since(node.ctimeNs) < this.#pauseMs
+    if (!isChanging || !change.isNew) return false
     const copyMs = this.#pauseMs + node.sizeBytes / SLOWEST_COPY_BYTES_PER_MS
-    const limitMs = Math.min(copyMs, LONGEST_REWRITE_MS)
-    if (hasLost) return (this.#logs.has(node.path) ? limitMs : LONGEST_REWRITE_MS) - heldMs
-    return change.isNew ? limitMs - since((await this.#look(node))?.birthtimeNs) : undefined
+    return since((await this.#look(node))?.birthtimeNs) < copyMs
   }
 
   async #hasChanged(node: FileNode): Promise<boolean> {
