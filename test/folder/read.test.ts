@@ -1,10 +1,13 @@
 import { buffer } from 'node:stream/consumers'
 import { fixedSize } from 'ipfs-unixfs-importer/chunker'
-import { expect, test } from 'vitest'
+import { expect, onTestFinished, test, vi } from 'vitest'
 import { listContent, readContent } from '../../src/apps/index.js'
+import { OnDemandBlocks } from '../../src/files/sync/on-demand.js'
 import { idOf } from '../support/content.js'
+import { eventually } from '../support/dht.js'
 import { startOrigin } from '../support/mirrors.js'
 import { noise } from '../support/snapshot.js'
+import { skippingClock } from '../support/time-limits.js'
 
 const LARGE = noise(20_000)
 
@@ -67,7 +70,11 @@ test('what is no file, or cannot be had, is an error that names it', async () =>
   await expect(cat('link')).rejects.toThrow('is a link to "small"')
   await expect(cat('sub/none')).rejects.toThrow('has no "sub/none"')
   blocks.delete(idOf(entries.small))
-  await expect(cat('small', { timeoutMs: 700 })).rejects.toThrow('a block of "small"')
+  const [outwait, fetch] = [skippingClock(), vi.spyOn(OnDemandBlocks.prototype, 'fetch')]
+  onTestFinished(() => fetch.mockRestore())
+  const outcome = cat('small', { timeoutMs: 30_000 }).catch((error) => error)
+  await eventually(() => fetch.mock.lastCall?.[0].id).toBe(idOf(entries.small))
+  expect((await outwait(outcome)).message).toContain('a block of "small" within 30 s')
 })
 
 test('a path through a link is refused with the name of the link', async () => {

@@ -14,6 +14,7 @@ import { startOrigin } from '../support/mirrors.js'
 import { startShare } from '../support/shares.js'
 import { noise } from '../support/snapshot.js'
 import { temporaryFolder } from '../support/temporary-folder.js'
+import { skippingClock } from '../support/time-limits.js'
 import { gatewayFor, gatewayOver } from './support.js'
 
 const FIXTURE = new URL('../fixtures/gateway-cache-v1/', import.meta.url)
@@ -78,8 +79,8 @@ test('a false block is never sent, a response that cannot finish is reset, and a
     [first, 5],
     [second, 6],
   ])
-  const { gateway, origin } = await gatewayOver(blocks, root, { timeoutMs: 700 })
-  await eventually(async () => (await gateway.ask('/', { range: 'bytes=0-4' })).text).toBe('first')
+  const { gateway, origin } = await gatewayOver(blocks, root)
+  expect((await gateway.ask('/', { range: 'bytes=0-4' })).text).toBe('first')
   let release = () => {}
   origin.read = (id) => new Promise((resolve) => (release = () => resolve(blocks.get(id))))
   const { fetchedBytes, requests } = gateway.status()
@@ -89,9 +90,12 @@ test('a false block is never sent, a response that cannot finish is reset, and a
   expect(gateway.status().requests.failed).toBe(requests.failed)
   origin.read = async () => Buffer.from('forged')
   release()
-  await expect(buffer(await gateway.open('/'))).rejects.toThrow('aborted')
+  const outwait = skippingClock()
+  const outcome = buffer(await gateway.open('/')).catch((error) => error)
+  await eventually(() => gateway.events.map(({ type }) => type)).toContain('holder-dropped')
+  expect((await outwait(outcome)).message).toBe('aborted')
   origin.read = forever
-  expect((await gateway.ask('/', { range: 'bytes=5-' })).status).toBe(504)
+  expect((await outwait(gateway.ask('/', { range: 'bytes=5-' }))).status).toBe(504)
   expect(gateway.status().fetchedBytes).toBe(fetchedBytes)
 })
 
@@ -117,12 +121,12 @@ test('it follows a name, gives peers only the current version, and outlasts its 
   expect(announced.length).toBeLessThan(2)
 
   await gateway.stop()
-  const again = await gatewayFor(name, { peers, stateDir: gateway.stateDir, timeoutMs: 200 })
+  const again = await gatewayFor(name, { peers, stateDir: gateway.stateDir })
   const dir = temporaryFolder()
   await getContent(`${root}/kept`, { peers, dir })
   expect(readFileSync(join(dir, 'file'), 'utf8')).toBe('kept')
   expect((await again.ask('/kept/file')).text).toBe('kept')
-  expect(await again.ask('/cold')).toMatchObject({
+  expect(await skippingClock()(again.ask('/cold'))).toMatchObject({
     status: 504,
     text: expect.stringContaining('"cold"'),
   })

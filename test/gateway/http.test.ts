@@ -3,6 +3,7 @@ import { expect, test } from 'vitest'
 import { startGateway } from '../../src/apps/index.js'
 import { Blocks, idOf } from '../support/content.js'
 import { noise } from '../support/snapshot.js'
+import { skippingClock } from '../support/time-limits.js'
 import { gatewayOver } from './support.js'
 
 test('it is a static server, from the network and from the cache alike', async () => {
@@ -100,9 +101,8 @@ test('links stay within the target, what is owner-only is hidden, and names stay
     ['outside', text],
     ['site', site],
   ])
-  const { gateway } = await gatewayOver(blocks, root, { timeoutMs: 700 }, '/site')
-  await expect.poll(async () => (await gateway.ask('/file')).text, { timeout: 20_000 }).toBe('text')
-  for (const path of ['/dir/up', '/dir/top/file', `/${encodeURIComponent('<b>"x"&#?')}`])
+  const { gateway } = await gatewayOver(blocks, root, {}, '/site')
+  for (const path of ['/file', '/dir/up', '/dir/top/file', `/${encodeURIComponent('<b>"x"&#?')}`])
     expect((await gateway.ask(path)).text).toBe('text')
   for (const path of [
     'out',
@@ -116,7 +116,7 @@ test('links stay within the target, what is owner-only is hidden, and names stay
   ])
     expect((await gateway.ask(`/${path}`)).status, path).toBe(404)
   expect((await gateway.ask('/bad/file')).status).toBe(502)
-  const listing = await gateway.ask('/')
+  const listing = await skippingClock()(gateway.ask('/'))
   expect(listing.text).toContain(
     '<a href="./%3Cb%3E%22x%22%26%23%3F">&lt;b&gt;&quot;x&quot;&amp;#?</a>',
   )

@@ -12,6 +12,7 @@ import { eventually, forever, startTestnet } from '../../support/dht.js'
 import { ODD_NAMES, writeFiles } from '../../support/files.js'
 import { noise, snapshot, summaries } from '../../support/snapshot.js'
 import { temporaryFolder } from '../../support/temporary-folder.js'
+import { hurryStall } from '../../support/time-limits.js'
 
 const SMALL_CHUNKS = {
   chunker: fixedSize({ chunkSize: 1000 }),
@@ -175,7 +176,9 @@ describe('holders', () => {
     const lost = idOf(new Blocks().raw(FILES['deep/er/large.bin'].subarray(7000, 8000)))
     const holder = await hold(root)
     holder.read = async (id) => (id === lost ? undefined : blocks.get(id))
-    await expect(get(root, { timeoutMs: 2500 })).rejects.toMatchObject({
+    const isLast = ({ bytes, writtenBytes }) => bytes - writtenBytes === 1000
+    const stopHurrying = hurryStall('deep/er/large.bin', isLast)
+    await expect(get(root).finally(stopHurrying)).rejects.toMatchObject({
       name: 'MissingBlocksError',
       message: expect.stringContaining('Missing: "deep/er/large.bin" (block bafk'),
     })
@@ -204,7 +207,8 @@ describe('holders', () => {
       if (id === idOf(early)) writeFiles(dir, { late: 'my' })
       return blocks.get(id)
     }
-    await expect(get(root, { timeoutMs: 1500 })).rejects.toThrow('Missing: "late"')
+    hurryStall('late', () => holder.served.includes(idOf(early)))
+    await expect(get(root)).rejects.toThrow('Missing: "late"')
     expect(snapshot(dir, { own: false })).toEqual({ late: 'my' })
   })
 

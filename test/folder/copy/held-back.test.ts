@@ -5,6 +5,7 @@ import { getContent } from '../../../src/apps/index.js'
 import { mirrorVerdict } from '../../../src/apps/mirror/verdict.js'
 import { Comparison } from '../../../src/files/sync/comparison.js'
 import { HoldUp } from '../../../src/files/sync/holding-back.js'
+import { TimeLimit } from '../../../src/files/sync/time-limit.js'
 import { Blocks, idOf, startHolder } from '../../support/content.js'
 import { eventually } from '../../support/dht.js'
 import { writeFiles } from '../../support/files.js'
@@ -17,13 +18,15 @@ const lost = new Blocks()
 const pathsOf = ({ entries }) => entries.map(({ path }) => path).sort()
 
 /** Lets the time of patience pass fifty times as fast. Gives the answers so far. */
-function hurry() {
-  const { isOver } = HoldUp.prototype
-  const spy = vi.spyOn(HoldUp.prototype, 'isOver').mockImplementation(function (...facts) {
+function hurry(prototype: object = HoldUp.prototype, method = 'isOver') {
+  const real = prototype[method]
+  const spy = vi.spyOn(prototype, method).mockImplementation(function (...facts) {
     const clock = vi.spyOn(performance, 'now').mockReturnValue(Date.now() * 50)
-    const answer = isOver.apply(this, facts)
-    clock.mockRestore()
-    return answer
+    try {
+      return real.apply(this, facts)
+    } finally {
+      clock.mockRestore()
+    }
   })
   onTestFinished(() => spy.mockRestore())
   return () => spy.mock.results.map(({ value }) => value)
@@ -154,6 +157,7 @@ test('an edit is fetched at once, though the folder takes longer to check than t
 
 test('get places the quiet files and fails, though each version brings new blocks', async () => {
   hurry()
+  hurry(TimeLimit.prototype, 'noteHeldBack')
   const { blocks, holder, publish } = await startOrigin()
   let edits = 0
   const edit = () =>
@@ -164,9 +168,7 @@ test('get places the quiet files and fails, though each version brings new block
     types.push(type)
     if (type === 'progress') void edit()
   }
-  await expect(
-    getContent(holder.address, { dir, timeoutMs: 2_000, onEvent }),
-  ).rejects.toMatchObject({
+  await expect(getContent(holder.address, { dir, onEvent })).rejects.toMatchObject({
     name: 'MissingBlocksError',
     message: expect.stringMatching(/"busy".*keeps changing/),
   })
