@@ -13,7 +13,8 @@ const DEFERRED = `CREATE TABLE parents (id text PRIMARY KEY);
 
 let server = null
 beforeAll(async () => {
-  server = await startPostgres()
+  // The snapshot of an autovacuum keeps the traces of dropped functions, which end all groups.
+  server = await startPostgres('fsync=off', 'autovacuum=off')
 })
 afterAll(() => server?.stop())
 

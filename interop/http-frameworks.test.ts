@@ -4,6 +4,7 @@ import { PassThrough, Readable } from 'node:stream'
 import { CompiledQuery, Kysely, PostgresDialect } from 'kysely'
 import { describe, expect, test, vi } from 'vitest'
 import { formOf, post, SERVERS, usePostgres } from './support/http-servers.js'
+import { suspendedLimit } from './support/time-limits.js'
 
 const openDatabase = usePostgres()
 
@@ -203,8 +204,9 @@ describe.each(Object.entries(SERVERS))('%s', (_name, serve) => {
   })
 
   test('a store with no connection to spare gives 503', async () => {
-    const { url, pool } = await start(undefined, {}, { max: 1, connectionTimeoutMillis: 1000 })
+    const { url, pool } = await start(undefined, {}, { max: 1 })
     const client = await pool.connect()
+    pool.options.connectionTimeoutMillis = 1000
     const answer = await post(url).finally(() => client.release())
     expectProblem(answer, 503)
     expect(answer.headers.get('retry-after')).toMatch(/^\d+$/)
@@ -241,8 +243,9 @@ describe.each(Object.entries(SERVERS))('%s', (_name, serve) => {
     const endless = new PassThrough().on('error', () => {})
     endless.write('charged')
     const answer = vi.fn().mockReturnValueOnce({ body: endless })
-    const { url, notes } = await start(answer, { timeoutMs: 1000 })
-    const { status, text } = await post(url)
+    const limit = suspendedLimit(1000)
+    const { url, notes } = await start(answer, { timeoutMs: limit.ms })
+    const { status, text } = await limit.during(post(url))
     expect(status).toBeGreaterThanOrEqual(500)
     expect(text).not.toContain('charged')
     expect(await notes()).toEqual([])
@@ -258,8 +261,9 @@ describe.each(Object.entries(SERVERS))('%s', (_name, serve) => {
       const row = await insert({ query: queryIn(transaction) }, 'charge')
       return { body: endless ? new PassThrough() : row }
     }
-    const url = await serve(inbox, route, { transact, timeoutMs: 1000, bodyTimeoutMs: 1500 })
-    expect((await post(url, { body: '{"endless":true}' })).status).toBe(500)
+    const hasty = await serve(inbox, route, { transact, timeoutMs: 1000, bodyTimeoutMs: 1500 })
+    expect((await post(hasty, { body: '{"endless":true}' })).status).toBe(500)
+    const url = await serve(inbox, route, { transact })
     const first = await post(url)
     expect(first.status).toBe(200)
     expect(await post(url)).toMatchObject({ text: first.text, isReplay: true })

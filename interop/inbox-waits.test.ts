@@ -1,4 +1,5 @@
 // Calls that could wait for ever, or starve others, on a real PostgreSQL.
+
 import { once } from 'node:events'
 import { connect, createServer } from 'node:net'
 import { setTimeout } from 'node:timers/promises'
@@ -6,6 +7,7 @@ import { afterAll, beforeAll, expect, onTestFinished, test, vi } from 'vitest'
 import { type PostgresServer, startPostgres } from './support/postgres.js'
 import { ledgerAt, poolFor, write } from './support/postgres-ledger.js'
 import { named, nothing, refuse } from './support/sql.js'
+import { suspendedLimit } from './support/time-limits.js'
 
 let server: PostgresServer
 beforeAll(async () => {
@@ -79,10 +81,12 @@ async function lossyLink() {
 test('a handler whose packets are dropped is given up, and close ends', async () => {
   const { on, drop, cut } = await lossyLink()
   const { open, rows } = await ledgerAt(server.url)
-  const inbox = await open({ on, handlerTimeoutMs: 300, timeoutMs: 2000 })
+  const limit = suspendedLimit(300)
+  const inbox = await open({ on, handlerTimeoutMs: limit.ms, timeoutMs: 2000 })
   const call = inbox.receive('a', async ({ transaction }) => {
     await write(transaction, 'undone')
     drop()
+    limit.enforce()
     await write(transaction, 'dropped')
   })
   await expect(call).rejects.toMatchObject(named('TimeoutError', /handlerTimeoutMs/))
@@ -131,9 +135,10 @@ test('calls that overload sheds leave neither an id nor a row', async () => {
   const inbox = await open()
   const ids = idsUpTo(100)
   const slowly = (id) => (context) => write(context.transaction, id).then(() => setTimeout(100))
-  const ends = await Promise.all(
-    ids.map((id) => inbox.receive(id, slowly(id), { timeoutMs: 1000 }).catch(({ name }) => name)),
-  )
+  // From when the first call has ended.
+  const limit = suspendedLimit(1000)
+  const call = (id) => inbox.receive(id, slowly(id), { timeoutMs: limit.ms }).finally(limit.enforce)
+  const ends = await Promise.all(ids.map((id) => call(id).catch(({ name }) => name)))
   expect(new Set(ends)).toEqual(new Set(['handled', 'TimeoutError']))
   const handled = ids.filter((_, at) => ends[at] === 'handled')
   expect((await rows()).sort()).toEqual(handled.sort())

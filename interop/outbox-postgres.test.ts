@@ -14,7 +14,7 @@ let server: PostgresServer
 let bouncer: PgBouncer
 
 beforeAll(async () => {
-  server = await startPostgres()
+  server = await startPostgres('fsync=off')
   bouncer = await startPgBouncer(server)
 })
 

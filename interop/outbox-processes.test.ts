@@ -15,7 +15,7 @@ import { transact } from './support/postgres-transact.js'
 const KEYS = 40
 
 test('writers overlap, senders are killed and stalled, and the server is killed', async () => {
-  const server = await startPostgres()
+  const server = await startPostgres('fsync=off')
   onTestFinished(() => server.stop())
   const pool = await emptied(server.url)
   onTestFinished(() => pool.end())
@@ -63,17 +63,12 @@ test('writers overlap, senders are killed and stalled, and the server is killed'
   }
   const writing = Promise.all(range(8).map(writeUntilStopped))
 
-  /** Stops the sender at a moment when it is in the middle of a send. */
+  /** A signal from here could fall between a sender's look at its lease and the start of a send. */
   async function stallInSend(child) {
-    await until(async () => {
-      child.kill('SIGSTOP')
-      await sleep(5)
-      const own = readLog().filter(({ pid }) => pid === child.pid)
-      const isSending = own.length > 20 && own.at(-1).event === 'start'
-      if (!isSending) child.kill('SIGCONT')
-      expect(isSending).toBe(true)
-    })
-    return readLog().findLast(({ pid }) => pid === child.pid)
+    child.send('stall')
+    const stall = () => readLog().find(({ pid, event }) => pid === child.pid && event === 'stall')
+    await until(() => expect(stall()).toBeDefined())
+    return stall()
   }
   const [killed, stalled] = senders
   const interrupted = [await stallInSend(killed), await stallInSend(stalled)]

@@ -5,10 +5,11 @@ import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest'
 import { type PostgresServer, startPostgres } from './support/postgres.js'
 import { hold, ledgerAt, poolFor, write } from './support/postgres-ledger.js'
 import { named, nothing, numbered, refuse } from './support/sql.js'
+import { suspendedLimit } from './support/time-limits.js'
 
 let server: PostgresServer
 beforeAll(async () => {
-  server = await startPostgres()
+  server = await startPostgres('fsync=off')
 })
 afterAll(() => server?.stop())
 
@@ -92,10 +93,12 @@ test.each([
 
 test('a handler whose server falls silent is given up, and close() returns', async () => {
   const { open, rows } = await ledgerAt(server.url)
-  const inbox = await open({ handlerTimeoutMs: 300, timeoutMs: 500 })
+  const limit = suspendedLimit(500)
+  const inbox = await open({ handlerTimeoutMs: 300, timeoutMs: limit.ms })
   onTestFinished(() => server.signal('SIGCONT'))
   const call = inbox.receive('a', ({ transaction }) => {
     server.signal('SIGSTOP')
+    limit.enforce()
     return write(transaction, 'a')
   })
   await expect(call).rejects.toMatchObject(named('TimeoutError'))
@@ -129,17 +132,23 @@ test('a killed server fires the signal, fails calls at once, and keeps what was 
 })
 
 test('a server that hangs fails calls after timeoutMs, connected or not', async () => {
-  const inbox = await (await ledgerAt(server.url)).open({ timeoutMs: 1500 })
+  const limit = suspendedLimit(1500)
+  const inbox = await (await ledgerAt(server.url)).open({ timeoutMs: limit.ms })
   server.signal('SIGSTOP')
-  const calls = await Promise.allSettled(numbered(15).map((id) => inbox.receive(id, refuse)))
+  const calls = await limit.during(
+    Promise.allSettled(numbered(15).map((id) => inbox.receive(id, refuse))),
+  )
   server.signal('SIGCONT')
   expect(calls.map(({ reason }) => reason.name)).toEqual(Array(15).fill('StoreFailedError'))
   expect(await inbox.receive('m0', nothing, { waitMs: 20_000 })).toBe('handled')
 })
 
 test('queueing for the pool behind a slow handler is no failure', async () => {
-  const inbox = await (await ledgerAt(server.url, { max: 1 })).open({ timeoutMs: 1000 })
-  const slow = inbox.receive('a', ({ transaction }) => transaction.query('SELECT pg_sleep(2.2)'))
+  const limit = suspendedLimit(1000)
+  const inbox = await (await ledgerAt(server.url, { max: 1 })).open({ timeoutMs: limit.ms })
+  const slow = inbox.receive('a', ({ transaction }) =>
+    limit.during(transaction.query('SELECT pg_sleep(2.2)')),
+  )
   expect(await Promise.all([slow, inbox.receive('b', nothing)])).toEqual(['handled', 'handled'])
 })
 

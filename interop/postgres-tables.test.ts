@@ -7,6 +7,7 @@ import { type PostgresServer, startPostgres } from './support/postgres.js'
 import { age, column, hold, ledgerAt, poolFor } from './support/postgres-ledger.js'
 import { ROOT } from './support/project.js'
 import { DAY_MS, expectFixture, fixtureSql, named, nothing, refuse } from './support/sql.js'
+import { suspendedLimit } from './support/time-limits.js'
 
 const PATIENT = { timeout: 20_000 }
 const ALL_TABLES = 'softstate_ids, softstate_namespaces, softstate_format'
@@ -203,8 +204,12 @@ describe('the migration from format 1', () => {
 
   test('outlasts timeoutMs, makes other opens wait, and stops the old consumer', async () => {
     const { open, old, untilWaiting } = await behindOldHandler()
-    const opening = Promise.all([1, 2, 3].map(() => open({ namespace: 'other', timeoutMs: 1000 })))
-    await untilWaiting(1500)
+    const limit = suspendedLimit(1000)
+    const opening = Promise.all(
+      [1, 2, 3].map(() => open({ namespace: 'other', timeoutMs: limit.ms })),
+    )
+    await untilWaiting(0)
+    await limit.during(untilWaiting(1500).then(nothing))
     await old.query('COMMIT')
     for (const inbox of await opening) expect(await inbox.has('in-flight')).toBe(true)
     await expect(old.query(oldClaim('in-flight'))).rejects.toThrow(/does not exist/)

@@ -10,6 +10,7 @@ import {
 } from './support/postgres.js'
 import { age, column, emptied, hold, ledgerAt, rowsOf, write } from './support/postgres-ledger.js'
 import { DAY_MS, LONGEST_IDS, named, nothing, numbered, refuse, SQL_TRAITS } from './support/sql.js'
+import { suspendedLimit } from './support/time-limits.js'
 
 const PATIENT = { timeout: 20_000 }
 let server: PostgresServer
@@ -98,13 +99,15 @@ describe.each([
   ])('past the deadline, a handler that hangs %s is rolled back and cut off', async (_, hang) => {
     const { open, rows } = await ledgerAt(url())
     const inbox = await open()
+    const limit = suspendedLimit(500)
     let kept: unknown
     const handler = async ({ transaction }) => {
       kept = transaction
       await write(transaction, 'hung')
+      limit.enforce()
       await hang(transaction)
     }
-    await expect(inbox.receive('a', handler, { timeoutMs: 500 })).rejects.toMatchObject(
+    await expect(inbox.receive('a', handler, { timeoutMs: limit.ms })).rejects.toMatchObject(
       named('TimeoutError'),
     )
     const retry = async ({ transaction }) => {

@@ -2,7 +2,7 @@ import { fork } from 'node:child_process'
 import { once } from 'node:events'
 import { readFileSync } from 'node:fs'
 import { join } from 'node:path'
-import { expect, onTestFinished, test, vi } from 'vitest'
+import { expect, onTestFinished, test } from 'vitest'
 import { temporaryFolder } from '../test/support/temporary-folder.js'
 import { startRedis } from './support/redis.js'
 
@@ -11,7 +11,7 @@ const BATCH_SIZE = 500
 /** Each shares no factor with the count, so it visits every id. Two go in step, to collide. */
 const STRIDES = [1, 1, 7, COUNT - 1]
 
-/** Runs four consumers, calls `disturb` when they are well under way, and counts the handlings. */
+/** Runs four consumers, calls `disturb` when each is in its tenth handler, and counts the handlings. */
 async function runConsumers(disturb) {
   const server = await startRedis('--appendonly', 'yes', '--appendfsync', 'always')
   onTestFinished(server.stop)
@@ -35,18 +35,16 @@ async function runConsumers(disturb) {
     return child
   })
   const exits = children.map(async (child) => (await once(child, 'exit'))[0])
-  await Promise.all(children.map((child) => once(child, 'message')))
+  const allWaiting = () => Promise.all(children.map((child) => once(child, 'message')))
+  await allWaiting()
   for (const child of children) child.send('go')
-
-  const notesOf = (log) => readFileSync(log, 'utf8').split('\n').slice(0, -1)
-  const isInHandler = () => {
-    const notes = notesOf(logs[3])
-    return notes.length > 20 && notes.at(-1).includes('ran')
-  }
-  await vi.waitUntil(isInHandler, { timeout: 60_000, interval: 2 })
-  await disturb(server, children[3])
+  await allWaiting()
+  const disturbed = disturb(server, children[3])
+  for (const child of children) if (!child.killed) child.send('go')
+  await disturbed
   const codes = await Promise.all(exits)
 
+  const notesOf = (log) => readFileSync(log, 'utf8').split('\n').slice(0, -1)
   const counts = { ran: new Uint8Array(COUNT), handled: new Uint8Array(COUNT) }
   for (const { event, ids } of logs.flatMap(notesOf).map((line) => JSON.parse(line))) {
     for (const id of ids) counts[event][id]++

@@ -1,3 +1,4 @@
+import { once } from 'node:events'
 import { readFileSync } from 'node:fs'
 import { createClient, createCluster, RESP_TYPES } from '@redis/client'
 import { Cluster, Redis } from 'ioredis'
@@ -7,6 +8,7 @@ import { redisStore } from '../packages/core/src/stores/redis/index.js'
 import { FULL, heldHandler, inboxContract, nothing, refuse } from '../test/inbox/contract.js'
 import { seededRandom } from '../test/support/random.js'
 import { startRedis, startRedisCluster } from './support/redis.js'
+import { suspendedLimit } from './support/time-limits.js'
 
 const connect = (url, options) =>
   createClient({ url, ...options })
@@ -196,7 +198,7 @@ describe.each([
       await lose()
       expect(signal.aborted).toBe(false)
       vi.advanceTimersByTime(passedMs)
-      await vi.waitUntil(() => signal.aborted)
+      await (signal.aborted || once(signal, 'abort'))
     })
     expect(outcome).toBe('handled')
   })
@@ -271,9 +273,13 @@ describe.each([
   test('a raise whose process died is completed by the next open', async () => {
     await (await openFor(60_000)).receive('m1', nothing)
     const dying = await connectTo(servers)
+    // So that the raise stays in the pause between its two passes.
+    vi.useFakeTimers({ toFake: ['setTimeout', 'clearTimeout'] })
+    onTestFinished(() => void vi.useRealTimers())
     const raising = openFor(3_600_000, dying)
-    await vi.waitUntil(async () => (await client.pTTL('softstate:app:s:m1')) > 60_000, 10_000)
+    while ((await client.pTTL('softstate:app:s:m1')) <= 60_000);
     dying.destroy()
+    vi.runOnlyPendingTimers().useRealTimers()
     await expect(raising).rejects.toMatchObject(failed)
     await client.set('softstate:app:s:missed', '1', { PX: 60_000 })
     await openOn(client)
@@ -362,9 +368,10 @@ describe.each([
   })
 
   test('a server that hangs makes receive reject at the deadline, and no handler runs', async () => {
-    const inbox = await openOn(client, { timeoutMs: 500 })
+    const limit = suspendedLimit(500)
+    const inbox = await openOn(client, { timeoutMs: limit.ms })
     for (const server of servers) server.signal('SIGSTOP')
-    const error = await inbox.receive('m1', refuse).catch((error) => error)
+    const error = await limit.during(inbox.receive('m1', refuse)).catch((error) => error)
     for (const server of servers) server.signal('SIGCONT')
     expect(error).toMatchObject(failed)
     await vi.waitUntil(
@@ -456,13 +463,15 @@ describe('with a server of its own', () => {
       client.destroy()
       return server.stop()
     })
-    const inbox = await openOn(client, { timeoutMs: 500 })
+    const limit = suspendedLimit(500)
+    const inbox = await openOn(client, { timeoutMs: limit.ms })
     const batchOf = (name) => Array.from({ length: 1000 }, (_, at) => `${name}/${at}`)
     const flood = (round) =>
       Array.from({ length: 20 }, (_, batch) =>
         inbox.receiveBatch(batchOf(`${round}/${batch}`), refuse).catch((error) => error.message),
       )
     server.signal('SIGSTOP')
+    limit.enforce()
     for (const round of [1, 2]) await Promise.all(flood(round))
     for (const message of await Promise.all(flood(3))) expect(message).toContain('yet to answer')
     server.signal('SIGCONT')

@@ -103,6 +103,7 @@ export function runLedgerKills(options: LedgerKillsOptions): Promise<LedgerKills
       const isNeeded = () => goesOn() && (end === 'orderKills' || kills[end] < options.kills)
       for (let failedStarts = 0; isNeeded(); ) {
         await serversBack
+        if (!isNeeded()) return
         const service = end === 'orderKills' ? runOrders() : runBilling()
         const atWork = end === 'billingKills' ? / billing$/ : / (placed|sent)$/
         try {

@@ -1,5 +1,6 @@
 // One of several consumers that are all sent the same ids. It notes in `log` each batch that it ran
 // and each that it was told is handled, and tries again until every id is acknowledged.
+// It waits for its parent at the start, and in its tenth handler.
 import { openSync, writeSync } from 'node:fs'
 import { setTimeout as sleep } from 'node:timers/promises'
 import { createClient } from '@redis/client'
@@ -14,8 +15,13 @@ const client = await createClient({ url })
   .on('error', () => {})
   .connect()
 const inbox = await Inbox.open({ store: redisStore(client, { namespace: 'shared', leaseMs }) })
-process.send('ready')
-await new Promise((resolve) => process.once('message', resolve))
+function waitForParent() {
+  process.send('waiting')
+  return new Promise((resolve) => process.once('message', resolve))
+}
+await waitForParent()
+
+let handlers = 0
 
 const waiting = Array.from({ length: count }, (_, index) => `${(index * stride) % count}`)
 while (waiting.length > 0) {
@@ -23,7 +29,7 @@ while (waiting.length > 0) {
   const outcomes = await inbox
     .receiveBatch(ids, async (fresh) => {
       note('ran', fresh)
-      await sleep(20)
+      await (++handlers === 10 ? waitForParent() : sleep(20))
     })
     .catch((error) => {
       if (error.name !== 'StoreFailedError') throw error

@@ -124,9 +124,13 @@ export function sqliteOutboxCases({ newLedger, inChild }) {
       const outbox = await Outbox.open({ store: sqliteStore(database, { namespace: 'app' }) })
       const pause = () => new Promise((resolve) => setTimeout(resolve, 5))
       const note = (row) => inbox.receive(row, () => write(row))
-      await note('ready ' + process.pid)
-      while (database.prepare('SELECT 1 FROM ledger').all().length < 3) await pause()
+      async function untilAllSend() {
+        await note('sending ' + process.pid)
+        while (database.prepare('SELECT 1 FROM ledger').all().length < 3) await pause()
+      }
+      let allSend
       outbox.deliver(async ({ id, key }) => {
+        await (allSend ??= untilAllSend())
         await pause()
         write([key, id, process.pid].join(' '))
       }, { concurrency: 2 })
@@ -142,7 +146,7 @@ export function sqliteOutboxCases({ newLedger, inChild }) {
       const sent = sends.filter(([each]) => each === `k${key}`).map(([, id]) => id)
       expect(sent).toEqual(ids.filter((_, at) => at % 30 === key))
     }
-    expect(new Set(sends.map(([, , pid]) => pid)).size).toBeGreaterThan(1)
+    expect(new Set(sends.map(([, , pid]) => pid)).size).toBe(3)
   })
 
   test('a connection that gives integers as BigInt works the same', async () => {
