@@ -8,7 +8,9 @@ import { ROOT, run } from './project.js'
 /** The working tree, with nothing installed or built. */
 function freshClone(scratch: string): string {
   const clone = mkdtempSync(join(scratch, 'clone-'))
-  const filter = (path) => !['.git', '.tools', 'node_modules', 'dist'].includes(basename(path))
+  // Other tests make and remove their docs-examples folders meanwhile.
+  const filter = (path) =>
+    !/^(\.git|\.tools|node_modules|dist|docs-examples-.*)$/.test(basename(path))
   cpSync(ROOT, clone, { recursive: true, filter })
   return clone
 }
