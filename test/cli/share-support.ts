@@ -26,7 +26,8 @@ export function setUp(files = { 'a.txt': 'alpha', 'sub/b.txt': 'beta' }) {
 
 /** Holds a loopback port until `release`, or the end of the test. */
 export async function holdPort(wanted) {
-  const server = createServer().listen(wanted ?? (await freePort()), '127.0.0.1')
+  const server = createServer((socket) => socket.on('error', () => {}))
+  server.listen(wanted ?? (await freePort()), '127.0.0.1')
   await once(server, 'listening')
   onTestFinished(() => void server.close())
   return { port: server.address().port, release: () => once(server.close(), 'close') }

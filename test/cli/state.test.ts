@@ -40,6 +40,7 @@ test('an idle share whose state folder is deleted ends with an error', async () 
   const state = join(realpathSync(temporaryFolder()), 'state')
   const cli = setUp().share('--json', '--state', state)
   await cli.waitForEvent('announced')
+  await cli.waitForEvent('named')
   rmSync(state, { recursive: true })
   const { code, stderr } = await cli.exited
   expect([code, stderr.at(-1)]).toEqual([1, expect.stringContaining(deleted(state))])

@@ -7,18 +7,36 @@ import { expect, onTestFinished, test, vi } from 'vitest'
 import { getContent } from '../../src/apps/index.js'
 import { shareFolder } from '../../src/apps/share/share-folder.js'
 import { shareVerdict } from '../../src/apps/share/verdict.js'
+import { FreshFiles } from '../../src/files/scan/resting.js'
 import { writeFiles } from '../support/files.js'
 import { temporaryFolder } from '../support/temporary-folder.js'
+import { hurryStall, skippingClock } from '../support/time-limits.js'
 import { contentsOf, eventually, followed, followPath, idOf, importFolder, MIB } from './support.js'
+
+const { note } = FreshFiles.prototype
 
 /** Saves the states in turn, without end. Gives the way to stop. */
 function keepSaving(file, ...states) {
   let round = 0
-  const save = () => fs.writeFileSync(file, states[round++ % states.length])
+  let savedAtMs = 0
+  function save() {
+    savedAtMs = Date.now()
+    fs.writeFileSync(file, states[round++ % states.length])
+  }
+  // A pause of this process holds up the saving too, and is not the file's rest.
+  const spy = vi
+    .spyOn(FreshFiles.prototype, 'note')
+    .mockImplementation(function (node, stats, atMs) {
+      return note.call(this, node, stats, Math.min(atMs, savedAtMs))
+    })
   const timer = setInterval(save, 5)
   save()
-  onTestFinished(() => clearInterval(timer))
-  return () => clearInterval(timer)
+  function stop() {
+    clearInterval(timer)
+    spy.mockRestore()
+  }
+  onTestFinished(stop)
+  return stop
 }
 
 test('a file that is caught empty is held back from a forced version, until it rests', async () => {
@@ -67,9 +85,8 @@ test('both ends name a busy file, and get fails without it', async () => {
   })
   const dir = temporaryFolder()
   const { addresses, folder } = share.status()
-  await expect(
-    getContent(folder.root, { dir, peers: addresses, timeoutMs: 2_000 }),
-  ).rejects.toThrow('"busy"')
+  hurryStall('busy')
+  await expect(getContent(folder.root, { dir, peers: addresses })).rejects.toThrow('"busy"')
   expect(fs.existsSync(join(dir, 'busy'))).toBe(false)
 }, 60_000)
 
@@ -89,9 +106,11 @@ test.each(['w', 'w+'])(
 )
 
 test('a file that was emptied by an unseen writer waits longer than others', async () => {
-  const { path, folder, busy } = await followed({ dump: 'old' }, { settleMs: 40 })
+  const { path, folder, busy } = await followed({ dump: 'old' }, { settleMs: 400 })
+  const outwait = skippingClock()
   writeFiles(path, { dump: '' })
-  await eventually(() => folder.blocks.has(idOf(''))).toBe(true)
+  await eventually(() => busy).toEqual(['dump'])
+  await outwait(eventually(() => folder.blocks.has(idOf(''))).toBe(true))
   expect(busy).toEqual(['dump'])
 })
 

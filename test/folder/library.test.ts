@@ -145,6 +145,8 @@ test('a start that is refused or aborted dials nobody, and frees the state folde
 test('a failure is the last event, and rejects `closed`', async () => {
   const stateDir = join(temporaryFolder(), 'state')
   const site = await share(folderWith('one'), { stateDir })
+  // Until then it makes files there, which would fail the removal.
+  await until(() => site.all('named').length > 0)
   rmSync(stateDir, { recursive: true })
   const error = await site.closed.catch((error) => error)
   expect(error.message).toContain('was deleted')

@@ -211,7 +211,8 @@ function waitingCases(start, backend) {
       { timeoutMs: 500 },
     )
     await expect(trial.route(post())).rejects.toMatchObject({ name: 'TimeoutError' })
-    expect((await seen(trial.route(post()))).text).toBe('ok')
+    const patient = trial.routeWith({ timeoutMs: undefined })
+    expect((await seen(patient(post()))).text).toBe('ok')
     late.open()
     expect(await ended.opened).toBe(true)
     await trial.expectRows(['run 2'])

@@ -64,8 +64,9 @@ export async function routeOn(backend, respond = undefined, options = {}) {
   }
   async function another(more = {}) {
     const inbox = await openInbox({ store: place.store() })
-    const route = idempotent(inbox, handler, { scope, ...place.options, ...options, ...more })
-    return { inbox, route }
+    const routeWith = (own) =>
+      idempotent(inbox, handler, { scope, ...place.options, ...options, ...own })
+    return { inbox, route: routeWith(more), routeWith }
   }
   return Object.assign(trial, await another(), {
     another,

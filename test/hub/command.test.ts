@@ -27,6 +27,7 @@ test('identity, port, records, addresses and names outlast a SIGKILL, with the s
   const ready = await sharing.waitForEvent('ready')
   const follower = start(home, 'follow', `/ipns/${ready.name}`, ...peer)
   await follower.waitForEvent('version', { root: ready.root })
+  await sharing.waitForEvent('announced', { root: ready.root })
   writeFiles(folder, { new: 'new' })
   const { root } = await sharing.waitForEvent('changed')
   expect(await follower.waitForEvent('version')).toEqual({
@@ -68,7 +69,7 @@ test('a hub at a limit says which, and a deleted state folder ends it', async ()
   const { addresses, status } = await hub.waitForEvent('ready')
   share('--peer', addresses[0])
   await hub.waitForStderr('refused a record from 127.0.0.1: recordsPerHost is 2')
-  expect(await getJson(`${status}status.json`)).toMatchObject({
+  await eventually(() => getJson(`${status}status.json`)).toMatchObject({
     records: 2,
     verdict: { level: 'bad', next: expect.stringContaining('--limit recordsPerHost=') },
   })

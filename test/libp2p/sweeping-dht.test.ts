@@ -11,7 +11,9 @@ import { CID } from 'multiformats/cid'
 import { identity } from 'multiformats/hashes/identity'
 import { Registry } from 'prom-client'
 import { describe, expect, onTestFinished, test, vi } from 'vitest'
+import { portOf } from '../../src/net/addresses.js'
 import { datastoreProgress, sweepingDHT } from '../../src/net/index.js'
+import { holdPort } from '../cli/share-support.js'
 import { cidOf, cidsOf, finds } from '../support/cids.js'
 import { contentsOf, datastoreFrom, listed } from '../support/datastores.js'
 import {
@@ -52,6 +54,8 @@ test('audits notice that every server lost its records, and repair them', async 
   await eventually(() => sweep.status().audit.verdict).toBe('found')
   await settled(node)
 
+  // An audit that the loss falls into would find the records at some servers.
+  await once(sweep, 'audited')
   const atRepair = once(sweep, 'repair').then(([{ detail }]) => ({ ...detail, ...sweep.status() }))
   for (const { components } of testnet.servers) {
     for (const key of Object.keys(await contentsOf(components.datastore, '/dht/provider')))
@@ -386,7 +390,10 @@ describe('across restarts', () => {
     const testnet = await startTestnet(1)
     const node = await startSweeper(testnet)
     await node.services.dht.provideMany(cidsOf('again', 10))
+    const port = portOf(node.getMultiaddrs()[0])
     await node.stop()
+    // The system could hand out the same port again, unless this test or another has it.
+    await holdPort(port).catch(() => {})
     expect(() => node.services.dht.sweep.status()).toThrow('not started')
 
     const counts = countMessages(testnet.servers)

@@ -1,7 +1,7 @@
 import { cpSync, readFileSync, rmSync } from 'node:fs'
 import { join } from 'node:path'
 import { privateKeyFromProtobuf } from '@libp2p/crypto/keys'
-import { expect, onTestFinished, test } from 'vitest'
+import { expect, onTestFinished, test, vi } from 'vitest'
 import { followFolder } from '../../src/apps/index.js'
 import { NameKeeper } from '../../src/net/names/keeper.js'
 import { signNameRecord } from '../../src/net/names/record.js'
@@ -56,14 +56,20 @@ test("the record has the root's version, a TTL of a minute and a life of 30 days
 
 test('a running share outlives its record, and a stopped one does not', async () => {
   const { share, resolve } = await setUp()
+  // The clock stands, so that no record runs out while a busy machine renews it.
+  vi.setSystemTime(Date.now())
+  onTestFinished(() => void vi.useRealTimers())
   const running = await share({ nameLifetimeMs: 3_000 })
   await running.untilEvent('named')
   const { name } = running.status()
   const first = await resolve(name)
-  await eventually(() => Date.now()).toBeGreaterThan(first.expiresAtMs)
+  vi.setSystemTime(first.expiresAtMs - 1_500)
+  await eventually(async () => (await resolve(name)).expiresAtMs).toBeGreaterThan(first.expiresAtMs)
+  vi.setSystemTime(first.expiresAtMs + 1)
   expect((await resolve(name)).sequence).toBe(first.sequence)
   await running.stop()
-  await eventually(() => resolve(name).catch((error) => error.name)).toBe('NameNotFoundError')
+  vi.setSystemTime(Date.now() + 3_001)
+  await expect(resolve(name)).rejects.toMatchObject({ name: 'NameNotFoundError' })
 })
 
 test('a state that is restored from a backup does not send the sequence backwards', async () => {

@@ -35,6 +35,8 @@ function addingCases(backend: Backend): void {
     expect(new Set(ids).size).toBe(10_000)
     expect(ids[0]).toMatch(/^[0-9a-f]{8}-[0-9a-f]{4}-7[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}$/)
     deliver()
+    // Each count reads all rows, and on one connection would take most of the sender's time.
+    await until(() => expect(sent.length).toBeGreaterThanOrEqual(10_000))
     await counted({ pending: 0 })
     expect(sent.map(({ id, body }) => `${id} ${body}`).sort()).toEqual(
       ids.map((id, body) => `${id} ${body}`).sort(),

@@ -172,9 +172,10 @@ test('local changes are set aside, and nothing is written through a link', async
   expect(readFileSync(kept['index.html'], 'utf8')).toBe('ONE')
   expect(readFileSync(kept['gone/notes'], 'utf8')).toBe('my notes')
 
-  // With no new version too.
+  // With no new version too. A look between the changes and the version may have restored already.
+  const restored = all('restored').length
   writeFiles(dir, { 'index.html': 'TWO' })
-  await next('restored')
+  await eventually(() => all('restored')).toHaveLength(restored + 1)
   expect(snapshot(dir, { own: false })).toEqual(summaries(files))
   expect(readFileSync(all('set-aside').at(-1).to, 'utf8')).toBe('TWO')
   expect(readFileSync(kept['index.html'], 'utf8')).toBe('ONE')
