@@ -29,7 +29,7 @@ const hashOf = (bytes) => createHash('sha256').update(bytes).digest('hex')
 async function share(files) {
   const folder = writeFiles(temporaryFolder(), files)
   const cli = new Cli(['share', folder, '--json'], { env: { XDG_STATE_HOME: temporaryFolder() } })
-  onTestFinished(() => void cli.stop('SIGKILL'))
+  onTestFinished(() => cli.stop('SIGKILL'))
   const { root, addresses } = await cli.waitForEvent('ready')
   return { root, address: addresses[0] }
 }

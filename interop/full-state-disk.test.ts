@@ -1,4 +1,5 @@
-import { rmSync, writeFileSync } from 'node:fs'
+import { renameSync, rmSync, writeFileSync } from 'node:fs'
+import { join } from 'node:path'
 import { expect, onTestFinished, test } from 'vitest'
 import { Cli } from '../test/support/cli.js'
 import { eventually } from '../test/support/dht.js'
@@ -19,11 +20,12 @@ test('a share whose state disk is full is red while its name leads to the old co
 
   const filler = `/proc/${cli.pid}/root${disk}/filler`
   expect(() => writeFileSync(filler, Buffer.alloc(2 << 20))).toThrow('ENOSPC')
-  writeFiles(folder, { a: 'new' })
+  // With no settling time, a write in place could make a version of its own for the empty file.
+  renameSync(join(writeFiles(temporaryFolder(), { a: 'new' }), 'a'), join(folder, 'a'))
   const { root } = await cli.waitForEvent('changed')
   expect((await verdict()).level).not.toBe('good')
   await cli.waitForEvent('announced', { root })
-  expect(await verdict()).toMatchObject({
+  await eventually(verdict).toMatchObject({
     level: 'bad',
     headline: 'Behind: the name leads to an older version',
     detail: expect.stringContaining('no space left'),

@@ -7,7 +7,7 @@ import { writeFiles } from '../test/support/files.js'
 import { noise, snapshot } from '../test/support/snapshot.js'
 import { temporaryFolder } from '../test/support/temporary-folder.js'
 import { Internet } from './support/internet.js'
-import { type Kubo, startKubo } from './support/kubo.js'
+import { type Kubo, startKubo, untilRouted } from './support/kubo.js'
 import { startServers } from './support/public-kubo.js'
 
 let kubo: Kubo
@@ -64,6 +64,7 @@ test('with the origin stopped, a new Kubo resolves the name and fetches all from
   await share.stop()
   const [reader] = (await startKubo(1, { join: [kubo.address] })).nodes
   onTestFinished(() => reader.stop())
+  await untilRouted(reader)
   await reader.ipfs('--timeout=90s', 'get', `/ipns/${name}`, '-o', copy)
   expect(snapshot(copy)).toEqual(snapshot(folder))
 })

@@ -1,12 +1,13 @@
 import { execFileSync } from 'node:child_process'
 import { randomBytes } from 'node:crypto'
+import { renameSync } from 'node:fs'
 import { join } from 'node:path'
 import { expect, onTestFinished, test } from 'vitest'
 import { Cli, runCli } from '../test/support/cli.js'
 import { writeFiles } from '../test/support/files.js'
 import { freeAddress } from '../test/support/free-port.js'
 import { temporaryFolder } from '../test/support/temporary-folder.js'
-import { startKubo } from './support/kubo.js'
+import { startKubo, untilRouted } from './support/kubo.js'
 
 function commands() {
   const env = { XDG_STATE_HOME: temporaryFolder() }
@@ -20,6 +21,7 @@ function commands() {
 async function kubos(count, options) {
   const swarm = await startKubo(count, options)
   onTestFinished(() => swarm.stop())
+  if (count > 1 || options?.join) await Promise.all(swarm.nodes.map(untilRouted))
   return swarm.nodes
 }
 
@@ -35,7 +37,7 @@ test('Kubo resolves the newest root after an edit and after a restart, and with 
   await first.waitForEvent('named')
   expect(await resolve(other, name)).toBe(`/ipfs/${root}`)
 
-  writeFiles(folder, { a: '2' })
+  renameSync(join(writeFiles(temporaryFolder(), { a: '2' }), 'a'), join(folder, 'a'))
   const edited = await first.waitForEvent('named')
   expect(edited.root).not.toBe(root)
   expect(await resolve(other, name)).toBe(`/ipfs/${edited.root}`)

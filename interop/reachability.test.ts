@@ -9,6 +9,7 @@ import { cidOf } from '../test/support/cids.js'
 import { Cli, runCli } from '../test/support/cli.js'
 import { writeFiles } from '../test/support/files.js'
 import { Internet } from './support/internet.js'
+import { untilRouted } from './support/kubo.js'
 import { type PublicServer, startServers, startUser } from './support/public-kubo.js'
 import { runRecipe } from './support/recipes.js'
 
@@ -30,6 +31,14 @@ afterAll(async () => {
 
 const bootstrap = () => servers.map(({ address }) => address)
 const onPublicDht = () => ['--public', '--peer', servers[0].address]
+
+/** The first verdict can come while it has met only one relay. */
+async function untilPunchedWithTwoRelays(cli) {
+  for (;;) {
+    const event = await cli.waitForEvent('reachability', { kind: 'punched' })
+    if (event.relays.length >= 2) return event
+  }
+}
 
 /** What a test starts, ended with it. Tests that run at once cannot use the global hook. */
 function tools({ onTestFinished }) {
@@ -106,7 +115,7 @@ test('100 MB go whole from one NAT to another', async (context) => {
   const { share, folderOf, expectFetched } = tools(context)
   const [home, folder] = [await internet.addHome(), folderOf(100e6)]
   const { cli, root, peerId, status } = await share(home, folder)
-  const { relays, outsideHost } = await cli.waitForEvent('reachability', { kind: 'punched' })
+  const { relays, outsideHost } = await untilPunchedWithTwoRelays(cli)
   expect([relays.length, outsideHost]).toEqual([2, home.outsideIp])
   await cli.waitForEvent('announced')
   const kubo = await expectFetched(await internet.addHome(), root, folder)
@@ -152,7 +161,7 @@ describe.concurrent('while waiting for timers', () => {
     const folder = folderOf(1e6)
     const flags = ['--public', '--peer', peers[0]]
     const { cli, root, status } = await share(await internet.addHome(), folder, flags)
-    const { relays } = await cli.waitForEvent('reachability', { kind: 'punched' })
+    const { relays } = await untilPunchedWithTwoRelays(cli)
     await cli.waitForEvent('announced')
 
     // One ends its connections, and the other only falls silent.
@@ -324,6 +333,7 @@ test.for([
     })
     await program.waitForStdout(kind)
     const kubo = await tools(context).startKubo(await internet.addHome())
+    await untilRouted(kubo)
     const provider = await kubo.ipfs('routing', 'findprovs', '-n1', `${cid}`)
     await kubo.ipfs('swarm', 'connect', `/p2p/${provider}`)
     const direct = new RegExp(`^/ip4/[\\d.]+/tcp/\\d+/p2p/${provider}$`, 'm')

@@ -63,7 +63,7 @@ test('a log in the folder stays out after a restart that logs elsewhere, and a l
   const log = join(folder, 'share.log')
   const within = ['sh', '-c', `exec "$@" > ${log} 2>&1`, 'sh']
   const first = new Cli(['share', folder], { env: { HOME: home, XDG_STATE_HOME: home }, within })
-  onTestFinished(() => void first.stop('SIGKILL'))
+  onTestFinished(() => first.stop('SIGKILL'))
   await expect.poll(() => fs.readFileSync(log, 'utf8'), { timeout: 30_000 }).toContain(': 2 files')
   await first.stop()
 

@@ -21,7 +21,7 @@ afterAll(() => swarm?.stop())
 
 function share(folder, stateHome, ...flags) {
   const cli = new Cli(['share', folder, '--json', ...flags], { env: { XDG_STATE_HOME: stateHome } })
-  onTestFinished(() => void cli.stop('SIGKILL'))
+  onTestFinished(() => cli.stop('SIGKILL'))
   return cli
 }
 
@@ -159,7 +159,7 @@ test('an `ipfs get` finishes across an edit, and a later reader cannot list that
   await expect.poll(() => reader.ipfs('cat', '--offline', `${root}/a`)).toBe('first')
   writeFiles(folder, { a: 'second', 'z29/deep/added': 'added' })
   fs.appendFileSync(join(folder, 'z28/deep/file'), ' and more')
-  await cli.waitForEvent('changed')
+  await cli.waitForEvent('changed', { root: await kuboRootOf(folder) })
   const oldListing = await kuboRootOf(join(before, 'z29/deep'))
   await expect(reader.ipfs('block', 'stat', '--offline', oldListing)).rejects.toThrow()
   await expect(stranger.ipfs('--timeout=2s', 'ls', oldListing)).rejects.toThrow('deadline')
@@ -188,7 +188,7 @@ test('sharing a 10 GB file, and serving a part of it, takes under 250 MB', {
   fs.truncateSync(file, 10e9)
   const env = { XDG_STATE_HOME: temporaryFolder() }
   const cli = new Cli(['share', file, '--json'], { env, timeoutMs: 150_000 })
-  onTestFinished(() => void cli.stop('SIGKILL'))
+  onTestFinished(() => cli.stop('SIGKILL'))
   const { root, addresses, status } = await cli.waitForEvent('ready')
   const reader = swarm.nodes[1]
   await reader.ipfs('--timeout=30s', 'swarm', 'connect', addresses[0])

@@ -1,5 +1,5 @@
 import { randomBytes } from 'node:crypto'
-import { mkdirSync, truncateSync, writeFileSync } from 'node:fs'
+import { mkdirSync, renameSync, truncateSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import type { Browser } from 'playwright-core'
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest'
@@ -180,20 +180,21 @@ test('the focus stays on Copy through a copy, and through a change of what it co
   expect(problems).toEqual([])
 })
 
-test.each(['at the start', 'later'])('hashing a 6 GB file %s shows as a bar', async (when) => {
+test.each(['at the start', 'later'])('hashing a 600 GB file %s shows as a bar', async (when) => {
   const folder = temporaryFolder()
   writeFileSync(join(folder, 'small'), 'small')
-  const addLarge = () => {
-    writeFileSync(join(folder, 'large'), '')
-    truncateSync(join(folder, 'large'), 6e9)
-  }
+  // Sparse, and too large to be hashed before the page is read. It comes whole, as one change.
+  const large = join(temporaryFolder(), 'large')
+  writeFileSync(large, '')
+  truncateSync(large, 600e9)
+  const addLarge = () => renameSync(large, join(folder, 'large'))
   if (when !== 'later') addLarge()
   const cli = start('share', folder, '--json', '--settle', '0')
   const [url] = (await cli.waitForStderr('Importing')).match(/http:\S+/)
   const { page } = await open(url)
   if (when === 'later') await cli.waitForEvent('ready').then(addLarge)
   await page.getByRole('meter', { name: 'Hashing' }).waitFor()
-  await page.getByText(/^[\d.]+ [MG]B of 6 GB/).waitFor()
+  await page.getByText(/^[\d.]+ [MG]B of 600 GB/).waitFor()
   expect(cli.stdout.join()).not.toContain(when === 'later' ? 'changed' : 'ready')
 })
 

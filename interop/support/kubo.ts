@@ -3,6 +3,7 @@ import { once } from 'node:events'
 import { mkdtemp, readFile, rm, writeFile } from 'node:fs/promises'
 import { tmpdir } from 'node:os'
 import { join } from 'node:path'
+import { setTimeout as sleep } from 'node:timers/promises'
 import { promisify } from 'node:util'
 import { applySettings, type KuboSettings, LOOPBACK_ONLY } from './kubo-config.js'
 
@@ -65,6 +66,18 @@ export async function startKubo(count: number, options: KuboOptions = {}): Promi
     throw error
   }
   return { nodes, addresses, stop }
+}
+
+/**
+ * Kubo takes a server into its routing table a moment after it has connected, and until then its
+ * lookups fail at once.
+ */
+export async function untilRouted(kubo: Pick<Kubo, 'ipfs'>): Promise<void> {
+  const giveUpAtMs = performance.now() + 60_000
+  while (!(await kubo.ipfs('stats', 'dht', '--enc=json')).includes('"ID"')) {
+    if (performance.now() > giveUpAtMs) throw new Error('Kubo knows no DHT server')
+    await sleep(100)
+  }
 }
 
 async function startDaemon({ config: settings, within = [] }: KuboOptions): Promise<Kubo> {
