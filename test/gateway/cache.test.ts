@@ -165,7 +165,7 @@ test.each([
   const lost = blocks.directory({})
   blocks.delete(idOf(lost))
   await publish(lost)
-  await eventually(() => gateway.status().root).toBe(`${lost}`)
+  await eventually(() => gateway.status().pendingRoot).toBe(`${lost}`)
   const root = await blocks.import({ ...kept, 'blog/2024/new': 'new', 'cold/b': 'b' }, layout)
   await publish(root)
   await eventually(() => gateway.status().root).toBe(`${root}`)

@@ -40,6 +40,8 @@ export class Reading {
   readonly #signal: AbortSignal
   readonly #onReached: (link: Link) => void
   readonly #counted = new Set<BlockId>()
+  /** Each ends a load that waits for the network. */
+  readonly #waits = new Set<(reason: unknown) => void>()
   /** The raw block that was loaded last. */
   #last: { id: BlockId; buffer: Buffer<ArrayBuffer> } | undefined
 
@@ -85,12 +87,21 @@ export class Reading {
       isRaw(link) ? this.#borrow(link.id, bytes) : Buffer.allocUnsafeSlow(bytes)
     const cached = this.#supply.cache.read(link.id, bufferFor)
     if (cached) return cached
-    return this.#fetch(link, path, (block) => {
+    const fetching = this.#fetch(link, path, (block) => {
       const copy = bufferFor(block.length)
       copy.set(block)
       return copy
     })
+    return new Promise<Uint8Array>((resolve, reject) => {
+      this.#waits.add(reject)
+      fetching.then(resolve, reject).finally(() => this.#waits.delete(reject))
+    })
   })
+
+  /** Fails the loads that wait for the network. Their fetches go on, until the abort. */
+  interrupt(reason: unknown): void {
+    for (const reject of this.#waits) reject(reason)
+  }
 
   /** Lets other requests use the memory of the last raw block. */
   release(): void {

@@ -8,7 +8,7 @@ import { describeSystemError } from '../../runtime/errors.js'
 import { BodySender, type Reply } from './body-sender.js'
 import type { BlockCache } from './cache.js'
 import type { Reading } from './reading.js'
-import { Refusal, type Resource } from './site.js'
+import { Refusal, type Resource, type Site } from './site.js'
 import type { RequestCounts } from './types.js'
 import type { Versions } from './versions.js'
 
@@ -18,6 +18,7 @@ const PROBLEM_SHOWN_MS = 60_000
 /** A larger file is streamed, so that its buffer is used again. */
 const LARGEST_AT_ONCE_BYTES = 256 * 1024
 const REQUEST_ENDED = new Error('The request has ended')
+const OUTDATED = new Error('A newer version is served')
 
 interface ResponderInit {
   cache: BlockCache
@@ -25,16 +26,23 @@ interface ResponderInit {
   admits(host: string | undefined): boolean
 }
 
-/** Answers HTTP requests, each from the version that is current when it comes. */
+/** Answers HTTP requests, each from one version. */
 export class Responder {
   readonly counts: RequestCounts = { hits: 0, misses: 0, failed: 0, sentBytes: 0, savedBytes: 0 }
   readonly #init: ResponderInit
   readonly #bodies = new BodySender()
+  /** The requests that may still begin anew with a newer version. */
+  readonly #movable = new Map<ServerResponse, Reading>()
   #openRequests = 0
   #failure: { reason: string; atMs: number } | undefined
 
   constructor(init: ResponderInit) {
     this.#init = init
+    // The origin no longer has what the new version has changed.
+    init.versions.onSwitch(() => {
+      for (const [response, reading] of this.#movable)
+        if (!response.headersSent) reading.interrupt(OUTDATED)
+    })
   }
 
   get problem(): string | undefined {
@@ -98,16 +106,25 @@ export class Responder {
       sentBytes += bytes
       this.counts.sentBytes += bytes
     }
-    try {
-      const site = versions.current ?? (await versions.first(signal))
+    const answerFrom = async (site: Site, isMovable: boolean): Promise<void> => {
       reading = versions.reading(site, signal)
+      if (isMovable) this.#movable.set(response, reading)
+      else this.#movable.delete(response)
       const resource = await site.find(reading, path, query)
       const sending = { response, reading, signal, onSent }
       await this.#bodies.send(resource, replyTo(request, resource), sending)
+    }
+    try {
+      // Anew only once, so that a stream of versions cannot keep it from its answer.
+      await answerFrom(versions.current ?? (await versions.first(signal)), true).catch((error) => {
+        if (error !== OUTDATED || response.headersSent) throw error
+        return answerFrom(versions.current as Site, false)
+      })
     } catch (error) {
       if (!signal.aborted) this.#refuse(response, error)
     } finally {
       end()
+      this.#movable.delete(response)
       this.#openRequests--
       this.counts[reading?.isMiss === false ? 'hits' : 'misses']++
       this.counts.savedBytes += Math.max(0, sentBytes - (reading?.fetchedBytes ?? 0))

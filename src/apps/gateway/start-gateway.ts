@@ -1,5 +1,6 @@
 import { join, resolve } from 'node:path'
-import { LONGEST_TIMER_MS, requireInRange } from '@softstate/core/internal'
+import type { Ping } from '@libp2p/ping'
+import { LONGEST_TIMER_MS, requireInRange, withDeadline } from '@softstate/core/internal'
 import { Fetcher } from '../../content/fetch/fetcher.js'
 import { HolderSearch } from '../../files/sync/holder-search.js'
 import { OnDemandBlocks } from '../../files/sync/on-demand.js'
@@ -17,10 +18,12 @@ import { type HttpPlan, listen, planHttp } from './listener.js'
 import { linksIn, OfferedBlocks } from './offered-blocks.js'
 import { newDecodedNodes } from './reading.js'
 import { Responder } from './responder.js'
+import { servedRecord } from './served-record.js'
 import type { Gateway, GatewayEvent, GatewayOptions, GatewayStatus } from './types.js'
 import { Versions } from './versions.js'
 
 const LEAST_CACHE_BYTES = 1_000_000
+const PING_TIMEOUT_MS = 10_000
 /** Not `immutable`: the URL lacks the CID, and a gateway for another may take the port. */
 const CID_CACHE_CONTROL = 'max-age=60'
 
@@ -101,18 +104,32 @@ async function openGateway(
   const versions = new Versions({
     supply: { cache, network, fetcher, decoded: newDecodedNodes(), spareBuffers: [] },
     offered,
+    record: servedRecord(store, plan),
     cacheControl: owner ? 'no-cache' : CID_CACHE_CONTROL,
     timeoutMs,
     signal,
+    async isOriginUp(signal) {
+      if (owner === undefined || node.getConnections(owner).length === 0) return false
+      // The connection to a machine that has lost power stays open for a while.
+      const pings = node.services.ping as Ping
+      const limits = { timeoutMs: PING_TIMEOUT_MS, what: 'The ping', signal }
+      return withDeadline(limits, (signal) => pings.ping(owner, { signal })).then(
+        () => true,
+        () => false,
+      )
+    },
+    onUnsaved: (error) => cache.giveWay(error),
     onServing({ root }) {
-      search.lookFor(root)
       if (isReady) emit({ type: 'serving', root: `${root}` })
     },
     onMissing: ({ root, path }) =>
       emit({ type: 'path-missing', root: `${root}`, path: path.join('/') }),
   })
   const currentRoot = (): string | undefined => versions.current?.version.root.toString()
-  const onVersion = (version: Version): void => versions.offer(version)
+  function onVersion(version: Version): void {
+    search.lookFor(version.root)
+    versions.offer(version)
+  }
   const onUnsaved = (_: unknown, error: unknown): void => cache.giveWay(error)
   const name = keptName({ node, source: plan, store, life, onVersion, onUnsaved })
   const responder: Responder = new Responder({ cache, versions, admits: (host) => admits(host) })
@@ -120,6 +137,7 @@ async function openGateway(
 
   async function start(): Promise<void> {
     await cache.restore(signal)
+    await versions.restore()
     await name.restore()
     await holder.start(() => {
       const root = currentRoot()
@@ -138,6 +156,7 @@ async function openGateway(
       url,
       ...name.status(),
       root: currentRoot(),
+      pendingRoot: versions.pending?.root.toString(),
       missingPath: versions.missingPath,
       requests: { ...responder.counts },
       problem: responder.problem,

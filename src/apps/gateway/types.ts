@@ -23,7 +23,7 @@ export interface Gateway extends RunningHolder<GatewayStatus> {
 }
 
 export type GatewayEvent =
-  /** Requests are taken. `root` is the newest that is known, if any is. */
+  /** Requests are taken. `root` is the version that is served, if any is known. */
   | { type: 'ready'; url: string; root: string | undefined }
   /** Requests are answered from this version from now on. */
   | { type: 'serving'; root: string }
@@ -52,7 +52,9 @@ export interface GatewayStatus extends HolderStatus, SourceStatus {
   url: string
   /** The version that is served. */
   root: string | undefined
-  /** The target's path, while that version has nothing there that may be served. */
+  /** A newer one, which is served once its folders have come. */
+  pendingRoot: string | undefined
+  /** The target's path, while the served version has nothing there that may be served. */
   missingPath: string | undefined
   requests: RequestCounts
   /** Why a request failed, if one did in the last minute. */

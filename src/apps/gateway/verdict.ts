@@ -34,6 +34,14 @@ export function gatewayVerdict(status: GatewayStatus): Verdict {
   // Announcing follows every miss, and is no news.
   if (held?.level === 'bad') return held
   const away = naming && naming.link !== 'direct' ? ' The origin is away, or out of reach.' : ''
+  if (status.pendingRoot !== undefined) {
+    const detail = `The folders of ${status.pendingRoot} have not come yet.${away}`
+    return waiting(
+      'Serving an earlier version',
+      detail,
+      'If this lasts, start the origin or a mirror.',
+    )
+  }
   return good(
     'Serving',
     `The newest version that is known is served.${away} ${describeReach(status)}`,

@@ -1,61 +1,102 @@
 import { EventEmitter, once, setMaxListeners } from 'node:events'
 import { withDeadline } from '@softstate/core/internal'
 import type { Link } from '../../content/unixfs/block.js'
-import { BadContentError } from '../../content/unixfs/read-node.js'
+import { BadContentError, linkTo } from '../../content/unixfs/read-node.js'
+import { nodesFrom } from '../../content/unixfs/reader.js'
 import { isSameVersion } from '../../files/sync/latest-version.js'
 import type { Version } from '../../files/sync/source.js'
 import { Backoff, Loop } from '../../runtime/loop.js'
 import { catchUp } from './catch-up.js'
 import type { OfferedBlocks } from './offered-blocks.js'
+import { findTop } from './paths.js'
 import { Reading, type Supply } from './reading.js'
+import type { ServedRecord } from './served-record.js'
 import { Refusal, Site } from './site.js'
 
 const MOST_EARLIER_TOPS = 8
+/** After this many versions in a row were outdated before their folders came, none ever might. */
+const MOST_PASSED_OVER = 3
+/** A try has waited for its blocks already, and an edit is to show soon after they can be had. */
+const PENDING_PAUSE_MS = 1_000
 
 interface VersionsInit {
   supply: Supply
   offered: OfferedBlocks
+  record: ServedRecord
   cacheControl: string
   timeoutMs: number
   signal: AbortSignal
+  /** Never rejects. */
+  isOriginUp(signal: AbortSignal): Promise<boolean>
   onServing(version: Version): void
   /** Its path leads to nothing that may be served. */
   onMissing(version: Version): void
+  /** The switch is tried again. */
+  onUnsaved(error: unknown): void
 }
 
-/** Holds the version that is served, to browsers and to peers alike. */
+/**
+ * Holds the version that is served, to browsers and to peers alike. A newer one takes its place once
+ * what is cached can be found from there, so an origin that dies in between takes nothing away.
+ */
 export class Versions {
   current: Site | undefined
   /** The path that the current version lacks, so that every request gets 404. */
   missingPath: string | undefined
   readonly #init: VersionsInit
-  readonly #offers = new EventEmitter().setMaxListeners(0)
-  #opening: AbortController | undefined
-  /** Of the last version that was caught up with, and of the newest since. */
+  readonly #switches = new EventEmitter().setMaxListeners(0)
+  readonly #pauses = new Backoff(2_000, 60_000)
+  readonly #loop: Loop
+  #newest: Site | undefined
+  #saved: Site | undefined
+  #pass: AbortController | undefined
+  #passedOver = 0
+  /** Of the last version that was caught up with, and of the newest that were served since. */
   #tops: Link[] = []
 
   constructor(init: VersionsInit) {
+    const { signal, onUnsaved } = init
     this.#init = init
-    init.signal.addEventListener('abort', () => this.#opening?.abort())
+    signal.addEventListener('abort', () => this.#pass?.abort())
+    const failing = { retry: new Backoff(1_000, 5_000), onFailure: onUnsaved }
+    this.#loop = new Loop({ signal, firstDelayMs: Infinity, unref: true, ...failing }, () =>
+      this.#advance(),
+    )
   }
 
-  /** It is served at once, so that nobody gets what it removed. */
+  /** A newer version than the current one, whose folders have not come yet. */
+  get pending(): Version | undefined {
+    return this.#newest === this.current ? undefined : this.#newest?.version
+  }
+
+  /** Serves what the last run did. Call it before the first `offer`. */
+  async restore(): Promise<void> {
+    const version = await this.#init.record.read()
+    if (version === undefined) return
+    this.offer(version)
+    this.#saved = this.current
+  }
+
   offer(version: Version): void {
-    const { offered, cacheControl, signal, onServing } = this.#init
-    if (signal.aborted || isSameVersion(version, this.current?.version)) return
-    const site = new Site(version, cacheControl)
-    this.current = site
-    this.missingPath = undefined
-    offered.begin(version.root)
-    onServing(version)
-    this.#offers.emit('site', site)
-    this.#open(site)
+    const { cacheControl, signal } = this.#init
+    if (signal.aborted || isSameVersion(version, this.#newest?.version)) return
+    const { current } = this
+    const isTakenBack = current && isSameVersion(version, current.version)
+    this.#newest = isTakenBack ? current : new Site(version, cacheControl)
+    if (current === undefined) this.#serve(this.#newest)
+    this.#pass?.abort()
+    this.#pauses.reset()
+    this.#loop.wake()
+  }
+
+  onSwitch(listener: () => void): void {
+    this.#switches.on('site', listener)
   }
 
   /** Rejects with a `Refusal` if none comes in time. */
   first(signal: AbortSignal): Promise<Site> {
     const limits = { timeoutMs: this.#init.timeoutMs, what: 'The lookup', signal }
-    return withDeadline(limits, (signal) => once(this.#offers, 'site', { signal })).then(
+    return withDeadline(limits, (signal) => once(this.#switches, 'site', { signal })).then(
       ([site]) => site,
       () => Promise.reject(new Refusal(504, 'No version of the name has been found yet')),
     )
@@ -68,38 +109,76 @@ export class Versions {
     })
   }
 
-  /** The root tells which cached blocks still count, and its fetch connects to the holders. */
-  #open(site: Site): void {
-    this.#opening?.abort()
-    this.#opening = new AbortController()
-    const { signal } = this.#opening
+  async #advance(): Promise<number> {
+    const site = this.#newest as Site
+    this.#pass = new AbortController()
+    const { signal } = this.#pass
     setMaxListeners(0, signal)
-    const pauses = new Backoff(2_000, 60_000)
-    new Loop({ signal, unref: true }, async () => {
-      // A request meets the same failure, and reports it.
-      const isDone = await this.#fetchFolders(site, signal).catch(
-        (error) => error instanceof BadContentError,
-      )
-      if (!signal.aborted && pauses.failures === 0) this.#init.offered.settle()
-      return isDone ? Infinity : pauses.next()
-    })
+    // The first version is served before it is saved.
+    await this.#switchTo(this.current as Site)
+    if (await this.#fetchFolders(site, signal)) return Infinity
+    return this.pending ? PENDING_PAUSE_MS : this.#pauses.next()
   }
 
+  /** The root tells which cached blocks still count, and its fetch connects to the holders. */
   async #fetchFolders(site: Site, signal: AbortSignal): Promise<boolean> {
-    const { supply, onMissing } = this.#init
+    const { supply, isOriginUp, onMissing } = this.#init
     const reading = this.reading(site, signal)
-    const link = (await site.top(reading))?.link
+    let link: Link | undefined
+    try {
+      link = (await site.top(reading))?.link
+    } catch (error) {
+      if (!(error instanceof BadContentError)) return false
+      // A request meets the same failure, and reports it.
+      await this.#switchTo(site)
+      return true
+    }
+    await this.#noteCurrentTop()
     if (link === undefined) {
-      signal.throwIfAborted()
+      await this.#switchTo(site)
       this.missingPath = site.version.path.join('/')
       onMissing(site.version)
       return true
     }
-    const earlier = this.#tops
-    if (!earlier.some(({ id }) => id === link.id))
-      this.#tops = [...earlier.slice(0, 1), ...earlier.slice(1).slice(2 - MOST_EARLIER_TOPS), link]
-    const isDone = await catchUp({ link, earlier }, reading, supply.cache, signal)
-    if (isDone && !signal.aborted) this.#tops = [link]
+    if (this.#passedOver >= MOST_PASSED_OVER) await this.#switchTo(site)
+    const isDone = await catchUp({ link, earlier: this.#tops }, reading, supply.cache, signal)
+    if (signal.aborted) {
+      if (site !== this.current) this.#passedOver++
+      return false
+    }
+    // A folder that the origin itself cannot give must not keep the other edits from showing.
+    if (isDone || (site !== this.current && (await isOriginUp(signal)))) await this.#switchTo(site)
+    if (isDone) this.#tops = [link]
     return isDone
+  }
+
+  /** From the cache alone, since nobody may have that version any more. */
+  async #noteCurrentTop(): Promise<void> {
+    const { cache } = this.#init.supply
+    const { root, path } = (this.current as Site).version
+    const load = nodesFrom(async ({ id }) => cache.read(id) ?? Promise.reject())
+    const link = (await findTop(load, linkTo(root), path).catch(() => undefined))?.link
+    const earlier = this.#tops
+    if (link && !earlier.some(({ id }) => id === link.id))
+      this.#tops = [...earlier.slice(0, 1), ...earlier.slice(1).slice(2 - MOST_EARLIER_TOPS), link]
+  }
+
+  /** Saved first, or a restart could bring back what it has removed. */
+  async #switchTo(site: Site): Promise<void> {
+    if (site !== this.#saved) await this.#init.record.write(site.version)
+    this.#saved = site
+    if (site !== this.current && !this.#init.signal.aborted) this.#serve(site)
+  }
+
+  #serve(site: Site): void {
+    const { offered, onServing } = this.#init
+    this.current = site
+    this.missingPath = undefined
+    this.#passedOver = 0
+    offered.begin(site.version.root)
+    offered.reach(linkTo(site.version.root))
+    offered.settle()
+    onServing(site.version)
+    this.#switches.emit('site', site)
   }
 }
