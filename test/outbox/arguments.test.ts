@@ -1,5 +1,5 @@
 import { MemoryDatastore } from 'datastore-core'
-import { describe, expect, test } from 'vitest'
+import { describe, expect, test, vi } from 'vitest'
 import { Outbox } from '../../packages/core/src/index.js'
 import { datastoreStore } from '../../src/stores/datastore/index.js'
 import { gate, openOutbox, QUICK, range, refuse, until } from './trial.js'
@@ -56,6 +56,20 @@ describe('add', () => {
     await add(undefined)
     expect(await outbox.stats()).toMatchObject({ pending: 1 })
   })
+
+  test.each([undefined, null])(
+    'on a store, refuses a transaction that is %s',
+    async (transaction) => {
+      const store = { add: vi.fn() }
+      const outbox = await Outbox.open({ store: { openOutbox: () => store } })
+      expect(() => outbox.add({ body: 1 }, { transaction })).toThrow(
+        `transaction is ${transaction}`,
+      )
+      expect(store.add).not.toHaveBeenCalled()
+      await outbox.add({ body: 1 }, {})
+      expect(store.add).toHaveBeenCalledOnce()
+    },
+  )
 
   test('refuses a transaction that is given in place of the options', async () => {
     class Client {

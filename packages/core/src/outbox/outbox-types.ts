@@ -21,7 +21,10 @@ export interface OutgoingMessage<Body = unknown> {
 }
 
 export interface AddOptions {
-  /** A handler's `transaction`, a client on which you began one, or an ORM's as `{ query }`. */
+  /**
+   * A handler's `transaction`, a client on which you began one, or an ORM's as `{ query }`. To commit
+   * the message by itself, leave it out: only an Outbox in memory accepts `undefined`.
+   */
   transaction?: { query(text: string): PromiseLike<unknown> }
 }
 

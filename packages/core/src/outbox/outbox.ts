@@ -85,6 +85,7 @@ export class Outbox<Body = unknown> {
    * pending or dead is left out.
    *
    * @throws {TypeError | RangeError} For a bad message, or a transaction that the store cannot join.
+   * One that is given as `undefined` or `null` throws synchronously, unless the Outbox is in memory.
    */
   add(message: OutgoingMessage<Body>, options?: AddOptions): Promise<string>
   add(messages: readonly OutgoingMessage<Body>[], options?: AddOptions): Promise<string[]>
@@ -94,6 +95,8 @@ export class Outbox<Body = unknown> {
     given: OutgoingMessage<Body> | readonly OutgoingMessage<Body>[],
     options: { transaction?: object } = {},
   ): string | string[] | Promise<string | string[]> {
+    // In memory no transaction can be meant, and a handler's is undefined there.
+    if (!(this.#store instanceof MemoryOutboxStore)) refuseMissingTransaction(options)
     const write = (): string | string[] | Promise<string | string[]> => {
       const transaction = transactionOf(options)
       const messages = isList(given) ? newMessages(given) : [newMessage(given, 'message')]
@@ -257,6 +260,15 @@ export class Outbox<Body = unknown> {
   #requireOpen(isClosed = this.#isClosed): void {
     if (isClosed) throw new OutboxClosedError('The Outbox is closed')
   }
+}
+
+/** It throws at once, since the caller may be in a synchronous transaction. */
+function refuseMissingTransaction(options: { transaction?: object }): void {
+  if (!('transaction' in Object(options))) return
+  if (options.transaction !== undefined && options.transaction !== null) return
+  throw new TypeError(
+    `transaction is ${options.transaction}, so no rollback would undo the message. Give an open transaction, or leave the option out to commit the message by itself`,
+  )
 }
 
 function transactionOf(options: { transaction?: object }): object | undefined {
