@@ -1,3 +1,4 @@
+import { warnOfFailures } from '../common/failures.js'
 import {
   requireCount,
   requireDelay,
@@ -42,7 +43,7 @@ export interface RouteOptions<Transaction = unknown> {
   timeoutMs?: number
   /** Lets your ORM begin and commit the transaction, on PostgreSQL. */
   transact?: Transact<Transaction>
-  /** Hears the cause of each 503, which the client is not told. */
+  /** Hears the cause of each 503, which the client is not told. Default: a warning, once a minute. */
   onStoreError?(error: unknown): void
 }
 
@@ -71,7 +72,6 @@ const DEFAULTS = {
   waitMs: 2000,
   timeoutMs: undefined as number | undefined,
   transact: undefined as unknown,
-  onStoreError: (_error: unknown): void => {},
 }
 /** A stream of Node's gives at most 1 GiB at once. */
 const MOST_BODY_BYTES = 2 ** 29
@@ -96,11 +96,12 @@ export class Route<Transaction> {
   readonly maxBodyBytes: number
   readonly bodyTimeoutMs: number
   readonly #inbox: RouteAccess<Transaction>
-  readonly #settings: typeof DEFAULTS
+  readonly #settings: typeof DEFAULTS & { onStoreError(error: unknown): void }
 
   /** @throws {TypeError | RangeError} For a bad option, or a store that cannot serve a route. */
   constructor(inbox: Inbox<unknown>, options: RouteOptions<Transaction>) {
-    const settings = withDefaults(DEFAULTS, options)
+    const onStoreError = warnOfFailures('The store of an idempotent route', 'onStoreError')
+    const settings = withDefaults({ ...DEFAULTS, onStoreError }, options)
     if (typeof settings.requireKey !== 'boolean')
       throw new TypeError('requireKey must be a boolean')
     requireCount('maxBodyBytes', settings.maxBodyBytes)

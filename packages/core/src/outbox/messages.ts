@@ -1,4 +1,5 @@
 // Messages as users give and get them, and as a store keeps them.
+import { errorText } from '../common/failures.js'
 import { requireInRange, requireObject } from '../common/options.js'
 import { MAX_KEY_LENGTH } from '../keys/shape.js'
 import { deadLetterBody, outgoingBody, readBody } from './bodies.js'
@@ -9,7 +10,6 @@ const MOST_MESSAGES_AT_ONCE = 100_000
 const MOST_BYTES_AT_ONCE = 128 * 2 ** 20
 /** A hundred years. */
 const LONGEST_DELAY_MS = 36_525 * 86_400_000
-const MOST_ERROR_LENGTH = 2000
 const MEMBERS = ['id', 'key', 'to', 'body', 'delayMs']
 
 export function newMessages(given: readonly OutgoingMessage[]): NewMessage[] {
@@ -77,28 +77,6 @@ export function userMessage<Body>(stored: StoredMessage): OutboxMessage<Body> {
   const { id, key, to, attempts, lastError } = stored
   const body = readBody(stored.body) as OutboxMessage<Body>['body']
   return { id, key, to, body, attempts, lastError }
-}
-
-/** Text that any store can keep. It has the causes, since `fetch` gives its reason only there. */
-export function errorText(error: unknown): string {
-  const parts = [describe(error)]
-  for (let at = error; at instanceof Error && at.cause && parts.length < 4; at = at.cause) {
-    const reason = describe(at.cause)
-    if (!parts.at(-1)?.endsWith(reason)) parts.push(reason)
-  }
-  return parts
-    .join(': ')
-    .slice(0, MOST_ERROR_LENGTH)
-    .replace(/[\0\p{Cs}]/gu, '\ufffd')
-}
-
-function describe(error: unknown): string {
-  try {
-    if (error instanceof Error) return `${error.message || Object(error).code || error.name}`
-    return typeof error === 'object' ? `${JSON.stringify(error)}` : String(error)
-  } catch {
-    return 'An error that cannot be written as text'
-  }
 }
 
 /**

@@ -60,7 +60,10 @@ export interface DeliverOptions<Body = unknown> {
   timeoutMs?: number
   /** With it, a message is done only on `acknowledge`, and is sent again after this long. */
   ackTimeoutMs?: number
-  /** Told of each failed send, and, without a message, of each failure of the store. */
+  /**
+   * Told of each failed send, and, without a message, of each failure of the store. Default: a
+   * warning, once a minute.
+   */
   onError?(error: unknown, message?: OutboxMessage<Body>): void
 }
 

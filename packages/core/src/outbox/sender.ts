@@ -1,10 +1,11 @@
 // Drives a Dispatch with the clock, the store and the user's `send`.
 import { Callbacks } from '../common/callbacks.js'
 import { timeoutError } from '../common/deadline.js'
+import { errorText, warnOfFailures } from '../common/failures.js'
 import { requireCount, requireDelay, requireFunction, withDefaults } from '../common/options.js'
 import { isPermanent, readBackoff, requireMaxAttempts } from '../common/retries.js'
 import { Dispatch, type Flight } from './dispatch.js'
-import { errorText, userMessage } from './messages.js'
+import { userMessage } from './messages.js'
 import type { ExchangeRequest, OpenOutboxStore } from './outbox-store.js'
 import type { DeliverOptions, Send, SendContext, SendReport } from './outbox-types.js'
 
@@ -39,14 +40,14 @@ export class RunningSender<Body> {
   ) {
     requireFunction('send', send)
     const { onError, ...settings } = withDefaults<typeof DEFAULTS & DeliverOptions<Body>>(
-      { ...DEFAULTS, onError: undefined },
+      { ...DEFAULTS, onError: warnOfFailures('outbox.deliver', 'onError') },
       options,
     )
     requireCount('concurrency', settings.concurrency, MOST_CONCURRENCY)
     requireMaxAttempts(settings.maxAttempts)
     requireDelay('timeoutMs', settings.timeoutMs)
     if (settings.ackTimeoutMs !== undefined) requireDelay('ackTimeoutMs', settings.ackTimeoutMs)
-    if (onError !== undefined) requireFunction('onError', onError)
+    requireFunction('onError', onError)
     const policy = { ...settings, backoff: readBackoff(settings.backoff) }
     this.#store = store
     this.#send = send

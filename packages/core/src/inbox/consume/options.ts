@@ -1,3 +1,4 @@
+import { warnOfFailures } from '../../common/failures.js'
 import {
   requireCount,
   requireDelay,
@@ -46,15 +47,15 @@ export interface ConsumeOptions<Message = SourceMessage> {
   backoff?: Partial<Backoff>
   /** Default: 2 seconds. */
   extendEveryMs?: number
-  /** Told of each failure that `consume` goes on after. */
+  /** Told of each failure that `consume` goes on after. Default: a warning, once a minute. */
   onError?(error: unknown, message: Message): void
   /** Stops it: the running messages are finished, and the others handed back. */
   signal?: AbortSignal
 }
 
-export type ConsumeSettings<Message> = ReturnType<typeof readOptions<Message>>
+export type ConsumeSettings<Message extends SourceMessage> = ReturnType<typeof readOptions<Message>>
 
-export function readOptions<Message>(
+export function readOptions<Message extends SourceMessage>(
   options: ConsumeOptions<Message>,
   namespace: string | undefined,
 ) {
@@ -65,7 +66,7 @@ export function readOptions<Message>(
     deadLetters: undefined,
     backoff: {},
     extendEveryMs: 2000,
-    onError: () => {},
+    onError: warnOfFailures('inbox.consume', 'onError'),
     signal: undefined,
   }
   const settings = withDefaults(defaults, options)
