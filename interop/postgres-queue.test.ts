@@ -136,6 +136,27 @@ test('handlers that fill the pool and call the Inbox are told why it cannot answ
   expect(await queuedBefore).toBe('handled')
 })
 
+test.each([
+  [
+    'query the pool',
+    (pool) => pool.query('SELECT 1'),
+    /ms\. The pool is full, with 1 more.*second connection/,
+  ],
+  ['are only slow', () => new Promise(nothing), /took over 300000 ms$/],
+])('the deadline of handlers that fill the pool and %s says so', async (_, work, message) => {
+  const { pool, open } = await ledgerAt(server.url, { max: 1 })
+  const inbox = await open()
+  vi.useFakeTimers({ toFake: ['setTimeout', 'clearTimeout'] })
+  onTestFinished(() => void vi.useRealTimers())
+  let working: Promise<unknown> | undefined
+  const failure = inbox.receive('a', () => (working = work(pool))).catch((error) => error)
+  while (!working) await new Promise(setImmediate)
+  vi.advanceTimersByTime(300_000)
+  vi.useRealTimers()
+  expect(await failure).toMatchObject(named('TimeoutError', message))
+  expect(await inbox.receive('a', nothing)).toBe('handled')
+})
+
 test('repeats that wait for a slow handler hold no connection meanwhile', async () => {
   const { pool, open } = await ledgerAt(server.url)
   const holder = await hold(await open(), ['slow'])

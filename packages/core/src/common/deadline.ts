@@ -36,8 +36,9 @@ export function withDeadline<Result>(
   })
 }
 
-export function timeoutError(what: string, timeoutMs: number): Error {
-  return new DOMException(`${what} took over ${timeoutMs} ms`, 'TimeoutError')
+export function timeoutError(what: string, timeoutMs: number, hint?: string): Error {
+  const text = `${what} took over ${timeoutMs} ms`
+  return new DOMException(hint ? `${text}. ${hint}` : text, 'TimeoutError')
 }
 
 function systemTimer(callback: () => void, delayMs: number): () => void {

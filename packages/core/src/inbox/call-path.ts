@@ -109,7 +109,7 @@ export class CallPath<Transaction> {
   async deliver<Answer>(delivery: Delivery<Transaction, Answer>): Promise<Answer> {
     const { ids, positions } = delivery
     this.#requireOpen()
-    const call = new Call(delivery.limits, this.observers.size > 0, delivery.split)
+    const call = new Call(this.#store, delivery.limits, this.observers.size > 0, delivery.split)
     this.counts.inFlight++
     if (delivery.claim) this.#joined++
     let place: Place | undefined

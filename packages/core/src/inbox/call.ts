@@ -8,6 +8,7 @@ import {
   requireObject,
 } from '../common/options.js'
 import type { ReceiveOptions } from './inbox-types.js'
+import type { OpenStore } from './seen-store.js'
 
 /** A pause is this share of the wait so far, so asking again adds little to it, and costs little. */
 const PAUSE_SHARE = 1 / 4
@@ -32,6 +33,7 @@ export class Call {
   readonly waitSignal: AbortSignal | undefined
   handlerMs: number | undefined
   isPastDeadline = false
+  readonly #store: Pick<OpenStore, 'whyStalled'>
   readonly #waitMs: number = 0
   /** Undefined when no limit or observer needs it: reading the clock shows in a store in memory. */
   readonly #startMs: number | undefined
@@ -42,7 +44,13 @@ export class Call {
   #endWait: ((reason: unknown) => void) | undefined
   #abandonHandler: ((reason: unknown) => void) | undefined
 
-  constructor(options: ReceiveOptions | undefined, isObserved: boolean, split?: SplitLimits) {
+  constructor(
+    store: Pick<OpenStore, 'whyStalled'>,
+    options: ReceiveOptions | undefined,
+    isObserved: boolean,
+    split?: SplitLimits,
+  ) {
+    this.#store = store
     if (options !== undefined || isObserved) this.#startMs = performance.now()
     if (options === undefined) return
     const { waitMs = 0, timeoutMs, signal } = checked(options)
@@ -169,7 +177,7 @@ export class Call {
   #setDeadline(what: string, afterMs: number): void {
     if (afterMs === Infinity) return
     this.#timer = setTimeout(() => {
-      const error = timeoutError(what, afterMs)
+      const error = timeoutError(what, afterMs, this.#store.whyStalled?.())
       this.isPastDeadline = true
       this.#abandonHandler?.(error)
       this.#abort(error)

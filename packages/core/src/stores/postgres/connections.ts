@@ -142,6 +142,17 @@ export class Connections<Client extends PostgresClient = PostgresClient> {
     }
   }
 
+  /** Who waits for the pool cannot be seen, so a handler that does is named, and left to its deadline. */
+  whyStalled(): string | undefined {
+    const others = (this.#pool.waitingCount ?? 0) - this.#asked
+    if (others <= 0 || this.#isQuerying) return undefined
+    return `The pool is full, with ${others} more waiting for it. ${NESTING}: query through its transaction`
+  }
+
+  get #isQuerying(): boolean {
+    return [...this.#held.keys()].some(({ runningQueries }) => runningQueries > 0)
+  }
+
   /** If it fails, the connection is still the caller's, and `next` waits again. */
   async #end(
     connection: Connection<Client>,
@@ -233,7 +244,7 @@ export class Connections<Client extends PostgresClient = PostgresClient> {
       clearInterval(this.#timer)
       this.#timer = undefined
       this.#stall = undefined
-    } else if ([...this.#held.keys()].some(({ runningQueries }) => runningQueries > 0)) {
+    } else if (this.#isQuerying) {
       this.#queryAtCheck = this.#checks
     } else if (this.#held.size === 0 && msSince(this.#progressAtCheck) >= this.timeoutMs) {
       const reason = `no answer within ${this.timeoutMs} ms. The server is down or the pool is full`

@@ -140,6 +140,10 @@ export class OpenPostgresStore<Client extends PostgresClient> implements OpenSto
     this.settings = { ...this.settings, ...changes }
   }
 
+  whyStalled(): string | undefined {
+    return this.#connections.whyStalled()
+  }
+
   close(): Promise<void> {
     return this.#expiry.stop()
   }
