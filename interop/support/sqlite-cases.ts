@@ -1,6 +1,7 @@
 import { describe, expect, onTestFinished, test, vi } from 'vitest'
 import { storeContract } from '../../src/stores/contract.js'
 import { sqliteStore } from '../../src/stores/sqlite.js'
+import { messagesOf } from '../../test/inbox/sources.js'
 import { outboxCases } from '../../test/outbox/cases.js'
 import { DAY_MS, named, nothing, numbered, refuse, SQL_TRAITS } from './sql.js'
 import { column, onDriver, open, rowsOf, swallow, write } from './sqlite.js'
@@ -136,6 +137,58 @@ export function sqliteCases(Database, importLine) {
     expect(rowsOf(database)).toEqual(['retry'])
   })
 
+  describe('with statements from before the handler', () => {
+    async function start() {
+      const { database } = newLedger()
+      const bound = (sql) => {
+        const statement = database.prepare(sql)
+        return statement.run.bind(statement)
+      }
+      return {
+        database,
+        prepared: database.prepare('ROLLBACK'),
+        rollBack: bound('ROLLBACK'),
+        begin: bound('BEGIN'),
+        insert: bound('INSERT INTO ledger VALUES (?)'),
+        inbox: await open(database),
+      }
+    }
+    const mayRepeat = named('TransactionEndedError', /a retry would repeat/)
+
+    test('a bound write after a prepared ROLLBACK commits nothing', async () => {
+      const { database, prepared, insert, inbox } = await start()
+      const call = inbox.receive('a', () => [prepared.run(), insert('outside')])
+      await expect(call).rejects.toMatchObject(named('TransactionEndedError', /to roll back$/))
+      expect(await inbox.receive('a', () => insert('retry'))).toBe('handled')
+      expect(rowsOf(database)).toEqual(['retry'])
+    })
+
+    test.each([
+      ['returns', nothing],
+      ['throws', refuse],
+      ['begins again', ({ begin }) => begin()],
+      ['begins again, and throws', ({ begin }) => [begin(), refuse()]],
+    ])('a handler that writes after a bound ROLLBACK, and %s, is told of it', async (_, end) => {
+      const trial = await start()
+      const { rollBack, insert, inbox } = trial
+      const call = inbox.receive('a', () => [rollBack(), insert('outside'), end(trial)])
+      await expect(call).rejects.toMatchObject(mayRepeat)
+      expect(await inbox.receive('a', nothing)).toBe('handled')
+    })
+
+    test('so is onError, if that handler was in a group', async () => {
+      const { rollBack, inbox } = await start()
+      const onError = vi.fn()
+      const handler = vi
+        .fn()
+        .mockImplementationOnce(nothing)
+        .mockImplementationOnce(() => rollBack())
+      const options = { groupSize: 3, backoff: { firstMs: 1 }, onError }
+      await inbox.consume(messagesOf(['a1', 'a2', 'a3']).source(), handler, options)
+      expect(onError.mock.calls).toMatchObject([[mayRepeat, { id: 'a2' }]])
+    })
+  })
+
   test('the driver’s error is in a handler what it is elsewhere, and its class is left as it was', async () => {
     const { database } = newLedger()
     const inbox = await open(database)
@@ -149,6 +202,16 @@ export function sqliteCases(Database, importLine) {
     const outside = fail()
     expect((await inbox.once('a', fail))[0]).toEqual(outside[0])
     expect(fail()).toEqual(outside)
+  })
+
+  test('a method that a handler bound commits by itself afterwards', async () => {
+    const { database, connect } = newLedger()
+    const inbox = await open(database)
+    const statement = database.prepare('INSERT INTO ledger VALUES (?)')
+    let insert: (row: string) => unknown
+    await inbox.receive('a', () => (insert = statement.run.bind(statement)))
+    insert('later')
+    expect(rowsOf(connect())).toEqual(['later'])
   })
 
   test('a handler may keep its statement for later messages', async () => {

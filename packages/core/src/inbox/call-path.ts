@@ -246,7 +246,7 @@ export class CallPath<Transaction> {
     try {
       value = this.#runHandler(passage, claim, verdicts)
     } catch (error) {
-      return releaseAndThrow(claim, error)
+      return releaseAndThrow(claim, claim.failureBehind?.(error) ?? error)
     }
     if (!isThenable(value)) return this.#conclude(passage, claim, verdicts, value)
     return value.then(

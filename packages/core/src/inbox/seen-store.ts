@@ -161,7 +161,7 @@ export interface Claim<Transaction = unknown> {
    * deadline the handler is still running, so the transaction must refuse all further use.
    */
   release(): void | Promise<void>
-  /** Called before `release`, with a handler's error. It gives the store's, if the store was at fault. */
+  /** Called before `release`, with a handler's error. It gives the store's, if that says more. */
   failureBehind?(error: unknown): Error | undefined
   /** Whether a query failed and spoiled the handler's writes, though the handler went on. It never fails. */
   hasFailed?(): boolean | Promise<boolean>

@@ -86,6 +86,8 @@ export async function runTurn<Transaction>(
     if (!isGroup) return { results: ['failed'], error }
     // The deadline is the whole group's, so it is no one handler's fault either.
     const isShared = context.signal.aborted || hasCode(error, CONTENTION_CODE)
+    // Found once a handler has returned. To run it again unreported could hide a repeat.
+    if (Object(error).name === 'TransactionEndedError') threwAt ??= started.at(-1)
     const failedAt = isShared ? undefined : threwAt
     const results = messageIds.map((_, index): Result => {
       if (index === failedAt) return 'failed'

@@ -13,7 +13,7 @@ export interface Watcher {
   /** May throw, to refuse the call. `text` is what the watched database was given to `exec`. */
   beforeCall(text: string | undefined): void
   noteFailure(): void
-  /** A failure has rolled the transaction back. The one that is open now must not be committed. */
+  /** A call has ended the transaction. The one that is open now must not be committed. */
   noteRollback(): void
 }
 
@@ -59,8 +59,13 @@ export class DriverWatch {
 
   #onDriverError(): void {
     this.#watcher?.noteFailure()
-    if (isInTransaction(this.#database)) return
-    this.#watcher?.noteRollback()
+    this.#stayInTransaction()
+  }
+
+  #stayInTransaction(): void {
+    // A method that was bound during a handler passes through here for good.
+    if (!this.#watcher || isInTransaction(this.#database)) return
+    this.#watcher.noteRollback()
     try {
       // A bound method cannot be refused, and outside a transaction it would commit what it writes.
       this.#begin()
@@ -73,6 +78,7 @@ export class DriverWatch {
     let owner = instance as Slot['owner']
     while (!Object.hasOwn(owner, name)) owner = Object.getPrototypeOf(owner)
     const watch = this
+    const isStatement = instance !== this.#database
     const slot: Slot = {
       owner,
       name,
@@ -81,6 +87,8 @@ export class DriverWatch {
         const isText = name === 'exec' && this === watch.#database
         watch.#watcher?.beforeCall(isText ? `${args[0]}` : undefined)
         const value = watch.#call(slot.original, this, args)
+        // Only a statement's text is unseen, so only that can have been a ROLLBACK.
+        if (isStatement) watch.#stayInTransaction()
         return name === 'iterate' ? watch.#watchRows(value as object) : value
       },
     }

@@ -32,15 +32,24 @@ export class LentDatabase<Database extends SqliteDatabase> implements Watcher {
 
   /** Whether it is in use, and has left the transaction as it found it, but for rows. */
   get canHandOn(): boolean {
-    if (this.#isOver || !this.#isIntact) return false
+    if (this.#isOver || this.#isEnded) return false
+    // Thrown, since a group that merely cannot share is run again with no word.
+    this.requireIntact()
     // The one setting that ends with a transaction. The others outlive a lone message too.
     return !firstColumn(this.#database, 'PRAGMA defer_foreign_keys').some(Number)
   }
 
+  /** Whether the watch saw the transaction end, so that nothing has been committed since. */
+  get isSeenToEnd(): boolean {
+    return this.#isEnded
+  }
+
   beforeCall(text: string | undefined): void {
-    // Not sent, since the rest of the text would run outside any transaction.
-    if (text !== undefined && endsTransaction(text, 'sqlite')) this.#isEnded = true
     this.requireIntact()
+    // Not sent, since the rest of the text would run outside any transaction.
+    if (text === undefined || !endsTransaction(text, 'sqlite')) return
+    this.#isEnded = true
+    throw new TransactionEndedError(ENDED_BY_HANDLER)
   }
 
   noteFailure(): void {
@@ -52,15 +61,20 @@ export class LentDatabase<Database extends SqliteDatabase> implements Watcher {
   }
 
   requireIntact(): void {
-    if (!this.#isIntact) throw new TransactionEndedError(ENDED_BY_HANDLER)
+    if (this.#isEnded) throw new TransactionEndedError(ENDED_BY_HANDLER)
+    if (!isInTransaction(this.#database)) throw endedUnseen()
   }
 
   takeBack(): void {
     if (!this.#isOver) this.#watch.stop()
     this.#isOver = true
   }
+}
 
-  get #isIntact(): boolean {
-    return !this.#isEnded && isInTransaction(this.#database)
-  }
+/** A method that was bound before the handler passes no watch, and SQLite has no way to refuse it. */
+export function endedUnseen(options?: ErrorOptions): Error {
+  return new TransactionEndedError(
+    `${ENDED_BY_HANDLER}. What it wrote afterwards through a bound method may be committed without the id, and a retry would repeat that`,
+    options,
+  )
 }

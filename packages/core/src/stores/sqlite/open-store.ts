@@ -7,15 +7,14 @@ import type {
   StoreSettings,
   Verdict,
 } from '../../inbox/seen-store.js'
-import { CommitRefusedError, TransactionEndedError } from '../../inbox/store-errors.js'
+import { CommitRefusedError } from '../../inbox/store-errors.js'
 import { encodeId } from '../sql/layout.js'
-import { ENDED_BY_HANDLER } from '../sql/transaction-errors.js'
 import { Connection } from './connection.js'
-import { hasCode, type SqliteDatabase } from './driver.js'
+import { hasCode, isInTransaction, type SqliteDatabase } from './driver.js'
 import { DriverWatch } from './driver-watch.js'
 import { Expiry } from './expiry.js'
 import { IdTable } from './id-table.js'
-import { LentDatabase } from './lent-database.js'
+import { endedUnseen, LentDatabase } from './lent-database.js'
 import { migrate, OPEN_PATIENCE_MS } from './migrate.js'
 import { Namespace } from './namespace.js'
 import { INBOX_FORMAT } from './schema.js'
@@ -96,7 +95,7 @@ export class OpenSqliteStore<Database extends SqliteDatabase> implements OpenSto
       const keys = ids.map(encodeId)
       const verdicts = this.#add(keys, nowMs, true)
       const first = verdicts.indexOf('claimed')
-      if (first !== -1) return this.#hold(keys[first], verdicts)
+      if (first !== -1) return this.#hold(keys[first], verdicts, nowMs)
       const results = keys.length === 1 ? [this.#ids.findResult(keys[0])] : undefined
       connection.commit()
       return { verdicts, results, ...HOLDS_NOTHING }
@@ -105,7 +104,7 @@ export class OpenSqliteStore<Database extends SqliteDatabase> implements OpenSto
 
   begin(): Claim<Database> {
     if (!this.#connection.tryBegin()) return { verdicts: ['busy'], ...HOLDS_NOTHING }
-    return this.#hold(undefined, ['claimed'])
+    return this.#hold(undefined, ['claimed'], 0)
   }
 
   async record(id: MessageId): Promise<void> {
@@ -206,7 +205,22 @@ export class OpenSqliteStore<Database extends SqliteDatabase> implements OpenSto
     })
   }
 
-  #hold(unfinishedKey: Uint8Array | undefined, verdicts: Verdict[]): Claim<Database> {
+  /** A handler may have begun another transaction, which lacks the id. */
+  #isHeld(key: Uint8Array | undefined, claimedAtMs: number): boolean {
+    if (!isInTransaction(this.#database)) return false
+    try {
+      return key === undefined || this.#ids.liveUntil(key, claimedAtMs) !== undefined
+    } catch {
+      // The handler's own error says more.
+      return true
+    }
+  }
+
+  #hold(
+    unfinishedKey: Uint8Array | undefined,
+    verdicts: Verdict[],
+    claimedAtMs: number,
+  ): Claim<Database> {
     const connection = this.#connection
     let lent = new LentDatabase(this.#database, this.#watch)
     const handOn = (): Database | undefined => {
@@ -219,14 +233,18 @@ export class OpenSqliteStore<Database extends SqliteDatabase> implements OpenSto
       lent.takeBack()
       connection.orRollBack(() => {
         lent.requireIntact()
-        if (unfinishedKey && !this.#ids.finish(unfinishedKey, result))
-          throw new TransactionEndedError(ENDED_BY_HANDLER)
+        if (unfinishedKey && !this.#ids.finish(unfinishedKey, result)) throw endedUnseen()
         try {
           connection.commit()
         } catch (error) {
           throw hasCode(error, 'SQLITE_CONSTRAINT') ? new CommitRefusedError(error) : error
         }
       })
+    }
+    const failureBehind = (cause: unknown): Error | undefined => {
+      lent.takeBack()
+      if (lent.isSeenToEnd || this.#isHeld(unfinishedKey, claimedAtMs)) return undefined
+      return endedUnseen({ cause })
     }
     const release = (): void => {
       lent.takeBack()
@@ -238,6 +256,7 @@ export class OpenSqliteStore<Database extends SqliteDatabase> implements OpenSto
       handOn,
       commit,
       release,
+      failureBehind,
       hasFailed: () => lent.hasFailed,
     }
   }
