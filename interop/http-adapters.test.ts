@@ -1,5 +1,6 @@
 import { once } from 'node:events'
 import { readFileSync } from 'node:fs'
+import { IncomingMessage, ServerResponse } from 'node:http'
 import { connect as connectHttp2 } from 'node:http2'
 import { connect } from 'node:net'
 import { PassThrough, Readable } from 'node:stream'
@@ -200,19 +201,12 @@ describe('Express', () => {
     Object.assign(req, keep(await text(req)))
     next()
   }
-  function linkedParts(upload) {
-    const body = { part: { bytes: Buffer.from(upload), stream: spentStream } }
-    body.part.fields = body
-    return { body }
-  }
   const keepBytes = (req, _res, rawBody) => Object.assign(req, { rawBody })
   const addId = (req, _res, next) => {
     req.body.push(crypto.randomUUID())
     next()
   }
-  const spentStream = Readable.from([]).resume()
   const parsers = [
-    ['parts that refer to each other', [keeping(linkedParts)], 'a', 'b'],
     ['no parser', [], 'a', 'b'],
     ['a parser of another type', [express.urlencoded()], 'a', 'b'],
     ['json, past what JSON writes', [express.json()], '[1e999]', '[null]'],
@@ -240,13 +234,14 @@ describe('Express', () => {
   }
   const long = 'x'.repeat(500_000)
 
-  test.each([
+  const readers = [
     ...parsers,
     ['a validator that adds an id, and no rawBody', [express.json(), addId], '[1]', '[2]'],
     ['a validator that drops a field', [express.json(), stripping], '[1]', '[2]'],
     ['an upload to disk', [keeping(toDisk)], 'a', 'b'],
     ['a parser that goes on before the end', [hasty], `${long}a`, `${long}b`],
-  ])('bodies are told apart with %s', (_name, before, body, other) =>
+  ]
+  test.each(readers)('bodies are told apart with %s', (_name, before, body, other) =>
     expectToldApart(before, { body }, { body: other }),
   )
 
@@ -255,7 +250,7 @@ describe('Express', () => {
     req.headers['idempotency-key'] = 'k'
     next()
   }
-  test.each(parsers)(
+  test.each(readers)(
     'if middleware sets the key, so they are with %s',
     (_name, before, body, other) =>
       expectToldApart([lateKey, ...before], { body, key: null }, { body: other, key: null }),
@@ -280,14 +275,49 @@ describe('Express', () => {
     expect((await post(server.url, formOf('b'))).status).toBe(422)
   })
 
+  /** A simulation of the request that an adapter for AWS Lambda builds, with no server behind it. */
+  function builtRequest(text) {
+    const body = Buffer.from(text)
+    const headers = {
+      'idempotency-key': 'k',
+      'content-type': 'application/json',
+      'content-length': body.length,
+    }
+    const request = new IncomingMessage(new PassThrough())
+    Object.assign(request, { method: 'POST', url: '/', complete: true, headers, body })
+    request._read = () => [request.push(body), request.push(null)]
+    return request
+  }
+  async function answersOf(before, requests) {
+    const route = idempotentExpress(await Inbox.open(), (_, res) => res.end(), { scope: () => 1 })
+    const app = express().use(...before, route)
+    const answers = []
+    for (const request of requests) {
+      const response = new ServerResponse(request)
+      const answer = new Promise((resolve) => {
+        response.end = () => resolve(response.statusCode)
+        app.handle(request, response, (error) => resolve(error.message))
+      })
+      answers.push(await answer)
+    }
+    return answers
+  }
+
   test.each([
-    ['is nowhere', () => ({})],
-    ['went to disk', () => ({ body: {}, files: [{ path: 'upload' }] })],
-    ['is a Blob', (body) => ({ body: new Blob([body]) })],
-  ])('if middleware sets the key, a body that %s is an error', async (_name, keep) => {
-    const server = await start((_, res) => res.end(), { before: [lateKey, keeping(keep)] })
-    const text = expect.stringContaining('cannot be compared')
-    await expectUndone(server, { status: 500, text }, { key: null })
+    ['a validator that adds an id', [express.json(), addId]],
+    ['no parser', []],
+  ])('on a host that builds the request, bodies are told apart with %s', async (_name, before) => {
+    expect(await answersOf(before, ['[1]', '[1]', '[2]'].map(builtRequest))).toEqual([
+      200, 200, 422,
+    ])
+  })
+
+  test('a body whose bytes were not seen is compared by rawBody, or is an error', async () => {
+    const unseen = (text) => Object.assign(builtRequest(text), { push: Readable.prototype.push })
+    const before = [express.json({ verify: keepBytes }), addId]
+    expect(await answersOf(before, ['[1]', '[1]', '[2]'].map(unseen))).toEqual([200, 200, 422])
+    const [error] = await answersOf([express.json()], [unseen('[1]')])
+    expect(error).toMatch(/cannot be compared.*rawBody/)
   })
 
   test('the path is that of the request, wherever the route is mounted', async () => {

@@ -1,61 +1,75 @@
-// A parser leaves what it made of a body, and a validator may add the time or a new id to that. So the
-// bytes of a request that has a key are noted as they enter its stream, before any middleware has run.
+// A parser leaves what it made of a body, and a validator may add the time or a new id to that. So a
+// request's bytes are noted as they enter its stream. That is before any middleware has run, which may
+// yet give it a key, and a host such as AWS Lambda tells nobody of the request that it makes.
 
 /** The members that are used of a request's stream. */
 export interface IncomingStream {
+  /** A client's response, which is of the same class, has none. */
+  readonly method?: string | null
   readonly headers: Record<string, string | string[] | undefined>
   readonly readableDidRead: boolean
   readonly readableLength: number
   push(chunk: unknown, encoding?: string): boolean
 }
 
-/** Resolves at the body's end, or with nothing as soon as it is too long for every route. */
-export type SentBody = () => Promise<Uint8Array | undefined>
-
 const bodies = new WeakMap<object, SentBody>()
 /** The highest limit of any route. */
-let mostBytes: number | undefined
+let mostBytes = 0
 
-/** From now on, notes the bodies of up to `maxBytes` that Node's HTTP/1 servers receive. */
-export function noteBodies(maxBytes: number): void {
-  if (mostBytes === undefined) {
-    const { subscribe } = process.getBuiltinModule('node:diagnostics_channel')
-    subscribe('http.server.request.start', (start) =>
-      note((start as { request: IncomingStream }).request),
-    )
+export class SentBody {
+  /** It has ended, or is too long for every route. */
+  isSettled = false
+  onSettled: (() => void) | undefined
+  #chunks: Uint8Array[] | undefined = []
+  #length = 0
+
+  /** Undefined if it is too long. */
+  get bytes(): Uint8Array | undefined {
+    return this.#chunks && Buffer.concat(this.#chunks)
   }
-  mostBytes = Math.max(mostBytes ?? 0, maxBytes)
+
+  add(chunk: unknown, encoding: string | undefined, declaredLength: number): void {
+    if (this.isSettled) return
+    if (chunk !== null) {
+      const bytes =
+        chunk instanceof Uint8Array
+          ? chunk
+          : Buffer.from(`${chunk ?? ''}`, encoding as BufferEncoding)
+      this.#length += bytes.length
+      this.#chunks?.push(bytes)
+      if (Math.max(this.#length, declaredLength) <= mostBytes) return
+      this.#chunks = undefined
+    }
+    this.isSettled = true
+    this.onSettled?.()
+  }
+}
+
+/** From now on, notes the bodies of up to `maxBytes` of requests of Node's class for HTTP/1. */
+export function noteBodies(maxBytes: number): void {
+  if (mostBytes === 0) notePushes(incomingMessage().prototype)
+  mostBytes = Math.max(mostBytes, maxBytes)
 }
 
 /** For a request of HTTP/2 or an injected one, whose stream gets no bytes until it is read. */
 export function noteUnreadBody(stream: IncomingStream): void {
-  if (stream instanceof process.getBuiltinModule('node:http').IncomingMessage) return
-  if (!stream.readableDidRead && stream.readableLength === 0) note(stream)
+  if (!(stream instanceof incomingMessage() || Object.hasOwn(stream, 'push'))) notePushes(stream)
 }
 
 export function sentBodyOf(stream: object): SentBody | undefined {
   return bodies.get(stream)
 }
 
-function note(stream: IncomingStream): void {
-  if (stream.headers['idempotency-key'] === undefined || bodies.has(stream)) return
-  const chunks: Uint8Array[] = []
-  let length = 0
-  let settle: (isWhole: boolean) => void
-  const ended = new Promise<boolean>((resolve) => (settle = resolve))
-  bodies.set(stream, async () => ((await ended) ? Buffer.concat(chunks) : undefined))
-  const { push } = stream
-  stream.push = (chunk, encoding) => {
-    if (chunk === null) settle(true)
-    else {
-      const bytes = chunk instanceof Uint8Array ? chunk : Buffer.from(`${chunk ?? ''}`)
-      length += bytes.length
-      if (length <= (mostBytes as number)) chunks.push(bytes)
-      else {
-        chunks.length = 0
-        settle(false)
-      }
-    }
-    return push.call(stream, chunk, encoding)
+function notePushes(target: Pick<IncomingStream, 'push'>): void {
+  const { push } = target
+  target.push = function (this: IncomingStream, chunk, encoding) {
+    const isFirst = chunk && this.method && !this.readableDidRead && this.readableLength === 0
+    if (isFirst && !bodies.has(this)) bodies.set(this, new SentBody())
+    bodies.get(this)?.add(chunk, encoding, Number(this.headers['content-length']) || 0)
+    return push.call(this, chunk, encoding)
   }
+}
+
+function incomingMessage() {
+  return process.getBuiltinModule('node:http').IncomingMessage
 }
