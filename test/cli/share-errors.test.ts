@@ -13,7 +13,7 @@ import { Ports } from '../../src/runtime/ports.js'
 import { cidOf } from '../support/cids.js'
 import { freeAddress } from '../support/free-port.js'
 import { temporaryFolder } from '../support/temporary-folder.js'
-import { holdPort, setUp } from './share-support.js'
+import { handOutFreePorts, holdPort, setUp } from './share-support.js'
 
 const FIXTURE_PEER = '12D3KooWDpJ7As7BWAwRMfu1VU2WCqNjvq387JEYKDBj4kx6nXTN'
 const PEER = `/ip4/127.0.0.1/tcp/1/p2p/${FIXTURE_PEER}`
@@ -148,6 +148,7 @@ describe('the kept port', () => {
   }
 
   test('is not left held by a choice that outlasts the run', async () => {
+    await handOutFreePorts()
     const life = new Lifetime({})
     const choosing = new Ports(temporaryFolder(), life).choose(ANY)
     await life.stop()
@@ -160,6 +161,7 @@ describe('the kept port', () => {
   })
 
   test('gives way, with a warning, when something else has taken it', async () => {
+    await handOutFreePorts()
     const folder = temporaryFolder()
     const { port } = await choose(folder)
     await holdPort(port)
@@ -169,6 +171,7 @@ describe('the kept port', () => {
   })
 
   test.each([0, 1])('is kept beside a fixed port on that host (in place %i)', async (place) => {
+    await handOutFreePorts()
     const folder = temporaryFolder()
     const fixed = multiaddr(await freeAddress())
     const listen = [multiaddr('/ip4/127.0.0.1/tcp/0')]

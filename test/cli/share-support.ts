@@ -1,6 +1,6 @@
 import { once } from 'node:events'
-import { createServer } from 'node:net'
-import { onTestFinished } from 'vitest'
+import { createServer, Server } from 'node:net'
+import { onTestFinished, vi } from 'vitest'
 import { Cli, runCli } from '../support/cli.js'
 import { writeFiles } from '../support/files.js'
 import { freePort } from '../support/free-port.js'
@@ -31,4 +31,15 @@ export async function holdPort(wanted) {
   await once(server, 'listening')
   onTestFinished(() => void server.close())
   return { port: server.address().port, release: () => once(server.close(), 'close') }
+}
+
+/** In this test, a server that asks for any port gets the next of a few from `freePort`. */
+export async function handOutFreePorts() {
+  const ports = [await freePort(), await freePort(), await freePort()]
+  const { listen } = Server.prototype
+  const spy = vi.spyOn(Server.prototype, 'listen').mockImplementation(function (where, ...rest) {
+    if (where === 0) return listen.call(this, ports.shift(), ...rest)
+    return listen.call(this, where.port === 0 ? { ...where, port: ports.shift() } : where, ...rest)
+  })
+  onTestFinished(() => spy.mockRestore())
 }

@@ -4,7 +4,7 @@ import { expect, onTestFinished, test, vi } from 'vitest'
 import { startHub } from '../../src/apps/hub/index.js'
 import { shareFolder } from '../../src/apps/index.js'
 import { createTestnet } from '../../src/net/testnet/index.js'
-import { holdPort } from '../cli/share-support.js'
+import { handOutFreePorts, holdPort } from '../cli/share-support.js'
 import { writeFiles } from '../support/files.js'
 import { temporaryFolder } from '../support/temporary-folder.js'
 
@@ -37,6 +37,7 @@ test('a hub keeps its port from others until it starts', async () => {
 })
 
 test('a hub that never starts gives its port back', async () => {
+  await handOutFreePorts()
   const stateDir = temporaryFolder()
   const hub = await startHub({ stateDir, start: false })
   await hub.stop()

@@ -5,6 +5,7 @@ import { json } from 'node:stream/consumers'
 import fc from 'fast-check'
 import { CID } from 'multiformats/cid'
 import { expect, test } from 'vitest'
+import { handOutFreePorts } from '../cli/share-support.js'
 import { cidOf } from '../support/cids.js'
 import { HELD, serveMadeUpShare } from '../support/share-status.js'
 
@@ -195,6 +196,7 @@ test('fuzzed paths get a refusal or find nothing, never a fault', async () => {
 })
 
 test('the port is kept across a restart, and given up if it is taken', async () => {
+  await handOutFreePorts()
   const first = await serveMadeUpShare()
   await first.close()
   const second = await serveMadeUpShare({ stateDir: first.stateDir })
