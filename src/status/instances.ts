@@ -6,7 +6,7 @@ import { json } from 'node:stream/consumers'
 import { describeError } from '../runtime/errors.js'
 import { InvalidOptionsError } from '../runtime/invalid-options.js'
 import { userStateFolder } from '../runtime/locations.js'
-import { readRecordFile, writeRecordFile } from '../runtime/record-file.js'
+import { readRecordFile, replaceFile } from '../runtime/record-file.js'
 import { isPort, isText, shaped, VersionedJson } from '../runtime/versioned-json.js'
 import { duration } from '../runtime/words.js'
 import type { Report } from './types.js'
@@ -18,6 +18,8 @@ interface Instance {
   pid: number
   port: number
   stateDir: string
+  /** Begins the path of each private route, where the system cannot tell who asks. */
+  key?: string | undefined
 }
 
 const isPid = (value: unknown): value is number => Number.isInteger(value) && Number(value) > 0
@@ -25,11 +27,16 @@ const isPid = (value: unknown): value is number => Number.isInteger(value) && Nu
 const FORMAT = new VersionedJson<Instance>({
   version: 1,
   versionField: 'format',
-  parse: shaped({ pid: isPid, port: isPort, stateDir: isText }),
+  parse: shaped({
+    pid: isPid,
+    port: isPort,
+    stateDir: isText,
+    key: (value) => value === undefined || isText(value),
+  }),
 })
 
-export function statusUrl(port: number): string {
-  return `http://127.0.0.1:${port}/`
+export function statusUrl({ port, key }: Pick<Instance, 'port' | 'key'>): string {
+  return `http://127.0.0.1:${port}/${key === undefined ? '' : `${key}/`}`
 }
 
 /**
@@ -41,12 +48,14 @@ export async function registerInstance(
   warn: (line: string) => void,
 ): Promise<() => Promise<void>> {
   const entry = join(runningDir(), `${instance.pid}.json`)
+  const write = (path: string): Promise<void> =>
+    replaceFile(path, FORMAT.encode(instance), instance.key === undefined ? undefined : 0o600)
   try {
-    await writeRecordFile(join(instance.stateDir, 'status.json'), FORMAT, instance)
+    await write(join(instance.stateDir, 'status.json'))
     await mkdir(runningDir(), { recursive: true, mode: 0o700 })
     // Listing clears out what killed processes left behind.
     await listInstances()
-    await writeRecordFile(entry, FORMAT, instance)
+    await write(entry)
   } catch (error) {
     warn(`\`softstate status\` may not find this process: ${describeError(error)}`)
   }
@@ -105,11 +114,11 @@ export async function fetchReports(
 }
 
 async function reportOf(
-  { pid, port, stateDir }: Instance,
+  { pid, port, stateDir, key }: Instance,
   warn: (line: string) => void,
 ): Promise<Report | undefined> {
   try {
-    const report = await getJson<Report>(`${statusUrl(port)}status.json`)
+    const report = await getJson<Report>(`${statusUrl({ port, key })}status.json`)
     // After a kill, the port may have passed to another instance.
     return report.process.pid === pid ? report : undefined
   } catch (error) {

@@ -12,14 +12,13 @@ const verdicts = new WeakMap<Socket, boolean>()
 
 /**
  * Whether this process's user, or root, holds the other end of a connection to 127.0.0.1. Only Linux
- * lists who holds each socket, so elsewhere it is true of all.
+ * lists who holds each socket, so elsewhere it is false of all.
  */
 export async function isFromOwnUser(socket: Socket): Promise<boolean> {
-  if (process.platform !== 'linux') return true
   if (!verdicts.has(socket)) {
     // A table is read in pieces, and a row can slip between two while other sockets close.
     const user = (await userAtOtherEnd(socket)) ?? (await userAtOtherEnd(socket))
-    verdicts.set(socket, user === 0 || user === process.geteuid?.())
+    verdicts.set(socket, user !== undefined && (user === 0 || user === process.geteuid?.()))
   }
   return verdicts.get(socket) === true
 }

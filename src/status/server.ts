@@ -1,3 +1,4 @@
+import { randomBytes } from 'node:crypto'
 import { once } from 'node:events'
 import { createServer, type Server } from 'node:http'
 import type { AddressInfo } from 'node:net'
@@ -17,6 +18,8 @@ interface StatusServerInit {
   stateDir: string
   /** Default: the last run's port if it is free, or else any. */
   port?: number | undefined
+  /** Whether the system tells whose each connection is. Default: on Linux. */
+  tellsUsers?: boolean
   warn(line: string): void
 }
 
@@ -40,7 +43,7 @@ export async function serveStatus(
   init: StatusServerInit,
   source: StatusSource,
 ): Promise<{ url: string; close(): Promise<void> }> {
-  const { stateDir, warn } = init
+  const { stateDir, tellsUsers = process.platform === 'linux', warn } = init
   const history = new History()
   const sample = (): number => history.record(performance.now(), source.totals())
   const report = (): Report => {
@@ -59,11 +62,14 @@ export async function serveStatus(
     }
   }
 
-  const server = createServer(statusRoutes(source, report)).setTimeout(IDLE_TIMEOUT_MS)
+  // New for each run, since another user may take the port of one that was killed, and be sent its key.
+  const needsKey = !tellsUsers && source.status().closedGroup
+  const key = needsKey ? randomBytes(16).toString('hex') : undefined
+  const server = createServer(statusRoutes(source, report, key)).setTimeout(IDLE_TIMEOUT_MS)
   server.maxConnections = MAX_CONNECTIONS
   const port = await listenOnKeptPort(server, init)
-  const url = statusUrl(port)
-  const unregister = await registerInstance({ pid: process.pid, port, stateDir }, warn)
+  const url = statusUrl({ port, key })
+  const unregister = await registerInstance({ pid: process.pid, port, stateDir, key }, warn)
   const closing = new AbortController()
   new Loop({ signal: closing.signal }, sample)
 

@@ -11,6 +11,8 @@ export async function serveMadeUpShare({
   stateDir = temporaryFolder(),
   port,
   name = 'a.txt',
+  closedGroup = false,
+  tellsUsers,
 } = {}) {
   const home = temporaryFolder()
   vi.stubEnv('XDG_STATE_HOME', home)
@@ -39,6 +41,7 @@ export async function serveMadeUpShare({
   const folder = { path: `/srv/${name}`, root: `${cidOf('root')}`, files: 900, bytes: 5_400_000 }
   const state = {
     ready: true,
+    closedGroup,
     joined: true,
     name: 'k51name',
     naming: { servers: 3 },
@@ -75,7 +78,7 @@ export async function serveMadeUpShare({
         ? { ...block, dueAtMs: figures.nextDueAtMs }
         : undefined,
   })
-  const server = await serveStatus({ stateDir, port, warn: expect.fail }, source)
+  const server = await serveStatus({ stateDir, port, tellsUsers, warn: expect.fail }, source)
   onTestFinished(async () => {
     await server.close()
     vi.unstubAllEnvs()
