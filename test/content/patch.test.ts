@@ -1,4 +1,5 @@
 import { once } from 'node:events'
+import { setImmediate as nextTurn } from 'node:timers/promises'
 import fc from 'fast-check'
 import * as lengthPrefixed from 'it-length-prefixed'
 import { createLibp2p } from 'libp2p'
@@ -65,7 +66,7 @@ async function follow(old, edited, holdersOf = (blocks) => [holderOf(blocks)], i
     },
     onGivenUp,
   })
-  for (const holder of outcome.holders) patcher.addHolder(holder)
+  for (const holder of outcome.holders) patcher.addHolder(holder, true)
   const read = (offset, into) => old.copy(into, 0, offset) === into.length
   const older = { size: old.length, newSize: edited.length, read }
   for (const [index, leaf] of leaves.entries()) {
@@ -156,13 +157,42 @@ describe('holders', () => {
     const slow = holderOf(new Map(), forever)
     const quick = holderOf(new Map([[question.id, cut(0, 9)]]))
     const panel = new Panel()
-    for (const holder of [slow, quick]) panel.add(holder)
+    for (const holder of [slow, quick]) panel.add(holder, true)
     const replies = Promise.all([panel.ask(question), panel.ask(question)])
     await vi.advanceTimersByTimeAsync(1_000)
     expect(await replies).toMatchObject([{ from: quick }, { from: quick }])
     await panel.ask(question)
     expect(slow.ask).toHaveBeenCalledTimes(2)
   })
+})
+
+test.each([
+  ['comes within three seconds gives the patch', 2_999, ['rebuilt']],
+  ['stays away has the block fetched whole', 3_000, ['given up']],
+])('only a trusted holder is asked, and one that %s', async (_, afterMs, expected) => {
+  vi.useFakeTimers({ toFake: ['setTimeout', 'clearTimeout'] })
+  onTestFinished(() => void vi.useRealTimers())
+  const block = cut(100, 100 + BLOCK_BYTES)
+  const id = blockIdOf(block)
+  const [stranger, origin] = [0, 1].map(() => holderOf(new Map([[id, block]])))
+  const outcomes = []
+  const patcher = new Patcher({
+    isWanted: () => outcomes.length === 0,
+    isDueFromFellow: () => false,
+    onAnswer() {},
+    onRebuilt: () => outcomes.push('rebuilt'),
+    onGivenUp: (_, isDenied) => outcomes.push(isDenied ? 'denied' : 'given up'),
+  })
+  patcher.addHolder(stranger, false)
+  const read = (offset, into) => OLD.copy(into, 0, offset) === into.length
+  const place = { older: { size: OLD.length, newSize: OLD.length, read }, offset: 0 }
+  expect(patcher.add({ link: { id, codec: 0x55, totalBytes: BLOCK_BYTES }, place })).toBe(true)
+  await nextTurn()
+  await vi.advanceTimersByTimeAsync(afterMs)
+  patcher.addHolder(origin, true)
+  while (outcomes.length === 0) await nextTurn()
+  expect(outcomes).toEqual(expected)
+  expect(stranger.ask).not.toHaveBeenCalled()
 })
 
 describe('the format', () => {

@@ -40,6 +40,8 @@ export class Fetcher {
   readonly fetched = { blocks: 0, bytes: 0, reusedBytes: 0, lastAtMs: Number.NEGATIVE_INFINITY }
   /** Called when a block is wanted, and none was. */
   onFirstWant: (() => void) | undefined
+  /** The ids of the peers that are asked for patches. Add them before they are holders. */
+  readonly trusted = new Set<string>()
   readonly #dispatcher = new Dispatcher(
     () => performance.now(),
     (request) => this.#patcher.add(request),
@@ -175,7 +177,7 @@ export class Fetcher {
   #open(peer: string, connection: Connection): void {
     const [sender, asker] = [new Sender(connection), new Asker(connection)]
     this.#lines.set(peer, { connection, sender, asker, isSending: false, unreadBytes: 0 })
-    this.#patcher.addHolder(asker)
+    this.#patcher.addHolder(asker, this.trusted.has(peer))
     this.#dispatcher.addHolder(peer)
     this.#dispatchSoon()
   }

@@ -15,6 +15,7 @@ export type Reply = { answer: Uint8Array; from: Holder } | 'denied' | 'unanswere
 
 interface Seat {
   holder: Holder
+  isTrusted: boolean
   askAtMs: number
   owed: number
   wrongInARow: number
@@ -40,13 +41,18 @@ export class Panel {
     return this.#seats.length
   }
 
-  /** There are holders, and each has failed a short while ago or does not speak the protocol. */
+  get hasTrusted(): boolean {
+    return this.#seats.some(({ isTrusted }) => isTrusted)
+  }
+
+  /** There are holders, and each is not trusted, has just failed or does not speak the protocol. */
   get isUseless(): boolean {
     return this.size > 0 && !this.#seats.some(canBeAsked)
   }
 
-  add(holder: Holder): void {
-    this.#seats.push({ holder, askAtMs: 0, owed: 0, wrongInARow: 0 })
+  /** One that is not trusted is never asked. It only keeps a block from counting as denied. */
+  add(holder: Holder, isTrusted: boolean): void {
+    this.#seats.push({ holder, isTrusted, askAtMs: 0, owed: 0, wrongInARow: 0 })
   }
 
   remove(holder: Holder): void {
@@ -118,7 +124,8 @@ export class Panel {
   }
 }
 
-const canBeAsked = ({ askAtMs }: Seat): boolean => askAtMs <= performance.now()
+const canBeAsked = ({ isTrusted, askAtMs }: Seat): boolean =>
+  isTrusted && askAtMs <= performance.now()
 
 function leaveAlone(seat: Seat): undefined {
   seat.askAtMs = performance.now() + LEFT_ALONE_MS

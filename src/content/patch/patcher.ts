@@ -30,6 +30,8 @@ const PATCHED_FROM = 1 / 8
 /** Below this share a block is left to a fellow, or else each would take its gaps from the source. */
 const PATCHED_BY_ALL_FROM = 3 / 4
 const LONGEST_TURN_MS = 10
+/** Another holder is often connected a moment before the origin. */
+const TRUSTED_AWAITED_MS = 3_000
 
 /** Where a block lies in its file, and an older file that may have much of that. */
 export interface Place {
@@ -80,6 +82,8 @@ export class Patcher {
   readonly #bases = new WeakMap<OlderFile, Basis>()
   readonly #waiting: Array<{ wanted: Wanted; resolve(): void }> = []
   #onHolder: (() => void) | undefined
+  #awaiting: NodeJS.Timeout | undefined
+  #hasAwaitedInVain = false
   #busyBytes = 0
   #newFiles = 0
   #smallFiles = 0
@@ -90,8 +94,10 @@ export class Patcher {
     this.#ports = ports
   }
 
-  addHolder(holder: Holder): void {
-    this.#panel.add(holder)
+  /** @param isTrusted With a false sketch it could test guesses about the older file. */
+  addHolder(holder: Holder, isTrusted: boolean): void {
+    this.#panel.add(holder, isTrusted)
+    if (isTrusted) this.#stopAwaiting(false)
     this.#onHolder?.()
   }
 
@@ -103,7 +109,7 @@ export class Patcher {
   add({ link, place }: { link: Link; place?: Place }): boolean {
     const length = link.totalBytes
     const fits = isRaw(link) && length >= SMALLEST_PATCHED_BYTES && length <= LARGEST_BLOCK_BYTES
-    if (place === undefined || !fits || this.#panel.isUseless) return false
+    if (place === undefined || !fits || (this.#panel.isUseless && !this.#mustWait)) return false
     const { older, offset } = place
     const wanted = { id: link.id, offset, length }
     this.#basisOf(older).wantedBytes += length
@@ -116,6 +122,17 @@ export class Patcher {
   /** Call it when no block is wanted any more. */
   clear(): void {
     for (const queue of this.#queued.values()) queue.length = 0
+    this.#stopAwaiting(this.#hasAwaitedInVain)
+  }
+
+  get #mustWait(): boolean {
+    return this.#panel.size === 0 || !(this.#panel.hasTrusted || this.#hasAwaitedInVain)
+  }
+
+  #stopAwaiting(isInVain: boolean): void {
+    clearTimeout(this.#awaiting)
+    this.#awaiting = undefined
+    this.#hasAwaitedInVain = isInVain
     this.#onHolder?.()
   }
 
@@ -134,7 +151,9 @@ export class Patcher {
       let left: Promise<Lead> | undefined
       while (queue.length > 0) {
         // A copy that resumes wants its blocks before it has found anyone.
-        if (this.#panel.size === 0) {
+        if (this.#mustWait) {
+          if (this.#panel.size > 0)
+            this.#awaiting ??= setTimeout(() => this.#stopAwaiting(true), TRUSTED_AWAITED_MS)
           await new Promise<void>((resolve) => (this.#onHolder = resolve))
           continue
         }

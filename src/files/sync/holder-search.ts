@@ -49,7 +49,11 @@ export class HolderSearch {
   #idleAtMs = performance.now()
 
   constructor(init: HolderSearchInit) {
+    const { fetcher, owner, named } = init
     this.#init = init
+    // Anyone can become a holder, also one who could never read the version that is patched.
+    if (owner) fetcher.trusted.add(`${owner}`)
+    for (const address of named) fetcher.trusted.add(`${peerIdFromString(peerIdOf(address))}`)
   }
 
   /** Blocks are wanted, and none is coming. */

@@ -1,10 +1,11 @@
 import { renameSync, rmSync, symlinkSync, utimesSync, writeFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { fixedSize } from 'ipfs-unixfs-importer/chunker'
-import { expect, test } from 'vitest'
+import { expect, test, vi } from 'vitest'
 import { mirrorOnce } from '../../../src/apps/index.js'
 import { servePatches } from '../../../src/content/patch/responder.js'
 import { NameServers } from '../../../src/net/names/servers.js'
+import { startHolder } from '../../support/content.js'
 import { eventually } from '../../support/dht.js'
 import { writeFiles } from '../../support/files.js'
 import { startMirror, startOrigin } from '../../support/mirrors.js'
@@ -51,7 +52,7 @@ test('a mirror patches from a share in its closed group', async () => {
   expect(first.running.status().update.fetchedBytes - before).toBeLessThan(LITTLE_BYTES)
 })
 
-test('a mirror patches from another', async () => {
+test('a mirror patches from another that is named', async () => {
   const { blocks, holder, publish, signed, mirror, peers } = await startOrigin()
   const [dir, stateDir] = [temporaryFolder(), temporaryFolder()]
   await publish(await blocks.import({ data: OLD }, CHUNKS))
@@ -67,6 +68,22 @@ test('a mirror patches from another', async () => {
   const { fetchedBytes } = await mirrorOnce(`/ipns/${holder.node.peerId}`, dir, options)
   expect(snapshot(dir)).toEqual(summaries({ data: EDITED }))
   expect(fetchedBytes).toBeLessThan(LITTLE_BYTES)
+})
+
+test('a holder that is neither the origin nor named is asked nothing about an older file', async () => {
+  const { testnet, blocks, holder, publish, peers } = await startOrigin()
+  const [dir, stateDir] = [temporaryFolder(), temporaryFolder()]
+  await publish(await blocks.import({ data: OLD }, CHUNKS))
+  await mirrorOnce(holder.address, dir, { peers, stateDir })
+  const root = await publish(await blocks.import({ data: EDITED }, CHUNKS))
+  // The new version can come from the stranger alone.
+  holder.read = async () => undefined
+  const stranger = await startHolder(testnet, blocks, [root])
+  const read = vi.fn(async (id) => blocks.get(id))
+  await servePatches(stranger.node, { has: (id) => blocks.has(id), read }, () => {})
+  await mirrorOnce(holder.address, dir, { peers, stateDir })
+  expect(snapshot(dir)).toEqual(summaries({ data: EDITED }))
+  expect(read).not.toHaveBeenCalled()
 })
 
 test('a file that is renamed and edited is patched from the one that goes', async () => {
