@@ -98,9 +98,9 @@ export function durationOption(
     .default(parse(byDefault), byDefault)
 }
 
-export function staleAfterOption(byDefault: string): Option {
+export function staleAfterOption(byDefault: string, more = ''): Option {
   const about = 'end a run that keeps a newer version waiting this long'
-  return durationOption('--stale-after', about, byDefault, parseStaleAfter)
+  return durationOption('--stale-after', about + more, byDefault, parseStaleAfter)
 }
 
 function parseStaleAfter(text: string): number {

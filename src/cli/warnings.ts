@@ -1,6 +1,7 @@
 import { describeMissingPath } from '../apps/gateway/verdict.js'
 import { explainPeer } from '../apps/holder/peer-problems.js'
 import type { GatewayEvent, GetEvent, MirrorEvent, ShareEvent } from '../apps/index.js'
+import { describeBusyWait } from '../apps/mirror/busy-wait.js'
 import { count } from '../runtime/words.js'
 import { printNote, printWarning } from './output.js'
 
@@ -57,6 +58,8 @@ function describeWarning(event: Event): string | undefined {
       return `cannot read ${event.path}: ${event.reason}. Mirrors keep their copies. To delete it there, remove it or --exclude it.`
     case 'busy':
       return `${event.path} keeps changing or is still open for writing, so readers cannot fetch it. They keep its last whole state, or go without. If it is a log, write it with >>, or name it *.log.`
+    case 'run-waiting':
+      return `${describeBusyWait(event)} If no release needs a file, --ignore it.`
     case 'deleted-ignore-file':
       return `${event.path} is gone, and its rules still hold. To lift them, put an empty file in its place.`
     case 'owner-only':

@@ -26,7 +26,7 @@ export async function openMirrorCopy(
   given: MirrorPlan,
   life: Pick<Lifetime<MirrorEvent>, 'signal' | 'emit' | 'defer' | 'fail'>,
 ): Promise<MirrorCopy> {
-  const { folder, stateDir, modes, adopt, onVersion, onVersionId } = given
+  const { folder, stateDir, modes, adopt, onVersion, onVersionId, staleAfterMs } = given
   const { emit, signal } = life
   const store = await holdCopyState(stateDir, life)
   const ignores = given.ignoreList ? given.ignores : ignoresOf(await storedIgnoreList(store))
@@ -44,6 +44,14 @@ export async function openMirrorCopy(
     setAside: setAside.shelve,
   })
   const setup = `${modes} ${onVersionId}`
-  const runs = await VersionRuns.open({ folder, store, onVersion, setup, signal, emit })
+  const runs = await VersionRuns.open({
+    folder,
+    store,
+    onVersion,
+    setup,
+    staleAfterMs,
+    signal,
+    emit,
+  })
   return { plan, store, copy, setAside, runs, claim: folderClaim(plan, store, copy.records) }
 }

@@ -1,5 +1,4 @@
 import { relative } from 'node:path'
-import { requireDelay } from '@softstate/core/internal'
 import type { CID } from 'multiformats/cid'
 import { idOfMultihash } from '../../content/unixfs/block.js'
 import { HolderSearch } from '../../files/sync/holder-search.js'
@@ -31,17 +30,12 @@ export async function mirrorFolder(
   dir: string,
   options: MirrorOptions = {},
 ): Promise<Mirror> {
-  const { onEvent, signal, start, staleAfterMs = 600_000, ...settings } = options
-  requireDelay('staleAfterMs', staleAfterMs)
+  const { onEvent, signal, start, ...settings } = options
   const plan = await planMirror(target, dir, settings)
-  return launch<Mirror, MirrorEvent>(options, (life) => openMirror(plan, staleAfterMs, life))
+  return launch<Mirror, MirrorEvent>(options, (life) => openMirror(plan, life))
 }
 
-async function openMirror(
-  plan: MirrorPlan,
-  staleAfterMs: number,
-  life: Lifetime<MirrorEvent>,
-): Promise<Opened<Mirror>> {
+async function openMirror(plan: MirrorPlan, life: Lifetime<MirrorEvent>): Promise<Opened<Mirror>> {
   const { folder, stateDir, owner, named } = plan
   const { emit, signal } = life
   const opened = await openMirrorCopy(plan, life)
@@ -81,7 +75,7 @@ async function openMirror(
     await setAside.moveOut()
     await updater.restore()
     await name.restore()
-    runs.start(staleAfterMs)
+    runs.start()
     await holder.start(() => emit({ type: 'ready', root: updater.status().latest }))
     life.spawn(meetFellows)
     life.spawn(() => search.run())

@@ -115,9 +115,9 @@ async function update(plan: Plan, life: Life): Promise<MirrorOnceResult> {
     }
   })
   const { version, files, bytes } = await placing.catch(async (error) => {
-    // A file that stays busy fails the update, and must not keep the others from being deployed.
+    // A file that stays busy fails the update, and must not keep the others from being deployed for ever.
     isPlaced = true
-    if (error instanceof MissingBlocksError && updater.inPlace?.heldBack)
+    if (error instanceof MissingBlocksError && updater.inPlace?.heldBack && !runs.waitsFor)
       await runs.runIfDue(life.signal)
     throw error
   })

@@ -1,5 +1,5 @@
 import { resolve } from 'node:path'
-import { requireChoice, requireFunction } from '@softstate/core/internal'
+import { requireChoice, requireDelay, requireFunction } from '@softstate/core/internal'
 import { MODES, type Modes } from '../../content/unixfs/modes.js'
 import { isWithin } from '../../files/io/mounts.js'
 import { planSource, type Source } from '../../files/sync/source.js'
@@ -20,6 +20,7 @@ export interface MirrorPlan extends Source, Omit<HolderPlan, 'origin'> {
   ignores: Ignores
   onVersion: OnVersion | undefined
   onVersionId: string
+  staleAfterMs: number
 }
 
 /** Checks the settings, and refuses any other. It starts nothing and writes nothing. */
@@ -29,8 +30,9 @@ export async function planMirror(
   given: MirrorSettings,
 ): Promise<MirrorPlan> {
   const { allowEmpty = false, modes = 'all', adopt = false, ignore, ...others } = given
-  const { onVersion, onVersionId = '', ...settings } = others
+  const { onVersion, onVersionId = '', staleAfterMs = 600_000, ...settings } = others
   requireShapes({ ignore }, { allowEmpty, adopt })
+  requireDelay('staleAfterMs', staleAfterMs)
   requireChoice('modes', modes, MODES)
   if (onVersion !== undefined) requireFunction('onVersion', onVersion)
   if (typeof onVersionId !== 'string') throw new TypeError('onVersionId must be a string')
@@ -50,5 +52,5 @@ export async function planMirror(
   const ignoreList = ignore && { globs: [...ignore], bases: [folder, resolve(dir)] }
   const ignores = ignoresOf(ignoreList)
   const own = { folder, stateDir, allowEmpty, modes, adopt, ignoreList, ignores, onVersion }
-  return { ...holder, ...source, ...own, onVersionId }
+  return { ...holder, ...source, ...own, onVersionId, staleAfterMs }
 }

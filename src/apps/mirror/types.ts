@@ -42,6 +42,11 @@ export interface MirrorSettings extends HolderSettings {
   onVersion?: OnVersion
   /** Names what `onVersion` does. If this or `modes` changes, it is due for the version in place too. */
   onVersionId?: string
+  /**
+   * How long `onVersion` waits for a file that is busy at the origin. In a running mirror, also how long
+   * it may keep a newer version waiting before its signal aborts. Default: ten minutes.
+   */
+  staleAfterMs?: number
 }
 
 export type OnVersion = (
@@ -73,18 +78,25 @@ export interface MirrorPreview {
   }>
 }
 
+export interface BusyWaitStatus {
+  /** The busy files that the run waits for. `paths` are the first ten. */
+  count: number
+  paths: string[]
+  /** After this long, it runs without them. */
+  leftMs: number
+}
+
 export interface RunStatus {
   /** For the version in place. It is `waiting` while none is whole, and stays `failed` through retries. */
   state: 'waiting' | 'running' | 'failed' | 'done'
   problem: string | undefined
+  /** While it is due, and waits for busy files. */
+  waitsFor: BusyWaitStatus | undefined
   /** In this run. */
   failedRuns: number
 }
 
-export interface MirrorOptions extends MirrorSettings, RunOptions<MirrorEvent> {
-  /** How long `onVersion` may keep a newer version waiting before its signal aborts. Default: ten minutes. */
-  staleAfterMs?: number
-}
+export interface MirrorOptions extends MirrorSettings, RunOptions<MirrorEvent> {}
 
 export interface Mirror extends RunningHolder<MirrorStatus> {
   /** Undefined if the block is not held. `file` is known only for a file's data. */
@@ -113,6 +125,8 @@ export type MirrorEvent =
   | { type: 'fault'; source: 'set-aside'; reason: string }
   /** `onVersion` has gone well for that version. */
   | { type: 'ran'; root: string }
+  /** It is due for that version, and waits for busy files. It is said again when those change. */
+  | ({ type: 'run-waiting'; root: string } & BusyWaitStatus)
   /** It went well for that version before this start, and is not called again. */
   | { type: 'run-skipped'; root: string }
   /** That version has `count` paths that are ignored, and so left out. `paths` are the first ten. */

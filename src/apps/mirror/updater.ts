@@ -4,7 +4,7 @@ import { BadContentError } from '../../content/unixfs/read-node.js'
 import { stampAt } from '../../files/io/stamps.js'
 import { restAfterCheck } from '../../files/sync/attempt.js'
 import type { HolderSearch } from '../../files/sync/holder-search.js'
-import { areAllBusy } from '../../files/sync/holding-back.js'
+import { areAllBusy, busyAmong } from '../../files/sync/holding-back.js'
 import { isSameVersion, LatestVersion } from '../../files/sync/latest-version.js'
 import { asMissing, type Missing, ProgressMeter } from '../../files/sync/progress.js'
 import type { Version } from '../../files/sync/source.js'
@@ -194,6 +194,7 @@ export class Updater {
     if (version?.name !== latest.name || isSameVersion(version, latest)) return
     const synced = await copy.syncFromDisk(version, signal)
     if (synced === undefined) return
+    await runs.noteBusy(version, busyAmong(synced.heldBack))
     this.inPlace = { version, files: synced.files, bytes: synced.bytes }
     this.#versionsMirrored++
     emit({ type: 'mirrored', root: `${version.root}` })
@@ -240,6 +241,7 @@ export class Updater {
         },
       })
       if (synced === undefined) return false
+      await runs.noteBusy(version, busyAmong(synced.heldBack))
       if (copy.ignored.size > 0 && !isSameVersion(version, this.inPlace?.version))
         emit(ignoredEvent(root, copy.ignored))
       heldBack = synced.heldBack.size > 0 ? asMissing(synced.heldBack) : undefined

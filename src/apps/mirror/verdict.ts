@@ -2,6 +2,7 @@ import { describeHeldBack, describeMissing, describeProgress } from '../../files
 import { bad, good, type Verdict, waiting } from '../../runtime/verdict.js'
 import { counted } from '../../runtime/words.js'
 import { describeReach, holderProblem } from '../holder/verdict.js'
+import { describeBusyWait } from './busy-wait.js'
 import type { MirrorStatus } from './types.js'
 
 /** Does the folder hold the newest version, and could a stranger get it from here? */
@@ -56,6 +57,13 @@ function updateProblem(status: MirrorStatus): Verdict | undefined {
     return naming?.problem
       ? bad('Not in step: the name is not found', naming.problem, 'It is looked up again.')
       : waiting('Not in step yet', `${source} is being looked up.`, 'Wait a few seconds.')
+  }
+  if (update.run?.waitsFor && (!missing || update.latest === folder.root)) {
+    return bad(
+      'Behind: the command waits for a busy file',
+      describeBusyWait(update.run.waitsFor),
+      'Let its writer finish. If no release needs it, --ignore it here, or --exclude it there.',
+    )
   }
   if (heldBack && (!missing || update.latest === folder.root)) {
     return bad(

@@ -5,7 +5,8 @@ import { describeError } from '../../runtime/errors.js'
 import { Backoff } from '../../runtime/loop.js'
 import { isText, shaped, VersionedJson } from '../../runtime/versioned-json.js'
 import { duration } from '../../runtime/words.js'
-import type { MirrorEvent, OnVersion, RunStatus } from './types.js'
+import { BusyWait } from './busy-wait.js'
+import type { BusyWaitStatus, MirrorEvent, OnVersion, RunStatus } from './types.js'
 
 const HANDLED_KEY = new Key('/mirror/handled')
 /** `content` is the root, with the path that leads to what is mirrored. `setup` is a hash, since a command may hold a password. */
@@ -20,6 +21,7 @@ interface VersionRunsInit {
   onVersion: OnVersion | undefined
   /** What a run depends on besides the version. One with another setup does not count. */
   setup: string
+  staleAfterMs: number
   signal: AbortSignal
   emit(event: MirrorEvent): void
 }
@@ -30,11 +32,13 @@ const contentOf = ({ root, path }: Version): string => [root, ...path].join('/')
 export class VersionRuns {
   readonly #init: VersionRunsInit
   readonly #retries = new Backoff(2_000, 60_000)
+  readonly #busy: BusyWait
+  /** The files of the last `run-waiting`. */
+  #awaited: string | undefined
   #handled: string | undefined
   /** Undefined while the folder may hold a mix of versions. */
   #whole: Version | undefined
-  /** Undefined until `start`. */
-  #staleAfterMs: number | undefined
+  #isStarted = false
   #run: { done: Promise<void>; ending: AbortController } | undefined
   /** Starts the next try, or ends the one that runs. */
   #timer: NodeJS.Timeout | undefined
@@ -42,7 +46,8 @@ export class VersionRuns {
   #failedRuns = 0
   #isFirstVersion = true
 
-  private constructor(init: VersionRunsInit, handled: string | undefined) {
+  private constructor(init: VersionRunsInit, handled: string | undefined, busy: BusyWait) {
+    this.#busy = busy
     this.#init = init
     this.#handled = handled
     init.signal.addEventListener('abort', () => this.#clearTimer())
@@ -54,12 +59,13 @@ export class VersionRuns {
     // A mirror with no command leaves the last run standing.
     const setup = init.onVersion ? own : (saved?.setup ?? own)
     const counts = saved?.folder === init.folder && saved.setup === setup
-    return new VersionRuns({ ...init, setup }, counts ? saved.content : undefined)
+    const busy = await BusyWait.open(init.store, init.staleAfterMs)
+    return new VersionRuns({ ...init, setup }, counts ? saved.content : undefined, busy)
   }
 
   /** From now on, each version is run as it is placed, and tried again if that fails. */
-  start(staleAfterMs: number): void {
-    this.#staleAfterMs = staleAfterMs
+  start(): void {
+    this.#isStarted = true
   }
 
   /** Resolves once nothing runs. With `isNewerWaiting`, the run has only so long. */
@@ -72,8 +78,8 @@ export class VersionRuns {
 
   /** A newer version waits for the run. */
   limit(): void {
-    const [run, limitMs] = [this.#run, this.#staleAfterMs]
-    if (run === undefined || limitMs === undefined || this.#init.signal.aborted) return
+    const [run, limitMs] = [this.#run, this.#init.staleAfterMs]
+    if (run === undefined || !this.#isStarted || this.#init.signal.aborted) return
     const reason = new Error(`it kept a newer version waiting for ${duration(limitMs)}`)
     this.#timer ??= setTimeout(() => run.ending.abort(reason), limitMs)
   }
@@ -98,13 +104,30 @@ export class VersionRuns {
     this.#handled = undefined
   }
 
+  /** Awaited after each swap, before `placed`. */
+  noteBusy(version: Version, paths: readonly string[]): Promise<void> {
+    const isDue = !!this.#init.onVersion && contentOf(version) !== this.#handled
+    return this.#busy.note(paths, isDue)
+  }
+
   /** All of that version is in the folder, but for its busy files. */
   placed(version: Version): void {
     this.#whole = version
-    if (this.#staleAfterMs === undefined || this.#run) return
+    const wait = this.waitsFor
+    const awaited = wait && JSON.stringify(wait.paths)
+    if (wait && awaited !== this.#awaited)
+      this.#init.emit({ type: 'run-waiting', root: `${version.root}`, ...wait })
+    this.#awaited = awaited
+    if (!this.#isStarted || this.#run || this.#init.signal.aborted) return
     // A command that writes into the folder and then fails would otherwise be run without a pause.
-    if (this.#problem === undefined) this.#begin()
-    else this.#timer ??= setTimeout(() => this.#begin(), this.#retries.next())
+    const pauseMs = this.#problem === undefined ? 0 : this.#retries.next()
+    const delayMs = Math.max(pauseMs, wait?.leftMs ?? 0)
+    if (delayMs === 0) this.#begin()
+    else this.#timer ??= setTimeout(() => this.#begin(), delayMs)
+  }
+
+  get waitsFor(): BusyWaitStatus | undefined {
+    return this.#due && this.#busy.status()
   }
 
   /** Call it after `placed`, for the newest version. Only the first after a start is news. */
@@ -121,6 +144,7 @@ export class VersionRuns {
     const version = this.#due
     if (version === undefined) return false
     const root = `${version.root}`
+    await this.#busy.end()
     signal.throwIfAborted()
     await onVersion?.({ root, path: folder }, { signal })
     await this.#noteHandled(version)
@@ -134,7 +158,7 @@ export class VersionRuns {
     let state: RunStatus['state'] = this.#whole && !this.#due ? 'done' : 'waiting'
     if (this.#problem !== undefined) state = 'failed'
     else if (this.#run && this.#due) state = 'running'
-    return { state, problem: this.#problem, failedRuns: this.#failedRuns }
+    return { state, problem: this.#problem, waitsFor: this.waitsFor, failedRuns: this.#failedRuns }
   }
 
   get #due(): Version | undefined {

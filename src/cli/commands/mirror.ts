@@ -35,7 +35,7 @@ export function addMirror(program: Command): void {
     .addOption(
       durationOption('--timeout', 'with --once, give up after this long without progress', '1m'),
     )
-    .addOption(staleAfterOption('10m'))
+    .addOption(staleAfterOption('10m', ', and let a run wait as long for a busy file'))
   addHolderFlags(subcommand).action(asCommand('endless', mirror))
 
   async function mirror(target: string, dir: string, command: string[], flags: MirrorFlags) {

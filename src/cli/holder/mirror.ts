@@ -22,6 +22,7 @@ const WARNINGS_IN_JSON = [
   'update-failed',
   'ignored',
   'run-skipped',
+  'run-waiting',
 ]
 
 export interface MirrorFlags extends Flags<Omit<MirrorOptions, 'ignore'>> {
@@ -34,19 +35,28 @@ export interface MirrorFlags extends Flags<Omit<MirrorOptions, 'ignore'>> {
 
 /** @param command Empty if none was given. */
 export function runMirror(target: string, dir: string, command: string[], flags: MirrorFlags) {
-  const { json, statusPort, once, dryRun, timeoutMs, staleAfterMs, ...rest } = flags
+  const { json, statusPort, once, dryRun, timeoutMs, ...rest } = flags
   const onVersion: MirrorOptions['onVersion'] =
     command.length === 0 ? undefined : ({ root }, run) => runCommand([...command, root], run.signal)
   const ignore = rest.ignore === false ? [] : rest.ignore
   const options = { ...rest, ignore, onVersion, onVersionId: JSON.stringify(command) }
   if (dryRun) return preview(target, dir, { ...options, timeoutMs }, json)
   if (once) return updateOnce(target, dir, { ...options, timeoutMs }, json)
-  return keepInStep(target, dir, { ...options, staleAfterMs }, flags)
+  return keepInStep(target, dir, options, flags)
 }
 
 async function updateOnce(target: string, dir: string, options: MirrorOnceOptions, json?: true) {
   const result = await showFetching(
-    json && ['fetching', 'mirrored', 'held-back', 'set-aside', 'ignored', 'ran', 'run-skipped'],
+    json && [
+      'fetching',
+      'mirrored',
+      'held-back',
+      'set-aside',
+      'ignored',
+      'ran',
+      'run-skipped',
+      'run-waiting',
+    ],
     (onEvent) => mirrorOnce(target, dir, { ...options, onEvent }),
   )
   if (json) printJson({ event: 'done', ...result })

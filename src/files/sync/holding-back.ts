@@ -31,9 +31,12 @@ export class HoldUp {
 
 /** Whether something is held back, and only what the origin lists as busy. No wait can bring that. */
 export function areAllBusy(heldBack: ReadonlyMap<string, string>): boolean {
+  return heldBack.size > 0 && busyAmong(heldBack).length === heldBack.size
+}
+
+export function busyAmong(heldBack: ReadonlyMap<string, string>): string[] {
   const busy = `${cidOf(NO_CONTENT)}`
-  for (const cid of heldBack.values()) if (cid !== busy) return false
-  return heldBack.size > 0
+  return [...heldBack.keys()].filter((path) => heldBack.get(path) === busy)
 }
 
 /** The changes that can be made now, and the CID of what each other path waits for. */

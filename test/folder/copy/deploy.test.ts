@@ -15,6 +15,7 @@ import { writeFiles } from '../../support/files.js'
 import { startOrigin } from '../../support/mirrors.js'
 import { noise, snapshot, summaries } from '../../support/snapshot.js'
 import { temporaryFolder } from '../../support/temporary-folder.js'
+import { hurryStall } from '../../support/time-limits.js'
 
 const CHUNKS = { chunker: fixedSize({ chunkSize: 1000 }) }
 
@@ -63,8 +64,8 @@ test('each version is run once it is in place, nothing is placed meanwhile, and 
   expect(seen.map(([root]) => root)).toEqual([first, second, first])
 })
 
-test('a busy file holds up neither the others nor the command, and alone is no cause for a run', async () => {
-  const { blocks, publish, mirror, place, update } = await setUp()
+test('a busy file holds up the command and no other file, and alone is no cause for a run', async () => {
+  const { blocks, publish, mirror, place, update, dir } = await setUp()
   const patience = vi.spyOn(HoldUp.prototype, 'isOver').mockReturnValue(false)
   onTestFinished(() => patience.mockRestore())
   const busy = cidOf(NO_CONTENT)
@@ -74,11 +75,24 @@ test('a busy file holds up neither the others nor the command, and alone is no c
   const { running, next } = await mirror({ onVersion }, place)
   await next('ran', await release('1', blocks.raw('old')))
   await next('held-back', await release('1', busy))
-  await next('ran', await release('2', busy))
+  expect(running.status().update.run.state).toBe('done')
+  await next('run-waiting', await release('2', busy))
+  expect(snapshot(dir, { own: false })).toEqual({ page: '2', dump: 'old' })
+  await eventually(() => mirrorVerdict(running.status())).toMatchObject({
+    headline: 'Behind: the command waits for a busy file',
+    detail: expect.stringContaining('"dump"'),
+  })
+  await next('ran', await release('2', blocks.raw('new')))
   await running.stop()
+
   await release('3', busy)
-  await expect(update({ onVersion, timeoutMs: 3_000 })).rejects.toThrow('"dump"')
-  expect(seen).toEqual(['1', '2', '3'].map((page) => ({ page, dump: 'old' })))
+  const options = { onVersion, onEvent: vi.fn() }
+  hurryStall('dump', () => options.onEvent.mock.calls.some(([{ type }]) => type === 'held-back'))
+  await expect(update(options)).rejects.toThrow('"dump"')
+  expect(seen).toHaveLength(2)
+  options.onEvent.mockClear()
+  await expect(update({ ...options, staleAfterMs: 1 })).rejects.toThrow('"dump"')
+  expect(seen.map(({ page, dump }) => `${page} ${dump}`)).toEqual(['1 old', '2 new', '3 new'])
 })
 
 test('a failed run is a bad verdict, and is tried again even while a newer version cannot be had', async () => {
