@@ -5,7 +5,7 @@ import type { Browser } from 'playwright-core'
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest'
 import { cidOf } from '../test/support/cids.js'
 import { Cli } from '../test/support/cli.js'
-import { freeAddress } from '../test/support/free-port.js'
+import { freeAddress, freePort } from '../test/support/free-port.js'
 import { temporaryFolder } from '../test/support/temporary-folder.js'
 import { launchChromium } from './support/chromium.js'
 
@@ -37,6 +37,9 @@ async function startShare() {
     temporaryFolder(),
     '--listen',
     await freeAddress(),
+    // Its page must find nobody there once it has ended.
+    '--status-port',
+    `${await freePort()}`,
   ]
   const cli = start(...args)
   const restart = () => cli.stop().then(() => start(...args))
