@@ -17,6 +17,7 @@ import { idempotentExpress, idempotentFastify } from '../packages/core/src/http/
 import { Inbox } from '../packages/core/src/index.js'
 import { sqliteStore } from '../packages/core/src/stores/sqlite/index.js'
 import { formOf, listenExpress, listenFastify, post, usePostgres } from './support/http-servers.js'
+import { suspendedLimit } from './support/time-limits.js'
 
 const openDatabase = usePostgres()
 const FILE = fileURLToPath(import.meta.url)
@@ -257,14 +258,15 @@ describe('Express', () => {
   )
 
   test('a parsed body of no stated length has the limits on size and time', async () => {
-    const limits = { maxBodyBytes: 10, bodyTimeoutMs: 300 }
+    const limit = suspendedLimit(300)
+    const limits = { maxBodyBytes: 10, bodyTimeoutMs: limit.ms }
     const whole = await start((_, res) => res.end(), { before: [express.json()], ...limits })
     const padded = new Blob([`[${' '.repeat(10)}]`]).stream()
     expect((await post(whole.url, { body: padded, duplex: 'half' })).status).toBe(413)
     const { url } = await start((_, res) => res.end(), { before: [hasty], ...limits })
     const socket = connect(Number(new URL(url).port), '127.0.0.1')
     socket.write('POST / HTTP/1.1\r\nHost: a\r\nIdempotency-Key: k\r\nContent-Length: 2\r\n\r\n{')
-    expect(await text(socket)).toMatch(/^HTTP\/1.1 408/)
+    expect(await limit.during(text(socket))).toMatch(/^HTTP\/1.1 408/)
   })
 
   test.each(['raw', 'text'])('a form that is read as %s is a repeat', async (parser) => {
@@ -340,7 +342,8 @@ describe('Express', () => {
       await nextTurn()
       res.send(await text(req))
     })
-    const { url } = await start(answer, { maxBodyBytes: 10, bodyTimeoutMs: 500 })
+    const limit = suspendedLimit(500)
+    const { url } = await start(answer, { maxBodyBytes: 10, bodyTimeoutMs: limit.ms })
     const long = new Blob(['x'.repeat(11)]).stream()
     expect((await post(url, { body: long, duplex: 'half' })).status).toBe(413)
     const send = (body) => {
@@ -349,7 +352,7 @@ describe('Express', () => {
       socket.write(`${head}\r\n\r\n${body}`)
       return socket
     }
-    expect(await text(send('{'))).toMatch(/^HTTP\/1.1 408/)
+    expect(await limit.during(text(send('{')))).toMatch(/^HTTP\/1.1 408/)
     const socket = send('{}')
     await expect.poll(() => answer.mock.calls.length).toBe(1)
     socket.destroy()
