@@ -144,17 +144,18 @@ test('once never goes back, and fails for an empty version, missing blocks or an
   await update()
   await publish(old, 1)
   expect(await update()).toMatchObject({ root })
-  const options = { onVersion: vi.fn(), timeoutMs: 300 }
+  const options = { onVersion: vi.fn() }
   await publish(blocks.directory({}))
-  await expect(update({ onVersion: options.onVersion })).rejects.toThrow('is empty')
+  await expect(update(options)).rejects.toThrow('is empty')
   const lost = blocks.raw('3')
   await publish(blocks.directory({ a: lost }))
   blocks.delete(idOf(lost))
-  await expect(update({ ...options, timeoutMs: 1000 })).rejects.toMatchObject({
+  hurryStall('a')
+  await expect(update(options)).rejects.toMatchObject({
     name: 'MissingBlocksError',
   })
   await holder.node.stop()
-  await expect(update({ ...options, peers: [] })).rejects.toMatchObject({
+  await expect(update({ ...options, peers: [], timeoutMs: 300 })).rejects.toMatchObject({
     name: 'NameNotFoundError',
   })
   expect(snapshot(dir, { own: false })).toEqual({ a: '2' })
