@@ -2,13 +2,13 @@ import { isNetworkAddress } from '@libp2p/utils'
 import { type Multiaddr, multiaddr } from '@multiformats/multiaddr'
 import { GroupedWrites } from '@softstate/core/internal'
 import { type Batch, Key } from 'interface-datastore'
-import QuickLRU from 'quick-lru'
 import {
   areAddresses,
   farthestReachingFirst,
   parseAddresses,
   withoutPeerId,
 } from '../../net/addresses.js'
+import { recent } from '../../runtime/recent.js'
 import { isNumber, isText, shaped, VersionedJson } from '../../runtime/versioned-json.js'
 import { Quota, RECORD_LIFETIME_MS, type StoreInit } from './limits.js'
 
@@ -49,7 +49,7 @@ export class ProviderRecords {
   readonly #init: StoreInit
   readonly #providers = new Map<string, Provider>()
   readonly #writes = new GroupedWrites<Offer>((offers) => this.#write(offers))
-  readonly #refusedIds = new QuickLRU<string, true>({ maxSize: MOST_REFUSED_IDS })
+  readonly #refusedIds = recent<string, true>(MOST_REFUSED_IDS)
   #unwritten = 0
 
   static async open(init: StoreInit): Promise<ProviderRecords> {

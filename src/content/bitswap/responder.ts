@@ -1,5 +1,5 @@
 import type { Connection, Libp2p, Stream } from '@libp2p/interface'
-import QuickLRU from 'quick-lru'
+import { recent } from '../../runtime/recent.js'
 import { BITSWAP_PROTOCOL, MOST_STREAMS_PER_CONNECTION } from './messages.js'
 import { type BlockSource, Requester } from './requester.js'
 
@@ -32,7 +32,7 @@ export async function serveBitswap(
   { fetcher, ...limits }: ServerOptions = {},
 ): Promise<BitswapServer> {
   const { mostRequestBytes, idleAfterMs } = { ...LIMITS, ...limits }
-  const readers = new QuickLRU<string, true>({ maxSize: MOST_READERS, maxAge: READER_FOR_MS })
+  const readers = recent<string, true>(MOST_READERS, { maxAgeMs: READER_FOR_MS })
   const totals = { visits: 0, blocks: 0, bytes: 0 }
   const requesters = new Map<Connection, Requester>()
   // The peers share the turns to be answered, and the memory for their requests.

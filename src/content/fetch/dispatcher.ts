@@ -1,5 +1,5 @@
-import QuickLRU from 'quick-lru'
 import { Backoff } from '../../runtime/loop.js'
+import { recent } from '../../runtime/recent.js'
 import type { Place } from '../patch/patcher.js'
 import type { BlockId, Link } from '../unixfs/block.js'
 import { type Route, Swarm } from './swarm.js'
@@ -97,9 +97,8 @@ export class Dispatcher {
   #isQueueMixed = false
   #isMeeting = false
   readonly #missing = new Set<Want>()
-  readonly #recent = new QuickLRU<BlockId, true>({ maxSize: RECENT_WANTS })
-  readonly #cancelled = new QuickLRU<BlockId, true>({
-    maxSize: CANCELLED_WANTS,
+  readonly #recent = recent<BlockId, true>(RECENT_WANTS)
+  readonly #cancelled = recent<BlockId, true>(CANCELLED_WANTS, {
     onEviction: () => (this.#forgotAtMs = this.#now()),
   })
   #forgotAtMs = Number.NEGATIVE_INFINITY

@@ -1,7 +1,7 @@
 import type { Connection, Stream, StreamMessageEvent } from '@libp2p/interface'
-import QuickLRU from 'quick-lru'
 import { describeError } from '../../runtime/errors.js'
 import type { Lifetime } from '../../runtime/lifetime.js'
+import { recent } from '../../runtime/recent.js'
 import { Sender } from '../bitswap/sender.js'
 import { Asker } from '../patch/asker.js'
 import { Patcher } from '../patch/patcher.js'
@@ -14,7 +14,8 @@ const MOST_HOLDERS = 16
 export const MOST_FELLOWS = 32
 /** With no place left, a holder that has sent nothing for this long makes way for a new one. */
 const REPLACE_AFTER_MS = 5_000
-const SHUNNED = { maxAge: 600_000, maxSize: 10_000 }
+const SHUNNED_FOR_MS = 600_000
+const MOST_SHUNNED = 10_000
 const MOST_UNREAD_BYTES = 64 * 1024 * 1024
 
 /** A holder sent a false block or broke the protocol, and is not asked for ten minutes. */
@@ -66,7 +67,7 @@ export class Fetcher {
     },
   })
   readonly #lines = new Map<string, Line>()
-  readonly #shunned = new QuickLRU<string, true>(SHUNNED)
+  readonly #shunned = recent<string, true>(MOST_SHUNNED, { maxAgeMs: SHUNNED_FOR_MS })
   readonly #life: Life
   /** Set only while blocks are wanted, so that an idle holder does not wake. */
   #ticker: NodeJS.Timeout | undefined

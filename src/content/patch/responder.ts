@@ -3,7 +3,7 @@ import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promi
 import type { Connection, Libp2p, Stream } from '@libp2p/interface'
 import { TokenBucket } from '@softstate/core/internal'
 import * as lengthPrefixed from 'it-length-prefixed'
-import QuickLRU from 'quick-lru'
+import { recent } from '../../runtime/recent.js'
 import type { BlockSource } from '../bitswap/requester.js'
 import { inTurns } from '../bitswap/responder.js'
 import {
@@ -42,7 +42,7 @@ export async function servePatches(
     ...limits,
   }
   const inTurn = inTurns(MOST_READS_AT_ONCE)
-  const allowances = new QuickLRU<string, TokenBucket>({ maxSize: MOST_PACED_PEERS })
+  const allowances = recent<string, TokenBucket>(MOST_PACED_PEERS)
   let heldBytes = 0
 
   function allowanceOf(peer: string): TokenBucket {

@@ -1,5 +1,4 @@
 import { LRUCache } from 'lru-cache'
-import QuickLRU from 'quick-lru'
 import type { BlockRequest } from '../../content/fetch/dispatcher.js'
 import type { Fetcher } from '../../content/fetch/fetcher.js'
 import { SMALLEST_PATCHED_BYTES } from '../../content/patch/patcher.js'
@@ -7,6 +6,7 @@ import type { BlockId } from '../../content/unixfs/block.js'
 import { isInline } from '../../content/unixfs/hashes.js'
 import { isRaw, linkTo, readNode } from '../../content/unixfs/read-node.js'
 import { piecesBelow } from '../../content/unixfs/reader.js'
+import { recent } from '../../runtime/recent.js'
 import { joinPath } from '../io/walk.js'
 import type { Holdings } from './holdings.js'
 import { likelyBytes } from './job.js'
@@ -37,7 +37,7 @@ export class Lookahead {
   readonly #holdings: Holdings
   readonly #olderFiles: OlderFiles
   /** The first state in which each was seen. */
-  readonly #newFiles = new QuickLRU<string, BlockId>({ maxSize: MOST_KEPT.blocks })
+  readonly #newFiles = recent<string, BlockId>(MOST_KEPT.blocks)
   #version: Version | undefined
   #left = { ...MOST_PER_VERSION }
 

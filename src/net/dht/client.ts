@@ -11,7 +11,8 @@ import type { KadDHT } from '@libp2p/kad-dht'
 import { peerIdFromString } from '@libp2p/peer-id'
 import { sha256 } from '@noble/hashes/sha2.js'
 import { withDeadline } from '@softstate/core/internal'
-import QuickLRU from 'quick-lru'
+import type { LRUCache } from 'lru-cache'
+import { recent } from '../../runtime/recent.js'
 import { withPeerId } from '../addresses.js'
 import { internalsOf, type KadInternals } from '../internals.js'
 import { DhtStream } from './dht-stream.js'
@@ -62,7 +63,7 @@ export class DhtClient {
   readonly #dht: KadInternals
   readonly #options: DhtClientOptions
   /** libp2p's peer store drops an address an hour after first seeing it, even if seen again. */
-  readonly #found: QuickLRU<string, PeerInfo>
+  readonly #found: LRUCache<string, PeerInfo>
   /** For each peer, the addresses at which it stalled. */
   readonly #stalled = remembering<string>(STALL_MEMORY_MS)
   /** For each attempt under way. Lookups share it, so that only the first waits for a silent peer. */
@@ -266,8 +267,8 @@ export class DhtClient {
   }
 }
 
-function remembering<Value>(maxAge: number): QuickLRU<string, Value> {
-  return new QuickLRU({ maxSize: MOST_PEERS_REMEMBERED, maxAge })
+function remembering<Value extends {}>(maxAgeMs: number): LRUCache<string, Value> {
+  return recent(MOST_PEERS_REMEMBERED, { maxAgeMs })
 }
 
 function attemptOn({ id, multiaddrs }: PeerInfo): string {
