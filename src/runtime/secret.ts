@@ -8,8 +8,11 @@ export const ADVICE_ON_REFUSAL =
   'Give the whole address as that node prints it now, with the secret if it has one.'
 
 const WHOLE_SECRET = /^ssg1[a-z2-7]{32}$/
-/** A secret wherever it stands, and whatever stands in a secret's place, such as a mistyped one. */
-const ANY_SECRET = /\+?ssg1\w{16,}|(?<=\/p2p\/\w{32,128})\+\w+/g
+/**
+ * A secret wherever it stands, and whatever stands in a secret's place, such as a mistyped one.
+ * The look back follows the `+`, or it would be tried at every character.
+ */
+const ANY_SECRET = /\+?ssg1\w{16,}|\+(?<=\/p2p\/\w{32,128}\+)\w+/g
 
 export function isSecret(text: unknown): text is string {
   return typeof text === 'string' && WHOLE_SECRET.test(text)
