@@ -52,7 +52,8 @@ test('a file that is rewritten every 100 ms holds up only itself, in a mirror an
 test('a mirror places versions of 50,000 files in one folder, of which one is edited every 3 s', async () => {
   const folder = temporaryFolder()
   for (let n = 0; n < 50_000; n++) writeFileSync(join(folder, `file-${n}`), `${n}`)
-  const { addresses } = await start('share', folder).waitForEvent('ready')
+  // Announcing every block can slow the share so much that it never finds the file at rest.
+  const { addresses } = await start('share', folder, '--provide', 'roots').waitForEvent('ready')
   keepEditing(join(folder, 'file-7'), 3_000)
   const dir = temporaryFolder()
   const mirror = start('mirror', addresses[0], dir)
