@@ -53,7 +53,7 @@ export class HolderSearch {
     this.#init = init
     // Anyone can become a holder, also one who could never read the version that is patched.
     if (owner) fetcher.trusted.add(`${owner}`)
-    for (const address of named) fetcher.trusted.add(`${peerIdFromString(peerIdOf(address))}`)
+    for (const address of named) fetcher.trusted.add(peerIdOf(address))
   }
 
   /** Blocks are wanted, and none is coming. */
