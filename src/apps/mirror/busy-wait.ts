@@ -5,6 +5,7 @@ import type { BusyWaitStatus } from './types.js'
 
 // A mirror cannot tell a file of the release from an unrelated one. But the first soon comes, and the
 // second stays busy. So a run waits for each busy file, until that has been busy for the limit.
+// Of an origin that is away, nobody knows whether the file still is.
 
 const MOST_NAMED = 10
 /** After a restart, the others count as newly busy. */
@@ -66,6 +67,17 @@ export class BusyWait {
     return this.#change({ files, runSinceMs })
   }
 
+  get hasFiles(): boolean {
+    return this.#waiting.files.length > 0
+  }
+
+  /** As if each file had only now become busy. */
+  beginAnew(): Promise<void> {
+    const sinceMs = Date.now()
+    const files = this.#waiting.files.map(({ path }) => ({ path, sinceMs }))
+    return this.#change({ files, runSinceMs: sinceMs })
+  }
+
   /** The run begins, so the next one has a wait of its own. */
   end(): Promise<void> {
     return this.#change({ ...this.#waiting, runSinceMs: 0 })
@@ -82,5 +94,5 @@ export class BusyWait {
 export function describeBusyWait({ count: total, paths, leftMs }: BusyWaitStatus): string {
   const named = paths.map((path) => `"${path}"`).join(', ')
   const more = total > paths.length ? `, and ${count(total - paths.length)} more` : ''
-  return `Busy at the origin, and perhaps part of this release: ${named}${more}. The command waits, for ${duration(leftMs)} more at most.`
+  return `Busy at the origin, and perhaps part of this release: ${named}${more}. The command waits for ${duration(leftMs)} more, and for as long as the origin is away.`
 }

@@ -30,6 +30,8 @@ const contentOf = ({ root, path }: Version): string => [root, ...path].join('/')
 
 /** Calls `onVersion` for the version that is whole in the folder, until one call has gone well. */
 export class VersionRuns {
+  /** Never rejects. A run goes without a busy file only if this holds. */
+  isOriginUp = async (_signal: AbortSignal): Promise<boolean> => false
   readonly #init: VersionRunsInit
   readonly #retries = new Backoff(2_000, 60_000)
   readonly #busy: BusyWait
@@ -138,12 +140,17 @@ export class VersionRuns {
     this.#isFirstVersion = false
   }
 
-  /** False if nothing was due. It rejects as `onVersion` does. */
+  /** False if nothing was due, or it has to wait anew. It rejects as `onVersion` does. */
   async runIfDue(signal: AbortSignal): Promise<boolean> {
     const { folder, onVersion, emit } = this.#init
     const version = this.#due
     if (version === undefined) return false
     const root = `${version.root}`
+    if (this.#busy.hasFiles && !(await this.isOriginUp(signal))) {
+      signal.throwIfAborted()
+      await this.#busy.beginAnew()
+      return false
+    }
     await this.#busy.end()
     signal.throwIfAborted()
     await onVersion?.({ root, path: folder }, { signal })
@@ -185,7 +192,13 @@ export class VersionRuns {
       this.#clearTimer()
       this.#run = undefined
     }
-    const done = this.runIfDue(ending.signal).then(end, (error) => {
+    const onEnd = (hasRun: boolean): void => {
+      end()
+      if (hasRun || signal.aborted) return
+      const delayMs = Math.max(this.#retries.next(), this.waitsFor?.leftMs ?? 0)
+      this.#timer = setTimeout(() => this.#begin(), delayMs)
+    }
+    const done = this.runIfDue(ending.signal).then(onEnd, (error) => {
       end()
       if (signal.aborted) return
       const retryInMs = this.#retries.next()

@@ -1,5 +1,6 @@
 import type { PeerId, PeerInfo } from '@libp2p/interface'
 import { peerIdFromString } from '@libp2p/peer-id'
+import type { Ping } from '@libp2p/ping'
 import type { Multiaddr } from '@multiformats/multiaddr'
 import { withDeadline } from '@softstate/core/internal'
 import type { CID } from 'multiformats/cid'
@@ -20,6 +21,7 @@ const CALM_PAUSE_MS = 30_000
 const STALL_MS = 3_000
 const LOOKUP_TIMEOUT_MS = 20_000
 const CONNECT_TIMEOUT_MS = 60_000
+const PING_TIMEOUT_MS = 10_000
 const MOST_LOOKUPS = 8
 const MOST_DIALS = 32
 const SAMPLED_BLOCKS = 2
@@ -54,6 +56,18 @@ export class HolderSearch {
     // Anyone can become a holder, also one who could never read the version that is patched.
     if (owner) fetcher.trusted.add(`${owner}`)
     for (const address of named) fetcher.trusted.add(peerIdOf(address))
+  }
+
+  /** Never rejects. The connection to a machine that has lost power stays open for a while. */
+  async isOriginUp(signal: AbortSignal): Promise<boolean> {
+    const { node, owner } = this.#init
+    if (owner === undefined || node.getConnections(owner).length === 0) return false
+    const pings = node.services.ping as Ping
+    const limits = { timeoutMs: PING_TIMEOUT_MS, what: 'The ping', signal }
+    return withDeadline(limits, (signal) => pings.ping(owner, { signal })).then(
+      () => true,
+      () => false,
+    )
   }
 
   /** Blocks are wanted, and none is coming. */

@@ -26,6 +26,7 @@ async function startRuns(store = new MemoryDatastore()) {
     onVersion: ({ root }) => ran.push(root),
     emit: (event) => event.type === 'run-waiting' && waits.push(event.paths),
   })
+  runs.isOriginUp = async () => true
   runs.start()
   async function place(root, busy = [], isIdle = false) {
     const version = { root, path: [], name: 'site' } as never
@@ -70,6 +71,20 @@ test('a file that stays busy delays runs only for its first ten minutes, and aga
   await place('4')
   await place('5', ['out.txt'])
   expect(ran).toEqual(['1', '2', '3', '4'])
+})
+
+test('with the origin away the wait begins anew, since the file may be whole there', async () => {
+  useVirtualTime()
+  const { runs, ran, place } = await startRuns()
+  runs.isOriginUp = async () => false
+  await place('half', ['app.js'])
+  await pass(61)
+  expect([ran, runs.status().waitsFor.leftMs]).toEqual([[], 9 * MINUTE])
+  runs.isOriginUp = async () => true
+  await pass(8)
+  expect(ran).toEqual([])
+  await pass(1)
+  expect(ran).toEqual(['half'])
 })
 
 test('files that are busy in turn delay each run for ten minutes at most', async () => {
