@@ -162,16 +162,16 @@ function runWriter(file, descriptors, text) {
 }
 
 test('a file stays busy for as long as it is open, however little it grows', async () => {
-  const path = writeFiles(temporaryFolder(), { reserved: '', 'resumed.zip': 'PK\0', quiet: '1' })
+  const path = writeFiles(temporaryFolder(), { reserved: '', resumed: 'PK\0', quiet: '1' })
   const { folder } = await followPath(path)
   const ends = [
     runWriter(join(path, 'stalled.txt'), [1], 'a line\n'),
     runWriter(join(path, 'reserved'), [1], 'a line\n'),
     runWriter(join(path, 'dump.sql'), [1, 2], 'a line\n'),
   ]
-  const resumed = fs.openSync(join(path, 'resumed.zip'), 'a')
-  fs.writeSync(resumed, 'more')
-  const names = ['dump.sql', 'reserved', 'resumed.zip', 'stalled.txt']
+  const appenders = ['resumed', 'bundle.js'].map((name) => fs.openSync(join(path, name), 'a'))
+  for (const appender of appenders) fs.writeSync(appender, 'more')
+  const names = ['bundle.js', 'dump.sql', 'reserved', 'resumed', 'stalled.txt']
   await eventually(() => folder.busy.sort()).toEqual(names)
 
   const { now } = Date
@@ -182,10 +182,10 @@ test('a file stays busy for as long as it is open, however little it grows', asy
   await eventually(() => folder.blocks.has(idOf('2'))).toBe(true)
   expect(folder.busy.sort()).toEqual(names)
 
-  fs.closeSync(resumed)
+  for (const appender of appenders) fs.closeSync(appender)
   await Promise.all(ends.map((end) => end()))
   await eventually(() => folder.busy).toEqual([])
-  expect(await contentsOf(folder)).toMatchObject({ 'resumed.zip': 'PK\0more' })
+  expect(await contentsOf(folder)).toMatchObject({ resumed: 'PK\0more' })
 })
 
 test("a program's standard error is a log, after a restart of the program too", async () => {

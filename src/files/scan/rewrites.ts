@@ -24,6 +24,8 @@ import {
 const LOG_NAME = /(^|[._-])log(\.txt)?$/i
 /** A name that tells of no format. `mysqldump > dump.sql 2>&1` writes no log. */
 const PLAIN_NAME = /^[^.]*$|\.(txt|out|err)$/i
+/** Formats of which any number of lines is whole. `cat parts/* >> bundle.js` writes no log. */
+const LINES_NAME = /\.(csv|tsv|jsonl|ndjson)$|\.log[.-]/i
 /** Text has no zero among its first bytes, and nearly all else has. */
 const BYTES_THAT_TELL_TEXT = 8_000
 /** How long an unseen writer may have nothing to show. A minute, by default. */
@@ -83,7 +85,10 @@ export class Rewrites {
 
   /** A download that is resumed appends too, so a log must also be text. */
   async #isLog(node: FileNode, { append, hasErrors }: Writers): Promise<boolean> {
-    if (!append && !(hasErrors && PLAIN_NAME.test(node.name))) return false
+    const mayBeLog = PLAIN_NAME.test(node.name)
+      ? append || hasErrors
+      : append && LINES_NAME.test(node.name)
+    if (!mayBeLog) return false
     const first = blocksOf(node).find((block) => 'offset' in block)
     if (!first || node.sizeBytes === 0) return true
     const bytes = await readBlock(this.#selection.absolute(node.path), first).catch(() => undefined)
