@@ -122,6 +122,7 @@ test('Chromium shows names as text, and seeks in a video of which only parts are
     return [...context.getImageData(9, 9, 1, 1).data]
   }, seconds - 3)
   expect(g).toBeGreaterThan(r + 50)
-  const { fetchedBytes } = await (await fetch(new URL('/status.json', status))).json()
-  expect(fetchedBytes).toBeLessThan(film.length / 2)
+  const report = await (await fetch(new URL('/status.json', status))).json()
+  expect(report.fetchedBytes).toBeLessThan(film.length / 2)
+  expect(report.gatewayUrl).toBe(url)
 })

@@ -5,12 +5,16 @@ import type { StatusSource } from '../types.js'
 import { figure } from '../view.js'
 import { describeOrigin, holderSource, type WithForecast } from './holder.js'
 
-type Shown = GatewayStatus & { folder: { path: string; root: string | undefined } }
+/** In a report, `url` is the status page's. */
+type Shown = GatewayStatus & {
+  gatewayUrl: string
+  folder: { path: string; root: string | undefined }
+}
 
 export function gatewaySource(gateway: Gateway): StatusSource<WithForecast<Shown>> {
   function status(): Shown {
     const now = gateway.status()
-    return { ...now, folder: { path: now.source, root: now.root } }
+    return { ...now, gatewayUrl: now.url, folder: { path: now.source, root: now.root } }
   }
   return holderSource<Shown>(
     { ...gateway, status },
@@ -33,8 +37,8 @@ export function gatewaySource(gateway: Gateway): StatusSource<WithForecast<Shown
           fraction: cache.bytes / cache.mostBytes,
         },
       ],
-      details: ({ url, naming }) => [
-        ['URL', url],
+      details: ({ gatewayUrl, naming }) => [
+        ['URL', gatewayUrl],
         ['Origin', naming && describeOrigin(naming)],
       ],
       metrics: ({ requests, cache, fetchedBytes, root, naming }) => [
