@@ -1,6 +1,8 @@
 import { cpSync, readFileSync } from 'node:fs'
 import { join } from 'node:path'
-import { expect, test } from 'vitest'
+import { expect, onTestFinished, test, vi } from 'vitest'
+import { Versions } from '../../src/apps/gateway/versions.js'
+import { cidOf, NO_CONTENT } from '../../src/content/unixfs/block.js'
 import { nameOf } from '../../src/net/names/target.js'
 import { openStateDatastore } from '../../src/stores/state-datastore.js'
 import { idOf } from '../support/content.js'
@@ -79,6 +81,28 @@ test('a request that waits moves to the new version, and what that removed never
   const again = await restart()
   expect((await again.ask('/gone')).status).toBe(404)
   expect((await again.ask('/blog/kept')).text).toBe('kept')
+})
+
+test('after a restart, the first request waits for word of the name', async () => {
+  const { restart, edit, publish } = await setUp()
+  const limit = vi.spyOn(Versions.prototype, 'limitDoubt').mockReturnValue()
+  onTestFinished(() => limit.mockRestore())
+  const unchanged = await restart()
+  expect((await unchanged.ask('/gone')).text).toBe('gone')
+  await unchanged.stop()
+  await publish(edit().root)
+  expect((await (await restart()).ask('/gone')).status).toBe(404)
+})
+
+test('a request for a busy file says so when its time is up', async () => {
+  const { restart, publish, blocks } = await setUp()
+  const root = await publish(blocks.directory({ 'app.js': cidOf(NO_CONTENT) }))
+  const gateway = await restart({ timeoutMs: 300 })
+  await eventually(() => gateway.status().root).toBe(`${root}`)
+  expect(await gateway.ask('/app.js')).toMatchObject({
+    status: 504,
+    text: expect.stringContaining('still being written at the origin'),
+  })
 })
 
 test('a folder that a live origin lacks does not hold back its version', async () => {

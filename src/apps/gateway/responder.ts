@@ -62,7 +62,7 @@ export class Responder {
         throw new Refusal(405, 'This gateway is read-only', { allow: 'GET, HEAD' })
       const queryAt = url.indexOf('?')
       const path = queryAt === -1 ? url : url.slice(0, queryAt)
-      const known = this.#init.versions.current?.routes.get(path)
+      const known = this.#init.versions.served?.routes.get(path)
       if (known && this.#sendAtOnce(request, response, known)) return
       if (this.#openRequests >= MOST_OPEN_REQUESTS)
         throw new Refusal(503, 'Too many requests are open', { 'retry-after': '1' })
@@ -116,7 +116,7 @@ export class Responder {
     }
     try {
       // Anew only once, so that a stream of versions cannot keep it from its answer.
-      await answerFrom(versions.current ?? (await versions.first(signal)), true).catch((error) => {
+      await answerFrom(versions.served ?? (await versions.first(signal)), true).catch((error) => {
         if (error !== OUTDATED || response.headersSent) throw error
         return answerFrom(versions.current as Site, false)
       })

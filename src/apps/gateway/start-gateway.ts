@@ -1,6 +1,5 @@
 import { join, resolve } from 'node:path'
-import type { Ping } from '@libp2p/ping'
-import { LONGEST_TIMER_MS, requireInRange, withDeadline } from '@softstate/core/internal'
+import { LONGEST_TIMER_MS, requireInRange } from '@softstate/core/internal'
 import { Fetcher } from '../../content/fetch/fetcher.js'
 import { HolderSearch } from '../../files/sync/holder-search.js'
 import { OnDemandBlocks } from '../../files/sync/on-demand.js'
@@ -23,7 +22,6 @@ import type { Gateway, GatewayEvent, GatewayOptions, GatewayStatus } from './typ
 import { Versions } from './versions.js'
 
 const LEAST_CACHE_BYTES = 1_000_000
-const PING_TIMEOUT_MS = 10_000
 /** Not `immutable`: the URL lacks the CID, and a gateway for another may take the port. */
 const CID_CACHE_CONTROL = 'max-age=60'
 
@@ -108,16 +106,7 @@ async function openGateway(
     cacheControl: owner ? 'no-cache' : CID_CACHE_CONTROL,
     timeoutMs,
     signal,
-    async isOriginUp(signal) {
-      if (owner === undefined || node.getConnections(owner).length === 0) return false
-      // The connection to a machine that has lost power stays open for a while.
-      const pings = node.services.ping as Ping
-      const limits = { timeoutMs: PING_TIMEOUT_MS, what: 'The ping', signal }
-      return withDeadline(limits, (signal) => pings.ping(owner, { signal })).then(
-        () => true,
-        () => false,
-      )
-    },
+    isOriginUp: (signal) => search.isOriginUp(signal),
     onUnsaved: (error) => cache.giveWay(error),
     onServing({ root }) {
       if (isReady) emit({ type: 'serving', root: `${root}` })
@@ -131,7 +120,8 @@ async function openGateway(
     versions.offer(version)
   }
   const onUnsaved = (_: unknown, error: unknown): void => cache.giveWay(error)
-  const name = keptName({ node, source: plan, store, life, onVersion, onUnsaved })
+  const onHeard = (version: Version): void => versions.confirm(version)
+  const name = keptName({ node, source: plan, store, life, onVersion, onHeard, onUnsaved })
   const responder: Responder = new Responder({ cache, versions, admits: (host) => admits(host) })
   const { url, admits } = await listen(plan.http, life, responder.respond)
 
@@ -147,6 +137,7 @@ async function openGateway(
     })
     life.spawn(() => search.run())
     life.spawn(name.follow)
+    versions.limitDoubt()
   }
 
   function status(): GatewayStatus {

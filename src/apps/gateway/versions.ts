@@ -18,6 +18,8 @@ const MOST_EARLIER_TOPS = 8
 const MOST_PASSED_OVER = 3
 /** A try has waited for its blocks already, and an edit is to show soon after they can be had. */
 const PENDING_PAUSE_MS = 1_000
+/** With the origin down, the first requests after a restart wait this long. */
+const LONGEST_DOUBT_MS = 3_000
 
 interface VersionsInit {
   supply: Supply
@@ -51,6 +53,9 @@ export class Versions {
   #saved: Site | undefined
   #pass: AbortController | undefined
   #passedOver = 0
+  /** While the last run's version may have been replaced unheard. */
+  #isInDoubt = false
+  #heard: Version | undefined
   /** Of the last version that was caught up with, and of the newest that were served since. */
   #tops: Link[] = []
 
@@ -64,6 +69,11 @@ export class Versions {
     )
   }
 
+  /** The current version, unless a request has to wait for `first`. */
+  get served(): Site | undefined {
+    return this.#isInDoubt ? undefined : this.current
+  }
+
   /** A newer version than the current one, whose folders have not come yet. */
   get pending(): Version | undefined {
     return this.#newest === this.current ? undefined : this.#newest?.version
@@ -75,6 +85,18 @@ export class Versions {
     if (version === undefined) return
     this.offer(version)
     this.#saved = this.current
+    this.#isInDoubt = true
+  }
+
+  /** The name is heard to lead there. */
+  confirm(version: Version): void {
+    this.#heard = version
+    if (isSameVersion(version, this.current?.version)) this.#endDoubt()
+  }
+
+  /** Call it once the name is being looked up. */
+  limitDoubt(): void {
+    setTimeout(() => this.#endDoubt(), LONGEST_DOUBT_MS).unref()
   }
 
   offer(version: Version): void {
@@ -94,12 +116,15 @@ export class Versions {
   }
 
   /** Rejects with a `Refusal` if none comes in time. */
-  first(signal: AbortSignal): Promise<Site> {
+  async first(signal: AbortSignal): Promise<Site> {
     const limits = { timeoutMs: this.#init.timeoutMs, what: 'The lookup', signal }
-    return withDeadline(limits, (signal) => once(this.#switches, 'site', { signal })).then(
-      ([site]) => site,
-      () => Promise.reject(new Refusal(504, 'No version of the name has been found yet')),
-    )
+    if (!this.current) {
+      await withDeadline(limits, (signal) => once(this.#switches, 'site', { signal })).catch(() => {
+        throw new Refusal(504, 'No version of the name has been found yet')
+      })
+    }
+    if (this.#isInDoubt) await once(this.#switches, 'sure', { signal })
+    return this.current as Site
   }
 
   reading(site: Site, signal: AbortSignal): Reading {
@@ -180,5 +205,11 @@ export class Versions {
     offered.settle()
     onServing(site.version)
     this.#switches.emit('site', site)
+    if (this.#heard) this.confirm(this.#heard)
+  }
+
+  #endDoubt(): void {
+    this.#isInDoubt = false
+    this.#switches.emit('sure')
   }
 }

@@ -40,6 +40,8 @@ interface KeptNameInit {
   life: Pick<Lifetime<KeptNameEvent>, 'signal' | 'emit' | 'spawn'>
   /** Never with an older version than before, in this run or an earlier one. */
   onVersion(version: Version): void
+  /** For each record that is heard and is not an older one, before `onVersion`. */
+  onHeard?(version: Version): void
   /** That version is not acted on until its record can be saved, which is tried again. */
   onUnsaved(root: CID, error: unknown): void
 }
@@ -59,7 +61,7 @@ interface KeptName {
  * valid. A CID stands for a name with one version and no record.
  */
 export function keptName(init: KeptNameInit): KeptName {
-  const { node, source, store, life, onVersion, onUnsaved } = init
+  const { node, source, store, life, onVersion, onHeard, onUnsaved } = init
   const { target } = source
   if (target.kind === 'cid') {
     return {
@@ -77,6 +79,8 @@ export function keptName(init: KeptNameInit): KeptName {
   let leastSequence = 0n
 
   function onRecord(record: NameRecord): void {
+    if (record.sequence < (newest?.sequence ?? leastSequence)) return
+    onHeard?.(versionOf(source, record))
     if (record.sequence < leastSequence || !isNewer(record, newest)) return
     newest = record
     keeper.keep(record)

@@ -1,6 +1,6 @@
 import type { BlockRequest } from '../../content/fetch/dispatcher.js'
 import type { Fetcher } from '../../content/fetch/fetcher.js'
-import { type BlockId, cidOf, type Link } from '../../content/unixfs/block.js'
+import { type BlockId, cidOf, type Link, NO_CONTENT } from '../../content/unixfs/block.js'
 import { isInline } from '../../content/unixfs/hashes.js'
 import { type LoadNode, nodesFrom, type ReadAhead } from '../../content/unixfs/reader.js'
 import { duration } from '../../runtime/words.js'
@@ -123,7 +123,9 @@ export class OnDemandBlocks {
       for (const { sinceMs, path, reject } of waiters) {
         if (sinceMs > dueMs) continue
         const what = path === '' ? `${cidOf(request.link)}` : `a block of "${path}"`
-        const message = `No provider sent ${what} within ${duration(timeoutMs)}. ${search.problem ?? ''}`
+        const why =
+          id === NO_CONTENT.id ? 'It is still being written at the origin.' : search.problem
+        const message = `No provider sent ${what} within ${duration(timeoutMs)}. ${why ?? ''}`
         reject(new BlockTimeoutError(message.trim()))
       }
     }
