@@ -19,6 +19,8 @@ export default defineConfig({
   resolve: { alias: coreSourceAliases },
   test: {
     setupFiles: ['src/cli/polyfill.ts', 'test/support/between-files.ts'],
+    // Many tests fail a send on purpose.
+    execArgv: ['--disable-warning=SoftstateWarning'],
     // More than a small machine has cores, since many tests wait for a node or a process.
     maxWorkers: Math.max(5, availableParallelism() - 1),
     // Generous, because many tests start real nodes and no test measures speed.

@@ -1,3 +1,4 @@
+import { setMaxListeners } from 'node:events'
 import { setTimeout as delay } from 'node:timers/promises'
 import { type Identify, identify } from '@libp2p/identify'
 import { type Libp2p, NotStartedError, type ServiceMap } from '@libp2p/interface'
@@ -204,6 +205,7 @@ async function untilItKnows(
   const { routingTable } = node.services.dht as SingleKadDHT
   const what = `Finding DHT servers for ${node.peerId}, which must speak ${LAN_PROTOCOL},`
   await withDeadline({ timeoutMs: JOIN_TIMEOUT_MS, what }, async (signal) => {
+    setMaxListeners(0, signal)
     await dial?.(signal)
     while (node.status === 'started' && routingTable.size < Math.min(peers, BUCKET_SIZE)) {
       await delay(5, undefined, { signal })
