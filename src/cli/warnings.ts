@@ -39,7 +39,7 @@ function describeWarning(event: Event): string | undefined {
     case 'holder-dropped':
       return `no longer asking ${event.peerId}: ${event.reason}`
     case 'set-aside':
-      return `${event.path} is a local change. It is set aside as ${event.to}`
+      return `${event.path} is a local change, or came from another source. It is set aside as ${event.to}`
     case 'empty-refused':
       return `${event.root} is empty, so the files stay. To take it, pass --allow-empty.`
     case 'update-failed':
