@@ -8,6 +8,8 @@ export default defineConfig({
   test: {
     // Each file starts daemons of its own, and mostly waits for them.
     maxWorkers: 3,
+    // Many tests fail a send on purpose.
+    execArgv: ['--disable-warning=SoftstateWarning'],
     setupFiles: ['../src/cli/polyfill.ts'],
     testTimeout: 180_000,
     hookTimeout: 180_000,

@@ -17,7 +17,7 @@ afterEach(() => {
   vi.useRealTimers()
 })
 
-const bug = new TypeError('a bug')
+const bug = new TypeError('a\x1bbug')
 const backoff = { firstMs: 1000, maxMs: 1000 }
 function fail() {
   throw bug

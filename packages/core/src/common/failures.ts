@@ -24,7 +24,9 @@ export function warnOfFailures(
       ...(`${Object(error).stack}`.match(/^ +at .*/gm) ?? []),
       `Give ${option} to hear of every failure, in place of one a minute.`,
     ]
-    const warning = new Error(lines.join('\n'), { cause: error })
+    // An error may quote a message's body, which must not steer a terminal.
+    const text = lines.map((line) => line.replace(/\p{Cc}/gu, ' ')).join('\n')
+    const warning = new Error(text, { cause: error })
     warning.name = 'SoftstateWarning'
     // Neither ends the program: Node prints it, and a browser shows it in its console.
     if (typeof globalThis.process?.emitWarning === 'function') process.emitWarning(warning)
