@@ -34,8 +34,9 @@ export class Pause {
         signal.removeEventListener('abort', end)
         resolve()
       }
-      const timer =
-        delayMs === Infinity ? undefined : setTimeout(end, Math.min(delayMs, LONGEST_TIMER_MS))
+      // Node 24 prints a warning for a time that has just passed.
+      const timerMs = Math.min(Math.max(delayMs, 0), LONGEST_TIMER_MS)
+      const timer = delayMs === Infinity ? undefined : setTimeout(end, timerMs)
       if (unref) timer?.unref()
       signal.addEventListener('abort', end)
       this.#end = end

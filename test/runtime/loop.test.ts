@@ -90,6 +90,16 @@ describe('a loop', () => {
 })
 
 describe('a pause', () => {
+  it('gives no timer a negative delay, of which Node would warn', async () => {
+    const setTimer = vi.spyOn(globalThis, 'setTimeout')
+    const waiting = new Pause().wait(-0.1, { signal })
+    const delays = setTimer.mock.calls.map(([, delayMs]) => delayMs)
+    setTimer.mockRestore()
+    await vi.advanceTimersByTimeAsync(1)
+    await waiting
+    expect(delays).toEqual([0])
+  })
+
   it('does not end at once when it is longer than a timer can be', async () => {
     const pause = new Pause()
     const onEnd = vi.fn()
