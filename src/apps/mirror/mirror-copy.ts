@@ -25,6 +25,7 @@ export interface MirrorCopy {
 export async function openMirrorCopy(
   given: MirrorPlan,
   life: Pick<Lifetime<MirrorEvent>, 'signal' | 'emit' | 'defer' | 'fail'>,
+  isOriginUp: (signal: AbortSignal) => Promise<boolean>,
 ): Promise<MirrorCopy> {
   const { folder, stateDir, modes, adopt, onVersion, onVersionId, staleAfterMs } = given
   const { emit, signal } = life
@@ -52,6 +53,8 @@ export async function openMirrorCopy(
     staleAfterMs,
     signal,
     emit,
+    isOriginUp,
+    giveUp: plan.target.kind === 'cid' ? life.fail : undefined,
   })
   return { plan, store, copy, setAside, runs, claim: folderClaim(plan, store, copy.records) }
 }

@@ -38,7 +38,7 @@ export async function mirrorFolder(
 async function openMirror(plan: MirrorPlan, life: Lifetime<MirrorEvent>): Promise<Opened<Mirror>> {
   const { folder, stateDir, owner, named } = plan
   const { emit, signal } = life
-  const opened = await openMirrorCopy(plan, life)
+  const opened = await openMirrorCopy(plan, life, (signal) => search.isOriginUp(signal))
   const { store, copy, setAside, runs, claim } = opened
   const { holdings, fetcher } = copy
   let isMounted = true
@@ -63,7 +63,7 @@ async function openMirror(plan: MirrorPlan, life: Lifetime<MirrorEvent>): Promis
   })
   holdings.onChange = (added, evicted) => holder.update({ added, evicted })
   const { node, republisher } = holder
-  const search = new HolderSearch({ node, fetcher, named, owner, signal })
+  const search: HolderSearch = new HolderSearch({ node, fetcher, named, owner, signal })
   const meetFellows = await openFellows({ node, fetcher, source: plan.id, life })
   const updater = new Updater({ ...opened, search, signal, emit })
   const onVersion = (version: Version): void => updater.offer(version)

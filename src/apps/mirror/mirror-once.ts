@@ -7,12 +7,13 @@ import { BadContentError } from '../../content/unixfs/read-node.js'
 import { statOf } from '../../files/io/disk.js'
 import type { Change } from '../../files/sync/comparison.js'
 import { FolderCopy } from '../../files/sync/folder-copy.js'
-import { startReadingNode } from '../../files/sync/reading-node.js'
+import { type ReadingNode, startReadingNode } from '../../files/sync/reading-node.js'
 import { holdCopyState, Records } from '../../files/sync/records.js'
 import type { Version } from '../../files/sync/source.js'
 import { MissingBlocksError, TimeLimit } from '../../files/sync/time-limit.js'
 import { Lifetime } from '../../runtime/lifetime.js'
 import { keptName } from '../names/kept-name.js'
+import { describeBusyWait } from './busy-wait.js'
 import { ignoredEvent, ignoresOf, storedIgnoreList } from './ignore-list.js'
 import { isChangingSource } from './last-source.js'
 import { openMirrorCopy } from './mirror-copy.js'
@@ -74,11 +75,11 @@ async function runToEnd<Result>(
 
 async function update(plan: Plan, life: Life): Promise<MirrorOnceResult> {
   const { target } = plan
-  const opened = await openMirrorCopy(plan, life)
+  const opened = await openMirrorCopy(plan, life, (signal) => reading.search.isOriginUp(signal))
   const { store, copy, runs, claim } = opened
   await claim()
   await copy.recover(life.signal)
-  const reading = await startReadingNode(plan, copy.fetcher, life)
+  const reading: ReadingNode = await startReadingNode(plan, copy.fetcher, life)
   const { node, search } = reading
   const limit = new TimeLimit({ copy, reading, source: plan, life })
   const { signal } = limit
@@ -117,9 +118,12 @@ async function update(plan: Plan, life: Life): Promise<MirrorOnceResult> {
   const { version, files, bytes } = await placing.catch(async (error) => {
     // A file that stays busy fails the update, and must not keep the others from being deployed for ever.
     isPlaced = true
-    if (error instanceof MissingBlocksError && updater.inPlace?.heldBack && !runs.waitsFor)
-      await runs.runIfDue(life.signal)
-    throw error
+    if (!(error instanceof MissingBlocksError && updater.inPlace?.heldBack)) throw error
+    const hasRun = !runs.waitsFor && (await runs.runIfDue(life.signal))
+    const wait = runs.waitsFor
+    if (!hasRun && !wait) throw error
+    const outcome = wait ? `has not run. ${describeBusyWait(wait)}` : 'has run for the rest.'
+    throw new MissingBlocksError(`${error.message} The command ${outcome}`, error.missing)
   })
   isPlaced = true
   const { blocks: fetchedBlocks, bytes: fetchedBytes } = copy.fetcher.fetched

@@ -59,7 +59,6 @@ export class Updater {
     this.#init = init
     this.#chase = new LatestVersion(init.copy, init.search)
     this.#meter = new ProgressMeter(init.copy, init.copy.fetcher)
-    init.runs.isOriginUp = (signal) => init.search.isOriginUp(signal)
   }
 
   noteUnsaved(root: CID, error: unknown): void {

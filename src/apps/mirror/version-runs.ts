@@ -5,7 +5,7 @@ import { describeError } from '../../runtime/errors.js'
 import { Backoff } from '../../runtime/loop.js'
 import { isText, shaped, VersionedJson } from '../../runtime/versioned-json.js'
 import { duration } from '../../runtime/words.js'
-import { BusyWait } from './busy-wait.js'
+import { BusyWait, describeBusyForGood } from './busy-wait.js'
 import type { BusyWaitStatus, MirrorEvent, OnVersion, RunStatus } from './types.js'
 
 const HANDLED_KEY = new Key('/mirror/handled')
@@ -24,14 +24,16 @@ interface VersionRunsInit {
   staleAfterMs: number
   signal: AbortSignal
   emit(event: MirrorEvent): void
+  /** Never rejects. */
+  isOriginUp(signal: AbortSignal): Promise<boolean>
+  /** Given for a CID, whose busy files no later version can bring. */
+  giveUp?(error: Error): void
 }
 
 const contentOf = ({ root, path }: Version): string => [root, ...path].join('/')
 
 /** Calls `onVersion` for the version that is whole in the folder, until one call has gone well. */
 export class VersionRuns {
-  /** Never rejects. A run goes without a busy file only if this holds. */
-  isOriginUp = async (_signal: AbortSignal): Promise<boolean> => false
   readonly #init: VersionRunsInit
   readonly #retries = new Backoff(2_000, 60_000)
   readonly #busy: BusyWait
@@ -109,12 +111,18 @@ export class VersionRuns {
   /** Awaited after each swap, before `placed`. */
   noteBusy(version: Version, paths: readonly string[]): Promise<void> {
     const isDue = !!this.#init.onVersion && contentOf(version) !== this.#handled
-    return this.#busy.note(paths, isDue)
+    return this.#busy.note(contentOf(version), paths, isDue)
   }
 
   /** All of that version is in the folder, but for its busy files. */
   placed(version: Version): void {
     this.#whole = version
+    const { giveUp } = this.#init
+    const { doubted } = this.#busy
+    if (giveUp && doubted.length > 0) {
+      giveUp(new Error(describeBusyForGood(doubted)))
+      return
+    }
     const wait = this.waitsFor
     const awaited = wait && JSON.stringify(wait.paths)
     if (wait && awaited !== this.#awaited)
@@ -122,10 +130,7 @@ export class VersionRuns {
     this.#awaited = awaited
     if (!this.#isStarted || this.#run || this.#init.signal.aborted) return
     // A command that writes into the folder and then fails would otherwise be run without a pause.
-    const pauseMs = this.#problem === undefined ? 0 : this.#retries.next()
-    const delayMs = Math.max(pauseMs, wait?.leftMs ?? 0)
-    if (delayMs === 0) this.#begin()
-    else this.#timer ??= setTimeout(() => this.#begin(), delayMs)
+    this.#beginAfter(this.#problem === undefined ? 0 : this.#retries.next())
   }
 
   get waitsFor(): BusyWaitStatus | undefined {
@@ -142,14 +147,15 @@ export class VersionRuns {
 
   /** False if nothing was due, or it has to wait anew. It rejects as `onVersion` does. */
   async runIfDue(signal: AbortSignal): Promise<boolean> {
-    const { folder, onVersion, emit } = this.#init
+    const { folder, onVersion, isOriginUp, emit } = this.#init
     const version = this.#due
     if (version === undefined) return false
     const root = `${version.root}`
-    if (this.#busy.hasFiles && !(await this.isOriginUp(signal))) {
+    if (this.#busy.doubted.length > 0) {
+      const isUp = await isOriginUp(signal)
       signal.throwIfAborted()
-      await this.#busy.beginAnew()
-      return false
+      await this.#busy.noteOrigin(isUp)
+      if (!isUp) return false
     }
     await this.#busy.end()
     signal.throwIfAborted()
@@ -179,6 +185,13 @@ export class VersionRuns {
     this.#handled = contentOf(version)
   }
 
+  /** And no sooner than the wait for busy files ends. */
+  #beginAfter(pauseMs: number): void {
+    const delayMs = Math.max(pauseMs, this.waitsFor?.leftMs ?? 0)
+    if (delayMs === 0) this.#begin()
+    else this.#timer ??= setTimeout(() => this.#begin(), delayMs)
+  }
+
   #begin(): void {
     const { signal, emit } = this.#init
     const version = this.#due
@@ -194,9 +207,7 @@ export class VersionRuns {
     }
     const onEnd = (hasRun: boolean): void => {
       end()
-      if (hasRun || signal.aborted) return
-      const delayMs = Math.max(this.#retries.next(), this.waitsFor?.leftMs ?? 0)
-      this.#timer = setTimeout(() => this.#begin(), delayMs)
+      if (!hasRun && !signal.aborted) this.#beginAfter(this.#retries.next())
     }
     const done = this.runIfDue(ending.signal).then(onEnd, (error) => {
       end()
@@ -204,7 +215,7 @@ export class VersionRuns {
       const retryInMs = this.#retries.next()
       this.#failedRuns++
       this.#problem = describeError(error)
-      this.#timer = setTimeout(() => this.#begin(), retryInMs)
+      this.#beginAfter(retryInMs)
       emit({ type: 'run-failed', root: `${version.root}`, error, retryInMs })
     })
     this.#run = { done, ending }

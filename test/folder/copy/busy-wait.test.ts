@@ -15,6 +15,7 @@ function useVirtualTime() {
 /** A running mirror's runs, and the way to place a version as its updater does. */
 async function startRuns(store = new MemoryDatastore()) {
   const [ran, waits] = [[], []]
+  const origin = { isUp: true }
   const stopping = new AbortController()
   const { signal } = stopping
   const runs = await VersionRuns.open({
@@ -25,8 +26,8 @@ async function startRuns(store = new MemoryDatastore()) {
     signal,
     onVersion: ({ root }) => ran.push(root),
     emit: (event) => event.type === 'run-waiting' && waits.push(event.paths),
+    isOriginUp: async () => origin.isUp,
   })
-  runs.isOriginUp = async () => true
   runs.start()
   async function place(root, busy = [], isIdle = false) {
     const version = { root, path: [], name: 'site' } as never
@@ -35,7 +36,7 @@ async function startRuns(store = new MemoryDatastore()) {
     runs.placed(version)
     await runs.idle()
   }
-  return { runs, ran, waits, place, store, stop: () => stopping.abort() }
+  return { runs, origin, ran, waits, place, store, stop: () => stopping.abort() }
 }
 
 test('a run waits for the busy files of a release, says so once, and begins when they come', async () => {
@@ -75,16 +76,45 @@ test('a file that stays busy delays runs only for its first ten minutes, and aga
 
 test('with the origin away the wait begins anew, since the file may be whole there', async () => {
   useVirtualTime()
-  const { runs, ran, place } = await startRuns()
-  runs.isOriginUp = async () => false
+  const { runs, origin, ran, place } = await startRuns()
+  origin.isUp = false
   await place('half', ['app.js'])
   await pass(61)
   expect([ran, runs.status().waitsFor.leftMs]).toEqual([[], 9 * MINUTE])
-  runs.isOriginUp = async () => true
+  origin.isUp = true
   await pass(8)
   expect(ran).toEqual([])
   await pass(1)
   expect(ran).toEqual(['half'])
+})
+
+test('a file that the origin was seen to outlast needs no origin again, after a restart too', async () => {
+  useVirtualTime()
+  const first = await startRuns()
+  await first.place('1', ['out.txt'])
+  await pass(10)
+  first.stop()
+  const { runs, origin, ran, place } = await startRuns(first.store)
+  origin.isUp = false
+  await place('2', ['out.txt'])
+  await place('half', ['app.js', 'out.txt'])
+  await pass(61)
+  expect([first.ran, ran, runs.status().waitsFor.paths]).toEqual([['1'], ['2'], ['app.js']])
+})
+
+test('versions vouch for an origin that cannot be reached, but one that comes late does not', async () => {
+  useVirtualTime()
+  const { origin, ran, place } = await startRuns()
+  origin.isUp = false
+  await place('1', ['out.txt'])
+  await pass(61)
+  await place('late', ['out.txt'])
+  await place('late', ['out.txt'])
+  await pass(61)
+  expect(ran).toEqual([])
+  await place('3', ['out.txt'])
+  await place('4', ['out.txt'])
+  expect(ran).toEqual(['3', '4'])
 })
 
 test('files that are busy in turn delay each run for ten minutes at most', async () => {

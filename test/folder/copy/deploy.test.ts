@@ -4,7 +4,7 @@ import { join } from 'node:path'
 import { fixedSize } from 'ipfs-unixfs-importer/chunker'
 import { balanced } from 'ipfs-unixfs-importer/layout'
 import { expect, onTestFinished, test, vi } from 'vitest'
-import { mirrorOnce, previewMirror } from '../../../src/apps/index.js'
+import { mirrorFolder, mirrorOnce, previewMirror } from '../../../src/apps/index.js'
 import { mirrorVerdict } from '../../../src/apps/mirror/verdict.js'
 import { cidOf, NO_CONTENT } from '../../../src/content/unixfs/block.js'
 import { HoldUp } from '../../../src/files/sync/holding-back.js'
@@ -88,11 +88,26 @@ test('a busy file holds up the command and no other file, and alone is no cause 
   await release('3', busy)
   const options = { onVersion, onEvent: vi.fn() }
   hurryStall('dump', () => options.onEvent.mock.calls.some(([{ type }]) => type === 'held-back'))
-  await expect(update(options)).rejects.toThrow('"dump"')
+  await expect(update(options)).rejects.toThrow(/has not run.*"dump"/)
   expect(seen).toHaveLength(2)
   options.onEvent.mockClear()
-  await expect(update({ ...options, staleAfterMs: 1 })).rejects.toThrow('"dump"')
+  await expect(update({ ...options, staleAfterMs: 1 })).rejects.toThrow(/"dump".*has run/)
   expect(seen.map(({ page, dump }) => `${page} ${dump}`)).toEqual(['1 old', '2 new', '3 new'])
+})
+
+test('a CID with a busy file ends a mirror that has a command, unless the file is ignored', async () => {
+  const { blocks, holder, peers, place, dir } = await setUp()
+  const root = `${blocks.directory({ page: blocks.raw('1'), dump: cidOf(NO_CONTENT) })}`
+  const options = {
+    peers: [...peers, holder.address],
+    stateDir: place.stateDir,
+    onVersion: vi.fn(),
+  }
+  const running = mirrorFolder(root, dir, options).then(({ closed }) => closed)
+  await expect(running).rejects.toThrow(/cannot run.*"dump"/)
+  await expect(mirrorOnce(root, dir, options)).rejects.toThrow(/cannot run.*"dump"/)
+  expect(options.onVersion).not.toHaveBeenCalled()
+  expect(await mirrorOnce(root, dir, { ...options, ignore: ['dump'] })).toMatchObject({ ran: true })
 })
 
 test('a failed run is a bad verdict, and is tried again even while a newer version cannot be had', async () => {
