@@ -157,6 +157,76 @@ test.each([
   expect(await inbox.receive('a', nothing)).toBe('handled')
 })
 
+describe('handlers that fill the pool and query it', () => {
+  /** Each handler waits for `start`, so that the test knows when they have filled the pool. */
+  async function fill({ max, running = max, before = nothing }) {
+    vi.useFakeTimers({ toFake: ['setInterval', 'clearInterval'] })
+    onTestFinished(() => void vi.useRealTimers())
+    const { pool, open, rows } = await ledgerAt(server.url, { max })
+    const inboxes = [await open(), await open()]
+    for (let others = running; others < max; others++) {
+      const listener = await pool.connect()
+      onTestFinished(() => listener.release())
+    }
+    let started = 0
+    let start: () => void
+    const isFull = new Promise<void>((resolve) => (start = resolve))
+    const handler = (id) => async (context) => {
+      if (++started === running) start()
+      await isFull
+      await before(context)
+      await pool.query('SELECT 1')
+      await writing(id)(context)
+    }
+    const calls = numbered(20).map((id, at) =>
+      inboxes[at % 2].receive(id, handler(id)).catch((error) => error),
+    )
+    await isFull
+    return { pool, calls, rows }
+  }
+
+  test.each([
+    ['a pool of four', { max: 4 }, 6000],
+    ['a pool of two', { max: 2 }, 31_000],
+    ['a pool of which one is taken for good', { max: 4, running: 3 }, 6000],
+  ])('lose one call on %s, and the rest go through', async (_, sizes, afterMs) => {
+    const { calls, rows } = await fill(sizes)
+    await new Promise(setImmediate)
+    vi.advanceTimersByTime(afterMs)
+    const failures = (await Promise.all(calls)).filter((outcome) => outcome !== 'handled')
+    expect(failures).toMatchObject([named('StoreFailedError', /query through its transaction/)])
+    expect(await rows()).toHaveLength(19)
+  })
+
+  test('go on although the others wait for a lock of the one that is idle', async () => {
+    let lockers = 0
+    const before = ({ transaction }) =>
+      lockers++ < 3 && transaction.query('SELECT pg_advisory_xact_lock(1)')
+    const { pool, calls } = await fill({ max: 3, before })
+    const asked = vi.spyOn(pool, 'query')
+    while (asked.mock.calls.length === 0) await new Promise(setImmediate)
+    vi.advanceTimersByTime(6000)
+    const failures = (await Promise.all(calls)).filter((outcome) => outcome !== 'handled')
+    expect(failures).toMatchObject([named('StoreFailedError', /query through its transaction/)])
+  })
+})
+
+test('a slow handler on a pool of one gets through in the end, although others wait', async () => {
+  vi.useFakeTimers({ toFake: ['setInterval', 'clearInterval'] })
+  onTestFinished(() => void vi.useRealTimers())
+  const { pool, open } = await ledgerAt(server.url, { max: 1 })
+  const inbox = await open()
+  const slow = () =>
+    inbox.receive('a', () => {
+      pool.query('SELECT 1').catch(nothing)
+      vi.advanceTimersByTime(45_000)
+    })
+  await expect(slow()).rejects.toMatchObject(named('StoreFailedError', /for 30000 ms/))
+  // The server frees the id once it has seen the connection close.
+  await pool.query('BEGIN; LOCK softstate_ids; COMMIT')
+  expect(await slow()).toBe('handled')
+})
+
 test('repeats that wait for a slow handler hold no connection meanwhile', async () => {
   const { pool, open } = await ledgerAt(server.url)
   const holder = await hold(await open(), ['slow'])

@@ -39,6 +39,10 @@ export class Connection<Client extends PostgresClient = PostgresClient> {
   lost = new AbortController()
   /** A handler's queries that have not ended, or whose end cannot be seen. */
   runningQueries = 0
+  /** While a handler has it: ends that handler's transaction, and gives the connection up. */
+  evict: ((reason: Error) => void) | undefined
+  /** The checks for a gridlock since that handler's last query. */
+  idleChecks = 0
   readonly #watchdog: Watchdog
   readonly #onEnd: (isReusable: boolean) => void
   readonly #onError = (error: Error): void => this.lost.abort(connectionLost(error))

@@ -1,14 +1,17 @@
 import { watchSignal } from '../../common/abort-signals.js'
 import { StoreFailedError } from '../../inbox/store-errors.js'
 import { Connection, type PostgresClient, type Reply, sqlState } from './connection.js'
+import { Gridlock, NESTING } from './gridlock.js'
 import { Waiters } from './waiters.js'
 import { Watchdog } from './watchdog.js'
 
 /** What the store needs of a `Pool` of `pg`. */
 export interface PostgresPool<Client extends PostgresClient = PostgresClient> {
   readonly totalCount: number
+  readonly idleCount?: number
   readonly waitingCount?: number
   readonly options?: { max?: number }
+  on?(event: 'acquire', listener: () => void): unknown
   connect(): Promise<Client>
   /** Never called. TypeScript pairs overloads from the last, and infers `Client` only with it. */
   connect(callback: never): void
@@ -38,7 +41,6 @@ const LONGEST_CHAIN_MS = 100
 const STALL_MS = 30_000
 /** The same, for the handlers that took over from ones that had stalled. */
 const SECOND_STALL_MS = 2000
-const NESTING = 'A handler that calls the Inbox or the pool needs a second connection'
 
 /**
  * Borrows from the user's pool, for calls that queue here. It asks for no more than the pool can
@@ -48,6 +50,7 @@ export class Connections<Client extends PostgresClient = PostgresClient> {
   readonly timeoutMs: number
   readonly #pool: PostgresPool<Client>
   readonly #watchdog: Watchdog
+  readonly #gridlock: Gridlock
   readonly #waiters = new Waiters<Waiter<Client>>()
   /** With the number of each one's present turn. */
   readonly #held = new Map<Connection<Client>, number>()
@@ -66,6 +69,7 @@ export class Connections<Client extends PostgresClient = PostgresClient> {
     this.#pool = pool
     this.timeoutMs = timeoutMs
     this.#watchdog = new Watchdog(timeoutMs)
+    this.#gridlock = Gridlock.of(pool)
     this.#checkMs = Math.min(timeoutMs / 10, 1000)
   }
 
@@ -142,10 +146,11 @@ export class Connections<Client extends PostgresClient = PostgresClient> {
     }
   }
 
-  /** Who waits for the pool cannot be seen, so a handler that does is named, and left to its deadline. */
+  /** For a deadline that comes before a gridlock is ended. The next handlers must not meet it again. */
   whyStalled(): string | undefined {
     const others = (this.#pool.waitingCount ?? 0) - this.#asked
     if (others <= 0 || this.#isQuerying) return undefined
+    this.#gridlock.keepSpare()
     return `The pool is full, with ${others} more waiting for it. ${NESTING}: query through its transaction`
   }
 
@@ -188,12 +193,13 @@ export class Connections<Client extends PostgresClient = PostgresClient> {
     return next
   }
 
-  #ask(): void {
+  readonly #ask = (): void => {
     if (this.#waiters.size === 0) return
     this.#timer ??= setInterval(() => this.#check(), this.#checkMs).unref()
     const room = (this.#pool.options?.max ?? Infinity) - this.#held.size
-    while (this.#asked < Math.min(this.#waiters.size, room)) {
+    while (this.#asked < Math.min(this.#waiters.size, room) && this.#gridlock.mayAsk(this.#ask)) {
       this.#asked++
+      this.#gridlock.asked++
       this.#pool.connect().then(
         (client) => this.#onClient(client),
         (error) => this.#onNoClient(error),
@@ -203,24 +209,32 @@ export class Connections<Client extends PostgresClient = PostgresClient> {
 
   #onClient(client: Client): void {
     this.#asked--
+    this.#gridlock.asked--
     const waiter = this.#waiters.first
-    if (!waiter) {
+    // It may have been asked for before the limit was set.
+    if (!waiter || this.#gridlock.isAtLimit) {
       client.release()
+      this.#gridlock.noteFree()
+      this.#ask()
       return
     }
     const connection = new Connection(client, this.#watchdog, (isReusable) => {
       if (isReusable) this.#progressAtCheck = this.#checks
       this.#held.delete(connection)
+      this.#gridlock.noteFree(connection)
       this.#ask()
     })
+    this.#gridlock.noteHeld(connection)
     this.#waiters.delete(waiter)
     this.#grant(waiter, { connection })
   }
 
   #onNoClient(error: unknown): void {
     this.#asked--
+    this.#gridlock.asked--
     const waiter = this.#waiters.first
     if (waiter) this.#refuse(waiter, noConnection(error))
+    this.#gridlock.noteFree()
     this.#ask()
   }
 
@@ -268,7 +282,7 @@ export class Connections<Client extends PostgresClient = PostgresClient> {
     const stall = this.#stall
     const followsStall = stall && oldestTurn > stall.turn && msSince(stall.check) < STALL_MS
     if (followsStall && hasStalled(SECOND_STALL_MS)) this.#refuseAll(() => true, reason)
-    else if (hasStalled(STALL_MS)) {
+    else if (hasStalled(STALL_MS) && !this.#gridlock.giveUpSpare()) {
       this.#stall = { turn: this.#turns, check: this.#checks }
       this.#refuseAll(mayBeNested(SECOND_STALL_MS), reason)
     }

@@ -73,6 +73,7 @@ export class LentClient<Client extends PostgresClient> {
     if (this.#rules?.maySet(text)) this.#mayHaveSet = true
     const reply = Reflect.apply(this.#client.query, this.#client, args)
     this.#connection.runningQueries++
+    this.#connection.idleChecks = 0
     if (givesPromise) {
       const ended = (): number => this.#connection.runningQueries--
       reply.then(ended, (error: Error) => {

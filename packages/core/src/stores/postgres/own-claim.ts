@@ -34,6 +34,7 @@ export class OwnClaim<Client extends PostgresClient> implements Claim<Client> {
   readonly #firstId: MessageId
   readonly #rules: SettingRules | undefined
   #lent: LentClient<Client>
+  #eviction: Error | undefined
 
   constructor(
     connections: Connections<Client>,
@@ -54,6 +55,13 @@ export class OwnClaim<Client extends PostgresClient> implements Claim<Client> {
     this.#rules = rules
     this.#lent = new LentClient(connection, statements.openGuard, rules)
     this.transaction = this.#lent.view
+    connection.idleChecks = 0
+    connection.evict = (reason) => {
+      this.#eviction = reason
+      this.#lent.misuse = reason
+      connection.destroy()
+      this.#lost.abort(reason)
+    }
   }
 
   get signal(): AbortSignal {
@@ -68,7 +76,7 @@ export class OwnClaim<Client extends PostgresClient> implements Claim<Client> {
   }
 
   async commit(result?: KeptResult): Promise<void> {
-    this.#lent.takeBack()
+    this.#takeBack()
     const { misuse } = this.#lent
     if (misuse) {
       await this.release()
@@ -97,15 +105,22 @@ export class OwnClaim<Client extends PostgresClient> implements Claim<Client> {
   }
 
   failureBehind(error: unknown): Error | undefined {
+    if (this.#eviction) return this.#eviction
     const { aborted, reason } = this.#lost.signal
     return aborted && error !== reason ? connectionLost(error) : undefined
   }
 
   async release(): Promise<void> {
-    this.#lent.takeBack()
+    this.#takeBack()
+    if (this.#eviction) return
     // A ROLLBACK would queue behind the query that hangs.
     if (this.#lent.mayBeRunning) return this.#connection.destroy()
     await this.#connections.rollBack(this.#connection)
+  }
+
+  #takeBack(): void {
+    this.#lent.takeBack()
+    this.#connection.evict = undefined
   }
 }
 
