@@ -171,6 +171,20 @@ describe('Express', () => {
     expect(await server.notes()).toEqual(['charge', 'after', '0 bytes'])
   })
 
+  test('a `finish` listener of the handler fires after the commit, and not after a rollback', async () => {
+    const heard = []
+    const server = await start(async (req, res, _next, { transaction }) => {
+      const key = req.get('idempotency-key')
+      if (key === 'doomed') await server.doomCommit(transaction)
+      res.on('finish', () => heard.push([key, req.socket.bytesWritten > 0]))
+      res.send('done')
+    })
+    expect((await post(server.url, { key: 'sound' })).status).toBe(200)
+    expect((await post(server.url, { key: 'doomed' })).status).toBe(500)
+    while (heard.length === 0) await nextTurn()
+    expect(heard).toEqual([['sound', true]])
+  })
+
   test('earlier middleware sets its headers, compresses and sees the end, for each request', async () => {
     const finished = []
     const middleware = (req, res, next) => {

@@ -78,14 +78,23 @@ export class HeldResponse {
     if (this.#head) response.statusCode = this.#head.status
     if (this.#statusMessage) Object.assign(response, { statusMessage: this.#statusMessage })
     const body = Buffer.concat(this.#chunks)
+    // Node tells of no end once the client has hung up.
+    if (this.#hasEnded && this.#isDestroyed) queueMicrotask(() => this.tellOfEnd())
     if (this.#hasEnded) response.end(body)
     else if (this.#isDestroyed) this.#tellHandler('close')
     else response.write(body)
   }
 
+  /** Calls the handler's listeners now. Otherwise they hear of the real end, after the commit. */
+  tellOfEnd(): void {
+    for (const event of ENDINGS) this.#tellHandler(event)
+  }
+
   /** Ends the hold once the streams that feed the response have stopped, and sends nothing. */
   async abandon(): Promise<void> {
     this.#isAbandoned = true
+    // They would take the error's answer for the one that was undone.
+    if (this.#hasEnded) this.#takeListeners('finish')
     this.#tellHandler('close')
     // A stream that is stopped may still end the response, a few ticks later.
     await new Promise((resolve) => setTimeout(resolve))
@@ -184,18 +193,17 @@ export class HeldResponse {
     if (!this.#collect(args)) return
     this.#hasEnded = true
     this.#report()
-    // The commit waits for the handler, which may itself wait for these, as `pipeline` does.
-    queueMicrotask(() => {
-      for (const event of ENDINGS) this.#tellHandler(event)
-    })
   }
 
   #tellHandler(event: string): void {
-    for (const listener of this.#response.rawListeners(event)) {
-      if (this.#earlierListeners.has(listener)) continue
-      this.#response.removeListener(event, listener as Listener)
-      listener.call(this.#response)
-    }
+    for (const listener of this.#takeListeners(event)) listener.call(this.#response)
+  }
+
+  #takeListeners(event: string): Listener[] {
+    const all = this.#response.rawListeners(event) as Listener[]
+    const added = all.filter((listener) => !this.#earlierListeners.has(listener))
+    for (const listener of added) this.#response.removeListener(event, listener)
+    return added
   }
 }
 

@@ -163,7 +163,11 @@ export class HeldRun {
       this.#failure,
       this.#held.written,
     ])
-    if (isWhole) await Promise.race([this.#failure, handled])
+    if (isWhole) {
+      // The commit waits for the handler, so one that goes on may be waiting for the end, as in `pipeline`.
+      const timer = setTimeout(() => this.#held.tellOfEnd())
+      await Promise.race([this.#failure, handled]).finally(() => clearTimeout(timer))
+    }
     this.#handled = handled
     const answersError = this.#exchange.answersError?.()
     this.#answer = { status, headers: this.#headersOfHandler(headers), body, answersError }
