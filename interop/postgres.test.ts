@@ -359,6 +359,23 @@ describe('ids', () => {
     await expect.poll(count, PATIENT).toBe(1)
     expect(await inbox.has('m19999')).toBe(true)
   })
+
+  test('that cannot be removed cause a warning, and messages go on', async () => {
+    const { pool, open } = await ledgerAt(server.url)
+    const inbox = await open()
+    await pool.query(`CREATE FUNCTION deny() RETURNS trigger LANGUAGE plpgsql
+        AS 'BEGIN RAISE ''no deleting''; END';
+      CREATE TRIGGER deny BEFORE DELETE ON softstate_ids EXECUTE FUNCTION deny()`)
+    const warn = vi.spyOn(process, 'emitWarning').mockImplementation(nothing)
+    const now = vi.spyOn(performance, 'now')
+    onTestFinished(() => void [warn.mockRestore(), now.mockRestore()])
+    const warning = () => warn.mock.calls.flat().find((each) => /no deleting/.test(`${each}`))
+    for (let seconds = 0; !warning(); seconds++) {
+      now.mockReturnValue(1000 * seconds)
+      expect(await inbox.receive(`m${seconds}`, nothing)).toBe('handled')
+    }
+    expect(warning()).toMatchObject(named('SoftstateWarning', /^Deleting expired ids/))
+  })
 })
 
 test('bad arguments are refused by name', () => {

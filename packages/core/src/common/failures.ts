@@ -4,12 +4,12 @@ const MOST_ERROR_LENGTH = 2000
 const QUIET_MS = 60_000
 
 /**
- * Stands in for the listener named `option`, when the user gave none. It warns of the first failure at
- * once, and then of at most one a minute.
+ * Stands in for the listener named `option`, when the user gave none or there is none. It warns of the
+ * first failure at once, and then of at most one a minute.
  */
 export function warnOfFailures(
   what: string,
-  option: string,
+  option?: string,
 ): (error: unknown, message?: { id: unknown }) => void {
   let quietUntilMs = -Infinity
   let untold = 0
@@ -22,7 +22,7 @@ export function warnOfFailures(
     const lines = [
       `${what} failed${which}${others}: ${errorText(error)}`,
       ...(`${Object(error).stack}`.match(/^ +at .*/gm) ?? []),
-      `Give ${option} to hear of every failure, in place of one a minute.`,
+      ...(option ? [`Give ${option} to hear of every failure, in place of one a minute.`] : []),
     ]
     // An error may quote a message's body, which must not steer a terminal.
     const text = lines.map((line) => line.replace(/\p{Cc}/gu, ' ')).join('\n')

@@ -1,6 +1,10 @@
+import { warnOfFailures } from '../../common/failures.js'
 import { EXPIRY_PAUSE_MS, EXPIRY_STEP } from '../sql/layout.js'
 import type { Connection } from './connection.js'
 import type { Connections } from './connections.js'
+
+/** Fewer in a row are a lost connection or a restart, which the calls report themselves. */
+const FAILURES_TO_WARN = 3
 
 /**
  * Removes expired ids beside the messages, each step in a transaction of its own. Messages set it
@@ -9,6 +13,8 @@ import type { Connections } from './connections.js'
 export class Expiry {
   readonly #connections: Connections
   readonly #statement: string
+  readonly #warn = warnOfFailures('Deleting expired ids from softstate_ids')
+  #failures = 0
   #running: Promise<void> | undefined
   #dueAtMs = 0
   #idsSinceTurn = 0
@@ -30,7 +36,9 @@ export class Expiry {
     if (this.#running || performance.now() < this.#dueAtMs) return
     // An expired id answers as unseen anyway, and the next message tries again.
     this.#running = this.#drain()
-      .catch(() => {})
+      .catch((error) => {
+        if (++this.#failures >= FAILURES_TO_WARN) this.#warn(error)
+      })
       .then(() => {
         this.#running = undefined
         this.#dueAtMs = performance.now() + EXPIRY_PAUSE_MS
@@ -46,6 +54,7 @@ export class Expiry {
     let isMoreLeft = true
     while (isMoreLeft && !this.#isStopped) {
       isMoreLeft = await this.#connections.use((connection) => this.#takeTurn(connection))
+      this.#failures = 0
     }
   }
 

@@ -66,7 +66,7 @@ export class OpenPostgresStore<Client extends PostgresClient> implements OpenSto
     return connections.use(async (connection) => {
       const { namespace, settings } = await Namespace.open(connection, name, placement, context)
       const store = new OpenPostgresStore(connections, namespace, settings)
-      // Later steps fail unheard, so a role that may not delete learns it here.
+      // Later steps can only warn, so a role that may not delete learns it here.
       await store.#expiry.step(connection)
       return store
     })
