@@ -163,7 +163,8 @@ describe('handlers that fill the pool and query it', () => {
     vi.useFakeTimers({ toFake: ['setInterval', 'clearInterval'] })
     onTestFinished(() => void vi.useRealTimers())
     const { pool, open, rows } = await ledgerAt(server.url, { max })
-    const inboxes = [await open(), await open()]
+    // One of the two may get no connection, and must outwait the other's gridlock.
+    const inboxes = [await open({ timeoutMs: 60_000 }), await open({ timeoutMs: 60_000 })]
     for (let others = running; others < max; others++) {
       const listener = await pool.connect()
       onTestFinished(() => listener.release())

@@ -10,6 +10,18 @@ export interface PostgresClient {
   getTransactionStatus?(): string | null
 }
 
+/** What the store needs of a `Pool` of `pg`. */
+export interface PostgresPool<Client extends PostgresClient = PostgresClient> {
+  readonly totalCount: number
+  readonly idleCount?: number
+  readonly waitingCount?: number
+  readonly options?: { max?: number }
+  on?(event: 'acquire', listener: () => void): unknown
+  connect(): Promise<Client>
+  /** Never called. TypeScript pairs overloads from the last, and infers `Client` only with it. */
+  connect(callback: never): void
+}
+
 export interface Reply<Row = unknown> {
   rows: Row[]
   rowCount: number

@@ -1,21 +1,15 @@
 import { watchSignal } from '../../common/abort-signals.js'
 import { StoreFailedError } from '../../inbox/store-errors.js'
-import { Connection, type PostgresClient, type Reply, sqlState } from './connection.js'
+import {
+  Connection,
+  type PostgresClient,
+  type PostgresPool,
+  type Reply,
+  sqlState,
+} from './connection.js'
 import { Gridlock, NESTING } from './gridlock.js'
 import { Waiters } from './waiters.js'
 import { Watchdog } from './watchdog.js'
-
-/** What the store needs of a `Pool` of `pg`. */
-export interface PostgresPool<Client extends PostgresClient = PostgresClient> {
-  readonly totalCount: number
-  readonly idleCount?: number
-  readonly waitingCount?: number
-  readonly options?: { max?: number }
-  on?(event: 'acquire', listener: () => void): unknown
-  connect(): Promise<Client>
-  /** Never called. TypeScript pairs overloads from the last, and infers `Client` only with it. */
-  connect(callback: never): void
-}
 
 export interface Turn<Client extends PostgresClient> {
   connection: Connection<Client>

@@ -1,6 +1,5 @@
 import { StoreFailedError } from '../../inbox/store-errors.js'
-import type { Connection } from './connection.js'
-import type { PostgresPool } from './connections.js'
+import type { Connection, PostgresPool } from './connection.js'
 
 const CHECK_MS = 1000
 /** From here on a connection is left to the pool's other users. */

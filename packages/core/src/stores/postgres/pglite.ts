@@ -1,6 +1,5 @@
 // A PGlite, which is PostgreSQL inside the process, as a pool of one client of `pg`.
-import type { PostgresClient } from './connection.js'
-import type { PostgresPool } from './connections.js'
+import type { PostgresClient, PostgresPool } from './connection.js'
 
 /** What the store calls on a `PGlite`. */
 export interface Pglite {
