@@ -5,15 +5,17 @@ import { coreSourceAliases } from './test/support/core-source.js'
 
 /** A file that replaces a module, or changes or measures its process, needs a process of its own. */
 const USES_PROCESS =
-  /vi\.(mock|doMock)\(|syncBuiltinESMExports|liveBytes|PGlite|process\.(chdir|umask|memoryUsage|getActiveResourcesInfo)/
+  /vi\.(mock|doMock)\(|syncBuiltinESMExports|liveBytes|getTimerCount|PGlite|process\.(chdir|umask|memoryUsage|getActiveResourcesInfo)/
 
 const files = readdirSync(new URL('test', import.meta.url), { recursive: true, encoding: 'utf8' })
   .filter((file) => file.endsWith('.test.ts'))
   .map((file) => `test/${file}`)
-const isolated = files.filter((file) =>
+const long = files.filter((file) => file.endsWith('.long.test.ts'))
+const quick = files.filter((file) => !long.includes(file))
+const isolated = quick.filter((file) =>
   USES_PROCESS.test(readFileSync(new URL(file, import.meta.url), 'utf8')),
 )
-const shared = files.filter((file) => !isolated.includes(file))
+const shared = quick.filter((file) => !isolated.includes(file))
 
 export default defineConfig({
   resolve: { alias: coreSourceAliases },
@@ -31,6 +33,7 @@ export default defineConfig({
       { extends: true, test: { name: 'isolated', include: isolated } },
       // Loading and compiling libp2p anew would cost most of these files more than their tests do.
       { extends: true, test: { name: 'shared', include: shared, isolate: false } },
+      { extends: true, test: { name: 'long', include: long, testTimeout: 300_000 } },
     ],
   },
 })

@@ -1,7 +1,6 @@
 import { expect, onTestFinished, test } from 'vitest'
 import { Cli, runCli } from '../support/cli.js'
 import { Blocks, idOf, startHolder } from '../support/content.js'
-import { runCopyKills } from '../support/copy-kills.js'
 import { eventually, startTestnet } from '../support/dht.js'
 import { snapshot } from '../support/snapshot.js'
 import { temporaryFolder } from '../support/temporary-folder.js'
@@ -58,11 +57,3 @@ test('mirror prints ready and mirrored, and has the status and metrics', async (
   expect((await runCli(['status'], { env })).stdout.join('\n')).toContain('In step, and findable')
   expect((await cli.stop()).code).toBe(0)
 })
-
-test.each(['get', 'mirror'])(
-  '%s has the right bytes after SIGKILLs',
-  { timeout: 180_000 },
-  async (command) => {
-    expect((await runCopyKills(command, 3, 1)).kills).toBe(3)
-  },
-)

@@ -126,7 +126,7 @@ test('a message of 4 MiB and those behind it are answered to the last want', asy
     stream.send(lengthPrefixed.encode.single(request(absent.slice(start, start + 1_000))))
   }
   await client.ask([{ cid: cidOf('one') }])
-  await eventually(() => client.answers.length).toBe(absent.length + 1)
+  await expect.poll(() => client.answers.length, { timeout: 55_000 }).toBe(absent.length + 1)
   expect(new Set(client.answers).size).toBe(absent.length + 1)
 })
 
