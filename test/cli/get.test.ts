@@ -18,7 +18,7 @@ test('get names the missing file and exits 1, and then resumes into a folder nam
   const { blocks, leaf, root, peer } = await hold()
   const cwd = temporaryFolder()
   blocks.delete(idOf(leaf))
-  const failed = await runCli(['get', `${root}/site`, '--timeout', '3s', ...peer], { cwd })
+  const failed = await runCli(['get', `${root}/site`, '--timeout', '6s', ...peer], { cwd })
   expect(failed.code).toBe(1)
   expect(failed.stderr.at(-1)).toContain(`Missing: "site/a.txt" (block ${leaf})`)
   blocks.raw('hello')

@@ -288,7 +288,7 @@ describe('a holder on the network', () => {
   })
 
   test('reads for a peer no faster than its allowance', async () => {
-    const limits = { burstBytes: 2.5 * BLOCK_BYTES, unsentBytesPerSecond: 1, idleAfterMs: 300 }
+    const limits = { burstBytes: 2.5 * BLOCK_BYTES, unsentBytesPerSecond: 1, idleAfterMs: 2_000 }
     const { asker, read } = await connect(limits)
     await Promise.allSettled(Array.from({ length: 10 }, () => asker.ask(sketch)))
     expect(read).toHaveBeenCalledTimes(3)

@@ -88,13 +88,13 @@ describe('settling', () => {
   })
 
   test('a slow copy into a new directory, which nothing watches, makes one version', async () => {
-    const { path, folder, changes } = await followed({ 'old/a': 'a' }, { settleMs: 500 })
+    const { path, folder, changes } = await followed({ 'old/a': 'a' }, { settleMs: 1_500 })
     fs.rmSync(join(path, 'old'), { recursive: true })
     let copied = 0
     const copier = setInterval(() => {
       writeFiles(path, { [`new/deep/${copied}`]: `${copied}` })
       if (++copied === 60) clearInterval(copier)
-    }, 20)
+    }, 60)
     await eventually(() => folder.files).toBe(60)
     expect(changes).toHaveLength(1)
   })

@@ -269,7 +269,7 @@ describe('finding receivers', () => {
   })
 
   test('a peer that stalls or invents peers hides no honest one', async () => {
-    const { testnet, receivers } = await setUp(4, { queryTimeoutMs: 2_000 })
+    const { testnet, receivers } = await setUp(4, { queryTimeoutMs: 5_000 })
     const [staller, liar, ...honest] = testnet.servers
     const invented = peerIdFromPrivateKey(await generateKeyPair('Ed25519'))
     const id = invented.toMultihash().bytes

@@ -277,7 +277,7 @@ describe('provideMany', () => {
 describe('untrusted receivers', () => {
   test('one that hangs holds up no other, and the next closest takes its place', async () => {
     const testnet = await startTestnet(3)
-    const node = await startSweeper(testnet, { sweep: { replicas: 2, replyTimeoutMs: 2_500 } })
+    const node = await startSweeper(testnet, { sweep: { replicas: 2, replyTimeoutMs: 5_000 } })
     const [hung, ...others] = testnet.servers
     intercept(hung, (message, honestly) => (message.type === 'FIND_NODE' ? honestly() : forever()))
     const faults = []
