@@ -2,13 +2,17 @@ import { cpSync, readFileSync } from 'node:fs'
 import { join } from 'node:path'
 import { expect, onTestFinished, test, vi } from 'vitest'
 import { Versions } from '../../src/apps/gateway/versions.js'
+import { getContent } from '../../src/apps/index.js'
 import { cidOf, NO_CONTENT } from '../../src/content/unixfs/block.js'
+import { NameServers } from '../../src/net/names/servers.js'
 import { nameOf } from '../../src/net/names/target.js'
 import { openStateDatastore } from '../../src/stores/state-datastore.js'
 import { idOf } from '../support/content.js'
 import { eventually } from '../support/dht.js'
 import { startOrigin } from '../support/mirrors.js'
+import { testSignal } from '../support/shares.js'
 import { temporaryFolder } from '../support/temporary-folder.js'
+import { hurryStall } from '../support/time-limits.js'
 import { gatewayFor } from './support.js'
 
 const FIXTURES = new URL('../fixtures/', import.meta.url)
@@ -83,15 +87,58 @@ test('a request that waits moves to the new version, and what that removed never
   expect((await again.ask('/blog/kept')).text).toBe('kept')
 })
 
-test('after a restart, the first request waits for word of the name', async () => {
-  const { restart, edit, publish } = await setUp()
+test('after a restart, requests and peers wait for word of the name, and for its version', async () => {
+  const { restart, edit, hold, publish, signed, holder, blocks, peers } = await setUp()
   const limit = vi.spyOn(Versions.prototype, 'limitDoubt').mockReturnValue()
-  onTestFinished(() => limit.mockRestore())
+  const waits = vi.spyOn(Versions.prototype, 'untilSure')
+  onTestFinished(() => [limit, waits].forEach((spy) => void spy.mockRestore()))
   const unchanged = await restart()
   expect((await unchanged.ask('/gone')).text).toBe('gone')
   await unchanged.stop()
-  await publish(edit().root)
-  expect((await (await restart()).ask('/gone')).status).toBe(404)
+
+  const { root } = edit()
+  let isHeld = true
+  void hold(root, () => isHeld)
+  await publish(root)
+  // As a share does, or the servers could vouch for the last version before the origin answers.
+  const servers = new NameServers(holder.node.services.dht, holder.node.peerId)
+  const signal = testSignal()
+  for (const { server } of await servers.ask(signal)) await servers.put(server, signed(), signal)
+  const gateway = await restart()
+  waits.mockClear()
+  const gone = `${blocks.raw('gone')}`
+  const options = { peers: [...peers, gateway.status().addresses[0]], dir: temporaryFolder() }
+  const fetching = getContent(gone, options).catch((error) => error)
+  await eventually(() => waits.mock.calls.length).toBeGreaterThan(0)
+  const asking = gateway.ask('/gone')
+  isHeld = false
+  expect((await asking).status).toBe(404)
+  hurryStall(gone)
+  expect(await fetching).toMatchObject({ name: 'MissingBlocksError' })
+})
+
+test.each([
+  [0, 3_000],
+  [8_000, 8_000],
+  [Infinity, 20_000],
+])('with word that may come for %d ms, a restart waits for %d', async (mayComeMs, waitMs) => {
+  vi.useFakeTimers()
+  onTestFinished(() => void vi.useRealTimers())
+  const versions = new Versions({
+    supply: { cache: {} },
+    offered: { begin() {}, reach() {}, settle() {} },
+    record: { read: async () => ({ root: cidOf(NO_CONTENT), path: [] }) },
+    timeoutMs: 20_000,
+    signal: testSignal(),
+    onServing() {},
+  } as never)
+  await versions.restore()
+  const endMs = performance.now() + mayComeMs
+  versions.limitDoubt(() => performance.now() < endMs)
+  await vi.advanceTimersByTimeAsync(waitMs - 1)
+  expect(versions.served).toBeUndefined()
+  await vi.advanceTimersByTimeAsync(1)
+  expect(versions.served).toBeDefined()
 })
 
 test('a request for a busy file says so when its time is up', async () => {
@@ -123,6 +170,7 @@ test('versions that come faster than their folders are served all the same', asy
 
 test('a stored record of the served version is read', async () => {
   const { holder, peers } = await startOrigin()
+  await holder.node.stop()
   const stateDir = temporaryFolder()
   const store = await openStateDatastore(stateDir)
   const key = `/gateway/served/ipns/${nameOf(holder.node.peerId)}`

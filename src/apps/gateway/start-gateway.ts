@@ -4,6 +4,7 @@ import { Fetcher } from '../../content/fetch/fetcher.js'
 import { HolderSearch } from '../../files/sync/holder-search.js'
 import { OnDemandBlocks } from '../../files/sync/on-demand.js'
 import { planSource, type Source, type Version } from '../../files/sync/source.js'
+import type { Teller } from '../../net/names/watch.js'
 import { InvalidOptionsError, requireShapes } from '../../runtime/invalid-options.js'
 import { launch, type Opened } from '../../runtime/launch.js'
 import type { Lifetime } from '../../runtime/lifetime.js'
@@ -84,7 +85,10 @@ async function openGateway(
     fetcher,
     served: {
       has: (id) => offered.has(id),
-      read: async (id) => (offered.has(id) ? cache.read(id) : undefined),
+      async read(id) {
+        if (offered.has(id)) await versions.untilSure(signal)
+        return offered.has(id) ? cache.read(id) : undefined
+      },
     },
     announced: offered,
   })
@@ -99,7 +103,7 @@ async function openGateway(
       cache.put(link.id, block, linksIn(link, block).length > 0 ? 'nodes' : 'data'),
   })
   let isReady = false
-  const versions = new Versions({
+  const versions: Versions = new Versions({
     supply: { cache, network, fetcher, decoded: newDecodedNodes(), spareBuffers: [] },
     offered,
     record: servedRecord(store, plan),
@@ -120,7 +124,15 @@ async function openGateway(
     versions.offer(version)
   }
   const onUnsaved = (_: unknown, error: unknown): void => cache.giveWay(error)
-  const onHeard = (version: Version): void => versions.confirm(version)
+  const hasNetwork = plan.network.kind !== 'embedded'
+  function onHeard(version: Version, from?: Teller): void {
+    // Embedded servers only repeat the record that this gateway gave them.
+    if (hasNetwork || from === 'owner') versions.confirm(version)
+  }
+  function mayDoubtEndSoon(): boolean {
+    const isFetching = versions.pending !== undefined && !search.isFruitless
+    return isFetching || name.mayHearSoon(hasNetwork && !holder.status().cutOff)
+  }
   const name = keptName({ node, source: plan, store, life, onVersion, onHeard, onUnsaved })
   const responder: Responder = new Responder({ cache, versions, admits: (host) => admits(host) })
   const { url, admits } = await listen(plan.http, life, responder.respond)
@@ -137,7 +149,7 @@ async function openGateway(
     })
     life.spawn(() => search.run())
     life.spawn(name.follow)
-    versions.limitDoubt()
+    versions.limitDoubt(mayDoubtEndSoon)
   }
 
   function status(): GatewayStatus {

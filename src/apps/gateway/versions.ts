@@ -19,7 +19,8 @@ const MOST_PASSED_OVER = 3
 /** A try has waited for its blocks already, and an edit is to show soon after they can be had. */
 const PENDING_PAUSE_MS = 1_000
 /** With the origin down, the first requests after a restart wait this long. */
-const LONGEST_DOUBT_MS = 3_000
+const SHORTEST_DOUBT_MS = 3_000
+const DOUBT_CHECK_MS = 250
 
 interface VersionsInit {
   supply: Supply
@@ -58,6 +59,8 @@ export class Versions {
   #heard: Version | undefined
   /** Of the last version that was caught up with, and of the newest that were served since. */
   #tops: Link[] = []
+  /** The last version whose top was added. */
+  #noted: Site | undefined
 
   constructor(init: VersionsInit) {
     const { signal, onUnsaved } = init
@@ -94,9 +97,19 @@ export class Versions {
     if (isSameVersion(version, this.current?.version)) this.#endDoubt()
   }
 
-  /** Call it once the name is being looked up. */
-  limitDoubt(): void {
-    setTimeout(() => this.#endDoubt(), LONGEST_DOUBT_MS).unref()
+  /** Call it once the name is being looked up. It lasts while word or blocks may come, up to the timeout. */
+  limitDoubt(mayEndSoon: () => boolean): void {
+    const { signal, timeoutMs } = this.#init
+    const endMs = performance.now() + timeoutMs
+    new Loop({ signal, firstDelayMs: SHORTEST_DOUBT_MS, unref: true }, () => {
+      if (this.#isInDoubt && performance.now() < endMs && mayEndSoon()) return DOUBT_CHECK_MS
+      this.#endDoubt()
+      return Infinity
+    })
+  }
+
+  async untilSure(signal: AbortSignal): Promise<void> {
+    if (this.#isInDoubt) await once(this.#switches, 'sure', { signal })
   }
 
   offer(version: Version): void {
@@ -123,7 +136,7 @@ export class Versions {
         throw new Refusal(504, 'No version of the name has been found yet')
       })
     }
-    if (this.#isInDoubt) await once(this.#switches, 'sure', { signal })
+    await this.untilSure(signal)
     return this.current as Site
   }
 
@@ -180,10 +193,13 @@ export class Versions {
   /** From the cache alone, since nobody may have that version any more. */
   async #noteCurrentTop(): Promise<void> {
     const { cache } = this.#init.supply
-    const { root, path } = (this.current as Site).version
+    const site = this.current as Site
+    if (site === this.#noted) return
+    const { root, path } = site.version
     const load = nodesFrom(async ({ id }) => cache.read(id) ?? Promise.reject())
     const link = (await findTop(load, linkTo(root), path).catch(() => undefined))?.link
     const earlier = this.#tops
+    if (link) this.#noted = site
     if (link && !earlier.some(({ id }) => id === link.id))
       this.#tops = [...earlier.slice(0, 1), ...earlier.slice(1).slice(2 - MOST_EARLIER_TOPS), link]
   }

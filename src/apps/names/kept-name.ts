@@ -4,7 +4,7 @@ import { type Source, type Version, versionOf } from '../../files/sync/source.js
 import { type KeeperStatus, NameKeeper } from '../../net/names/keeper.js'
 import { isNewer, type NameRecord, readNameRecord } from '../../net/names/record.js'
 import { nameOf } from '../../net/names/target.js'
-import { type NameLink, nameWatcher } from '../../net/names/watch.js'
+import { type NameLink, nameWatcher, type Teller } from '../../net/names/watch.js'
 import type { DhtNode } from '../../net/node/node.js'
 import type { Lifetime } from '../../runtime/lifetime.js'
 import { Backoff, Loop } from '../../runtime/loop.js'
@@ -41,7 +41,7 @@ interface KeptNameInit {
   /** Never with an older version than before, in this run or an earlier one. */
   onVersion(version: Version): void
   /** For each record that is heard and is not an older one, before `onVersion`. */
-  onHeard?(version: Version): void
+  onHeard?(version: Version, from?: Teller): void
   /** That version is not acted on until its record can be saved, which is tried again. */
   onUnsaved(root: CID, error: unknown): void
 }
@@ -53,6 +53,7 @@ interface KeptName {
   offer(record: NameRecord): boolean
   /** Until the abort. */
   follow(): Promise<void>
+  mayHearSoon(hasServers: boolean): boolean
   status(): SourceStatus
 }
 
@@ -68,6 +69,7 @@ export function keptName(init: KeptNameInit): KeptName {
       restore: async () => onVersion(versionOf(source, target)),
       offer: () => false,
       follow: async () => {},
+      mayHearSoon: () => false,
       status: () => ({ source: source.id, name: undefined, naming: undefined }),
     }
   }
@@ -78,10 +80,10 @@ export function keptName(init: KeptNameInit): KeptName {
   let newest: NameRecord | undefined
   let leastSequence = 0n
 
-  function onRecord(record: NameRecord): void {
+  function onRecord(record: NameRecord, _isNews?: boolean, from?: Teller): void {
     if (record.sequence < (newest?.sequence ?? leastSequence)) return
-    onHeard?.(versionOf(source, record))
-    if (record.sequence < leastSequence || !isNewer(record, newest)) return
+    onHeard?.(versionOf(source, record), from)
+    if (!isNewer(record, newest)) return
     newest = record
     keeper.keep(record)
     saving.wake()
@@ -118,6 +120,7 @@ export function keptName(init: KeptNameInit): KeptName {
       return newest === record
     },
     follow: watcher.run,
+    mayHearSoon: watcher.mayHearSoon,
     status: () => ({
       source: source.id,
       name,

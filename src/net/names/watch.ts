@@ -14,12 +14,14 @@ const LONGEST_POLL_MS = 60_000
 /** Two polls, and their lookups. */
 const FRESH_FOR_MS = 150_000
 
+export type Teller = 'owner' | 'servers'
+
 interface WatchOptions {
   signal: AbortSignal
   /** How often the owner is asked again, which also shows that it still answers. Default: a minute. */
   repeatMs?: number
   /** Each valid record that is heard, with repeats and older ones. It may throw to refuse one. */
-  onRecord(record: NameRecord, isNews: boolean): void
+  onRecord(record: NameRecord, isNews: boolean, from: Teller): void
   /** The name gives no usable record. Not again for the same reason, until a record was heard. */
   onProblem?(error: Error): void
 }
@@ -36,7 +38,9 @@ interface NameWatcher {
   /** Until the abort. */
   run(): Promise<void>
   /** Takes a record that was found in another way. */
-  hear(record: SignedRecord, from: 'owner' | 'servers'): void
+  hear(record: SignedRecord, from: Teller): void
+  /** The owner has not failed to answer, or the first lookup at the servers has not ended. */
+  mayHearSoon(hasServers: boolean): boolean
   status(): NameLink
 }
 
@@ -49,18 +53,21 @@ export function nameWatcher(node: DhtNode, target: Named, options: WatchOptions)
   let newest: SignedRecord | undefined
   let heard: { atMs: number; freshUntilMs: number; wasOwner: boolean } | undefined
   let problem: string | undefined
-  let isOwnerAnswering = false
+  let isOwnerSilent = false
+  let hasPolled = false
+  /** Why the servers give no record. */
+  let unfound: Error | undefined
 
   function report(error: Error): void {
     if (error.message !== problem) onProblem?.(error)
     problem = error.message
   }
 
-  function hear(record: SignedRecord, from: 'owner' | 'servers'): void {
+  function hear(record: SignedRecord, from: Teller): void {
     if (signal.aborted) return
     if (newest === undefined || isNewer(record, newest)) newest = record
     try {
-      onRecord(toNameRecord(target.name, record), record === newest)
+      onRecord(toNameRecord(target.name, record), record === newest, from)
       const wasOwner = from === 'owner' || heard?.wasOwner === true
       heard = { atMs: Date.now(), freshUntilMs: performance.now() + FRESH_FOR_MS, wasOwner }
       problem = undefined
@@ -92,6 +99,8 @@ export function nameWatcher(node: DhtNode, target: Named, options: WatchOptions)
 
   async function poll(): Promise<number> {
     const record = await fromServers(node, target, signal)
+    hasPolled = true
+    unfound = undefined
     hear(record, 'servers')
     return Math.min(Math.max(record.ttlMs, SHORTEST_POLL_MS), LONGEST_POLL_MS)
   }
@@ -100,24 +109,39 @@ export function nameWatcher(node: DhtNode, target: Named, options: WatchOptions)
     if (target.address === undefined) await clientOf(node.services.dht).untilServerKnown(signal)
     for await (const record of recordsFromOwner(node, target, signal, repeatMs)) {
       hear(record, 'owner')
-      isOwnerAnswering = true
+      isOwnerSilent = false
       retry.reset()
     }
+    if (heard === undefined && unfound) report(unfound)
     return 0
   }
 
   async function run(): Promise<void> {
     await Promise.all([
       repeat(poll, (error) => {
-        if (target.address === undefined || !isOwnerAnswering) report(error)
+        hasPolled = true
+        unfound = error
+        // A share that has just started answers before the servers have its record.
+        if (isOwnerSilent) report(error)
       }),
       repeat(listen, (cause) => {
-        isOwnerAnswering = false
+        isOwnerSilent = true
         if (target.address)
           report(new NameNotFoundError(whyOwnerIsSilent(target, cause), { cause }))
+        else if (unfound) report(unfound)
       }),
     ])
   }
 
-  return { run, hear, status: () => ({ link: link(), lastHeardAtMs: heard?.atMs, problem }) }
+  function mayHearSoon(hasServers: boolean): boolean {
+    if (hasServers) return !isOwnerSilent || !hasPolled
+    return target.address !== undefined && !isOwnerSilent
+  }
+
+  return {
+    run,
+    hear,
+    mayHearSoon,
+    status: () => ({ link: link(), lastHeardAtMs: heard?.atMs, problem }),
+  }
 }
