@@ -114,6 +114,36 @@ test('a file that was emptied by an unseen writer waits longer than others', asy
   expect(busy).toEqual(['dump'])
 })
 
+test("another user's file that was written anew up to a buffer's end waits longer than others", async () => {
+  const buffer = (letter) => letter.repeat(4096)
+  const store = new MemoryDatastore()
+  const path = writeFiles(temporaryFolder(), { db: buffer('a'), dump: 'a'.repeat(9000) })
+  await (await importFolder(path, { store })).folder.stop()
+  writeFiles(path, { db: buffer('b'), dump: buffer('c'), upload: buffer('d'), page: 'whole' })
+  fs.utimesSync(join(writeFiles(path, { synced: buffer('e') }), 'synced'), 1, 1)
+  const user = vi.spyOn(process, 'geteuid').mockReturnValue(process.geteuid() + 1)
+  onTestFinished(() => user.mockRestore())
+  const { folder, busy } = await importFolder(path, { store, settleMs: 1_000 })
+  expect(busy.sort()).toEqual(['dump', 'upload'])
+  await folder.stop()
+
+  const { now } = Date
+  const clock = vi.spyOn(Date, 'now').mockImplementation(() => now() + 60_000)
+  onTestFinished(() => clock.mockRestore())
+  expect((await importFolder(path, { store })).busy).toEqual([])
+})
+
+test('a resumed download is no log, though what its program is handed may be', async () => {
+  const path = writeFiles(temporaryFolder(), { 'feed.csv': 'a,b\n', 'data.csv': 'c,d\n' })
+  const curl = join(temporaryFolder(), 'curl')
+  fs.symlinkSync('/bin/sh', curl)
+  const [feed, data] = ['feed.csv', 'data.csv'].map((name) => fs.openSync(join(path, name), 'a'))
+  const child = spawn(curl, ['-c', 'read line'], { stdio: ['pipe', feed, 'ignore', data] })
+  onTestFinished(() => void child.stdin.end())
+  for (const descriptor of [feed, data]) fs.closeSync(descriptor)
+  expect((await importFolder(path)).busy).toEqual(['data.csv'])
+})
+
 test('an open log, however it was restarted, and an open database are published as they change', async () => {
   const files = { appended: 'rotated', 'app.log': 'last run', db: 'old page' }
   const { path, folder, busy } = await followed(files)

@@ -11,6 +11,11 @@ interface Descriptor {
   target: string
 }
 
+export function hidesProcessesOf(user: bigint): boolean {
+  const own = process.geteuid?.() ?? 0
+  return own !== 0 && own !== Number(user)
+}
+
 export function processIds(): string[] {
   return ifShown(() => readdirSync('/proc'))?.filter((name) => /^\d+$/.test(name)) ?? []
 }

@@ -4,6 +4,8 @@ import { descriptorsOf, ifShown, processIds } from './processes.js'
 import { shareThread } from './walk.js'
 
 const { O_WRONLY, O_RDWR, O_APPEND } = constants
+/** They append when they resume. */
+const DOWNLOADER = /^(curl|wget2?)$/
 
 /** Of one file. */
 export interface Writers {
@@ -34,11 +36,16 @@ export async function writersWithin(folder: string): Promise<Map<string, Writers
   return writers
 }
 
+/** `curl URL >> feed.jsonl` was handed its file, and may write a log. */
+function isDownload(id: string, descriptor: string): boolean {
+  return Number(descriptor) > 2 && DOWNLOADER.test(readFileSync(`/proc/${id}/comm`, 'utf8').trim())
+}
+
 function wayOfWriting(id: string, descriptor: string): 'appends' | 'replaces' | undefined {
   const info = readFileSync(`/proc/${id}/fdinfo/${descriptor}`, 'utf8')
   const [, position, octal] = info.match(/^pos:\s*(\d+)\s+flags:\s*(\d+)/) ?? []
   const flags = Number.parseInt(octal, 8)
-  if (flags & O_APPEND) return 'appends'
+  if (flags & O_APPEND) return isDownload(id, descriptor) ? 'replaces' : 'appends'
   // Go's `os.Create` opens for reading too.
   const isAtEnd = () => Number(position) >= statSync(`/proc/${id}/fd/${descriptor}`).size
   return flags & O_WRONLY || (flags & O_RDWR && isAtEnd()) ? 'replaces' : undefined

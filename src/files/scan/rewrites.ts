@@ -1,6 +1,7 @@
 import type { BigIntStats } from 'node:fs'
 import { NO_CONTENT } from '../../content/unixfs/block.js'
 import { POOLED } from '../io/disk.js'
+import { hidesProcessesOf } from '../io/processes.js'
 import { readBlock } from '../io/reading.js'
 import { shareThread } from '../io/walk.js'
 import { type Writers, writersWithin } from '../io/writers.js'
@@ -32,11 +33,15 @@ const BYTES_THAT_TELL_TEXT = 8_000
 const SETTLES_OF_A_PAUSE = 30
 /** 10 kB a second. Below that, a file with no writer to be seen is most likely opened for each line. */
 const SLOWEST_COPY_BYTES_PER_MS = 10
+/** `cp`, and programs that use stdio, write multiples of this until their last write. */
+const BUFFER_BYTES = 4096
 
 interface Change {
   /** What was shared before it began. Undefined for a new file, and at the start. */
   earlier: TreeNode | undefined
   isNew: boolean
+  /** It was seen absent, or shorter than what was shared. */
+  hasBegunAnew?: boolean
   sinceMs: number
 }
 
@@ -77,7 +82,8 @@ export class Rewrites {
       const writers = open.get(this.#selection.absolute(node.path))
       const isUnfinished = writers
         ? !(await this.#isLog(node, writers)) && !(await this.#isPublished(node, before))
-        : await this.#hasUnseenWriter(node, change, before)
+        : (await this.#mayHaveStalled(node, change)) ||
+          (await this.#hasUnseenWriter(node, change, before))
       if (isUnfinished) unfinished.push(node)
     }
     return unfinished
@@ -104,6 +110,27 @@ export class Rewrites {
     return earlier?.kind === 'file' && earlier.link.id === link.id
   }
 
+  /** Another user's file that ends where a buffer would has to rest for longer. Few whole files do. */
+  async #mayHaveStalled(node: FileNode, change: Change): Promise<boolean> {
+    if (node.sizeBytes === 0 || node.sizeBytes % BUFFER_BYTES !== 0) return false
+    // They differ once it was renamed, or given its mode or time.
+    if (node.mtimeNs !== node.ctimeNs) return false
+    const stats = await this.#look(node)
+    if (!stats || !hidesProcessesOf(stats.uid)) return false
+    if (Math.abs(Date.now() - Number(stats.ctimeMs)) >= this.#pauseMs) return false
+    const { earlier } = change
+    if (earlier?.kind === 'skipped') return false
+    // A database has such sizes too, but is changed in place.
+    const link = earlier?.link ?? (await this.#last.linkAt(node.path))
+    change.hasBegunAnew ||=
+      !link || link.id === NO_CONTENT.id || node.link.totalBytes < link.totalBytes
+    return change.hasBegunAnew && performance.now() - change.sinceMs < this.#copyMs(node)
+  }
+
+  #copyMs({ sizeBytes }: FileNode): number {
+    return this.#pauseMs + sizeBytes / SLOWEST_COPY_BYTES_PER_MS
+  }
+
   /** Such as another user's, or one that ended after the file was read. */
   async #hasUnseenWriter(
     node: FileNode,
@@ -117,8 +144,7 @@ export class Rewrites {
     if (!change.isNew && (await this.#hasLostContent(node, change)))
       return isChanging || since(node.ctimeNs) < this.#pauseMs
     if (!isChanging || !change.isNew) return false
-    const copyMs = this.#pauseMs + node.sizeBytes / SLOWEST_COPY_BYTES_PER_MS
-    return since((await this.#look(node))?.birthtimeNs) < copyMs
+    return since((await this.#look(node))?.birthtimeNs) < this.#copyMs(node)
   }
 
   async #hasChanged(node: FileNode): Promise<boolean> {
