@@ -159,7 +159,7 @@ test.each([
 
 describe('handlers that fill the pool and query it', () => {
   /** Each handler waits for `start`, so that the test knows when they have filled the pool. */
-  async function fill({ max, running = max, before = nothing }) {
+  async function fill({ max, running = max, before = nothing, asksPool = true }) {
     vi.useFakeTimers({ toFake: ['setInterval', 'clearInterval'] })
     onTestFinished(() => void vi.useRealTimers())
     const { pool, open, rows } = await ledgerAt(server.url, { max })
@@ -176,7 +176,7 @@ describe('handlers that fill the pool and query it', () => {
       if (++started === running) start()
       await isFull
       await before(context)
-      await pool.query('SELECT 1')
+      if (asksPool) await pool.query('SELECT 1')
       await writing(id)(context)
     }
     const calls = numbered(20).map((id, at) =>
@@ -187,16 +187,26 @@ describe('handlers that fill the pool and query it', () => {
   }
 
   test.each([
-    ['a pool of four', { max: 4 }, 6000],
-    ['a pool of two', { max: 2 }, 31_000],
-    ['a pool of which one is taken for good', { max: 4, running: 3 }, 6000],
-  ])('lose one call on %s, and the rest go through', async (_, sizes, afterMs) => {
+    ['a pool of four', { max: 4 }],
+    ['a pool of two', { max: 2 }],
+    ['a pool of which one is taken for good', { max: 4, running: 3 }],
+  ])('lose one call on %s, and the rest go through', async (_, sizes) => {
     const { calls, rows } = await fill(sizes)
     await new Promise(setImmediate)
-    vi.advanceTimersByTime(afterMs)
+    vi.advanceTimersByTime(31_000)
     const failures = (await Promise.all(calls)).filter((outcome) => outcome !== 'handled')
     expect(failures).toMatchObject([named('StoreFailedError', /query through its transaction/)])
     expect(await rows()).toHaveLength(19)
+  })
+
+  test('cannot be told from slow ones, which are left alone for 30 s', async () => {
+    const slow = Promise.withResolvers()
+    const { pool, calls } = await fill({ max: 4, before: () => slow.promise, asksPool: false })
+    const others = numbered(8).map(() => pool.query('SELECT 1'))
+    vi.advanceTimersByTime(30_000)
+    slow.resolve()
+    expect(new Set(await Promise.all(calls))).toEqual(new Set(['handled']))
+    await Promise.all(others)
   })
 
   test('go on although the others wait for a lock of the one that is idle', async () => {
@@ -206,7 +216,7 @@ describe('handlers that fill the pool and query it', () => {
     const { pool, calls } = await fill({ max: 3, before })
     const asked = vi.spyOn(pool, 'query')
     while (asked.mock.calls.length === 0) await new Promise(setImmediate)
-    vi.advanceTimersByTime(6000)
+    vi.advanceTimersByTime(31_000)
     const failures = (await Promise.all(calls)).filter((outcome) => outcome !== 'handled')
     expect(failures).toMatchObject([named('StoreFailedError', /query through its transaction/)])
   })

@@ -4,10 +4,8 @@ import type { Connection, PostgresPool } from './connection.js'
 const CHECK_MS = 1000
 /** From here on a connection is left to the pool's other users. */
 const CHECKS_TO_SPARE = 2
-/** Until a call is ended, if each of several idle handlers can be one of those who wait. */
-const CHECKS_IF_LIKELY = 5
-const SEVERAL = 3
-const CHECKS_OTHERWISE = 30
+/** Handlers that are only slow give the same signs, so they have as long as a route promises them. */
+const CHECKS_TO_EVICT = 30
 
 export const NESTING = 'A handler that calls the Inbox or the pool needs a second connection'
 
@@ -115,15 +113,13 @@ export class Gridlock {
     const idle = handlers.filter(({ idleChecks }) => idleChecks >= CHECKS_TO_SPARE)
     if (this.#stuckChecks < CHECKS_TO_SPARE || idle.length === 0) return
     this.keepSpare()
-    const waiting = this.#othersWaiting
-    const isLikely = handlers.length >= SEVERAL && waiting >= idle.length
-    const checks = isLikely ? CHECKS_IF_LIKELY : CHECKS_OTHERWISE * this.#patience
+    const checks = CHECKS_TO_EVICT * this.#patience
     const youngest = idle.findLast(({ idleChecks }) => idleChecks > checks)
     if (!youngest || this.#stuckChecks <= checks) return
     this.#stuckChecks = 0
     // A pool of one has none to spare, and a handler that is only slow must get through in the end.
     if (handlers.length === 1) this.#patience *= 2
-    const reason = `handlers kept the pool full for ${checks * CHECK_MS} ms, with ${waiting} more waiting for it. ${NESTING}: query through its transaction`
+    const reason = `handlers kept the pool full for ${checks * CHECK_MS} ms, with ${this.#othersWaiting} more waiting for it. ${NESTING}: query through its transaction`
     youngest.evict?.(new StoreFailedError('The call was rolled back to free a connection', reason))
   }
 }
