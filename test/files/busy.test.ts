@@ -138,8 +138,10 @@ test('a resumed download is no log, though what its program is handed may be', a
   const curl = join(temporaryFolder(), 'curl')
   fs.symlinkSync('/bin/sh', curl)
   const [feed, data] = ['feed.csv', 'data.csv'].map((name) => fs.openSync(join(path, name), 'a'))
-  const child = spawn(curl, ['-c', 'read line'], { stdio: ['pipe', feed, 'ignore', data] })
+  const stdio = ['pipe', feed, 'pipe', data]
+  const child = spawn(curl, ['-c', 'echo >&2; read line'], { stdio })
   onTestFinished(() => void child.stdin.end())
+  await once(child.stderr, 'data')
   for (const descriptor of [feed, data]) fs.closeSync(descriptor)
   expect((await importFolder(path)).busy).toEqual(['data.csv'])
 })
