@@ -183,7 +183,7 @@ describe('handlers that fill the pool and query it', () => {
       inboxes[at % 2].receive(id, handler(id)).catch((error) => error),
     )
     await isFull
-    return { pool, calls, rows }
+    return { pool, calls, rows, open }
   }
 
   test.each([
@@ -195,18 +195,29 @@ describe('handlers that fill the pool and query it', () => {
     await new Promise(setImmediate)
     vi.advanceTimersByTime(31_000)
     const failures = (await Promise.all(calls)).filter((outcome) => outcome !== 'handled')
-    expect(failures).toMatchObject([named('StoreFailedError', /query through its transaction/)])
+    expect(failures).toMatchObject([
+      named('StoreFailedError', /rolled back.*without its transaction/),
+    ])
     expect(await rows()).toHaveLength(19)
   })
 
   test('cannot be told from slow ones, which are left alone for 30 s', async () => {
     const slow = Promise.withResolvers()
-    const { pool, calls } = await fill({ max: 4, before: () => slow.promise, asksPool: false })
+    const { pool, calls, open } = await fill({
+      max: 4,
+      before: () => slow.promise,
+      asksPool: false,
+    })
     const others = numbered(8).map(() => pool.query('SELECT 1'))
     vi.advanceTimersByTime(30_000)
     slow.resolve()
     expect(new Set(await Promise.all(calls))).toEqual(new Set(['handled']))
     await Promise.all(others)
+    // They have lost no connection either.
+    const [inbox, all] = [await open(), Promise.withResolvers()]
+    let running = 0
+    const untilAllRun = () => (++running === 4 ? all.resolve() : all.promise)
+    await Promise.all(['a', 'b', 'c', 'd'].map((id) => inbox.receive(id, untilAllRun)))
   })
 
   test('go on although the others wait for a lock of the one that is idle', async () => {
@@ -218,7 +229,9 @@ describe('handlers that fill the pool and query it', () => {
     while (asked.mock.calls.length === 0) await new Promise(setImmediate)
     vi.advanceTimersByTime(31_000)
     const failures = (await Promise.all(calls)).filter((outcome) => outcome !== 'handled')
-    expect(failures).toMatchObject([named('StoreFailedError', /query through its transaction/)])
+    expect(failures).toMatchObject([
+      named('StoreFailedError', /rolled back.*without its transaction/),
+    ])
   })
 })
 

@@ -177,7 +177,8 @@ export class Call {
   #setDeadline(what: string, afterMs: number): void {
     if (afterMs === Infinity) return
     this.#timer = setTimeout(() => {
-      const error = timeoutError(what, afterMs, this.#store.whyStalled?.())
+      const isInHandler = this.#abandonHandler !== undefined
+      const error = timeoutError(what, afterMs, this.#store.whyStalled?.(isInHandler))
       this.isPastDeadline = true
       this.#abandonHandler?.(error)
       this.#abort(error)

@@ -79,7 +79,7 @@ export interface OpenStore<Transaction = unknown> {
     ids: MessageId[],
   ): Value | Promise<Value>
   /** Asked at a call's deadline: what may have held the call up, for its error. It never fails. */
-  whyStalled?(): string | undefined
+  whyStalled?(isInHandler: boolean): string | undefined
   /**
    * As `claim`, inside a transaction that the caller began and will end. The claim's `commit` only
    * adds the ids to that transaction, and its `release` undoes all since the claim. With no id, it is

@@ -140,12 +140,12 @@ export class Connections<Client extends PostgresClient = PostgresClient> {
     }
   }
 
-  /** For a deadline that comes before a gridlock is ended. The next handlers must not meet it again. */
-  whyStalled(): string | undefined {
+  whyStalled(isInHandler: boolean): string | undefined {
     const others = (this.#pool.waitingCount ?? 0) - this.#asked
     if (others <= 0 || this.#isQuerying) return undefined
-    this.#gridlock.keepSpare()
-    return `The pool is full, with ${others} more waiting for it. ${NESTING}: query through its transaction`
+    // Its deadline may have come before a gridlock was ended. The next handlers must not meet it again.
+    if (isInHandler) this.#gridlock.keepSpare()
+    return `The pool is full, with ${others} more waiting for it. ${NESTING}`
   }
 
   get #isQuerying(): boolean {

@@ -2,12 +2,11 @@ import { StoreFailedError } from '../../inbox/store-errors.js'
 import type { Connection, PostgresPool } from './connection.js'
 
 const CHECK_MS = 1000
-/** From here on a connection is left to the pool's other users. */
-const CHECKS_TO_SPARE = 2
 /** Handlers that are only slow give the same signs, so they have as long as a route promises them. */
 const CHECKS_TO_EVICT = 30
 
-export const NESTING = 'A handler that calls the Inbox or the pool needs a second connection'
+export const NESTING =
+  'A handler that calls the Inbox, or uses the pool or an Outbox without its transaction, needs a second connection'
 
 const gridlocks = new WeakMap<PostgresPool, Gridlock>()
 
@@ -109,17 +108,15 @@ export class Gridlock {
     const handlers = this.#handlers
     for (const each of handlers) each.idleChecks = each.runningQueries > 0 ? 0 : each.idleChecks + 1
     this.#stuckChecks = this.#isStuck ? this.#stuckChecks + 1 : 0
-    // The others may be waiting for a row that an idle one has locked.
-    const idle = handlers.filter(({ idleChecks }) => idleChecks >= CHECKS_TO_SPARE)
-    if (this.#stuckChecks < CHECKS_TO_SPARE || idle.length === 0) return
-    this.keepSpare()
     const checks = CHECKS_TO_EVICT * this.#patience
-    const youngest = idle.findLast(({ idleChecks }) => idleChecks > checks)
+    // The others may be waiting for a row that an idle one has locked.
+    const youngest = handlers.findLast(({ idleChecks }) => idleChecks > checks)
     if (!youngest || this.#stuckChecks <= checks) return
     this.#stuckChecks = 0
+    this.keepSpare()
     // A pool of one has none to spare, and a handler that is only slow must get through in the end.
     if (handlers.length === 1) this.#patience *= 2
-    const reason = `handlers kept the pool full for ${checks * CHECK_MS} ms, with ${this.#othersWaiting} more waiting for it. ${NESTING}: query through its transaction`
+    const reason = `handlers kept the pool full for ${checks * CHECK_MS} ms, with ${this.#othersWaiting} more waiting for it. ${NESTING}`
     youngest.evict?.(new StoreFailedError('The call was rolled back to free a connection', reason))
   }
 }

@@ -140,8 +140,8 @@ export class OpenPostgresStore<Client extends PostgresClient> implements OpenSto
     this.settings = { ...this.settings, ...changes }
   }
 
-  whyStalled(): string | undefined {
-    return this.#connections.whyStalled()
+  whyStalled(isInHandler: boolean): string | undefined {
+    return this.#connections.whyStalled(isInHandler)
   }
 
   close(): Promise<void> {
