@@ -50,6 +50,8 @@ function describeWarning(event: Event): string | undefined {
     }
     case 'path-missing':
       return describeMissingPath(event.root, event.path)
+    case 'behind':
+      return `the folders of ${event.root} cannot be fetched, so an earlier version is served, with any files that were removed since. Start the origin or a mirror.`
     case 'cache-failed':
       return `${event.reason}. Requests are answered all the same.`
     case 'skipped':

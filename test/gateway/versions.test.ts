@@ -64,6 +64,8 @@ test.each(['root', 'blog'])(
     expect((await again.ask('/page')).status).toBe(504)
     expect((await again.ask('/blog/kept')).text).toBe('kept')
     expect(again.status()).toMatchObject({ root: first, pendingRoot: `${next.root}` })
+    const behind = again.events.filter(({ type }) => type === 'behind')
+    expect(behind).toEqual([{ type: 'behind', root: `${next.root}` }])
   },
 )
 

@@ -115,6 +115,7 @@ async function openGateway(
     onServing({ root }) {
       if (isReady) emit({ type: 'serving', root: `${root}` })
     },
+    onBehind: ({ root }) => emit({ type: 'behind', root: `${root}` }),
     onMissing: ({ root, path }) =>
       emit({ type: 'path-missing', root: `${root}`, path: path.join('/') }),
   })

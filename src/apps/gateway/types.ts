@@ -27,6 +27,8 @@ export type GatewayEvent =
   | { type: 'ready'; url: string; root: string | undefined }
   /** Requests are answered from this version from now on. */
   | { type: 'serving'; root: string }
+  /** The folders of that newer version cannot be had, so an earlier one is served. Once for each. */
+  | { type: 'behind'; root: string }
   /** That version has nothing at the target's path that may be served, so every request gets 404. */
   | { type: 'path-missing'; root: string; path: string }
   /** Blocks cannot be cached, and are passed on all the same. Once for each outage. */

@@ -32,6 +32,8 @@ interface VersionsInit {
   /** Never rejects. */
   isOriginUp(signal: AbortSignal): Promise<boolean>
   onServing(version: Version): void
+  /** An earlier version is served in its place. */
+  onBehind(version: Version): void
   /** Its path leads to nothing that may be served. */
   onMissing(version: Version): void
   /** The switch is tried again. */
@@ -61,6 +63,7 @@ export class Versions {
   #tops: Link[] = []
   /** The last version whose top was added. */
   #noted: Site | undefined
+  #toldBehind: Version | undefined
 
   constructor(init: VersionsInit) {
     const { signal, onUnsaved } = init
@@ -103,7 +106,9 @@ export class Versions {
     const endMs = performance.now() + timeoutMs
     new Loop({ signal, firstDelayMs: SHORTEST_DOUBT_MS, unref: true }, () => {
       if (this.#isInDoubt && performance.now() < endMs && mayEndSoon()) return DOUBT_CHECK_MS
+      const wasInDoubt = this.#isInDoubt
       this.#endDoubt()
+      if (wasInDoubt) this.#tellIfBehind()
       return Infinity
     })
   }
@@ -155,6 +160,7 @@ export class Versions {
     // The first version is served before it is saved.
     await this.#switchTo(this.current as Site)
     if (await this.#fetchFolders(site, signal)) return Infinity
+    if (!signal.aborted) this.#tellIfBehind()
     return this.pending ? PENDING_PAUSE_MS : this.#pauses.next()
   }
 
@@ -222,6 +228,13 @@ export class Versions {
     onServing(site.version)
     this.#switches.emit('site', site)
     if (this.#heard) this.confirm(this.#heard)
+  }
+
+  #tellIfBehind(): void {
+    const { pending } = this
+    if (!pending || this.#isInDoubt || pending === this.#toldBehind) return
+    this.#toldBehind = pending
+    this.#init.onBehind(pending)
   }
 
   #endDoubt(): void {

@@ -12,8 +12,8 @@ import { holdCopyState, Records } from '../../files/sync/records.js'
 import type { Version } from '../../files/sync/source.js'
 import { MissingBlocksError, TimeLimit } from '../../files/sync/time-limit.js'
 import { Lifetime } from '../../runtime/lifetime.js'
+import { duration } from '../../runtime/words.js'
 import { keptName } from '../names/kept-name.js'
-import { describeBusyWait } from './busy-wait.js'
 import { ignoredEvent, ignoresOf, storedIgnoreList } from './ignore-list.js'
 import { isChangingSource } from './last-source.js'
 import { openMirrorCopy } from './mirror-copy.js'
@@ -122,7 +122,9 @@ async function update(plan: Plan, life: Life): Promise<MirrorOnceResult> {
     const hasRun = !runs.waitsFor && (await runs.runIfDue(life.signal))
     const wait = runs.waitsFor
     if (!hasRun && !wait) throw error
-    const outcome = wait ? `has not run. ${describeBusyWait(wait)}` : 'has run for the rest.'
+    const outcome = wait
+      ? `has not run, since the release may need what is busy. Run this again: after ${duration(wait.leftMs)} it goes ahead without that, if the origin answers.`
+      : 'has run for the rest.'
     throw new MissingBlocksError(`${error.message} The command ${outcome}`, error.missing)
   })
   isPlaced = true

@@ -14,7 +14,7 @@ export async function runGateway(target: string, flags: Flags<GatewayOptions>): 
       printer.readyAt(event, `Serving ${gateway.status().source} at ${event.url}`)
     } else if (event.type === 'serving') printer.report(event, [`Version ${event.root}`], printLine)
     else printer.print(event)
-    if (event.type === 'path-missing') printer.report(event, [])
+    if (event.type === 'path-missing' || event.type === 'behind') printer.report(event, [])
   }
 
   const gateway = await startGateway(target, { ...options, start: false, onEvent })

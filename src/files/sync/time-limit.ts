@@ -5,6 +5,7 @@ import {
   describeHeldBack,
   describeMissing,
   type FetchProgress,
+  isAllBusy,
   type Missing,
   ProgressMeter,
 } from './progress.js'
@@ -55,8 +56,10 @@ export class TimeLimit {
       life.emit({ type: 'progress', ...progress })
       if (progress.stalledMs < source.timeoutMs || this.signal.aborted) return
       const missing = meter.missing()
-      const what = describeMissing(missing, source.id)
-      const problem = `No provider sent a block for ${duration(source.timeoutMs)}. Missing: ${what}. ${reading.problem ?? ''}`
+      const time = duration(source.timeoutMs)
+      const problem = isAllBusy(missing)
+        ? `Still being written at the origin after ${time}, or unreadable there: ${describeMissing(missing, source.id, false)}.`
+        : `No provider sent a block for ${time}. Missing: ${describeMissing(missing, source.id)}. ${reading.problem ?? ''}`
       this.#giveUp.abort(new MissingBlocksError(problem.trim(), missing))
     }, PROGRESS_MS)
     return work().finally(() => clearInterval(timer))

@@ -88,7 +88,9 @@ test('a busy file holds up the command and no other file, and alone is no cause 
   await release('3', busy)
   const options = { onVersion, onEvent: vi.fn() }
   hurryStall('dump', () => options.onEvent.mock.calls.some(([{ type }]) => type === 'held-back'))
-  await expect(update(options)).rejects.toThrow(/has not run.*"dump"/)
+  await expect(update(options)).rejects.toThrow(
+    /^Still being written.*"dump"\. The command has not run/,
+  )
   expect(seen).toHaveLength(2)
   options.onEvent.mockClear()
   await expect(update({ ...options, staleAfterMs: 1 })).rejects.toThrow(/"dump".*has run/)
