@@ -105,10 +105,10 @@ export class Versions {
     const { signal, timeoutMs } = this.#init
     const endMs = performance.now() + timeoutMs
     new Loop({ signal, firstDelayMs: SHORTEST_DOUBT_MS, unref: true }, () => {
-      if (this.#isInDoubt && performance.now() < endMs && mayEndSoon()) return DOUBT_CHECK_MS
-      const wasInDoubt = this.#isInDoubt
+      if (!this.#isInDoubt) return Infinity
+      if (performance.now() < endMs && mayEndSoon()) return DOUBT_CHECK_MS
       this.#endDoubt()
-      if (wasInDoubt) this.#tellIfBehind()
+      this.#tellIfBehind()
       return Infinity
     })
   }

@@ -1,5 +1,5 @@
 import type { BigIntStats } from 'node:fs'
-import { NO_CONTENT } from '../../content/unixfs/block.js'
+import { type Link, NO_CONTENT } from '../../content/unixfs/block.js'
 import { POOLED } from '../io/disk.js'
 import { hidesProcessesOf } from '../io/processes.js'
 import { readBlock } from '../io/reading.js'
@@ -122,8 +122,7 @@ export class Rewrites {
     if (earlier?.kind === 'skipped') return false
     // A database has such sizes too, but is changed in place.
     const link = earlier?.link ?? (await this.#last.linkAt(node.path))
-    change.hasBegunAnew ||=
-      !link || link.id === NO_CONTENT.id || node.link.totalBytes < link.totalBytes
+    change.hasBegunAnew ||= !link || fallsShortOf(link, node)
     return change.hasBegunAnew && performance.now() - change.sinceMs < this.#copyMs(node)
   }
 
@@ -169,6 +168,11 @@ export class Rewrites {
     // Of an earlier run's file, only the link is known.
     const link = earlier?.link ?? (await this.#last.linkAt(node.path))
     change.isNew = link === undefined
-    return !!link && (link.id === NO_CONTENT.id || node.link.totalBytes < link.totalBytes)
+    return !!link && fallsShortOf(link, node)
   }
+}
+
+/** What was shared was longer, or was itself held back. */
+function fallsShortOf(shared: Link, { link }: FileNode): boolean {
+  return shared.id === NO_CONTENT.id || link.totalBytes < shared.totalBytes
 }

@@ -1,5 +1,5 @@
 import type { Fetcher } from '../../content/fetch/fetcher.js'
-import { cidOf, NO_CONTENT } from '../../content/unixfs/block.js'
+import { cidOf } from '../../content/unixfs/block.js'
 import { count, counted, duration, size } from '../../runtime/words.js'
 import type { FolderCopy } from './folder-copy.js'
 
@@ -119,11 +119,6 @@ export function describeMissing(missing: Missing, top: string, withBlocks = true
   )
   const others = missing.count - named.length
   return named.join(', ') + (others > 0 ? `, and ${count(others)} more` : '')
-}
-
-export function isAllBusy({ count, entries }: Missing): boolean {
-  const busy = `${cidOf(NO_CONTENT)}`
-  return count > 0 && count === entries.length && entries.every(({ cid }) => cid === busy)
 }
 
 export function describeHeldBack(missing: Missing, top: string): string {

@@ -1,11 +1,11 @@
 import type { Lifetime } from '../../runtime/lifetime.js'
 import { duration } from '../../runtime/words.js'
 import type { FolderCopy } from './folder-copy.js'
+import { areAllBusy } from './holding-back.js'
 import {
   describeHeldBack,
   describeMissing,
   type FetchProgress,
-  isAllBusy,
   type Missing,
   ProgressMeter,
 } from './progress.js'
@@ -57,7 +57,9 @@ export class TimeLimit {
       if (progress.stalledMs < source.timeoutMs || this.signal.aborted) return
       const missing = meter.missing()
       const time = duration(source.timeoutMs)
-      const problem = isAllBusy(missing)
+      const named = new Map(missing.entries.map(({ path, cid }) => [path, cid]))
+      const isBusy = missing.count === missing.entries.length && areAllBusy(named)
+      const problem = isBusy
         ? `Still being written at the origin after ${time}, or unreadable there: ${describeMissing(missing, source.id, false)}.`
         : `No provider sent a block for ${time}. Missing: ${describeMissing(missing, source.id)}. ${reading.problem ?? ''}`
       this.#giveUp.abort(new MissingBlocksError(problem.trim(), missing))
